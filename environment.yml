@@ -1,0 +1,32 @@
+name: cistern
+channels:
+  - conda-forge
+dependencies:
+  - gxx=15
+  - conda-gcc-specs
+  - clang-tools=22
+  - clang-22
+  - cmake
+  - ninja
+  - pkg-config
+  - ccache
+  - mold
+  - shellcheck
+  - python=3.12
+  - pytest
+  - pytest-xdist
+  - ruff
+  - mypy
+  - libfuse3=3.18
+  - ucx=1.22
+  - rocksdb=11.8=*_default
+  - libboost-headers=1.91
+  - fmt=12.1
+  - spdlog=1.17
+  - catch2=3
+  - cli11
+  - xxhash
+  - nlohmann_json
+  - libsodium
+  - libprotobuf
+  - zlib

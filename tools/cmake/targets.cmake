@@ -1,0 +1,47 @@
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${CISTERN_WERROR}>:-Werror>)
+# GCC takes the sources of a unit for headers, and then objects to every lambda in a coroutine.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+add_compile_definitions(CISTERN_VERSION="${PROJECT_VERSION}")
+include_directories(${PROJECT_SOURCE_DIR})
+include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated ${Boost_INCLUDE_DIR} ${RocksDB_INCLUDE_DIR})
+if(CISTERN_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+endif()
+
+add_custom_target(cistern_messages)
+
+# Compiles .proto files of the current folder into TARGET.
+function(cistern_add_messages target)
+  foreach(proto IN LISTS ARGN)
+    file(RELATIVE_PATH source ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${proto})
+    string(REGEX REPLACE "\\.proto$" "" stem ${PROJECT_BINARY_DIR}/generated/${source})
+    add_custom_command(
+      OUTPUT ${stem}.pb.cc ${stem}.pb.h
+      COMMAND ${CMAKE_COMMAND} -E make_directory ${PROJECT_BINARY_DIR}/generated
+      COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out=${PROJECT_BINARY_DIR}/generated
+              ${PROJECT_SOURCE_DIR}/${source}
+      DEPENDS ${proto})
+    target_sources(${target} PRIVATE ${stem}.pb.cc)
+    list(APPEND headers ${stem}.pb.h)
+  endforeach()
+  add_custom_target(${target}_messages DEPENDS ${headers})
+  add_dependencies(${target} ${target}_messages)
+  add_dependencies(cistern_messages ${target}_messages)
+endfunction()
+
+# Asio and Protocol Buffers take longer to compile than the code that uses them, so each folder of TARGET is
+# compiled as one unit. -DCISTERN_UNITY=OFF gives one unit a file, as editors like it.
+function(cistern_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${CISTERN_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    if(source MATCHES "\\.pb\\.cc$")
+      set(folder messages)
+    endif()
+    string(MAKE_C_IDENTIFIER "${target}_${folder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()

@@ -1,0 +1,12 @@
+# What the `cistern` command shares with the daemon: no Asio, no UCX.
+add_library(cistern_error STATIC runtime/error.cpp)
+target_link_libraries(cistern_error PUBLIC fmt::fmt)
+
+add_library(cistern_transport STATIC
+  address.cpp bytes.cpp rpc.cpp secret.cpp
+  runtime/blocking_pool.cpp runtime/loop.cpp runtime/waiting.cpp
+  ucx/ucx_transport.cpp ucx/worker.cpp)
+target_link_libraries(cistern_transport
+  PUBLIC cistern_error spdlog::spdlog protobuf::libprotobuf-lite Threads::Threads
+  PRIVATE PkgConfig::ucx PkgConfig::sodium PkgConfig::xxhash)
+cistern_compile_by_folder(cistern_transport)

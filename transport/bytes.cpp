@@ -1,0 +1,42 @@
+#include "transport/bytes.hpp"
+
+#include <sys/mman.h>
+
+#include <new>
+
+namespace cistern {
+
+Bytes Bytes::from(std::string text) {
+  const auto owner = std::make_shared<const std::string>(std::move(text));
+  return {owner, *owner};
+}
+
+BufferPool::BufferPool(size_t buffers) {
+  const size_t size = buffers * kBulkSize;
+  void* const memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  ::madvise(memory, size, MADV_HUGEPAGE);
+  region_ = {static_cast<char*>(memory), size};
+  for (size_t index = 0; index < buffers; ++index) free_.push_back(&region_[index * kBulkSize]);
+}
+
+BufferPool::~BufferPool() { ::munmap(region_.data(), region_.size()); }
+
+Space BufferPool::take(size_t size) {
+  if (size > kBulkSize / 8 && size <= kBulkSize) {
+    const std::scoped_lock lock(mutex_);
+    if (!free_.empty()) {
+      char* const buffer = free_.back();
+      free_.pop_back();
+      const auto give_back = [this](char* returned) {
+        const std::scoped_lock returning(mutex_);
+        free_.push_back(returned);
+      };
+      return {std::shared_ptr<char>(buffer, give_back), {buffer, size}};
+    }
+  }
+  const std::shared_ptr<char[]> heap = std::make_unique_for_overwrite<char[]>(size);
+  return {heap, {heap.get(), size}};
+}
+
+}  // namespace cistern

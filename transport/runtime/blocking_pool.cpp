@@ -1,0 +1,31 @@
+#include "transport/runtime/blocking_pool.hpp"
+
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+
+namespace cistern {
+
+struct BlockingPool::Threads : boost::asio::thread_pool {
+  using boost::asio::thread_pool::thread_pool;
+};
+
+BlockingPool::BlockingPool(Loop& loop, size_t threads)
+    : loop_(loop), threads_(std::make_unique<Threads>(threads)) {}
+
+BlockingPool::~BlockingPool() = default;
+
+void BlockingPool::join() {
+  threads_->stop();
+  threads_->join();
+}
+
+Task<> BlockingPool::run_erased(std::move_only_function<void()> work) {
+  const auto done = loop_.make_alarm(kNoDeadline);
+  boost::asio::post(threads_->get_executor(), [this, &work, alarm = done.get()] {
+    work();
+    loop_.post([this, alarm] { loop_.wake(*alarm); });
+  });
+  co_await Loop::wait(*done);
+}
+
+}  // namespace cistern

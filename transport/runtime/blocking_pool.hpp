@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <type_traits>
+
+#include "transport/runtime/loop.hpp"
+
+namespace cistern {
+
+// Threads for calls that block, so that the loop never does.
+class BlockingPool {
+ public:
+  BlockingPool(Loop& loop, size_t threads);
+  ~BlockingPool();
+
+  // Calls `work` on a pool thread, and resumes on the loop with its result.
+  template <class Work>
+  Task<std::invoke_result_t<Work&>> run(Work work) {
+    std::optional<std::invoke_result_t<Work&>> result;
+    co_await run_erased([&] { result.emplace(work()); });
+    co_return std::move(*result);
+  }
+
+  // Drops queued work and waits for running work. Comes before Loop::abandon.
+  void join();
+
+ private:
+  Task<> run_erased(std::move_only_function<void()> work);
+
+  struct Threads;
+  Loop& loop_;
+  std::unique_ptr<Threads> threads_;
+};
+
+}  // namespace cistern

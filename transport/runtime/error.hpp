@@ -1,0 +1,65 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <expected>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace cistern {
+
+// An errno for programs and a sentence for people. Ordinary answers such as ENOENT have no sentence.
+struct Error {
+  int code = EIO;
+  std::string message;
+
+  [[nodiscard]] std::string text() const;
+};
+
+template <class T = void>
+using Result = std::expected<T, Error>;
+using Failure = std::unexpected<Error>;
+
+inline Failure fail(int code) { return Failure(Error{code, {}}); }
+
+template <class... Args>
+Failure fail(int code, fmt::format_string<Args...> format, Args&&... args) {
+  return Failure(Error{code, fmt::format(format, std::forward<Args>(args)...)});
+}
+
+// The current errno, as "`what`: reason".
+Failure fail_errno(std::string_view what);
+
+template <class T>
+bool failed_with(const Result<T>& result, int code) {
+  return !result && result.error().code == code;
+}
+
+std::string describe_errno(int code);
+
+// A file name as one line of valid UTF-8: control characters, backslashes and stray bytes become \xNN.
+std::string printable(std::string_view bytes);
+
+}  // namespace cistern
+
+#define CISTERN_PASTE_(a, b) a##b
+#define CISTERN_PASTE(a, b) CISTERN_PASTE_(a, b)
+#define CISTERN_CHECK(leave, name, ...) \
+  auto name = (__VA_ARGS__);            \
+  if (!name) leave ::cistern::Failure(std::move(name.error()))
+#define CISTERN_TRY(leave, name, ...)        \
+  do {                                       \
+    CISTERN_CHECK(leave, name, __VA_ARGS__); \
+  } while (false)
+#define CISTERN_LET(leave, name, target, ...) \
+  CISTERN_CHECK(leave, name, __VA_ARGS__);    \
+  target = std::move(*name)
+
+// TRY(f()) passes an error on. LET(auto x, f()) does so too, or binds the value. CO_ forms are for
+// coroutines.
+#define TRY(...) CISTERN_TRY(return, CISTERN_PASTE(tried_, __LINE__), __VA_ARGS__)
+#define CO_TRY(...) CISTERN_TRY(co_return, CISTERN_PASTE(tried_, __LINE__), __VA_ARGS__)
+#define LET(target, ...) CISTERN_LET(return, CISTERN_PASTE(tried_, __LINE__), target, __VA_ARGS__)
+#define CO_LET(target, ...) CISTERN_LET(co_return, CISTERN_PASTE(tried_, __LINE__), target, __VA_ARGS__)

@@ -1,0 +1,130 @@
+#include "transport/runtime/loop.hpp"
+
+#include <sched.h>
+
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <optional>
+
+namespace cistern {
+namespace asio = boost::asio;
+namespace {
+
+// Waking a thread costs more than a small request, so the loop stays awake briefly after each.
+constexpr Duration kSpin = 50us;
+
+struct Context : asio::io_context {
+  using asio::io_context::shutdown;
+};
+
+Task<> keep_and_run(std::move_only_function<Task<>()> start) { co_await start(); }
+
+}  // namespace
+
+struct Loop::State {
+  Context context;
+  Poller* poller = nullptr;
+  std::optional<asio::posix::stream_descriptor> poller_descriptor;
+  bool watching_poller = false;
+  bool abandoned = false;
+
+  // Returns whether the loop may sleep.
+  bool watch_poller() {
+    if (poller == nullptr) return true;
+    if (!poller->arm()) return false;
+    if (!std::exchange(watching_poller, true)) {
+      poller_descriptor->async_wait(asio::posix::descriptor_base::wait_read,
+                                    [this](const boost::system::error_code&) { watching_poller = false; });
+    }
+    return true;
+  }
+};
+
+class Loop::Alarm {
+ public:
+  Alarm(Context& context, Duration timeout) : timer(context, timeout) {}
+  asio::steady_timer timer;
+  bool woken = false;
+};
+
+Loop::Loop() : state_(std::make_unique<State>()) {}
+Loop::~Loop() = default;
+
+void Loop::post(std::move_only_function<void()> work) { asio::post(state_->context, std::move(work)); }
+
+void Loop::spawn(std::move_only_function<Task<>()> start) {
+  post([this, start = std::move(start)]() mutable {
+    asio::co_spawn(state_->context.get_executor(), keep_and_run(std::move(start)),
+                   [](const std::exception_ptr& bug) {
+                     if (bug) std::rethrow_exception(bug);
+                   });
+  });
+}
+
+void Loop::set_poller(Poller* poller) {
+  state_->poller = poller;
+  state_->poller_descriptor.reset();
+  if (poller != nullptr) state_->poller_descriptor.emplace(state_->context, ::dup(poller->wake_descriptor()));
+}
+
+Task<> Loop::sleep(Duration duration) {
+  Alarm alarm(state_->context, duration);
+  co_await wait(alarm);
+}
+
+Task<> Loop::readable(int fd) {
+  asio::posix::stream_descriptor descriptor(state_->context, ::dup(fd));
+  co_await descriptor.async_wait(asio::posix::descriptor_base::wait_read, asio::use_awaitable);
+}
+
+void Loop::run() {
+  Context& context = state_->context;
+  context.restart();
+  const auto keep_running = asio::make_work_guard(context.get_executor());
+  Instant last_event = Clock::now();
+  while (!context.stopped()) {
+    // One handler at a time, so that a busy queue cannot starve the poller.
+    const bool handled = context.poll_one() > 0;
+    const bool polled = state_->poller != nullptr && state_->poller->progress();
+    if (!handled && !polled) {
+      if (Clock::now() - last_event < kSpin || !state_->watch_poller()) {
+        ::sched_yield();
+        continue;
+      }
+      context.run_one();
+    }
+    last_event = Clock::now();
+  }
+}
+
+void Loop::stop() { state_->context.stop(); }
+
+void Loop::abandon() {
+  set_poller(nullptr);
+  state_->abandoned = true;
+  state_->context.shutdown();
+}
+
+std::shared_ptr<Loop::Alarm> Loop::make_alarm(Duration timeout) {
+  return std::make_shared<Alarm>(state_->context, timeout);
+}
+
+Task<bool> Loop::wait(Alarm& alarm) {
+  boost::system::error_code cancelled;
+  if (!alarm.woken) co_await alarm.timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+  co_return alarm.woken;
+}
+
+void Loop::wake(Alarm& alarm) {
+  if (state_->abandoned) return;
+  alarm.woken = true;
+  alarm.timer.cancel();
+}
+
+}  // namespace cistern

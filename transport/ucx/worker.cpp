@@ -1,0 +1,287 @@
+#include "transport/ucx/worker.hpp"
+
+#include <spdlog/spdlog.h>
+#include <ucp/api/ucp.h>
+
+#include <cstring>
+#include <sstream>
+#include <unordered_map>
+
+namespace cistern::ucx {
+namespace {
+
+constexpr unsigned kMessageId = 1;
+
+Result<> check(ucs_status_t status, std::string_view what) {
+  if (status == UCS_OK) return {};
+  return fail(EHOSTUNREACH, "{}: {}", what, ::ucs_status_string(status));
+}
+
+// UCX's own defaults reach a third of TCP's speed. What the user has set wins.
+void set_defaults(const sockaddr_in& address) {
+  const auto prefer = [](const char* name, const char* value) { ::setenv(name, value, 0); };
+  prefer("UCX_TCP_TX_SEG_SIZE", "256k");
+  prefer("UCX_TCP_RX_SEG_SIZE", "256k");
+  prefer("UCX_RNDV_THRESH", "256k");
+  prefer("UCX_TCP_CM_REUSEADDR", "y");
+  prefer("UCX_SOCKADDR_TLS_PRIORITY", "tcp");
+  prefer("UCX_WARN_UNUSED_ENV_VARS", "n");
+  // Shared memory loses wake-ups between network namespaces.
+  prefer("UCX_TLS", "^sm");
+  // Else UCX opens data ports on every other interface.
+  if (is_loopback(address)) prefer("UCX_NET_DEVICES", "lo");
+}
+
+class UcpWorker final : public Worker, Poller {
+ public:
+  UcpWorker(Loop& loop, BufferPool& pool, WorkerEvents& events) : loop_(loop), pool_(pool), events_(events) {}
+
+  ~UcpWorker() override {
+    loop_.set_poller(nullptr);
+    if (listener_ != nullptr) ::ucp_listener_destroy(listener_);
+    while (!endpoints_.empty()) disconnect(*endpoints_.begin());
+    const Instant deadline = Clock::now() + 1s;
+    while (!transfers_.empty() && Clock::now() < deadline) progress();
+    if (worker_ != nullptr) ::ucp_worker_destroy(worker_);
+    if (pool_memory_ != nullptr) ::ucp_mem_unmap(context_, pool_memory_);
+    if (context_ != nullptr) ::ucp_cleanup(context_);
+  }
+
+  Result<> start(const sockaddr_in& address) {
+    set_defaults(address);
+    TRY(create_worker());
+    TRY(create_listener(address));
+    loop_.set_poller(this);
+    return {};
+  }
+
+  [[nodiscard]] Address address() const override { return address_; }
+  [[nodiscard]] bool sending() const override { return !transfers_.empty(); }
+
+  Result<Endpoint> connect(const sockaddr_in& peer) override {
+    ucp_ep_params_t params{};
+    params.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR;
+    params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
+    params.sockaddr = {reinterpret_cast<const sockaddr*>(&peer), sizeof peer};
+    return create_endpoint(params);
+  }
+
+  void send(Endpoint endpoint, const Header& header, Bytes payload) override {
+    Transfer& transfer = begin_transfer(endpoint, header, std::move(payload));
+    ucp_request_param_t params = transfer_params(transfer);
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    params.flags = UCP_AM_SEND_FLAG_REPLY;
+    params.cb.send = on_sent;
+    settle(::ucp_am_send_nbx(endpoint, kMessageId, &transfer.header, sizeof transfer.header,
+                             transfer.payload.view.data(), transfer.payload.size(), &params),
+           transfer);
+  }
+
+  void disconnect(Endpoint endpoint) override {
+    if (endpoints_.erase(endpoint) == 0) return;
+    for (auto& [key, transfer] : transfers_) {
+      if (transfer->endpoint == endpoint) transfer->endpoint = nullptr;
+    }
+    Transfer& transfer = begin_transfer(nullptr, {}, {});
+    ucp_request_param_t params = transfer_params(transfer);
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    params.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    params.cb.send = on_sent;
+    settle(::ucp_ep_close_nbx(endpoint, &params), transfer);
+  }
+
+  // Only the printed description names an endpoint's lanes in every supported version.
+  [[nodiscard]] std::set<std::string> lanes(Endpoint endpoint) const override {
+    char* text = nullptr;
+    size_t size = 0;
+    FILE* const stream = ::open_memstream(&text, &size);
+    if (stream == nullptr) return {};
+    ::ucp_ep_print_info(endpoint, stream);
+    std::fclose(stream);
+    std::istringstream lines(std::string(text, size));
+    std::free(text);
+    std::set<std::string> names;
+    for (std::string line; std::getline(lines, line);) {  // "lane[1]:  2:tcp/lo.0 md[1] ..."
+      const size_t slash = line.find('/');
+      if (!line.contains("lane[") || slash == std::string::npos) continue;
+      const size_t start = line.rfind(':', slash) + 1;
+      names.insert(line.substr(start, slash - start));
+    }
+    return names;
+  }
+
+ private:
+  // Keeps the memory of one operation alive until UCX is done with it.
+  struct Transfer {
+    UcpWorker* worker;
+    Endpoint endpoint;
+    Header header;
+    Bytes payload;
+    bool incoming = false;
+  };
+
+  bool progress() override { return ::ucp_worker_progress(worker_) > 0; }
+  bool arm() override { return ::ucp_worker_arm(worker_) == UCS_OK; }
+  [[nodiscard]] int wake_descriptor() const override { return wake_descriptor_; }
+
+  Result<> create_worker() {
+    ucp_params_t params{};
+    params.field_mask = UCP_PARAM_FIELD_FEATURES;
+    params.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
+    TRY(check(::ucp_init(&params, nullptr, &context_), "UCX does not start"));
+
+    ucp_mem_map_params_t memory{};
+    memory.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+    memory.address = pool_.region().data();
+    memory.length = pool_.region().size();
+    if (::ucp_mem_map(context_, &memory, &pool_memory_) != UCS_OK) {
+      pool_memory_ = nullptr;
+      spdlog::warn("can't register the transfer buffers, so RDMA will be slower; raise `ulimit -l`");
+    }
+
+    const ucp_worker_params_t single_threaded{};
+    TRY(check(::ucp_worker_create(context_, &single_threaded, &worker_), "UCX has no usable transport"));
+    TRY(check(::ucp_worker_get_efd(worker_, &wake_descriptor_), "UCX can't report events"));
+
+    ucp_am_handler_param_t handler{};
+    handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                         UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+    handler.id = kMessageId;
+    handler.flags = UCP_AM_FLAG_WHOLE_MSG;
+    handler.cb = on_arrival;
+    handler.arg = this;
+    return check(::ucp_worker_set_am_recv_handler(worker_, &handler), "UCX can't receive");
+  }
+
+  Result<> create_listener(sockaddr_in address) {
+    ucp_listener_params_t params{};
+    params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
+    params.sockaddr = {reinterpret_cast<const sockaddr*>(&address), sizeof address};
+    params.conn_handler = {on_connection, this};
+    const std::string what = "can't listen on " + format_address(address);
+    TRY(check(::ucp_listener_create(worker_, &params, &listener_), what));
+    ucp_listener_attr_t bound{};
+    bound.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
+    TRY(check(::ucp_listener_query(listener_, &bound), what));
+    std::memcpy(&address, &bound.sockaddr, sizeof address);
+    address_ = format_address(address);
+    return {};
+  }
+
+  Result<Endpoint> create_endpoint(ucp_ep_params_t params) {
+    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    params.err_handler = {on_error, this};
+    Endpoint endpoint = nullptr;
+    TRY(check(::ucp_ep_create(worker_, &params, &endpoint), "can't connect"));
+    endpoints_.insert(endpoint);
+    return endpoint;
+  }
+
+  Transfer& begin_transfer(Endpoint endpoint, const Header& header, Bytes payload) {
+    auto transfer = std::make_unique<Transfer>(this, endpoint, header, std::move(payload));
+    const Transfer* const key = transfer.get();
+    return *transfers_.emplace(key, std::move(transfer)).first->second;
+  }
+
+  ucp_request_param_t transfer_params(Transfer& transfer) const {
+    ucp_request_param_t params{};
+    params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    params.user_data = &transfer;
+    const char* const data = transfer.payload.view.data();
+    const auto region = pool_.region();
+    if (pool_memory_ != nullptr && std::less_equal<>()(region.data(), data) &&
+        std::less<>()(data, region.data() + region.size())) {
+      params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+      params.memh = pool_memory_;
+    }
+    return params;
+  }
+
+  // An operation that ends at once gets no callback.
+  void settle(ucs_status_ptr_t request, Transfer& transfer) {
+    if (!UCS_PTR_IS_PTR(request)) finish(transfer, UCS_PTR_STATUS(request));
+  }
+
+  void finish(Transfer& transfer, ucs_status_t status) {
+    const auto ended = transfers_.extract(&transfer);
+    if (transfer.endpoint == nullptr) return;
+    if (status != UCS_OK) return events_.on_broken(transfer.endpoint, ::ucs_status_string(status));
+    if (transfer.incoming)
+      events_.on_message(transfer.endpoint, transfer.header, std::move(transfer.payload));
+  }
+
+  ucs_status_t receive(Endpoint endpoint, const Header& header, void* data, size_t size, bool rendezvous) {
+    if (!endpoints_.contains(endpoint) || !events_.admits(endpoint, size)) return UCS_OK;
+    const Space space = pool_.take(size);
+    if (!rendezvous) {
+      if (size > 0) std::memcpy(space.span.data(), data, size);
+      events_.on_message(endpoint, header, space.first(size));
+      return UCS_OK;
+    }
+    Transfer& transfer = begin_transfer(endpoint, header, space.first(size));
+    transfer.incoming = true;
+    ucp_request_param_t params = transfer_params(transfer);
+    params.cb.recv_am = [](void* request, ucs_status_t status, size_t, void* received) {
+      on_sent(request, status, received);
+    };
+    settle(::ucp_am_recv_data_nbx(worker_, data, space.span.data(), size, &params), transfer);
+    return UCS_INPROGRESS;
+  }
+
+  static ucs_status_t on_arrival(void* self, const void* raw_header, size_t header_size, void* data,
+                                 size_t size, const ucp_am_recv_param_t* params) {
+    if (header_size != sizeof(Header) || (params->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) == 0) {
+      return UCS_OK;
+    }
+    Header header;
+    std::memcpy(&header, raw_header, sizeof header);
+    const bool rendezvous = (params->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
+    return static_cast<UcpWorker*>(self)->receive(params->reply_ep, header, data, size, rendezvous);
+  }
+
+  static void on_sent(void* request, ucs_status_t status, void* user_data) {
+    auto& transfer = *static_cast<Transfer*>(user_data);
+    transfer.worker->finish(transfer, status);
+    ::ucp_request_free(request);
+  }
+
+  static void on_connection(ucp_conn_request_h request, void* self) {
+    auto& worker = *static_cast<UcpWorker*>(self);
+    ucp_ep_params_t params{};
+    params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
+    params.conn_request = request;
+    if (const auto endpoint = worker.create_endpoint(params)) worker.events_.on_accepted(*endpoint);
+  }
+
+  static void on_error(void* self, Endpoint endpoint, ucs_status_t status) {
+    auto& worker = *static_cast<UcpWorker*>(self);
+    if (worker.endpoints_.contains(endpoint)) worker.events_.on_broken(endpoint, ::ucs_status_string(status));
+  }
+
+  Loop& loop_;
+  BufferPool& pool_;
+  WorkerEvents& events_;
+  ucp_context_h context_ = nullptr;
+  ucp_mem_h pool_memory_ = nullptr;
+  ucp_worker_h worker_ = nullptr;
+  ucp_listener_h listener_ = nullptr;
+  int wake_descriptor_ = -1;
+  Address address_;
+  std::set<Endpoint> endpoints_;
+  std::unordered_map<const Transfer*, std::unique_ptr<Transfer>> transfers_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Worker>> Worker::listen(Loop& loop, BufferPool& pool, sockaddr_in address,
+                                               WorkerEvents& events) {
+#if UCP_API_MAJOR == 1 && UCP_API_MINOR < 14
+  spdlog::warn("UCX 1.13 aborts when garbage reaches its port, and can't talk to newer versions of UCX");
+#endif
+  auto worker = std::make_unique<UcpWorker>(loop, pool, events);
+  TRY(worker->start(address));
+  return worker;
+}
+
+}  // namespace cistern::ucx
