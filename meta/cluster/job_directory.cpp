@@ -1,0 +1,115 @@
+#include "meta/cluster/job_directory.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+namespace cistern {
+namespace {
+
+constexpr std::string_view kSharedFolder = ".cistern";
+
+std::string rank_file(Rank rank) { return fmt::format("rank-{}", raw(rank)); }
+
+// Other users' jobs meet in the same folder, so it is as open as the directory that holds it.
+void make_shared_folder(const std::filesystem::path& folder) {
+  struct stat parent{};
+  if (::stat(folder.parent_path().c_str(), &parent) == 0) ::mkdir(folder.c_str(), parent.st_mode & 07777U);
+}
+
+}  // namespace
+
+Result<JobDirectory> JobDirectory::open(const std::filesystem::path& path) {
+  if (path.parent_path().filename() == kSharedFolder) make_shared_folder(path.parent_path());
+  const std::string what = "job directory " + printable(path.native());
+  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return fail_errno("can't make the " + what);
+  JobDirectory job;
+  job.path_ = path;
+  job.directory_ = Descriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!job.directory_) return fail_errno("can't open the " + what);
+  return job;
+}
+
+Result<Secret> JobDirectory::secret() {
+  LET(std::string key, claim("secret", random_bytes(Secret::kSize)));
+  return Secret::from_bytes(std::move(key));
+}
+
+Result<std::string> JobDirectory::claim_rank(Rank rank, const std::string& address) {
+  return claim(rank_file(rank), address);
+}
+
+Result<std::string> JobDirectory::address_of(Rank rank) {
+  // NFS keeps saying that a name is absent until the directory is read again.
+  names_starting("rank-");
+  return read(rank_file(rank));
+}
+
+void JobDirectory::forget_rank(Rank rank) { ::unlinkat(directory_.get(), rank_file(rank).c_str(), 0); }
+
+void JobDirectory::remove_if_unused() {
+  if (names_starting("rank-").empty()) remove();
+}
+
+Result<> JobDirectory::claim_epoch(const Epoch& epoch) {
+  if (epoch.number() == 1) erase_starting("epoch-");
+  const std::string content = epoch.SerializeAsString();
+  LET(const std::string winner, claim(fmt::format("epoch-{}", epoch.number()), content));
+  if (winner != content) return fail(EEXIST, "another node has claimed epoch {}", epoch.number());
+  return {};
+}
+
+void JobDirectory::remove() {
+  for (const std::string_view prefix : {"rank-", "epoch-", "claim-"}) erase_starting(prefix);
+  ::unlinkat(directory_.get(), "secret", 0);
+  ::rmdir(path_.c_str());
+  if (path_.parent_path().filename() == kSharedFolder) ::rmdir(path_.parent_path().c_str());
+}
+
+Result<std::string> JobDirectory::claim(const std::string& name, std::string_view content) {
+  const int folder = directory_.get();
+  const std::string draft = fmt::format("claim-{:016x}", random_number());
+  const Descriptor file(::openat(folder, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  const std::string what = "can't write in the job directory " + printable(path_.native());
+  if (!file) return fail_errno(what);
+  Result<> linked;
+  if (!file.write_at(content, 0) || ::fsync(file.get()) != 0 ||
+      ::linkat(folder, draft.c_str(), folder, name.c_str(), 0) != 0) {
+    linked = fail_errno(what);
+  }
+  ::unlinkat(folder, draft.c_str(), 0);
+  // On NFS a link can succeed and report failure, so the file itself says who won.
+  auto winner = read(name);
+  if (!winner) TRY(linked);
+  return winner;
+}
+
+Result<std::string> JobDirectory::read(const std::string& name) {
+  const std::string what = "can't read " + printable((path_ / name).native());
+  const Descriptor file(::openat(directory_.get(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
+  struct stat status{};
+  if (!file || ::fstat(file.get(), &status) != 0) return fail_errno(what);
+  std::string content(std::min<size_t>(status.st_size, size_t{1} << 20U), '\0');
+  LET(const size_t count, file.read_at(content, 0));
+  content.resize(count);
+  return content;
+}
+
+std::vector<std::string> JobDirectory::names_starting(std::string_view prefix) {
+  std::vector<std::string> names;
+  DIR* const listing = ::fdopendir(::openat(directory_.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (listing == nullptr) return names;
+  while (const dirent* item = ::readdir(listing)) {
+    const std::string_view name = item->d_name;
+    const bool numbered = name.find_first_not_of("0123456789abcdef", prefix.size()) == std::string_view::npos;
+    if (name.starts_with(prefix) && numbered) names.emplace_back(name);
+  }
+  ::closedir(listing);
+  return names;
+}
+
+void JobDirectory::erase_starting(std::string_view prefix) {
+  for (const std::string& name : names_starting(prefix)) ::unlinkat(directory_.get(), name.c_str(), 0);
+}
+
+}  // namespace cistern

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "meta/cluster/placement.hpp"
+#include "transport/runtime/descriptor.hpp"
+#include "transport/secret.hpp"
+
+namespace cistern {
+
+// The folder on shared storage where a job's nodes meet. It holds `secret`, `rank-R` (a node's address) and
+// `epoch-N`. The file system arbitrates: a file appears whole, and for one claimant only. Calls block.
+class JobDirectory {
+ public:
+  static Result<JobDirectory> open(const std::filesystem::path& path);
+
+  // The first node to ask makes it.
+  Result<Secret> secret();
+
+  // Returns the address that the rank's file holds afterwards: `address`, unless another node came first.
+  Result<std::string> claim_rank(Rank rank, const std::string& address);
+  Result<std::string> address_of(Rank rank);
+  void forget_rank(Rank rank);
+
+  // Epoch 1 clears away those of an earlier job of the same name.
+  Result<> claim_epoch(const Epoch& epoch);
+  // Leaves alone what is not Cistern's.
+  void remove();
+  void remove_if_unused();
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+ private:
+  Result<std::string> claim(const std::string& name, std::string_view content);
+  Result<std::string> read(const std::string& name);
+  std::vector<std::string> names_starting(std::string_view prefix);
+  void erase_starting(std::string_view prefix);
+
+  std::filesystem::path path_;
+  Descriptor directory_;
+};
+
+}  // namespace cistern

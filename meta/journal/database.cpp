@@ -1,0 +1,109 @@
+#include "meta/journal/database.hpp"
+
+#include <rocksdb/db.h>
+#include <rocksdb/version.h>
+#include <rocksdb/write_batch.h>
+#include <spdlog/spdlog.h>
+
+namespace cistern {
+namespace {
+
+Result<> check(const rocksdb::Status& status) {
+  if (status.ok()) return {};
+  return fail(status.IsNoSpace() ? ENOSPC : EIO, "RocksDB: {}", status.ToString());
+}
+
+rocksdb::Status open_rocksdb(const rocksdb::Options& options, const std::string& path,
+                             std::unique_ptr<rocksdb::DB>& database) {
+#if ROCKSDB_MAJOR >= 10
+  return rocksdb::DB::Open(options, path, &database);
+#else
+  rocksdb::DB* opened = nullptr;
+  auto status = rocksdb::DB::Open(options, path, &opened);
+  database.reset(opened);
+  return status;
+#endif
+}
+
+}  // namespace
+
+struct Database::State {
+  std::unique_ptr<rocksdb::DB> rocks;
+  rocksdb::WriteOptions writing;
+  Result<> health;
+
+  void note(const rocksdb::Status& status) {
+    if (status.ok() || status.IsNotFound() || !health) return;
+    health = check(status);
+    spdlog::error("{}", health.error().text());
+  }
+};
+
+Database::Database(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Database::Database(Database&&) noexcept = default;
+Database::~Database() = default;
+
+Result<Database> Database::open(const std::filesystem::path& path, Kind kind, size_t memory) {
+  rocksdb::Options options;
+  options.create_if_missing = true;
+  options.allow_fallocate = false;
+  options.write_buffer_size = memory;
+  options.max_open_files = 64;
+  options.info_log_level = rocksdb::InfoLogLevel::WARN_LEVEL;
+  options.keep_log_file_num = 1;
+  options.stats_dump_period_sec = 0;
+  options.stats_persist_period_sec = 0;
+  options.avoid_flush_during_shutdown = true;
+  auto state = std::make_unique<State>();
+  state->writing.disableWAL = kind == Kind::kDerived;
+  TRY(check(open_rocksdb(options, path, state->rocks)));
+  return Database(std::move(state));
+}
+
+std::optional<std::string> Database::get(std::string_view key) const {
+  std::string value;
+  const auto status = state_->rocks->Get({}, key, &value);
+  state_->note(status);
+  if (!status.ok()) return std::nullopt;
+  return value;
+}
+
+void Database::scan(const std::string& prefix, std::string_view from,
+                    const std::function<bool(std::string_view, std::string_view)>& visit) const {
+  const std::unique_ptr<rocksdb::Iterator> row(state_->rocks->NewIterator({}));
+  for (row->Seek(prefix + std::string(from)); row->Valid() && row->key().starts_with(prefix); row->Next()) {
+    if (!visit(row->key().ToStringView(), row->value().ToStringView())) break;
+  }
+  state_->note(row->status());
+}
+
+Result<> Database::write(const Batch& batch) {
+  rocksdb::WriteBatch rows;
+  if (batch.replaces_all()) {
+    scan({}, {}, [&](std::string_view key, std::string_view) { return rows.Delete(key).ok(); });
+  }
+  for (const Batch::Row& row : batch.rows()) {
+    state_->note(row.has_value() ? rows.Put(row.key(), row.value()) : rows.Delete(row.key()));
+  }
+  TRY(health());
+  state_->note(state_->rocks->Write(state_->writing, &rows));
+  return health();
+}
+
+Result<> Database::health() const { return state_->health; }
+
+Result<> Database::sync() { return check(state_->rocks->SyncWAL()); }
+
+std::string row_key(char table, uint64_t number, std::string_view name) {
+  std::string key(1, table);
+  for (unsigned shift = 64; shift > 0; shift -= 8) key += static_cast<char>(number >> (shift - 8));
+  return key += name;
+}
+
+void put_row(Batch& batch, std::string key, const google::protobuf::MessageLite& value) {
+  Batch::Row& row = *batch.add_rows();
+  row.set_key(std::move(key));
+  row.set_value(value.SerializeAsString());
+}
+
+}  // namespace cistern

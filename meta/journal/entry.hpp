@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include "meta/cluster/placement.hpp"
+#include "meta/journal/journal.pb.h"
+
+namespace cistern {
+
+// Names an object for the life of the job, through renames and drains. It is the object's st_ino.
+enum class FileId : uint64_t {};
+enum class BlobId : uint64_t {};
+
+// A record's position in the journal, from 1.
+using Seq = uint64_t;
+
+// The root's entry is kept in a directory of its own, so that it needs no special handling.
+constexpr FileId kAboveRoot{0};
+constexpr FileId kRoot{1};
+
+constexpr uint64_t kMadeByJobBit = uint64_t{1} << 62U;
+
+inline bool made_by_job(FileId id) { return (raw(id) & kMadeByJobBit) != 0; }
+inline FileId backing_id(uint64_t hash) { return FileId{hash % (kMadeByJobBit - 2) + 2}; }
+inline FileId job_id(uint64_t random) { return FileId{random % kMadeByJobBit | kMadeByJobBit}; }
+
+inline FileId id_of(const Entry& entry) { return FileId{entry.id()}; }
+inline FileId parent_of(const Entry& entry) { return FileId{entry.parent()}; }
+inline bool is_directory(const Entry& entry) { return S_ISDIR(entry.mode()); }
+inline bool is_file(const Entry& entry) { return S_ISREG(entry.mode()); }
+
+// With several nodes, kernels keep only what was on the backing store, so that creating a file invalidates
+// nothing in any of them. A directory's attributes change with every name in it.
+inline bool kernels_keep_name(const Entry& entry) { return !made_by_job(id_of(entry)); }
+inline bool kernels_keep_attributes(const Entry& entry) {
+  return kernels_keep_name(entry) && (entry.seq() == 0 || !is_directory(entry));
+}
+
+// A name in a directory.
+using Place = std::pair<FileId, std::string>;
+
+inline Place place_of(const Entry& entry) { return {parent_of(entry), entry.name()}; }
+
+inline void move_to(Entry& entry, const Place& place) {
+  entry.set_parent(raw(place.first));
+  entry.set_name(place.second);
+}
+
+}  // namespace cistern

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "meta/journal/entry.hpp"
+
+namespace cistern {
+
+// A range of a file that is stored in a blob.
+struct Piece {
+  uint64_t offset = 0;
+  uint64_t length = 0;
+  Rank holder{};
+  BlobId blob{};
+  uint64_t blob_offset = 0;
+
+  [[nodiscard]] uint64_t end() const { return offset + length; }
+  // The part inside [from, to), which must overlap it.
+  [[nodiscard]] Piece clipped(uint64_t from, uint64_t to) const;
+  bool operator==(const Piece&) const = default;
+};
+
+// Pieces laid over something older: a file's content over its base on the backing store, or a patch over the
+// version before it. Between the pieces the older bytes show, up to `kept`; past that there are zeros.
+class Layout {
+ public:
+  Layout() = default;
+  explicit Layout(const StoredLayout& stored);
+  [[nodiscard]] StoredLayout store() const;
+
+  // Exact once truncated. Before that, the least size that the result has.
+  [[nodiscard]] uint64_t size() const { return size_; }
+  // Empty if never truncated.
+  [[nodiscard]] std::optional<uint64_t> kept() const { return kept_; }
+  // Whether nothing older shows.
+  [[nodiscard]] bool whole() const { return kept_ == 0; }
+  [[nodiscard]] bool changes_nothing() const { return !kept_ && pieces_.empty(); }
+  [[nodiscard]] uint64_t stored_bytes() const;
+
+  // In order, and not clipped.
+  [[nodiscard]] std::vector<Piece> pieces(uint64_t from = 0, uint64_t to = UINT64_MAX) const;
+
+  void put(Piece piece);
+  void truncate(uint64_t size);
+  void apply(const Layout& patch);
+  // For a patch that appends: moves it so that it starts at `offset`.
+  void move_to(uint64_t offset);
+
+ private:
+  void erase(uint64_t from, uint64_t to);
+
+  uint64_t size_ = 0;
+  std::optional<uint64_t> kept_;
+  std::map<uint64_t, Piece> pieces_;
+};
+
+Extent to_extent(const Piece& piece);
+Piece to_piece(const Extent& extent);
+
+}  // namespace cistern

@@ -1,0 +1,37 @@
+#include "meta/shard/lease.hpp"
+
+namespace cistern {
+namespace {
+
+bool reaches(const std::optional<std::string>& end, const std::string& name) { return !end || name <= *end; }
+
+}  // namespace
+
+void Lease::add(const Page& page) {
+  for (const Entry& entry : page.entries()) entries_.emplace(entry.name(), entry);
+  std::string first = page.first();
+  End end;
+  if (!page.reaches_end()) end = page.entries().rbegin()->name();
+
+  auto range = covered_.upper_bound(first);
+  if (range != covered_.begin() && reaches(std::prev(range)->second, first)) first = (--range)->first;
+  for (; range != covered_.end() && reaches(end, range->first); range = covered_.erase(range)) {
+    if (end && reaches(range->second, *end)) end = range->second;
+  }
+  covered_.emplace(std::move(first), std::move(end));
+}
+
+std::optional<Page> Lease::read(const std::string& from, size_t limit) const {
+  const auto after = covered_.upper_bound(from);
+  if (after == covered_.begin() || !reaches(std::prev(after)->second, from)) return std::nullopt;
+  const End& end = std::prev(after)->second;
+  Page page;
+  auto entry = entries_.lower_bound(from);
+  for (; entry != entries_.end() && reaches(end, entry->first) && limit > 0; ++entry, --limit) {
+    *page.add_entries() = entry->second;
+  }
+  page.set_reaches_end(!end && entry == entries_.end());
+  return page;
+}
+
+}  // namespace cistern

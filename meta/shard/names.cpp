@@ -1,0 +1,96 @@
+#include "meta/shard/names.hpp"
+
+#include "meta/shard/shard.hpp"
+
+namespace cistern {
+namespace {
+
+// About 100 MiB.
+constexpr size_t kMostLeasedEntries = 250'000;
+
+void bring_up_to_date(Page& page, const std::vector<Entry>& newer) {
+  for (const Entry& change : newer) {
+    for (Entry& entry : *page.mutable_entries()) {
+      if (entry.name() == change.name() && entry.seq() < change.seq()) entry = change;
+    }
+  }
+}
+
+}  // namespace
+
+Names::Names(Cluster& cluster) : cluster_(cluster) { cluster.rpc().serve(this, &Names::on_recall); }
+
+Async<Entry> Names::find(const Chain& directory, const std::string& name) {
+  CO_LET(const Page page, co_await read(directory, name, 1, true));
+  for (const Entry& entry : page.entries()) {
+    if (entry.name() == name && !entry.removed()) co_return entry;
+  }
+  co_return fail(ENOENT);
+}
+
+Async<std::vector<Entry>> Names::list_after(const Chain& directory, const std::string& name, size_t limit) {
+  std::vector<Entry> entries;
+  std::string last = name;
+  for (bool more = true; more && entries.empty();) {
+    const std::string from = last + '\0';
+    CO_LET(const Page page, co_await read(directory, from, limit, false));
+    for (const Entry& entry : page.entries()) {
+      if (entry.name() >= from && !entry.removed() && entries.size() < limit) entries.push_back(entry);
+      last = std::max(last, entry.name());
+    }
+    more = !page.reaches_end();
+  }
+  co_return entries;
+}
+
+Async<Page> Names::read(const Chain& directory, const std::string& from, size_t limit, bool exact) {
+  const FileId id = directory_of(directory);
+  const uint64_t epoch = cluster_.epoch().number();
+  if (std::exchange(leases_epoch_, epoch) != epoch || leased_entries_ > kMostLeasedEntries) {
+    leases_.clear();
+    leased_entries_ = 0;
+  }
+  if (const auto lease = leases_.find(id); lease != leases_.end()) {
+    if (auto page = lease->second.read(from, limit)) co_return std::move(*page);
+  }
+
+  ReadNames request;
+  *request.mutable_directory() = directory;
+  request.set_from(from);
+  request.set_exact(exact);
+  request.set_limit(limit);
+  request.set_reader(raw(cluster_.self()));
+  const auto flight = flights_.emplace(flights_.end(), id);
+  auto page = co_await cluster_.call_home<Page>(raw(id), request, kNoDeadline);
+  if (page) {
+    bring_up_to_date(*page, flight->newer);
+    if (page->leased() && flight->newer.empty() && cluster_.epoch().number() == epoch) keep(id, *page);
+  }
+  flights_.erase(flight);
+  co_return page;
+}
+
+void Names::keep(FileId directory, const Page& page) {
+  Lease& lease = leases_[directory];
+  leased_entries_ -= lease.size();
+  lease.add(page);
+  leased_entries_ += lease.size();
+}
+
+Async<> Names::on_recall(const Recall& recall) {
+  for (const Effect& effect : recall.effects()) {
+    const FileId directory = parent_of(effect.entry());
+    if (const auto lease = leases_.extract(directory)) leased_entries_ -= lease.mapped().size();
+    for (Flight& flight : flights_) {
+      if (flight.directory == directory) flight.newer.push_back(effect.entry());
+    }
+  }
+  for (const Effect& effect : recall.effects()) {
+    if (effect.in_kernels() && sink_ != nullptr) {
+      co_await sink_->recalled(effect, recall.origin() == raw(cluster_.self()));
+    }
+  }
+  co_return Result<>{};
+}
+
+}  // namespace cistern
