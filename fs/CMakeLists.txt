@@ -1,0 +1,13 @@
+add_library(cistern_fs STATIC
+  backing/backing.cpp backing/locator.cpp
+  store/store.cpp
+  cache/chunk_index.cpp cache/fetcher.cpp
+  buffer/buffer.cpp buffer/draft.cpp
+  drain/bursts.cpp drain/drain.cpp drain/hiding.cpp drain/plan.cpp drain/publisher.cpp drain/staging.cpp
+  drain/survey.cpp drain/uploader.cpp
+  vfs/attributes.cpp vfs/changes.cpp vfs/directory_cursor.cpp vfs/files.cpp vfs/inode.cpp vfs/inode_table.cpp
+  vfs/permissions.cpp vfs/reader.cpp vfs/tree.cpp vfs/writer.cpp
+  fuse/deferred.cpp fuse/file_operations.cpp fuse/mount.cpp fuse/name_operations.cpp fuse/request_threads.cpp)
+cistern_add_messages(cistern_fs cache/cache.proto buffer/buffer.proto drain/drain.proto)
+target_link_libraries(cistern_fs PUBLIC cistern_meta PRIVATE PkgConfig::fuse)
+cistern_compile_by_folder(cistern_fs)

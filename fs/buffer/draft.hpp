@@ -1,0 +1,61 @@
+#pragma once
+
+#include "fs/buffer/buffer.hpp"
+
+namespace cistern {
+
+// What this node has written to one file since it last froze it. Not thread-safe.
+class Draft {
+ public:
+  struct Frozen {
+    Layout patch;
+    Freeze freeze{};
+    bool append = false;
+    FileTime mtime = 0;
+  };
+
+  explicit Draft(Buffer& buffer) : buffer_(buffer) {}
+  Draft(const Draft&) = delete;
+  ~Draft() { buffer_.count_unfrozen(-unfrozen_bytes_); }
+
+  [[nodiscard]] bool dirty() const { return dirty_; }
+  [[nodiscard]] FileTime mtime() const { return mtime_; }
+
+  // ENOSPC, with nothing written, if the buffer is full.
+  Result<Piece> write(uint64_t offset, std::span<const char> data, bool append);
+  void truncate(uint64_t size);
+  // Makes a version of a file that nothing was written to.
+  void touch(FileTime time);
+  // Lays the draft over `content`. Appends follow its end, if other nodes have moved that.
+  void lay_over(Layout& content);
+
+  Frozen freeze();
+  // The blobs written since the last call.
+  Blobs take_unsynced();
+  // Lets go of the blob between writers. The next one carries on in it if it is still there, so that a log
+  // that is reopened for every line stays one extent.
+  void rest();
+
+ private:
+  Result<> prepare_blob(uint64_t offset, uint64_t end);
+  Result<> reserve(uint64_t offset, uint64_t end);
+  void leave_blob();
+
+  Buffer& buffer_;
+  Layout patch_;
+  Blobs patch_blobs_;
+  bool dirty_ = false;
+  bool only_appends_ = true;
+  FileTime mtime_ = 0;
+  int64_t unfrozen_bytes_ = 0;
+  std::vector<std::weak_ptr<Blob>> unsynced_;
+
+  std::weak_ptr<Blob> last_blob_;
+  std::shared_ptr<Blob> blob_;
+  std::shared_ptr<const Descriptor> descriptor_;
+  // Ranges of that blob.
+  Layout frozen_;
+  Layout reserved_;
+};
+
+}  // namespace cistern

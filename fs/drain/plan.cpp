@@ -1,0 +1,184 @@
+#include "fs/drain/plan.hpp"
+
+#include <list>
+
+#include "fs/drain/survey.hpp"
+
+namespace cistern {
+namespace {
+
+using Kind = Step::Kind;
+
+// A file that grows over several versions is uploaded whole this many times, and patched from then on.
+constexpr int kMostPuts = 3;
+
+class Planner {
+ public:
+  Planner(std::span<const Record* const> records, const std::function<bool(FileId)>& has_landed)
+      : records_(records), survey_(records), has_landed_(has_landed) {}
+
+  Plan run() {
+    for (size_t index = 0; index < records_.size(); ++index) {
+      const Record& record = *records_[index];
+      const FileId id = id_of(record.entry());
+      if (is_unconfirmed(record) && !survey_.dies(id) && !survey_.next_version(index)) continue;
+      plan_.consumed.push_back(record.seq());
+      note_times(record);
+      if (record.entry().removed() && record.kind() != Record::REMOVE) continue;
+
+      const bool absent =
+          survey_.never_appears(id) || (survey_.skipped(id) && record.kind() == Record::WRITE);
+      if (absent && survey_.behind() && !is_directory(record.entry())) ghosts_.insert(id);
+      if (!absent) translate(index);
+      if (absent && record.replaced() != 0) remove_replaced(record);
+      if (record.kind() == Record::REMOVE) ghosts_.erase(id);
+      ghosts_.erase(FileId{record.replaced()});
+      if (ghosts_.empty()) release_held_back();
+    }
+    release_held_back();
+    plan_.steps = hide_partial_directories(std::move(plan_.steps));
+    return std::move(plan_);
+  }
+
+ private:
+  struct File {
+    Layout unpublished;
+    Layout whole_burst;
+    int puts = 0;
+  };
+  struct HeldBack {
+    Place place;  // where it still is
+    std::list<Step>::iterator step;
+  };
+
+  void note_times(const Record& record) {
+    const Entry& entry = record.entry();
+    if (is_directory(entry)) plan_.directory_times[id_of(entry)] = entry.mtime();
+    if (record.kind() == Record::WRITE || record.kind() == Record::SET_ATTRIBUTES) return;
+    plan_.directory_times[parent_of(entry)] = record.time();
+    if (record.kind() == Record::RENAME) plan_.directory_times[FileId{record.old_parent()}] = record.time();
+  }
+
+  void translate(size_t index) {
+    const Record& record = *records_[index];
+    const Entry& entry = record.entry();
+    if (record.kind() == Record::MAKE) return emit({Kind::kMake, entry});
+    if (record.kind() == Record::REMOVE) return emit_or_hold({Kind::kRemove, entry}, place_of(entry));
+    if (record.kind() == Record::RENAME) return rename(record);
+    if (record.kind() == Record::WRITE) return write(index);
+    Step* const last = plan_.steps.empty() ? nullptr : &plan_.steps.back();
+    if (last != nullptr && last->kind == Kind::kPut && last->entry.id() == entry.id() &&
+        last->entry.content_seq() == entry.content_seq()) {
+      last->entry = entry;
+    } else if (!held_back_.contains(id_of(entry))) {
+      emit({Kind::kSetAttributes, entry});
+    }
+  }
+
+  void rename(const Record& record) {
+    Step step{Kind::kMove, record.entry()};
+    const FileId target{record.replaced()};
+    if (record.replaced() != 0 && ghosts_.empty() && !survey_.never_appears(target)) {
+      step.replaced = target;
+    } else if (record.replaced() != 0) {
+      remove_replaced(record);
+    }
+    emit_or_hold(std::move(step), {FileId{record.old_parent()}, record.old_name()});
+  }
+
+  void remove_replaced(const Record& record) {
+    if (survey_.never_appears(FileId{record.replaced()})) return;
+    Step step{Kind::kRemove, record.entry()};
+    step.entry.set_id(record.replaced());
+    emit_or_hold(std::move(step), place_of(record.entry()));
+  }
+
+  void write(size_t index) {
+    const Record& record = *records_[index];
+    const FileId id = id_of(record.entry());
+    const auto [place, first] = files_.try_emplace(id);
+    File& file = place->second;
+    if (first && !has_landed_(id)) {
+      file.unpublished.truncate(0);
+      file.whole_burst.truncate(0);
+    }
+    const Layout patch(record.patch());
+    file.unpublished.apply(patch);
+    file.whole_burst.apply(patch);
+    if (!record.confirmed()) return;
+    // While files are left out, this version may be a pointer to them.
+    const auto next = survey_.next_version(index);
+    if (next && (!ghosts_.empty() || !survey_.relied_on(id, index, *next))) return;
+
+    Layout layout = std::exchange(file.unpublished, {});
+    if (file.whole_burst.whole() && !record.background() && file.puts < kMostPuts) layout = file.whole_burst;
+    const Kind kind = layout.whole() ? Kind::kPut : Kind::kPatch;
+    file.puts += layout.whole() ? 1 : 0;
+    emit({kind, record.entry(), std::move(layout), std::nullopt, record.background()});
+  }
+
+  // While a successor is left out, nothing is deleted or moved aside for deletion.
+  void emit_or_hold(Step step, const Place& from) {
+    const FileId id = id_of(step.entry);
+    if (ghosts_.empty() || !survey_.dies(id)) return emit(std::move(step));
+    const auto [held, first] = held_back_.try_emplace(id, from);
+    if (first) occupied_[from] = id;
+    if (!first) late_steps_.erase(held->second.step);
+    held->second.step = late_steps_.insert(late_steps_.end(), std::move(step));
+  }
+
+  void release_held_back() {
+    while (!late_steps_.empty()) {
+      Step step = late_steps_.front();
+      forget_held_back(id_of(step.entry));
+      emit(std::move(step));
+    }
+  }
+
+  void forget_held_back(FileId id) {
+    const auto held = held_back_.extract(id);
+    const auto occupant = occupied_.find(held.mapped().place);
+    if (occupant != occupied_.end() && occupant->second == id) occupied_.erase(occupant);
+    late_steps_.erase(held.mapped().step);
+  }
+
+  void emit(Step step) {
+    const bool replaces_at_once = step.kind == Kind::kPut || step.kind == Kind::kMove;
+    if (replaces_at_once || (step.kind == Kind::kMake && !is_file(step.entry))) {
+      if (const auto occupant = occupied_.extract(place_of(step.entry))) {
+        const Step& late = *held_back_.at(occupant.mapped()).step;
+        if (replaces_at_once && late.kind == Kind::kRemove && !is_directory(late.entry) &&
+            !is_directory(step.entry)) {
+          step.replaced = occupant.mapped();
+          forget_held_back(occupant.mapped());
+        } else {
+          plan_.steps.push_back({Kind::kHide, late.entry});
+        }
+      }
+    }
+    plan_.steps.push_back(std::move(step));
+  }
+
+  std::span<const Record* const> records_;
+  Survey survey_;
+  const std::function<bool(FileId)>& has_landed_;
+  Plan plan_;
+  std::unordered_map<FileId, File> files_;
+  // Files that exist at this point of the job, but are left out.
+  std::set<FileId> ghosts_;
+  std::list<Step> late_steps_;
+  std::map<FileId, HeldBack> held_back_;
+  std::map<Place, FileId> occupied_;
+};
+
+}  // namespace
+
+Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed) {
+  std::vector<const Record*> records;
+  for (auto item = pending.begin(); item != pending.end() && item->first <= cut; ++item) {
+    records.push_back(&item->second);
+  }
+  return Planner(records, has_landed).run();
+}
+
+}  // namespace cistern

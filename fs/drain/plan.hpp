@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+
+#include "meta/journal/layout.hpp"
+#include "meta/journal/ledger.hpp"
+
+namespace cistern {
+
+// One thing to do on the backing store. Objects are found by id, wherever earlier steps have left them.
+struct Step {
+  enum class Kind {
+    kMake,  // a directory or a symbolic link; a file is only noted, and appears with its first version
+    kMakeHidden,
+    kPut,    // a whole version, uploaded beforehand, takes the name by one rename
+    kPatch,  // in place
+    kMove,
+    kHide,
+    kRemove,
+    kSetAttributes,
+  };
+  Kind kind;
+  Entry entry;
+  Layout layout;
+  // The object that the step replaces at its destination.
+  std::optional<FileId> replaced;
+  bool background = false;
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  // The records that are done with afterwards. The others are unconfirmed, and move to a later burst.
+  std::vector<Seq> consumed;
+  std::map<FileId, FileTime> directory_times;
+};
+
+// Turns the records up to `cut` into steps, after each of which the store shows a prefix of what the job did.
+// It leaves out versions that nothing depends on. If the drain has fallen behind, it leaves out all that is
+// already deleted, and then holds older deletes back. `has_landed` says whether a file has a version there.
+Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed);
+
+// Makes a directory that is built, or taken apart, by consecutive steps appear or vanish by one rename.
+std::vector<Step> hide_partial_directories(std::vector<Step> steps);
+
+inline bool is_unconfirmed(const Record& record) {
+  return record.kind() == Record::WRITE && !record.confirmed();
+}
+
+}  // namespace cistern

@@ -1,0 +1,117 @@
+#include "fs/drain/survey.hpp"
+
+#include <algorithm>
+
+namespace cistern {
+namespace {
+
+// Up to this much outdated work is done anyway, for the sake of an exact history.
+constexpr uint64_t kMostOutdatedBytes = uint64_t{8} << 20U;
+constexpr size_t kMostOutdatedVersions = 64;
+
+}  // namespace
+
+Survey::Survey(std::span<const Record* const> records) : records_(records) {
+  trace_lives();
+  weigh_backlog();
+  relying_before_.push_back(0);
+  for (const Record* record : records_) {
+    relying_before_.push_back(relying_before_.back() + (may_rely_on_others(*record) ? 1 : 0));
+  }
+  choose_skipped();
+}
+
+void Survey::trace_lives() {
+  for (size_t index = 0; index < records_.size(); ++index) {
+    const Record& record = *records_[index];
+    Life& life = lives_[id_of(record.entry())];
+    life.records.push_back(index);
+    if (record.kind() == Record::MAKE) life.born = true;
+    if (record.kind() == Record::REMOVE) life.death = index;
+    if (record.kind() == Record::WRITE && record.confirmed() && !record.entry().removed()) {
+      life.versions.push_back(index);
+    }
+    if (record.replaced() != 0) {
+      life.replaces = true;
+      lives_[FileId{record.replaced()}].death = index;
+    }
+  }
+}
+
+void Survey::weigh_backlog() {
+  uint64_t bytes = 0;
+  size_t versions = 0;
+  for (const auto& [id, life] : lives_) {
+    for (const size_t index : life.versions) {
+      const Record& record = *records_[index];
+      if (record.background() || (!life.death && index == life.versions.back())) continue;
+      ++versions;
+      for (const Extent& extent : record.patch().extents()) bytes += extent.length();
+    }
+  }
+  behind_ = bytes > kMostOutdatedBytes || versions > kMostOutdatedVersions;
+}
+
+bool Survey::may_rely_on_others(const Record& record) const {
+  const Life& life = lives_.at(id_of(record.entry()));
+  if (life.born && life.death) return false;
+  if (record.kind() == Record::MAKE) return !is_file(record.entry());
+  if (record.kind() != Record::WRITE) return true;
+  // Files that are rewritten together would each keep all versions of the others.
+  return record.confirmed() && !record.background() && !(behind_ && life.versions.size() > 1);
+}
+
+bool Survey::relied_on(FileId id, size_t from, size_t to) const {
+  size_t relying = relying_before_[to] - relying_before_[from + 1];
+  const std::vector<size_t>& own = lives_.at(id).records;
+  for (auto index = std::ranges::upper_bound(own, from); index != own.end() && *index < to; ++index) {
+    relying -= relying_before_[*index + 1] - relying_before_[*index];
+  }
+  return relying > 0;
+}
+
+std::optional<size_t> Survey::next_version(size_t index) const {
+  const std::vector<size_t>& versions = lives_.at(id_of(records_[index]->entry())).versions;
+  const auto next = std::ranges::upper_bound(versions, index);
+  if (next == versions.end()) return std::nullopt;
+  return *next;
+}
+
+// Objects whose lives overlap are left out together, and only if nothing lasting happened meanwhile.
+void Survey::skip_unnoticed() {
+  std::vector<Life*> group;
+  size_t until = 0;
+  bool noticed = false;
+  for (size_t index = 0; index < records_.size(); ++index) {
+    const FileId id = id_of(records_[index]->entry());
+    Life& life = lives_.at(id);
+    if (life.born && life.death && index == life.records.front()) {
+      group.push_back(&life);
+      until = std::max(until, *life.death);
+      noticed = noticed || life.replaces || relied_on(id, index, *life.death + 1);
+    }
+    if (index < until) continue;
+    for (Life* member : std::exchange(group, {})) member->skipped = !noticed;
+    noticed = false;
+  }
+}
+
+void Survey::choose_skipped() {
+  if (behind_) {
+    for (auto& [id, life] : lives_) life.skipped = life.death.has_value();
+  } else {
+    skip_unnoticed();
+  }
+  // A directory is needed for whatever passes through it.
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (const Record* record : records_) {
+      if (never_appears(id_of(record->entry()))) continue;
+      for (const uint64_t parent : {record->entry().parent(), record->old_parent()}) {
+        const auto life = lives_.find(FileId{parent});
+        if (life != lives_.end() && std::exchange(life->second.skipped, false)) changed = true;
+      }
+    }
+  }
+}
+
+}  // namespace cistern

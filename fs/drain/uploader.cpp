@@ -1,0 +1,140 @@
+#include "fs/drain/uploader.hpp"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+
+namespace cistern {
+namespace {
+
+// A large file goes as several streams, each to an aligned range, as striped stores like it.
+constexpr uint64_t kRangeSize = 8 * kBulkSize;
+constexpr size_t kStreamsPerFile = 4;
+constexpr size_t kTransfersPerNode = 8;
+
+std::vector<std::vector<Piece>> split_into_ranges(const Layout& layout) {
+  std::vector<std::vector<Piece>> ranges;
+  for (const Piece& piece : layout.pieces()) {
+    for (uint64_t offset = piece.offset - piece.offset % kBulkSize; offset < piece.end();
+         offset += kBulkSize) {
+      if (ranges.empty() || ranges.back().front().offset / kRangeSize != offset / kRangeSize)
+        ranges.emplace_back();
+      ranges.back().push_back(piece.clipped(offset, offset + kBulkSize));
+    }
+  }
+  return ranges;
+}
+
+// The job wrote through a descriptor, which works whatever the mode says; git creates its files read-only.
+Result<BackingFile> open_to_patch(const BackingFile& directory, const std::string& name) {
+  auto file = directory.open(name, O_WRONLY);
+  if (!failed_with(file, EACCES)) return file;
+  LET(const Entry present, directory.stat(name));
+  Entry writable = present;
+  writable.set_mode(present.mode() | S_IWUSR);
+  if (!directory.set_attributes(name, present, writable)) return file;
+  file = directory.open(name, O_WRONLY);
+  TRY(directory.set_attributes(name, writable, present));
+  return file;
+}
+
+Result<BackingFile> begin(const Upload& upload, const BackingFile& directory) {
+  if (!upload.in_place()) {
+    return directory.open(upload.name(), O_WRONLY | O_CREAT | O_EXCL, upload.attributes().mode() & 07777U);
+  }
+  LET(BackingFile file, open_to_patch(directory, upload.name()));
+  if (upload.layout().has_kept()) TRY(file.truncate(upload.layout().kept()));
+  return file;
+}
+
+Result<Entry> finish(const Upload& upload, const BackingFile& directory, BackingFile file) {
+  const StoredLayout& layout = upload.layout();
+  const uint64_t written = layout.extents().empty() ? 0 : to_piece(*layout.extents().rbegin()).end();
+  if (layout.has_kept() && layout.size() > std::max(written, layout.kept()))
+    TRY(file.truncate(layout.size()));
+  // Times come after the sync, at which a network store sets its own.
+  TRY(file.sync_and_close());
+  LET(const Entry present, directory.stat(upload.name()));
+  Entry wanted = upload.in_place() ? present : upload.attributes();
+  wanted.set_mtime(upload.attributes().mtime());
+  // Scratch is purged by access time, so a rewritten file must not get its old one back.
+  if (!made_by_job(id_of(upload.attributes()))) wanted.set_atime(present.atime());
+  TRY(set_attributes_leniently(directory, upload.name(), present, wanted));
+  return directory.stat(upload.name());
+}
+
+}  // namespace
+
+Result<> set_attributes_leniently(const BackingFile& directory, const std::string& name, const Entry& present,
+                                  const Entry& wanted) {
+  auto set = directory.set_attributes(name, present, wanted);
+  if (set || is_transient(set.error())) return set;
+  spdlog::warn("the backing store refused the attributes of {}: {}", printable(name), set.error().text());
+  return {};
+}
+
+Rank best_uploader(const Upload& upload, Rank otherwise) {
+  std::map<Rank, uint64_t> held{{otherwise, 0}};
+  for (const Extent& extent : upload.layout().extents()) held[Rank{extent.holder()}] += extent.length();
+  return std::ranges::max_element(held, {}, [](const auto& item) { return item.second; })->first;
+}
+
+Uploader::Uploader(Cluster& cluster, const Backing& backing, Buffer& buffer, BlockingPool& pool)
+    : cluster_(cluster),
+      backing_(backing),
+      buffer_(buffer),
+      pool_(pool),
+      transfers_(cluster.loop(), kTransfersPerNode) {
+  cluster.rpc().serve(this, &Uploader::on_upload);
+  cluster.rpc().serve(this, &Uploader::on_cancel);
+}
+
+Async<Entry> Uploader::on_upload(const Upload& upload) {
+  const Path path(upload.directory().begin(), upload.directory().end());
+  const bool never = false;
+  const bool& cancelled = upload.in_place() ? never : cancelled_[upload.name()];
+  const auto directory = co_await pool_.run([&]() -> Result<BackingFile> {
+    LET(BackingFile opened, backing_.directory(path));
+    LET(const Entry found, opened.stat());
+    if (found.base().identity() == upload.directory_identity()) return opened;
+    return fail(EEXIST, "its directory was replaced on the backing store");
+  });
+  Result<Entry> written = directory ? Result<Entry>() : Failure(directory.error());
+  if (directory) written = co_await write_version(upload, *directory, cancelled);
+  if (upload.in_place()) co_return written;
+  cancelled_.erase(upload.name());
+  if (directory && !written)
+    std::ignore = co_await pool_.run([&] { return directory->remove(upload.name(), false); });
+  co_return written;
+}
+
+Async<Entry> Uploader::write_version(const Upload& upload, const BackingFile& directory,
+                                     const bool& cancelled) {
+  CO_LET(BackingFile file, co_await pool_.run([&] { return begin(upload, directory); }));
+  const auto ranges = split_into_ranges(Layout(upload.layout()));
+  const auto written = co_await for_each_concurrently(
+      cluster_.loop(), ranges.size(), kStreamsPerFile,
+      [&](size_t index) { return write_range(file, ranges[index], cancelled); });
+  co_return co_await pool_.run([&]() -> Result<Entry> {
+    BackingFile closing = std::move(file);
+    if (!written) return Failure(written.error());
+    return finish(upload, directory, std::move(closing));
+  });
+}
+
+Async<> Uploader::write_range(const BackingFile& file, const std::vector<Piece>& pieces,
+                              const bool& cancelled) {
+  for (const Piece& piece : pieces) {
+    const auto permit = co_await transfers_.acquire();
+    if (cancelled) co_return fail(ECANCELED);
+    CO_LET(const Bytes bytes, co_await buffer_.read(piece));
+    CO_TRY(co_await pool_.run([&] { return file.write(bytes.view, piece.offset); }));
+  }
+  co_return Result<>{};
+}
+
+Async<> Uploader::on_cancel(const CancelUpload& request) {
+  if (const auto upload = cancelled_.find(request.name()); upload != cancelled_.end()) upload->second = true;
+  co_return Result<>{};
+}
+
+}  // namespace cistern

@@ -1,0 +1,220 @@
+#include "fs/fuse/mount.hpp"
+
+#include <linux/fuse.h>
+#include <spawn.h>
+#include <spdlog/spdlog.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/wait.h>
+
+#include <shared_mutex>
+
+#include "fs/fuse/operations.hpp"
+#include "fs/fuse/request_threads.hpp"
+
+namespace cistern {
+namespace {
+
+// A splice needs a pipe that holds the request and a page more, and 1 MiB is the limit without privilege.
+constexpr unsigned kLargestRequest = 512 << 10U;
+
+// libfuse's calls for these need a request, and passthrough is probed before there is any.
+struct BackingMap {
+  int32_t fd;
+  uint32_t flags;
+  uint64_t padding;
+};
+constexpr unsigned long kBackingOpen = _IOW(229, 1, BackingMap);
+constexpr unsigned long kBackingClose = _IOW(229, 2, uint32_t);
+
+thread_local std::string last_libfuse_message;
+
+void log_libfuse(fuse_log_level /*level*/, const char* format, va_list arguments) {
+  std::array<char, 512> text{};
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  last_libfuse_message.assign(text.data(), std::strcspn(text.data(), "\n"));
+  spdlog::warn("{}", last_libfuse_message);
+}
+
+std::string escape_option(const std::string& value) {
+  std::string escaped;
+  for (const char letter : value)
+    escaped += letter == ',' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
+  return escaped;
+}
+
+Result<> unmount_with_helper(const std::filesystem::path& mount_point, bool detach) {
+  std::array<const char*, 5> arguments{"fusermount3", detach ? "-uqz" : "-uq", "--", mount_point.c_str(),
+                                       nullptr};
+  pid_t helper = 0;
+  const int error =
+      ::posix_spawnp(&helper, arguments[0], nullptr, nullptr, const_cast<char**>(arguments.data()), environ);
+  if (error != 0) return fail(error, "can't run fusermount3: {}", describe_errno(error));
+  int status = 0;
+  while (::waitpid(helper, &status, 0) < 0 && errno == EINTR) continue;
+  return status == 0 ? Result<>{} : fail(EBUSY);
+}
+
+class FuseMount final : public Mount {
+ public:
+  FuseMount(Loop& loop, bool allow_passthrough) : loop_(loop), allow_passthrough_(allow_passthrough) {}
+  ~FuseMount() override { close(); }
+
+  Result<> start(const Vfs& vfs, const std::filesystem::path& mount_point, const std::string& source,
+                 int probe, std::function<void()> ended) override {
+    mount_point_ = mount_point;
+    adapter_ = std::make_unique<Adapter>(vfs, Deferred(loop_),
+                                         [this](fuse_conn_info& connection) { negotiate(connection); });
+    TRY(mount(source, vfs.tree.shared()));
+
+    fuse_buf greeting{};
+    const int size = ::fuse_session_receive_buf(session_, &greeting);
+    if (size > 0) ::fuse_session_process_buf(session_, &greeting);
+    std::free(greeting.mem);
+    if (size <= 0 || ::fuse_session_exited(session_) != 0)
+      return fail(EIO, "the kernel's FUSE refused: {}", last_libfuse_message);
+    if (no_passthrough_because_.empty()) probe_passthrough(probe);
+    threads_ =
+        std::make_unique<RequestThreads>(session_, [this, ended = std::move(ended)] { loop_.post(ended); });
+    return {};
+  }
+
+  Result<> unmount(bool detach) override {
+    detached_ = detach;
+    if (::umount2(mount_point_.c_str(), UMOUNT_NOFOLLOW | (detach ? MNT_DETACH : 0)) == 0) return {};
+    return errno == EPERM ? unmount_with_helper(mount_point_, detach) : fail(errno);
+  }
+
+  Task<> stop() override {
+    threads_.reset();
+    if (adapter_) co_await adapter_->deferred.finish();
+    close();
+  }
+
+  [[nodiscard]] std::string read_path() const override {
+    if (has_passthrough()) return "the kernel reads large cached files by itself";
+    return fmt::format("{}; reads use {} and the page cache", no_passthrough_because_,
+                       splices_ ? "splice" : "copies");
+  }
+
+  void forget_attributes(NodeId node) override {
+    const std::shared_lock lock(session_mutex_);
+    if (session_ != nullptr) ::fuse_lowlevel_notify_inval_inode(session_, raw(node), -1, 0);
+  }
+
+  void forget_name(NodeId directory, const std::string& name) override {
+    const std::shared_lock lock(session_mutex_);
+    if (session_ != nullptr)
+      ::fuse_lowlevel_notify_inval_entry(session_, raw(directory), name.c_str(), name.size());
+  }
+
+  [[nodiscard]] bool has_passthrough() const override { return no_passthrough_because_.empty(); }
+  [[nodiscard]] bool has_coherent_direct_io() const override { return coherent_direct_io_; }
+
+  std::optional<int> begin_passthrough(int fd) override {
+    BackingMap map{fd, 0, 0};
+    const int id = ::ioctl(::fuse_session_fd(session_), kBackingOpen, &map);
+    return id > 0 ? std::optional(id) : std::nullopt;
+  }
+
+  void end_passthrough(int id) override {
+    if (session_ != nullptr) ::ioctl(::fuse_session_fd(session_), kBackingClose, &id);
+  }
+
+ private:
+  Result<> mount(const std::string& source, bool shared) {
+    fuse_lowlevel_ops operations{};
+    operations.init = [](void* adapter, fuse_conn_info* connection) {
+      static_cast<Adapter*>(adapter)->negotiate(*connection);
+    };
+    add_name_operations(operations);
+    add_file_operations(operations, shared);
+    // Not default_permissions, which would deny what only an ACL grants. Not auto_unmount, after which
+    // checkpoints would land unnoticed in the bare directory.
+    std::string options =
+        fmt::format("-osubtype=cistern,max_read={},fsname={}", kLargestRequest, escape_option(source));
+    std::string program = "cisternd";
+    std::array<char*, 2> words{program.data(), options.data()};
+    fuse_args arguments = FUSE_ARGS_INIT(words.size(), words.data());
+    ::fuse_set_log_func(log_libfuse);
+    session_ = ::fuse_session_new(&arguments, &operations, sizeof operations, adapter_.get());
+    ::fuse_opt_free_args(&arguments);
+    if (session_ != nullptr && ::fuse_session_mount(session_, mount_point_.c_str()) == 0) return {};
+    return fail(
+        EPERM,
+        "can't mount on {} ({}); check that it is yours to write, and that fusermount3 is installed setuid",
+        printable(mount_point_.native()),
+        last_libfuse_message.empty() ? "see the log" : last_libfuse_message);
+  }
+
+  void negotiate(fuse_conn_info& connection) {
+    connection.max_read = connection.max_write = kLargestRequest;
+    // Read-ahead that waits for a slow store must leave room for RELEASE.
+    connection.max_background = connection.congestion_threshold = 1024;
+    splices_ = libfuse::want(connection, FUSE_CAP_SPLICE_WRITE);
+    libfuse::want(connection, FUSE_CAP_ATOMIC_O_TRUNC);
+    libfuse::want(connection, FUSE_CAP_PARALLEL_DIROPS);
+    libfuse::want(connection, FUSE_CAP_CACHE_SYMLINKS);
+    libfuse::refuse(connection, FUSE_CAP_SPLICE_READ | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_HANDLE_KILLPRIV);
+    // It would ask for the attributes before every read of a file that the job has made.
+    libfuse::refuse(connection, FUSE_CAP_AUTO_INVAL_DATA);
+    coherent_direct_io_ =
+        libfuse::kDirectIoAllowsMapping != 0 && libfuse::want(connection, libfuse::kDirectIoAllowsMapping);
+    if (!allow_passthrough_) {
+      no_passthrough_because_ = "--no-passthrough was given";
+    } else if (libfuse::kPassthrough == 0) {
+      no_passthrough_because_ = "this build's libfuse is older than 3.17";
+    } else if (!libfuse::want(connection, libfuse::kPassthrough)) {
+      no_passthrough_because_ = "this kernel lacks it (Linux 6.9 has it)";
+    }
+  }
+
+  void probe_passthrough(int probe) {
+    if (const auto id = begin_passthrough(probe)) return end_passthrough(*id);
+    no_passthrough_because_ = errno == EPERM   ? "it needs CAP_SYS_ADMIN"
+                              : errno == ELOOP ? "the cache is on a stacked file system, such as overlayfs"
+                                               : "the kernel refused it: " + describe_errno(errno);
+  }
+
+  void close() {
+    threads_.reset();
+    if (session_ == nullptr) return;
+    // An invalidation may be waiting for a call that holds its directory and that nobody will read any more.
+    std::unique_lock lock(session_mutex_, std::defer_lock);
+    while (!lock.try_lock()) refuse_a_request();
+    // libfuse unmounts by path, unless the connection has ended. After a detach that path may be another
+    // mount's.
+    if (!detached_) ::fuse_session_unmount(session_);
+    ::fuse_session_destroy(std::exchange(session_, nullptr));
+  }
+
+  void refuse_a_request() {
+    fuse_buf buffer{};
+    if (::fuse_session_receive_buf(session_, &buffer) > 0) {
+      const fuse_out_header refusal{sizeof refusal, -ENOTCONN,
+                                    static_cast<const fuse_in_header*>(buffer.mem)->unique};
+      std::ignore = ::write(::fuse_session_fd(session_), &refusal, sizeof refusal);
+    }
+    std::free(buffer.mem);
+  }
+
+  Loop& loop_;
+  bool allow_passthrough_;
+  std::filesystem::path mount_point_;
+  std::string no_passthrough_because_;
+  std::atomic<bool> detached_ = false;
+  bool splices_ = false;
+  bool coherent_direct_io_ = false;
+  std::unique_ptr<Adapter> adapter_;
+  std::shared_mutex session_mutex_;
+  fuse_session* session_ = nullptr;
+  std::unique_ptr<RequestThreads> threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Mount> Mount::create(Loop& loop, bool allow_passthrough) {
+  return std::make_unique<FuseMount>(loop, allow_passthrough);
+}
+
+}  // namespace cistern

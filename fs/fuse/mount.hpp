@@ -1,0 +1,25 @@
+#pragma once
+
+#include "fs/fuse/vfs.hpp"
+
+namespace cistern {
+
+// The FUSE mount, from mounting until the kernel lets go of it.
+class Mount : public Kernel {
+ public:
+  static std::unique_ptr<Mount> create(Loop& loop, bool allow_passthrough);
+
+  // Mounts, and returns when requests are being served. `probe` is a file on the cache's disk, with which
+  // passthrough is tried. `ended` is called on the loop when the kernel has ended the connection.
+  virtual Result<> start(const Vfs& vfs, const std::filesystem::path& mount_point, const std::string& source,
+                         int probe, std::function<void()> ended) = 0;
+  // EBUSY while anything in it is open, unless `detach`. Blocks.
+  virtual Result<> unmount(bool detach) = 0;
+  // Takes no more requests, and ends the connection, so that calls on files that are still open fail.
+  virtual Task<> stop() = 0;
+
+  // Which path reads take, and why.
+  [[nodiscard]] virtual std::string read_path() const = 0;
+};
+
+}  // namespace cistern

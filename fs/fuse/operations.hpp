@@ -1,0 +1,42 @@
+#pragma once
+
+#include "fs/fuse/deferred.hpp"
+#include "fs/fuse/vfs.hpp"
+#include "fs/vfs/directory_cursor.hpp"
+
+namespace cistern {
+
+// What libfuse hands to every handler.
+struct Adapter {
+  Vfs vfs;
+  Deferred deferred;
+  std::function<void(fuse_conn_info&)> negotiate;
+  // Used on the loop.
+  std::map<uint64_t, std::shared_ptr<DirectoryCursor>> cursors;
+  std::atomic<uint64_t> last_cursor = 0;
+};
+
+inline Adapter& adapter_of(fuse_req_t request) {
+  return *static_cast<Adapter*>(::fuse_req_userdata(request));
+}
+inline InodePtr inode_of(fuse_req_t request, fuse_ino_t node) {
+  return adapter_of(request).vfs.inodes.at(NodeId{node});
+}
+
+// Runs `work(vfs)` on the loop, and sends the answer that it gives.
+template <class Work>
+void defer(fuse_req_t request, Work work) {
+  Adapter& adapter = adapter_of(request);
+  adapter.deferred.answer(request,
+                          [&vfs = adapter.vfs, work = std::move(work)]() mutable { return work(vfs); });
+}
+
+void reply_success(fuse_req_t request);
+Async<Deferred::Answer> answer_with_success(Async<> work);
+fuse_entry_param to_entry_reply(const Attributes& attributes);
+
+// These only translate.
+void add_name_operations(fuse_lowlevel_ops& operations);
+void add_file_operations(fuse_lowlevel_ops& operations, bool shared);
+
+}  // namespace cistern

@@ -1,0 +1,83 @@
+#include "fs/fuse/request_threads.hpp"
+
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+
+#include <array>
+
+#include "transport/runtime/time.hpp"
+
+namespace cistern {
+namespace {
+
+constexpr size_t kThreads = 8;
+constexpr Duration kListenerSpin = 200us;
+
+bool touches_the_disk(const fuse_buf& request) {
+  const uint32_t opcode = static_cast<const fuse_in_header*>(request.mem)->opcode;
+  return opcode == FUSE_READ || opcode == FUSE_WRITE;
+}
+
+}  // namespace
+
+RequestThreads::RequestThreads(fuse_session* session, std::function<void()> ended)
+    : session_(session), ended_(std::move(ended)), stop_(::eventfd(0, EFD_CLOEXEC)) {
+  const int device = ::fuse_session_fd(session);
+  ::fcntl(device, F_SETFL, ::fcntl(device, F_GETFL) | O_NONBLOCK);
+  for (size_t count = 0; count < kThreads; ++count) threads_.emplace_back([this] { serve(); });
+}
+
+RequestThreads::~RequestThreads() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  wanted_.notify_all();
+  ::eventfd_write(stop_.get(), 1);
+}
+
+void RequestThreads::serve() {
+  fuse_buf buffer{};
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    wanted_.wait(lock, [this] { return !listening_ || stopping_; });
+    if (stopping_) break;
+    listening_ = true;
+    lock.unlock();
+    if (!receive(buffer)) {
+      if (!stopping_.exchange(true)) ended_();
+      break;
+    }
+    lock.lock();
+    listening_ = false;
+    lock.unlock();
+    if (touches_the_disk(buffer) && await_request(0)) wanted_.notify_one();
+    ::fuse_session_process_buf(session_, &buffer);
+  }
+  std::free(buffer.mem);
+}
+
+bool RequestThreads::receive(fuse_buf& buffer) {
+  const Instant began = Clock::now();
+  while (!stopping_) {
+    const int size = ::fuse_session_receive_buf(session_, &buffer);
+    if (size > 0) return true;
+    if (size != -EAGAIN && size != -EINTR) return false;
+    if (Clock::now() - began < kListenerSpin) {
+      ::sched_yield();
+    } else {
+      std::ignore = await_request(-1);
+    }
+  }
+  return false;
+}
+
+bool RequestThreads::await_request(int timeout_ms) const {
+  std::array<pollfd, 2> sources{{{::fuse_session_fd(session_), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
+  return ::poll(sources.data(), sources.size(), timeout_ms) > 0;
+}
+
+}  // namespace cistern

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "fs/fuse/libfuse.hpp"
+#include "transport/runtime/descriptor.hpp"
+
+namespace cistern {
+
+// The threads that read and answer the kernel's requests.
+//
+// Waking a thread costs more than most requests do. So one thread listens, staying awake briefly after each
+// request, and answers what it reads. It calls on another only before a read or write, and only if further
+// requests are waiting.
+class RequestThreads {
+ public:
+  // `ended` is called once, from one of the threads, when the kernel has ended the connection.
+  RequestThreads(fuse_session* session, std::function<void()> ended);
+  ~RequestThreads();
+
+ private:
+  void serve();
+  bool receive(fuse_buf& buffer);
+  [[nodiscard]] bool await_request(int timeout_ms) const;
+
+  fuse_session* session_;
+  std::function<void()> ended_;
+  Descriptor stop_;
+  std::atomic<bool> stopping_ = false;
+  std::mutex mutex_;
+  std::condition_variable wanted_;
+  bool listening_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "transport/bytes.hpp"
+#include "transport/runtime/descriptor.hpp"
+
+// Files on the local disk, under one budget. All of this is thread-safe.
+namespace cistern {
+
+// What space is used for, from the first to be given up to the last.
+enum class Use { kCopy, kDrained, kHome, kUndrained };
+
+inline uint64_t in_whole_blocks(uint64_t bytes) { return (bytes + 4095) / 4096 * 4096; }
+
+class Store {
+ public:
+  // Frees some space of its use, or returns false.
+  using Evictor = std::function<bool()>;
+
+  Store(Descriptor directory, uint64_t capacity) : directory_(std::move(directory)), capacity_(capacity) {}
+
+  void set_evictor(Use use, Evictor evictor) { evictors_.at(std::to_underlying(use)) = std::move(evictor); }
+  // Evicts what ranks below `use` until `bytes` fit. Call it with no lock held that an evictor takes.
+  [[nodiscard]] bool reserve(uint64_t bytes, Use use);
+  void release(uint64_t bytes) { used_ -= bytes; }
+
+  [[nodiscard]] uint64_t capacity() const { return capacity_; }
+  [[nodiscard]] uint64_t used() const { return used_; }
+  [[nodiscard]] Result<> sync_names() const;
+  // From now on files stay on the disk when their objects end.
+  void keep_files() { keeps_files_ = true; }
+
+ private:
+  friend class StoredFile;
+  Descriptor directory_;
+  uint64_t capacity_;
+  std::atomic<uint64_t> used_ = 0;
+  std::atomic<bool> keeps_files_ = false;
+  std::array<Evictor, 3> evictors_;
+};
+
+// A sparse file, and the reserved space that it has taken over. Both go with the object.
+class StoredFile {
+ public:
+  StoredFile(Store& store, std::string name) : store_(store), name_(std::move(name)) {}
+  StoredFile(const StoredFile&) = delete;
+  ~StoredFile();
+
+  // Makes the file on first use. The descriptor is shared, and closes with its last user.
+  Result<std::shared_ptr<const Descriptor>> open();
+  [[nodiscard]] bool is_open() const;
+  void charge(uint64_t reserved) { charged_ += reserved; }
+  // Frees a range. Never for a file that the kernel was handed: a mapping of it would turn to zeros.
+  Result<> punch(uint64_t offset, uint64_t length);
+
+ private:
+  Store& store_;
+  std::string name_;
+  std::atomic<uint64_t> charged_ = 0;
+  mutable std::mutex mutex_;
+  std::weak_ptr<const Descriptor> descriptor_;
+  bool made_ = false;
+};
+
+// Bytes ready to be sent, which stay valid as long as the slice: in a file, in memory, or else zeros.
+struct Slice {
+  std::shared_ptr<const void> pin;
+  std::shared_ptr<const Descriptor> file;
+  uint64_t file_offset = 0;
+  const char* memory = nullptr;
+  size_t size = 0;
+
+  static Slice of(const Bytes& bytes) {
+    return {.pin = bytes.owner, .memory = bytes.view.data(), .size = bytes.size()};
+  }
+  [[nodiscard]] Slice part(size_t offset, size_t length) const;
+  // Blocks if the bytes are in a file. Not for zeros.
+  [[nodiscard]] Result<Bytes> load(BufferPool& pool) const;
+};
+
+}  // namespace cistern

@@ -1,0 +1,86 @@
+#include "fs/vfs/changes.hpp"
+
+namespace cistern {
+namespace {
+
+// Invalidations can queue behind one that is blocked.
+constexpr Duration kInvalidationPatience = 250ms;
+
+std::vector<FileId> locked_by(const Change& change) {
+  if (change.has_make()) return {parent_of(change.make().entry())};
+  if (change.has_remove()) return {FileId{change.remove().parent()}};
+  if (change.has_rename()) return {FileId{change.rename().parent()}, FileId{change.rename().new_parent()}};
+  if (change.has_set_attributes()) return {FileId{change.set_attributes().id()}};
+  return {};
+}
+
+}  // namespace
+
+Changes::Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators)
+    : cluster_(cluster),
+      inodes_(inodes),
+      kernel_(kernel),
+      invalidators_(invalidators),
+      changed_(cluster.loop()) {}
+
+void Changes::add_known(Change& change, const Chain& chain) {
+  for (const Entry& link : chain.links()) add_known(change, link);
+}
+
+void Changes::add_known(Change& change, const Entry& entry) {
+  if (entry.seq() == 0) *change.add_known() = entry;
+}
+
+Async<Changed> Changes::submit(Change change) {
+  change.set_origin(raw(cluster_.self()));
+  change.set_time(file_time_now());
+  const std::vector<FileId> locked = locked_by(change);
+  held_.insert(locked.begin(), locked.end());
+  changed_.notify_all();
+  // The sequencer may wait for a follower and for several homes in turn.
+  auto changed = co_await cluster_.call_sequencer<Changed>(change, 10 * cluster_.peer_timeout());
+  for (const FileId directory : locked) held_.erase(held_.find(directory));
+  if (changed) {
+    for (const Entry& entry : changed->objects()) inodes_.absorb(entry);
+  }
+  co_return changed;
+}
+
+Task<> Changes::recalled(const Effect& effect, bool own) {
+  const Entry& entry = effect.entry();
+  // The kernel has seen its own change, but not that a directory's attributes will be changing from now on.
+  if (own && !is_directory(entry)) co_return;
+  if (const InodePtr inode = inodes_.absorb(entry)) kernel_.forget_attributes(inode->node);
+  const InodePtr directory = inodes_.find(parent_of(entry));
+  const InodePtr loser = inodes_.find(FileId{effect.displaced()});
+  if (own || !directory || effect.displaced() == 0) co_return;
+
+  // Forgetting a name takes the directory's lock. If a change of this node holds that, it may be waiting for
+  // the very node that waits here. Until the name is forgotten, the file answers ESTALE, and the kernel looks
+  // again.
+  if (loser) {
+    const std::scoped_lock lock(loser->mutex);
+    loser->name_outdated = true;
+  }
+  if (loser) kernel_.forget_attributes(loser->node);
+  const auto forgotten = std::make_shared<bool>(false);
+  cluster_.loop().spawn([this, directory, name = entry.name(), loser, forgotten]() -> Task<> {
+    co_await forget_name(directory, name, loser);
+    *forgotten = true;
+    changed_.notify_all();
+  });
+  co_await changed_.wait_until([&] { return *forgotten || held_.contains(directory->id); },
+                               kInvalidationPatience);
+}
+
+Task<> Changes::forget_name(InodePtr directory, std::string name, InodePtr loser) {
+  co_await invalidators_.run([&] {
+    kernel_.forget_name(directory->node, name);
+    return true;
+  });
+  if (!loser) co_return;
+  const std::scoped_lock lock(loser->mutex);
+  loser->name_outdated = false;
+}
+
+}  // namespace cistern

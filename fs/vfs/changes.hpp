@@ -1,0 +1,34 @@
+#pragma once
+
+#include "fs/vfs/inode_table.hpp"
+#include "meta/shard/names.hpp"
+
+namespace cistern {
+
+// This node's side of the journal: sends its changes to the sequencer, and makes its inodes and its kernel
+// forget what other nodes have changed.
+class Changes final : public RecallSink {
+ public:
+  Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators);
+
+  // Returns once every node sees the change, with the objects that it touched.
+  Async<Changed> submit(Change change);
+  // Adds what the sequencer may not know yet: the objects that the job has not touched.
+  static void add_known(Change& change, const Chain& chain);
+  static void add_known(Change& change, const Entry& entry);
+
+  Task<> recalled(const Effect& effect, bool own) override;
+
+ private:
+  Task<> forget_name(InodePtr directory, std::string name, InodePtr loser);
+
+  Cluster& cluster_;
+  InodeTable& inodes_;
+  Kernel& kernel_;
+  BlockingPool& invalidators_;
+  // Directories that the kernel keeps locked while this node's own changes are under way.
+  std::multiset<FileId> held_;
+  Signal changed_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace cistern {
+
+// The kernel's name for an inode.
+enum class NodeId : uint64_t {};
+constexpr NodeId kRootNode{1};
+
+// What the file system asks of the kernel. Thread-safe.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  // Takes no lock.
+  virtual void forget_attributes(NodeId node) = 0;
+  // Blocks while any call holds the directory.
+  virtual void forget_name(NodeId directory, const std::string& name) = 0;
+
+  [[nodiscard]] virtual bool has_passthrough() const = 0;
+  // Lets the kernel read a local file by itself. Returns an id for that.
+  virtual std::optional<int> begin_passthrough(int fd) = 0;
+  virtual void end_passthrough(int id) = 0;
+  // Whether writes that bypass the page cache keep it right for others, and leave mapping possible.
+  [[nodiscard]] virtual bool has_coherent_direct_io() const = 0;
+};
+
+}  // namespace cistern

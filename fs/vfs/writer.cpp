@@ -1,0 +1,229 @@
+#include "fs/vfs/writer.hpp"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+
+namespace cistern {
+
+Writer::Writer(Cluster& cluster, InodeTable& inodes, Changes& changes, Buffer& buffer, BlockingPool& disk)
+    : cluster_(cluster),
+      inodes_(inodes),
+      changes_(changes),
+      buffer_(buffer),
+      disk_(disk),
+      release_ended_(cluster.loop()) {
+  cluster.rpc().serve(this, &Writer::on_settle);
+}
+
+WriteState& Writer::state_of(Inode& inode) {
+  if (!inode.writing) inode.writing = std::make_unique<WriteState>(buffer_, cluster_.loop());
+  return *inode.writing;
+}
+
+void Writer::add_writer(Handle& handle, int open_flags, bool created) {
+  Inode& inode = *handle.inode;
+  WriteState& state = state_of(inode);
+  handle.writes = true;
+  handle.wrote = created || (open_flags & O_TRUNC) != 0;
+  if (created) state.draft.touch(inode.entry.mtime());
+  if (!created && handle.wrote) truncate(inode, 0);
+  if (state.writers++ > 0) return;
+  state.failure.reset();
+  state.session = WriteSession(Clock::now(), handle.wrote, (open_flags & O_APPEND) != 0);
+  cluster_.loop().post([this, opened = handle.inode] {
+    open_files_.insert(opened);
+    if (!std::exchange(watching_, true)) cluster_.loop().spawn([this] { return watch_open_files(); });
+  });
+}
+
+void Writer::truncate(Inode& inode, uint64_t size) {
+  state_of(inode).draft.truncate(size);
+  if (!inode.drafted) inode.drafted = inode.content;
+  inode.drafted->truncate(size);
+}
+
+void Writer::remove_writer(Handle& handle) {
+  WriteState& state = *handle.inode->writing;
+  if (--state.writers == 0) state.draft.rest();
+  cluster_.loop().spawn([this, inode = handle.inode, flushed = handle.flushed, ticket = ++releases_begun_] {
+    return finish_release(inode, flushed, ticket);
+  });
+}
+
+Result<> Writer::write(Handle& handle, uint64_t offset, std::span<const char> data, bool append) {
+  Inode& inode = *handle.inode;
+  const std::scoped_lock lock(inode.mutex);
+  WriteState& state = state_of(inode);
+  // The kernel's idea of the end may be outdated.
+  if (append) offset = inode.view().size();
+  LET(const Piece piece, state.draft.write(offset, data, append));
+  state.session.note_write(data.size(), offset == inode.view().size());
+  if (!inode.drafted) inode.drafted = inode.content;
+  inode.drafted->put(piece);
+  handle.wrote = true;
+  return {};
+}
+
+Async<> Writer::write_when_there_is_room(HandlePtr handle, uint64_t offset, std::string data, bool append) {
+  for (bool drained = false;;) {
+    auto written = co_await disk_.run([&] { return write(*handle, offset, data, append); });
+    if (!failed_with(written, ENOSPC)) co_return written;
+    if (drained)
+      co_return fail(ENOSPC,
+                     "the cache is full of files that are open or can't drain; give it more with --cache");
+    co_await settle();
+    AwaitDrain request;
+    request.set_urgency(AwaitDrain::FOR_SPACE);
+    request.set_origin(raw(cluster_.self()));
+    CO_LET(const DrainState state,
+           co_await cluster_.call_sequencer<DrainState>(request, cluster_.peer_timeout()));
+    drained = state.done() || state.conflict();
+  }
+}
+
+std::optional<Result<>> Writer::flush_here(Handle& handle) {
+  const Inode& inode = *handle.inode;
+  const std::scoped_lock lock(inode.mutex);
+  if (!handle.wrote) return Result<>{};
+  if (inode.has_unjournaled_writes()) return std::nullopt;
+  if (inode.writing->failure) return Failure(*inode.writing->failure);
+  handle.flushed = inode.writing->unconfirmed;
+  return Result<>{};
+}
+
+Async<> Writer::flush(HandlePtr handle) {
+  CO_TRY(co_await freeze(handle->inode, Confirmation::kNone));
+  const std::scoped_lock lock(handle->inode->mutex);
+  handle->flushed = handle->inode->writing->unconfirmed;
+  co_return Result<>{};
+}
+
+Async<> Writer::commit(InodePtr inode, bool even_if_open) {
+  return freeze(std::move(inode), even_if_open ? Confirmation::kAlways : Confirmation::kIfClosed);
+}
+
+Async<> Writer::freeze(InodePtr inode, Confirmation confirmation) {
+  std::unique_lock lock(inode->mutex);
+  if (!inode->writing) co_return Result<>{};
+  WriteState& state = *inode->writing;
+  lock.unlock();
+  const auto turn = co_await state.turn.acquire();
+  lock.lock();
+  if (state.failure) co_return Failure(*state.failure);
+  const bool confirmed = confirmation == Confirmation::kAlways ||
+                         (confirmation == Confirmation::kIfClosed && state.writers == 0);
+  if (!state.draft.dirty()) {
+    const Seq last = confirmed ? state.unconfirmed : 0;
+    lock.unlock();
+    co_return co_await confirm(*inode, last);
+  }
+
+  const Instant now = Clock::now();
+  const Draft::Frozen frozen = state.draft.freeze();
+  Change change;
+  Change::Write& write = *change.mutable_write();
+  write.set_id(raw(inode->id));
+  *write.mutable_patch() = frozen.patch.store();
+  write.set_mtime(frozen.mtime);
+  write.set_append(frozen.append);
+  write.set_freeze(raw(frozen.freeze));
+  write.set_confirmed(confirmed);
+  write.set_background(state.session.in_background(now));
+  state.session.note_freeze(now);
+  state.freezing = true;
+  if (inode->handles > 0) inode->pin_local_blobs(buffer_);
+  const bool untouched = inode->entry.seq() == 0;
+  lock.unlock();
+  if (untouched) Changes::add_known(change, inodes_.chain(*inode));
+  const auto changed = co_await changes_.submit(std::move(change));
+
+  lock.lock();
+  state.freezing = false;
+  if (changed) {
+    inode->absorb(changed->objects(0));
+    state.unconfirmed = confirmed ? 0 : changed->objects(0).content_seq();
+  } else {
+    state.failure = changed.error();
+    // After any other error the record may exist, and need its bytes.
+    if (changed.error().code == EFBIG) buffer_.retire(frozen.freeze);
+  }
+  inode->lay_draft_over_content();
+  if (!changed) co_return Failure(changed.error());
+  co_return Result<>{};
+}
+
+Async<> Writer::confirm(Inode& inode, Seq seq) {
+  if (seq == 0) co_return Result<>{};
+  Confirm request;
+  request.set_seq(seq);
+  CO_TRY(co_await cluster_.call_sequencer(request, 10 * cluster_.peer_timeout()));
+  const std::scoped_lock lock(inode.mutex);
+  if (inode.writing->unconfirmed == seq) inode.writing->unconfirmed = 0;
+  co_return Result<>{};
+}
+
+Async<> Writer::sync(InodePtr inode) {
+  std::unique_lock lock(inode->mutex);
+  if (inode->writing) inode->writing->session.note_sync();
+  lock.unlock();
+  CO_TRY(co_await freeze(inode, Confirmation::kAlways));
+  if (inode->writing) {
+    const auto turn = co_await inode->writing->turn.acquire();  // Another fsync may be syncing these bytes.
+    lock.lock();
+    const Blobs blobs = inode->writing->draft.take_unsynced();
+    lock.unlock();
+    const auto synced = co_await disk_.run([&] { return buffer_.sync(blobs); });
+    if (!synced) {
+      lock.lock();
+      co_return Failure(*(inode->writing->failure = synced.error()));
+    }
+  }
+  const SyncJournal request;
+  co_return co_await cluster_.call_sequencer(request, 10 * cluster_.peer_timeout());
+}
+
+Task<> Writer::finish_release(InodePtr inode, Seq flushed, uint64_t ticket) {
+  // The next open may have overtaken this release, and be halfway through a version of its own.
+  auto confirmed = co_await confirm(*inode, flushed);
+  std::unique_lock lock(inode->mutex);
+  const bool closed = inode->writing->writers == 0;
+  lock.unlock();
+  if (closed) open_files_.erase(inode);
+  if (closed && confirmed) confirmed = co_await freeze(inode, Confirmation::kIfClosed);
+  if (!confirmed) spdlog::error("can't journal a closed file: {}", confirmed.error().text());
+  releases_ended_.insert(ticket);
+  while (releases_ended_.erase(all_ended_up_to_ + 1) > 0) ++all_ended_up_to_;
+  release_ended_.notify_all();
+}
+
+Task<> Writer::settle() {
+  for (const uint64_t begun = releases_begun_; all_ended_up_to_ < begun;) co_await release_ended_.wait();
+}
+
+Async<> Writer::on_settle(const Settle& /*request*/) {
+  co_await settle();
+  co_return Result<>{};
+}
+
+// Tells the drain where files are being written, and makes versions of logs that never close.
+Task<> Writer::watch_open_files() {
+  while (!open_files_.empty()) {
+    co_await cluster_.loop().sleep(WriteSession::kTick);
+    const Instant now = Clock::now();
+    Writing report;
+    for (const InodePtr& inode : open_files_) {
+      const std::scoped_lock lock(inode->mutex);
+      WriteState& state = *inode->writing;
+      if (state.session.tick(now) && !inode->entry.removed()) report.add_directories(inode->entry.parent());
+      if (!state.session.log_is_due(now) || (!state.draft.dirty() && state.unconfirmed == 0) ||
+          inode->view().size() == 0)
+        continue;
+      cluster_.loop().spawn([this, inode]() -> Task<> { std::ignore = co_await commit(inode, true); });
+    }
+    if (!report.directories().empty())
+      std::ignore = co_await cluster_.call_sequencer(report, cluster_.peer_timeout());
+  }
+  watching_ = false;
+}
+
+}  // namespace cistern

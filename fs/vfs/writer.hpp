@@ -1,0 +1,61 @@
+#pragma once
+
+#include <set>
+
+#include "fs/drain/drain.pb.h"
+#include "fs/vfs/changes.hpp"
+
+namespace cistern {
+
+// Takes writes into a file's draft, and turns drafts into versions in the journal.
+//
+// A FLUSH makes a version that all nodes see. The drain takes it only once it is confirmed, by the handle's
+// release, an fsync or a rename, since a FLUSH also comes when a forked child exits in the middle of the
+// file.
+class Writer {
+ public:
+  Writer(Cluster& cluster, InodeTable& inodes, Changes& changes, Buffer& buffer, BlockingPool& disk);
+
+  // From any thread, with the inode's lock held.
+  void add_writer(Handle& handle, int open_flags, bool created);
+  void truncate(Inode& inode, uint64_t size);
+  // Confirms in the background what the handle wrote.
+  void remove_writer(Handle& handle);
+
+  // From any thread. ENOSPC if the buffer is full; `write_when_there_is_room` then waits for the drain.
+  Result<> write(Handle& handle, uint64_t offset, std::span<const char> data, bool append);
+  Async<> write_when_there_is_room(HandlePtr handle, uint64_t offset, std::string data, bool append);
+
+  // From any thread. Empty if there is something to journal, which `flush` does.
+  static std::optional<Result<>> flush_here(Handle& handle);
+  Async<> flush(HandlePtr handle);
+  // Journals what has been written, and confirms it if `even_if_open` or if no writer is left.
+  Async<> commit(InodePtr inode, bool even_if_open);
+  Async<> sync(InodePtr inode);
+  // Returns once all that was closed so far is confirmed.
+  Task<> settle();
+
+ private:
+  enum class Confirmation { kNone, kIfClosed, kAlways };
+
+  WriteState& state_of(Inode& inode);
+  Async<> freeze(InodePtr inode, Confirmation confirmation);
+  Async<> confirm(Inode& inode, Seq seq);
+  Task<> finish_release(InodePtr inode, Seq flushed, uint64_t ticket);
+  Task<> watch_open_files();
+  Async<> on_settle(const Settle& request);
+
+  Cluster& cluster_;
+  InodeTable& inodes_;
+  Changes& changes_;
+  Buffer& buffer_;
+  BlockingPool& disk_;
+  std::set<InodePtr> open_files_;
+  bool watching_ = false;
+  std::atomic<uint64_t> releases_begun_ = 0;
+  std::set<uint64_t> releases_ended_;
+  uint64_t all_ended_up_to_ = 0;
+  Signal release_ended_;
+};
+
+}  // namespace cistern
