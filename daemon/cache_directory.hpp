@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "transport/runtime/descriptor.hpp"
+
+namespace cistern {
+
+// All that a node stores, in a folder of its own inside the one that the user named. One daemon holds it at a
+// time. docs/architecture.md describes its contents.
+class CacheDirectory {
+ public:
+  // Starts empty. Refuses, untouched, a newer format, and what a dead daemon left undrained.
+  static Result<CacheDirectory> open(const std::filesystem::path& parent, std::optional<uint64_t> size);
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::filesystem::path data() const { return path_ / "data"; }
+  [[nodiscard]] std::filesystem::path journal() const { return path_ / "journal"; }
+  [[nodiscard]] std::filesystem::path shard() const { return path_ / "shard"; }
+  // Where a job of one node meets itself.
+  [[nodiscard]] std::filesystem::path job() const { return path_ / "job"; }
+  [[nodiscard]] std::filesystem::path log() const { return path_ / "cisternd.log"; }
+  [[nodiscard]] std::filesystem::path crash_log() const { return path_ / "stderr.log"; }
+  [[nodiscard]] const Descriptor& format_file() const { return format_; }
+
+  [[nodiscard]] uint64_t size() const { return size_; }
+  // The rest is left to metadata and logs.
+  [[nodiscard]] uint64_t size_for_data() const { return size_ - size_ / 20; }
+  [[nodiscard]] size_t memory_per_database() const;
+
+  // Removes all but the logs.
+  void clear() const;
+
+ private:
+  Result<> lock();
+  [[nodiscard]] bool holds_undrained_data() const;
+
+  std::filesystem::path path_;
+  Descriptor format_;
+  uint64_t size_ = 0;
+};
+
+}  // namespace cistern

@@ -1,0 +1,122 @@
+#include "daemon/control/options.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include "daemon/control/sizes.hpp"
+
+namespace cistern {
+namespace {
+
+constexpr uint32_t kMostNodes = 16384;
+
+Duration to_duration(double seconds) {
+  return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+}
+
+void take_cache(MountOptions& options, const std::string& text) {
+  // A colon in a folder's name is followed by a slash, or by the size's own colon.
+  size_t colon = text.rfind(':');
+  if (colon != std::string::npos && text.find('/', colon) != std::string::npos) colon = std::string::npos;
+  options.cache = text.substr(0, colon);
+  if (colon == std::string::npos) return;
+  const auto size = parse_size(text.substr(colon + 1));
+  if (!size) throw CLI::ValidationError("--cache", size.error().text());
+  if (*size < kSmallestCache) {
+    throw CLI::ValidationError("--cache", fmt::format("{} is too small; give it at least {}",
+                                                      format_size(*size), format_size(kSmallestCache)));
+  }
+  options.cache_size = *size;
+}
+
+// Checked here and not by CLI11's validators, which drop a bad value from the environment in silence.
+void check(const MountOptions& options) {
+  const auto require = [](bool holds, const char* option, const std::string& remedy) {
+    if (!holds) throw CLI::ValidationError(option, remedy);
+  };
+  const auto is_timeout = [](double seconds) { return seconds >= 0.1 && seconds <= 86400; };
+  require(options.nodes >= 1 && options.nodes <= kMostNodes, "--nodes",
+          fmt::format("give a number from 1 to {}", kMostNodes));
+  require(options.rank < options.nodes, "--rank",
+          fmt::format("ranks count from 0, so with --nodes {} give one up to {}", options.nodes,
+                      options.nodes - 1));
+  require(is_timeout(options.peer_timeout_seconds), "--peer-timeout", "give seconds from 0.1 to 86400");
+  require(is_timeout(options.meet_timeout_seconds.value_or(1)), "--meet-timeout",
+          "give seconds from 0.1 to 86400");
+  require(!options.job.empty() && options.job.size() <= 200 && !options.job.contains('/') &&
+              options.job != "." && options.job != "..",
+          "--job", "give a name of 1 to 200 bytes without a slash");
+  require(!options.backing.empty() && !options.mount_point.empty(), "BACKING and MOUNTPOINT",
+          "give two directories");
+}
+
+}  // namespace
+
+Duration MountOptions::peer_timeout() const { return to_duration(peer_timeout_seconds); }
+Duration MountOptions::meet_timeout() const {
+  return to_duration(meet_timeout_seconds.value_or(5 * peer_timeout_seconds));
+}
+
+void declare_mount_options(CLI::App& command, MountOptions& options) {
+  const auto with_variable = [](CLI::Option* option, const char* type) {
+    std::string name = "CISTERN_";
+    for (const unsigned char letter : option->get_lnames().front())
+      name += letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
+    option->envname(name)->type_name(type);
+  };
+  command.add_option("BACKING", options.backing, "The directory to show, on the shared file system")
+      ->required()
+      ->type_name("");
+  command.add_option("MOUNTPOINT", options.mount_point, "An empty directory; made if it is missing")
+      ->required()
+      ->type_name("");
+  with_variable(command.add_option_function<std::string>(
+                    "--cache", [&](const std::string& text) { take_cache(options, text); },
+                    "Local storage (default: a private folder in local scratch, and 80% of its free space)"),
+                "DIR[:SIZE]");
+  with_variable(command.add_option("--job", options.job, "The same on all nodes of a job (default: default)"),
+                "NAME");
+  with_variable(command.add_option("--nodes", options.nodes, "How many nodes take part (default: 1)"), "N");
+  with_variable(command.add_option("--rank", options.rank, "This node's number, from 0"), "R");
+  with_variable(command.add_option("--job-dir", options.job_dir,
+                                   "Where the nodes meet (default: BACKING/.cistern/JOB)"),
+                "DIR");
+  with_variable(
+      command.add_option("--listen", options.listen,
+                         "An IPv4 address or an interface (default: the address of the host's name)"),
+      "ADDRESS[:PORT]");
+  with_variable(command.add_option("--peer-timeout", options.peer_timeout_seconds,
+                                   "How long a node may be silent (default: 10)"),
+                "SECONDS");
+  with_variable(command.add_option("--meet-timeout", options.meet_timeout_seconds,
+                                   "How long to wait for all nodes (default: 5 peer timeouts)"),
+                "SECONDS");
+  with_variable(
+      command.add_flag("--no-passthrough", options.no_passthrough, "Serve all reads through the daemon"), "");
+  with_variable(command.add_flag("--foreground", options.foreground, "Stay until the mount ends"), "");
+  command.final_callback([&options] { check(options); });
+}
+
+std::optional<int> parse_arguments(CLI::App& app, int argc, char** argv) {
+  try {
+    app.parse(argc, argv);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    const auto commands = app.get_subcommands();
+    const bool has_remedy = dynamic_cast<const CLI::ValidationError*>(&error) != nullptr;
+    const std::string help =
+        fmt::format("; see `cistern {}--help`", commands.empty() ? "" : commands[0]->get_name() + " ");
+    complain(has_remedy ? error.what() : printable(error.what()) + help);
+    return kWrongUsage;
+  }
+}
+
+std::optional<int> parse_daemon_arguments(MountOptions& options, int argc, char** argv) {
+  CLI::App app("Cistern's daemon. Start it with `cistern mount`.", "cisternd");
+  declare_mount_options(app, options);
+  return parse_arguments(app, argc, argv);
+}
+
+void complain(std::string_view message) { fmt::print(stderr, "cistern: {}\n", message); }
+
+}  // namespace cistern

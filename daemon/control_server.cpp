@@ -1,0 +1,63 @@
+#include "daemon/control_server.hpp"
+
+#include <sys/socket.h>
+
+#include "daemon/status.hpp"
+
+namespace cistern {
+
+ControlServer::ControlServer(Node& node, const Premises& premises, Lifetime& lifetime, Descriptor listener)
+    : node_(node), premises_(premises), lifetime_(lifetime), listener_(std::move(listener)) {}
+
+ControlServer::~ControlServer() {
+  for (Channel& client : clients_) client.keep_open();
+  listener_.release();
+}
+
+Task<> ControlServer::run() {
+  for (;;) {
+    co_await node_.loop.readable(listener_.get());
+    Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (!socket) {
+      co_await node_.loop.sleep(10ms);
+      continue;
+    }
+    node_.loop.spawn([this, client = clients_.emplace(clients_.end(), std::move(socket))]() -> Task<> {
+      const auto outcome = co_await answer(*client);
+      if (!outcome) co_return;
+      std::ignore = client->send(to_json(*outcome));
+      clients_.erase(client);
+    });
+  }
+}
+
+Task<std::optional<Outcome>> ControlServer::answer(Channel& client) {
+  co_await node_.loop.readable(client.socket().get());
+  Json request = client.receive().value_or(Json::object());
+  if (request["command"] == "status") {
+    Json line;
+    line["status"] = co_await report_status(node_, premises_);
+    std::ignore = client.send(line);
+    co_return Outcome{};
+  }
+  const bool unmounts = request["command"] == "unmount";
+  if (!unmounts && request["command"] != "drain")
+    co_return Outcome{kWrongUsage, "the daemon does not know this command; it may be older"};
+
+  const std::chrono::duration<double> timeout(
+      request["timeout"].is_number() ? request["timeout"].get<double>() : 1e12);
+  // First while still mounted, so that data which can't drain can be copied out.
+  Outcome outcome = co_await lifetime_.drain(!unmounts, [&, began = Clock::now()](const DrainState& state) {
+    Json line;
+    line["progress"] = {{"bytes", state.pending_bytes()},
+                        {"records", state.pending_records()},
+                        {"error", state.conflict() ? "" : state.error()}};
+    return client.send(line) && Clock::now() - began < timeout;
+  });
+  if (!unmounts || outcome.status == kDataRemains) co_return outcome;
+  outcome = co_await lifetime_.unmount();
+  if (outcome.status != kDone) co_return outcome;
+  co_return std::nullopt;
+}
+
+}  // namespace cistern

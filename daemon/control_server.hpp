@@ -1,0 +1,29 @@
+#pragma once
+
+#include <list>
+
+#include "daemon/lifetime.hpp"
+
+namespace cistern {
+
+// Answers the `cistern` command.
+class ControlServer {
+ public:
+  ControlServer(Node& node, const Premises& premises, Lifetime& lifetime, Descriptor listener);
+  // Clients that still wait learn of the end from the process's own.
+  ~ControlServer();
+
+  Task<> run();
+
+ private:
+  // Empty if the answer is the daemon's own outcome.
+  Task<std::optional<Outcome>> answer(Channel& client);
+
+  Node& node_;
+  const Premises& premises_;
+  Lifetime& lifetime_;
+  Descriptor listener_;
+  std::list<Channel> clients_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,61 @@
+#include "daemon/mount_point.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include "daemon/scratch.hpp"
+#include "transport/runtime/descriptor.hpp"
+
+namespace cistern {
+namespace fs = std::filesystem;
+namespace {
+
+Result<> check_fuse_device() {
+  constexpr unsigned kMiscMajor = 10;
+  const Descriptor device(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
+  struct stat status{};
+  if (device && ::fstat(device.get(), &status) == 0 && major(status.st_rdev) == kMiscMajor) return {};
+  return fail(ENODEV,
+              "can't use /dev/fuse ({}); ask an admin to load the fuse module and open the device to you, or "
+              "pass it into the container",
+              device ? "it is not the FUSE device" : describe_errno(errno));
+}
+
+}  // namespace
+
+Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing) {
+  const std::string name = printable(mount_point.native());
+  if (is_within(mount_point, backing)) {
+    return fail(
+        EINVAL,
+        "the mount point {} is inside the backing directory; choose one outside it, such as under $TMPDIR",
+        name);
+  }
+  TRY(check_fuse_device());
+  struct stat own{};
+  struct stat parent{};
+  if (::stat(mount_point.c_str(), &own) != 0) {
+    if (errno == ENOENT) return {};
+    if (errno == ENOTCONN)
+      return fail(EBUSY, "the mount point {0} is busy with a dead mount; run `fusermount3 -u {0}`", name);
+    return fail(errno, "can't use the mount point {}: {}; choose a directory of your own", name,
+                describe_errno(errno));
+  }
+  if (!S_ISDIR(own.st_mode))
+    return fail(ENOTDIR, "the mount point {} is not a directory; choose an empty one", name);
+  if (::stat(mount_point.parent_path().c_str(), &parent) == 0 && parent.st_dev != own.st_dev) {
+    return fail(
+        EBUSY, "the mount point {} is busy: something is mounted there; unmount it, or choose another", name);
+  }
+  std::error_code error;
+  if (!fs::is_empty(mount_point, error) && !error) {
+    return fail(
+        EBUSY,
+        "the mount point {} is busy: it holds files, which the mount would hide; choose an empty directory",
+        name);
+  }
+  return {};
+}
+
+}  // namespace cistern

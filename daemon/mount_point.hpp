@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+#include "transport/runtime/error.hpp"
+
+namespace cistern {
+
+// Checks that FUSE can be used, and that a mount at `mount_point` would hide nothing. Makes nothing.
+Result<> check_mount_point(const std::filesystem::path& mount_point, const std::filesystem::path& backing);
+
+}  // namespace cistern

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "daemon/control/channel.hpp"
+#include "daemon/node.hpp"
+
+namespace cistern {
+
+// What `cistern status --json` prints. It never waits for the backing store, and only briefly for a peer.
+Task<Json> report_status(Node& node, const Premises& premises);
+
+}  // namespace cistern

@@ -1,0 +1,78 @@
+import os
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from harness import Job, SlowStore
+
+DEADLINE_SECONDS = 240
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = (yield).get_result()
+    item.failed = getattr(item, "failed", False) or report.failed
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"no test may be skipped in CI: {report.longrepr}"
+
+
+@pytest.fixture
+def folder():
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK) or not shutil.which("fusermount3"):
+        pytest.skip("needs /dev/fuse and fusermount3")
+    path = Path(tempfile.mkdtemp(prefix="cistern-test-")).resolve()
+    yield path
+    shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def store(folder):
+    store = SlowStore(folder)
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def plan_job(folder, store, request):
+    """Makes jobs that end with the test. A call on a hung mount can't be interrupted, so the deadline kills them."""
+    jobs = []
+
+    def close():
+        for job in jobs:
+            job.close()
+
+    def expire():
+        print(f"the test ran for over {DEADLINE_SECONDS} s; its daemons are killed")
+        close()
+        store.close()
+
+    def plan(nodes, backing=store.path):
+        jobs.append(Job(folder, backing, nodes))
+        return jobs[-1]
+
+    deadline = threading.Timer(DEADLINE_SECONDS, expire)
+    deadline.start()
+    yield plan
+    try:
+        if not request.node.failed:
+            store.set(paused=0, steps=-1, bandwidth=0)
+            for job in jobs:
+                job.unmount()
+    finally:
+        deadline.cancel()
+        close()
+        nodes = [node for job in jobs for node in job]
+        for node in nodes:
+            print(f"--- rank {node.rank}\n{node.log()}{node.log('stderr.log')}")
+    for node in nodes:
+        for report in "Sanitizer", "runtime error", "Assertion", "terminate called":
+            assert report not in node.log("stderr.log")
+
+
+@pytest.fixture
+def start(plan_job):
+    """start(nodes, *options) mounts a job over the slow store."""
+    return lambda nodes, *options, **settings: plan_job(nodes).mount(*options, **settings)

@@ -1,0 +1,100 @@
+"""A job of several daemons on this machine."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from .support import BUILD, detach, is_mounted, wait_for
+
+
+def cistern(*arguments, check=True, prefix=(), **options):
+    command = [*prefix, BUILD / "cistern", *(str(argument) for argument in arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False, **options)
+    assert not check or result.returncode == 0, f"{arguments}: exit {result.returncode}: {result.stderr}"
+    return result
+
+
+class Node:
+    """`node / "name"` is a path in its mount."""
+
+    def __init__(self, folder, rank):
+        self.rank = rank
+        self.path = folder / f"mount{rank}"
+        self.cache = folder / f"cache{rank}"
+        self.pid = None
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def mount(self, backing, *options, **how):
+        cistern("mount", backing, self.path, *options, **how)
+        self.pid = self.status()["pid"]
+
+    def status(self):
+        return json.loads(cistern("status", self.path, "--json").stdout)
+
+    def drain(self):
+        cistern("drain", self.path)
+
+    def unmount(self):
+        cistern("unmount", self.path)
+        assert not is_mounted(self.path)
+
+    def alive(self):
+        """Whether `pid` is still this node's daemon."""
+        try:
+            return os.fsencode(self.path) in Path(f"/proc/{self.pid}/cmdline").read_bytes().split(b"\0")
+        except OSError:
+            return False
+
+    def wait_for_exit(self):
+        wait_for(lambda: not self.alive(), f"rank {self.rank} to exit", 90)
+
+    def kill(self):
+        if self.alive():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    def log(self, name="cisternd.log"):
+        path = self.cache / "cistern-cache" / name
+        return path.read_text(errors="replace") if path.exists() else ""
+
+
+class Job:
+    def __init__(self, folder, backing, nodes):
+        self.backing = backing
+        self.nodes = [Node(folder, rank) for rank in range(nodes)]
+
+    def __iter__(self):
+        return iter(self.nodes)
+
+    def __getitem__(self, rank):
+        return self.nodes[rank]
+
+    def each(self, work):
+        """Runs `work(node)` on all nodes at once."""
+        with ThreadPoolExecutor(len(self.nodes)) as pool:
+            return list(pool.map(work, self.nodes))
+
+    def mount(self, *options, cache="1G"):
+        def mount(node):
+            place = ["--nodes", len(self.nodes), "--rank", node.rank, "--listen", "127.0.0.1"]
+            node.mount(self.backing, "--cache", f"{node.cache}:{cache}", *place, *options)
+
+        self.each(mount)
+        return self
+
+    def unmount(self):
+        self.each(lambda node: node.alive() and node.unmount())
+
+    def total(self, group, key):
+        return sum(node.status()[group][key] for node in self)
+
+    def close(self):
+        for node in self:
+            node.kill()
+            detach(node.path)

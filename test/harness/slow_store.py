@@ -1,0 +1,53 @@
+"""Runs and steers test/slow_store."""
+
+import collections
+import contextlib
+import json
+import os
+import subprocess
+
+from .support import BUILD, detach, is_mounted, wait_for
+
+
+class SlowStore:
+    """`path` is the slow view; `disk` is the same tree at full speed, for preparing and checking it."""
+
+    def __init__(self, folder):
+        self.disk, self.path = folder / "disk", folder / "store"
+        self.disk.mkdir()
+        self.path.mkdir()
+        self.process = subprocess.Popen([BUILD / "slow_store", self.disk, self.path])
+        wait_for(lambda: is_mounted(self.path) or self.process.poll() is not None, "the slow store to mount")
+        assert is_mounted(self.path), "the slow store can't mount"
+
+    def set(self, **settings):
+        for name, value in settings.items():
+            os.getxattr(self.path, f"user.{name}={int(value)}")
+
+    def counts(self):
+        return collections.Counter(json.loads(os.getxattr(self.path, "user.counts")))
+
+    @contextlib.contextmanager
+    def paused(self):
+        self.set(paused=1)
+        try:
+            yield
+        finally:
+            self.set(paused=0)
+
+    def step_until(self, finished, audit):
+        """After `set(steps=0)`: lets changes through one by one, and calls `audit` after each. Returns their number."""
+        steps = 0
+        while wait_for(lambda: finished() or self.counts()["held"], "the next change", 60) and not finished():
+            before = self.counts()["changes"]
+            self.set(steps=1)
+            wait_for(lambda before=before: self.counts()["changes"] > before, "a change to end")
+            audit()
+            steps += 1
+        self.set(steps=-1)
+        return steps
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        detach(self.path)

@@ -1,0 +1,63 @@
+"""Small things about files and mounts."""
+
+import hashlib
+import os
+import random
+import stat
+import subprocess
+import time
+from pathlib import Path
+
+BUILD = Path(os.environ.get("BUILD_DIR", Path(__file__).parents[2] / "build/release")).absolute()
+MIB = 1 << 20
+
+
+def blob(seed, size):
+    return random.Random(str(seed)).randbytes(size)
+
+
+def wait_for(condition, what, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def is_mounted(path):
+    """Asks the mount table, since the mount itself may be dead."""
+    escaped = os.fsencode(path)
+    for special in b"\\ \t\n":
+        escaped = escaped.replace(bytes([special]), b"\\%03o" % special)
+    return any(line.split()[4] == escaped for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+
+
+def detach(path):
+    if is_mounted(path):
+        subprocess.run(["fusermount3", "-uz", path], check=False, timeout=30)
+
+
+def evict(path):
+    """Drops a file's pages from memory."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fdatasync(descriptor)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+    finally:
+        os.close(descriptor)
+
+
+def snapshot(root, times=True):
+    """Names, bytes, modes and times of a tree, without the folder where nodes meet."""
+    found = {}
+    for directory, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if name != ".cistern"]
+        for path in (Path(directory, name) for name in folders + files):
+            status = path.lstat()
+            content = None
+            if stat.S_ISLNK(status.st_mode):
+                content = os.readlink(path)
+            elif stat.S_ISREG(status.st_mode):
+                content = status.st_size, hashlib.sha1(path.read_bytes()).hexdigest()
+            found[str(path.relative_to(root))] = oct(status.st_mode), content, status.st_mtime_ns if times else None
+    return found

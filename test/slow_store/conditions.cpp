@@ -1,0 +1,56 @@
+#include "test/slow_store/conditions.hpp"
+
+#include <fmt/format.h>
+
+#include <thread>
+
+namespace slow_store {
+
+int Conditions::enter(const std::string& call, Effect effect) {
+  std::unique_lock lock(mutex_);
+  ++counts_[call];
+  changed_.wait(lock, [&] { return settings_["paused"] == 0; });
+  if (const int64_t error = settings_["fail_" + call]; error != 0) return static_cast<int>(-error);
+  if (effect == Effect::kChange) {
+    ++counts_["held"];
+    changed_.wait(lock, [&] { return settings_["steps"] != 0; });
+    --counts_["held"];
+    if (settings_["steps"] > 0) --settings_["steps"];
+  }
+  const std::chrono::microseconds latency(settings_["latency_us"]);
+  lock.unlock();
+  std::this_thread::sleep_for(latency);
+  return 0;
+}
+
+void Conditions::leave(Effect effect) {
+  const std::scoped_lock lock(mutex_);
+  if (effect == Effect::kChange) ++counts_["changes"];
+}
+
+void Conditions::transfer(const std::string& call, size_t bytes) {
+  std::unique_lock lock(mutex_);
+  counts_[call + "_bytes"] += static_cast<int64_t>(bytes);
+  const int64_t bandwidth = settings_["bandwidth"];
+  if (bandwidth == 0) return;
+  const std::chrono::nanoseconds needed(static_cast<int64_t>(bytes) * 1'000'000'000 / bandwidth);
+  const auto done = link_free_ = std::max(link_free_, std::chrono::steady_clock::now()) + needed;
+  lock.unlock();
+  std::this_thread::sleep_until(done);
+}
+
+void Conditions::set(const std::string& name, int64_t value) {
+  const std::scoped_lock lock(mutex_);
+  settings_[name] = value;
+  changed_.notify_all();
+}
+
+std::string Conditions::counts() {
+  const std::scoped_lock lock(mutex_);
+  std::string fields;
+  for (const auto& [name, count] : counts_)
+    fields += fmt::format("{}\"{}\": {}", fields.empty() ? "" : ", ", name, count);
+  return "{" + fields + "}";
+}
+
+}  // namespace slow_store

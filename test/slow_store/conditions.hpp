@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <string>
+
+namespace slow_store {
+
+// How badly the store behaves, and counts of what it was asked. Thread-safe.
+//
+// Settings:
+//   latency_us=N     added to every call
+//   bandwidth=N      bytes a second, shared by all reads and writes; 0 for no cap
+//   paused=0|1       all calls wait
+//   steps=N          let N more changes through, one at a time, then hold them; -1 for no limit
+//   fail_CALL=ERRNO  that call fails; 0 to mend it
+// Counts: each call by its name, read_bytes, write_bytes, changes (finished), held (waiting for a step).
+class Conditions {
+ public:
+  enum class Effect { kNone, kChange };
+
+  // Waits as the settings say. Returns 0, after which `leave` must follow, or a negative errno.
+  int enter(const std::string& call, Effect effect);
+  void leave(Effect effect);
+  void transfer(const std::string& call, size_t bytes);
+
+  void set(const std::string& name, int64_t value);
+  // As a JSON object.
+  std::string counts();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<std::string, int64_t> settings_{{"steps", -1}};
+  std::map<std::string, int64_t> counts_;
+  std::chrono::steady_clock::time_point link_free_;
+};
+
+}  // namespace slow_store
