@@ -13,6 +13,9 @@ namespace cistern {
 
 using Json = nlohmann::ordered_json;
 
+// `cistern mount` gives the daemon a socket as this descriptor, on which it says whether the mount is ready.
+constexpr int kReadyDescriptor = 3;
+
 struct Outcome {
   int status = kDone;
   std::string message;

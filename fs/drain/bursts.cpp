@@ -25,9 +25,19 @@ bool Bursts::is_repetitive(Run& run, const std::string& name) {
 Bursts::Run& Bursts::run_in(FileId directory, Instant now) {
   const auto [place, fresh] = runs_.try_emplace(directory);
   Run& run = place->second;
-  if (!fresh && !is_over(run, now)) return run;
-  if (!fresh) end(run);
-  return run = Run{.first = last_seq_ + 1, .began = now, .active = now};
+  if (fresh || is_over(run, now)) restart(run, now);
+  return run;
+}
+
+void Bursts::restart(Run& run, Instant now) {
+  end(run);
+  run = Run{.first = last_seq_ + 1, .began = now, .active = now};
+}
+
+void Bursts::complete(Run& run, Instant now) {
+  run.new_directory = false;
+  run.completed = true;
+  run.began = now;
 }
 
 void Bursts::end(const Run& run) {
@@ -41,6 +51,8 @@ void Bursts::note(const Record& record, Instant now) {
   young_.emplace_back(record.seq(), now);
   if (!record.background()) {
     Run& run = run_in(parent_of(entry), now);
+    // Deleting a checkpoint is no part of making it, however soon it follows.
+    if (record.kind() == Record::REMOVE && run.completed) restart(run, now);
     run.last = record.seq();
     run.bytes += record.patch().size();
     run.has_removals = run.has_removals || record.kind() == Record::REMOVE;
@@ -52,7 +64,7 @@ void Bursts::note(const Record& record, Instant now) {
   }
   if (is_directory(entry) && record.kind() == Record::MAKE) run_in(id_of(entry), now).new_directory = true;
   if (is_directory(entry) && record.kind() == Record::RENAME && runs_.contains(id_of(entry))) {
-    runs_.at(id_of(entry)).new_directory = false;  // The rename is its marker.
+    complete(runs_.at(id_of(entry)), now);  // The rename is its marker.
   }
   last_seq_ = record.seq();
 }
@@ -65,22 +77,19 @@ void Bursts::note_writing(FileId directory, Instant now) {
 // Deleting an older checkpoint says that the newer ones are complete.
 void Bursts::note_removal(const Entry& removed, Instant now) {
   const Seq born = removed.content_seq();
-  bool rotation = false;
+
   for (auto& [directory, run] : runs_) {
     if (!run.new_directory || run.first <= born || run.bytes == 0) continue;
     if (!is_directory(removed) && 8 * removed.content().size() < run.bytes) continue;
-    run.new_directory = false;
-    run.began = now;
-    rotation = true;
+    complete(run, now);
   }
   const auto own = runs_.find(id_of(removed));
   if (own == runs_.end()) return;
   own->second.new_directory = false;
   if (!own->second.has_removals) return;
-  // The files' removal may have settled the newer directories already.
-  rotation = rotation || std::ranges::any_of(runs_, [&](const auto& other) {
-               return other.first != own->first && other.second.first > born && other.second.bytes > 0;
-             });
+  const bool rotation = std::ranges::any_of(runs_, [&](const auto& other) {
+    return other.first != own->first && other.second.first > born && other.second.bytes > 0;
+  });
   // A whole checkpoint came and went during these runs, so they are not part of one.
   for (auto& [directory, run] : runs_) {
     if (rotation && run.first < born && directory != own->first) run.endless = true;

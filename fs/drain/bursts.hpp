@@ -39,6 +39,7 @@ class Bursts {
     Instant began;
     Instant active;
     bool new_directory = false;
+    bool completed = false;
     bool endless = false;
     bool has_removals = false;
     uint64_t bytes = 0;
@@ -53,6 +54,8 @@ class Bursts {
   static bool may_split(const Run& run, Instant now);
   static bool is_repetitive(Run& run, const std::string& name);
   Run& run_in(FileId directory, Instant now);
+  void restart(Run& run, Instant now);
+  static void complete(Run& run, Instant now);
   void end(const Run& run);
   void note_removal(const Entry& removed, Instant now);
 

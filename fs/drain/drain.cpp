@@ -137,7 +137,9 @@ Task<> Drain::upload_ahead() {
       std::ranges::count_if(ledger_.pending(), [](const auto& item) { return is_unconfirmed(item.second); });
   const std::pair<Seq, size_t> journal{cut, waiting};
   if (std::exchange(looked_ahead_at_, journal) == journal) co_return;
-  const Plan ahead = plan(cut);
+  Plan ahead = plan(cut);
+  // A log will have grown again by the end of the burst.
+  std::erase_if(ahead.steps, [](const Step& step) { return step.background; });
   staging_.start(ahead);
   // Planning a long backlog over and over must not take the loop from the job.
   next_look_ahead_ = began + 20 * (Clock::now() - began);

@@ -4,8 +4,12 @@
 
 #define FUSE_USE_VERSION 312
 #include <fuse_lowlevel.h>
+#include <linux/fuse.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <optional>
+#include <tuple>
 
 namespace cistern::libfuse {
 
@@ -32,5 +36,23 @@ inline bool want(fuse_conn_info& connection, uint64_t feature) {
 inline void refuse(fuse_conn_info& connection, uint64_t feature) { connection.want &= ~feature; }
 inline void set_passthrough(fuse_file_info& /*file*/, std::optional<int> /*id*/) {}
 #endif
+
+// These two need a request in memory, not in a pipe.
+inline const fuse_in_header& header_of(const fuse_buf& request) {
+  return *static_cast<const fuse_in_header*>(request.mem);
+}
+
+inline void reply_without_libfuse(fuse_session* session, const fuse_buf& request, int error) {
+  const fuse_out_header reply{sizeof(fuse_out_header), -error, header_of(request).unique};
+  std::ignore = ::write(::fuse_session_fd(session), &reply, sizeof reply);
+}
+
+// A libfuse 3.18 built against a C library without statx, as conda-forge's is, never answers that request,
+// and its caller hangs. After ENOSYS the kernel uses GETATTR.
+inline void process(fuse_session* session, const fuse_buf& request) {
+  constexpr uint32_t kStatx = 52;
+  if (header_of(request).opcode == kStatx) return reply_without_libfuse(session, request, ENOSYS);
+  ::fuse_session_process_buf(session, &request);
+}
 
 }  // namespace cistern::libfuse

@@ -1,6 +1,5 @@
 #include "fs/fuse/mount.hpp"
 
-#include <linux/fuse.h>
 #include <spawn.h>
 #include <spdlog/spdlog.h>
 #include <sys/ioctl.h>
@@ -190,11 +189,8 @@ class FuseMount final : public Mount {
 
   void refuse_a_request() {
     fuse_buf buffer{};
-    if (::fuse_session_receive_buf(session_, &buffer) > 0) {
-      const fuse_out_header refusal{sizeof refusal, -ENOTCONN,
-                                    static_cast<const fuse_in_header*>(buffer.mem)->unique};
-      std::ignore = ::write(::fuse_session_fd(session_), &refusal, sizeof refusal);
-    }
+    if (::fuse_session_receive_buf(session_, &buffer) > 0)
+      libfuse::reply_without_libfuse(session_, buffer, ENOTCONN);
     std::free(buffer.mem);
   }
 

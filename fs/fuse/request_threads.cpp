@@ -1,7 +1,7 @@
 #include "fs/fuse/request_threads.hpp"
 
 #include <fcntl.h>
-#include <linux/fuse.h>
+
 #include <poll.h>
 #include <sched.h>
 #include <sys/eventfd.h>
@@ -17,7 +17,7 @@ constexpr size_t kThreads = 8;
 constexpr Duration kListenerSpin = 200us;
 
 bool touches_the_disk(const fuse_buf& request) {
-  const uint32_t opcode = static_cast<const fuse_in_header*>(request.mem)->opcode;
+  const uint32_t opcode = libfuse::header_of(request).opcode;
   return opcode == FUSE_READ || opcode == FUSE_WRITE;
 }
 
@@ -55,7 +55,7 @@ void RequestThreads::serve() {
     listening_ = false;
     lock.unlock();
     if (touches_the_disk(buffer) && await_request(0)) wanted_.notify_one();
-    ::fuse_session_process_buf(session_, &buffer);
+    libfuse::process(session_, buffer);
   }
   std::free(buffer.mem);
 }

@@ -56,31 +56,22 @@ Task<> Changes::recalled(const Effect& effect, bool own) {
   if (own || !directory || effect.displaced() == 0) co_return;
 
   // Forgetting a name takes the directory's lock. If a change of this node holds that, it may be waiting for
-  // the very node that waits here. Until the name is forgotten, the file answers ESTALE, and the kernel looks
-  // again.
+  // the very node that waits here. So the file also answers ESTALE, which makes the kernel look again.
   if (loser) {
     const std::scoped_lock lock(loser->mutex);
     loser->name_outdated = true;
   }
   if (loser) kernel_.forget_attributes(loser->node);
   const auto forgotten = std::make_shared<bool>(false);
-  cluster_.loop().spawn([this, directory, name = entry.name(), loser, forgotten]() -> Task<> {
-    co_await forget_name(directory, name, loser);
-    *forgotten = true;
+  cluster_.loop().spawn([this, directory, name = entry.name(), forgotten]() -> Task<> {
+    *forgotten = co_await invalidators_.run([&] {
+      kernel_.forget_name(directory->node, name);
+      return true;
+    });
     changed_.notify_all();
   });
   co_await changed_.wait_until([&] { return *forgotten || held_.contains(directory->id); },
                                kInvalidationPatience);
-}
-
-Task<> Changes::forget_name(InodePtr directory, std::string name, InodePtr loser) {
-  co_await invalidators_.run([&] {
-    kernel_.forget_name(directory->node, name);
-    return true;
-  });
-  if (!loser) co_return;
-  const std::scoped_lock lock(loser->mutex);
-  loser->name_outdated = false;
 }
 
 }  // namespace cistern

@@ -20,8 +20,6 @@ class Changes final : public RecallSink {
   Task<> recalled(const Effect& effect, bool own) override;
 
  private:
-  Task<> forget_name(InodePtr directory, std::string name, InodePtr loser);
-
   Cluster& cluster_;
   InodeTable& inodes_;
   Kernel& kernel_;

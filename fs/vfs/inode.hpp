@@ -51,7 +51,7 @@ struct Inode {
   std::optional<Passthrough> passthrough;
   // The kernel has been sent to another inode for the same object.
   bool superseded = false;
-  // Another node has taken its name away, and the kernel has yet to forget that name.
+  // Another node has taken its name away, and the kernel has not looked it up since.
   bool name_outdated = false;
 
   // The rest need the lock held.

@@ -91,6 +91,8 @@ class Ruling {
     conclude(Record::RENAME, entry, *before);
     if (target) displace(decision_.effects.back(), *target);
     free_name(*before);
+    // A kernel that still knows a directory by another name can't look it up in the course of a rename.
+    if (is_directory(*before)) decision_.effects.back().set_in_kernels(true);
     decision_.record.set_old_parent(request.parent());
     decision_.record.set_old_name(request.name());
     return {};

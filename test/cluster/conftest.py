@@ -8,7 +8,7 @@ import pytest
 
 from harness import Job, SlowStore
 
-DEADLINE_SECONDS = 240
+DEADLINE_SECONDS = 150
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -198,7 +198,6 @@ def test_a_log_and_a_database_held_open_all_job_hold_nothing_back(start, store):
 
 
 def test_a_job_that_always_has_some_file_open_still_drains(start, store):
-    prepare_checkpoint(store, 2)
     (store.disk / "samples").mkdir()
     job = start(2)
     counter, files = itertools.count(), []
@@ -214,13 +213,18 @@ def test_a_job_that_always_has_some_file_open_still_drains(start, store):
         assert all(
             (store.disk / "samples" / name).read_bytes() == b"begin end" for name in visible(store.disk / "samples")
         )
-        return audit_checkpoints(store, 2)
+        done = (store.disk / "ck/done").exists()
+        assert not done or all((store.disk / f"ck/{rank}").read_bytes() == blob(rank, MIB) for rank in range(2))
+        return done
 
     store.set(latency_us=2000)
     with meanwhile(open_the_next_before_closing_the_last, 0.3), meanwhile(audit, 0.002):
-        time.sleep(1)
-        save(job, 1, pause=1)
-        wait_for(lambda: audit() == 1 and visible(store.disk / "samples"), "the checkpoint", 60)
+        (job[0] / "ck").mkdir()
+        for node in job:
+            time.sleep(1)
+            (node / f"ck/{node.rank}").write_bytes(blob(node.rank, MIB))
+        (job[0] / "ck/done").touch()
+        wait_for(lambda: audit() and visible(store.disk / "samples"), "the checkpoint", 60)
     files[0].close()
 
 

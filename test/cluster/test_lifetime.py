@@ -171,12 +171,13 @@ def test_a_job_starts_over_what_a_killed_one_left(start, store):
 
 
 @pytest.fixture
-def namespaces():
-    """Two hosts on a private link."""
+def namespaces(folder):
+    """Two hosts on a private link. Gives the prefix that runs a command on each, with its mounts seen from here."""
     if os.geteuid() != 0 or not shutil.which("ip"):
         pytest.skip("needs root and iproute2")
     names = [f"cistern-{os.getpid()}-{index}" for index in range(2)]
     try:
+        subprocess.run(["mount", "--bind", "--make-shared", folder, folder], check=True)
         for name in names:
             subprocess.run(["ip", "netns", "add", name], check=True)
         link = ["link", "add", "wire0", "netns", names[0], "type", "veth", "peer", "wire1", "netns", names[1]]
@@ -184,8 +185,12 @@ def namespaces():
         for index, name in enumerate(names):
             setup = f"addr add 10.77.0.{index + 1}/24 dev wire{index}\nlink set wire{index} up\nlink set lo up\n"
             subprocess.run(["ip", "-n", name, "-batch", "-"], input=setup, text=True, check=True)
-        yield names
+        # UCX finds its devices in /sys, so that must be the namespace's own.
+        own_devices = 'mount --make-rprivate /sys && mount -t sysfs none /sys && exec "$@"'
+        private = ["unshare", "--mount", "--propagation=unchanged", "sh", "-c", own_devices, "-"]
+        yield [["nsenter", f"--net=/run/netns/{name}", *private] for name in names]
     finally:
+        subprocess.run(["umount", "--lazy", folder], check=False)
         for name in names:
             subprocess.run(["ip", "netns", "delete", name], check=False)
 
@@ -196,7 +201,7 @@ def test_nodes_in_separate_network_namespaces_work_together(namespaces, plan_job
 
     def mount(node):
         options = ["--cache", node.cache, "--nodes", 2, "--rank", node.rank, "--listen", f"wire{node.rank}"]
-        node.mount(store.path, *options, prefix=["nsenter", f"--net=/run/netns/{namespaces[node.rank]}"])
+        node.mount(store.path, *options, prefix=namespaces[node.rank])
 
     job.each(mount)
     assert job.each(lambda node: (node / "data").read_bytes() == blob("data", 20 * MIB)) == [True, True]

@@ -44,6 +44,8 @@ def test_the_existing_tree_appears_as_it_is_with_nothing_preloaded(start, store,
         assert snapshot(node.path) == snapshot(store.disk)
         assert ".cistern" not in os.listdir(node.path)
     assert len({(node / "shards/0.tar").stat().st_ino for node in job}) == 1
+    # `stat` asks for the birth time, with a request that some builds of libfuse never answer.
+    subprocess.run(["stat", job[0] / "empty"], check=True, timeout=30)
     assert os.statvfs(job[0].path).f_blocks == os.statvfs(store.disk).f_blocks
 
 

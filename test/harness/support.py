@@ -11,6 +11,9 @@ from pathlib import Path
 BUILD = Path(os.environ.get("BUILD_DIR", Path(__file__).parents[2] / "build/release")).absolute()
 MIB = 1 << 20
 
+# Protocol Buffers' headers annotate containers that its uninstrumented library then grows.
+os.environ.setdefault("ASAN_OPTIONS", "detect_container_overflow=0")
+
 
 def blob(seed, size):
     return random.Random(str(seed)).randbytes(size)

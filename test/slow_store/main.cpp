@@ -1,15 +1,16 @@
 // slow_store DIRECTORY MOUNTPOINT: shows a directory as a distant, shared file system would.
 //
 // It is steered by reading attributes of its root, which takes no lock that a paused call could hold:
-// "user.NAME=VALUE" changes a setting of conditions.hpp, and any read gives the counts.
+// "user.NAME=VALUE" changes a setting of conditions.hpp, and any other name gives the counts.
 
-#define FUSE_USE_VERSION 312
+#include "fs/fuse/libfuse.hpp"
+
 #include <dirent.h>
 #include <fmt/format.h>
 #include <fuse.h>
-#include <unistd.h>
 
-#include <array>
+#include <atomic>
+#include <thread>
 
 #include "test/slow_store/conditions.hpp"
 
@@ -60,6 +61,7 @@ int steer(const char* path, const char* name, char* value, size_t size) {
   if (std::string_view(path) != "/" || !command.starts_with("user.")) return -ENODATA;
   if (const size_t equals = command.find('='); equals != std::string_view::npos) {
     conditions.set(std::string(command.substr(5, equals - 5)), std::strtoll(name + equals + 1, nullptr, 10));
+    return 0;
   }
   const std::string counts = conditions.counts();
   if (size != 0 && size < counts.size()) return -ERANGE;
@@ -154,6 +156,21 @@ void add_writing(fuse_operations& calls) {
   };
 }
 
+// Keeps one thread free, however many calls are held. The process ends with the mount.
+[[noreturn]] void serve(fuse_session* session) {
+  static std::atomic<int> idle = 1;
+  for (fuse_buf request{};; ++idle) {
+    int size = -EINTR;
+    while (size == -EINTR) size = ::fuse_session_receive_buf(session, &request);
+    if (size <= 0) ::_exit(0);
+    if (--idle == 0) {
+      ++idle;
+      std::thread(serve, session).detach();
+    }
+    cistern::libfuse::process(session, request);
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -162,7 +179,8 @@ int main(int argc, char** argv) {
     return 2;
   }
   fuse_operations calls{};
-  calls.init = [](fuse_conn_info*, fuse_config* config) -> void* {
+  calls.init = [](fuse_conn_info* connection, fuse_config* config) -> void* {
+    cistern::libfuse::refuse(*connection, FUSE_CAP_SPLICE_READ);
     // Uncached contents, so that every byte is counted and paid for. Names are kept briefly, as clients do.
     config->direct_io = config->use_ino = config->hard_remove = config->nullpath_ok = 1;
     config->entry_timeout = config->attr_timeout = 1;
@@ -173,8 +191,8 @@ int main(int argc, char** argv) {
   };
   add_reading(calls);
   add_writing(calls);
-  std::string foreground = "-f";
-  std::string threads = "-omax_threads=256,max_idle_threads=256";
-  std::array<char*, 4> arguments{argv[0], argv[2], foreground.data(), threads.data()};
-  return fuse_main(arguments.size(), arguments.data(), &calls, nullptr);
+  fuse_args arguments = FUSE_ARGS_INIT(1, argv);
+  fuse* const store = fuse_new(&arguments, &calls, sizeof calls, nullptr);
+  if (store == nullptr || ::fuse_mount(store, argv[2]) != 0) return 1;
+  serve(::fuse_get_session(store));
 }

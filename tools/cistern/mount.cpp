@@ -1,7 +1,6 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "daemon/daemon.hpp"
 #include "tools/cistern/client.hpp"
 #include "tools/cistern/commands.hpp"
 

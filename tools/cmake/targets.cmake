@@ -1,6 +1,9 @@
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${CISTERN_WERROR}>:-Werror>)
 # GCC takes the sources of a unit for headers, and then objects to every lambda in a coroutine.
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+# It also misreads Asio's recycling of coroutine frames.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options(-Wno-subobject-linkage -Wno-mismatched-new-delete)
+endif()
 add_compile_definitions(CISTERN_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated ${Boost_INCLUDE_DIR} ${RocksDB_INCLUDE_DIR})

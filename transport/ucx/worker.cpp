@@ -25,7 +25,7 @@ void set_defaults(const sockaddr_in& address) {
   prefer("UCX_RNDV_THRESH", "256k");
   prefer("UCX_TCP_CM_REUSEADDR", "y");
   prefer("UCX_SOCKADDR_TLS_PRIORITY", "tcp");
-  prefer("UCX_WARN_UNUSED_ENV_VARS", "n");
+
   // Shared memory loses wake-ups between network namespaces.
   prefer("UCX_TLS", "^sm");
   // Else UCX opens data ports on every other interface.

@@ -1,0 +1,68 @@
+# shellcheck shell=bash disable=SC2034
+# For tools/dev: installs a toolchain, and sets `toolchain`, `python` and `cmake_options`.
+
+original_path=$PATH
+
+# Installs those of the given packages that are missing.
+apt_install() {
+  local missing=() package as_root=()
+  if ! command -v apt-get >/dev/null; then
+    echo "tools/dev: there is no apt-get here; install micromamba, or the likes of: $*" >&2
+    exit 1
+  fi
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# The helper must be setuid, so it can only be the system's.
+need_fuse() {
+  command -v fusermount3 >/dev/null || apt_install fuse3
+  ((EUID != 0)) || command -v ip >/dev/null || apt_install iproute2
+}
+
+set_up_conda() {
+  local installer=$1 prefix
+  prefix=${XDG_CACHE_HOME:-$HOME/.cache}/cistern/conda
+  if ! cmp -s environment.yml "$prefix/environment.yml"; then
+    rm -rf "$prefix"
+    "$installer" env create --yes --quiet --prefix "$prefix" --file environment.yml
+    cp environment.yml "$prefix/"
+  fi
+  # Not its sbin, whose fusermount3 is not setuid.
+  export PATH=$prefix/bin:$PATH
+  python=$prefix/bin/python
+  cmake_options=("-DCMAKE_PREFIX_PATH=$prefix" "-DCMAKE_CXX_COMPILER=$prefix/bin/g++" -DCMAKE_LINKER_TYPE=MOLD)
+}
+
+set_up_system() {
+  # Debian 12's g++ miscompiles coroutines, and its default Boost is too old.
+  local boost=libboost-dev
+  ! grep -qs bookworm /etc/os-release || boost=libboost1.81-dev
+  apt_install clang-19 libclang-rt-19-dev g++ cmake ninja-build pkg-config ccache "$boost" libfuse3-dev libucx-dev \
+    librocksdb-dev libfmt-dev libspdlog-dev catch2 libcli11-dev libxxhash-dev nlohmann-json3-dev libsodium-dev \
+    libprotobuf-dev protobuf-compiler python3-pytest python3-pytest-xdist
+  python=/usr/bin/python3
+  cmake_options=(-DCMAKE_CXX_COMPILER=clang++-19)
+}
+
+set_up_toolchain() {
+  local installer
+  installer=$(command -v micromamba || command -v mamba || command -v conda || true)
+  toolchain=${CISTERN_TOOLCHAIN:-${installer:+conda}}
+  toolchain=${toolchain:-system}
+  if [[ $toolchain == conda && -n $installer ]]; then
+    set_up_conda "$installer"
+  elif [[ $toolchain == system ]]; then
+    set_up_system
+  else
+    echo "tools/dev: CISTERN_TOOLCHAIN must be system, or conda with micromamba, mamba or conda on PATH" >&2
+    exit 2
+  fi
+  # So that another checkout finds the same objects.
+  export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+}
