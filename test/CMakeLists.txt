@@ -1,3 +1,23 @@
+find_package(Catch2 REQUIRED)
+
+add_executable(unit_tests
+  daemon/sizes_test.cpp
+  fs/bursts_test.cpp fs/chunk_index_test.cpp fs/permissions_test.cpp fs/plan_test.cpp
+  meta/layout_test.cpp meta/lease_test.cpp meta/placement_test.cpp meta/rules_test.cpp
+  transport/ucx_transport_test.cpp)
+cistern_compile_by_folder(unit_tests)
+target_link_libraries(unit_tests PRIVATE cistern_fs cistern_control)
+if(Catch2_VERSION VERSION_LESS 3)
+  file(CONFIGURE OUTPUT catch_main.cpp CONTENT "#define CATCH_CONFIG_MAIN\n#include <catch2/catch.hpp>\n")
+  target_sources(unit_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/catch_main.cpp)
+  target_compile_definitions(unit_tests PRIVATE CISTERN_CATCH2_V2)
+else()
+  target_link_libraries(unit_tests PRIVATE Catch2::Catch2WithMain)
+endif()
+add_test(NAME unit_tests COMMAND unit_tests)
+# Protocol Buffers' headers annotate containers that its uninstrumented library then grows.
+set_tests_properties(unit_tests PROPERTIES ENVIRONMENT "ASAN_OPTIONS=detect_container_overflow=0;UCX_MEM_EVENTS=n")
+
 add_executable(slow_store slow_store/conditions.cpp slow_store/main.cpp)
 target_link_libraries(slow_store PRIVATE PkgConfig::fuse fmt::fmt Threads::Threads)
 cistern_compile_by_folder(slow_store)

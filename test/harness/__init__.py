@@ -2,7 +2,7 @@
 
 from .job import Job, Node, cistern
 from .slow_store import SlowStore
-from .support import BUILD, MIB, blob, detach, evict, is_mounted, snapshot, wait_for
+from .support import BUILD, MIB, blob, detach, evict, is_mounted, snapshot, wait_for, workspace
 
 __all__ = [
     "BUILD",
@@ -17,4 +17,5 @@ __all__ = [
     "is_mounted",
     "snapshot",
     "wait_for",
+    "workspace",
 ]

@@ -1,10 +1,13 @@
 """Small things about files and mounts."""
 
+import contextlib
 import hashlib
 import os
 import random
 import stat
 import subprocess
+import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -40,11 +43,22 @@ def detach(path):
         subprocess.run(["fusermount3", "-uz", path], check=False, timeout=30)
 
 
-def evict(path):
-    """Drops a file's pages from memory."""
+@contextlib.contextmanager
+def workspace(deadline=900):
+    """A scratch folder, and a stack for what must end before it goes. The deadline ends those too."""
+    with tempfile.TemporaryDirectory(prefix="cistern-") as folder, contextlib.ExitStack() as cleanup:
+        timer = threading.Timer(deadline, cleanup.close)
+        timer.daemon = True
+        timer.start()
+        yield Path(folder).resolve(), cleanup
+
+
+def evict(path, sync=False):
+    """Drops a file's pages from memory; unwritten ones only with `sync`."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fdatasync(descriptor)
+        if sync:
+            os.fdatasync(descriptor)
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
     finally:
         os.close(descriptor)

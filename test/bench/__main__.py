@@ -1,0 +1,157 @@
+"""Speed, as ratios to the same calls on the cache disk and to plain TCP, measured side by side.
+
+Contenders take turns, after a round to warm up; a figure is the median of the rounds' ratios.
+Exits with 1 if a target is missed.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from harness import BUILD, MIB, Job, blob, evict, workspace
+
+ROUNDS = 9
+LARGE, SMALL, SMALL_FILES, CHECKPOINT, PEER = 512 * MIB, 110 * 1024, 2000, 176 * MIB, 128 * MIB
+missed = []
+
+
+def timed(*arguments):
+    command = [BUILD / "workload", *map(str, arguments)]
+    return float(subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=120).stdout)
+
+
+def report(name, figure, detail, target, met):
+    print(f"{name:<48} {figure:>9}  {target:<12} {'ok' if met else 'MISSED':<7} {detail}", flush=True)
+    if not met:
+        missed.append(name)
+
+
+def compare(size, baseline, contenders):
+    """`contenders` maps a name to its target and to a function that gives its seconds."""
+    rounds = [[baseline(), *(run() for _, run in contenders.values())] for _ in range(ROUNDS + 1)][1:]
+
+    def speed(column):
+        return f"{size / statistics.median(seconds[column] for seconds in rounds) / 1e9:.2f}"
+
+    for column, (name, (target, _)) in enumerate(contenders.items(), 1):
+        ratios = [seconds[0] / seconds[column] for seconds in rounds]
+        ratio = statistics.median(ratios)
+        detail = f"{min(ratios):.2f} to {max(ratios):.2f}; {speed(column)} against {speed(0)} GB/s"
+        report(name, f"{ratio:.2f}", detail, f"from {target}", ratio >= target)
+
+
+def evict_cache(node):
+    for file in (node.cache / "cistern-cache/data").iterdir():
+        evict(file, sync=True)
+
+
+def large_reads(disk, nodes):
+    def from_ssd(root, node=None):
+        if node:
+            evict_cache(node)
+        evict(root / "large", sync=True)
+        return timed("read", root / "large")
+
+    targets = {"passthrough": 0.85, "no passthrough": 0.5}
+    compare(
+        LARGE,
+        lambda: from_ssd(disk),
+        {
+            f"large cached file from SSD, {mode}": (targets[mode], lambda node=node: from_ssd(node.path, node))
+            for mode, node in nodes.items()
+        },
+    )
+
+
+def small_reads(disk, node):
+    def read(root):
+        return timed("read", *(root / f"small/{index}" for index in range(SMALL_FILES)))
+
+    compare(SMALL * SMALL_FILES, lambda: read(disk), {"110 KiB files in memory": (0.4, lambda: read(node.path))})
+
+
+def checkpoints(folder, node):
+    def write(root):
+        seconds = timed("write", root / "checkpoint", CHECKPOINT)
+        (root / "checkpoint").unlink()
+        node.drain()
+        return seconds
+
+    name = "176 MiB checkpoint, open to close"
+    compare(CHECKPOINT, lambda: write(folder), {name: (0.25, lambda: write(node.path))})
+
+
+def peer_reads(writer, reader):
+    def read():
+        timed("write", writer / "shard", PEER)
+        writer.drain()
+        before = reader.status()["read_bytes"]["peer"]
+        seconds = timed("read", reader / "shard")
+        assert reader.status()["read_bytes"]["peer"] - before == PEER
+        (writer / "shard").unlink()
+        writer.drain()
+        evict_cache(reader)
+        return seconds
+
+    compare(PEER, lambda: timed("tcp", PEER), {"large file from a peer, against plain TCP": (0.3, read)})
+
+
+def idleness(job):
+    def cpu_seconds(node):
+        tasks = Path(f"/proc/{node.pid}/task").iterdir()
+        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+    def resident(node):
+        return int(Path(f"/proc/{node.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / MIB
+
+    before, seconds = job.each(cpu_seconds), 10
+    time.sleep(seconds)
+    share = max(after - began for began, after in zip(before, job.each(cpu_seconds), strict=True)) / seconds
+    memory = max(job.each(resident))
+    report(
+        "idle daemon, share of a core", f"{share:.3%}", "the busier of two, after that work", "under 1%", share < 0.01
+    )
+    report("idle daemon, memory", f"{memory:.0f} MiB", "the larger of two, after that work", "under 150", memory < 150)
+
+
+def main():
+    with workspace() as (folder, cleanup):
+
+        def mount(name, nodes, *options):
+            (folder / name).mkdir()
+            job = Job(folder / name, disk, nodes)
+            cleanup.callback(job.close)
+            return job.mount(*options, cache="2G")
+
+        disk = folder / "backing"
+        (disk / "small").mkdir(parents=True)
+        with open(disk / "large", "wb") as file:
+            for index in range(LARGE // MIB):
+                file.write(blob(index, MIB))
+        for index in range(SMALL_FILES):
+            (disk / f"small/{index}").write_bytes(blob(index, SMALL))
+
+        nodes = {"passthrough": mount("first", 1)[0], "no passthrough": mount("second", 1, "--no-passthrough")[0]}
+        if not (status := nodes["passthrough"].status())["passthrough"]:
+            print(f"passthrough is not measured: {status['passthrough_reason']}")
+            nodes.pop("passthrough").unmount()
+        large_reads(disk, nodes)
+        small_reads(disk, nodes["no passthrough"])
+        checkpoints(folder, nodes["no passthrough"])
+        for node in nodes.values():
+            node.unmount()
+
+        began = time.monotonic()
+        pair = mount("pair", 2, "--no-passthrough")
+        ready = time.monotonic() - began
+        peer_reads(*pair)
+        idleness(pair)
+        report("mount of two nodes", f"{ready:.2f} s", "until both answer `status`", "under 2", ready < 2)
+        pair.unmount()
+    return 1 if missed else 0
+
+
+sys.exit(main())

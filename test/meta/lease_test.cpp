@@ -1,0 +1,38 @@
+#include "meta/shard/lease.hpp"
+
+#include <random>
+
+#include "test/catch.hpp"
+
+namespace cistern {
+namespace {
+
+TEST_CASE("a lease answers for exactly the names that its pages cover") {
+  const unsigned seed = GENERATE(range(0U, 50U));
+  CAPTURE(seed);
+  std::mt19937 random(seed);
+  // The directory holds every second letter.
+  const auto exists = [](char name) { return name % 2 == 0; };
+  Lease lease;
+  std::set<char> covered;
+  for (int pages = 0; pages < 4; ++pages) {
+    char name = static_cast<char>('a' + random() % 26);
+    Page page;
+    page.set_first(std::string(1, name));
+    for (; name <= 'z' && page.entries_size() < 3; ++name) {
+      covered.insert(name);
+      if (exists(name)) page.add_entries()->set_name(std::string(1, name));
+    }
+    page.set_reaches_end(name > 'z');
+    lease.add(page);
+  }
+  for (char name = 'a'; name <= 'z'; ++name) {
+    const auto page = lease.read({name}, 1);
+    REQUIRE(page.has_value() == covered.contains(name));
+    if (page)
+      CHECK(page->entries(0).name() == std::string(1, static_cast<char>(exists(name) ? name : name + 1)));
+  }
+}
+
+}  // namespace
+}  // namespace cistern

@@ -1,0 +1,42 @@
+#include "test/catch.hpp"
+#include "test/meta/test_journal.hpp"
+
+namespace cistern {
+namespace {
+
+TEST_CASE("the sequencer refuses what two nodes' kernels could each allow") {
+  TestJournal journal;
+  REQUIRE(journal.make("a", S_IFDIR));
+  REQUIRE(journal.make("a/b", S_IFDIR));
+  REQUIRE(journal.write("file", 1));
+  const Seq before = journal.ledger().last_seq();
+  CHECK(failed_with(journal.make("a", S_IFREG), EEXIST));
+  CHECK(failed_with(journal.rename("a", "a/b/c"), EINVAL));
+  CHECK(failed_with(journal.rename("a/b", "a"), ENOTEMPTY));
+  CHECK(failed_with(journal.rename("a", "file"), ENOTDIR));
+  CHECK(failed_with(journal.rename("file", "a/b"), EISDIR));
+  CHECK(failed_with(journal.remove("a", true), ENOTEMPTY));
+  CHECK(failed_with(journal.remove("missing"), ENOENT));
+  CHECK(journal.ledger().last_seq() == before);
+}
+
+TEST_CASE("a follower that takes the rows has the same journal") {
+  TestJournal journal;
+  REQUIRE(journal.make("a", S_IFDIR));
+  const Seq version = journal.write("a/file", 5, false)->seq();
+  REQUIRE(journal.rename("a", "b"));
+  REQUIRE(journal.ledger().confirm(version));
+  REQUIRE(journal.ledger().retire(std::vector<Seq>{1}));
+
+  const ScratchFolder folder;
+  Ledger follower = Ledger::open(folder.path(), size_t{1} << 20U).value();
+  REQUIRE(follower.database().write(journal.ledger().take_unreplicated()));
+  follower.load();
+  CHECK(follower.last_seq() == 4);
+  CHECK(follower.pending().size() == 3);
+  CHECK(follower.pending().at(version).confirmed());
+  CHECK(follower.describe(journal.id("b/file")) == "b/file");
+}
+
+}  // namespace
+}  // namespace cistern
