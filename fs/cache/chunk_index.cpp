@@ -40,6 +40,12 @@ bool ChunkIndex::contains(ChunkKey key) const {
   return held_.contains(key) || chunk_at(key);
 }
 
+bool ChunkIndex::has_whole(SourceKey source) const {
+  const std::scoped_lock lock(mutex_);
+  const auto file = files_.find(source);
+  return file != files_.end() && file->second.missing == 0;
+}
+
 std::shared_ptr<const Descriptor> ChunkIndex::hand_out(SourceKey source) {
   const std::scoped_lock lock(mutex_);
   const auto file = files_.find(source);
@@ -55,6 +61,14 @@ void ChunkIndex::hold(ChunkKey key, Bytes bytes) {
   }
   const size_t size = bytes.size();
   if (held_.emplace(key, Held{std::move(bytes), Clock::now()}).second) held_bytes_ += size;
+}
+
+void ChunkIndex::passed(ChunkKey key) {
+  const std::scoped_lock lock(mutex_);
+  const auto held = held_.find(key);
+  if (held == held_.end()) return;
+  held->second.passed = true;
+  if (const auto chunk = chunk_at(key); chunk && chunk->written) drop_held(held);
 }
 
 bool ChunkIndex::expire_held() {
@@ -90,8 +104,13 @@ Result<> ChunkIndex::store(ChunkKey key, uint64_t source_size, const Bytes& byte
   lock.unlock();
 
   const auto descriptor = file.stored.open();
-  auto written =
-      descriptor ? (*descriptor)->write_at(bytes.view, key.index * kChunkSize) : Failure(descriptor.error());
+  // A copy's reader is served from memory, while other peers soon come for a home's chunk.
+  const uint64_t offset = key.index * kChunkSize;
+  const bool direct = descriptor && use == Use::kCopy && bytes.size() == kChunkSize &&
+                      ::ftruncate((*descriptor)->get(), static_cast<off_t>(source_size)) == 0 &&
+                      file.stored.write_directly(bytes.view, offset);
+  Result<> written = descriptor ? Result<>{} : Failure(descriptor.error());
+  if (written && !direct) written = (*descriptor)->write_at(bytes.view, offset);
 
   lock.lock();
   if (!written) {
@@ -101,7 +120,8 @@ Result<> ChunkIndex::store(ChunkKey key, uint64_t source_size, const Bytes& byte
   }
   chunk->written = true;
   --file.missing;
-  if (const auto held = held_.find(key); held != held_.end()) drop_held(held);
+  if (const auto held = held_.find(key); held != held_.end() && (!direct || held->second.passed))
+    drop_held(held);
   return {};
 }
 

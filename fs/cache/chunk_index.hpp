@@ -21,11 +21,14 @@ class ChunkIndex {
 
   std::optional<Slice> find(ChunkKey key);
   [[nodiscard]] bool contains(ChunkKey key) const;
+  [[nodiscard]] bool has_whole(SourceKey source) const;
   // The file of a source that is here whole, for the kernel to read by itself.
   std::shared_ptr<const Descriptor> hand_out(SourceKey source);
 
   // Keeps a chunk in memory for a while, so that small reads of it cost one fetch even if it is never stored.
   void hold(ChunkKey key, Bytes bytes);
+  // A reader has reached the chunk's end, so once it is on the disk it need not be held.
+  void passed(ChunkKey key);
   // Drops held chunks that have gone unread. Returns whether any are left.
   bool expire_held();
   // Writes a chunk to the disk if there is room for its use. Blocks.
@@ -50,6 +53,7 @@ class ChunkIndex {
   struct Held {
     Bytes bytes;
     Instant used;
+    bool passed = false;
   };
   struct Queue {
     std::deque<ChunkKey> keys;  // oldest first; some may be gone

@@ -14,11 +14,19 @@ constexpr size_t kMostOutdatedVersions = 64;
 Survey::Survey(std::span<const Record* const> records) : records_(records) {
   trace_lives();
   weigh_backlog();
-  relying_before_.push_back(0);
+  // What comes and goes counts as left out, until it is known whether it is.
+  for (auto& [id, life] : lives_) life.skipped = life.death && (life.born || behind_);
+  count_relying();
+  if (!behind_) show_noticed();
+  show_needed_directories();
+  count_relying();
+}
+
+void Survey::count_relying() {
+  relying_before_ = {0};
   for (const Record* record : records_) {
     relying_before_.push_back(relying_before_.back() + (may_rely_on_others(*record) ? 1 : 0));
   }
-  choose_skipped();
 }
 
 void Survey::trace_lives() {
@@ -54,7 +62,7 @@ void Survey::weigh_backlog() {
 
 bool Survey::may_rely_on_others(const Record& record) const {
   const Life& life = lives_.at(id_of(record.entry()));
-  if (life.born && life.death) return false;
+  if (life.born && life.skipped) return false;
   if (record.kind() == Record::MAKE) return !is_file(record.entry());
   if (record.kind() != Record::WRITE) return true;
   // Files that are rewritten together would each keep all versions of the others.
@@ -65,6 +73,7 @@ bool Survey::relied_on(FileId id, size_t from, size_t to) const {
   size_t relying = relying_before_[to] - relying_before_[from + 1];
   const std::vector<size_t>& own = lives_.at(id).records;
   for (auto index = std::ranges::upper_bound(own, from); index != own.end() && *index < to; ++index) {
+    if (records_[*index]->kind() == Record::RENAME) continue;
     relying -= relying_before_[*index + 1] - relying_before_[*index];
   }
   return relying > 0;
@@ -78,7 +87,7 @@ std::optional<size_t> Survey::next_version(size_t index) const {
 }
 
 // Objects whose lives overlap are left out together, and only if nothing lasting happened meanwhile.
-void Survey::skip_unnoticed() {
+void Survey::show_noticed() {
   std::vector<Life*> group;
   size_t until = 0;
   bool noticed = false;
@@ -96,13 +105,8 @@ void Survey::skip_unnoticed() {
   }
 }
 
-void Survey::choose_skipped() {
-  if (behind_) {
-    for (auto& [id, life] : lives_) life.skipped = life.death.has_value();
-  } else {
-    skip_unnoticed();
-  }
-  // A directory is needed for whatever passes through it.
+// A directory is needed for whatever passes through it.
+void Survey::show_needed_directories() {
   for (bool changed = true; std::exchange(changed, false);) {
     for (const Record* record : records_) {
       if (never_appears(id_of(record->entry()))) continue;

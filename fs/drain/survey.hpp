@@ -23,7 +23,7 @@ class Survey {
 
   // The next confirmed version of the same file after the record at `index`.
   [[nodiscard]] std::optional<size_t> next_version(size_t index) const;
-  // Whether another object's record lies between, which may rely on the state at `from`.
+  // Whether a record lies between that may rely on the state at `from`: another object's, or a rename.
   [[nodiscard]] bool relied_on(FileId id, size_t from, size_t to) const;
 
  private:
@@ -39,8 +39,9 @@ class Survey {
   void trace_lives();
   void weigh_backlog();
   [[nodiscard]] bool may_rely_on_others(const Record& record) const;
-  void skip_unnoticed();
-  void choose_skipped();
+  void count_relying();
+  void show_noticed();
+  void show_needed_directories();
 
   std::span<const Record* const> records_;
   std::unordered_map<FileId, Life> lives_;

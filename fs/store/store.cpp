@@ -1,8 +1,29 @@
 #include "fs/store/store.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
+
+#include <optional>
 
 namespace cistern {
+namespace {
+
+// Saves a copy. The pages are brought in here, where a disk error is a result and not a SIGBUS; that needs
+// Linux 5.14.
+std::optional<Bytes> map_slice(const Slice& slice) {
+  constexpr int kPopulateRead = 22;
+  const size_t lead = slice.file_offset % ::sysconf(_SC_PAGESIZE);
+  const size_t length = lead + slice.size;
+  void* const start = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, slice.file->get(),
+                             static_cast<off_t>(slice.file_offset - lead));
+  if (start == MAP_FAILED) return std::nullopt;
+  const std::shared_ptr<void> mapping(start,
+                                      [length, pin = slice.pin](void* mapped) { ::munmap(mapped, length); });
+  if (::madvise(start, length, kPopulateRead) != 0) return std::nullopt;
+  return Bytes{mapping, {static_cast<const char*>(start) + lead, slice.size}};
+}
+
+}  // namespace
 
 bool Store::reserve(uint64_t bytes, Use use) {
   for (size_t victim = 0;;) {
@@ -44,6 +65,14 @@ bool StoredFile::is_open() const {
   return !descriptor_.expired();
 }
 
+bool StoredFile::write_directly(std::string_view bytes, uint64_t offset) const {
+  const auto aligned = [](uint64_t number) { return in_whole_blocks(number) == number; };
+  if (!aligned(reinterpret_cast<uintptr_t>(bytes.data())) || !aligned(bytes.size()) || !aligned(offset))
+    return false;
+  const Descriptor direct(::openat(store_.directory_.get(), name_.c_str(), O_WRONLY | O_DIRECT | O_CLOEXEC));
+  return direct && direct.write_at(bytes, offset);
+}
+
 Result<> StoredFile::punch(uint64_t offset, uint64_t length) {
   LET(const auto file, open());
   if (::fallocate(file->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
@@ -61,6 +90,7 @@ Slice Slice::part(size_t offset, size_t length) const {
 
 Result<Bytes> Slice::load(BufferPool& pool) const {
   if (!file) return Bytes{pin, {memory, size}};
+  if (auto mapped = size >= kBulkSize / 2 ? map_slice(*this) : std::nullopt) return std::move(*mapped);
   const Space space = pool.take(size);
   LET(const size_t count, file->read_at(space.span, file_offset));
   if (count != size) return fail(EIO, "a file in the cache is shorter than it was");

@@ -56,6 +56,9 @@ class StoredFile {
   Result<std::shared_ptr<const Descriptor>> open();
   [[nodiscard]] bool is_open() const;
   void charge(uint64_t reserved) { charged_ += reserved; }
+  // Writes past the page cache, which saves allocating and filling it. Returns false if the disk or the
+  // bytes' alignment rule that out. The file must have been opened.
+  [[nodiscard]] bool write_directly(std::string_view bytes, uint64_t offset) const;
   // Frees a range. Never for a file that the kernel was handed: a mapping of it would turn to zeros.
   Result<> punch(uint64_t offset, uint64_t length);
 

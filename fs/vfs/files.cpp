@@ -8,6 +8,8 @@ namespace {
 // For smaller files, setting passthrough up costs more than it saves.
 constexpr uint64_t kLeastForPassthrough = uint64_t{2} << 20U;
 
+constexpr uint64_t kLeastForStreaming = uint64_t{32} << 20U;
+
 }  // namespace
 
 Files::Files(InodeTable& inodes, Reader& reader, Writer& writer, Buffer& buffer, Kernel& kernel,
@@ -38,8 +40,9 @@ Result<Opened> Files::open(const InodePtr& inode, int flags, bool created) {
   if (inode->passthrough) {
     opened.passthrough = inode->passthrough->id;
   } else {
-    // Copying into the page cache would only slow a writer that can't read.
-    opened.direct = access == O_WRONLY && kernel_.has_coherent_direct_io();
+    // The page cache would only slow a writer that can't read, or the first pass over a large file.
+    const bool streams = !writes && inode->view().size() >= kLeastForStreaming && reader_.must_fetch(*inode);
+    opened.direct = (access == O_WRONLY || streams) && kernel_.has_coherent_direct_io();
     opened.keeps_pages = inode->pages_seq == version;
     // Another open may rely on that only once this one is known to have reached the kernel.
     if (!opened.keeps_pages) handle->dropped_pages_for = version;

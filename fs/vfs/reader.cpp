@@ -50,6 +50,7 @@ std::optional<Slice> Reader::find_here(const Part& part) {
   }
   const auto chunk = index_.find(part.chunk());
   if (!chunk) return std::nullopt;
+  if (!chunk->file && part.ends_chunk()) index_.passed(part.chunk());
   return part.within(*chunk);
 }
 
@@ -80,9 +81,7 @@ std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t 
 void Reader::read_ahead(const InodePtr& inode, const std::vector<Part>& parts) {
   for (const Part& part : parts) {
     if (part.kind == Part::Kind::kHole || index_.contains(part.chunk())) continue;
-    if (part.kind == Part::Kind::kPiece && part.source.holder == buffer_.rank() &&
-        buffer_.find(part.source.blob))
-      continue;
+    if (part.kind == Part::Kind::kPiece && in_buffer(part.source)) continue;
     loop_.spawn([this, inode, part]() -> Task<> { std::ignore = co_await fetch(*inode, part); });
   }
 }
@@ -119,6 +118,17 @@ Async<Slice> Reader::fetch(const Inode& inode, const Part& part) {
   }
   CO_LET(const Slice chunk, co_await fetcher_.get(source, part.chunk().index, from_writer));
   co_return part.within(chunk);
+}
+
+bool Reader::in_buffer(const Piece& piece) const {
+  return piece.holder == buffer_.rank() && buffer_.find(piece.blob);
+}
+
+bool Reader::must_fetch(const Inode& inode) const {
+  if (!inode.view().whole() && !index_.has_whole(key_of(inode.entry.base()))) return true;
+  return std::ranges::any_of(inode.view().pieces(), [&](const Piece& piece) {
+    return !in_buffer(piece) && !index_.has_whole(key_of(piece));
+  });
 }
 
 std::optional<Slice> Reader::whole_file(const Inode& inode) {

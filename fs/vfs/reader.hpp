@@ -16,8 +16,11 @@ class Reader {
   std::optional<Slices> read_here(Handle& handle, uint64_t offset, size_t size);
   Async<Slices> read(InodePtr inode, uint64_t offset, size_t size);
 
-  // A local file that has exactly the inode's bytes, if there is one. The inode's lock must be held.
+  // These two need the inode's lock held.
+  // A local file that has exactly the inode's bytes, if there is one.
   std::optional<Slice> whole_file(const Inode& inode);
+  // Whether some of its bytes must come from elsewhere.
+  [[nodiscard]] bool must_fetch(const Inode& inode) const;
 
   [[nodiscard]] uint64_t local_bytes() const { return local_bytes_; }
 
@@ -32,12 +35,14 @@ class Reader {
     uint64_t size = 0;
 
     [[nodiscard]] ChunkKey chunk() const { return {key, (offset - source.offset) / kChunkSize}; }
+    [[nodiscard]] bool ends_chunk() const { return (offset + size - source.offset) % kChunkSize == 0; }
     [[nodiscard]] Slice within(const Slice& chunk) const {
       return chunk.part((offset - source.offset) % kChunkSize, size);
     }
   };
 
   static std::vector<Part> parts_of(const Inode& inode, uint64_t from, uint64_t to);
+  [[nodiscard]] bool in_buffer(const Piece& piece) const;
   std::optional<Slice> find_here(const Part& part);
   void read_ahead(const InodePtr& inode, const std::vector<Part>& parts);
   Async<Slice> fetch(const Inode& inode, const Part& part);

@@ -91,6 +91,7 @@ def peer_reads(writer, reader):
         before = reader.status()["read_bytes"]["peer"]
         seconds = timed("read", reader / "shard")
         assert reader.status()["read_bytes"]["peer"] - before == PEER
+        evict(reader / "shard")
         (writer / "shard").unlink()
         writer.drain()
         evict_cache(reader)

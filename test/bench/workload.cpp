@@ -46,7 +46,8 @@ void send_over_loopback(std::span<char> block, std::span<char> other_block, size
   must(::bind(listener, generic, length), "bind");
   must(::listen(listener, 1), "listen");
   must(::getsockname(listener, generic, &length), "getsockname");
-  const std::jthread receiver([&] { consume(must(::accept(listener, nullptr, nullptr), "accept"), other_block); });
+  const std::jthread receiver(
+      [&] { consume(must(::accept(listener, nullptr, nullptr), "accept"), other_block); });
   const int sender = must(::socket(AF_INET, SOCK_STREAM, 0), "socket");
   must(::connect(sender, generic, length), "connect");
   produce(sender, block, bytes);
@@ -60,9 +61,11 @@ int main(int argc, char** argv) {
   std::vector<char> other_block(kBlock, 'y');
   const auto began = std::chrono::steady_clock::now();
   if (words.size() >= 2 && words[0] == "read") {
-    for (const std::string& file : std::span(words).subspan(1)) consume(must(::open(file.c_str(), O_RDONLY), "open"), block);
+    for (const std::string& file : std::span(words).subspan(1))
+      consume(must(::open(file.c_str(), O_RDONLY), "open"), block);
   } else if (words.size() == 3 && words[0] == "write") {
-    produce(must(::open(words[1].c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644), "open"), block, std::stoull(words[2]));
+    produce(must(::open(words[1].c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644), "open"), block,
+            std::stoull(words[2]));
   } else if (words.size() == 2 && words[0] == "tcp") {
     send_over_loopback(block, other_block, std::stoull(words[1]));
   } else {

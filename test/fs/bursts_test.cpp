@@ -53,7 +53,7 @@ TEST_CASE("a new directory waits for a long pause, or for the rotation") {
   REQUIRE(job.remove("scratch"));
   CHECK(job.pass(10s) == first);
   job.rotate(1);
-  CHECK(job.pass(2s) == job.noted);
+  CHECK(job.pass(2s) == job.ledger().last_seq());
 }
 
 TEST_CASE("checkpoints with no pause between them are cut apart, never through") {

@@ -48,6 +48,7 @@ class UcpWorker final : public Worker, Poller {
   }
 
   Result<> start(const sockaddr_in& address) {
+    TRY(await_link(address));
     set_defaults(address);
     TRY(create_worker());
     TRY(create_listener(address));
