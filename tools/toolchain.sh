@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034
-# For tools/dev: installs a toolchain, and sets `toolchain`, `python` and `cmake_options`.
+# For tools/dev: installs a toolchain, and sets `toolchain`, `python`, `cmake_options` and perhaps `conda_prefix`.
 
 original_path=$PATH
 
@@ -26,17 +26,17 @@ need_fuse() {
 }
 
 set_up_conda() {
-  local installer=$1 prefix
-  prefix=${XDG_CACHE_HOME:-$HOME/.cache}/cistern/conda
-  if ! cmp -s environment.yml "$prefix/environment.yml"; then
-    rm -rf "$prefix"
-    "$installer" env create --yes --quiet --prefix "$prefix" --file environment.yml
-    cp environment.yml "$prefix/"
+  local installer=$1
+  conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/cistern/conda
+  if ! cmp -s environment.yml "$conda_prefix/environment.yml"; then
+    rm -rf "$conda_prefix"
+    "$installer" env create --yes --quiet --prefix "$conda_prefix" --file environment.yml
+    cp environment.yml "$conda_prefix/"
   fi
   # Not its sbin, whose fusermount3 is not setuid.
-  export PATH=$prefix/bin:$PATH
-  python=$prefix/bin/python
-  cmake_options=("-DCMAKE_PREFIX_PATH=$prefix" "-DCMAKE_CXX_COMPILER=$prefix/bin/g++" -DCMAKE_LINKER_TYPE=MOLD)
+  export PATH=$conda_prefix/bin:$PATH
+  python=$conda_prefix/bin/python
+  cmake_options=("-DCMAKE_PREFIX_PATH=$conda_prefix" "-DCMAKE_CXX_COMPILER=$conda_prefix/bin/g++" -DCMAKE_LINKER_TYPE=MOLD)
 }
 
 set_up_system() {
