@@ -105,12 +105,13 @@ Task<Outcome> Lifetime::unmount() {
     co_return Outcome{};
   }
   const std::string name = printable(premises_.mount_point.native());
-  if (unmounted.error().code != EBUSY)
+  // EINVAL after `fusermount3 -uz`, which leaves open files working.
+  if (unmounted.error().code != EBUSY && unmounted.error().code != EINVAL)
     co_return Outcome{kFailed, fmt::format("can't unmount {}: {}", name, unmounted.error().text())};
   co_return Outcome{
       kFailed,
       fmt::format(
-          "{0} is busy; close its files and leave its directories (`fuser -m {0}` names who), then try again",
+          "{0} is busy; close its files and leave its directories (`fuser -m`  names who), then try again",
           name)};
 }
 
@@ -125,7 +126,8 @@ Task<Outcome> Lifetime::drain(bool whole_job, Progress progress) {
     co_return Outcome{nothing_here ? kFailed : kDataRemains,
                       "can't drain without the sequencer: " + state.error().text()};
   }
-  if (state->done()) co_return Outcome{};
+  const bool stuck_here = state->conflict() && node_.cluster.is_sequencer() && mounted_ && !whole_job;
+  if (state->done() && !stuck_here) co_return Outcome{};
   const std::string cause =
       state->error().empty() ? "the time is up; run `cistern drain` again" : state->error();
   co_return Outcome{kDataRemains,

@@ -26,9 +26,11 @@ Async<> Succession::leave() {
   Leave request;
   request.set_rank(raw(cluster_.self()));
   auto left = co_await cluster_.call_sequencer(request, kNoDeadline);
+  // The others' data depends on this node until the burst that it is publishing gets through.
+  while (failed_with(left, EBUSY)) left = co_await cluster_.call_sequencer(request, kNoDeadline);
   if (!cluster_.is_member(cluster_.self())) co_return Result<>{};
-  if (!left) co_return left;
-  co_await drain_.suspend();
+  if (!left || cluster_.epoch().members_size() > 1) co_return left;
+  CO_TRY(co_await drain_.suspend());
   co_await pool_.run([this] {
     directory_.remove();
     return true;
@@ -49,14 +51,16 @@ Async<> Succession::on_leave(const Leave& request) {
   // When all are leaving, the sequencer goes last.
   if (without(cluster_.epoch(), leaving).members().empty()) leaving.erase(cluster_.self());
   const Epoch next = without(cluster_.epoch(), leaving);
-  if (leaving.contains(cluster_.self())) co_await drain_.suspend();
-  const auto changed = co_await change_epoch(next);
+  Result<> changed;
+  if (leaving.contains(cluster_.self())) changed = co_await drain_.suspend();
+  const bool held_up = !changed;
+  if (changed) changed = co_await change_epoch(next);
   if (sequencer_.in_office()) replication_.follow_epoch();
   sequencer_.resume();
   drain_.resume();
   if (changed) co_return Result<>{};
   leavers_.erase(leaver);
-  co_return fail(EIO, "{}", changed.error().text());
+  co_return fail(held_up ? EBUSY : EIO, "{}", changed.error().text());
 }
 
 Async<> Succession::change_epoch(const Epoch& next) {
@@ -67,6 +71,8 @@ Async<> Succession::change_epoch(const Epoch& next) {
   CO_TRY(co_await pool_.run([&] { return directory_.claim_epoch(next); }));
   co_await sequencer_.pause();
   CO_TRY(co_await replication_.flush(false));
+  // It has been dropped if it missed a batch.
+  CO_TRY(co_await replication_.add_follower(Rank{next.sequencer()}));
   CO_TRY(co_await sequencer_.prepare_homes(next));
   co_await announce(next);
   co_return Result<>{};

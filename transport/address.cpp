@@ -30,8 +30,8 @@ std::optional<Interface> find_interface(Match matches) {
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
   for (const ifaddrs* item = first; item != nullptr; item = item->ifa_next) {
     if (item->ifa_addr == nullptr || item->ifa_addr->sa_family != AF_INET) continue;
-    const Interface found{item->ifa_name, *reinterpret_cast<const sockaddr_in*>(item->ifa_addr),
-                          (item->ifa_flags & IFF_RUNNING) != 0};
+    Interface found{item->ifa_name, *reinterpret_cast<const sockaddr_in*>(item->ifa_addr),
+                    (item->ifa_flags & IFF_RUNNING) != 0};
     if (matches(found)) return found;
   }
   return std::nullopt;

@@ -7,7 +7,7 @@
 namespace cistern {
 namespace {
 
-constexpr uint32_t kMostNodes = 16384;
+constexpr uint32_t kMostNodes = 2048;
 
 Duration to_duration(double seconds) {
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
@@ -18,6 +18,11 @@ void take_cache(MountOptions& options, const std::string& text) {
   size_t colon = text.rfind(':');
   if (colon != std::string::npos && text.find('/', colon) != std::string::npos) colon = std::string::npos;
   options.cache = text.substr(0, colon);
+  if (colon == std::string::npos && parse_size(text).value_or(0) >= kSmallestCache) {
+    throw CLI::ValidationError(
+        "--cache",
+        fmt::format("'{0}' is a size; write DIR:{0}, or :{0} for the default folder", printable(text)));
+  }
   if (colon == std::string::npos) return;
   const auto size = parse_size(text.substr(colon + 1));
   if (!size) throw CLI::ValidationError("--cache", size.error().text());
@@ -106,7 +111,9 @@ std::optional<int> parse_arguments(CLI::App& app, int argc, char** argv) {
     const bool has_remedy = dynamic_cast<const CLI::ValidationError*>(&error) != nullptr;
     const std::string help =
         fmt::format("; see `cistern {}--help`", commands.empty() ? "" : commands[0]->get_name() + " ");
-    complain(has_remedy ? error.what() : printable(error.what()) + help);
+    std::string_view cause = error.what();
+    if (cause.starts_with("cistern: ")) cause.remove_prefix(cause.find(' ') + 1);
+    complain(has_remedy ? std::string(cause) : printable(cause) + help);
     return kWrongUsage;
   }
 }

@@ -115,7 +115,10 @@ Result<> ChunkIndex::store(ChunkKey key, uint64_t source_size, const Bytes& byte
   lock.lock();
   if (!written) {
     chunk.reset();
-    discard(key);
+    if (discard(key)) return written;
+    // Its space stays charged until the file goes.
+    queue(use).bytes -= space;
+    file.chunks.erase(key.index);
     return written;
   }
   chunk->written = true;

@@ -85,6 +85,8 @@ void Bursts::note_removal(const Entry& removed, Instant now) {
   }
   const auto own = runs_.find(id_of(removed));
   if (own == runs_.end()) return;
+  // Removing the directory belongs with emptying it.
+  own->second.last = removed.seq();
   own->second.new_directory = false;
   if (!own->second.has_removals) return;
   const bool rotation = std::ranges::any_of(runs_, [&](const auto& other) {

@@ -49,13 +49,17 @@ Task<> Drain::run() {
   }
 }
 
-Task<> Drain::suspend() {
+Async<> Drain::suspend() {
   suspended_ = true;
   wanted_.notify_all();
-  while (busy_) co_await advanced_.wait();
+  for (const Instant patience = Clock::now() + 1s; busy_;) {
+    if (error_ && Clock::now() > patience) co_return fail(EBUSY, "{}", error_->text());
+    co_await advanced_.wait(kTick);
+  }
   const Plan nothing;
   co_await staging_.discard_unneeded(nothing, UINT64_MAX);
   std::ignore = co_await publisher_.finish(nothing.directory_times);
+  co_return Result<>{};
 }
 
 void Drain::resume() {
@@ -126,7 +130,13 @@ Task<> Drain::settle(Seq cut) {
 }
 
 Plan Drain::plan(Seq cut) const {
-  return plan_burst(ledger_.pending(), cut, [this](FileId file) { return publisher_.has_landed(file); });
+  Plan planned =
+      plan_burst(ledger_.pending(), cut, [this](FileId file) { return publisher_.has_landed(file); });
+  for (Step& step : planned.steps) {
+    if (step.kind == Step::Kind::kPut && publisher_.must_write_in_place(step.entry))
+      step.kind = Step::Kind::kPatch;
+  }
+  return planned;
 }
 
 Task<> Drain::upload_ahead() {
@@ -154,6 +164,8 @@ Task<> Drain::drain_burst(Seq cut) {
     const auto uploaded = co_await staging_.await(burst, 5 * kTick);
     if (suspended_) co_return;
     if (uploaded && *uploaded) break;
+    // A conflict shows at once, so an upload that runs has got past it.
+    if (uploaded && error_ && !is_transient(*error_)) error_.reset();
     if (uploaded) continue;
     co_await back_off(uploaded.error());
     // Afresh, in case the job has deleted what can't be uploaded.

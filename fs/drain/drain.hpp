@@ -15,8 +15,9 @@ class Drain {
         Publisher& publisher);
 
   Task<> run();
-  // For a handover: returns when no burst is half published and no hidden file is left.
-  Task<> suspend();
+  // For a handover: returns when no burst is half published and no hidden file is left. EBUSY while a burst
+  // is held up.
+  Async<> suspend();
   void resume();
 
  private:

@@ -123,12 +123,18 @@ class Planner {
     if (ghosts_.empty() || !survey_.dies(id)) return emit(std::move(step));
     const auto [held, first] = held_back_.try_emplace(id, from);
     if (first) occupied_[from] = id;
+    if (first) held_in_.insert(from.first);
     if (!first) late_steps_.erase(held->second.step);
     held->second.step = late_steps_.insert(late_steps_.end(), std::move(step));
   }
 
   void release_held_back() {
     while (!late_steps_.empty()) {
+      // A move that was left out may have kept something in a directory that the job removed earlier.
+      while (late_steps_.front().kind == Kind::kRemove &&
+             held_in_.contains(id_of(late_steps_.front().entry))) {
+        late_steps_.splice(late_steps_.end(), late_steps_, late_steps_.begin());
+      }
       Step step = late_steps_.front();
       forget_held_back(id_of(step.entry));
       emit(std::move(step));
@@ -139,6 +145,7 @@ class Planner {
     const auto held = held_back_.extract(id);
     const auto occupant = occupied_.find(held.mapped().place);
     if (occupant != occupied_.end() && occupant->second == id) occupied_.erase(occupant);
+    held_in_.erase(held_in_.find(held.mapped().place.first));
     late_steps_.erase(held.mapped().step);
   }
 
@@ -169,6 +176,7 @@ class Planner {
   std::list<Step> late_steps_;
   std::map<FileId, HeldBack> held_back_;
   std::map<Place, FileId> occupied_;
+  std::multiset<FileId> held_in_;
 };
 
 }  // namespace

@@ -1,5 +1,8 @@
 #include "fs/drain/publisher.hpp"
 
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+
 namespace cistern {
 namespace {
 
@@ -14,6 +17,7 @@ Failure conflict() {
 bool is_stand_in(const Entry& landed) { return made_by_job(id_of(landed)) && landed.content_seq() == 0; }
 
 bool is_as_left(const Entry& found, const Entry& landed) {
+  if (is_directory(found) && is_directory(landed)) return true;  // Only an empty one is ever removed.
   const Stamp& is = found.base();
   const Stamp& was = landed.base();
   return is.identity() == was.identity() &&
@@ -27,6 +31,16 @@ Result<bool> check_occupant(const BackingFile& directory, const std::string& nam
   if (!found) return Failure(found.error());
   if (!is_as_left(*found, expected)) return conflict();
   return true;
+}
+
+// Where a patch goes whose file has been deleted: under its own name it would pass for the whole file.
+Result<std::string> rescue_file(const BackingFile& directory, const std::string& name) {
+  std::string rescue = name.substr(0, 200) + ".rescued-by-cistern";
+  if (directory.stat(rescue)) return rescue;
+  TRY(directory.open(rescue, O_WRONLY | O_CREAT, 0600));
+  spdlog::warn("{} has gone from the backing store; what the job writes to it goes to {}", printable(name),
+               printable(rescue));
+  return rescue;
 }
 
 void take_attributes(Entry& landed, const Entry& entry) {
@@ -67,6 +81,15 @@ bool Publisher::has_landed(FileId file) const {
   return landed && !is_stand_in(*landed);
 }
 
+bool Publisher::must_write_in_place(const Entry& file) const {
+  const uid_t user = ::geteuid();
+  const auto directory = has_landed(id_of(file)) ? ledger_.object(parent_of(file)) : std::nullopt;
+  if (!directory) return false;
+  if (directory->uid() == user || user == 0) return (directory->mode() & S_IWUSR) == 0;
+  return (directory->mode() & (S_IWGRP | S_IWOTH)) == 0 ||
+         ((directory->mode() & S_ISVTX) != 0 && file.uid() != user);
+}
+
 Result<> Publisher::mark_absent(std::optional<Entry> landed) {
   if (!landed) return {};
   landed->set_removed(true);
@@ -77,6 +100,12 @@ Async<> Publisher::perform(const Step& step) {
   Entry landed = ledger_.landed(id_of(step.entry)).value_or(step.entry);
   auto done = ledger_.database().health();
   if (done) done = co_await dispatch(step, landed);
+  if (failed_with(done, ENOENT)) {
+    // A directory on the way has been deleted, or the upload has.
+    landed = ledger_.landed(id_of(step.entry)).value_or(step.entry);
+    done = co_await restore_directory(parent_of(step.kind == Kind::kMove ? step.entry : landed));
+    if (done) done = co_await dispatch(step, landed);
+  }
   if (done) co_return ledger_.set_landed(landed);
   co_return fail(done.error().code, "can't publish {}: {}", ledger_.describe(id_of(step.entry)),
                  done.error().text());
@@ -122,7 +151,7 @@ Async<> Publisher::make(const Step& step, Entry& landed) {
 }
 
 Async<> Publisher::put(const Step& step, Entry& landed) {
-  const Staging::Staged staged = staging_.staged(step);
+  CO_LET(const Staging::Staged staged, co_await staging_.staged(step));
   const auto replaced = present(step.replaced);
   const auto occupant = landed.removed() ? replaced : landed;
   take_attributes(landed, step.entry);
@@ -137,26 +166,33 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   }
   const Place from{staged.directory, staged.name};
   const Place to = place_of(landed);
-  CO_TRY(co_await rename(from, landed.base().identity(), to, occupant));
+  CO_LET(const bool found, co_await rename(from, landed.base().identity(), to, occupant));
   staging_.forget(step);
+  if (!found) co_return fail(ENOENT);
   landed.set_removed(false);
   landed.set_content_seq(step.entry.content_seq());
   co_return mark_absent(replaced);
 }
 
 Async<> Publisher::patch(const Step& step, Entry& landed) {
+  Upload upload;
+  upload.set_name(landed.name());
   CO_TRY(co_await in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
-    LET(const Entry found, directory.stat(landed.name()));
+    LET(const Entry itself, directory.stat());
+    upload.set_directory_identity(itself.base().identity());
+    const auto found = directory.stat(landed.name());
+    if (failed_with(found, ENOENT)) {
+      LET(*upload.mutable_name(), rescue_file(directory, landed.name()));
+      return {};
+    }
+    if (!found) return Failure(found.error());
     // Not its size or time: a patch that failed halfway has changed those.
-    if (found.base().identity() != landed.base().identity()) return conflict();
+    if (found->base().identity() != landed.base().identity()) return conflict();
     return {};
   }));
   take_attributes(landed, step.entry);
   CO_LET(const Path path, ledger_.landed_path(parent_of(landed)));
-  Upload upload;
   upload.mutable_directory()->Assign(path.begin(), path.end());
-  upload.set_directory_identity(ledger_.landed(parent_of(landed)).value_or(Entry()).base().identity());
-  upload.set_name(landed.name());
   upload.set_in_place(true);
   *upload.mutable_layout() = step.layout.store();
   *upload.mutable_attributes() = landed;
@@ -190,8 +226,9 @@ Async<> Publisher::hide(Entry& landed) {
   const std::optional<Entry> nothing;
   const auto hidden = co_await rename(from, landed.base().identity(), to, nothing);
   added_since_sync_ = false;
-  if (hidden) move_to(landed, to);
-  co_return failed_with(hidden, ENOENT) ? Result<>{} : hidden;
+  if (hidden && *hidden) move_to(landed, to);
+  if (!hidden && hidden.error().code != ENOENT) co_return Failure(hidden.error());
+  co_return Result<>{};
 }
 
 Async<> Publisher::remove(Entry& landed) {
@@ -205,8 +242,8 @@ Async<> Publisher::remove(Entry& landed) {
         return there ? directory.remove(landed.name(), is_directory(landed)) : Result<>{};
       });
   if (failed_with(removed, ENOTEMPTY)) {
-    co_return fail(EEXIST, "{} on the backing store holds files that the job never saw; move them away",
-                   printable(landed.name()));
+    co_await unhide(id_of(landed));
+    co_return fail(EEXIST, "the job removed it, but it holds files that the job never saw; move them away");
   }
   if (!removed && removed.error().code != ENOENT) co_return removed;
   unsynced_.insert(parent_of(landed));
@@ -218,6 +255,7 @@ Async<> Publisher::set_attributes(const Entry& wanted, Entry& landed) {
   const Entry before = landed;
   take_attributes(landed, wanted);
   if (landed.removed() || is_stand_in(landed)) co_return Result<>{};
+  if (is_directory(landed) && (landed.mode() & S_IWUSR) == 0) CO_TRY(co_await staging_.vacate(id_of(landed)));
   const FileId parent = id_of(landed) == kRoot ? kRoot : parent_of(landed);
   co_return co_await in_directory(parent, [&](const BackingFile& directory) -> Result<> {
     LET(const bool there, check_occupant(directory, landed.name(), before));
@@ -229,14 +267,15 @@ Async<> Publisher::set_attributes(const Entry& wanted, Entry& landed) {
   });
 }
 
-Async<> Publisher::rename(const Place& from, uint64_t identity, const Place& to,
-                          const std::optional<Entry>& occupant) {
+Async<bool> Publisher::rename(const Place& from, uint64_t identity, const Place& to,
+                              const std::optional<Entry>& occupant) {
   CO_LET(const Path source_path, ledger_.landed_path(from.first));
+  bool found = true;
   CO_TRY(co_await in_directory(to.first, [&](const BackingFile& destination) -> Result<> {
-    const auto moved = [&]() -> Result<> {
+    auto moved = [&]() -> Result<> {
       LET(const BackingFile source, backing_.directory(source_path));
-      LET(const Entry found, source.stat(from.second));
-      if (found.base().identity() != identity) return conflict();
+      LET(const Entry there, source.stat(from.second));
+      if (there.base().identity() != identity) return conflict();
       LET(const bool replace, occupant ? check_occupant(destination, to.second, *occupant) : false);
       return source.rename(from.second, destination, to.second, replace);
     }();
@@ -244,11 +283,44 @@ Async<> Publisher::rename(const Place& from, uint64_t identity, const Place& to,
     // A network store can carry out a rename and report failure.
     const auto arrived = destination.stat(to.second);
     if (arrived && arrived->base().identity() == identity) return {};
-    return moved.error().code == EEXIST ? conflict() : moved;
+    found = moved.error().code != ENOENT;
+    if (!found) return {};
+    if (moved.error().code == EEXIST) return conflict();
+    return moved;
   }));
   unsynced_.insert({from.first, to.first});
   added_since_sync_ = true;
-  co_return Result<>{};
+  co_return found;
+}
+
+Async<> Publisher::restore_directory(FileId directory) {
+  auto landed = present(directory);
+  if (directory == kRoot || !landed) co_return Result<>{};
+  CO_TRY(co_await restore_directory(parent_of(*landed)));
+  CO_TRY(co_await in_directory(parent_of(*landed), [&](const BackingFile& parent) -> Result<> {
+    if (!failed_with(parent.stat(landed->name()), ENOENT)) return {};
+    TRY(parent.make_directory(landed->name(), landed->mode() & 07777U));
+    LET(const Entry made, parent.stat(landed->name()));
+    *landed->mutable_base() = made.base();
+    return {};
+  }));
+  unsynced_.insert(parent_of(*landed));
+  co_return ledger_.set_landed(*landed);
+}
+
+// Someone else's files must not vanish with a tree that the job has deleted.
+Task<> Publisher::unhide(FileId directory) {
+  const std::optional<Entry> nothing;
+  for (auto landed = present(directory); landed; landed = present(parent_of(*landed))) {
+    const auto object = ledger_.object(id_of(*landed));
+    const Place from = place_of(*landed);
+    if (!object || !object->removed() || !is_reserved(from)) continue;
+    const Place to{from.first, object->name()};
+    const auto renamed = co_await rename(from, landed->base().identity(), to, nothing);
+    if (!renamed.value_or(false)) continue;
+    move_to(*landed, to);
+    std::ignore = ledger_.set_landed(*landed);
+  }
 }
 
 Async<> Publisher::in_directory(FileId directory, Work work) {

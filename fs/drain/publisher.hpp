@@ -14,8 +14,8 @@ struct LinkTargets {
 };
 
 // Carries out steps on the backing store, one at a time, and notes in the ledger where each object has
-// landed. It replaces or removes only what the job saw there; anything else fails with EEXIST, untouched. A
-// step that failed may be repeated.
+// landed. It replaces or removes only what the job saw there; anything else fails with EEXIST, untouched.
+// What someone else has deleted holds nothing up. A step that failed may be repeated.
 class Publisher {
  public:
   Publisher(Cluster& cluster, Ledger& ledger, const Backing& backing, BlockingPool& pool, Staging& staging,
@@ -25,6 +25,8 @@ class Publisher {
   // Gives directories the times that the job saw, and makes the burst durable.
   Async<> finish(const std::map<FileId, FileTime>& directory_times);
   [[nodiscard]] bool has_landed(FileId file) const;
+  // Whether the file is there, in a directory that would let this user write it but not replace it.
+  [[nodiscard]] bool must_write_in_place(const Entry& file) const;
 
  private:
   using Work = std::function<Result<>(const BackingFile& directory)>;
@@ -38,8 +40,12 @@ class Publisher {
   Async<> remove(Entry& landed);
   Async<> set_attributes(const Entry& wanted, Entry& landed);
 
-  Async<> rename(const Place& from, uint64_t identity, const Place& to, const std::optional<Entry>& occupant);
+  // Returns false if the source has gone.
+  Async<bool> rename(const Place& from, uint64_t identity, const Place& to,
+                     const std::optional<Entry>& occupant);
   Async<> in_directory(FileId directory, Work work);
+  Async<> restore_directory(FileId directory);
+  Task<> unhide(FileId directory);
   Async<> sync_directories();
   [[nodiscard]] std::optional<Entry> present(std::optional<FileId> id) const;
   Result<> mark_absent(std::optional<Entry> landed);

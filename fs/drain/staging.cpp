@@ -31,20 +31,21 @@ Task<> Staging::upload(VersionPtr version) {
   const auto slot = co_await slots.acquire();
   if (version->abandoned) co_return;
   version->state = Version::State::kUploading;
-  auto uploaded = co_await attempt(*version);
-  // The drain itself may have moved the directory just then.
-  if (!uploaded && !is_transient(uploaded.error()) && !version->abandoned) {
-    co_await cluster_.loop().sleep(100ms);
-    uploaded = co_await attempt(*version);
+  auto uploaded = co_await attempt(*version, 0);
+  // The drain may have moved the directory just then, or someone else may have deleted it.
+  for (size_t skip = 1; !uploaded && !is_transient(uploaded.error()) && version->staged.directory != kRoot &&
+                        !version->abandoned;
+       ++skip) {
+    uploaded = co_await attempt(*version, skip);
   }
   version->state = uploaded ? Version::State::kStaged : Version::State::kFailed;
   if (!uploaded) version->error = uploaded.error();
   changed_.notify_all();
 }
 
-Async<> Staging::attempt(Version& version) {
+Async<> Staging::attempt(Version& version, size_t skip) {
   if (version.abandoned) co_return fail(ECANCELED);
-  CO_LET(const Entry directory, nearest_directory(version.file));
+  CO_LET(const Entry directory, nearest_directory(version.file, skip));
   CO_LET(const Path path, ledger_.landed_path(id_of(directory)));
   version.staged = {id_of(directory), hidden_name(), version.upload.attributes().seq()};
   disturbed_.insert(id_of(directory));
@@ -56,13 +57,15 @@ Async<> Staging::attempt(Version& version) {
   co_return Result<>{};
 }
 
-Result<Entry> Staging::nearest_directory(FileId file) const {
+Result<Entry> Staging::nearest_directory(FileId file, size_t skip) const {
   auto entry = ledger_.object(file);
   while (entry && (entry = ledger_.object(parent_of(*entry)))) {
     // Not one that the job has removed, or in which the store would refuse a new file.
     const auto landed = ledger_.landed(id_of(*entry));
-    const bool usable = !entry->removed() && landed && !landed->removed() && (landed->mode() & 0222U) != 0;
-    if (landed && (usable || id_of(*entry) == kRoot)) return *landed;
+    const bool usable =
+        !entry->removed() && landed && !landed->removed() && (landed->mode() & entry->mode() & 0222U) != 0;
+    if (landed && (id_of(*entry) == kRoot || (usable && skip == 0))) return *landed;
+    if (usable) --skip;
   }
   return fail(EIO, "the journal has lost the file's directory");
 }
@@ -80,6 +83,16 @@ Async<bool> Staging::await(const Plan& plan, Duration timeout) {
     }
   }
   co_return true;
+}
+
+Async<Staging::Staged> Staging::staged(const Step& put) {
+  const auto known = versions_.find(key_of(put));
+  if (known == versions_.end() || known->second->state != Version::State::kStaged) {
+    const Plan again{{put}};
+    start(again);
+    CO_TRY(co_await await(again, kNoDeadline));
+  }
+  co_return versions_.at(key_of(put))->staged;
 }
 
 Task<> Staging::discard_unneeded(const Plan& plan, Seq cut) {
@@ -139,6 +152,7 @@ Async<> Staging::vacate(FileId directory) {
   for (const VersionPtr& version : inside) {
     if (version->state != Version::State::kStaged) continue;
     CO_LET(const Entry refuge, nearest_directory(version->file));
+    if (id_of(refuge) == directory) continue;
     CO_LET(const Path to, ledger_.landed_path(id_of(refuge)));
     CO_TRY(co_await pool_.run([&]() -> Result<> {
       LET(const BackingFile source, backing_.directory(from));

@@ -25,13 +25,14 @@ class Staging {
   void start(const Plan& plan);
   // Waits a while for them. Returns whether all are there, or the error of one.
   Async<bool> await(const Plan& plan, Duration timeout);
-  [[nodiscard]] const Staged& staged(const Step& put) const { return versions_.at(key_of(put))->staged; }
-  // The hidden file has taken its name.
+  // Uploads it first, if it has been forgotten.
+  Async<Staged> staged(const Step& put);
+  // The hidden file has taken its name, or has vanished.
   void forget(const Step& put) { versions_.erase(key_of(put)); }
 
   // Stops and deletes the versions up to `cut` that `plan` does not need.
   Task<> discard_unneeded(const Plan& plan, Seq cut);
-  // Clears a directory that is about to be removed.
+  // Clears a directory that is about to be removed, or closed to writing.
   Async<> vacate(FileId directory);
   // The directories whose times hidden files have changed since the last call.
   std::set<FileId> take_disturbed() { return std::exchange(disturbed_, {}); }
@@ -50,8 +51,9 @@ class Staging {
 
   static Seq key_of(const Step& put) { return put.entry.content_seq(); }
   Task<> upload(VersionPtr version);
-  Async<> attempt(Version& version);
-  [[nodiscard]] Result<Entry> nearest_directory(FileId file) const;
+  Async<> attempt(Version& version, size_t skip);
+  // Or, with `skip`, one further up.
+  [[nodiscard]] Result<Entry> nearest_directory(FileId file, size_t skip = 0) const;
   Task<> stop(std::vector<VersionPtr> versions);
   Async<> erase(const Staged& staged);
 

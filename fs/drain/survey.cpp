@@ -23,8 +23,9 @@ Survey::Survey(std::span<const Record* const> records) : records_(records) {
 }
 
 void Survey::count_relying() {
-  relying_before_ = {0};
+  relying_before_ = logs_before_ = {0};
   for (const Record* record : records_) {
+    logs_before_.push_back(logs_before_.back() + (record->background() ? 1 : 0));
     relying_before_.push_back(relying_before_.back() + (may_rely_on_others(*record) ? 1 : 0));
   }
 }
@@ -66,10 +67,14 @@ bool Survey::may_rely_on_others(const Record& record) const {
   if (record.kind() == Record::MAKE) return !is_file(record.entry());
   if (record.kind() != Record::WRITE) return true;
   // Files that are rewritten together would each keep all versions of the others.
-  return record.confirmed() && !record.background() && !(behind_ && life.versions.size() > 1);
+  const bool rewritten = behind_ && life.versions.size() > 1;
+  return record.confirmed() && !record.background() && !rewritten;
 }
 
 bool Survey::relied_on(FileId id, size_t from, size_t to) const {
+  // A log's line may speak of a file's version, but not of another log's.
+  const bool plain_version = records_[from]->kind() == Record::WRITE && !records_[from]->background();
+  if (plain_version && !behind_ && logs_before_[to] > logs_before_[from]) return true;
   size_t relying = relying_before_[to] - relying_before_[from + 1];
   const std::vector<size_t>& own = lives_.at(id).records;
   for (auto index = std::ranges::upper_bound(own, from); index != own.end() && *index < to; ++index) {

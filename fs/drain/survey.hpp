@@ -47,6 +47,7 @@ class Survey {
   std::unordered_map<FileId, Life> lives_;
   // How many records before each index may rely on others.
   std::vector<size_t> relying_before_;
+  std::vector<size_t> logs_before_;
   bool behind_ = false;
 };
 

@@ -26,7 +26,10 @@ void reply_error(fuse_req_t request, const Error& error) {
   if (!error.message.empty()) spdlog::warn("{}", error.message);
   const int code = error.code;
   const bool internal = is_unreachable(error) || code == kWrongNode || code == EPROTO || code == EKEYREJECTED;
-  ::fuse_reply_err(request, internal ? EIO : code);
+  // The kernel drops a reply with one of its own codes, which NFS can leak, and takes ENOSYS to mean "never
+  // ask".
+  const bool unfit = code <= 0 || code >= 512 || code == ENOSYS;
+  ::fuse_reply_err(request, internal || unfit ? EIO : code);
 }
 
 void Deferred::answer(fuse_req_t request, std::move_only_function<Async<Answer>()> work) {

@@ -63,6 +63,14 @@ void reply_slices(fuse_req_t request, const Slices& slices) {
   static std::array<char, kChunkSize> zeros;
   if (request == nullptr) return;
   if (slices.empty()) return void(::fuse_reply_buf(request, nullptr, 0));
+  // libfuse would pass a short read on as the end of the file.
+  for (const Slice& slice : slices) {
+    struct stat status{};
+    if (slice.file && (::fstat(slice.file->get(), &status) != 0 ||
+                       std::cmp_less(status.st_size, slice.file_offset + slice.size))) {
+      return reply_error(request, {EIO, "a file in the cache is shorter than it was"});
+    }
+  }
   std::vector<fuse_bufvec> storage(slices.size());  // room for the flexible array
   storage[0].count = slices.size();
   auto* buffer =

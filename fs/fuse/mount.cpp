@@ -96,9 +96,9 @@ class FuseMount final : public Mount {
                        splices_ ? "splice" : "copies");
   }
 
-  void forget_attributes(NodeId node) override {
+  bool forget_attributes(NodeId node) override {
     const std::shared_lock lock(session_mutex_);
-    if (session_ != nullptr) ::fuse_lowlevel_notify_inval_inode(session_, raw(node), -1, 0);
+    return session_ == nullptr || ::fuse_lowlevel_notify_inval_inode(session_, raw(node), -1, 0) != -ENOENT;
   }
 
   void forget_name(NodeId directory, const std::string& name) override {

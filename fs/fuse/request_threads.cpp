@@ -15,6 +15,7 @@ namespace {
 
 constexpr size_t kThreads = 8;
 constexpr Duration kListenerSpin = 200us;
+constexpr Duration kStandbyInterval = 2ms;
 
 bool touches_the_disk(const fuse_buf& request) {
   const uint32_t opcode = libfuse::header_of(request).opcode;
@@ -43,7 +44,7 @@ void RequestThreads::serve() {
   fuse_buf buffer{};
   for (;;) {
     std::unique_lock lock(mutex_);
-    wanted_.wait(lock, [this] { return !listening_ || stopping_; });
+    await_turn(lock);
     if (stopping_) break;
     listening_ = true;
     lock.unlock();
@@ -53,11 +54,25 @@ void RequestThreads::serve() {
     }
     lock.lock();
     listening_ = false;
+    ++requests_;
+    const bool watched = standing_by_;
     lock.unlock();
-    if (touches_the_disk(buffer) && await_request(0)) wanted_.notify_one();
+    if (!watched || (touches_the_disk(buffer) && await_request(0))) wanted_.notify_one();
     libfuse::process(session_, buffer);
   }
   std::free(buffer.mem);
+}
+
+void RequestThreads::await_turn(std::unique_lock<std::mutex>& lock) {
+  for (uint64_t seen = 0; listening_ && !stopping_;) {
+    if (standing_by_ || std::exchange(seen, requests_) == requests_) {
+      wanted_.wait(lock);
+      continue;
+    }
+    standing_by_ = true;
+    wanted_.wait_for(lock, kStandbyInterval);
+    standing_by_ = false;
+  }
 }
 
 bool RequestThreads::receive(fuse_buf& buffer) {

@@ -16,7 +16,7 @@ namespace cistern {
 //
 // Waking a thread costs more than most requests do. So one thread listens, staying awake briefly after each
 // request, and answers what it reads. It calls on another only before a read or write, and only if further
-// requests are waiting.
+// requests are waiting. While requests keep coming, one more looks in now and then, in case a call is slow.
 class RequestThreads {
  public:
   // `ended` is called once, from one of the threads, when the kernel has ended the connection.
@@ -25,6 +25,7 @@ class RequestThreads {
 
  private:
   void serve();
+  void await_turn(std::unique_lock<std::mutex>& lock);
   bool receive(fuse_buf& buffer);
   [[nodiscard]] bool await_request(int timeout_ms) const;
 
@@ -35,6 +36,8 @@ class RequestThreads {
   std::mutex mutex_;
   std::condition_variable wanted_;
   bool listening_ = false;
+  bool standing_by_ = false;
+  uint64_t requests_ = 0;
   std::vector<std::jthread> threads_;
 };
 

@@ -22,7 +22,8 @@ Attributes Tree::describe(const Inode& inode) const {
   status.st_rdev = entry.device();
   status.st_size = static_cast<off_t>(inode.view().size());
   status.st_blksize = kPreferredTransfer;
-  status.st_blocks = (status.st_size + 511) / 512;
+  const uint64_t stored = inode.view().kept().value_or(0) + inode.view().stored_bytes();
+  status.st_blocks = (std::min(status.st_size, static_cast<off_t>(stored)) + 511) / 512;
   status.st_atim = to_timespec(entry.atime());
   status.st_mtim = to_timespec(inode.has_unjournaled_writes() ? inode.writing->draft.mtime() : entry.mtime());
   status.st_ctim = to_timespec(entry.ctime());

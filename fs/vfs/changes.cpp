@@ -50,7 +50,13 @@ Task<> Changes::recalled(const Effect& effect, bool own) {
   const Entry& entry = effect.entry();
   // The kernel has seen its own change, but not that a directory's attributes will be changing from now on.
   if (own && !is_directory(entry)) co_return;
-  if (const InodePtr inode = inodes_.absorb(entry)) kernel_.forget_attributes(inode->node);
+  const InodePtr inode = inodes_.absorb(entry);
+  // The kernel may have been sent the old attributes, and have yet to make its inode of them.
+  for (Duration pause = 1ms; inode && !kernel_.forget_attributes(inode->node) && inodes_.find(inode->id) &&
+                             pause < kInvalidationPatience;
+       pause *= 2) {
+    co_await cluster_.loop().sleep(pause);
+  }
   const InodePtr directory = inodes_.find(parent_of(entry));
   const InodePtr loser = inodes_.find(FileId{effect.displaced()});
   if (own || !directory || effect.displaced() == 0) co_return;

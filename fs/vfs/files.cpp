@@ -57,6 +57,8 @@ Result<Opened> Files::open(const InodePtr& inode, int flags, bool created) {
 
 void Files::try_passthrough(Inode& inode) {
   if (!kernel_.has_passthrough() || inode.view().size() < kLeastForPassthrough || inode.drafted) return;
+  // Whoever follows a log would never see it grow.
+  if (inode.writing && inode.writing->session.in_background(Clock::now())) return;
   auto whole = reader_.whole_file(inode);
   const auto id = whole ? kernel_.begin_passthrough(whole->file->get()) : std::nullopt;
   if (id) inode.passthrough = {*id, inode.entry.content_seq(), std::make_shared<Slice>(std::move(*whole))};

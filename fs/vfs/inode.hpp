@@ -23,7 +23,7 @@ struct WriteState {
   WriteSession session{Clock::now(), false, false};
 };
 
-// An object as this node sees it. `mutex` guards all but the ids, and is taken after the inode table's.
+// An object as this node sees it. `mutex` guards all but the ids.
 struct Inode {
   Inode(NodeId node_id, Entry first);
 

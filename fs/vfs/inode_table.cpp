@@ -57,7 +57,9 @@ void InodeTable::forget(NodeId node, uint64_t lookups) {
   InodePtr forgotten;  // ends after the lock is released
   const std::scoped_lock lock(mutex_);
   const auto known = by_node_.find(node);
-  if (node == kRootNode || known == by_node_.end() || (known->second.lookups -= lookups) > 0) return;
+  if (node == kRootNode || known == by_node_.end()) return;
+  known->second.lookups -= lookups;
+  if (known->second.lookups > 0) return;
   forgotten = known->second.inode;
   unindex(*forgotten);
   by_node_.erase(known);

@@ -15,8 +15,8 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  // Takes no lock.
-  virtual void forget_attributes(NodeId node) = 0;
+  // Takes no lock. Returns false if the kernel has no such inode.
+  virtual bool forget_attributes(NodeId node) = 0;
   // Blocks while any call holds the directory.
   virtual void forget_name(NodeId directory, const std::string& name) = 0;
 

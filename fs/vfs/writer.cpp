@@ -61,10 +61,13 @@ Result<> Writer::write(Handle& handle, uint64_t offset, std::span<const char> da
   if (!inode.drafted) inode.drafted = inode.content;
   inode.drafted->put(piece);
   handle.wrote = true;
+  // A mapping is written back after `close`, whose version was then not the last.
+  handle.flushed = 0;
   return {};
 }
 
 Async<> Writer::write_when_there_is_room(HandlePtr handle, uint64_t offset, std::string data, bool append) {
+  std::optional<Seq> drained_up_to;
   for (bool drained = false;;) {
     auto written = co_await disk_.run([&] { return write(*handle, offset, data, append); });
     if (!failed_with(written, ENOSPC)) co_return written;
@@ -77,7 +80,9 @@ Async<> Writer::write_when_there_is_room(HandlePtr handle, uint64_t offset, std:
     request.set_origin(raw(cluster_.self()));
     CO_LET(const DrainState state,
            co_await cluster_.call_sequencer<DrainState>(request, cluster_.peer_timeout()));
-    drained = state.done() || state.conflict();
+    // Another writer may take the space that was freed, and close a file that can drain in its turn.
+    drained =
+        state.conflict() || (state.done() && std::exchange(drained_up_to, state.upto()) == state.upto());
   }
 }
 

@@ -46,7 +46,8 @@ Async<> Meeting::claim_rank() {
     if (holder == own) co_return Result<>{};
     const Identify identify;
     const auto living = co_await cluster_.rpc().call<Member>(holder, identify, cluster_.peer_timeout());
-    if (replace || (living && living->rank() == raw(rank))) {
+    // One that is only slow to answer is alive.
+    if (replace || failed_with(living, ETIMEDOUT) || (living && living->rank() == raw(rank))) {
       co_return fail(
           EEXIST,
           "rank {} of the job in {} is taken by the daemon at {}; give each node its own --rank, and "
@@ -128,7 +129,8 @@ Async<Joined> Meeting::on_join(const Join& join) {
     arrivals_[join.member().rank()] = {join.member().address(), Clock::now()};
     if (missing().empty()) CO_TRY(co_await form());
   }
-  if (cluster_.epoch().number() == 0) co_await cluster_.epoch_changed().wait(kPoll);
+  if (cluster_.epoch().number() == 0)
+    co_await cluster_.epoch_changed().wait(std::min(kPoll, cluster_.peer_timeout() / 2));
 
   Joined joined;
   if (cluster_.epoch().number() == 0) {

@@ -31,6 +31,7 @@ struct Database::State {
   std::unique_ptr<rocksdb::DB> rocks;
   rocksdb::WriteOptions writing;
   Result<> health;
+  std::atomic<bool> sync_failed = false;
 
   void note(const rocksdb::Status& status) {
     if (status.ok() || status.IsNotFound() || !health) return;
@@ -90,9 +91,16 @@ Result<> Database::write(const Batch& batch) {
   return health();
 }
 
-Result<> Database::health() const { return state_->health; }
+Result<> Database::health() const {
+  if (state_->sync_failed) return fail(EIO, "the journal could not be synced");
+  return state_->health;
+}
 
-Result<> Database::sync() { return check(state_->rocks->SyncWAL()); }
+Result<> Database::sync() {
+  auto synced = check(state_->rocks->SyncWAL());
+  if (!synced) state_->sync_failed = true;
+  return synced;
+}
 
 std::string row_key(char table, uint64_t number, std::string_view name) {
   std::string key(1, table);

@@ -83,6 +83,7 @@ def test_a_malformed_size(refuse, folder, size):
 
 def test_malformed_options(refuse):
     refuse(2, "--rank", "--nodes", 2, "--rank", 2)
+    refuse(2, "is a size", "--cache", "100G")
     refuse(2, "--nodes", "--nodes", 0)
     refuse(2, "--nodes", env=os.environ | {"CISTERN_NODES": "many"})
     refuse(2, "--peer-timeout", "--peer-timeout", -1)

@@ -1,8 +1,11 @@
 """Promise 4: at every instant the backing store shows a prefix of what the job did, and no half checkpoint."""
 
 import contextlib
+import ctypes
 import errno
 import itertools
+import mmap
+
 import os
 import shutil
 import subprocess
@@ -283,18 +286,21 @@ def test_a_failing_store_holds_the_drain_back_and_loses_nothing(start, store, ca
     assert job[1].status()["drain"]["error"] is None
 
 
-@pytest.mark.parametrize("change", ["create", "rewrite", "delete"])
-def test_what_was_changed_outside_the_job_is_never_overwritten(start, store, change):
-    if change != "create":
-        (store.disk / "file").write_bytes(b"seen by the job")
+def test_a_file_filled_through_a_mapping_after_close_never_shows_as_zeros(start, store):
+    (store.disk / "model").write_bytes(b"old")
     (node,) = start(1)
-    os.listdir(node.path)
-    (store.path / "file").write_bytes(b"someone else's")
-    (node / "file").unlink() if change == "delete" else (node / "file").write_bytes(b"the job's")
-    result = cistern("unmount", node.path, check=False)
-    assert result.returncode == 3
-    assert "file" in result.stderr and "move that away" in result.stderr
-    assert (store.disk / "file").read_bytes() == b"someone else's"
-    (store.path / "file").rename(store.path / "rescued")
-    node.unmount()
-    assert visible(store.disk) == (["rescued"] if change == "delete" else ["file", "rescued"])
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    with open(node / "model", "w+b") as file:
+        file.truncate(3)
+        # Python's own mapping would keep a descriptor open.
+        address = libc.mmap(None, 3, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, file.fileno(), 0)
+    node.drain()
+
+    def audit():
+        assert (store.disk / "model").read_bytes() in (b"old", b"new")
+
+    with meanwhile(audit, 0.002):
+        ctypes.memmove(address, b"new", 3)
+        libc.munmap(ctypes.c_void_p(address), 3)
+        wait_for(lambda: (store.disk / "model").read_bytes() == b"new", "the new version")

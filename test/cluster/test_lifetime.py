@@ -1,13 +1,15 @@
 """Mounting, leaving, and every way to end."""
 
 import os
+import resource
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
-from harness import MIB, blob, cistern, detach, is_mounted, snapshot, wait_for
+from harness import BUILD, MIB, blob, cistern, detach, is_mounted, snapshot, wait_for
 
 
 def end_by_unmount(node):
@@ -134,6 +136,17 @@ def test_a_cache_in_memory_takes_at_most_a_quarter_of_it(plan_job, store, folder
         node.unmount()
     finally:
         shutil.rmtree(cache)
+
+
+def test_a_daemon_that_runs_out_of_descriptors_carries_on(start):
+    (node,) = start(1)
+    limits = resource.prlimit(node.pid, resource.RLIMIT_NOFILE)
+    taken = set(map(int, os.listdir(f"/proc/{node.pid}/fd")))
+    resource.prlimit(node.pid, resource.RLIMIT_NOFILE, (min(set(range(10_000)) - taken), limits[1]))
+    with subprocess.Popen([BUILD / "cistern", "status", node.path]) as status:
+        time.sleep(0.5)
+        resource.prlimit(node.pid, resource.RLIMIT_NOFILE, limits)
+    assert status.returncode == 0
 
 
 def test_a_busy_mount_stays_mounted_and_says_so(start):

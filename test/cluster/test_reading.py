@@ -208,3 +208,14 @@ def test_a_program_that_waits_for_a_hung_store_can_be_killed(start, store):
         wait_for(lambda: store.counts().total() > calls, "the listing to begin")
         lister.terminate()
         assert lister.wait(30) == -signal.SIGTERM
+
+
+def test_a_cache_file_that_was_cut_short_is_an_error_and_not_the_end_of_the_file(start, store):
+    (node,) = start(1)
+    (node / "file").write_bytes(blob(1, MIB))
+    node.drain()
+    (stored,) = (node.cache / "cistern-cache/data").iterdir()
+    os.truncate(stored, 5000)
+    evict(node / "file")
+    with pytest.raises(OSError, match="Input/output"):
+        (node / "file").read_bytes()

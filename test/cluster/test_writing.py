@@ -7,6 +7,8 @@ import os
 import shutil
 import sqlite3
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
 
 import pytest
 
@@ -170,6 +172,7 @@ def test_a_change_in_place_copies_nothing(start, store):
     with open(store.disk / "huge", "rb") as file:
         assert os.pread(file.fileno(), 7, (1 << 39) - 1) == b"\0patch\0"
     assert (store.disk / "sparse").stat().st_size == 1 << 40
+    assert (node / "sparse").stat().st_blocks == 1
 
 
 def test_all_nodes_append_to_one_log_and_no_line_is_lost(start, store):
@@ -247,6 +250,27 @@ def test_writing_more_than_the_cache_holds_waits_for_the_drain(start, store):
     refused(errno.ENOSPC, (a / "too large").write_bytes, bytes(30 * MIB))
 
 
+def test_writers_that_compete_for_a_full_cache_all_get_their_turn(start, store):
+    (node,) = start(1, cache="24M")
+    with ThreadPoolExecutor(3) as writers:
+        list(writers.map(lambda index: (node / str(index)).write_bytes(blob(index, 6 * MIB)), range(9)))
+    node.drain()
+    assert all((store.disk / str(index)).read_bytes() == blob(index, 6 * MIB) for index in range(9))
+
+
+def test_a_reader_follows_a_large_log_that_the_job_writes(start):
+    (node,) = start(1)
+    with open(node / "log", "ab") as log:
+        for _ in range(6):
+            log.write(bytes(MIB // 2))
+            os.fsync(log.fileno())
+    with open(node / "log", "rb") as follower:
+        follower.seek(0, os.SEEK_END)
+        with open(node / "log", "ab") as log:
+            log.write(b"line")
+        assert follower.read() == b"line"
+
+
 def test_a_drained_checkpoint_is_still_read_locally_and_a_deleted_one_frees_its_space(start, store):
     (node,) = start(1, "--no-passthrough")
     (node / "ck").write_bytes(blob(1, 3 * MIB))
@@ -272,3 +296,21 @@ def test_locks_are_refused_rather_than_granted_twice_on_several_nodes(start):
     with open(start(2)[0] / "lock", "w") as file:
         refused(errno.ENOLCK, fcntl.flock, file, fcntl.LOCK_EX)
         refused(errno.ENOLCK, fcntl.lockf, file, fcntl.LOCK_EX)
+
+
+def test_a_daemon_without_privilege_drains_into_directories_that_are_closed_to_writing(plan_job, folder):
+    backing = folder / "plain"
+    (backing / "closed").mkdir(parents=True)
+    (backing / "open").mkdir()
+    (backing / "closed/file").write_bytes(b"old")
+    (backing / "closed").chmod(0o555)
+    (node,) = plan_job(1, backing)
+    # Root keeps only the right to mount, and so is bound by the mode bits of its own files.
+    powerless = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"] if os.geteuid() == 0 else []
+    node.mount(backing, "--cache", node.cache, prefix=powerless)
+    (node / "closed/file").write_bytes(b"new")
+    (node / "open/inner").mkdir()
+    (node / "open").chmod(0o555)
+    (node / "open/inner/file").write_bytes(b"data")
+    node.drain()
+    assert snapshot(backing) == snapshot(node.path)

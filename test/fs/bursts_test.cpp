@@ -72,6 +72,20 @@ TEST_CASE("checkpoints with no pause between them are cut apart, never through")
   CHECK(cut > job.noted / 2);
 }
 
+TEST_CASE("no cut leaves an emptied checkpoint directory behind") {
+  TimedJournal job;
+  for (int step = 1; step <= 4; ++step) {
+    job.save(step);
+    if (step > 1) job.rotate(step - 1);
+  }
+  job.save(5);
+  REQUIRE(job.remove("4/shard"));
+  const Seq emptied = job.ledger().last_seq();
+  job.pass(100ms);
+  REQUIRE(job.remove("4", true));
+  for (int tick = 0; tick < 50; ++tick) CHECK(job.pass(50ms) != emptied);
+}
+
 TEST_CASE("a job that never pauses still drains, and sooner if it only repeats itself") {
   const bool repeats = GENERATE(false, true);
   TimedJournal job;

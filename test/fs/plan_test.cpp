@@ -143,6 +143,32 @@ TEST_CASE("a backlog of checkpoints is skipped, and the old one stays until the 
   CHECK(store.puts == 4);
 }
 
+TEST_CASE("a drain that is behind empties a directory before removing it, though it leaves out the move") {
+  TestJournal journal;
+  ModelStore store;
+  for (const char* directory : {"old", "old/inner", "trash"}) REQUIRE(journal.make(directory, S_IFDIR));
+  REQUIRE(journal.write("old/inner/shard", 1));
+  store.drain(journal.ledger());
+  REQUIRE(journal.write("skipped", 1 << 30));
+  REQUIRE(journal.rename("old/inner", "trash/inner"));
+  REQUIRE(journal.remove("old", true));
+  REQUIRE(journal.remove("trash/inner/shard"));
+  REQUIRE(journal.remove("trash/inner", true));
+  REQUIRE(journal.remove("skipped"));
+  store.drain(journal.ledger());
+  CHECK((store.picture() == Picture{{"trash", 0}}));
+}
+
+TEST_CASE("a log's line never arrives before the version that it follows") {
+  TestJournal journal;
+  ModelStore store;
+  REQUIRE(journal.write("model", 10));
+  REQUIRE(journal.write("index", 10, true, true));
+  REQUIRE(journal.write("model", 10));
+  store.drain(journal.ledger(),
+              [&] { CHECK(store.picture().count("index") <= store.picture().count("model")); });
+}
+
 TEST_CASE("an unconfirmed version waits for a later burst, and holds nothing back") {
   TestJournal journal;
   ModelStore store;

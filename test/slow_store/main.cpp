@@ -174,7 +174,8 @@ void add_writing(fuse_operations& calls) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 3 || (root = ::open(argv[1], O_RDONLY | O_DIRECTORY)) < 0) {
+  if (argc == 3) root = ::open(argv[1], O_RDONLY | O_DIRECTORY);
+  if (root < 0) {
     fmt::print(stderr, "usage: slow_store DIRECTORY MOUNTPOINT\n");
     return 2;
   }

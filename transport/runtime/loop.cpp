@@ -1,5 +1,6 @@
 #include "transport/runtime/loop.hpp"
 
+#include <fcntl.h>
 #include <sched.h>
 
 #include <boost/asio/co_spawn.hpp>
@@ -70,7 +71,9 @@ void Loop::spawn(std::move_only_function<Task<>()> start) {
 void Loop::set_poller(Poller* poller) {
   state_->poller = poller;
   state_->poller_descriptor.reset();
-  if (poller != nullptr) state_->poller_descriptor.emplace(state_->context, ::dup(poller->wake_descriptor()));
+  if (poller != nullptr)
+    state_->poller_descriptor.emplace(state_->context,
+                                      ::fcntl(poller->wake_descriptor(), F_DUPFD_CLOEXEC, 0));
 }
 
 Task<> Loop::sleep(Duration duration) {
@@ -79,7 +82,10 @@ Task<> Loop::sleep(Duration duration) {
 }
 
 Task<> Loop::readable(int fd) {
-  asio::posix::stream_descriptor descriptor(state_->context, ::dup(fd));
+  int copy = -1;
+  // Running out of descriptors must not end a daemon that holds undrained data.
+  while ((copy = ::fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) co_await sleep(100ms);
+  asio::posix::stream_descriptor descriptor(state_->context, copy);
   co_await descriptor.async_wait(asio::posix::descriptor_base::wait_read, asio::use_awaitable);
 }
 

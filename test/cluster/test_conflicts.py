@@ -1,0 +1,78 @@
+"""What someone else does to the backing store is never overwritten, and never blocks the drain for good."""
+
+import os
+import shutil
+
+import pytest
+
+from harness import cistern, wait_for
+
+
+@pytest.mark.parametrize("change", ["create", "rewrite", "delete"])
+def test_what_was_changed_outside_the_job_is_never_overwritten(start, store, change):
+    if change != "create":
+        (store.disk / "file").write_bytes(b"seen by the job")
+    (node,) = start(1)
+    os.listdir(node.path)
+    (store.path / "file").write_bytes(b"someone else's")
+    (node / "file").unlink() if change == "delete" else (node / "file").write_bytes(b"the job's")
+    result = cistern("unmount", node.path, check=False)
+    assert result.returncode == 3
+    assert "file" in result.stderr and "move that away" in result.stderr
+    assert (store.disk / "file").read_bytes() == b"someone else's"
+    (store.path / "file").rename(store.path / "rescued")
+    node.unmount()
+    assert sorted(os.listdir(store.disk)) == (["rescued"] if change == "delete" else ["file", "rescued"])
+
+
+def test_a_directory_that_was_purged_is_made_again(start, store):
+    (store.disk / "a/b").mkdir(parents=True)
+    (node,) = start(1)
+    list(os.walk(node.path))
+    shutil.rmtree(store.path / "a")
+    (node / "a/b/file").write_bytes(b"data")
+    node.drain()
+    assert (store.disk / "a/b/file").read_bytes() == b"data"
+    assert os.listdir(store.disk) == ["a"]
+
+
+def test_a_hidden_upload_that_was_deleted_is_uploaded_again(start, store):
+    (node,) = start(1)
+    (node / "ck").mkdir()
+    (node / "ck/shard").write_bytes(b"data")
+    uploaded = (node / "ck/shard").stat().st_mtime_ns
+    (hidden,) = wait_for(lambda: [f for f in store.disk.iterdir() if f.stat().st_mtime_ns == uploaded], "the upload")
+    (store.path / hidden.name).unlink()
+    node.drain()
+    assert (store.disk / "ck/shard").read_bytes() == b"data"
+
+
+def test_changes_to_files_that_were_deleted_hold_nothing_up_and_written_bytes_are_kept(start, store):
+    for name in "log", "old":
+        (store.disk / name).write_bytes(b"abc")
+    (node,) = start(1)
+    os.listdir(node.path)
+    for name in "log", "old":
+        (store.path / name).unlink()
+    with open(node / "log", "ab") as log:
+        log.write(b"line")
+    (node / "old").rename(node / "new")
+    (node / "after").touch()
+    node.drain()
+    assert sorted(os.listdir(store.disk)) == ["after", "log.rescued-by-cistern"]
+    assert (store.disk / "log.rescued-by-cistern").read_bytes() == b"\0\0\0line"
+
+
+def test_deleting_a_tree_leaves_a_file_that_the_job_never_saw_where_it_is(start, store):
+    (store.disk / "d/inner").mkdir(parents=True)
+    (store.disk / "d/inner/seen").touch()
+    a, b = start(2)
+    list(os.walk(a.path))
+    (store.path / "d/inner/theirs").touch()
+    shutil.rmtree(b / "d")
+    result = cistern("drain", b.path, check=False)
+    assert (result.returncode, "d/inner" in result.stderr) == (3, True)
+    assert cistern("unmount", a.path, check=False).returncode == 3, "the sequencer must stay"
+    (store.path / "d/inner/theirs").unlink()
+    b.drain()
+    assert os.listdir(store.disk) == [".cistern"]
