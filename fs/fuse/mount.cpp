@@ -79,7 +79,6 @@ class FuseMount final : public Mount {
   }
 
   Result<> unmount(bool detach) override {
-    detached_ = detach;
     if (::umount2(mount_point_.c_str(), UMOUNT_NOFOLLOW | (detach ? MNT_DETACH : 0)) == 0) return {};
     return errno == EPERM ? unmount_with_helper(mount_point_, detach) : fail(errno);
   }
@@ -181,9 +180,7 @@ class FuseMount final : public Mount {
     // An invalidation may be waiting for a call that holds its directory and that nobody will read any more.
     std::unique_lock lock(session_mutex_, std::defer_lock);
     while (!lock.try_lock()) refuse_a_request();
-    // libfuse unmounts by path, unless the connection has ended. After a detach that path may be another
-    // mount's.
-    if (!detached_) ::fuse_session_unmount(session_);
+    ::fuse_session_unmount(session_);
     ::fuse_session_destroy(std::exchange(session_, nullptr));
   }
 
@@ -198,7 +195,7 @@ class FuseMount final : public Mount {
   bool allow_passthrough_;
   std::filesystem::path mount_point_;
   std::string no_passthrough_because_;
-  std::atomic<bool> detached_ = false;
+
   bool splices_ = false;
   bool coherent_direct_io_ = false;
   std::unique_ptr<Adapter> adapter_;

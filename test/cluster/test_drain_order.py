@@ -26,7 +26,7 @@ def visible_tree(root):
 
 
 def shard(step, rank, size):
-    return blob((step, rank), size)
+    return blob((step, rank), 8) * (size // 8)
 
 
 def save(job, step, size=1000, pause=0):
@@ -232,18 +232,19 @@ def test_a_job_that_always_has_some_file_open_still_drains(start, store):
 
 
 def test_checkpoints_that_come_faster_than_the_store_takes_them_are_skipped_whole(start, store):
-    size, steps = 4 * MIB, 40
+    size, step = 4 * MIB, 0
     prepare_checkpoint(store, 2, size)
     job = start(2)
-    store.set(bandwidth=5 * MIB, latency_us=1000)
+    store.set(bandwidth=2 * MIB, latency_us=1000)
     seen = set()
-    with meanwhile(lambda: seen.add(audit_checkpoints(store, 2, size)), 0.01):
-        for step in range(1, steps + 1):
+    with meanwhile(lambda: seen.add(audit_checkpoints(store, 2, size)), 0.02):
+        while len(seen) < 4:
+            step += 1
+            assert step < 100, "the drain stalled while the job ran"
             save(job, step, size, pause=0.2)
-        assert len(seen) >= 3, "the drain stalled while the job ran"
         job[0].drain()
-    assert sorted(os.listdir(store.disk)) == [".cistern", f"ck-{steps}"]
-    assert store.counts()["write_bytes"] < steps * size
+    assert sorted(os.listdir(store.disk)) == [".cistern", f"ck-{step}"]
+    assert store.counts()["write_bytes"] < step * size, "not even half of them were skipped"
 
 
 def test_a_drain_that_has_fallen_behind_keeps_pointer_and_checkpoint_together(start, store):
