@@ -40,12 +40,6 @@ bool ChunkIndex::contains(ChunkKey key) const {
   return held_.contains(key) || chunk_at(key);
 }
 
-bool ChunkIndex::has_whole(SourceKey source) const {
-  const std::scoped_lock lock(mutex_);
-  const auto file = files_.find(source);
-  return file != files_.end() && file->second.missing == 0;
-}
-
 std::shared_ptr<const Descriptor> ChunkIndex::hand_out(SourceKey source) {
   const std::scoped_lock lock(mutex_);
   const auto file = files_.find(source);

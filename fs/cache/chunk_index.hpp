@@ -21,7 +21,7 @@ class ChunkIndex {
 
   std::optional<Slice> find(ChunkKey key);
   [[nodiscard]] bool contains(ChunkKey key) const;
-  [[nodiscard]] bool has_whole(SourceKey source) const;
+
   // The file of a source that is here whole, for the kernel to read by itself.
   std::shared_ptr<const Descriptor> hand_out(SourceKey source);
 

@@ -40,8 +40,8 @@ Result<Opened> Files::open(const InodePtr& inode, int flags, bool created) {
   if (inode->passthrough) {
     opened.passthrough = inode->passthrough->id;
   } else {
-    // The page cache would only slow a writer that can't read, or the first pass over a large file.
-    const bool streams = !writes && inode->view().size() >= kLeastForStreaming && reader_.must_fetch(*inode);
+    // The page cache would only slow a writer that can't read, and hold a large file a second time.
+    const bool streams = !writes && inode->view().size() >= kLeastForStreaming;
     opened.direct = (access == O_WRONLY || streams) && kernel_.has_coherent_direct_io();
     opened.keeps_pages = inode->pages_seq == version;
     // Another open may rely on that only once this one is known to have reached the kernel.

@@ -124,13 +124,6 @@ bool Reader::in_buffer(const Piece& piece) const {
   return piece.holder == buffer_.rank() && buffer_.find(piece.blob);
 }
 
-bool Reader::must_fetch(const Inode& inode) const {
-  if (!inode.view().whole() && !index_.has_whole(key_of(inode.entry.base()))) return true;
-  return std::ranges::any_of(inode.view().pieces(), [&](const Piece& piece) {
-    return !in_buffer(piece) && !index_.has_whole(key_of(piece));
-  });
-}
-
 std::optional<Slice> Reader::whole_file(const Inode& inode) {
   const Layout& layout = inode.view();
   const auto pieces = layout.pieces();

@@ -16,11 +16,8 @@ class Reader {
   std::optional<Slices> read_here(Handle& handle, uint64_t offset, size_t size);
   Async<Slices> read(InodePtr inode, uint64_t offset, size_t size);
 
-  // These two need the inode's lock held.
-  // A local file that has exactly the inode's bytes, if there is one.
+  // A local file that has exactly the inode's bytes, if there is one. The inode's lock must be held.
   std::optional<Slice> whole_file(const Inode& inode);
-  // Whether some of its bytes must come from elsewhere.
-  [[nodiscard]] bool must_fetch(const Inode& inode) const;
 
   [[nodiscard]] uint64_t local_bytes() const { return local_bytes_; }
 

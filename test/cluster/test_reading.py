@@ -104,8 +104,9 @@ def test_a_sequential_reader_is_read_ahead_of_and_a_random_one_is_not(start, sto
 
 
 @pytest.mark.parametrize("options", [(), ("--no-passthrough",)])
-def test_mapped_and_random_reads_give_the_right_bytes(start, store, options):
-    data = blob("mapped", 9 * MIB + 123)
+@pytest.mark.parametrize("mebibytes", [9, 33])
+def test_mapped_and_random_reads_give_the_right_bytes(start, store, options, mebibytes):
+    data = blob("mapped", mebibytes * MIB + 123)
     (store.disk / "file").write_bytes(data)
     job = start(2, *options)
     for node in (*job, *job):

@@ -128,6 +128,7 @@ def main():
         print(f"{'':<40}{'without':>12}{'with Cistern':>16}")
         for name, figure in cached.items():
             print(f"{name.split(', epoch')[0]:<40}{direct[name]:>12}{figure:>16}")
+        print("Reads that the kernel answers alone, by passthrough, are in no node's count.")
         verify(store.disk, dataset)
         print("\nUnmounted. Every byte read was right, and the backing store holds the last checkpoint, whole.")
 
