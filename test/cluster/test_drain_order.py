@@ -5,7 +5,6 @@ import ctypes
 import errno
 import itertools
 import mmap
-
 import os
 import shutil
 import subprocess

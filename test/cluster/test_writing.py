@@ -9,7 +9,6 @@ import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-
 import pytest
 
 from harness import MIB, blob, cistern, snapshot
