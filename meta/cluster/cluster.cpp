@@ -16,6 +16,19 @@ void Cluster::adopt(const Epoch& epoch) {
   epoch_changed_.notify_all();
 }
 
+std::vector<Rank> Cluster::ranks() const {
+  std::vector<Rank> found;
+  for (const Member& member : epoch_.members()) found.push_back(Rank{member.rank()});
+  return found;
+}
+
+Task<> Cluster::on_each(std::vector<Rank> ranks, std::function<Task<>(Rank)> work) {
+  std::ignore = co_await for_each_concurrently(loop_, ranks.size(), 64, [&](size_t index) -> Async<> {
+    co_await work(ranks[index]);
+    co_return Result<>{};
+  });
+}
+
 Rank Cluster::holder(Role role) const { return role ? home_of(epoch_, *role) : Rank{epoch_.sequencer()}; }
 
 Task<bool> Cluster::worth_retrying(Role role, Rank asked, int error, Instant give_up) {

@@ -25,6 +25,8 @@ class Cluster {
   [[nodiscard]] bool is_sequencer() const { return is_member(self_) && epoch_.sequencer() == raw(self_); }
   [[nodiscard]] bool is_home(uint64_t key) const { return is_member(self_) && home_of(epoch_, key) == self_; }
 
+  [[nodiscard]] std::vector<Rank> ranks() const;
+
   // Ignores an epoch that is not newer.
   void adopt(const Epoch& epoch);
   Signal& epoch_changed() { return epoch_changed_; }
@@ -35,6 +37,9 @@ class Cluster {
     if (member == nullptr) co_return fail(EHOSTUNREACH, "rank {} has left the job", raw(rank));
     co_return co_await rpc_.call<Reply>(member->address(), request, timeout);
   }
+
+  // Runs `work` for many ranks at once.
+  Task<> on_each(std::vector<Rank> ranks, std::function<Task<>(Rank)> work);
 
   // These two follow a role to its next holder.
   template <class Reply = void>

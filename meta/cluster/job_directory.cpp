@@ -11,10 +11,16 @@ constexpr std::string_view kSharedFolder = ".cistern";
 
 std::string rank_file(Rank rank) { return fmt::format("rank-{}", raw(rank)); }
 
+// NFS keeps saying that a name is absent until its directory is opened again.
+void look_again(int at, const char* directory) {
+  const Descriptor opened(::openat(at, directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
 // Other users' jobs meet in the same folder, so it is as open as the directory that holds it.
 void make_shared_folder(const std::filesystem::path& folder) {
   struct stat parent{};
   if (::stat(folder.parent_path().c_str(), &parent) == 0) ::mkdir(folder.c_str(), parent.st_mode & 07777U);
+  look_again(AT_FDCWD, folder.parent_path().c_str());
 }
 
 }  // namespace
@@ -23,6 +29,7 @@ Result<JobDirectory> JobDirectory::open(const std::filesystem::path& path) {
   if (path.parent_path().filename() == kSharedFolder) make_shared_folder(path.parent_path());
   const std::string what = "job directory " + printable(path.native());
   if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return fail_errno("can't make the " + what);
+  look_again(AT_FDCWD, path.parent_path().c_str());
   JobDirectory job;
   job.path_ = path;
   job.directory_ = Descriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -39,11 +46,7 @@ Result<std::string> JobDirectory::claim_rank(Rank rank, const std::string& addre
   return claim(rank_file(rank), address);
 }
 
-Result<std::string> JobDirectory::address_of(Rank rank) {
-  // NFS keeps saying that a name is absent until the directory is read again.
-  names_starting("rank-");
-  return read(rank_file(rank));
-}
+Result<std::string> JobDirectory::address_of(Rank rank) { return read(rank_file(rank)); }
 
 void JobDirectory::forget_rank(Rank rank) { ::unlinkat(directory_.get(), rank_file(rank).c_str(), 0); }
 
@@ -86,6 +89,7 @@ Result<std::string> JobDirectory::claim(const std::string& name, std::string_vie
 
 Result<std::string> JobDirectory::read(const std::string& name) {
   const std::string what = "can't read " + printable((path_ / name).native());
+  look_again(directory_.get(), ".");
   const Descriptor file(::openat(directory_.get(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return fail_errno(what);

@@ -29,11 +29,32 @@ inline FileId parent_of(const Entry& entry) { return FileId{entry.parent()}; }
 inline bool is_directory(const Entry& entry) { return S_ISDIR(entry.mode()); }
 inline bool is_file(const Entry& entry) { return S_ISREG(entry.mode()); }
 
+inline bool same_type(const Entry& one, const Entry& other) { return ((one.mode() ^ other.mode()) & S_IFMT) == 0; }
+
+// The object that a record's entry is a name of.
+inline FileId file_of(const Entry& entry) { return FileId{entry.file() != 0 ? entry.file() : entry.id()}; }
+
+inline bool same_version(const Stamp& one, const Stamp& other) {
+  return one.identity() == other.identity() && one.size() == other.size() && one.mtime() == other.mtime();
+}
+
+inline bool is_newer(const Entry& entry, const Entry& than) {
+  return std::pair(entry.seq(), entry.checked()) > std::pair(than.seq(), than.checked());
+}
+
+// Whether `found` on the backing store is what a drained `entry` would look like. The drain alters the size of
+// a symbolic link into the mount.
+inline bool looks_like(const Entry& found, const Entry& entry) {
+  return found.mode() == entry.mode() && found.uid() == entry.uid() && found.gid() == entry.gid() &&
+         found.mtime() == entry.mtime() &&
+         (!is_file(found) || (found.content().size() == entry.content().size() && found.links() == entry.links()));
+}
+
 // With several nodes, kernels keep only what was on the backing store, so that creating a file invalidates
 // nothing in any of them. A directory's attributes change with every name in it.
 inline bool kernels_keep_name(const Entry& entry) { return !made_by_job(id_of(entry)); }
 inline bool kernels_keep_attributes(const Entry& entry) {
-  return kernels_keep_name(entry) && (entry.seq() == 0 || !is_directory(entry));
+  return kernels_keep_name(entry) && entry.writers().empty() && (entry.seq() == 0 || !is_directory(entry));
 }
 
 // A name in a directory.

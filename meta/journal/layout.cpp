@@ -30,6 +30,12 @@ Piece to_piece(const Extent& extent) {
           extent.blob_offset()};
 }
 
+uint64_t stored_bytes(const StoredLayout& layout) {
+  uint64_t bytes = 0;
+  for (const Extent& extent : layout.extents()) bytes += to_piece(extent).is_hole() ? 0 : extent.length();
+  return bytes;
+}
+
 Layout::Layout(const StoredLayout& stored) : size_(stored.size()) {
   if (stored.has_kept()) kept_ = stored.kept();
   for (const Extent& extent : stored.extents())
@@ -46,7 +52,7 @@ StoredLayout Layout::store() const {
 
 uint64_t Layout::stored_bytes() const {
   uint64_t bytes = 0;
-  for (const auto& [offset, piece] : pieces_) bytes += piece.length;
+  for (const auto& [offset, piece] : pieces_) bytes += piece.is_hole() ? 0 : piece.length;
   return bytes;
 }
 
@@ -56,6 +62,12 @@ std::vector<Piece> Layout::pieces(uint64_t from, uint64_t to) const {
   if (item != pieces_.begin() && std::prev(item)->second.end() > from) --item;
   for (; item != pieces_.end() && item->first < to; ++item) found.push_back(item->second);
   return found;
+}
+
+std::optional<Piece> Layout::piece_from(uint64_t offset) const {
+  auto item = pieces_.upper_bound(offset);
+  if (item != pieces_.begin() && std::prev(item)->second.end() > offset) --item;
+  return item == pieces_.end() ? std::nullopt : std::optional(item->second);
 }
 
 void Layout::erase(uint64_t from, uint64_t to) {
@@ -90,7 +102,7 @@ void Layout::truncate(uint64_t size) {
 
 void Layout::apply(const Layout& patch) {
   if (patch.kept_) truncate(*patch.kept_);
-  size_ = std::max(size_, patch.size_);
+  extend(patch.size_);
   for (const auto& [offset, piece] : patch.pieces_) put(piece);
 }
 

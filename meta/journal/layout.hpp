@@ -8,6 +8,12 @@
 
 namespace cistern {
 
+// Stands for zeros that take no space.
+constexpr BlobId kHole{UINT64_MAX};
+
+// The largest file that may be written: what ext4, and so most cache disks, can hold.
+constexpr uint64_t kLargestFile = (uint64_t{1} << 44U) - 4096;
+
 // A range of a file that is stored in a blob.
 struct Piece {
   uint64_t offset = 0;
@@ -17,6 +23,7 @@ struct Piece {
   uint64_t blob_offset = 0;
 
   [[nodiscard]] uint64_t end() const { return offset + length; }
+  [[nodiscard]] bool is_hole() const { return blob == kHole; }
   // The part inside [from, to), which must overlap it.
   [[nodiscard]] Piece clipped(uint64_t from, uint64_t to) const;
   bool operator==(const Piece&) const = default;
@@ -36,13 +43,18 @@ class Layout {
   [[nodiscard]] std::optional<uint64_t> kept() const { return kept_; }
   // Whether nothing older shows.
   [[nodiscard]] bool whole() const { return kept_ == 0; }
-  [[nodiscard]] bool changes_nothing() const { return !kept_ && pieces_.empty(); }
+  [[nodiscard]] bool changes_nothing() const { return !kept_ && size_ == 0; }
   [[nodiscard]] uint64_t stored_bytes() const;
 
   // In order, and not clipped.
   [[nodiscard]] std::vector<Piece> pieces(uint64_t from = 0, uint64_t to = UINT64_MAX) const;
 
+  // The first that ends after `offset`.
+  [[nodiscard]] std::optional<Piece> piece_from(uint64_t offset) const;
+
   void put(Piece piece);
+  void punch(uint64_t from, uint64_t to) { put({from, to - from, {}, kHole, from}); }
+  void extend(uint64_t size) { size_ = std::max(size_, size); }
   void truncate(uint64_t size);
   void apply(const Layout& patch);
   // For a patch that appends: moves it so that it starts at `offset`.
@@ -58,5 +70,6 @@ class Layout {
 
 Extent to_extent(const Piece& piece);
 Piece to_piece(const Extent& extent);
+uint64_t stored_bytes(const StoredLayout& layout);
 
 }  // namespace cistern

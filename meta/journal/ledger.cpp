@@ -10,8 +10,33 @@ constexpr char kRecord = 'R';
 constexpr char kName = 'N';
 constexpr char kObject = 'O';
 constexpr char kLanded = 'L';
+constexpr char kLink = 'K';
+constexpr char kGrave = 'G';
+constexpr char kCopied = 'C';
 
 constexpr size_t kDeepest = 65536;
+constexpr int kMostCopies = 16;
+
+std::string link_key(FileId file, uint64_t link) {
+  return row_key(kLink, raw(file), link == raw(file) ? "" : std::to_string(link));
+}
+
+// More than its identity, which the store may give to something else.
+std::string copy_key(const Entry& entry) {
+  const Stamp& was = entry.base();
+  return row_key(kCopied, stable_hash({was.identity(), is_directory(entry) ? 0 : static_cast<uint64_t>(was.mtime())},
+                                      entry.name()));
+}
+
+void put_name(Batch& batch, const Entry& entry) {
+  Entry name;
+  move_to(name, place_of(entry));
+  name.set_id(entry.id());
+  name.set_link(entry.link());
+  name.set_seq(entry.seq());
+  name.set_removed(entry.removed());
+  put_row(batch, row_key(kName, name.parent(), name.name()), name);
+}
 
 }  // namespace
 
@@ -26,11 +51,20 @@ Result<Ledger> Ledger::open(const std::filesystem::path& path, size_t memory) {
 void Ledger::load() {
   last_seq_ = parse_row<Confirm>(database_.get(row_key(kLastSeq, 0)).value_or("")).seq();
   pending_.clear();
+  draining_.clear();
+  database_.scan({kCopied}, {}, [&](std::string_view, std::string_view) { return !(has_copies_ = true); });
   database_.scan({kRecord}, {}, [&](std::string_view, std::string_view value) {
     auto record = parse_row<Record>(value);
+    count_draining(record, 1);
     pending_.emplace(record.seq(), std::move(record));
     return true;
   });
+}
+
+void Ledger::count_draining(const Record& record, int change) {
+  for (const FileId id : {file_of(record.entry()), FileId{record.loser()}}) {
+    if ((draining_[id] += change) == 0) draining_.erase(id);
+  }
 }
 
 std::optional<Entry> Ledger::entry_at(const std::string& key) const {
@@ -44,7 +78,10 @@ std::optional<Entry> Ledger::landed(FileId id) const { return entry_at(row_key(k
 
 Entry Ledger::completed(Entry name) const {
   if (name.removed()) return name;
-  return object(id_of(name)).value_or(name);
+  Entry entry = object(id_of(name)).value_or(name);
+  move_to(entry, place_of(name));
+  entry.set_link(name.link());
+  return entry;
 }
 
 std::optional<Entry> Ledger::named(const Place& place) const {
@@ -67,6 +104,46 @@ void Ledger::for_each_name(const std::function<void(const Entry&)>& visit) const
     visit(completed(parse_row<Entry>(value)));
     return true;
   });
+}
+
+std::optional<Entry> Ledger::find_link(FileId file, const std::function<bool(const Entry&)>& wanted) const {
+  std::optional<Entry> found;
+  database_.scan(row_key(kLink, raw(file)), {}, [&](std::string_view, std::string_view value) {
+    if (auto link = parse_row<Entry>(value); wanted(link)) found = std::move(link);
+    return !found;
+  });
+  return found;
+}
+
+std::optional<Entry> Ledger::whereabouts(FileId file) const {
+  const auto is_present = [&](const Entry& link) {
+    const auto there = landed(id_of(link));
+    return there && !there->removed();
+  };
+  if (auto buried = grave(file)) return buried;
+  if (auto own = landed(file); own && !own->removed()) return own;
+  const auto link = find_link(file, is_present);
+  return link ? landed(id_of(*link)) : std::nullopt;
+}
+
+std::optional<Entry> Ledger::grave(FileId file) const { return entry_at(row_key(kGrave, raw(file))); }
+
+std::vector<Entry> Ledger::graves() const {
+  std::vector<Entry> found;
+  database_.scan({kGrave}, {}, [&](std::string_view, std::string_view value) {
+    found.push_back(parse_row<Entry>(value));
+    return true;
+  });
+  return found;
+}
+
+Stamp Ledger::stamp_after_copies(Entry entry) const {
+  for (int copies = 0; has_copies_ && copies < kMostCopies; ++copies) {
+    const auto copy = database_.get(copy_key(entry));
+    if (!copy) break;
+    *entry.mutable_base() = parse_row<Stamp>(*copy);
+  }
+  return entry.base();
 }
 
 Result<std::vector<std::string>> Ledger::landed_path(FileId id, const Chain& chain) const {
@@ -96,26 +173,30 @@ std::string Ledger::describe(FileId id) const {
 
 Result<> Ledger::append(const Decision& decision) {
   Batch batch;
-  for (const Entry& entry : decision.adopted) {
+  for (Entry entry : decision.adopted) {
     put_row(batch, row_key(kObject, entry.id()), entry);
+    *entry.mutable_base() = stamp_after_copies(entry);
     put_row(batch, row_key(kLanded, entry.id()), entry);
+  }
+  for (const Entry& entry : decision.landed) put_row(batch, row_key(kLanded, entry.id()), entry);
+  for (Entry link : decision.links) {
+    put_row(batch, link_key(file_of(link), link.id()), link);
+    if (id_of(link) != file_of(link)) put_row(batch, row_key(kObject, link.id()), link);
+    link.set_link(link.id());
+    link.set_id(link.file());
+    if (!link.removed()) put_name(batch, link);
   }
   for (const Entry& entry : decision.objects) put_row(batch, row_key(kObject, entry.id()), entry);
   for (const Effect& effect : decision.effects) {
-    Entry name;
-    move_to(name, place_of(effect.entry()));
-    name.set_id(effect.entry().id());
-    name.set_seq(effect.entry().seq());
-    name.set_removed(effect.entry().removed());
-    put_row(batch, row_key(kName, name.parent(), name.name()), name);
+    if (!effect.everywhere()) put_name(batch, effect.entry());
   }
   Confirm last;
-  last.set_seq(decision.record.seq());
+  last.set_seq(decision.seq);
   put_row(batch, row_key(kLastSeq, 0), last);
-  put_row(batch, row_key(kRecord, last.seq()), decision.record);
+  if (decision.record) put_row(batch, row_key(kRecord, decision.seq), *decision.record);
   TRY(write(batch));
-  last_seq_ = last.seq();
-  pending_.emplace(last_seq_, decision.record);
+  last_seq_ = decision.seq;
+  if (decision.record) count_draining(pending_.emplace(last_seq_, *decision.record).first->second, 1);
   return {};
 }
 
@@ -134,11 +215,41 @@ Result<> Ledger::set_landed(const Entry& entry) {
   return write(batch);
 }
 
+Result<> Ledger::set_grave(const Entry& entry) {
+  Batch batch;
+  put_row(batch, row_key(kGrave, entry.id()), entry);
+  if (entry.removed()) batch.mutable_rows(0)->clear_value();
+  return write(batch);
+}
+
+Result<> Ledger::note_copies(std::span<const std::pair<Entry, Stamp>> copies) {
+  Batch batch;
+  std::unordered_map<std::string, Stamp> stamps;
+  for (const auto& [original, stamp] : copies) {
+    put_row(batch, copy_key(original), stamp);
+    stamps[copy_key(original)] = stamp;
+  }
+  for (const char table : {kLanded, kGrave}) {
+    database_.scan({table}, {}, [&](std::string_view key, std::string_view value) {
+      auto entry = parse_row<Entry>(value);
+      if (const auto stamp = stamps.find(copy_key(entry)); stamp != stamps.end()) {
+        *entry.mutable_base() = stamp->second;
+        put_row(batch, std::string(key), entry);
+      }
+      return true;
+    });
+  }
+  has_copies_ = true;
+  return write(batch);
+}
+
 Result<> Ledger::retire(std::span<const Seq> records) {
   Batch batch;
   for (const Seq seq : records) batch.add_rows()->set_key(row_key(kRecord, seq));
   TRY(write(batch));
-  for (const Seq seq : records) pending_.erase(seq);
+  for (const Seq seq : records) {
+    if (const auto record = pending_.extract(seq)) count_draining(record.mapped(), -1);
+  }
   return {};
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <span>
+#include <unordered_map>
 
 #include "meta/journal/database.hpp"
 
@@ -11,12 +12,19 @@ using Records = std::map<Seq, Record>;
 
 // What one change does.
 struct Decision {
-  Record record;
+  // 0 if it does nothing.
+  Seq seq = 0;
+  // Absent if it leaves the drain nothing to do.
+  std::optional<Record> record;
   std::vector<Effect> effects;
   // Objects in their new state.
   std::vector<Entry> objects;
   // Objects of the backing store that the ledger hears of for the first time, as they were.
   std::vector<Entry> adopted;
+  // Objects as they now are on the backing store, through no step of the drain.
+  std::vector<Entry> landed;
+  // Names of linked files that are new, have moved or have gone.
+  std::vector<Entry> links;
 };
 
 // The journal's rows, kept by the sequencer and copied to the follower: the undrained records, and for all
@@ -35,17 +43,32 @@ class Ledger {
   [[nodiscard]] std::optional<Entry> named(const Place& place) const;
   [[nodiscard]] bool has_children(FileId directory) const;
   void for_each_name(const std::function<void(const Entry&)>& visit) const;
+  // The first name that the linked file has, or has had, that `wanted` accepts. Its id is the name's link.
+  [[nodiscard]] std::optional<Entry> find_link(FileId file, const std::function<bool(const Entry&)>& wanted) const;
+  // Whether any undrained record changes the object itself.
+  [[nodiscard]] bool is_draining(FileId id) const { return draining_.contains(id); }
 
   // The object's place, stamp and attributes as far as the drain has got; marked removed while it is absent.
   [[nodiscard]] std::optional<Entry> landed(FileId id) const;
   // The path on the backing store of the first of `chain`, whose links stand in for what the ledger lacks.
   [[nodiscard]] Result<std::vector<std::string>> landed_path(FileId id, const Chain& chain = {}) const;
+  // Where the file's bytes are on the backing store: under any of its names, or in its grave.
+  [[nodiscard]] std::optional<Entry> whereabouts(FileId file) const;
+  // Hidden names for files that have been deleted but are still open.
+  [[nodiscard]] std::optional<Entry> grave(FileId file) const;
+  [[nodiscard]] std::vector<Entry> graves() const;
+  // The stamp that an entry from before the drain copied its directory has now.
+  [[nodiscard]] Stamp stamp_after_copies(Entry entry) const;
   // The path in the mount, for messages.
   [[nodiscard]] std::string describe(FileId id) const;
 
   Result<> append(const Decision& decision);
   Result<> confirm(Seq seq);
   Result<> set_landed(const Entry& entry);
+  // One that is marked removed is forgotten.
+  Result<> set_grave(const Entry& entry);
+  // The drain has moved these objects, which have their names but no ids, by copying them.
+  Result<> note_copies(std::span<const std::pair<Entry, Stamp>> copies);
   Result<> retire(std::span<const Seq> records);
 
   // The rows written since the last call.
@@ -57,10 +80,13 @@ class Ledger {
   [[nodiscard]] std::optional<Entry> entry_at(const std::string& key) const;
   [[nodiscard]] Entry completed(Entry name) const;
   Result<> write(const Batch& batch);
+  void count_draining(const Record& record, int change);
 
   Database database_;
   Seq last_seq_ = 0;
   Records pending_;
+  std::unordered_map<FileId, int> draining_;
+  bool has_copies_ = false;
   Batch unreplicated_;
 };
 

@@ -3,6 +3,15 @@
 #include "meta/journal/rules.hpp"
 
 namespace cistern {
+namespace {
+
+// Whether the file on the backing store still has the bytes that a reader of `asked` expects there.
+bool can_be_read_as(const Entry& file, const Entry& asked) {
+  return file.generation() == asked.generation() &&
+         (!asked.has_base() || (file.content().kept() > 0 && file.base().serial() == asked.base().serial()));
+}
+
+}  // namespace
 
 Sequencer::Sequencer(Cluster& cluster, Ledger& ledger, Replication& replication)
     : cluster_(cluster), ledger_(ledger), replication_(replication), progressed_(cluster.loop()) {
@@ -59,20 +68,26 @@ Async<> Sequencer::enter() {
   co_return Result<>{};
 }
 
-Async<> Sequencer::spread(const Decision& decision) {
+Async<> Sequencer::spread(const Decision& decision, uint32_t origin) {
   CO_TRY(co_await replication_.flush(false));
+  const Epoch& epoch = cluster_.epoch();
+  const auto destination = [&](const Effect& effect) {
+    return effect.everywhere() ? std::nullopt : std::optional(home_of(epoch, effect.entry().parent()));
+  };
   Result<> outcome;
   for (auto effect = decision.effects.begin(); effect != decision.effects.end();) {
-    const Rank home = home_of(cluster_.epoch(), effect->entry().parent());
+    const std::optional<Rank> home = destination(*effect);
     Apply apply;
-    apply.set_origin(decision.record.origin());
-    for (; effect != decision.effects.end() && home_of(cluster_.epoch(), effect->entry().parent()) == home;
-         ++effect) {
+    apply.set_origin(origin);
+    for (; effect != decision.effects.end() && destination(*effect) == home; ++effect) {
       *apply.add_effects() = *effect;
     }
-    // The home itself waits one timeout for its recalls.
-    auto applied = co_await cluster_.call(home, apply, 2 * cluster_.peer_timeout());
-    if (outcome) outcome = std::move(applied);
+    const std::vector<Rank> ranks = home ? std::vector{*home} : cluster_.ranks();
+    co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
+      // The home itself waits one timeout for its recalls.
+      auto applied = co_await cluster_.call(rank, apply, 2 * cluster_.peer_timeout());
+      if (outcome) outcome = std::move(applied);
+    });
   }
   co_return outcome;
 }
@@ -80,7 +95,7 @@ Async<> Sequencer::spread(const Decision& decision) {
 Async<Changed> Sequencer::on_change(const Change& change) {
   CO_TRY(co_await enter());
   const auto decision = decide(ledger_, change);
-  if (!decision || decision->record.seq() == 0) {
+  if (!decision || decision->seq == 0) {
     // Whoever is told EEXIST must find the name when they look.
     const Seq judged_by = ledger_.last_seq();
     while (visible_seq() < judged_by) co_await progressed_.wait();
@@ -88,9 +103,9 @@ Async<Changed> Sequencer::on_change(const Change& change) {
     co_return Changed();
   }
   CO_TRY(ledger_.append(*decision));
-  spreading_.insert(decision->record.seq());
-  const auto visible = co_await spread(*decision);
-  spreading_.erase(decision->record.seq());
+  spreading_.insert(decision->seq);
+  const auto visible = co_await spread(*decision, change.origin());
+  spreading_.erase(decision->seq);
   progressed_.notify_all();
   // Not as EHOSTUNREACH, on which the caller would send the change again.
   if (!visible) co_return fail(EIO, "{}", visible.error().text());
@@ -121,14 +136,21 @@ Async<Entry> Sequencer::on_describe(const Describe& request) {
 Async<Located> Sequencer::on_locate(const Locate& request) {
   if (!in_office()) co_return fail(kWrongNode);
   if (request.chain().links().empty()) co_return fail(EPROTO, "nothing to locate");
-  const FileId id = id_of(request.chain().links(0));
-  CO_LET(const auto path, ledger_.landed_path(id, request.chain()));
+  const Entry& asked = request.chain().links(0);
+  const auto object = ledger_.object(id_of(asked));
+  const bool touched = object && object->seq() != 0;
+  if (touched && is_file(asked) && !can_be_read_as(*object, asked)) co_return fail(ESTALE);
+  const auto there = touched ? ledger_.whereabouts(id_of(asked)) : asked;
+  if (!there) co_return fail(ENOENT);
+
   Located located;
-  for (const std::string& name : path) located.add_path(name);
+  *located.mutable_landed() = touched ? there->base() : ledger_.stamp_after_copies(asked);
   located.set_draining(!ledger_.pending().empty());
-  const auto object = ledger_.object(id);
-  const auto landed = ledger_.landed(id);
-  if (object && object->seq() != 0 && landed) *located.mutable_landed() = landed->base();
+  located.set_in_flux(touched && (ledger_.is_draining(id_of(asked)) || object->linked()));
+  if (id_of(asked) == kRoot) co_return located;
+  CO_LET(const auto path, ledger_.landed_path(parent_of(*there), request.chain()));
+  for (const std::string& name : path) located.add_path(name);
+  located.add_path(there->name());
   co_return located;
 }
 

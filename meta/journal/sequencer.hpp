@@ -24,7 +24,7 @@ class Sequencer {
 
  private:
   Async<> enter();
-  Async<> spread(const Decision& decision);
+  Async<> spread(const Decision& decision, uint32_t origin);
   Async<Changed> on_change(const Change& change);
   Async<> on_confirm(const Confirm& confirm);
   Async<> on_sync(const SyncJournal& request);

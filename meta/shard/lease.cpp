@@ -21,6 +21,11 @@ void Lease::add(const Page& page) {
   covered_.emplace(std::move(first), std::move(end));
 }
 
+void Lease::update(const Entry& entry) {
+  const auto held = entries_.find(entry.name());
+  if (held != entries_.end() && held->second.id() == entry.id() && is_newer(entry, held->second)) held->second = entry;
+}
+
 std::optional<Page> Lease::read(const std::string& from, size_t limit) const {
   const auto after = covered_.upper_bound(from);
   if (after == covered_.begin() || !reaches(std::prev(after)->second, from)) return std::nullopt;

@@ -5,6 +5,7 @@
 
 #include "meta/journal/entry.hpp"
 #include "meta/shard/shard.pb.h"
+#include "transport/runtime/time.hpp"
 
 namespace cistern {
 
@@ -14,7 +15,11 @@ class Lease {
   void add(const Page& page);
   // Up to `limit` entries from `from` on, or nothing if no page covers `from`.
   [[nodiscard]] std::optional<Page> read(const std::string& from, size_t limit) const;
+  // Takes a later check of an entry that it holds.
+  void update(const Entry& entry);
   [[nodiscard]] size_t size() const { return entries_.size(); }
+
+  Instant expiry;
 
  private:
   // The last name of a range; empty for the directory's end.

@@ -1,29 +1,31 @@
 #include "meta/shard/names.hpp"
 
-#include "meta/shard/shard.hpp"
+
 
 namespace cistern {
 namespace {
 
-// About 100 MiB.
-constexpr size_t kMostLeasedEntries = 250'000;
+// About 60 MiB.
+constexpr size_t kMostLeasedEntries = 100'000;
 
 void bring_up_to_date(Page& page, const std::vector<Entry>& newer) {
   for (const Entry& change : newer) {
     for (Entry& entry : *page.mutable_entries()) {
-      if (entry.name() == change.name() && entry.seq() < change.seq()) entry = change;
+      if (entry.name() == change.name() && is_newer(change, entry)) entry = change;
     }
   }
 }
 
 }  // namespace
 
-Names::Names(Cluster& cluster) : cluster_(cluster) { cluster.rpc().serve(this, &Names::on_recall); }
+Names::Names(Cluster& cluster, const Rows& rows) : cluster_(cluster), rows_(rows) { cluster.rpc().serve(this, &Names::on_recall); }
 
 Async<Entry> Names::find(const Chain& directory, const std::string& name) {
-  CO_LET(const Page page, co_await read(directory, name, 1, true));
-  for (const Entry& entry : page.entries()) {
-    if (entry.name() == name && !entry.removed()) co_return entry;
+  CO_LET(Page page, co_await read(directory, name, 1, true));
+  for (Entry& entry : *page.mutable_entries()) {
+    if (entry.name() != name || entry.removed()) continue;
+    rows_.bring_up_to_date(entry);
+    co_return std::move(entry);
   }
   co_return fail(ENOENT);
 }
@@ -40,11 +42,48 @@ Async<std::vector<Entry>> Names::list_after(const Chain& directory, const std::s
     }
     more = !page.reaches_end();
   }
+  for (Entry& entry : entries) rows_.bring_up_to_date(entry);
   co_return entries;
+}
+
+Async<Rechecked> Names::ask_to_recheck(const Chain& directory, Recheck request) {
+  *request.mutable_directory() = directory;
+  request.set_reader(raw(cluster_.self()));
+  co_return co_await cluster_.call_home<Rechecked>(raw(directory_of(directory)), request, kNoDeadline);
+}
+
+Async<Entry> Names::recheck(const Chain& directory, const std::string& name, bool forced) {
+  Recheck request;
+  request.set_name(name);
+  request.set_forced(forced);
+  const auto flight = flights_.emplace(flights_.end(), directory_of(directory));
+  const auto reply = co_await ask_to_recheck(directory, request);
+  const bool overtaken = !flight->newer.empty();
+  flights_.erase(flight);
+  if (!reply) co_return Failure(reply.error());
+  if (overtaken) co_return co_await find(directory, name);
+  if (!reply->has_entry()) co_return fail(ENOENT);
+  Entry entry = reply->entry();
+  if (const auto lease = leases_.find(directory_of(directory)); lease != leases_.end()) lease->second.update(entry);
+  rows_.bring_up_to_date(entry);
+  co_return entry;
+}
+
+Async<bool> Names::recheck_all(const Chain& directory) {
+  Recheck request;
+  request.set_forced(true);
+  CO_LET(const Rechecked reply, co_await ask_to_recheck(directory, request));
+  co_return !reply.unseen();
 }
 
 Async<Page> Names::read(const Chain& directory, const std::string& from, size_t limit, bool exact) {
   const FileId id = directory_of(directory);
+  if (auto lease = leases_.find(id); lease != leases_.end() && lease->second.expiry <= Clock::now()) {
+    const Recheck if_due;
+    CO_LET(const Rechecked renewed, co_await ask_to_recheck(directory, if_due));
+    lease = leases_.find(id);
+    if (lease != leases_.end()) lease->second.expiry = Clock::now() + renewed.lease_ms() * 1ms;
+  }
   const uint64_t epoch = cluster_.epoch().number();
   if (std::exchange(leases_epoch_, epoch) != epoch || leased_entries_ > kMostLeasedEntries) {
     leases_.clear();
@@ -74,11 +113,13 @@ void Names::keep(FileId directory, const Page& page) {
   Lease& lease = leases_[directory];
   leased_entries_ -= lease.size();
   lease.add(page);
+  lease.expiry = Clock::now() + page.lease_ms() * 1ms;
   leased_entries_ += lease.size();
 }
 
 Async<> Names::on_recall(const Recall& recall) {
   for (const Effect& effect : recall.effects()) {
+    if (effect.everywhere()) continue;
     const FileId directory = parent_of(effect.entry());
     if (const auto lease = leases_.extract(directory)) leased_entries_ -= lease.mapped().size();
     for (Flight& flight : flights_) {
@@ -87,7 +128,7 @@ Async<> Names::on_recall(const Recall& recall) {
   }
   for (const Effect& effect : recall.effects()) {
     if (effect.in_kernels() && sink_ != nullptr) {
-      co_await sink_->recalled(effect, recall.origin() == raw(cluster_.self()));
+      co_await sink_->recalled(effect, !effect.outside() && recall.origin() == raw(cluster_.self()));
     }
   }
   co_return Result<>{};

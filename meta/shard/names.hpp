@@ -5,6 +5,8 @@
 
 #include "meta/cluster/cluster.hpp"
 #include "meta/shard/lease.hpp"
+#include "meta/shard/listing_source.hpp"
+#include "meta/shard/rows.hpp"
 
 namespace cistern {
 
@@ -19,12 +21,17 @@ class RecallSink {
 // Reads any directory of the job: from a lease, or else from its home.
 class Names {
  public:
-  explicit Names(Cluster& cluster);
+  Names(Cluster& cluster, const Rows& rows);
   void set_sink(RecallSink& sink) { sink_ = &sink; }
 
   Async<Entry> find(const Chain& directory, const std::string& name);
   // Up to `limit` entries that sort after `name`. None means that there are no more.
   Async<std::vector<Entry>> list_after(const Chain& directory, const std::string& name, size_t limit);
+
+  // Has the home compare one name with the backing store. Unless `forced`, a slow store is not waited for.
+  Async<Entry> recheck(const Chain& directory, const std::string& name, bool forced);
+  // The same for all its names, forced. Returns false if the job has never looked into the directory.
+  Async<bool> recheck_all(const Chain& directory);
 
  private:
   // A request on its way, and the changes that overtook its answer.
@@ -34,10 +41,12 @@ class Names {
   };
 
   Async<Page> read(const Chain& directory, const std::string& from, size_t limit, bool exact);
+  Async<Rechecked> ask_to_recheck(const Chain& directory, Recheck request);
   void keep(FileId directory, const Page& page);
   Async<> on_recall(const Recall& recall);
 
   Cluster& cluster_;
+  const Rows& rows_;
   RecallSink* sink_ = nullptr;
   uint64_t leases_epoch_ = 0;
   std::unordered_map<FileId, Lease> leases_;

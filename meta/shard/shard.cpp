@@ -11,25 +11,36 @@ constexpr Duration kCalm = 1s;
 // After this, a lookup stops waiting for the listing and asks the backing store for its one name.
 constexpr Duration kListingPatience = 100ms;
 
-std::string key_of(FileId directory, std::string_view name) { return row_key('E', raw(directory), name); }
-
 }  // namespace
 
-Shard::Shard(Cluster& cluster, Database database, ListingSource& source)
-    : cluster_(cluster), database_(std::move(database)), source_(source), listing_ended_(cluster.loop()) {
+Shard::Shard(Cluster& cluster, Rows& rows, ListingSource& source, Duration interval)
+    : cluster_(cluster), rows_(rows), source_(source), interval_(interval), progressed_(cluster.loop()) {
   cluster.rpc().serve(this, &Shard::on_read);
   cluster.rpc().serve(this, &Shard::on_apply);
+  cluster.rpc().serve(this, &Shard::on_recheck);
+}
+
+Shard::Directory& Shard::directory_at(FileId id) {
+  const auto [place, fresh] = directories_.try_emplace(id);
+  if (fresh && made_by_job(id)) place->second.state = Directory::State::kListed;
+  if (fresh) place->second.next_check = Clock::now() + interval_;
+  return place->second;
+}
+
+uint64_t Shard::lease_ms(const Directory& directory) const {
+  return std::max(directory.next_check - Clock::now(), interval_ / 30) / 1ms;
 }
 
 Async<Page> Shard::on_read(const ReadNames& request) {
   const FileId id = directory_of(request.directory());
   if (!cluster_.is_home(raw(id))) co_return fail(kWrongNode);
-  Directory& directory = directories_[id];
-  if (made_by_job(id)) directory.state = Directory::State::kListed;
+  Directory& directory = directory_at(id);
   if (directory.state != Directory::State::kListed) {
     CO_TRY(co_await await_names(directory, request));
-    if (!cluster_.is_home(raw(id))) co_return fail(kWrongNode);
+  } else if (directory.next_check <= Clock::now()) {
+    co_await check_if_due(request.directory());
   }
+  if (!cluster_.is_home(raw(id))) co_return fail(kWrongNode);
 
   const Rank reader{request.reader()};
   directory.readers.insert(reader);
@@ -38,121 +49,92 @@ Async<Page> Shard::on_read(const ReadNames& request) {
   Page page;
   if (leased) {
     directory.lessees.insert(reader);
-    if (directory.listed_entries < kPageEntries) page = read_page(id, {}, kPageEntries);
-    if (!page.reaches_end()) page = read_page(id, request.from(), kPageEntries);
+    if (directory.listed_entries < kPageEntries) page = rows_.page(id, {}, kPageEntries);
+    if (!page.reaches_end()) page = rows_.page(id, request.from(), kPageEntries);
     page.set_leased(true);
+    page.set_lease_ms(lease_ms(directory));
   } else if (!request.exact()) {
-    page = read_page(id, request.from(), std::clamp<size_t>(request.limit(), 1, kPageEntries));
-  } else if (const auto row = database_.get(key_of(id, request.from()))) {
-    if (auto entry = parse_row<Entry>(*row); !entry.removed()) *page.add_entries() = std::move(entry);
+    page = rows_.page(id, request.from(), std::clamp<size_t>(request.limit(), 1, kPageEntries));
+  } else if (auto entry = rows_.at({id, request.from()}); entry && !entry->removed()) {
+    *page.add_entries() = std::move(*entry);
   }
-  CO_TRY(database_.health());
+  CO_TRY(rows_.health());
   co_return page;
 }
 
 Async<> Shard::await_names(Directory& directory, const ReadNames& request) {
   if (directory.state == Directory::State::kUnlisted) {
     directory.state = Directory::State::kListing;
-    cluster_.loop().spawn([this, chain = request.directory()] { return list(chain); });
+    cluster_.loop().spawn([this, chain = request.directory()] { return list_first(chain); });
   }
-  const std::string key = key_of(directory_of(request.directory()), request.from());
-  if (request.exact() && database_.get(key)) co_return Result<>{};
+  const Place place{directory_of(request.directory()), request.from()};
+  if (request.exact() && rows_.at(place)) co_return Result<>{};
   const bool patient = !request.exact() || request.directory().links().empty();
-  co_await listing_ended_.wait_until([&] { return directory.state != Directory::State::kListing; },
-                                     patient ? kNoDeadline : kListingPatience);
+  co_await progressed_.wait_until([&] { return directory.state != Directory::State::kListing; },
+                                  patient ? kNoDeadline : kListingPatience);
   if (directory.state == Directory::State::kListed) co_return Result<>{};
   if (patient) co_return Failure(directory.failure);
-  if (database_.get(key)) co_return Result<>{};
+  if (rows_.at(place)) co_return Result<>{};
 
   // This also serves a directory that may be searched but not read.
-  const auto entry = co_await source_.find(request.directory(), request.from());
-  if (!entry && entry.error().code != ENOENT) co_return Failure(entry.error());
-  if (entry) add_listed({&*entry, 1});
-  co_return Result<>{};
+  auto entry = co_await source_.find(request.directory(), request.from());
+  if (failed_with(entry, ENOENT)) co_return Result<>{};
+  if (!entry) co_return Failure(entry.error());
+  Findings findings;
+  compare(findings, std::move(*entry), false, false);
+  co_return co_await conclude(request.directory(), std::move(findings));
 }
 
-Task<> Shard::list(Chain chain) {
-  Directory& directory = directories_[directory_of(chain)];
-  const auto listed = co_await source_.list(chain, [&](std::span<const Entry> entries) {
-    directory.listed_entries += entries.size();
-    add_listed(entries);
-  });
+Task<> Shard::list_first(Chain chain) {
+  const auto listed = co_await list(chain, false, false);
+  Directory& directory = directory_at(directory_of(chain));
   directory.state = listed ? Directory::State::kListed : Directory::State::kUnlisted;
   if (!listed) directory.failure = listed.error();
-  listing_ended_.notify_all();
-}
-
-void Shard::add_listed(std::span<const Entry> entries) {
-  Batch batch;
-  for (const Entry& entry : entries) {
-    std::string key = key_of(parent_of(entry), entry.name());
-    if (!database_.get(key)) put_row(batch, std::move(key), entry);
-  }
-  std::ignore = database_.write(batch);  // Its error is sticky, and the next read reports it.
-}
-
-Page Shard::read_page(FileId id, const std::string& from, size_t limit) const {
-  Page page;
-  page.set_first(from);
-  page.set_reaches_end(true);
-  size_t bytes = 0;
-  database_.scan(key_of(id, {}), from, [&](std::string_view, std::string_view value) {
-    auto entry = parse_row<Entry>(value);
-    if (entry.removed()) return true;
-    if (std::cmp_equal(page.entries_size(), limit) || bytes > kBulkSize) {
-      page.set_reaches_end(false);
-      return false;
-    }
-    bytes += value.size();
-    *page.add_entries() = std::move(entry);
-    return true;
-  });
-  return page;
+  progressed_.notify_all();
 }
 
 Async<> Shard::on_apply(const Apply& apply) {
   Batch batch;
-  std::set<Rank> holders;
-  for (const Effect& effect : apply.effects()) {
-    const Entry& entry = effect.entry();
-    std::string key = key_of(parent_of(entry), entry.name());
-    // Changes may overtake each other on their way here.
-    if (parse_row<Entry>(database_.get(key).value_or("")).seq() < entry.seq())
-      put_row(batch, std::move(key), entry);
+  for (const Effect& effect : apply.effects()) rows_.put(batch, effect);
+  CO_TRY(rows_.write(batch));
+  co_await recall(apply);
+  co_return Result<>{};
+}
 
-    Directory& directory = directories_[parent_of(entry)];
-    directory.changed = Clock::now();
+Task<> Shard::recall(const Apply& apply) {
+  const Instant began = Clock::now();
+  std::set<Rank> holders;
+  std::set<Directory*> changed;
+  for (const Effect& effect : apply.effects()) {
+    if (effect.everywhere()) {
+      holders.insert(cluster_.self());
+      continue;
+    }
+    Directory& directory = **changed.insert(&directory_at(parent_of(effect.entry()))).first;
+    directory.changed = began;
     holders.insert(directory.lessees.begin(), directory.lessees.end());
     if (!effect.in_kernels()) continue;
     holders.insert(directory.readers.begin(), directory.readers.end());
     // An earlier home's readers are unknown.
     if (cluster_.epoch().number() > 1) {
-      for (const Member& member : cluster_.epoch().members()) holders.insert(Rank{member.rank()});
+      for (const Rank rank : cluster_.ranks()) holders.insert(rank);
     }
   }
-  CO_TRY(database_.write(batch));
-  if (!holders.empty()) co_await recall(holders, apply);
-  co_return Result<>{};
-}
+  std::erase_if(holders, [&](Rank rank) { return !cluster_.is_member(rank); });
+  if (holders.empty()) co_return;
 
-Task<> Shard::recall(std::set<Rank> ranks, const Apply& apply) {
-  const Instant began = Clock::now();
   Recall request;
   *request.mutable_effects() = apply.effects();
   request.set_origin(apply.origin());
-  std::erase_if(ranks, [&](Rank rank) { return !cluster_.is_member(rank); });
-  const std::vector<Rank> list(ranks.begin(), ranks.end());
-  std::ignore =
-      co_await for_each_concurrently(cluster_.loop(), list.size(), 64, [&](size_t index) -> Async<> {
-        const auto recalled = co_await cluster_.call(list[index], request, cluster_.peer_timeout());
-        if (!recalled)
-          spdlog::warn("can't recall names from rank {}: {}", raw(list[index]), recalled.error().text());
-        co_return Result<>{};
-      });
+  const std::vector<Rank> ranks(holders.begin(), holders.end());
+  co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
+    const auto recalled = co_await cluster_.call(rank, request, cluster_.peer_timeout());
+    if (!recalled) spdlog::warn("can't recall names from rank {}: {}", raw(rank), recalled.error().text());
+  });
   // Only now: a change that came meanwhile had to wait for these nodes too. After a calm they may hold new
   // leases.
   if (Clock::now() - began >= kCalm / 2) co_return;
-  for (const Effect& effect : apply.effects()) directories_[parent_of(effect.entry())].lessees.clear();
+  for (Directory* const directory : changed) directory->lessees.clear();
 }
 
 }  // namespace cistern

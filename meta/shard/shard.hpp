@@ -4,57 +4,72 @@
 #include <unordered_map>
 
 #include "meta/cluster/cluster.hpp"
-#include "meta/journal/database.hpp"
-#include "meta/shard/shard.pb.h"
+#include "meta/shard/listing_source.hpp"
+#include "meta/shard/rows.hpp"
 
 namespace cistern {
-
-// The backing store's own names. `directory` is empty for the one above the root.
-class ListingSource {
- public:
-  virtual ~ListingSource() = default;
-  // Calls `take` on the loop with one batch after another.
-  virtual Async<> list(const Chain& directory, std::function<void(std::span<const Entry>)> take) = 0;
-  virtual Async<Entry> find(const Chain& directory, const std::string& name) = 0;
-};
-
-inline FileId directory_of(const Chain& chain) {
-  return chain.links().empty() ? kAboveRoot : id_of(chain.links(0));
-}
 
 // The directories whose home this node is: each one's listing from the backing store, with the job's changes
 // laid over it.
 //
 // A change reaches its home before it is published, and wins over the listing. The drain alters no other
-// name, so a listing is right whenever it is taken.
+// name, so where the store differs from an entry that the job has not touched, someone else has changed it.
+// For the rest, only the sequencer can tell.
 class Shard {
  public:
-  Shard(Cluster& cluster, Database database, ListingSource& source);
+  // A directory that is in use is compared with the store every `interval`.
+  Shard(Cluster& cluster, Rows& rows, ListingSource& source, Duration interval);
 
  private:
   struct Directory {
     enum class State { kUnlisted, kListing, kListed } state = State::kUnlisted;
     Error failure;
     size_t listed_entries = 0;
+    // Of the directory on the store when it was listed; 0 if that says nothing about later changes.
+    FileTime listed_ctime = 0;
+    Instant next_check;
     Instant changed = Instant::min();
     std::set<Rank> lessees;
     // Nodes whose kernels may hold some of its names.
     std::set<Rank> readers;
   };
+  // What comparing entries with the store has turned up.
+  struct Findings {
+    Batch rows;
+    Apply changes;
+    Verify suspects;
+  };
 
+  // shard.cpp
+  Directory& directory_at(FileId id);
+  [[nodiscard]] uint64_t lease_ms(const Directory& directory) const;
   Async<> await_names(Directory& directory, const ReadNames& request);
-  Task<> list(Chain chain);
-  void add_listed(std::span<const Entry> entries);
-  [[nodiscard]] Page read_page(FileId id, const std::string& from, size_t limit) const;
-  Task<> recall(std::set<Rank> ranks, const Apply& apply);
+  Task<> list_first(Chain chain);
+  Task<> recall(const Apply& apply);
   Async<Page> on_read(const ReadNames& request);
   Async<> on_apply(const Apply& apply);
 
+  // recheck.cpp
+  Async<> list(const Chain& chain, bool again, bool forced);
+  Async<> check_unlisted_names(const Chain& chain, FileTime listed, bool forced);
+  Async<> check_directory(Chain chain, bool forced);
+  Async<> check_name(Chain chain, std::string name, bool forced);
+  void compare(Findings& findings, Entry found, bool again, bool forced) const;
+  Async<> conclude(const Chain& chain, Findings findings);
+  Async<Entry> ask_store(const Chain& chain, const std::string& name);
+  Task<> check_if_due(const Chain& chain);
+  Task<> briefly(Place place, std::function<Async<>()> check);
+  Async<Rechecked> on_recheck(const Recheck& request);
+
   Cluster& cluster_;
-  Database database_;
+  Rows& rows_;
   ListingSource& source_;
-  Signal listing_ended_;
+  Duration interval_;
+  Signal progressed_;
   std::unordered_map<FileId, Directory> directories_;
+  // Checks under way and when they began; a directory's has an empty name.
+  std::map<Place, Instant> checking_;
+  std::multiset<Instant> asked_store_;
 };
 
 }  // namespace cistern

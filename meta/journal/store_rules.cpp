@@ -1,0 +1,88 @@
+#include "meta/journal/layout.hpp"
+#include "meta/journal/rules.hpp"
+
+// Changes that take over what the backing store has.
+namespace cistern::rules {
+namespace {
+
+void take_over(Ruling& ruling, const Entry& before, const Entry& landed, const Entry& found) {
+  Entry entry = found;
+  entry.set_id(before.id());
+  entry.set_link(before.link());
+  entry.set_linked(before.linked());
+  *entry.mutable_writers() = before.writers();
+  entry.set_content_seq(ruling.seq());
+  entry.set_generation(found.checked());
+  // The drain notes a linked file's stamp under only one of its names.
+  const bool same_content =
+      same_version(found.base(), landed.base()) ||
+      (before.linked() && found.mtime() == before.mtime() && found.content().size() == before.content().size());
+  if (same_content && is_file(entry)) {
+    *entry.mutable_content() = before.content();
+    if (before.has_base()) *entry.mutable_base() = before.base();
+    if (!before.has_base()) entry.clear_base();
+    entry.set_content_seq(before.content_seq());
+    entry.set_generation(before.generation());
+  }
+  if (S_ISLNK(entry.mode())) entry.set_target(before.target());
+  Effect& effect = ruling.name(entry, before);
+  if (entry.generation() != before.generation() && is_file(entry)) Ruling::displace(effect, before);
+  *entry.mutable_base() = found.base();
+  ruling.note_landed(entry);
+}
+
+}  // namespace
+
+Result<> observe(Ruling& ruling, const Change::Observe& request) {
+  const Place place{FileId{request.parent()}, request.name()};
+  const auto before = ruling.child(place);
+  const auto last_word = before ? before : ruling.ledger().named(place);
+  if (!last_word || last_word->seq() != request.seq() || (!before && !request.has_found())) return {};
+  const Entry& found = request.found();
+  if (before && request.has_found() && same_type(*before, found)) {
+    const Entry landed = ruling.ledger().landed(FileId{link_of(*before)}).value_or(*before);
+    if (is_directory(found) || found.base().identity() == landed.base().identity()) {
+      take_over(ruling, *before, landed, found);
+      return {};
+    }
+  }
+
+  if (before) ruling.unname(*before);
+  if (!request.has_found()) {
+    ruling.free_name(*before);
+    return {};
+  }
+  Entry entry = found;
+  entry.set_linked(false);
+  if (ruling.object(id_of(entry))) entry.set_id(raw(backing_id(stable_hash({entry.id(), ruling.seq()}))));
+  Effect& effect = ruling.name(entry, entry);
+  if (before) Ruling::displace(effect, *before);
+  ruling.note_landed(entry);
+  return {};
+}
+
+Result<> rebase(Ruling& ruling, const Change::Rebase& request) {
+  const FileId id{request.id()};
+  const auto before = ruling.object(id);
+  const auto landed = ruling.ledger().landed(id);
+  if (!before || before->removed() || before->linked() || !landed || landed->removed()) return {};
+  StoredLayout drained;
+  drained.set_size(landed->base().size());
+  drained.set_kept(landed->base().size());
+  Layout content(drained);
+  for (const auto& [seq, record] : ruling.ledger().pending()) {
+    if (record.kind() == Record::WRITE && id_of(record.entry()) == id) content.apply(Layout(record.patch()));
+  }
+  if (content.size() != before->content().size()) return {};
+
+  Entry entry = *before;
+  *entry.mutable_content() = content.store();
+  *entry.mutable_base() = landed->base();
+  entry.mutable_base()->set_serial(ruling.seq());
+  entry.set_allocated(landed->allocated());
+  entry.set_content_seq(ruling.seq());
+  ruling.update(entry, *before);
+  return {};
+}
+
+}  // namespace cistern::rules

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+
+#include "meta/journal/entry.hpp"
+#include "transport/runtime/loop.hpp"
+
+namespace cistern {
+
+// The backing store's own names. `directory` is empty for the one above the root. ESTALE if it is not there.
+class ListingSource {
+ public:
+  using Take = std::function<Task<>(std::vector<Entry>)>;
+
+  virtual ~ListingSource() = default;
+  // Calls `take` on the loop with one batch after another. Returns the directory as it was before the first.
+  virtual Async<Entry> list(const Chain& directory, Take take) = 0;
+  // "." is the directory itself.
+  virtual Async<Entry> find(const Chain& directory, const std::string& name) = 0;
+};
+
+inline FileId directory_of(const Chain& chain) {
+  return chain.links().empty() ? kAboveRoot : id_of(chain.links(0));
+}
+
+}  // namespace cistern

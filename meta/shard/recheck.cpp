@@ -1,0 +1,204 @@
+#include "meta/shard/shard.hpp"
+
+// How a home compares its entries with the backing store.
+namespace cistern {
+namespace {
+
+// How long a caller waits for a check that it did not ask for. What that finds later is recalled.
+constexpr Duration kCheckPatience = 100ms;
+// A hung store must leave threads for reading.
+constexpr size_t kMostChecks = 8;
+constexpr size_t kSweepEntries = 1024;
+
+bool same_attributes(const Entry& found, const Entry& row) {
+  return looks_like(found, row) && found.links() == row.links() && found.granted() == row.granted();
+}
+
+// A change that shows only in the ctime may be a rewrite that has put the old mtime back.
+bool has_new_content(const Entry& found, const Entry& row) {
+  return is_file(found) && (!same_version(found.base(), row.base()) || row.unsettled() ||
+                            (found.ctime() != row.ctime() && same_attributes(found, row)));
+}
+
+void announce(Apply& changes, const Entry& entry, uint64_t displaced) {
+  Effect& effect = *changes.add_effects();
+  *effect.mutable_entry() = entry;
+  effect.set_displaced(displaced);
+  effect.set_in_kernels(true);
+  effect.set_outside(true);
+}
+
+}  // namespace
+
+// `found` is marked removed if the store has nothing under that name.
+void Shard::compare(Findings& findings, Entry found, bool again, bool forced) const {
+  if (!found.removed()) rows_.identify(found);
+  auto row = rows_.at(place_of(found));
+  if (row && row->seq() != 0) {
+    const bool differs = row->removed() != found.removed() || (!found.removed() && !looks_like(found, *row));
+    if (again && (differs || forced)) *findings.suspects.add_entries() = *row;
+    row->set_checked(found.checked());
+    return Rows::put(findings.rows, *row);
+  }
+  if (row && row->checked() >= found.checked()) return;
+  if (!row || row->removed()) {
+    if (found.removed()) return;
+    if (again) announce(findings.changes, found, 0);
+    return Rows::put(findings.rows, found);
+  }
+
+  const bool same_object = !found.removed() && same_type(found, *row) &&
+                           (is_directory(found) || found.base().identity() == row->base().identity());
+  if (same_object && (row->linked() || !found.linked())) {
+    found.set_id(row->id());
+    found.set_linked(row->linked());
+  }
+  const bool replaced = !same_object || found.id() != row->id() || found.target() != row->target() ||
+                        has_new_content(found, *row);
+  found.set_generation(replaced ? found.checked() : row->generation());
+  if (replaced || found.ctime() != row->ctime() || !same_attributes(found, *row)) {
+    announce(findings.changes, found, replaced ? row->id() : 0);
+  }
+  Rows::put(findings.rows, found);
+}
+
+Async<> Shard::conclude(const Chain& chain, Findings findings) {
+  CO_TRY(rows_.write(findings.rows));
+  co_await recall(findings.changes);
+  if (findings.suspects.entries().empty()) co_return Result<>{};
+  *findings.suspects.mutable_directory() = chain;
+  co_return co_await cluster_.call_sequencer(findings.suspects, kNoDeadline);
+}
+
+Async<> Shard::list(const Chain& chain, bool again, bool forced) {
+  Directory& directory = directory_at(directory_of(chain));
+  const Instant began = Clock::now();
+  const FileTime listed = file_time_now();
+  size_t count = 0;
+  Result<> concluded;
+  const ListingSource::Take take = [&](std::vector<Entry> entries) -> Task<> {
+    directory.listed_entries = std::max(directory.listed_entries, count += entries.size());
+    Findings findings;
+    for (Entry& entry : entries) compare(findings, std::move(entry), again, forced);
+    auto outcome = co_await conclude(chain, std::move(findings));
+    if (concluded) concluded = std::move(outcome);
+  };
+  CO_LET(const Entry itself, co_await source_.list(chain, take));
+  CO_TRY(concluded);
+  if (again) CO_TRY(co_await check_unlisted_names(chain, listed, forced));
+  directory.listed_ctime = itself.unsettled() ? 0 : itself.ctime();
+  // A huge directory that keeps changing must not keep the store busy.
+  directory.next_check = Clock::now() + std::max(interval_, again ? 10 * (Clock::now() - began) : 0s);
+  co_return Result<>{};
+}
+
+Async<> Shard::check_unlisted_names(const Chain& chain, FileTime listed, bool forced) {
+  for (std::string from;; co_await cluster_.loop().sleep({})) {
+    const Page page = rows_.page(directory_of(chain), from, kSweepEntries);
+    Findings findings;
+    for (const Entry& row : page.entries()) {
+      if (row.checked() >= listed) continue;
+      if (row.seq() != 0) *findings.suspects.add_entries() = row;
+      if (row.seq() == 0) CO_TRY(co_await check_name(chain, row.name(), forced));
+    }
+    CO_TRY(co_await conclude(chain, std::move(findings)));
+    if (page.reaches_end()) co_return Result<>{};
+    from = page.entries().rbegin()->name() + '\0';
+  }
+}
+
+Async<Entry> Shard::ask_store(const Chain& chain, const std::string& name) {
+  const auto asked = asked_store_.insert(Clock::now());
+  auto found = co_await source_.find(chain, name);
+  asked_store_.erase(asked);
+  co_return found;
+}
+
+Async<> Shard::check_directory(Chain chain, bool forced) {
+  Directory& directory = directory_at(directory_of(chain));
+  const std::string itself = ".";
+  const auto found = co_await ask_store(chain, itself);
+  Result<> checked = found ? Result<>{} : Failure(found.error());
+  if (found && (forced || found->ctime() != directory.listed_ctime)) checked = co_await list(chain, true, forced);
+  directory.next_check = std::max(directory.next_check, Clock::now() + interval_);
+  // It has yet to drain, or has gone, which its parent's home will find.
+  co_return failed_with(checked, ESTALE) ? Result<>{} : checked;
+}
+
+Async<> Shard::check_name(Chain chain, std::string name, bool forced) {
+  Entry absent;
+  move_to(absent, {directory_of(chain), name});
+  absent.set_checked(file_time_now());
+  absent.set_removed(true);
+  const auto found = co_await ask_store(chain, name);
+  Findings findings;
+  if (found || failed_with(found, ENOENT)) {
+    compare(findings, found.value_or(absent), true, forced);
+    co_return co_await conclude(chain, std::move(findings));
+  }
+  // Asking again at once would fare no better.
+  if (auto row = rows_.at(place_of(absent))) {
+    row->set_checked(absent.checked());
+    Rows::put(findings.rows, *row);
+  }
+  CO_TRY(rows_.write(findings.rows));
+  co_return failed_with(found, ESTALE) ? Result<>{} : Failure(found.error());
+}
+
+Task<> Shard::briefly(Place place, std::function<Async<>()> check) {
+  const Instant now = Clock::now();
+  const bool slow = !asked_store_.empty() && now - *asked_store_.begin() > kCheckPatience;
+  if (!checking_.contains(place)) {
+    if (slow && checking_.size() >= kMostChecks) co_return;
+    checking_[place] = now;
+    cluster_.loop().spawn([this, place, check = std::move(check)]() -> Task<> {
+      std::ignore = co_await check();
+      checking_.erase(place);
+      progressed_.notify_all();
+    });
+  }
+  if (slow) co_return;
+  const Duration patience = checking_.at(place) + kCheckPatience - now;
+  co_await progressed_.wait_until([&] { return !checking_.contains(place); }, patience);
+}
+
+Task<> Shard::check_if_due(const Chain& chain) {
+  const Directory& directory = directory_at(directory_of(chain));
+  if (directory.state != Directory::State::kListed || directory.next_check > Clock::now()) co_return;
+  const Place place{directory_of(chain), {}};
+  const std::function<Async<>()> check = [this, chain] { return check_directory(chain, false); };
+  co_await briefly(place, check);
+}
+
+Async<Rechecked> Shard::on_recheck(const Recheck& request) {
+  const Chain& chain = request.directory();
+  const Place place{directory_of(chain), request.name()};
+  if (!cluster_.is_home(raw(place.first))) co_return fail(kWrongNode);
+  Directory& directory = directory_at(place.first);
+  Rechecked reply;
+  if (request.has_name()) {
+    auto row = rows_.at(place);
+    if (request.forced() || (!row && !made_by_job(place.first))) {
+      CO_TRY(co_await check_name(chain, request.name(), request.forced()));
+    } else if (row && (file_time_now() - row->checked()) * 1ns > interval_ / 2) {
+      const std::function<Async<>()> check = [this, chain, place] { return check_name(chain, place.second, false); };
+      co_await briefly(place, check);
+    }
+    directory.readers.insert(Rank{request.reader()});
+    row = rows_.at(place);
+    if (row && !row->removed()) *reply.mutable_entry() = std::move(*row);
+  } else if (request.forced()) {
+    co_await progressed_.wait_until([&] { return directory.state != Directory::State::kListing; });
+    // After a change of members, nodes may know it from its earlier home.
+    reply.set_unseen(directory.state == Directory::State::kUnlisted && directory.readers.empty() &&
+                     cluster_.epoch().number() == 1);
+    if (!reply.unseen()) CO_TRY(co_await check_directory(chain, true));
+  } else {
+    co_await check_if_due(chain);
+  }
+  if (!cluster_.is_home(raw(place.first))) co_return fail(kWrongNode);
+  reply.set_lease_ms(lease_ms(directory));
+  co_return reply;
+}
+
+}  // namespace cistern
