@@ -5,7 +5,13 @@
 namespace cistern {
 namespace {
 
-constexpr size_t kListingBatch = 256;
+// How long the drain may take between moving something and noting where it went.
+constexpr Duration kMovePatience = 4s;
+
+bool has_moved(const Result<>& visited) {
+  return failed_with(visited, ESTALE) || failed_with(visited, ENOENT) || failed_with(visited, ENOTDIR) ||
+         failed_with(visited, ELOOP);
+}
 
 // The path in the mount, which is right unless a rename has yet to drain.
 Path likely_path(const Chain& chain) {
@@ -25,90 +31,51 @@ Locator::Locator(Cluster& cluster, const Backing& backing, BlockingPool& pool)
       space_(backing.space()),
       space_heard_(cluster.loop()) {}
 
-Result<BackingFile> Locator::open_checked(const Path& path, const Entry& expected, bool changed) const {
-  if (path.empty() != (id_of(expected) == kRoot)) return fail(ESTALE);
-  const bool directory = is_directory(expected);
-  LET(BackingFile file, backing_.directory(std::span(path).first(path.size() - (directory ? 0 : 1))));
+
+Result<> Locator::try_at(const Attempt& attempt, const Entry& object, int flags, const Work& work) const {
+  const Path& path = attempt.path;
+  if (path.empty() != (id_of(object) == kRoot)) return fail(ESTALE);
+  const bool directory = is_directory(object);
+  LET(BackingFile file, backing_.directory(std::span(path).first(path.size() - (directory ? 0 : 1)), attempt.afresh));
+  Result<> done;
   if (!directory) {
-    LET(file, file.open(path.back(), O_RDONLY));
+    LET(file, file.open(path.back(), flags));
+    done = work(file);
   }
+  // For a file, afterwards: what was read must be of one version.
   LET(const Entry found, file.stat());
-  const Stamp& is = found.base();
-  const Stamp& was = expected.base();
-  if (is.identity() != was.identity()) return fail(ESTALE);
-  if (!directory && !changed && (is.size() != was.size() || is.mtime() != was.mtime())) return fail(ESTALE);
-  return file;
+  if (found.base().identity() != attempt.stamp.identity()) return fail(ESTALE);
+  if (directory) return work(file);
+  if (!attempt.in_flux && !same_version(found.base(), attempt.stamp)) return fail(ESTALE);
+  if (attempt.untouched && found.ctime() != object.ctime()) return fail(ESTALE);
+  return done;
 }
 
-Async<BackingFile> Locator::open(const Chain& chain) {
-  Entry expected = chain.links(0);
-  const bool published = !expected.has_base();
-  Path path = likely_path(chain);
-  Result<BackingFile> file = fail(ESTALE);
-  if (!published) file = co_await pool_.run([&] { return open_checked(path, expected, false); });
-
+Async<> Locator::visit(const Chain& chain, int flags, Work work) {
+  const Entry& object = chain.links(0);
+  Attempt attempt{.path = likely_path(chain), .stamp = object.base(), .untouched = object.seq() == 0};
+  const auto run = [&] { return try_at(attempt, object, flags, work); };
+  Result<> visited = fail(ESTALE);
+  if (object.has_base()) visited = co_await pool_.run(run);
   Locate request;
-  if (!file) *request.mutable_chain() = chain;
-  for (Duration pause = 1ms; !file; pause *= 2) {
+  if (has_moved(visited)) *request.mutable_chain() = chain;
+  std::optional<std::string> last_answer;
+  for (Duration pause = 1ms; has_moved(visited); pause *= 2) {
     const auto located = co_await cluster_.call_sequencer<Located>(request, cluster_.peer_timeout());
-    if (failed_with(located, ENOENT)) co_return fail(ESTALE, "it has been deleted");
+    if (failed_with(located, ENOENT)) co_return fail(ESTALE);
     if (!located) co_return Failure(located.error());
-    if (published) *expected.mutable_base() = located->landed();
-    path.assign(located->path().begin(), located->path().end());
-    file = co_await pool_.run([&] { return open_checked(path, expected, located->has_landed()); });
-    const bool moved = failed_with(file, ESTALE) || failed_with(file, ENOENT) || failed_with(file, ENOTDIR);
-    if (!moved) break;
-    if (!located->draining() || pause > 1s) {
-      co_return fail(ESTALE, "{} has changed on the backing store since the job first saw it",
-                     printable(expected.name()));
-    }
-    co_await cluster_.loop().sleep(pause);
+    const bool repeated = std::exchange(last_answer, located->SerializeAsString()) == located->SerializeAsString();
+    if (repeated && attempt.afresh && (!located->draining() || 2 * pause > kMovePatience)) co_return fail(ESTALE);
+    if (repeated && attempt.afresh) co_await cluster_.loop().sleep(pause);
+    if (!repeated) pause = 1ms;
+    attempt = {.path = Path(located->path().begin(), located->path().end()),
+               .stamp = located->landed(),
+               .in_flux = located->in_flux(),
+               .untouched = located->untouched(),
+               .afresh = repeated};
+    visited = co_await pool_.run(run);
   }
-  co_return file;
-}
-
-Result<Entry> Locator::describe(const BackingFile& directory, const Place& place) const {
-  if (is_reserved(place)) return fail(ENOENT);
-  LET(Entry entry, directory.stat(place.second));
-  const uint64_t identity = entry.base().identity();
-  if (identity == hidden_identity_) return fail(ENOENT);
-  move_to(entry, place);
-  // With the place mixed in, neither a reused inode number nor a hard link gives two objects one id.
-  const FileId id = backing_id(stable_hash({identity, raw(place.first)}, place.second));
-  entry.set_id(raw(place.first == kAboveRoot ? kRoot : id));
-  return entry;
-}
-
-Async<Entry> Locator::find(const Chain& directory, const std::string& name) {
-  CO_LET(const BackingFile opened, co_await open(directory));
-  co_return co_await pool_.run([&] { return describe(opened, {directory_of(directory), name}); });
-}
-
-Async<> Locator::list(const Chain& directory, std::function<void(std::span<const Entry>)> take) {
-  if (directory.links().empty()) {
-    CO_LET(const BackingFile opened, co_await pool_.run([&] { return backing_.directory({}); }));
-    CO_LET(const Entry root, co_await pool_.run([&] { return describe(opened, {kAboveRoot, "."}); }));
-    take({&root, 1});
-    co_return Result<>{};
-  }
-  CO_LET(const BackingFile opened, co_await open(directory));
-  co_return co_await pool_.run([&] { return list_blocking(opened, directory_of(directory), take); });
-}
-
-// Lustre prefetches attributes only for a thread that asks for them in the order in which it listed.
-Result<> Locator::list_blocking(const BackingFile& directory, FileId id,
-                                const std::function<void(std::span<const Entry>)>& take) {
-  LET(const auto names, directory.names());
-  std::vector<Entry> batch;
-  for (const std::string& name : names) {
-    auto entry = describe(directory, {id, name});
-    if (entry) batch.push_back(std::move(*entry));
-    if (!entry && entry.error().code != ENOENT) return Failure(entry.error());
-    if (batch.size() == kListingBatch || &name == &names.back()) {
-      cluster_.loop().post([&take, entries = std::exchange(batch, {})] { take(entries); });
-    }
-  }
-  return {};
+  co_return visited;
 }
 
 Async<struct statvfs> Locator::space() {

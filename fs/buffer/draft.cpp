@@ -74,6 +74,12 @@ void Draft::truncate(uint64_t size) {
   patch_blobs_.clear();
 }
 
+void Draft::reshape(const Layout& patch) {
+  patch_.apply(patch);
+  only_appends_ = false;
+  touch(file_time_now());
+}
+
 void Draft::touch(FileTime time) {
   dirty_ = true;
   mtime_ = time;

@@ -20,10 +20,13 @@ class Draft {
 
   [[nodiscard]] bool dirty() const { return dirty_; }
   [[nodiscard]] FileTime mtime() const { return mtime_; }
+  [[nodiscard]] bool only_appends() const { return only_appends_; }
 
   // ENOSPC, with nothing written, if the buffer is full.
   Result<Piece> write(uint64_t offset, std::span<const char> data, bool append);
   void truncate(uint64_t size);
+  // Lays a patch that has no bytes of its own over it: holes, or a greater size.
+  void reshape(const Layout& patch);
   // Makes a version of a file that nothing was written to.
   void touch(FileTime time);
   // Lays the draft over `content`. Appends follow its end, if other nodes have moved that.

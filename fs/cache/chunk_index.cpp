@@ -100,9 +100,10 @@ Result<> ChunkIndex::store(ChunkKey key, uint64_t source_size, const Bytes& byte
   const auto descriptor = file.stored.open();
   // A copy's reader is served from memory, while other peers soon come for a home's chunk.
   const uint64_t offset = key.index * kChunkSize;
-  const bool direct = descriptor && use == Use::kCopy && bytes.size() == kChunkSize &&
+  const bool hole = bytes.view.find_first_not_of('\0') == std::string_view::npos;
+  const bool direct = descriptor && (hole || (use == Use::kCopy && bytes.size() == kChunkSize)) &&
                       ::ftruncate((*descriptor)->get(), static_cast<off_t>(source_size)) == 0 &&
-                      file.stored.write_directly(bytes.view, offset);
+                      (hole || file.stored.write_directly(bytes.view, offset));
   Result<> written = descriptor ? Result<>{} : Failure(descriptor.error());
   if (written && !direct) written = (*descriptor)->write_at(bytes.view, offset);
 

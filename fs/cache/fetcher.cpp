@@ -1,5 +1,6 @@
 #include "fs/cache/fetcher.hpp"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
@@ -13,13 +14,12 @@ uint64_t placement(const Source& source, uint64_t index) { return stable_hash({s
 }  // namespace
 
 Fetcher::Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers,
-                 BlockingPool& disk, BlockingPool& backing)
+                 BlockingPool& disk)
     : cluster_(cluster),
       index_(index),
       locator_(locator),
       buffers_(buffers),
       disk_(disk),
-      backing_(backing),
       from_writers_{{cluster.loop(), kWidth}},
       from_homes_{{cluster.loop(), 2 * kWidth}},
       from_backing_{{cluster.loop(), kWidth}} {
@@ -90,15 +90,16 @@ Async<Slice> Fetcher::from_backing(const Source& source, uint64_t index) {
 }
 
 Async<Bytes> Fetcher::read_backing(const Source& source, uint64_t index) {
-  CO_LET(BackingFile opened, co_await locator_.open(source.chain()));
   const Space space = buffers_.take(chunk_length(source.size(), index));
-  CO_LET(const size_t count, co_await backing_.run([&] {
-    const BackingFile file = std::move(opened);  // Closing it blocks too.
-    return file.read(space.span, source.file_offset() + index * kChunkSize);
-  }));
+  size_t count = 0;
+  const Locator::Work read = [&](const BackingFile& file) -> Result<> {
+    LET(count, file.read(space.span, source.file_offset() + index * kChunkSize));
+    return {};
+  };
+  CO_TRY(co_await locator_.visit(source.chain(), O_RDONLY, read));
   backing_bytes_ += count;
   if (count < space.span.size()) {
-    if (!source.chain().links(0).has_base()) co_return fail(ESTALE, "the file has been rewritten");
+    if (!source.chain().links(0).has_base()) co_return fail(ESTALE);
     // The job has truncated the base, so nobody is shown this part.
     std::ranges::fill(space.span.subspan(count), '\0');
   }

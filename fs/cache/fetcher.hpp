@@ -13,8 +13,7 @@ class Fetcher {
   // Reads a chunk from the node that wrote it.
   using FromWriter = std::function<Async<Bytes>(uint64_t offset, uint64_t length)>;
 
-  Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers, BlockingPool& disk,
-          BlockingPool& backing);
+  Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers, BlockingPool& disk);
 
   // `from_writer`, if there is one, is tried first.
   Async<Slice> get(const Source& source, uint64_t index, const FromWriter& from_writer);
@@ -47,7 +46,7 @@ class Fetcher {
   Locator& locator_;
   BufferPool& buffers_;
   BlockingPool& disk_;
-  BlockingPool& backing_;
+  
   Route from_writers_;
   Route from_homes_;
   Route from_backing_;

@@ -34,6 +34,11 @@ inline bool same_type(const Entry& one, const Entry& other) { return ((one.mode(
 // The object that a record's entry is a name of.
 inline FileId file_of(const Entry& entry) { return FileId{entry.file() != 0 ? entry.file() : entry.id()}; }
 
+// Whether a new version must be written in place, because the file may have other names on the backing store.
+inline bool shares_content(const Entry& entry) {
+  return entry.linked() && (entry.links() > 1 || !made_by_job(file_of(entry)));
+}
+
 inline bool same_version(const Stamp& one, const Stamp& other) {
   return one.identity() == other.identity() && one.size() == other.size() && one.mtime() == other.mtime();
 }

@@ -162,6 +162,15 @@ Result<std::vector<std::string>> Ledger::landed_path(FileId id, const Chain& cha
   return path;
 }
 
+bool Ledger::may_move(const Entry& landed, const Chain& chain) const {
+  if (std::ranges::any_of(chain.links(), [&](const Entry& link) { return is_draining(id_of(link)); })) return true;
+  size_t depth = 0;
+  for (std::optional above = landed; above && ++depth < kDeepest; above = this->landed(parent_of(*above))) {
+    if (is_draining(file_of(*above))) return true;
+  }
+  return false;
+}
+
 std::string Ledger::describe(FileId id) const {
   std::string path;
   for (auto entry = object(id); entry && id_of(*entry) != kRoot && path.size() < kDeepest;

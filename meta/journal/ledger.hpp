@@ -52,6 +52,8 @@ class Ledger {
   [[nodiscard]] std::optional<Entry> landed(FileId id) const;
   // The path on the backing store of the first of `chain`, whose links stand in for what the ledger lacks.
   [[nodiscard]] Result<std::vector<std::string>> landed_path(FileId id, const Chain& chain = {}) const;
+  // Whether the drain may be about to change that path.
+  [[nodiscard]] bool may_move(const Entry& landed, const Chain& chain) const;
   // Where the file's bytes are on the backing store: under any of its names, or in its grave.
   [[nodiscard]] std::optional<Entry> whereabouts(FileId file) const;
   // Hidden names for files that have been deleted but are still open.

@@ -40,7 +40,7 @@ Result<> write(Ruling& ruling, const Change::Write& request) {
   const Entry named = ruling.under_a_name(entry);
   Record& record = ruling.record(Record::WRITE, named);
   *record.mutable_patch() = patch.store();
-  record.set_confirmed(request.confirmed() || named.removed());
+  record.set_confirmed(request.confirmed() || named.removed() || shares_content(named));
   record.set_background(request.background());
   record.set_freeze(request.freeze());
   // Its upload will disturb the directory's time for a while, which must not pass for a change from outside.

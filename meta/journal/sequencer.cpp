@@ -145,7 +145,8 @@ Async<Located> Sequencer::on_locate(const Locate& request) {
 
   Located located;
   *located.mutable_landed() = touched ? there->base() : ledger_.stamp_after_copies(asked);
-  located.set_draining(!ledger_.pending().empty());
+  located.set_untouched(!touched && located.landed().identity() == asked.base().identity());
+  located.set_draining(ledger_.may_move(*there, request.chain()));
   located.set_in_flux(touched && (ledger_.is_draining(id_of(asked)) || object->linked()));
   if (id_of(asked) == kRoot) co_return located;
   CO_LET(const auto path, ledger_.landed_path(parent_of(*there), request.chain()));

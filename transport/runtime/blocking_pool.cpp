@@ -15,6 +15,7 @@ BlockingPool::BlockingPool(Loop& loop, size_t threads)
 BlockingPool::~BlockingPool() = default;
 
 void BlockingPool::join() {
+  joining_ = true;
   threads_->stop();
   threads_->join();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <type_traits>
 
@@ -23,12 +24,15 @@ class BlockingPool {
 
   // Drops queued work and waits for running work. Comes before Loop::abandon.
   void join();
+  // For work that waits for the loop, which has stopped by then.
+  [[nodiscard]] bool is_joining() const { return joining_; }
 
  private:
   Task<> run_erased(std::move_only_function<void()> work);
 
   struct Threads;
   Loop& loop_;
+  std::atomic<bool> joining_ = false;
   std::unique_ptr<Threads> threads_;
 };
 

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "meta/journal/entry.hpp"
+#include "transport/runtime/descriptor.hpp"
+
+namespace cistern {
+
+// An open file or directory of the backing store. All calls block, perhaps for ever. Entries that it returns
+// have attributes and a stamp, but no id or place.
+class BackingFile {
+ public:
+  using Expectation = std::function<bool(const Entry&)>;
+  using TakeNames = std::function<Result<>(std::span<const std::string>)>;
+
+  explicit BackingFile(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
+
+  // An empty name stands for this object itself.
+  [[nodiscard]] Result<Entry> stat(const std::string& name = {}) const;
+  // Adds the user attributes and ACLs that `entry` has neither set nor removed.
+  [[nodiscard]] Result<> read_xattrs(const std::string& name, Entry& entry) const;
+
+  // For a regular file.
+  [[nodiscard]] Result<size_t> read(std::span<char> buffer, uint64_t offset) const;
+  [[nodiscard]] Result<> write(std::span<const char> data, uint64_t offset) const;
+  [[nodiscard]] Result<> truncate(uint64_t size) const;
+  // Turns a range into a hole, or into zeros where the store has none. The size stays.
+  [[nodiscard]] Result<> punch(uint64_t from, uint64_t to) const;
+  // The next data, or hole, from `offset` on. Empty if there is none.
+  [[nodiscard]] Result<std::optional<uint64_t>> seek(uint64_t offset, bool data) const;
+  // A store may report a full disk only here.
+  Result<> sync_and_close();
+
+  // For a directory. None of these follows a symbolic link.
+  [[nodiscard]] Result<BackingFile> open(const std::string& name, int flags, mode_t mode = 0) const;
+  // Calls `take` with a few hundred names at a time.
+  [[nodiscard]] Result<> list(const TakeNames& take) const;
+  // Which of the R_OK, W_OK and X_OK in `asked` the store grants this process.
+  [[nodiscard]] unsigned rights(const std::string& name, unsigned asked) const;
+  // A directory, a symbolic link or a special file.
+  [[nodiscard]] Result<> make(const std::string& name, const Entry& entry) const;
+  [[nodiscard]] Result<> link(const std::string& name, const BackingFile& to, const std::string& new_name) const;
+  [[nodiscard]] Result<> rename(const std::string& name, const BackingFile& to, const std::string& new_name,
+                                bool replace) const;
+  [[nodiscard]] Result<> remove(const std::string& name, bool directory) const;
+  // Sets those of owner, extended attributes, mode and times in which `wanted` differs from `present`.
+  [[nodiscard]] Result<> set_attributes(const std::string& name, const Entry& present, const Entry& wanted) const;
+  [[nodiscard]] Result<> sync_names() const;
+
+  // NFS keeps present and absent names, and attributes, for a minute. These get past that.
+  void refresh() const;
+  [[nodiscard]] Result<Entry> stat_afresh(const std::string& name) const;
+  // Afresh only if the first answer is not the expected one.
+  [[nodiscard]] Result<Entry> stat_expecting(const std::string& name, const Expectation& expected) const;
+  [[nodiscard]] Result<Entry> stat_expecting(const std::string& name, uint64_t identity) const;
+  [[nodiscard]] Result<BackingFile> open_existing(const std::string& name, int flags) const;
+
+ private:
+  friend class Backing;
+
+  static Result<> check(long status) { return status < 0 ? Result<>(fail(errno)) : Result<>{}; }
+  [[nodiscard]] Result<Entry> stat_with(const std::string& name, int flags) const;
+  [[nodiscard]] std::string path_of(const std::string& name) const;
+  [[nodiscard]] Result<> write_xattr(const std::string& name, const Entry& wanted, const std::string& key) const;
+
+  Descriptor descriptor_;
+};
+
+}  // namespace cistern

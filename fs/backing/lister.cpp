@@ -1,0 +1,113 @@
+#include "fs/backing/lister.hpp"
+
+#include <fcntl.h>
+
+#include <future>
+
+namespace cistern {
+namespace {
+
+// A listing keeps its thread while the loop takes each batch, which may need another one.
+constexpr size_t kMostListings = 16;
+constexpr unsigned kAllRights = R_OK | W_OK | X_OK;
+
+// The most that the store can grant, where the mode does not settle it: there may be an ACL, and root may be
+// squashed.
+std::optional<unsigned> doubtful_rights(const Entry& entry, const Chain& directory) {
+  const uid_t user = ::geteuid();
+  if (S_ISLNK(entry.mode())) return std::nullopt;
+  if (user != 0) {
+    if (user == entry.uid()) return std::nullopt;
+    return (entry.mode() >> 3U | entry.mode()) & kAllRights;
+  }
+  const bool limited = !directory.links().empty() && directory.links(0).has_granted();
+  if (is_directory(entry) || limited || (entry.mode() & 0600U) != 0600U) return kAllRights;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Lister::Lister(Loop& loop, const Backing& backing, Locator& locator, BlockingPool& pool)
+    : loop_(loop), backing_(backing), locator_(locator), pool_(pool), listings_(loop, kMostListings) {}
+
+Result<Entry> Lister::describe(const BackingFile& directory, const Chain& chain, const std::string& name,
+                               bool afresh) const {
+  const Place place{directory_of(chain), name};
+  if (is_reserved(place)) return fail(ENOENT);
+  const FileTime checked = file_time_now();
+  LET(Entry entry, afresh ? directory.stat_afresh(name) : directory.stat(name));
+  if (entry.base().identity() == hidden_identity_) return fail(ENOENT);
+  move_to(entry, place);
+  entry.set_checked(checked);
+  entry.set_unsettled(std::chrono::abs((checked - entry.ctime()) * 1ns) < backing_.traits().settling_time());
+  // Not from the inode number, which is reused, and which changes when a directory is copied.
+  const FileId id = backing_id(stable_hash({raw(place.first), entry.mode() & S_IFMT}, name));
+  entry.set_id(raw(place.first == kAboveRoot ? kRoot : id));
+  if (name == "." && place.first != kAboveRoot) return entry;
+
+  if (const auto asked = doubtful_rights(entry, chain)) {
+    const unsigned granted = directory.rights(name, *asked & (entry.has_granted() ? entry.granted() : kAllRights));
+    if (granted != kAllRights || ::geteuid() != 0) entry.set_granted(granted);
+  }
+  const bool has_xattrs = backing_.traits().user_xattrs || backing_.traits().acls;
+  entry.set_xattrs_unread(has_xattrs && (is_file(entry) || is_directory(entry)));
+  // A directory's default ACL decides the mode of what is made in it, which must not wait for the store.
+  if (has_xattrs && is_directory(entry)) std::ignore = directory.read_xattrs(name, entry);
+  return entry;
+}
+
+Async<> Lister::visit(const Chain& directory, Locator::Work work) {
+  if (!directory.links().empty()) co_return co_await locator_.visit(directory, O_PATH, std::move(work));
+  co_return co_await pool_.run([&]() -> Result<> {
+    LET(const BackingFile root, backing_.directory({}));
+    return work(root);
+  });
+}
+
+Async<Entry> Lister::find(const Chain& directory, const std::string& name) {
+  Result<Entry> found;
+  const Locator::Work work = [&](const BackingFile& opened) -> Result<> {
+    found = describe(opened, directory, name, true);
+    return failed_with(found, ESTALE) ? fail(ESTALE) : Result<>{};
+  };
+  CO_TRY(co_await visit(directory, work));
+  co_return found;
+}
+
+// Lustre prefetches attributes only for a thread that asks for them in the order in which it listed.
+Async<Entry> Lister::list(const Chain& directory, Take take) {
+  const auto permit = co_await listings_.acquire();
+  Entry itself;
+  const Locator::Work work = [&](const BackingFile& opened) -> Result<> {
+    LET(itself, describe(opened, directory, ".", true));
+    if (directory.links().empty()) return hand_over({itself}, take);
+    return opened.list([&](std::span<const std::string> names) -> Result<> {
+      std::vector<Entry> entries;
+      for (const std::string& name : names) {
+        auto entry = describe(opened, directory, name, false);
+        if (failed_with(entry, ENOENT) || failed_with(entry, ESTALE)) entry = describe(opened, directory, name, true);
+        if (entry) entries.push_back(std::move(*entry));
+        if (!entry && entry.error().code != ENOENT) return Failure(entry.error());
+      }
+      return hand_over(std::move(entries), take);
+    });
+  };
+  CO_TRY(co_await visit(directory, work));
+  co_return itself;
+}
+
+// Waits for the loop, so that a listing of any length needs the memory of one batch.
+Result<> Lister::hand_over(std::vector<Entry> entries, const Take& take) {
+  std::promise<void> taken;
+  const std::future<void> done = taken.get_future();
+  loop_.spawn([&take, entries = std::move(entries), taken = std::move(taken)]() mutable -> Task<> {
+    co_await take(std::move(entries));
+    taken.set_value();
+  });
+  while (done.wait_for(100ms) != std::future_status::ready) {
+    if (pool_.is_joining()) return fail(ECANCELED);
+  }
+  return {};
+}
+
+}  // namespace cistern

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "fs/backing/locator.hpp"
+#include "meta/shard/listing_source.hpp"
+
+namespace cistern {
+
+// Turns the backing store's names into entries.
+class Lister final : public ListingSource {
+ public:
+  Lister(Loop& loop, const Backing& backing, Locator& locator, BlockingPool& pool);
+
+  // Leaves a directory out of all listings, should it be on the backing store. Blocks.
+  void hide(const std::filesystem::path& directory) { hidden_identity_ = backing_.identity_of(directory); }
+
+  Async<Entry> list(const Chain& directory, Take take) override;
+  Async<Entry> find(const Chain& directory, const std::string& name) override;
+
+ private:
+  Async<> visit(const Chain& directory, Locator::Work work);
+  [[nodiscard]] Result<Entry> describe(const BackingFile& directory, const Chain& chain, const std::string& name,
+                                       bool afresh) const;
+  Result<> hand_over(std::vector<Entry> entries, const Take& take);
+
+  Loop& loop_;
+  const Backing& backing_;
+  Locator& locator_;
+  BlockingPool& pool_;
+  Semaphore listings_;
+  std::optional<uint64_t> hidden_identity_;
+};
+
+}  // namespace cistern

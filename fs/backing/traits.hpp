@@ -1,0 +1,21 @@
+#pragma once
+
+#include "transport/runtime/time.hpp"
+
+namespace cistern {
+
+// What the backing store can keep. The mount promises no more.
+struct Traits {
+  bool whole_seconds = false;
+  bool user_xattrs = true;
+  bool acls = true;
+  bool read_only = false;
+
+  [[nodiscard]] FileTime rounded(FileTime time) const {
+    return whole_seconds ? to_file_time(to_timespec(time).tv_sec, 0) : time;
+  }
+  // For this long after a change, another one may leave the same times. Servers' clocks differ.
+  [[nodiscard]] Duration settling_time() const { return whole_seconds ? Duration(2s) : 20ms; }
+};
+
+}  // namespace cistern
