@@ -1,9 +1,11 @@
 add_library(cistern_fs STATIC
-  backing/backing.cpp backing/locator.cpp
+  backing/backing.cpp backing/backing_file.cpp backing/copy.cpp backing/file_attributes.cpp backing/lister.cpp
+  backing/locator.cpp
   store/store.cpp
   cache/chunk_index.cpp cache/fetcher.cpp
   buffer/buffer.cpp buffer/draft.cpp
-  drain/bursts.cpp drain/drain.cpp drain/hiding.cpp drain/plan.cpp drain/publisher.cpp drain/staging.cpp
+  drain/bursts.cpp drain/drain.cpp drain/graveyard.cpp drain/hiding.cpp drain/observer.cpp drain/plan.cpp
+  drain/publish_content.cpp drain/publish_names.cpp drain/publisher.cpp drain/staging.cpp drain/store_tree.cpp
   drain/survey.cpp drain/uploader.cpp
   vfs/attributes.cpp vfs/changes.cpp vfs/directory_cursor.cpp vfs/files.cpp vfs/inode.cpp vfs/inode_table.cpp
   vfs/permissions.cpp vfs/reader.cpp vfs/tree.cpp vfs/writer.cpp

@@ -9,16 +9,19 @@ constexpr Duration kTick = 100ms;
 // RELEASE follows `close` within microseconds, unless the file is still open somewhere.
 constexpr Duration kReleaseDelay = 250ms;
 constexpr Duration kLongestRetryPause = 3s;
+constexpr Duration kSweepInterval = 2s;
+// Every change to a file costs as much as its list of extents is long.
+constexpr int kMostDrainedExtents = 256;
 
 }  // namespace
 
 Drain::Drain(Cluster& cluster, Sequencer& sequencer, Ledger& ledger, Replication& replication,
-             Staging& staging, Publisher& publisher)
+             StoreTree& tree, Staging& staging, Graveyard& graveyard, Publisher& publisher)
     : cluster_(cluster),
       sequencer_(sequencer),
       ledger_(ledger),
       replication_(replication),
-      staging_(staging),
+      tree_(tree), staging_(staging), graveyard_(graveyard),
       publisher_(publisher),
       wanted_(cluster.loop()),
       advanced_(cluster.loop()) {
@@ -36,7 +39,8 @@ Task<> Drain::run() {
     }
   });
   for (;;) {
-    if (ledger_.pending().empty()) {
+    if (ledger_.pending().empty() && graveyard_.empty()) {
+      sweep_wanted_ = false;
       co_await sequencer_.progressed().wait();
     } else if (suspended_ || !sequencer_.in_office()) {
       co_await wanted_.wait();
@@ -58,7 +62,7 @@ Async<> Drain::suspend() {
   }
   const Plan nothing;
   co_await staging_.discard_unneeded(nothing, UINT64_MAX);
-  std::ignore = co_await publisher_.finish(nothing.directory_times);
+  co_await sweep();
   co_return Result<>{};
 }
 
@@ -95,6 +99,10 @@ Seq Drain::choose_cut() {
 }
 
 Task<> Drain::advance() {
+  if (sweep_wanted_ || (Clock::now() >= next_sweep_ && !graveyard_.empty())) {
+    co_await sweep();
+    advanced_.notify_all();
+  }
   const Seq cut = choose_cut();
   if (has_work(cut)) {
     co_await settle(cut);
@@ -102,6 +110,7 @@ Task<> Drain::advance() {
     last_burst_ = Clock::now();
   } else {
     co_await upload_ahead();
+    
     if (!has_work(std::min(forced_, sequencer_.visible_seq()))) co_await wanted_.wait(kTick);
   }
 }
@@ -173,11 +182,38 @@ Task<> Drain::drain_burst(Seq cut) {
     staging_.start(burst);
   }
   error_.reset();
+  co_await graveyard_.prepare(burst);
   for (const Step& step : burst.steps) co_await insist([&] { return publisher_.perform(step); });
-  co_await insist([&] { return publisher_.finish(burst.directory_times); });
+  co_await graveyard_.complete(burst);
+  co_await insist([&] { return tree_.finish(burst.directory_times); });
   co_await insist([&] { return retire(burst); });
   bursts_.forget_up_to(cut);
   looked_ahead_at_ = {};
+  std::set<FileId> written;
+  for (const Step& step : burst.steps) {
+    if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch) written.insert(id_of(step.entry));
+  }
+  co_await rebase(std::move(written));
+}
+
+Task<> Drain::rebase(std::set<FileId> files) {
+  for (const FileId file : files) {
+    if (ledger_.object(file).value_or(Entry()).content().extents_size() <= kMostDrainedExtents) continue;
+    Change change;
+    change.mutable_rebase()->set_id(raw(file));
+    change.set_origin(raw(cluster_.self()));
+    change.set_time(file_time_now());
+    std::ignore = co_await cluster_.call<Changed>(cluster_.self(), change, cluster_.peer_timeout());
+  }
+}
+
+Task<> Drain::sweep() {
+  const bool wanted = sweep_wanted_;
+  co_await graveyard_.sweep();
+  const Plan nothing;
+  std::ignore = co_await tree_.finish(nothing.directory_times);
+  next_sweep_ = Clock::now() + kSweepInterval;
+  if (wanted) sweep_wanted_ = false;
 }
 
 Task<> Drain::insist(std::function<Async<>()> attempt) {
@@ -229,17 +265,16 @@ Async<DrainState> Drain::on_await(const AwaitDrain& request) {
     wish = std::max(wish, upto);
     // A new wait also retries at once whatever has failed, so that it reports the present.
     if (!request.has_upto()) wanted_.notify_all();
-    co_await advanced_.wait_until([&] { return !has_work(upto); }, 5 * kTick);
+    if (!request.has_upto() && request.urgency() == AwaitDrain::NOW && !graveyard_.empty()) sweep_wanted_ = true;
+    co_await advanced_.wait_until([&] { return is_done(upto); }, 5 * kTick);
   }
 
   DrainState state;
   state.set_upto(upto);
-  state.set_done(!has_work(upto));
+  state.set_done(is_done(upto));
   state.set_pending_records(ledger_.pending().size());
   uint64_t bytes = 0;
-  for (const auto& [seq, record] : ledger_.pending()) {
-    for (const Extent& extent : record.patch().extents()) bytes += extent.length();
-  }
+  for (const auto& [seq, record] : ledger_.pending()) bytes += stored_bytes(record.patch());
   state.set_pending_bytes(bytes);
   if (error_) state.set_error(error_->text());
   state.set_conflict(error_ && !is_transient(*error_));

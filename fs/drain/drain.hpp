@@ -11,8 +11,7 @@ namespace cistern {
 // behind it.
 class Drain {
  public:
-  Drain(Cluster& cluster, Sequencer& sequencer, Ledger& ledger, Replication& replication, Staging& staging,
-        Publisher& publisher);
+  Drain(Cluster& cluster, Sequencer& sequencer, Ledger& ledger, Replication& replication, StoreTree& tree, Staging& staging, Graveyard& graveyard, Publisher& publisher);
 
   Task<> run();
   // For a handover: returns when no burst is half published and no hidden file is left. EBUSY while a burst
@@ -24,6 +23,7 @@ class Drain {
   Task<> advance();
   void note_new_records();
   [[nodiscard]] bool has_work(Seq cut) const;
+  [[nodiscard]] bool is_done(Seq upto) const { return !has_work(upto) && !sweep_wanted_; }
   Seq choose_cut();
   Task<> settle(Seq cut);
   [[nodiscard]] Plan plan(Seq cut) const;
@@ -32,6 +32,8 @@ class Drain {
   Task<> insist(std::function<Async<>()> attempt);
   Task<> back_off(const Error& error);
   Async<> retire(const Plan& plan);
+  Task<> rebase(std::set<FileId> files);
+  Task<> sweep();
 
   Async<DrainState> on_await(const AwaitDrain& request);
   Async<> on_writing(const Writing& report);
@@ -40,7 +42,9 @@ class Drain {
   Sequencer& sequencer_;
   Ledger& ledger_;
   Replication& replication_;
+  StoreTree& tree_;
   Staging& staging_;
+  Graveyard& graveyard_;
   Publisher& publisher_;
   Bursts bursts_;
   Signal wanted_;
@@ -52,9 +56,11 @@ class Drain {
   Seq wanted_for_space_ = 0;
   Instant last_burst_;
   Instant next_look_ahead_;
+  Instant next_sweep_;
   std::pair<Seq, size_t> looked_ahead_at_;
   std::optional<Error> error_;
   Duration retry_after_{};
+  bool sweep_wanted_ = false;
   bool busy_ = false;
   bool suspended_ = false;
 };

@@ -18,7 +18,7 @@ size_t build_hidden(std::vector<Step>& steps, size_t first, std::vector<Step>& r
   for (size_t index = end; index < steps.size(); ++index) {
     const Step& step = steps[index];
     const bool in_place = inside.contains(parent_of(step.entry));
-    if (step.kind == Kind::kMake && in_place) inside.insert(id_of(step.entry));
+    if ((step.kind == Kind::kMake || step.kind == Kind::kLink) && in_place) inside.insert(id_of(step.entry));
     const bool own_attributes = step.kind == Kind::kSetAttributes && step.entry.id() == directory.id();
     if ((in_place && inside.contains(id_of(step.entry))) || own_attributes) {
       end = index + 1;

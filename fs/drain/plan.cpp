@@ -21,7 +21,7 @@ class Planner {
     for (size_t index = 0; index < records_.size(); ++index) {
       const Record& record = *records_[index];
       const FileId id = id_of(record.entry());
-      if (is_unconfirmed(record) && !survey_.dies(id) && !survey_.next_version(index)) continue;
+      if (is_unconfirmed(record) && !survey_.dies(id) && !survey_.next_version(index) && !survey_.linked_after(index)) continue;
       plan_.consumed.push_back(record.seq());
       note_times(record);
       if (record.entry().removed() && record.kind() != Record::REMOVE) continue;
@@ -45,6 +45,8 @@ class Planner {
     Layout unpublished;
     Layout whole_burst;
     int puts = 0;
+    // Of the last write.
+    std::optional<Entry> entry;
   };
   struct HeldBack {
     Place place;  // where it still is
@@ -65,6 +67,7 @@ class Planner {
     if (record.kind() == Record::MAKE) return emit({Kind::kMake, entry});
     if (record.kind() == Record::REMOVE) return emit_or_hold({Kind::kRemove, entry}, place_of(entry));
     if (record.kind() == Record::RENAME) return rename(record);
+    if (record.kind() == Record::LINK) return link(record);
     if (record.kind() == Record::WRITE) return write(index);
     Step* const last = plan_.steps.empty() ? nullptr : &plan_.steps.back();
     if (last != nullptr && last->kind == Kind::kPut && last->entry.id() == entry.id() &&
@@ -93,15 +96,33 @@ class Planner {
     emit_or_hold(std::move(step), place_of(record.entry()));
   }
 
+  File& file_of_name(const Entry& entry, FileId name) {
+    const auto [place, first] = files_.try_emplace(file_of(entry));
+    if (first && !has_landed_(name)) {
+      place->second.unpublished.truncate(0);
+      place->second.whole_burst.truncate(0);
+    }
+    return place->second;
+  }
+
+  // A link says that the file is complete, as a rename does.
+  void link(const Record& record) {
+    const FileId source{record.source()};
+    if (File* const file = is_file(record.entry()) ? &file_of_name(record.entry(), source) : nullptr;
+        file != nullptr && !file->unpublished.changes_nothing()) {
+      Entry version = file->entry.value_or(record.entry());
+      const bool replaces = file->unpublished.whole() && !(file->entry && shares_content(version));
+      version.set_id(raw(source));
+      emit({replaces ? Kind::kPut : Kind::kPatch, version, std::exchange(file->unpublished, {})});
+    }
+    emit({.kind = Kind::kLink, .entry = record.entry(), .source = source});
+  }
+
   void write(size_t index) {
     const Record& record = *records_[index];
     const FileId id = id_of(record.entry());
-    const auto [place, first] = files_.try_emplace(id);
-    File& file = place->second;
-    if (first && !has_landed_(id)) {
-      file.unpublished.truncate(0);
-      file.whole_burst.truncate(0);
-    }
+    File& file = file_of_name(record.entry(), id);
+    file.entry = record.entry();
     const Layout patch(record.patch());
     file.unpublished.apply(patch);
     file.whole_burst.apply(patch);
@@ -111,8 +132,9 @@ class Planner {
     if (next && (!ghosts_.empty() || !survey_.relied_on(id, index, *next))) return;
 
     Layout layout = std::exchange(file.unpublished, {});
-    if (file.whole_burst.whole() && !record.background() && file.puts < kMostPuts) layout = file.whole_burst;
-    const Kind kind = layout.whole() ? Kind::kPut : Kind::kPatch;
+    const bool in_place = shares_content(record.entry());
+    if (!in_place && file.whole_burst.whole() && !record.background() && file.puts < kMostPuts) layout = file.whole_burst;
+    const Kind kind = layout.whole() && !in_place ? Kind::kPut : Kind::kPatch;
     file.puts += layout.whole() ? 1 : 0;
     emit({kind, record.entry(), std::move(layout), std::nullopt, record.background()});
   }
@@ -151,7 +173,7 @@ class Planner {
 
   void emit(Step step) {
     const bool replaces_at_once = step.kind == Kind::kPut || step.kind == Kind::kMove;
-    if (replaces_at_once || (step.kind == Kind::kMake && !is_file(step.entry))) {
+    if (replaces_at_once || step.kind == Kind::kLink || (step.kind == Kind::kMake && !is_file(step.entry))) {
       if (const auto occupant = occupied_.extract(place_of(step.entry))) {
         const Step& late = *held_back_.at(occupant.mapped()).step;
         if (replaces_at_once && late.kind == Kind::kRemove && !is_directory(late.entry) &&

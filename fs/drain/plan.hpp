@@ -10,8 +10,9 @@ namespace cistern {
 // One thing to do on the backing store. Objects are found by id, wherever earlier steps have left them.
 struct Step {
   enum class Kind {
-    kMake,  // a directory or a symbolic link; a file is only noted, and appears with its first version
+    kMake,  // a file is only noted, and appears with its first version
     kMakeHidden,
+    kLink,
     kPut,    // a whole version, uploaded beforehand, takes the name by one rename
     kPatch,  // in place
     kMove,
@@ -25,6 +26,8 @@ struct Step {
   // The object that the step replaces at its destination.
   std::optional<FileId> replaced;
   bool background = false;
+  // For a link: a name that the file has already.
+  FileId source{};
 };
 
 struct Plan {

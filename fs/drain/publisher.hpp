@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fs/drain/staging.hpp"
+#include "fs/drain/graveyard.hpp"
 
 namespace cistern {
 
@@ -18,46 +18,37 @@ struct LinkTargets {
 // What someone else has deleted holds nothing up. A step that failed may be repeated.
 class Publisher {
  public:
-  Publisher(Cluster& cluster, Ledger& ledger, const Backing& backing, BlockingPool& pool, Staging& staging,
-            LinkTargets links);
+  Publisher(Ledger& ledger, StoreTree& tree, Staging& staging, Graveyard& graveyard, LinkTargets links);
 
   Async<> perform(const Step& step);
-  // Gives directories the times that the job saw, and makes the burst durable.
-  Async<> finish(const std::map<FileId, FileTime>& directory_times);
   [[nodiscard]] bool has_landed(FileId file) const;
   // Whether the file is there, in a directory that would let this user write it but not replace it.
   [[nodiscard]] bool must_write_in_place(const Entry& file) const;
 
  private:
-  using Work = std::function<Result<>(const BackingFile& directory)>;
-
+  Async<> perform_on(const Step& step, FileId id);
   Async<> dispatch(const Step& step, Entry& landed);
-  Async<> make(const Step& step, Entry& landed);
-  Async<> put(const Step& step, Entry& landed);
-  Async<> patch(const Step& step, Entry& landed);
-  Async<> move(const Step& step, Entry& landed);
-  Async<> hide(Entry& landed);
-  Async<> remove(Entry& landed);
-  Async<> set_attributes(const Entry& wanted, Entry& landed);
-
-  // Returns false if the source has gone.
-  Async<bool> rename(const Place& from, uint64_t identity, const Place& to,
-                     const std::optional<Entry>& occupant);
-  Async<> in_directory(FileId directory, Work work);
-  Async<> restore_directory(FileId directory);
-  Task<> unhide(FileId directory);
-  Async<> sync_directories();
-  [[nodiscard]] std::optional<Entry> present(std::optional<FileId> id) const;
   Result<> mark_absent(std::optional<Entry> landed);
 
-  Cluster& cluster_;
+  // publish_names.cpp
+  Async<> make(const Step& step, Entry& landed);
+  Async<> link(const Step& step, Entry& landed);
+  Async<> move(const Step& step, Entry& landed);
+  Async<> hide(Entry& landed);
+  Task<> unhide(FileId directory);
+  Async<> remove(Entry& landed);
+  Async<> vacate(FileId directory);
+
+  // publish_content.cpp
+  Async<> put(const Step& step, Entry& landed);
+  Async<> patch(const Step& step, Entry& landed);
+  Async<> set_attributes(const Entry& wanted, Entry& landed);
+
   Ledger& ledger_;
-  const Backing& backing_;
-  BlockingPool& pool_;
+  StoreTree& tree_;
   Staging& staging_;
+  Graveyard& graveyard_;
   LinkTargets links_;
-  std::set<FileId> unsynced_;
-  bool added_since_sync_ = false;
 };
 
 }  // namespace cistern

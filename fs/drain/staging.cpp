@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include "meta/journal/xattrs.hpp"
+
 namespace cistern {
 namespace {
 
@@ -9,8 +11,8 @@ constexpr size_t kFilesPerNode = 8;
 
 }  // namespace
 
-Staging::Staging(Cluster& cluster, const Ledger& ledger, const Backing& backing, BlockingPool& pool)
-    : cluster_(cluster), ledger_(ledger), backing_(backing), pool_(pool), changed_(cluster.loop()) {}
+Staging::Staging(Cluster& cluster, const Ledger& ledger, StoreTree& tree)
+    : cluster_(cluster), ledger_(ledger), tree_(tree), changed_(cluster.loop()) {}
 
 void Staging::start(const Plan& plan) {
   for (const Step& step : plan.steps) {
@@ -33,7 +35,7 @@ Task<> Staging::upload(VersionPtr version) {
   version->state = Version::State::kUploading;
   auto uploaded = co_await attempt(*version, 0);
   // The drain may have moved the directory just then, or someone else may have deleted it.
-  for (size_t skip = 1; !uploaded && !is_transient(uploaded.error()) && version->staged.directory != kRoot &&
+  for (size_t skip = 1; !uploaded && !is_transient(uploaded.error()) && parent_of(version->staged) != kRoot &&
                         !version->abandoned;
        ++skip) {
     uploaded = co_await attempt(*version, skip);
@@ -47,14 +49,38 @@ Async<> Staging::attempt(Version& version, size_t skip) {
   if (version.abandoned) co_return fail(ECANCELED);
   CO_LET(const Entry directory, nearest_directory(version.file, skip));
   CO_LET(const Path path, ledger_.landed_path(id_of(directory)));
-  version.staged = {id_of(directory), hidden_name(), version.upload.attributes().seq()};
-  disturbed_.insert(id_of(directory));
+  const Place place{id_of(directory), hidden_name()};
+  move_to(version.staged, place);
+  tree_.note_disturbance(place.first);
   Upload& request = version.upload;
   request.mutable_directory()->Assign(path.begin(), path.end());
   request.set_directory_identity(directory.base().identity());
-  request.set_name(version.staged.name);
-  CO_LET(version.staged.found, co_await cluster_.call<Entry>(version.worker, request, kNoDeadline));
+  request.set_name(place.second);
+  // It would inherit an ACL here that it has not in the mount.
+  if (xattr_value(directory, kDefaultAcl) && find_xattr(request.attributes(), kAccessAcl) == nullptr) {
+    remove_xattr(*request.mutable_attributes(), kAccessAcl);
+  }
+  CO_LET(version.staged, co_await cluster_.call<Entry>(version.worker, request, kNoDeadline));
+  move_to(version.staged, place);
+  version.staged.set_seq(request.attributes().seq());
+  tree_.note_disturbance(place.first);
   co_return Result<>{};
+}
+
+Async<Entry> Staging::write_in_place(const Entry& landed, const Layout& patch) {
+  Upload upload;
+  CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
+    LET(const Entry itself, directory.stat());
+    upload.set_directory_identity(itself.base().identity());
+    return {};
+  }));
+  CO_LET(const Path path, ledger_.landed_path(parent_of(landed)));
+  upload.mutable_directory()->Assign(path.begin(), path.end());
+  upload.set_name(landed.name());
+  upload.set_in_place(true);
+  *upload.mutable_layout() = patch.store();
+  *upload.mutable_attributes() = landed;
+  co_return co_await cluster_.call<Entry>(best_uploader(upload, cluster_.self()), upload, kNoDeadline);
 }
 
 Result<Entry> Staging::nearest_directory(FileId file, size_t skip) const {
@@ -85,7 +111,7 @@ Async<bool> Staging::await(const Plan& plan, Duration timeout) {
   co_return true;
 }
 
-Async<Staging::Staged> Staging::staged(const Step& put) {
+Async<Entry> Staging::staged(const Step& put) {
   const auto known = versions_.find(key_of(put));
   if (known == versions_.end() || known->second->state != Version::State::kStaged) {
     const Plan again{{put}};
@@ -100,22 +126,34 @@ Task<> Staging::discard_unneeded(const Plan& plan, Seq cut) {
   for (const Step& step : plan.steps) {
     if (step.kind == Step::Kind::kPut) needed.insert(key_of(step));
   }
-  std::vector<VersionPtr> unneeded;
+  const auto unneeded = [&](Seq seq, const Version&) { return seq <= cut && !needed.contains(seq); };
+  co_await discard_if(unneeded);
+}
+
+Task<> Staging::discard_within(FileId directory) {
+  const auto within = [&](Seq, const Version& version) {
+    auto above = tree_.present(parent_of(version.staged));
+    while (above && id_of(*above) != directory) above = tree_.present(parent_of(*above));
+    return above.has_value();
+  };
+  co_await discard_if(within);
+}
+
+Task<> Staging::discard_if(std::function<bool(Seq, const Version&)> unneeded) {
+  std::vector<VersionPtr> discarded;
   std::erase_if(versions_, [&](const auto& item) {
-    if (item.first > cut || needed.contains(item.first)) return false;
-    unneeded.push_back(item.second);
+    if (!unneeded(item.first, *item.second)) return false;
+    discarded.push_back(item.second);
     return true;
   });
-  co_await stop(unneeded);
-  std::ignore = co_await for_each_concurrently(
-      cluster_.loop(), unneeded.size(), kFilesPerNode, [&](size_t index) -> Async<> {
-        if (unneeded[index]->state != Version::State::kStaged) co_return Result<>{};
-        const Staged& staged = unneeded[index]->staged;
-        const auto erased = co_await erase(staged);
-        if (!erased)
-          spdlog::warn("can't remove {} from the backing store: {}", staged.name, erased.error().text());
-        co_return Result<>{};
-      });
+  co_await stop(discarded);
+  std::ignore = co_await for_each_concurrently(cluster_.loop(), discarded.size(), kFilesPerNode, [&](size_t index) -> Async<> {
+    if (discarded[index]->state != Version::State::kStaged) co_return Result<>{};
+    const Entry& staged = discarded[index]->staged;
+    const auto erased = co_await erase(staged);
+    if (!erased) spdlog::warn("can't remove {} from the backing store: {}", staged.name(), erased.error().text());
+    co_return Result<>{};
+  });
 }
 
 Task<> Staging::stop(std::vector<VersionPtr> versions) {
@@ -124,7 +162,7 @@ Task<> Staging::stop(std::vector<VersionPtr> versions) {
                 [](const VersionPtr& version) { return version->state != Version::State::kUploading; });
   for (const VersionPtr& version : versions) {
     CancelUpload cancel;
-    cancel.set_name(version->staged.name);
+    cancel.set_name(version->staged.name());
     std::ignore = co_await cluster_.call(version->worker, cancel, cluster_.peer_timeout());
   }
   for (const VersionPtr& version : versions) {
@@ -132,35 +170,28 @@ Task<> Staging::stop(std::vector<VersionPtr> versions) {
   }
 }
 
-Async<> Staging::erase(const Staged& staged) {
-  CO_LET(const Path path, ledger_.landed_path(staged.directory));
-  disturbed_.insert(staged.directory);
-  co_return co_await pool_.run([&]() -> Result<> {
-    LET(const BackingFile directory, backing_.directory(path));
-    return directory.remove(staged.name, false);
+Async<> Staging::erase(const Entry& staged) {
+  tree_.note_disturbance(parent_of(staged));
+  co_return co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
+    TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
+    return directory.remove(staged.name(), false);
   });
 }
 
 Async<> Staging::vacate(FileId directory) {
   std::vector<VersionPtr> inside;
   for (const auto& [seq, version] : versions_) {
-    if (version->staged.directory == directory) inside.push_back(version);
+    if (parent_of(version->staged) == directory) inside.push_back(version);
   }
-  if (inside.empty()) co_return Result<>{};
   co_await stop(inside);
-  CO_LET(const Path from, ledger_.landed_path(directory));
   for (const VersionPtr& version : inside) {
     if (version->state != Version::State::kStaged) continue;
     CO_LET(const Entry refuge, nearest_directory(version->file));
     if (id_of(refuge) == directory) continue;
-    CO_LET(const Path to, ledger_.landed_path(id_of(refuge)));
-    CO_TRY(co_await pool_.run([&]() -> Result<> {
-      LET(const BackingFile source, backing_.directory(from));
-      LET(const BackingFile destination, backing_.directory(to));
-      return source.rename(version->staged.name, destination, version->staged.name, false);
-    }));
-    version->staged.directory = id_of(refuge);
-    disturbed_.insert(id_of(refuge));
+    const Place to{id_of(refuge), version->staged.name()};
+    CO_LET(const auto arrival, co_await tree_.rename(version->staged, to, std::nullopt));
+    move_to(version->staged, to);
+    if (arrival) *version->staged.mutable_base() = *arrival;
   }
   co_return Result<>{};
 }

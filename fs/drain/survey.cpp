@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "meta/journal/layout.hpp"
+
 namespace cistern {
 namespace {
 
@@ -15,7 +17,7 @@ Survey::Survey(std::span<const Record* const> records) : records_(records) {
   trace_lives();
   weigh_backlog();
   // What comes and goes counts as left out, until it is known whether it is.
-  for (auto& [id, life] : lives_) life.skipped = life.death && (life.born || behind_);
+  for (auto& [id, life] : lives_) life.skipped = life.death && (life.born || behind_) && !life.linked;
   count_relying();
   if (!behind_) show_noticed();
   show_needed_directories();
@@ -37,6 +39,11 @@ void Survey::trace_lives() {
     life.records.push_back(index);
     if (record.kind() == Record::MAKE) life.born = true;
     if (record.kind() == Record::REMOVE) life.death = index;
+    if (record.entry().linked()) life.linked = true;
+    if (record.kind() == Record::LINK) {
+      lives_[FileId{record.source()}].linked = true;
+      lives_[FileId{record.source()}].last_link = index;
+    }
     if (record.kind() == Record::WRITE && record.confirmed() && !record.entry().removed()) {
       life.versions.push_back(index);
     }
@@ -55,7 +62,7 @@ void Survey::weigh_backlog() {
       const Record& record = *records_[index];
       if (record.background() || (!life.death && index == life.versions.back())) continue;
       ++versions;
-      for (const Extent& extent : record.patch().extents()) bytes += extent.length();
+      bytes += stored_bytes(record.patch());
     }
   }
   behind_ = bytes > kMostOutdatedBytes || versions > kMostOutdatedVersions;
@@ -99,7 +106,7 @@ void Survey::show_noticed() {
   for (size_t index = 0; index < records_.size(); ++index) {
     const FileId id = id_of(records_[index]->entry());
     Life& life = lives_.at(id);
-    if (life.born && life.death && index == life.records.front()) {
+    if (life.born && life.death && !life.linked && index == life.records.front()) {
       group.push_back(&life);
       until = std::max(until, *life.death);
       noticed = noticed || life.replaces || relied_on(id, index, *life.death + 1);

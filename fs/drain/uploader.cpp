@@ -14,6 +14,7 @@ constexpr size_t kTransfersPerNode = 8;
 std::vector<std::vector<Piece>> split_into_ranges(const Layout& layout) {
   std::vector<std::vector<Piece>> ranges;
   for (const Piece& piece : layout.pieces()) {
+    if (piece.is_hole()) continue;
     for (uint64_t offset = piece.offset - piece.offset % kBulkSize; offset < piece.end();
          offset += kBulkSize) {
       if (ranges.empty() || ranges.back().front().offset / kRangeSize != offset / kRangeSize)
@@ -26,7 +27,7 @@ std::vector<std::vector<Piece>> split_into_ranges(const Layout& layout) {
 
 // The job wrote through a descriptor, which works whatever the mode says; git creates its files read-only.
 Result<BackingFile> open_to_patch(const BackingFile& directory, const std::string& name) {
-  auto file = directory.open(name, O_WRONLY);
+  auto file = directory.open_existing(name, O_WRONLY);
   if (!failed_with(file, EACCES)) return file;
   LET(const Entry present, directory.stat(name));
   Entry writable = present;
@@ -43,21 +44,27 @@ Result<BackingFile> begin(const Upload& upload, const BackingFile& directory) {
   }
   LET(BackingFile file, open_to_patch(directory, upload.name()));
   if (upload.layout().has_kept()) TRY(file.truncate(upload.layout().kept()));
+  for (const Piece& piece : Layout(upload.layout()).pieces()) {
+    if (piece.is_hole()) TRY(file.punch(piece.offset, piece.end()));
+  }
   return file;
 }
 
 Result<Entry> finish(const Upload& upload, const BackingFile& directory, BackingFile file) {
   const StoredLayout& layout = upload.layout();
-  const uint64_t written = layout.extents().empty() ? 0 : to_piece(*layout.extents().rbegin()).end();
-  if (layout.has_kept() && layout.size() > std::max(written, layout.kept()))
-    TRY(file.truncate(layout.size()));
+  const bool ends_with_bytes = !layout.extents().empty() && !to_piece(*layout.extents().rbegin()).is_hole() &&
+                               to_piece(*layout.extents().rbegin()).end() == layout.size();
+  if (layout.size() > 0 && !ends_with_bytes) {
+    LET(const Entry written, file.stat());
+    if (written.content().size() < layout.size()) TRY(file.truncate(layout.size()));
+  }
   // Times come after the sync, at which a network store sets its own.
   TRY(file.sync_and_close());
   LET(const Entry present, directory.stat(upload.name()));
   Entry wanted = upload.in_place() ? present : upload.attributes();
   wanted.set_mtime(upload.attributes().mtime());
   // Scratch is purged by access time, so a rewritten file must not get its old one back.
-  if (!made_by_job(id_of(upload.attributes()))) wanted.set_atime(present.atime());
+  if (!made_by_job(file_of(upload.attributes()))) wanted.set_atime(present.atime());
   TRY(set_attributes_leniently(directory, upload.name(), present, wanted));
   return directory.stat(upload.name());
 }
@@ -74,7 +81,9 @@ Result<> set_attributes_leniently(const BackingFile& directory, const std::strin
 
 Rank best_uploader(const Upload& upload, Rank otherwise) {
   std::map<Rank, uint64_t> held{{otherwise, 0}};
-  for (const Extent& extent : upload.layout().extents()) held[Rank{extent.holder()}] += extent.length();
+  for (const Piece& piece : Layout(upload.layout()).pieces()) {
+    if (!piece.is_hole()) held[piece.holder] += piece.length;
+  }
   return std::ranges::max_element(held, {}, [](const auto& item) { return item.second; })->first;
 }
 
@@ -93,9 +102,12 @@ Async<Entry> Uploader::on_upload(const Upload& upload) {
   const bool never = false;
   const bool& cancelled = upload.in_place() ? never : cancelled_[upload.name()];
   const auto directory = co_await pool_.run([&]() -> Result<BackingFile> {
-    LET(BackingFile opened, backing_.directory(path));
-    LET(const Entry found, opened.stat());
-    if (found.base().identity() == upload.directory_identity()) return opened;
+    for (const bool afresh : {false, true}) {
+      auto opened = backing_.directory(path, afresh);
+      const auto found = opened ? opened->stat() : Failure(opened.error());
+      if (found && found->base().identity() == upload.directory_identity()) return opened;
+      if (!found && afresh) return Failure(found.error());
+    }
     return fail(EEXIST, "its directory was replaced on the backing store");
   });
   Result<Entry> written = directory ? Result<Entry>() : Failure(directory.error());
@@ -123,11 +135,19 @@ Async<Entry> Uploader::write_version(const Upload& upload, const BackingFile& di
 
 Async<> Uploader::write_range(const BackingFile& file, const std::vector<Piece>& pieces,
                               const bool& cancelled) {
-  for (const Piece& piece : pieces) {
+  for (auto piece = pieces.begin(); piece != pieces.end();) {
     const auto permit = co_await transfers_.acquire();
     if (cancelled) co_return fail(ECANCELED);
-    CO_LET(const Bytes bytes, co_await buffer_.read(piece));
-    CO_TRY(co_await pool_.run([&] { return file.write(bytes.view, piece.offset); }));
+    const uint64_t offset = piece->offset;
+    CO_LET(Bytes bytes, co_await buffer_.read(*piece));
+    // Records that several nodes wrote in turn go in one write.
+    std::string joined;
+    for (++piece; piece != pieces.end() && piece->offset == std::prev(piece)->end() && piece->offset % kBulkSize != 0; ++piece) {
+      if (joined.empty()) joined = bytes.view;
+      CO_LET(bytes, co_await buffer_.read(*piece));
+      joined += bytes.view;
+    }
+    CO_TRY(co_await pool_.run([&] { return file.write(joined.empty() ? bytes.view : joined, offset); }));
   }
   co_return Result<>{};
 }

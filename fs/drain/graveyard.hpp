@@ -1,0 +1,43 @@
+#pragma once
+
+#include "fs/drain/staging.hpp"
+
+namespace cistern {
+
+// Keeps files that the job has deleted or replaced, and that are still open on some node, under hidden names on
+// the backing store.
+class Graveyard {
+ public:
+  Graveyard(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging);
+
+  // Before a burst: finds out which of the files that it takes away are open.
+  Task<> prepare(const Plan& burst);
+  // If the file is one of those, `keep` gives it a hidden name too, and `bury` moves it to one.
+  Async<> keep(const Entry& landed);
+  Async<> bury(const Entry& landed);
+  // After the burst: adds the writes that it has left out, if a node needs those of another.
+  Task<> complete(const Plan& burst);
+  // Clears a directory that is about to be removed, or closed to writing.
+  Async<> vacate(FileId directory);
+
+  [[nodiscard]] bool empty() const { return ledger_.graves().empty(); }
+  // Deletes those that have been closed.
+  Task<> sweep();
+
+ private:
+  using Openers = std::map<FileId, std::set<Rank>>;
+
+  Task<Openers> find_open(const std::set<FileId>& files);
+  [[nodiscard]] bool wants(const Entry& landed) const;
+  Result<> note(Entry landed, const Place& place, const StoreTree::Arrival& arrival);
+  Async<> add_writes(FileId file, const Layout& patch);
+  Task<> erase(Entry grave);
+
+  Cluster& cluster_;
+  Ledger& ledger_;
+  StoreTree& tree_;
+  Staging& staging_;
+  Openers open_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "fs/drain/store_tree.hpp"
+#include "meta/cluster/cluster.hpp"
+#include "meta/shard/listing_source.hpp"
+
+namespace cistern {
+
+// Finds changes made outside the job to names that the job has touched. Only the sequencer's node can tell those
+// from what the drain has yet to do.
+class Observer {
+ public:
+  Observer(Cluster& cluster, const Ledger& ledger, const StoreTree& tree, ListingSource& source);
+
+ private:
+  // What has the name, if the drain has nothing left to do about it.
+  [[nodiscard]] std::optional<Entry> settled(const Place& place) const;
+  [[nodiscard]] bool differs(const Entry& named, Change::Observe& observed) const;
+  Async<> verify(const Chain& directory, const Place& place);
+  Async<> on_verify(const Verify& request);
+
+  Cluster& cluster_;
+  const Ledger& ledger_;
+  const StoreTree& tree_;
+  ListingSource& source_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,109 @@
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+
+#include "fs/drain/publisher.hpp"
+
+// The steps that change one object's content and attributes.
+namespace cistern {
+namespace {
+
+// Where a patch goes whose file has been deleted: under its own name it would pass for the whole file.
+Result<std::string> rescue_file(const BackingFile& directory, const std::string& name) {
+  std::string rescue = name.substr(0, 200) + ".rescued-by-cistern";
+  if (directory.stat(rescue)) return rescue;
+  TRY(directory.open(rescue, O_WRONLY | O_CREAT, 0600));
+  spdlog::warn("{} has gone from the backing store; what the job writes to it goes to {}", printable(name),
+               printable(rescue));
+  return rescue;
+}
+
+void take_attributes(Entry& landed, const Entry& entry) {
+  if (entry.seq() < landed.seq()) return;  // a version that was confirmed late
+  landed.set_seq(entry.seq());
+  landed.set_mode(entry.mode());
+  landed.set_uid(entry.uid());
+  landed.set_gid(entry.gid());
+  landed.set_atime(entry.atime());
+  landed.set_mtime(entry.mtime());
+  landed.set_xattrs_unread(entry.xattrs_unread());
+  *landed.mutable_xattrs() = entry.xattrs();
+}
+
+
+}  // namespace
+
+Async<> Publisher::put(const Step& step, Entry& landed) {
+  CO_LET(Entry staged, co_await staging_.staged(step));
+  const auto replaced = tree_.present(step.replaced);
+  const auto occupant = landed.removed() ? replaced : landed;
+  const bool has_own_atime = made_by_job(file_of(landed)) || landed.atime() != step.entry.atime();
+  take_attributes(landed, step.entry);
+  // It keeps those attributes of its predecessor that nobody has read.
+  Entry wanted = landed;
+  if (!landed.removed() && landed.xattrs_unread()) {
+    const auto read = co_await tree_.in_directory(
+        parent_of(landed), [&](const BackingFile& directory) { return directory.read_xattrs(landed.name(), wanted); });
+    if (!read && is_transient(read.error())) co_return read;
+  }
+  if (!has_own_atime) wanted.set_atime(staged.atime());
+  // Others may have been set after the upload began.
+  if (wanted.seq() != staged.seq() || (!made_by_job(file_of(landed)) && has_own_atime) || wanted.xattrs_size() > landed.xattrs_size()) {
+    CO_TRY(co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
+      TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
+      TRY(set_attributes_leniently(directory, staged.name(), staged, wanted));
+      if (const auto found = directory.stat(staged.name())) *staged.mutable_base() = found->base();
+      return {};
+    }));
+  }
+  if (replaced) CO_TRY(co_await graveyard_.keep(*replaced));
+  CO_LET(const auto arrival, co_await tree_.rename(staged, place_of(landed), occupant));
+  staging_.forget(step);
+  if (!arrival) co_return fail(ENOENT);
+  *landed.mutable_base() = *arrival;
+  landed.set_allocated(staged.allocated());
+  landed.set_removed(false);
+  landed.set_linked(step.entry.linked());
+  landed.set_content_seq(step.entry.content_seq());
+  co_return mark_absent(replaced);
+}
+
+Async<> Publisher::patch(const Step& step, Entry& landed) {
+  take_attributes(landed, step.entry);
+  Entry target = landed;
+  CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
+    const auto found = directory.stat_expecting(landed.name(), landed.base().identity());
+    if (failed_with(found, ENOENT)) {
+      LET(*target.mutable_name(), rescue_file(directory, landed.name()));
+      return {};
+    }
+    if (!found) return Failure(found.error());
+    // Not its size or time: a patch that failed halfway has changed those.
+    return found->base().identity() == landed.base().identity() ? Result<>{} : conflict();
+  }));
+  CO_LET(const Entry found, co_await staging_.write_in_place(target, step.layout));
+  *landed.mutable_base() = found.base();
+  landed.set_allocated(found.allocated());
+  landed.set_content_seq(step.entry.content_seq());
+  co_return Result<>{};
+}
+
+Async<> Publisher::set_attributes(const Entry& wanted, Entry& landed) {
+  const Entry before = landed;
+  take_attributes(landed, wanted);
+  if (landed.removed() || is_stand_in(landed)) co_return Result<>{};
+  if (is_directory(landed) && (landed.mode() & S_IWUSR) == 0) CO_TRY(co_await vacate(id_of(landed)));
+  const FileId parent = id_of(landed) == kRoot ? kRoot : parent_of(landed);
+  co_return co_await tree_.in_directory(parent, [&](const BackingFile& directory) -> Result<> {
+    LET(const bool there, check_occupant(directory, landed.name(), before));
+    if (!there) return {};
+    // A linked file may have been changed under another name.
+    LET(Entry present, before.linked() ? directory.stat(landed.name()) : before);
+    present.set_atime(before.atime());
+    TRY(set_attributes_leniently(directory, landed.name(), present, landed));
+    LET(const Entry found, directory.stat(landed.name()));
+    *landed.mutable_base() = found.base();
+    return {};
+  });
+}
+
+}  // namespace cistern

@@ -1,0 +1,123 @@
+#include "fs/drain/publisher.hpp"
+
+// The steps that make, move and remove names.
+namespace cistern {
+
+Async<> Publisher::make(const Step& step, Entry& landed) {
+  if (is_file(landed)) {
+    landed.set_removed(true);
+    landed.set_content_seq(0);
+    co_return Result<>{};
+  }
+  Entry wanted = landed;
+  wanted.set_target(links_.translate(landed.target()));
+  CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
+    auto found = directory.stat(landed.name());
+    if (!failed_with(found, ENOENT)) found = directory.stat_afresh(landed.name());
+    const bool fresh = failed_with(found, ENOENT);
+    if (fresh) {
+      if (step.kind == Step::Kind::kMakeHidden) landed.set_name(hidden_name());
+      if (auto made = directory.make(landed.name(), wanted); !failed_with(made, EEXIST)) TRY(made);
+      found = directory.stat_expecting(landed.name(), [&](const Entry& is) { return same_type(is, wanted); });
+    }
+    if (!found) return Failure(found.error());
+    // The same directory or link, made by someone else, is no conflict.
+    if (!same_type(*found, wanted) || found->target() != wanted.target()) return conflict();
+    *landed.mutable_base() = found->base();
+    if (!fresh && is_directory(landed)) return {};
+    // A directory gets its time at the end of the burst.
+    if (is_directory(landed)) wanted.set_mtime(found->mtime());
+    wanted.set_atime(found->atime());
+    return set_attributes_leniently(directory, landed.name(), *found, wanted);
+  }));
+  tree_.note_addition(parent_of(landed));
+  co_return Result<>{};
+}
+
+Async<> Publisher::link(const Step& step, Entry& landed) {
+  auto source = tree_.present(step.source);
+  StoreTree::Arrival arrival;
+  if (source) {
+    CO_LET(arrival, co_await tree_.link(*source, place_of(landed)));
+  }
+  landed.set_removed(!arrival);
+  if (!arrival) co_return Result<>{};
+  *landed.mutable_base() = *arrival;
+  landed.set_content_seq(std::max<Seq>(landed.content_seq(), 1));
+  source->set_linked(true);
+  co_return ledger_.set_landed(*source);
+}
+
+Async<> Publisher::move(const Step& step, Entry& landed) {
+  const auto replaced = tree_.present(step.replaced);
+  const Place to = place_of(step.entry);
+  if (replaced && is_directory(*replaced)) CO_TRY(co_await vacate(id_of(*replaced)));
+  if (replaced) CO_TRY(co_await graveyard_.keep(*replaced));
+  if (!landed.removed() && is_stand_in(landed)) CO_TRY(co_await remove(landed));
+  if (landed.removed()) {
+    landed.set_removed(!replaced);
+    if (replaced) *landed.mutable_base() = replaced->base();
+    if (replaced && replaced->linked()) landed.set_linked(true);
+  } else if (place_of(landed) != to) {
+    auto arrival = co_await tree_.rename(landed, to, replaced);
+    if (failed_with(arrival, EXDEV)) {
+      co_await staging_.discard_within(id_of(landed));
+      arrival = co_await tree_.move_by_copy(landed, to, replaced);
+    }
+    if (!arrival) co_return Failure(arrival.error());
+    if (*arrival) *landed.mutable_base() = **arrival;
+  }
+  move_to(landed, to);
+  co_return mark_absent(replaced);
+}
+
+Async<> Publisher::hide(Entry& landed) {
+  if (landed.removed() || is_hidden(landed.name())) co_return Result<>{};
+  CO_TRY(co_await tree_.sync_additions());
+  const Place to{parent_of(landed), hidden_name()};
+  const auto arrival = co_await tree_.rename(landed, to, std::nullopt);
+  if (!arrival && arrival.error().code != ENOENT) co_return Failure(arrival.error());
+  if (!arrival || !*arrival) co_return Result<>{};
+  move_to(landed, to);
+  *landed.mutable_base() = **arrival;
+  co_return Result<>{};
+}
+
+// Someone else's files must not vanish with a tree that the job has deleted.
+Task<> Publisher::unhide(FileId directory) {
+  for (auto landed = tree_.present(directory); landed; landed = tree_.present(parent_of(*landed))) {
+    const auto object = ledger_.object(id_of(*landed));
+    if (!object || !object->removed() || !is_hidden(landed->name())) continue;
+    const Place to{parent_of(*landed), object->name()};
+    const auto arrival = co_await tree_.rename(*landed, to, std::nullopt);
+    if (!arrival || !*arrival) continue;
+    move_to(*landed, to);
+    std::ignore = ledger_.set_landed(*landed);
+  }
+}
+
+Async<> Publisher::vacate(FileId directory) {
+  CO_TRY(co_await staging_.vacate(directory));
+  co_return co_await graveyard_.vacate(directory);
+}
+
+Async<> Publisher::remove(Entry& landed) {
+  if (landed.removed()) co_return Result<>{};
+  CO_TRY(co_await tree_.sync_additions());
+  if (is_directory(landed)) CO_TRY(co_await vacate(id_of(landed)));
+  CO_TRY(co_await graveyard_.bury(landed));
+  const auto removed = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
+    LET(const bool there, check_occupant(directory, landed.name(), landed));
+    return there ? directory.remove(landed.name(), is_directory(landed)) : Result<>{};
+  });
+  if (failed_with(removed, ENOTEMPTY)) {
+    co_await unhide(id_of(landed));
+    co_return fail(EEXIST, "the job removed it, but it holds files that the job never saw; move them away");
+  }
+  if (!removed && removed.error().code != ENOENT) co_return removed;
+  tree_.note_change(parent_of(landed));
+  landed.set_removed(true);
+  co_return Result<>{};
+}
+
+}  // namespace cistern

@@ -1,0 +1,219 @@
+#include "fs/drain/store_tree.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <thread>
+
+#include "fs/backing/copy.hpp"
+
+namespace cistern {
+namespace {
+
+// BeeGFS renames no file that is open, and the job's own reads keep one open for a moment.
+constexpr Duration kBusyPatience = 500ms;
+
+bool is_as_left(const Entry& found, const Entry& landed) {
+  if (is_directory(found) && is_directory(landed)) return true;  // Only an empty one is ever removed.
+  // A linked file's stamp is noted under only one of its names.
+  if (!is_file(found) || landed.linked()) return found.base().identity() == landed.base().identity();
+  return same_version(found.base(), landed.base());
+}
+
+Result<> rename_over(const BackingFile& source, const std::string& name, uint64_t identity,
+                     const BackingFile& destination, const std::string& new_name, const std::optional<Entry>& occupant) {
+  LET(const bool replace, occupant ? check_occupant(destination, new_name, *occupant) : false);
+  auto moved = source.rename(name, destination, new_name, replace);
+  if (failed_with(moved, EEXIST) || failed_with(moved, ESTALE)) {
+    destination.refresh();
+    moved = source.rename(name, destination, new_name, replace);
+  }
+  for (Duration pause = 1ms; failed_with(moved, EBUSY) && pause < kBusyPatience; pause *= 2) {
+    std::this_thread::sleep_for(pause);
+    moved = source.rename(name, destination, new_name, replace);
+  }
+  if (moved) return {};
+  // A network store can carry out a rename and report failure.
+  const auto arrived = destination.stat_afresh(new_name);
+  if (!arrived || arrived->base().identity() != identity) return moved;
+  if (is_hidden(name)) std::ignore = source.remove(name, false);
+  return {};
+}
+
+}  // namespace
+
+Failure conflict() {
+  return fail(EEXIST, "something else has changed it on the backing store; move that away, and the drain goes on");
+}
+
+Result<bool> check_occupant(const BackingFile& directory, const std::string& name, const Entry& expected) {
+  const auto found = directory.stat_expecting(name, [&](const Entry& is) { return is_as_left(is, expected); });
+  if (failed_with(found, ENOENT)) return false;
+  if (!found) return Failure(found.error());
+  if (!is_as_left(*found, expected)) return conflict();
+  return true;
+}
+
+StoreTree::StoreTree(Ledger& ledger, const Backing& backing, BlockingPool& pool)
+    : ledger_(ledger), backing_(backing), pool_(pool) {}
+
+std::optional<Entry> StoreTree::present(std::optional<FileId> id) const {
+  auto landed = id ? ledger_.landed(*id) : std::nullopt;
+  return landed && !landed->removed() ? landed : std::nullopt;
+}
+
+Async<> StoreTree::in_directory(FileId directory, Work work) {
+  CO_LET(const Path path, ledger_.landed_path(directory));
+  co_return co_await pool_.run([&]() -> Result<> {
+    const auto attempt = [&](bool afresh) -> Result<> {
+      LET(const BackingFile opened, backing_.directory(path, afresh));
+      return work(opened);
+    };
+    auto done = attempt(false);
+    return failed_with(done, ESTALE) ? attempt(true) : done;
+  });
+}
+
+// Runs `work` if the object is in its place and has yet to arrive.
+Async<StoreTree::Arrival> StoreTree::transfer(const Entry& object, const Place& to, WorkInTwo work) {
+  CO_LET(const Path source_path, ledger_.landed_path(parent_of(object)));
+  const uint64_t identity = object.base().identity();
+  bool found = true;
+  CO_TRY(co_await in_directory(to.first, [&](const BackingFile& destination) -> Result<> {
+    const auto source = backing_.directory(source_path);
+    const auto there = source ? source->stat_expecting(object.name(), identity) : Failure(source.error());
+    if (there && there->base().identity() == identity) {
+      auto done = work(*source, destination);
+      return failed_with(done, EEXIST) ? conflict() : done;
+    }
+    const auto arrived = destination.stat_afresh(to.second);
+    if (arrived && arrived->base().identity() == identity) return {};
+    found = !failed_with(there, ENOENT);
+    if (!found) return {};
+    return there ? conflict() : Failure(there.error());
+  }));
+  note_change(parent_of(object));
+  note_change(to.first);
+  if (!is_hidden(to.second)) note_addition(to.first);
+  co_return found ? Arrival(object.base()) : std::nullopt;
+}
+
+Async<StoreTree::Arrival> StoreTree::rename(Entry object, Place to, std::optional<Entry> occupant) {
+  const WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) {
+    return rename_over(source, object.name(), object.base().identity(), destination, to.second, occupant);
+  };
+  Result<Arrival> moved = fail(EXDEV);
+  if (!copied_.contains(object.base().identity())) moved = co_await transfer(object, to, work);
+  if (is_directory(object) || (!failed_with(moved, EXDEV) && !failed_with(moved, EBUSY))) co_return moved;
+  co_return co_await move_by_copy(object, to, occupant);
+}
+
+Async<Stamp> StoreTree::copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant) {
+  Copies copies;
+  const WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) -> Result<> {
+    const std::string hidden = hidden_name();
+    LET(copies, copy_tree(source, object.name(), destination, hidden));
+    auto named = rename_over(destination, hidden, copies.back().second.identity(), destination, to.second, occupant);
+    if (!named) std::ignore = remove_tree(destination, hidden);
+    return named;
+  };
+  CO_TRY(co_await transfer(object, to, work));
+  if (copies.empty()) co_return fail(ENOENT);
+  const Stamp stamp = copies.back().second;
+  copies.pop_back();
+  if (!copies.empty()) CO_TRY(ledger_.note_copies(copies));
+  co_return stamp;
+}
+
+Async<StoreTree::Arrival> StoreTree::move_by_copy(Entry object, Place to, std::optional<Entry> occupant) {
+  const uint64_t identity = object.base().identity();
+  if (!copied_.contains(identity)) {
+    CO_LET(const Stamp stamp, co_await copy(object, to, occupant));
+    copied_[identity] = stamp;
+  }
+  CO_TRY(co_await sync());
+  const auto removed = co_await in_directory(parent_of(object), [&](const BackingFile& directory) -> Result<> {
+    if (!is_directory(object)) return directory.remove(object.name(), false);
+    const std::string hidden = hidden_name();
+    TRY(rename_over(directory, object.name(), identity, directory, hidden, std::nullopt));
+    return remove_tree(directory, hidden);
+  });
+  if (!removed && removed.error().code != ENOENT) co_return Failure(removed.error());
+  note_change(parent_of(object));
+  co_return copied_.extract(identity).mapped();
+}
+
+Async<StoreTree::Arrival> StoreTree::link(Entry file, Place to) {
+  const WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) {
+    return source.link(file.name(), destination, to.second);
+  };
+  auto linked = co_await transfer(file, to, work);
+  if (linked || is_transient(linked.error()) || failed_with(linked, EEXIST) || failed_with(linked, ENOENT)) co_return linked;
+  spdlog::warn("the backing store refused a hard link to {} ({}), so it gets a copy", printable(file.name()),
+               linked.error().text());
+  const std::optional<Entry> nothing;
+  co_return co_await copy(file, to, nothing);
+}
+
+Async<> StoreTree::restore(FileId directory) {
+  auto landed = present(directory);
+  if (directory == kRoot || !landed) co_return Result<>{};
+  CO_TRY(co_await restore(parent_of(*landed)));
+  CO_TRY(co_await in_directory(parent_of(*landed), [&](const BackingFile& parent) -> Result<> {
+    if (!failed_with(parent.stat_afresh(landed->name()), ENOENT)) return {};
+    TRY(parent.make(landed->name(), *landed));
+    LET(const Entry made, parent.stat(landed->name()));
+    *landed->mutable_base() = made.base();
+    return {};
+  }));
+  note_change(parent_of(*landed));
+  co_return ledger_.set_landed(*landed);
+}
+
+void StoreTree::note_change(FileId directory) {
+  unsynced_.insert(directory);
+  note_disturbance(directory);
+}
+
+void StoreTree::note_addition(FileId directory) {
+  note_change(directory);
+  added_since_sync_ = true;
+}
+
+Async<> StoreTree::sync_additions() {
+  if (added_since_sync_) CO_TRY(co_await sync());
+  co_return Result<>{};
+}
+
+Async<> StoreTree::sync() {
+  for (const FileId id : unsynced_) {
+    const auto synced = co_await in_directory(id, &BackingFile::sync_names);
+    if (!synced && synced.error().code != ENOENT) co_return synced;
+  }
+  unsynced_.clear();
+  added_since_sync_ = false;
+  co_return Result<>{};
+}
+
+Async<> StoreTree::finish(const std::map<FileId, FileTime>& directory_times) {
+  std::set<FileId> directories = std::exchange(disturbed_, {});
+  
+  for (const auto& [id, time] : directory_times) directories.insert(id);
+  for (const FileId id : directories) {
+    auto landed = present(id);
+    if (!landed) continue;
+    if (directory_times.contains(id)) landed->set_mtime(directory_times.at(id));
+    CO_TRY(ledger_.set_landed(*landed));
+    Entry unknown = *landed;
+    unknown.set_mtime(landed->mtime() - 1);
+    // Only a directory's owner may set its time, and nobody has asked for this one.
+    std::ignore = co_await in_directory(
+        id, [&](const BackingFile& directory) { return directory.set_attributes(".", unknown, *landed); });
+    
+  }
+  
+  const auto synced = co_await sync();
+  if (!synced) co_return fail(synced.error().code, "can't sync the backing store: {}", synced.error().text());
+  co_return Result<>{};
+}
+
+}  // namespace cistern

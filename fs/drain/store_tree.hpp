@@ -1,0 +1,62 @@
+#pragma once
+
+#include <set>
+
+#include "fs/backing/backing.hpp"
+#include "meta/journal/ledger.hpp"
+#include "transport/runtime/blocking_pool.hpp"
+
+namespace cistern {
+
+// The backing store's tree as far as the drain has got, with directories known by id. It replaces only what the
+// job saw there; anything else fails with EEXIST, untouched. A call that failed may be repeated.
+class StoreTree {
+ public:
+  using Work = std::function<Result<>(const BackingFile& directory)>;
+  // What an object is under its new name, which differs if it had to be copied. Empty if it has gone.
+  using Arrival = std::optional<Stamp>;
+
+  StoreTree(Ledger& ledger, const Backing& backing, BlockingPool& pool);
+
+  [[nodiscard]] std::optional<Entry> present(std::optional<FileId> id) const;
+  Async<> in_directory(FileId directory, Work work);
+  // `object` has a place and a stamp. Where the store refuses, a file is copied, and a directory gives EXDEV.
+  Async<Arrival> rename(Entry object, Place to, std::optional<Entry> occupant);
+  Async<Arrival> move_by_copy(Entry object, Place to, std::optional<Entry> occupant);
+  Async<Arrival> link(Entry file, Place to);
+  // Makes a directory again that someone else has deleted.
+  Async<> restore(FileId directory);
+
+  void note_addition(FileId directory);
+  void note_change(FileId directory);
+  // A hidden file has changed its time.
+  void note_disturbance(FileId directory) { disturbed_.insert(directory); }
+  // A successor must be durable before its predecessor goes.
+  Async<> sync_additions();
+  // Gives directories the times that the job saw, and makes all changes durable.
+  Async<> finish(const std::map<FileId, FileTime>& directory_times);
+
+ private:
+  using WorkInTwo = std::function<Result<>(const BackingFile& source, const BackingFile& destination)>;
+
+  Async<Arrival> transfer(const Entry& object, const Place& to, WorkInTwo work);
+  Async<Stamp> copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant);
+  Async<> sync();
+
+  Ledger& ledger_;
+  const Backing& backing_;
+  BlockingPool& pool_;
+  std::set<FileId> unsynced_;
+  std::set<FileId> disturbed_;
+  bool added_since_sync_ = false;
+  // By identity: objects whose copy has arrived, and that are yet to be deleted.
+  std::map<uint64_t, Stamp> copied_;
+};
+
+Failure conflict();
+// Returns whether the name is taken, as it should be unless someone has deleted it already.
+Result<bool> check_occupant(const BackingFile& directory, const std::string& name, const Entry& expected);
+// A file that was renamed over another before it had a version leaves that one standing in for it.
+inline bool is_stand_in(const Entry& landed) { return made_by_job(id_of(landed)) && landed.content_seq() == 0; }
+
+}  // namespace cistern
