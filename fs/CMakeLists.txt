@@ -7,9 +7,11 @@ add_library(cistern_fs STATIC
   drain/bursts.cpp drain/drain.cpp drain/graveyard.cpp drain/hiding.cpp drain/observer.cpp drain/plan.cpp
   drain/publish_content.cpp drain/publish_names.cpp drain/publisher.cpp drain/staging.cpp drain/store_tree.cpp
   drain/survey.cpp drain/uploader.cpp
-  vfs/attributes.cpp vfs/changes.cpp vfs/directory_cursor.cpp vfs/files.cpp vfs/inode.cpp vfs/inode_table.cpp
+  vfs/attributes.cpp vfs/changes.cpp vfs/directory_cursor.cpp vfs/extended_attributes.cpp vfs/files.cpp
+  vfs/freshness.cpp vfs/holes.cpp vfs/inode.cpp vfs/inode_table.cpp vfs/inventory.cpp vfs/locks.cpp vfs/paths.cpp
   vfs/permissions.cpp vfs/reader.cpp vfs/tree.cpp vfs/writer.cpp
-  fuse/deferred.cpp fuse/file_operations.cpp fuse/mount.cpp fuse/name_operations.cpp fuse/request_threads.cpp)
-cistern_add_messages(cistern_fs cache/cache.proto buffer/buffer.proto drain/drain.proto)
+  fuse/attribute_operations.cpp fuse/deferred.cpp fuse/device.cpp fuse/directory_operations.cpp
+  fuse/file_operations.cpp fuse/lock_operations.cpp fuse/mount.cpp fuse/name_operations.cpp fuse/request_threads.cpp)
+cistern_add_messages(cistern_fs cache/cache.proto buffer/buffer.proto drain/drain.proto vfs/vfs.proto)
 target_link_libraries(cistern_fs PUBLIC cistern_meta PRIVATE PkgConfig::fuse)
 cistern_compile_by_folder(cistern_fs)

@@ -128,6 +128,15 @@ uint64_t ChunkIndex::bytes(Use use) const {
   return use == Use::kHome ? home_.bytes : copies_.bytes;
 }
 
+uint64_t ChunkIndex::bytes_of(SourceKey source) const {
+  const std::scoped_lock lock(mutex_);
+  const auto file = files_.find(source);
+  uint64_t bytes = 0;
+  if (file == files_.end()) return bytes;
+  for (const auto& [index, chunk] : file->second.chunks) bytes += chunk->size;
+  return bytes;
+}
+
 bool ChunkIndex::evict(Use use) {
   const std::scoped_lock lock(mutex_);
   std::deque<ChunkKey>& keys = queue(use).keys;

@@ -35,6 +35,7 @@ class ChunkIndex {
   Result<> store(ChunkKey key, uint64_t source_size, const Bytes& bytes, Use use);
 
   [[nodiscard]] uint64_t bytes(Use use) const;
+  [[nodiscard]] uint64_t bytes_of(SourceKey source) const;
 
  private:
   struct Chunk {

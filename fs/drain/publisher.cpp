@@ -22,6 +22,7 @@ bool Publisher::must_write_in_place(const Entry& file) const {
   const uid_t user = ::geteuid();
   const auto directory = has_landed(id_of(file)) ? ledger_.object(parent_of(file)) : std::nullopt;
   if (!directory) return false;
+  if (directory->has_granted() && (directory->granted() & W_OK) == 0) return true;
   if (directory->uid() == user || user == 0) return (directory->mode() & S_IWUSR) == 0;
   return (directory->mode() & (S_IWGRP | S_IWOTH)) == 0 ||
          ((directory->mode() & S_ISVTX) != 0 && file.uid() != user);

@@ -1,4 +1,4 @@
-#include "fs/vfs/tree.hpp"
+#include "fs/vfs/attributes.hpp"
 
 namespace cistern {
 namespace {
@@ -6,99 +6,115 @@ namespace {
 // Programs size their buffers by it.
 constexpr blksize_t kPreferredTransfer = 128 << 10;
 
+uint64_t space_taken(const Inode& inode) {
+  const Layout& layout = inode.view();
+  const uint64_t whole = in_whole_blocks(layout.size());
+  if (!is_file(inode.entry)) return inode.entry.has_base() ? inode.entry.allocated() : is_directory(inode.entry) ? whole : 0;
+  if (inode.entry.content_seq() == 0 && !inode.drafted) return inode.entry.allocated();
+  const uint64_t base = std::min(inode.entry.allocated(), layout.kept().value_or(0));
+  return std::min(whole, in_whole_blocks(base + layout.stored_bytes()));
+}
+
 }  // namespace
 
-Attributes Tree::describe(const Inode& inode) const {
+Attributes::Attributes(InodeTable& inodes, Freshness& freshness, Changes& changes, Writer& writer, const User& user,
+                       const Settings& settings)
+    : inodes_(inodes), freshness_(freshness), changes_(changes), writer_(writer), user_(user), settings_(settings) {}
+
+Status Attributes::describe(const Inode& inode, Duration until_check) const {
   const Entry& entry = inode.entry;
-  Attributes attributes{.node = inode.node,
-                        .keep_name = !shared_ || kernels_keep_name(entry),
-                        .keep_attributes = !shared_ || kernels_keep_attributes(entry)};
-  struct stat& status = attributes.status;
-  status.st_ino = entry.id();
-  status.st_mode = entry.mode();
-  status.st_nlink = entry.links();
-  status.st_uid = entry.uid();
-  status.st_gid = entry.gid();
-  status.st_rdev = entry.device();
-  status.st_size = static_cast<off_t>(inode.view().size());
-  status.st_blksize = kPreferredTransfer;
-  const uint64_t stored = inode.view().kept().value_or(0) + inode.view().stored_bytes();
-  status.st_blocks = (std::min(status.st_size, static_cast<off_t>(stored)) + 511) / 512;
-  status.st_atim = to_timespec(entry.atime());
-  status.st_mtim = to_timespec(inode.has_unjournaled_writes() ? inode.writing->draft.mtime() : entry.mtime());
-  status.st_ctim = to_timespec(entry.ctime());
-  return attributes;
+  // Short enough to see that a file is polled.
+  const Duration brief = std::min(until_check, settings_.recheck_interval / 3);
+  Status status{.node = inode.node};
+  // A name is recalled when it changes, and checked when its object is used. Following a link is no use of it.
+  if (!settings_.shared || kernels_keep_name(entry)) status.keep_name = S_ISLNK(entry.mode()) ? brief : 24h;
+  if (!settings_.shared || kernels_keep_attributes(entry)) status.keep_attributes = brief;
+  struct stat& stat = status.stat;
+  stat.st_ino = entry.id();
+  stat.st_mode = entry.mode();
+  stat.st_nlink = entry.links();
+  stat.st_uid = entry.uid();
+  stat.st_gid = entry.gid();
+  stat.st_rdev = entry.device();
+  stat.st_size = static_cast<off_t>(inode.view().size());
+  stat.st_blksize = kPreferredTransfer;
+  stat.st_blocks = static_cast<blkcnt_t>(space_taken(inode) / 512);
+  const bool drafted = inode.has_unjournaled_writes();
+  const FileTime mtime = drafted ? settings_.store.rounded(inode.writing->draft.mtime()) : entry.mtime();
+  stat.st_atim = to_timespec(entry.atime());
+  stat.st_mtim = to_timespec(mtime);
+  stat.st_ctim = to_timespec(drafted ? std::max(mtime, entry.ctime()) : entry.ctime());
+  return status;
 }
 
-Attributes Tree::remember(const Entry& entry) {
+Status Attributes::remember(const Entry& entry) {
   const InodePtr inode = inodes_.remember(entry);
+  const Duration until_check = freshness_.visit(*inode);
   const std::scoped_lock lock(inode->mutex);
-  return describe(*inode);
+  return describe(*inode, until_check);
 }
 
-std::optional<Result<Attributes>> Tree::attributes_here(const Inode& inode) const {
+std::optional<Result<Status>> Attributes::get_here(Inode& inode) {
+  const Duration until_check = freshness_.visit(inode);
   const std::scoped_lock lock(inode.mutex);
-  if (inode.name_outdated && inode.handles == 0 && !is_directory(inode.entry)) return fail(ESTALE);
-  const Attributes attributes = describe(inode);
-  const bool current = attributes.keep_attributes || inode.superseded || inode.entry.removed();
-  if (!current || inode.entry.mode() == 0) return std::nullopt;
-  return attributes;
+  if (inode.is_unnamed() && !is_directory(inode.entry)) return fail(ESTALE);
+  if (until_check == 0s || freshness_.may_be_outdated(inode)) return std::nullopt;
+  return describe(inode, until_check);
 }
 
-Async<Attributes> Tree::attributes(InodePtr inode) {
-  if (auto known = attributes_here(*inode)) co_return *known;
-  CO_TRY(co_await refresh(*inode));
+Async<Status> Attributes::get(InodePtr inode) {
+  CO_TRY(co_await freshness_.update(inode));
+  const Duration until_check = freshness_.visit(*inode);
   const std::scoped_lock lock(inode->mutex);
-  co_return describe(*inode);
+  if (inode->is_unnamed() && !is_directory(inode->entry)) co_return fail(ESTALE);
+  co_return describe(*inode, until_check);
 }
 
-// Asks the home of its last known name, or, if it has lost that, the sequencer.
-Async<> Tree::refresh(Inode& inode) {
-  Chain chain = inodes_.chain(inode);
-  const Entry known = chain.links(0);
-  chain.mutable_links()->erase(chain.links().begin());
-  Result<Entry> entry = fail(ENOENT);
-  if (!chain.links().empty() || inode.id == kRoot) entry = co_await names_.find(chain, known.name());
-  if (inode.id != kRoot && (!entry || id_of(*entry) != inode.id)) {
-    Describe request;
-    request.set_id(raw(inode.id));
-    entry = co_await cluster_.call_sequencer<Entry>(request, cluster_.peer_timeout());
-  }
-  if (!entry) co_return Failure(entry.error());
+bool Attributes::surely_grants(const Inode& inode, unsigned wanted) const {
   const std::scoped_lock lock(inode.mutex);
-  inode.absorb(*entry);
-  co_return Result<>{};
+  return inode.entry.mode() != 0 && user_.may_access(inode.entry, wanted);
 }
 
-Async<> Tree::access(InodePtr inode, unsigned wanted) {
-  CO_TRY(co_await attributes(inode));
+Async<> Attributes::access(InodePtr inode, unsigned wanted) {
+  CO_TRY(co_await get(inode));
   const std::scoped_lock lock(inode->mutex);
   co_return user_.may_access(inode->entry, wanted);
 }
 
-Async<Attributes> Tree::set_attributes(InodePtr inode, AttributeChange request) {
-  CO_LET(const Chain chain, co_await chain_of(*inode));
-  const bool sets_fields = request.fields.ByteSizeLong() > 0;
-  if (sets_fields) CO_TRY(user_.may_set(chain.links(0), request.fields, request.to_now));
-  if (request.size && !request.handle) CO_TRY(user_.may_access(chain.links(0), W_OK));
-  if (request.size) {
+Async<Status> Attributes::set(InodePtr inode, AttributeChange request) {
+  if (!surely_grants(*inode, F_OK)) CO_TRY(co_await freshness_.refresh(inode));
+  // Earlier writes come first, or their version would undo what is set here.
+  CO_TRY(co_await freshness_.pull(inode));
+  Change::SetAttributes& fields = request.fields;
+  const bool sets_fields = fields.ByteSizeLong() > 0;
+  {
     const std::scoped_lock lock(inode->mutex);
-    writer_.truncate(*inode, *request.size);
-    if (request.handle) request.handle->wrote = true;
+    const Entry& entry = inode->entry;
+    if (inode->is_unnamed() && !is_directory(entry)) co_return fail(ESTALE);
+    if (sets_fields) CO_TRY(user_.may_set(entry, fields, request.to_now));
+    if (fields.has_mode()) fields.set_mode(user_.permitted_mode(fields.mode(), fields.has_gid() ? fields.gid() : entry.gid()));
+    if (request.size && !request.handle) CO_TRY(user_.may_access(entry, W_OK));
   }
-  // Earlier writes come first, or their version would undo a time that is set here.
-  if (sets_fields || !request.handle) CO_TRY(co_await writer_.commit(inode, false));
-  if (sets_fields) {
-    Change change;
-    *change.mutable_set_attributes() = request.fields;
-    change.mutable_set_attributes()->set_id(raw(inode->id));
-    Changes::add_known(change, chain);
-    CO_LET(const Changed changed, co_await changes_.submit(std::move(change)));
-    const std::scoped_lock lock(inode->mutex);
-    inode->absorb(changed.objects(0));
-  }
+  if (request.size) CO_TRY(co_await writer_.truncate(inode, request.handle, *request.size));
+  // Without any field it is a `chown` to the same owner, which still counts as a change.
+  if (sets_fields || !request.size) CO_TRY(co_await submit(inode, std::move(fields)));
+  const Duration until_check = freshness_.visit(*inode);
   const std::scoped_lock lock(inode->mutex);
-  co_return describe(*inode);
+  co_return describe(*inode, until_check);
+}
+
+Async<> Attributes::submit(InodePtr inode, Change::SetAttributes fields) {
+  CO_TRY(co_await writer_.commit(inode, false));
+  fields.set_id(raw(inode->id));
+  if (fields.has_atime()) fields.set_atime(settings_.store.rounded(fields.atime()));
+  if (fields.has_mtime()) fields.set_mtime(settings_.store.rounded(fields.mtime()));
+  Change change;
+  *change.mutable_set_attributes() = std::move(fields);
+  Changes::add_known(change, inodes_.chain(*inode));
+  CO_LET(const Changed changed, co_await changes_.submit(std::move(change)));
+  const std::scoped_lock lock(inode->mutex);
+  if (!inode->superseded) inode->absorb(changed.objects(0));
+  co_return Result<>{};
 }
 
 }  // namespace cistern

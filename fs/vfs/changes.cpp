@@ -8,6 +8,7 @@ constexpr Duration kInvalidationPatience = 250ms;
 
 std::vector<FileId> locked_by(const Change& change) {
   if (change.has_make()) return {parent_of(change.make().entry())};
+  if (change.has_link()) return {FileId{change.link().parent()}};
   if (change.has_remove()) return {FileId{change.remove().parent()}};
   if (change.has_rename()) return {FileId{change.rename().parent()}, FileId{change.rename().new_parent()}};
   if (change.has_set_attributes()) return {FileId{change.set_attributes().id()}};
@@ -16,11 +17,11 @@ std::vector<FileId> locked_by(const Change& change) {
 
 }  // namespace
 
-Changes::Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators)
+Changes::Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators, const User& user, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
       kernel_(kernel),
-      invalidators_(invalidators),
+      invalidators_(invalidators), user_(user), settings_(settings),
       changed_(cluster.loop()) {}
 
 void Changes::add_known(Change& change, const Chain& chain) {
@@ -28,12 +29,12 @@ void Changes::add_known(Change& change, const Chain& chain) {
 }
 
 void Changes::add_known(Change& change, const Entry& entry) {
-  if (entry.seq() == 0) *change.add_known() = entry;
+  if (entry.seq() == 0 || (entry.linked() && !entry.removed() && !made_by_job(id_of(entry)))) *change.add_known() = entry;
 }
 
 Async<Changed> Changes::submit(Change change) {
   change.set_origin(raw(cluster_.self()));
-  change.set_time(file_time_now());
+  change.set_time(settings_.store.rounded(file_time_now()));
   const std::vector<FileId> locked = locked_by(change);
   held_.insert(locked.begin(), locked.end());
   changed_.notify_all();
@@ -57,19 +58,27 @@ Task<> Changes::recalled(const Effect& effect, bool own) {
        pause *= 2) {
     co_await cluster_.loop().sleep(pause);
   }
-  const InodePtr directory = inodes_.find(parent_of(entry));
-  const InodePtr loser = inodes_.find(FileId{effect.displaced()});
-  if (own || !directory || effect.displaced() == 0) co_return;
-
+  // The kernel would go on walking through a directory that may no longer be searched.
+  const bool closed = is_directory(entry) && inode && id_of(entry) != kRoot && !user_.may_access(entry, X_OK);
+  const bool was_absent = effect.outside() && !inode && !settings_.shared;
+  if (effect.everywhere() || (!closed && !was_absent && (own || effect.displaced() == 0))) co_return;
   // Forgetting a name takes the directory's lock. If a change of this node holds that, it may be waiting for
   // the very node that waits here. So the file also answers ESTALE, which makes the kernel look again.
-  if (loser) {
-    const std::scoped_lock lock(loser->mutex);
+  if (const InodePtr loser = own ? nullptr : inodes_.find(FileId{effect.displaced()})) {
+    std::unique_lock lock(loser->mutex);
     loser->name_outdated = true;
+    lock.unlock();
+    kernel_.forget_attributes(loser->node);
   }
-  if (loser) kernel_.forget_attributes(loser->node);
+  const Place place = place_of(entry);
+  co_await forget_name(place);
+}
+
+Task<> Changes::forget_name(const Place& place) {
+  const InodePtr directory = inodes_.find(place.first);
+  if (!directory) co_return;
   const auto forgotten = std::make_shared<bool>(false);
-  cluster_.loop().spawn([this, directory, name = entry.name(), forgotten]() -> Task<> {
+  cluster_.loop().spawn([this, directory, name = place.second, forgotten]() -> Task<> {
     *forgotten = co_await invalidators_.run([&] {
       kernel_.forget_name(directory->node, name);
       return true;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "fs/vfs/inode_table.hpp"
+#include "fs/vfs/permissions.hpp"
+#include "fs/vfs/settings.hpp"
 #include "meta/shard/names.hpp"
 
 namespace cistern {
@@ -9,21 +11,25 @@ namespace cistern {
 // forget what other nodes have changed.
 class Changes final : public RecallSink {
  public:
-  Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators);
+  Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators, const User& user, const Settings& settings);
 
   // Returns once every node sees the change, with the objects that it touched.
   Async<Changed> submit(Change change);
-  // Adds what the sequencer may not know yet: the objects that the job has not touched.
+  // Adds what the sequencer may not know yet: the objects that the job has not touched, and further names of linked files.
   static void add_known(Change& change, const Chain& chain);
   static void add_known(Change& change, const Entry& entry);
 
   Task<> recalled(const Effect& effect, bool own) override;
 
  private:
+  Task<> forget_name(const Place& place);
+
   Cluster& cluster_;
   InodeTable& inodes_;
   Kernel& kernel_;
   BlockingPool& invalidators_;
+  const User& user_;
+  const Settings& settings_;
   // Directories that the kernel keeps locked while this node's own changes are under way.
   std::multiset<FileId> held_;
   Signal changed_;

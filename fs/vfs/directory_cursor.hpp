@@ -16,10 +16,10 @@ class DirectoryCursor {
  private:
   Tree& tree_;
   InodePtr directory_;
-  // The kernel may take only part of a reply. These are the names before positions `first_`, `first_` + 1,
-  // ...
+  // The kernel may take only part of a reply, and `seekdir` goes back further. These are the names before
+  // position `first_` and those after it.
   uint64_t first_ = 0;
-  std::vector<std::string> names_{""};
+  std::deque<std::string> names_{""};
 };
 
 }  // namespace cistern

@@ -10,28 +10,60 @@ constexpr uint64_t kLeastForPassthrough = uint64_t{2} << 20U;
 
 constexpr uint64_t kLeastForStreaming = uint64_t{32} << 20U;
 
+// The kernel's mark on the `open` of a program that is to be run.
+constexpr int kExecutes = 040;
+
+// It is read and rewritten under locks, through descriptors that stay open.
+bool is_sqlite(const Descriptor& file) {
+  constexpr std::string_view kMagic = "SQLite format 3";
+  std::array<char, kMagic.size()> start{};
+  return file.read_at(start, 0) && std::string_view(start) == kMagic;
+}
+
 }  // namespace
 
-Files::Files(InodeTable& inodes, Reader& reader, Writer& writer, Buffer& buffer, Kernel& kernel,
-             const User& user)
-    : inodes_(inodes), reader_(reader), writer_(writer), buffer_(buffer), kernel_(kernel), user_(user) {}
+Files::Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Writer& writer, Locks& locks,
+             Buffer& buffer, Kernel& kernel, const User& user, const Settings& settings)
+    : inodes_(inodes), freshness_(freshness), reader_(reader), writer_(writer), locks_(locks), buffer_(buffer), kernel_(kernel), user_(user), settings_(settings) {
+  rpc.serve(this, &Files::on_find_open);
+}
 
-Result<Opened> Files::open(const InodePtr& inode, int flags, bool created) {
+std::optional<Result<Opened>> Files::open_here(const InodePtr& inode, int flags) {
+  if (freshness_.visit(*inode) == 0s || (settings_.shared && (flags & O_TRUNC) != 0)) return std::nullopt;
+  // Else it is as new as the kernel's lookup, or would have been recalled.
+  if (const std::scoped_lock lock(inode->mutex); !inode->entry.writers().empty()) return std::nullopt;
+  return add_handle(inode, flags, false);
+}
+
+Async<Opened> Files::open(InodePtr inode, int flags, bool created) {
+  if (created) co_return add_handle(inode, flags, true);
+  CO_TRY(co_await freshness_.update(inode));
+  CO_LET(const Opened opened, add_handle(inode, flags, false));
+  if (!settings_.shared || (flags & O_TRUNC) == 0) co_return opened;
+  // At once, or it would wipe out what other nodes write from now on.
+  const auto shared = co_await writer_.share(inode);
+  if (shared) co_return opened;
+  release(opened.handle);
+  co_return Failure(shared.error());
+}
+
+Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created) {
   const int access = flags & O_ACCMODE;
   const bool writes = created || access != O_RDONLY || (flags & O_TRUNC) != 0;
+  const unsigned rights = (writes ? W_OK : 0) | (access == O_WRONLY ? 0 : R_OK) | ((flags & kExecutes) != 0 ? X_OK : 0);
   const auto handle = std::make_shared<Handle>(inode);
-  Opened opened{.needs_flush = writes};
 
   std::unique_lock lock(inode->mutex);
-  if (!created) TRY(user_.may_access(inode->entry, (writes ? W_OK : 0) | (access == O_WRONLY ? 0 : R_OK)));
-  if (inode->superseded || (inode->name_outdated && inode->handles == 0)) return fail(ESTALE);
-  const Seq version = inode->entry.content_seq();
-  if (inode->passthrough && (writes || inode->passthrough->content_seq != version || inode->drafted)) {
+  if (inode->superseded || inode->is_unnamed()) return fail(ESTALE);
+  if (!created) TRY(user_.may_access(inode->entry, rights));
+  if (inode->passthrough && (writes || inode->passthrough->version != inode->version || inode->drafted)) {
     inode->superseded = true;
     lock.unlock();
     inodes_.supersede(*inode);
     return fail(ESTALE);
   }
+  // Without a FLUSH, locks last until the release. A dataset's files have none.
+  Opened opened{.needs_flush = writes || inode->locked || inode->entry.seq() != 0 || inode->view().size() == 0};
   if (inode->handles++ == 0) {
     inode->pin_local_blobs(buffer_);
     if (!writes) try_passthrough(*inode);
@@ -40,28 +72,38 @@ Result<Opened> Files::open(const InodePtr& inode, int flags, bool created) {
   if (inode->passthrough) {
     opened.passthrough = inode->passthrough->id;
   } else {
-    // The page cache would only slow a writer that can't read, and hold a large file a second time.
-    const bool streams = !writes && inode->view().size() >= kLeastForStreaming;
-    opened.direct = (access == O_WRONLY || streams) && kernel_.has_coherent_direct_io();
-    opened.keeps_pages = inode->pages_seq == version;
+    opened.direct = handle->direct = bypasses_pages(*inode, flags);
+    opened.keeps_pages = inode->pages_version == inode->version;
     // Another open may rely on that only once this one is known to have reached the kernel.
-    if (!opened.keeps_pages) handle->dropped_pages_for = version;
+    if (!opened.keeps_pages) handle->dropped_pages_for = inode->version;
   }
   lock.unlock();
 
   const std::scoped_lock table_lock(mutex_);
-  opened.handle = HandleId{++last_handle_};
+  opened.handle = handle->id = HandleId{++last_handle_};
   handles_[opened.handle] = handle;
   return opened;
 }
 
+// The page cache would only slow a writer that can't read, hold a large file a second time, and cut appends in two.
+bool Files::bypasses_pages(const Inode& inode, int flags) const {
+  if (!kernel_.has_coherent_direct_io()) return false;
+  if ((flags & O_ACCMODE) == O_RDONLY) return inode.view().size() >= kLeastForStreaming;
+  // The kernel takes these off only in a write through its cache.
+  if ((inode.entry.mode() & (S_ISUID | S_ISGID)) != 0) return false;
+  return (flags & O_ACCMODE) == O_WRONLY || (settings_.shared && (flags & O_APPEND) != 0);
+}
+
 void Files::try_passthrough(Inode& inode) {
   if (!kernel_.has_passthrough() || inode.view().size() < kLeastForPassthrough || inode.drafted) return;
-  // Whoever follows a log would never see it grow.
+  // Whoever follows a log, or uses a database, would never see it change.
+  if (inode.locked || !inode.entry.writers().empty()) return;
   if (inode.writing && inode.writing->session.in_background(Clock::now())) return;
   auto whole = reader_.whole_file(inode);
-  const auto id = whole ? kernel_.begin_passthrough(whole->file->get()) : std::nullopt;
-  if (id) inode.passthrough = {*id, inode.entry.content_seq(), std::make_shared<Slice>(std::move(*whole))};
+  const auto id = whole && !is_sqlite(*whole->file) ? kernel_.begin_passthrough(whole->file->get()) : std::nullopt;
+  if (!id) return;
+  inode.passthrough = {*id, inode.version, std::make_shared<Slice>(std::move(*whole))};
+  inode.served = true;
 }
 
 HandlePtr Files::at(HandleId id) const {
@@ -76,6 +118,11 @@ void Files::release(HandleId id) {
   if (!released) return;
   Handle& handle = *released.mapped();
   Inode& inode = *handle.inode;
+  {
+ const std::scoped_lock lock(inode.mutex);
+ handle.released = true;
+}
+  locks_.release(released.mapped());
   const std::scoped_lock lock(inode.mutex);
   if (handle.writes) writer_.remove_writer(handle);
   if (--inode.handles > 0) return;
@@ -89,6 +136,16 @@ void Files::release_all() {
   const auto open_handles = handles_;
   lock.unlock();
   for (const auto& [id, handle] : open_handles) release(id);
+}
+
+Async<FindOpen> Files::on_find_open(const FindOpen& request) {
+  const std::set<uint64_t> asked(request.files().begin(), request.files().end());
+  FindOpen open;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, handle] : handles_) {
+    if (asked.contains(raw(handle->inode->id))) open.add_files(raw(handle->inode->id));
+  }
+  co_return open;
 }
 
 }  // namespace cistern

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "fs/vfs/permissions.hpp"
+#include "fs/vfs/locks.hpp"
 #include "fs/vfs/reader.hpp"
 #include "fs/vfs/writer.hpp"
 
 namespace cistern {
 
-enum class HandleId : uint64_t {};
+
 
 // How the kernel is to treat an open file.
 struct Opened {
@@ -17,27 +17,35 @@ struct Opened {
   std::optional<int> passthrough;
 };
 
-// The open files, and the path that each one's bytes take. Thread-safe, and never waits for another node.
+// The open files, and the path that each one's bytes take. Thread-safe, but for coroutines.
 class Files {
  public:
-  Files(InodeTable& inodes, Reader& reader, Writer& writer, Buffer& buffer, Kernel& kernel, const User& user);
+  Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Writer& writer, Locks& locks, Buffer& buffer, Kernel& kernel, const User& user, const Settings& settings);
 
   // ESTALE makes the kernel look the name up again, and come back with the right inode.
-  Result<Opened> open(const InodePtr& inode, int flags, bool created);
+  // Empty if other nodes must be asked, which `open` does.
+  std::optional<Result<Opened>> open_here(const InodePtr& inode, int flags);
+  Async<Opened> open(InodePtr inode, int flags, bool created);
   [[nodiscard]] HandlePtr at(HandleId id) const;
   void release(HandleId id);
   // For the end of the mount, when no more releases will come.
   void release_all();
 
  private:
+  Result<Opened> add_handle(const InodePtr& inode, int flags, bool created);
   void try_passthrough(Inode& inode);
+  [[nodiscard]] bool bypasses_pages(const Inode& inode, int flags) const;
+  Async<FindOpen> on_find_open(const FindOpen& request);
 
   InodeTable& inodes_;
+  Freshness& freshness_;
   Reader& reader_;
   Writer& writer_;
+  Locks& locks_;
   Buffer& buffer_;
   Kernel& kernel_;
   const User& user_;
+  const Settings& settings_;
   mutable std::mutex mutex_;
   std::unordered_map<HandleId, HandlePtr> handles_;
   uint64_t last_handle_ = 0;

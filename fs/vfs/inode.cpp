@@ -4,21 +4,47 @@
 
 namespace cistern {
 
+namespace {
+
+// After a change of members, a directory's new home knows nothing of earlier generations.
+bool changed_outside(const Entry& newer, const Entry& older) {
+  return is_file(older) && (newer.generation() != older.generation() ||
+                            (newer.content_seq() == older.content_seq() && !same_version(newer.base(), older.base())));
+}
+
+}  // namespace
+
 Inode::Inode(NodeId node_id, Entry first)
     : node(node_id),
       id(id_of(first)),
       entry(std::move(first)),
-      content(entry.content()),
-      pages_seq(entry.content_seq()) {
+      content(entry.content()) {
   entry.clear_content();
 }
 
+bool Inode::must_ignore(const Entry& newer) const {
+  if (!is_newer(newer, entry)) return false;
+  // The kernel keeps a link's target for the life of the inode.
+  if (newer.target() != entry.target()) return true;
+  if (!changed_outside(newer, entry) || handles == 0) return false;
+  if (served) return true;
+  // Only a log carries on behind what someone else has added to it.
+  return writing && writing->writers > 0 &&
+         (newer.base().identity() != entry.base().identity() || !writing->draft.only_appends());
+}
+
 void Inode::absorb(const Entry& newer) {
-  if (newer.seq() <= entry.seq() && entry.mode() != 0) return;
-  const bool new_content = newer.content_seq() != entry.content_seq() || entry.mode() == 0;
+  if (!is_newer(newer, entry) && entry.mode() != 0) return;
+  const bool outside = changed_outside(newer, entry);
+  const bool new_content = outside || newer.content_seq() != entry.content_seq() || entry.mode() == 0;
+  if (outside) served = false;
+  if (newer.ctime() != entry.ctime()) stored_xattrs.reset();
+  const Place place = place_of(entry.linked() && newer.linked() ? entry : newer);
   entry = newer;
   entry.clear_content();
+  move_to(entry, place);
   if (!new_content) return;
+  ++version;
   content = Layout(newer.content());
   lay_draft_over_content();
 }

@@ -3,6 +3,7 @@
 #include "fs/buffer/draft.hpp"
 #include "fs/cache/read_ahead.hpp"
 #include "fs/vfs/kernel.hpp"
+#include "fs/vfs/recheck_policy.hpp"
 #include "fs/vfs/write_session.hpp"
 
 namespace cistern {
@@ -16,6 +17,11 @@ struct WriteState {
   Semaphore turn;
   bool freezing = false;
   size_t writers = 0;
+  // The journal names this node as a writer, so other nodes ask it for its draft.
+  bool claimed = false;
+  // An append that the kernel may have cut in two at a page's end, and when it came.
+  const struct Handle* cut_append = nullptr;
+  Instant cut_at;
   // The last version, while no close or sync has confirmed it.
   Seq unconfirmed = 0;
   // Sticky: written bytes were lost.
@@ -23,7 +29,7 @@ struct WriteState {
   WriteSession session{Clock::now(), false, false};
 };
 
-// An object as this node sees it. `mutex` guards all but the ids.
+// An object as this node sees it. `mutex` guards all but the ids and the atomics.
 struct Inode {
   Inode(NodeId node_id, Entry first);
 
@@ -40,12 +46,20 @@ struct Inode {
   size_t handles = 0;
   // Keeps the local bytes of an open file, even once it is deleted.
   Blobs pins;
+  // Counts the changes of `content`.
+  uint64_t version = 0;
   // The version that the kernel's cached pages belong to.
-  Seq pages_seq;
+  uint64_t pages_version = 0;
+  // Programs may have some of the bytes of this generation.
+  bool served = false;
+  // It has had a lock of `fcntl`, as a database does.
+  bool locked = false;
+  // What the backing store has under those of `entry`, once read.
+  std::unique_ptr<Entry> stored_xattrs;
   // All of an inode's handles must agree on whether the kernel reads a local file by itself.
   struct Passthrough {
     int id;
-    Seq content_seq;
+    uint64_t version;
     std::shared_ptr<const void> pin;
   };
   std::optional<Passthrough> passthrough;
@@ -53,12 +67,23 @@ struct Inode {
   bool superseded = false;
   // Another node has taken its name away, and the kernel has not looked it up since.
   bool name_outdated = false;
+  // Keeps the way to a linked file known, since the kernel may hold it by another of its names alone.
+  std::shared_ptr<Inode> directory;
+
+  Visits visits;
+  FileTime no_check_before = 0;
+  // For a directory: when its names are next compared with the backing store, and how many are polled.
+  std::atomic<FileTime> names_due = file_time_now() + 1s / 1ns;
+  std::atomic<uint32_t> polled_files = 0;
 
   // The rest need the lock held.
   [[nodiscard]] const Layout& view() const { return drafted ? *drafted : content; }
   [[nodiscard]] bool has_unjournaled_writes() const {
     return writing && (writing->draft.dirty() || writing->freezing);
   }
+  // Whether it has been replaced outside the job, and its users must not be shown a mix.
+  [[nodiscard]] bool must_ignore(const Entry& newer) const;
+  [[nodiscard]] bool is_unnamed() const { return (name_outdated || superseded) && handles == 0; }
   // Ignores an entry older than the present one.
   void absorb(const Entry& newer);
   void lay_draft_over_content();
@@ -66,12 +91,17 @@ struct Inode {
 };
 using InodePtr = std::shared_ptr<Inode>;
 
+enum class HandleId : uint64_t {};
+
 // One `open`. Its inode's mutex guards it.
 struct Handle {
   InodePtr inode;
+  HandleId id{};
   bool writes = false;
+  bool direct = false;
+  bool released = false;
   // The version for which the kernel was told to drop its pages, if it was.
-  std::optional<Seq> dropped_pages_for;
+  std::optional<uint64_t> dropped_pages_for;
   // Whether anything was written through it, and the version at its last FLUSH.
   bool wrote = false;
   Seq flushed = 0;

@@ -21,6 +21,20 @@ InodePtr InodeTable::find(FileId id) const {
   return known == by_id_.end() ? nullptr : known->second->inode;
 }
 
+InodePtr InodeTable::parent(const Inode& inode) const {
+  std::unique_lock lock(inode.mutex);
+  const FileId id = parent_of(inode.entry);
+  InodePtr kept = inode.directory && inode.directory->id == id ? inode.directory : nullptr;
+  lock.unlock();
+  InodePtr known = find(id);
+  return known ? known : kept;
+}
+
+size_t InodeTable::size() const {
+  const std::scoped_lock lock(mutex_);
+  return by_node_.size();
+}
+
 Chain InodeTable::chain(const Inode& inode) const {
   Chain chain;
   const auto add = [&](const Inode& link) {
@@ -28,29 +42,38 @@ Chain InodeTable::chain(const Inode& inode) const {
     Entry& entry = *chain.add_links() = link.entry;
     entry.mutable_content()->set_size(link.content.size());
     entry.mutable_content()->set_kept(link.content.kept().value_or(0));
-    return parent_of(entry);
   };
+  add(inode);
   // Places that other nodes have changed may be outdated, and so form a loop.
-  for (auto ancestor = find(add(inode)); ancestor; ancestor = find(add(*ancestor))) {
+  for (auto ancestor = parent(inode); ancestor; ancestor = parent(*ancestor)) {
     if (std::ranges::find(chain.links(), ancestor->id, id_of) != chain.links().end()) break;
+    add(*ancestor);
   }
   return chain;
 }
 
 InodePtr InodeTable::remember(const Entry& entry) {
-  std::unique_lock table_lock(mutex_);
-  Known*& known = by_id_[id_of(entry)];
-  if (known == nullptr) {
-    const NodeId node{++last_node_};
-    known = &(by_node_[node] = {std::make_shared<Inode>(node, entry)});
+  InodePtr directory = entry.linked() || is_directory(entry) ? find(parent_of(entry)) : nullptr;
+  for (;;) {
+    std::unique_lock table_lock(mutex_);
+    Known*& known = by_id_[id_of(entry)];
+    if (known == nullptr) {
+      const NodeId node{++last_node_};
+      known = &(by_node_[node] = {std::make_shared<Inode>(node, entry)});
+    }
+    ++known->lookups;
+    InodePtr inode = known->inode;
+    table_lock.unlock();
+    if (!absorb(*inode, entry)) {
+      forget(inode->node, 1);
+      continue;
+    }
+    const std::scoped_lock lock(inode->mutex);
+    if (entry.linked()) move_to(inode->entry, place_of(entry));
+    inode->directory.swap(directory);
+    inode->name_outdated = false;
+    return inode;
   }
-  ++known->lookups;
-  InodePtr inode = known->inode;
-  table_lock.unlock();
-  const std::scoped_lock lock(inode->mutex);
-  inode->absorb(entry);
-  inode->name_outdated = false;
-  return inode;
 }
 
 void InodeTable::forget(NodeId node, uint64_t lookups) {
@@ -65,12 +88,22 @@ void InodeTable::forget(NodeId node, uint64_t lookups) {
   by_node_.erase(known);
 }
 
-InodePtr InodeTable::absorb(const Entry& entry) const {
+InodePtr InodeTable::absorb(const Entry& entry) {
   InodePtr inode = find(id_of(entry));
-  if (!inode) return nullptr;
-  const std::scoped_lock lock(inode->mutex);
-  inode->absorb(entry);
+  if (inode) absorb(*inode, entry);
   return inode;
+}
+
+bool InodeTable::absorb(Inode& inode, const Entry& entry) {
+  std::unique_lock lock(inode.mutex);
+  if (!inode.superseded && !inode.must_ignore(entry)) {
+    inode.absorb(entry);
+    return true;
+  }
+  inode.superseded = true;
+  lock.unlock();
+  supersede(inode);
+  return false;
 }
 
 void InodeTable::supersede(Inode& inode) {

@@ -13,6 +13,8 @@ class InodeTable {
   [[nodiscard]] InodePtr at(NodeId node) const;
   // Null if the kernel does not know the object.
   [[nodiscard]] InodePtr find(FileId id) const;
+  [[nodiscard]] InodePtr parent(const Inode& inode) const;
+  [[nodiscard]] size_t size() const;
   // The object and its ancestors, as far as they are known. The kernel holds on to an inode's ancestors.
   [[nodiscard]] Chain chain(const Inode& inode) const;
 
@@ -20,7 +22,9 @@ class InodeTable {
   InodePtr remember(const Entry& entry);
   void forget(NodeId node, uint64_t lookups);
   // Updates the object's inode, if there is one.
-  InodePtr absorb(const Entry& entry) const;
+  InodePtr absorb(const Entry& entry);
+  // Supersedes it instead, and returns false, if it must stay as it is.
+  bool absorb(Inode& inode, const Entry& entry);
   // The next lookup gives the object a new inode.
   void supersede(Inode& inode);
 

@@ -17,6 +17,10 @@ class Kernel {
 
   // Takes no lock. Returns false if the kernel has no such inode.
   virtual bool forget_attributes(NodeId node) = 0;
+  // Also writes back what was stored through mappings. Blocks.
+  virtual void forget_pages(NodeId node) = 0;
+  // Returns once the files closed so far have been released, which `close` does not wait for. Blocks.
+  virtual void catch_up() = 0;
   // Blocks while any call holds the directory.
   virtual void forget_name(NodeId directory, const std::string& name) = 0;
 

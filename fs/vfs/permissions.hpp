@@ -7,10 +7,8 @@
 
 namespace cistern {
 
-// Whoever runs the daemon, who is also the only one who can use the mount.
-//
-// It refuses only what the backing store is sure to refuse. Mode bits can't prove that an ACL does not grant
-// access, since they hold the ACL's mask in place of the group's rights.
+// Whoever runs the daemon, and so does everything on the backing store. It refuses what that would refuse them.
+// Other users of a mount are checked by the kernel first.
 class User {
  public:
   static User of_process();
@@ -24,8 +22,13 @@ class User {
   [[nodiscard]] Result<> may_unlink(const Entry& directory, const Entry& entry) const;
   [[nodiscard]] Result<> may_set(const Entry& entry, const Change::SetAttributes& change, bool to_now) const;
 
- private:
+ // Only a member of a file's group may give it the set-group-ID bit.
+  [[nodiscard]] mode_t permitted_mode(mode_t mode, gid_t group) const;
+  [[nodiscard]] bool may_use_group(gid_t group) const;
   [[nodiscard]] bool owns(const Entry& entry) const { return uid_ == 0 || uid_ == entry.uid(); }
+
+ private:
+  [[nodiscard]] unsigned rights(const Entry& entry) const;
 
   uid_t uid_;
   std::vector<gid_t> groups_;  // the primary one first

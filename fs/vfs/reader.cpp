@@ -2,21 +2,12 @@
 
 #include <sys/stat.h>
 
+#include "fs/vfs/source_keys.hpp"
+
 namespace cistern {
-namespace {
 
-SourceKey key_of(const Stamp& base) {
-  return SourceKey{stable_hash({base.identity(), base.size(), static_cast<uint64_t>(base.mtime())})};
-}
-
-SourceKey key_of(const Piece& piece) {
-  return SourceKey{stable_hash({raw(piece.blob), piece.blob_offset, piece.length}, "piece")};
-}
-
-}  // namespace
-
-Reader::Reader(Loop& loop, InodeTable& inodes, Buffer& buffer, ChunkIndex& index, Fetcher& fetcher)
-    : loop_(loop), inodes_(inodes), buffer_(buffer), index_(index), fetcher_(fetcher) {}
+Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, ChunkIndex& index, Fetcher& fetcher)
+    : loop_(loop), inodes_(inodes), freshness_(freshness), buffer_(buffer), index_(index), fetcher_(fetcher) {}
 
 std::vector<Reader::Part> Reader::parts_of(const Inode& inode, uint64_t from, uint64_t to) {
   const Layout& layout = inode.view();
@@ -31,13 +22,13 @@ std::vector<Reader::Part> Reader::parts_of(const Inode& inode, uint64_t from, ui
   };
   const auto extend_to_piece = [&](uint64_t end) {
     const Stamp& base = inode.entry.base();
-    extend(Part::Kind::kBase, key_of(base), {.length = base.size()},
+    extend(Part::Kind::kBase, base_key(inode.entry), {.length = base.size()},
            std::min(end, layout.kept().value_or(0)));
     extend(Part::Kind::kHole, {}, {}, end);
   };
   for (const Piece& piece : layout.pieces(from, to)) {
     extend_to_piece(piece.offset);
-    extend(Part::Kind::kPiece, key_of(piece), piece, piece.end());
+    extend(piece.is_hole() ? Part::Kind::kHole : Part::Kind::kPiece, piece_key(piece), piece, piece.end());
   }
   extend_to_piece(to);
   return parts;
@@ -57,8 +48,9 @@ std::optional<Slice> Reader::find_here(const Part& part) {
 std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t size) {
   Inode& inode = *handle.inode;
   std::unique_lock lock(inode.mutex);
-  if (handle.dropped_pages_for) inode.pages_seq = *std::exchange(handle.dropped_pages_for, std::nullopt);
+  if (handle.dropped_pages_for) inode.pages_version = *std::exchange(handle.dropped_pages_for, std::nullopt);
   const auto parts = parts_of(inode, offset, offset + size);
+  const SourceKey base = base_key(inode.entry);
   const auto [ahead_from, ahead_to] = handle.read_ahead.advance(offset, size);
   const auto ahead = parts_of(inode, ahead_from, ahead_to);
   lock.unlock();
@@ -70,11 +62,11 @@ std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t 
     if (!slice) return std::nullopt;
     slices.push_back(std::move(*slice));
   }
+  lock.lock();
+  if (base_key(inode.entry) != base) return std::nullopt;
+  inode.served = true;
+  if (!slices.empty() && slices.back().file) handle.last_file = slices.back().file;
   for (const Slice& slice : slices) local_bytes_ += slice.size;
-  if (!slices.empty() && slices.back().file) {
-    lock.lock();
-    handle.last_file = slices.back().file;
-  }
   return slices;
 }
 
@@ -87,17 +79,29 @@ void Reader::read_ahead(const InodePtr& inode, const std::vector<Part>& parts) {
 }
 
 Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
-  std::vector<Part> parts;
-  {
-    const std::scoped_lock lock(inode->mutex);
-    parts = parts_of(*inode, offset, offset + size);
+  constexpr int kMostAttempts = 8;
+  std::unique_lock lock(inode->mutex);
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const auto parts = parts_of(*inode, offset, offset + size);
+    const SourceKey base = base_key(inode->entry);
+    const auto state = [&] { return std::pair(inode->version, inode->entry.ctime()); };
+    const auto before = state();
+    lock.unlock();
+    Slices slices(parts.size());
+    const auto fetched = co_await for_each_concurrently(loop_, parts.size(), 8, [&](size_t index) -> Async<> {
+      CO_LET(slices[index], co_await fetch(*inode, parts[index]));
+      co_return Result<>{};
+    });
+    if (!fetched && fetched.error().code != ESTALE) co_return Failure(fetched.error());
+    if (!fetched) CO_TRY(co_await freshness_.recheck(inode));
+    lock.lock();
+    if (fetched && base_key(inode->entry) == base) {
+      inode->served = true;
+      co_return slices;
+    }
+    if (state() == before && (inode->superseded || attempt > 0)) break;
   }
-  Slices slices(parts.size());
-  CO_TRY(co_await for_each_concurrently(loop_, parts.size(), 8, [&](size_t index) -> Async<> {
-    CO_LET(slices[index], co_await fetch(*inode, parts[index]));
-    co_return Result<>{};
-  }));
-  co_return slices;
+  co_return fail(ESTALE, "{} has changed on the backing store while it was open", printable(inode->entry.name()));
 }
 
 Async<Slice> Reader::fetch(const Inode& inode, const Part& part) {
@@ -107,6 +111,7 @@ Async<Slice> Reader::fetch(const Inode& inode, const Part& part) {
   source.set_size(part.source.length);
   source.set_file_offset(part.source.offset);
   *source.mutable_chain() = inodes_.chain(inode);
+  if (part.kind == Part::Kind::kBase && base_key(source.chain().links(0)) != part.key) co_return fail(ESTALE);
   Fetcher::FromWriter from_writer;
   if (part.kind == Part::Kind::kPiece) {
     source.mutable_chain()->mutable_links(0)->clear_base();
@@ -129,10 +134,10 @@ std::optional<Slice> Reader::whole_file(const Inode& inode) {
   const auto pieces = layout.pieces();
   Slice whole;
   if (pieces.empty() && layout.kept() == layout.size()) {
-    whole.file = index_.hand_out(key_of(inode.entry.base()));
-  } else if (pieces.size() == 1 && pieces[0].length == layout.size()) {
+    whole.file = index_.hand_out(base_key(inode.entry));
+  } else if (pieces.size() == 1 && pieces[0].length == layout.size() && !pieces[0].is_hole()) {
     if (pieces[0].holder == buffer_.rank()) whole = buffer_.slice(pieces[0]).value_or(Slice());
-    if (!whole.file) whole.file = index_.hand_out(key_of(pieces[0]));
+    if (!whole.file) whole.file = index_.hand_out(piece_key(pieces[0]));
   }
   struct stat status{};
   if (!whole.file || whole.file_offset != 0 || ::fstat(whole.file->get(), &status) != 0 ||

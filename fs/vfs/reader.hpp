@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fs/cache/fetcher.hpp"
-#include "fs/vfs/inode_table.hpp"
+#include "fs/vfs/freshness.hpp"
 
 namespace cistern {
 
@@ -10,10 +10,11 @@ using Slices = std::vector<Slice>;
 // Reads a file's present version: its pieces from the blobs that hold them, and the rest from its base.
 class Reader {
  public:
-  Reader(Loop& loop, InodeTable& inodes, Buffer& buffer, ChunkIndex& index, Fetcher& fetcher);
+  Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, ChunkIndex& index, Fetcher& fetcher);
 
   // From any thread. Empty unless all of it is on this node. Starts read-ahead either way.
   std::optional<Slices> read_here(Handle& handle, uint64_t offset, size_t size);
+  // ESTALE if the file has been replaced outside the job since programs got some of it.
   Async<Slices> read(InodePtr inode, uint64_t offset, size_t size);
 
   // A local file that has exactly the inode's bytes, if there is one. The inode's lock must be held.
@@ -46,6 +47,7 @@ class Reader {
 
   Loop& loop_;
   InodeTable& inodes_;
+  Freshness& freshness_;
   Buffer& buffer_;
   ChunkIndex& index_;
   Fetcher& fetcher_;

@@ -2,35 +2,32 @@
 
 #include <climits>
 
-#include "fs/backing/backing.hpp"
+#include "fs/vfs/paths.hpp"
 #include "transport/secret.hpp"
 
 namespace cistern {
 
-Tree::Tree(Cluster& cluster, InodeTable& inodes, Names& names, Changes& changes, Writer& writer,
-           const User& user, bool shared)
-    : cluster_(cluster),
-      inodes_(inodes),
-      names_(names),
-      changes_(changes),
-      writer_(writer),
-      user_(user),
-      shared_(shared) {}
+Tree::Tree(Cluster& cluster, InodeTable& inodes, Names& names, Freshness& freshness, Changes& changes, Writer& writer,
+           const User& user, const Settings& settings)
+    : cluster_(cluster), inodes_(inodes), names_(names), freshness_(freshness), changes_(changes), writer_(writer), user_(user), settings_(settings) {}
 
-Async<Chain> Tree::chain_of(Inode& inode) {
-  Chain chain = inodes_.chain(inode);
-  if (chain.links(0).mode() != 0) co_return chain;
-  CO_TRY(co_await refresh(inode));
-  co_return inodes_.chain(inode);
+Async<Chain> Tree::enter(InodePtr directory, unsigned rights) {
+  Chain chain = inodes_.chain(*directory);
+  if (chain.links(0).mode() != 0 && user_.may_access(chain.links(0), rights)) co_return chain;
+  // Someone may have opened it up.
+  CO_TRY(co_await freshness_.update(directory));
+  chain = inodes_.chain(*directory);
+  CO_TRY(user_.may_access(chain.links(0), rights));
+  co_return chain;
 }
 
-Async<Chain> Tree::chain_to_change(Inode& directory) {
-  CO_LET(Chain chain, co_await chain_of(directory));
-  if (user_.may_access(chain.links(0), W_OK | X_OK)) co_return chain;
-  // Another node may have opened it up.
-  CO_TRY(co_await refresh(directory));
-  chain = inodes_.chain(directory);
-  CO_TRY(user_.may_access(chain.links(0), W_OK | X_OK));
+Async<Chain> Tree::enter_to_add(InodePtr directory, const std::string& name) {
+  if (is_reserved({directory->id, name})) co_return fail(EPERM, "the name {} is reserved", printable(name));
+  CO_LET(Chain chain, co_await enter(directory, W_OK | X_OK));
+  // In a directory that the job made, the sequencer knows every name that has come since the kernel's lookup.
+  if (made_by_job(directory->id)) co_return chain;
+  CO_LET(const auto existing, co_await find_in(chain, name));
+  if (existing) co_return fail(EEXIST);
   co_return chain;
 }
 
@@ -43,46 +40,79 @@ Async<std::optional<Entry>> Tree::find_in(const Chain& directory, const std::str
 }
 
 Async<Entry> Tree::find(InodePtr directory, std::string name) {
-  CO_LET(const Chain chain, co_await chain_of(*directory));
+  CO_LET(const Chain chain, co_await enter(directory, X_OK));
   CO_LET(auto entry, co_await find_in(chain, name));
   if (!entry) co_return fail(ENOENT);
   co_return std::move(*entry);
 }
 
 Async<std::vector<Entry>> Tree::list_after(InodePtr directory, std::string name, size_t limit) {
-  CO_LET(const Chain chain, co_await chain_of(*directory));
+  CO_LET(const Chain chain, co_await enter(directory, F_OK));
   co_return co_await names_.list_after(chain, name, limit);
 }
 
-Async<Entry> Tree::make(InodePtr directory, std::string name, mode_t mode, std::string target) {
-  const Place place{directory->id, name};
-  if (is_reserved(place)) co_return fail(EPERM, "the name {} is reserved", printable(name));
-  CO_LET(const Chain chain, co_await chain_to_change(*directory));
-  // In a directory that the job made, the sequencer knows every name.
-  if (!made_by_job(directory->id)) {
-    CO_LET(const auto existing, co_await find_in(chain, name));
-    if (existing) co_return fail(EEXIST);
-  }
+Async<Entry> Tree::make(InodePtr directory, std::string name, NewObject object) {
+  CO_LET(const Chain chain, co_await enter_to_add(directory, name));
   Change change;
+  change.mutable_make()->set_umask(object.umask);
   Entry& entry = *change.mutable_make()->mutable_entry();
   entry.set_id(raw(job_id(random_number())));
-  move_to(entry, place);
-  entry.set_mode(mode);
-  entry.set_uid(user_.uid());
-  entry.set_gid(user_.gid());
-  entry.set_target(target);
+  move_to(entry, {directory->id, name});
+  entry.set_mode(object.mode);
+  // Only root can give it away on the backing store.
+  entry.set_uid(user_.uid() == 0 ? object.uid : user_.uid());
+  entry.set_gid(user_.may_use_group(object.gid) ? object.gid : user_.gid());
+  entry.set_device(object.device);
+  entry.set_target(object.target);
+  if (object.opened && settings_.shared) entry.add_writers(raw(cluster_.self()));
   Changes::add_known(change, chain);
+  CO_LET(Changed changed, co_await changes_.submit(std::move(change)));
+  if (is_file(changed.objects(0)) && !object.opened) {
+    // A file appears on the backing store with its first version.
+    Change empty;
+    empty.mutable_write()->set_id(changed.objects(0).id());
+    empty.mutable_write()->set_mtime(changed.objects(0).mtime());
+    empty.mutable_write()->set_confirmed(true);
+    CO_LET(changed, co_await changes_.submit(std::move(empty)));
+  }
+  co_return changed.objects(0);
+}
+
+Async<Entry> Tree::link(InodePtr inode, InodePtr directory, std::string name) {
+  CO_LET(const Chain chain, co_await enter_to_add(directory, name));
+  if (const std::scoped_lock lock(inode->mutex); inode->is_unnamed()) co_return fail(ESTALE);
+  const Chain source = inodes_.chain(*inode);
+  CO_TRY(co_await declare_complete(source.links(0)));
+  Change change;
+  change.mutable_link()->set_id(raw(inode->id));
+  change.mutable_link()->set_parent(raw(directory->id));
+  change.mutable_link()->set_name(name);
+  Changes::add_known(change, chain);
+  Changes::add_known(change, source);
   CO_LET(const Changed changed, co_await changes_.submit(std::move(change)));
   co_return changed.objects(0);
+}
+
+// That is what renaming or linking a file says, even while it is open.
+Async<> Tree::declare_complete(const Entry& file) {
+  co_await freshness_.pull(file, true);
+  if (const InodePtr inode = inodes_.find(id_of(file))) CO_TRY(co_await writer_.commit(inode, true));
+  co_return Result<>{};
+}
+
+// The sequencer may know none of the file's other names, so the next use must come by a lookup of one.
+void Tree::note_lost_name(const Entry& loser) {
+  const InodePtr inode = loser.linked() && !made_by_job(id_of(loser)) ? inodes_.find(id_of(loser)) : nullptr;
+  if (!inode) return;
+  const std::scoped_lock lock(inode->mutex);
+  if (place_of(inode->entry) == place_of(loser)) inode->name_outdated = true;
 }
 
 // The sequencer checks again, against the job's own changes.
 Async<> Tree::check_removable(const Chain& directory, const Entry& entry, bool as_directory) {
   CO_TRY(user_.may_unlink(directory.links(0), entry));
-  if (!as_directory || !is_directory(entry) || made_by_job(id_of(entry))) co_return Result<>{};
-  Chain inner;
-  *inner.add_links() = entry;
-  inner.MergeFrom(directory);
+  if (!as_directory || !is_directory(entry) ) co_return Result<>{};
+  const Chain inner = below(directory, entry);
   const std::string start;
   CO_LET(const auto children, co_await names_.list_after(inner, start, 1));
   if (!children.empty()) co_return fail(ENOTEMPTY);
@@ -90,7 +120,7 @@ Async<> Tree::check_removable(const Chain& directory, const Entry& entry, bool a
 }
 
 Async<> Tree::remove(InodePtr directory, std::string name, bool is_directory) {
-  CO_LET(const Chain chain, co_await chain_to_change(*directory));
+  CO_LET(const Chain chain, co_await enter(directory, W_OK | X_OK));
   CO_LET(const auto entry, co_await find_in(chain, name));
   if (!entry) co_return fail(ENOENT);
   CO_TRY(co_await check_removable(chain, *entry, is_directory));
@@ -101,6 +131,7 @@ Async<> Tree::remove(InodePtr directory, std::string name, bool is_directory) {
   Changes::add_known(change, chain);
   Changes::add_known(change, *entry);
   CO_TRY(co_await changes_.submit(std::move(change)));
+  note_lost_name(*entry);
   co_return Result<>{};
 }
 
@@ -108,8 +139,8 @@ Async<> Tree::rename(InodePtr directory, std::string name, InodePtr new_director
                      bool no_replace) {
   if (is_reserved({new_directory->id, new_name}))
     co_return fail(EPERM, "the name {} is reserved", printable(new_name));
-  CO_LET(const Chain from, co_await chain_to_change(*directory));
-  CO_LET(const Chain to, co_await chain_to_change(*new_directory));
+  CO_LET(const Chain from, co_await enter(directory, W_OK | X_OK));
+  CO_LET(const Chain to, co_await enter(new_directory, W_OK | X_OK));
   CO_LET(const auto entry, co_await find_in(from, name));
   if (!entry) co_return fail(ENOENT);
   CO_TRY(user_.may_unlink(from.links(0), *entry));
@@ -117,8 +148,9 @@ Async<> Tree::rename(InodePtr directory, std::string name, InodePtr new_director
   if (target && no_replace) co_return fail(EEXIST);
   if (target && target->id() != entry->id())
     CO_TRY(co_await check_removable(to, *target, is_directory(*entry)));
-  // Renaming a file that is still open says that it is complete.
-  if (const InodePtr inode = inodes_.find(id_of(*entry))) CO_TRY(co_await writer_.commit(inode, true));
+  // Its ".." changes.
+  if (is_directory(*entry) && directory != new_directory) CO_TRY(user_.may_access(*entry, W_OK));
+  CO_TRY(co_await declare_complete(*entry));
 
   Change change;
   Change::Rename& request = *change.mutable_rename();
@@ -132,6 +164,8 @@ Async<> Tree::rename(InodePtr directory, std::string name, InodePtr new_director
   Changes::add_known(change, *entry);
   if (target) Changes::add_known(change, *target);
   CO_TRY(co_await changes_.submit(std::move(change)));
+  if (target) note_lost_name(*target);
+  note_lost_name(*entry);
   co_return Result<>{};
 }
 

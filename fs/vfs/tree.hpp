@@ -1,66 +1,50 @@
 #pragma once
 
-#include "fs/vfs/permissions.hpp"
 #include "fs/vfs/writer.hpp"
 
 namespace cistern {
 
-// An inode's attributes, and what the kernel may keep of them without asking again.
-struct Attributes {
-  NodeId node{};
-  struct stat status{};
-  bool keep_name = false;
-  bool keep_attributes = false;
+// What a program asks to be made.
+struct NewObject {
+  mode_t mode = 0;
+  mode_t umask = 0;
+  uid_t uid = 0;
+  gid_t gid = 0;
+  dev_t device = 0;
+  std::string target;
+  // A file that is opened at once.
+  bool opened = false;
 };
 
-struct AttributeChange {
-  Change::SetAttributes fields;
-  std::optional<uint64_t> size;
-  // The times in `fields` are the present, which anyone who may write may set.
-  bool to_now = false;
-  // The handle of an ftruncate.
-  HandlePtr handle;
-};
-
-// Names and attributes. Coroutines run on the loop; the other calls may come from any thread.
+// The names in directories. Used on the loop.
 class Tree {
  public:
-  // `shared` says that other nodes change the tree too.
-  Tree(Cluster& cluster, InodeTable& inodes, Names& names, Changes& changes, Writer& writer, const User& user,
-       bool shared);
-
-  [[nodiscard]] bool shared() const { return shared_; }
-  // Counts one lookup by the kernel.
-  Attributes remember(const Entry& entry);
-  // Empty if they must be fetched, by `attributes`.
-  [[nodiscard]] std::optional<Result<Attributes>> attributes_here(const Inode& inode) const;
-  Async<Attributes> attributes(InodePtr inode);
-  Async<> access(InodePtr inode, unsigned wanted);
-  Async<Attributes> set_attributes(InodePtr inode, AttributeChange request);
+  Tree(Cluster& cluster, InodeTable& inodes, Names& names, Freshness& freshness, Changes& changes, Writer& writer,
+       const User& user, const Settings& settings);
 
   Async<Entry> find(InodePtr directory, std::string name);
   Async<std::vector<Entry>> list_after(InodePtr directory, std::string name, size_t limit);
-  // A file, a directory, or a symbolic link to `target`.
-  Async<Entry> make(InodePtr directory, std::string name, mode_t mode, std::string target = {});
+  Async<Entry> make(InodePtr directory, std::string name, NewObject object);
+  Async<Entry> link(InodePtr inode, InodePtr directory, std::string name);
   Async<> remove(InodePtr directory, std::string name, bool is_directory);
-  Async<> rename(InodePtr directory, std::string name, InodePtr new_directory, std::string new_name,
-                 bool no_replace);
+  Async<> rename(InodePtr directory, std::string name, InodePtr new_directory, std::string new_name, bool no_replace);
 
  private:
-  [[nodiscard]] Attributes describe(const Inode& inode) const;
-  Async<> refresh(Inode& inode);
-  Async<Chain> chain_of(Inode& inode);
-  Async<Chain> chain_to_change(Inode& directory);
+  Async<Chain> enter(InodePtr directory, unsigned rights);
+  Async<Chain> enter_to_add(InodePtr directory, const std::string& name);
   Async<std::optional<Entry>> find_in(const Chain& directory, const std::string& name);
   Async<> check_removable(const Chain& directory, const Entry& entry, bool as_directory);
+  Async<> declare_complete(const Entry& file);
+  void note_lost_name(const Entry& loser);
 
   Cluster& cluster_;
   InodeTable& inodes_;
   Names& names_;
+  Freshness& freshness_;
   Changes& changes_;
   Writer& writer_;
   const User& user_;
-  bool shared_;
+  const Settings& settings_;
 };
 
 }  // namespace cistern

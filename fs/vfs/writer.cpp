@@ -5,14 +5,24 @@
 
 namespace cistern {
 
-Writer::Writer(Cluster& cluster, InodeTable& inodes, Changes& changes, Buffer& buffer, BlockingPool& disk)
+namespace {
+
+// How long the second half of an append may be in coming.
+constexpr Duration kCutAppendPatience = 100ms;
+// The answer of `add_to_draft` until the file is claimed.
+constexpr int kUnclaimed = EAGAIN;
+
+}  // namespace
+
+Writer::Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer, BlockingPool& disk, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
-      changes_(changes),
+      freshness_(freshness), changes_(changes),
       buffer_(buffer),
-      disk_(disk),
+      disk_(disk), settings_(settings),
       release_ended_(cluster.loop()) {
   cluster.rpc().serve(this, &Writer::on_settle);
+  cluster.rpc().serve(this, &Writer::on_share);
 }
 
 WriteState& Writer::state_of(Inode& inode) {
@@ -26,7 +36,8 @@ void Writer::add_writer(Handle& handle, int open_flags, bool created) {
   handle.writes = true;
   handle.wrote = created || (open_flags & O_TRUNC) != 0;
   if (created) state.draft.touch(inode.entry.mtime());
-  if (!created && handle.wrote) truncate(inode, 0);
+  if (created) state.claimed = settings_.shared;
+  if (!created && handle.wrote) truncate_draft(inode, 0);
   if (state.writers++ > 0) return;
   state.failure.reset();
   state.session = WriteSession(Clock::now(), handle.wrote, (open_flags & O_APPEND) != 0);
@@ -36,10 +47,35 @@ void Writer::add_writer(Handle& handle, int open_flags, bool created) {
   });
 }
 
-void Writer::truncate(Inode& inode, uint64_t size) {
+void Writer::truncate_draft(Inode& inode, uint64_t size) {
   state_of(inode).draft.truncate(size);
   if (!inode.drafted) inode.drafted = inode.content;
   inode.drafted->truncate(size);
+}
+
+Async<> Writer::truncate(InodePtr inode, HandlePtr handle, uint64_t size) {
+  if (size > kLargestFile) co_return fail(EFBIG);
+  {
+    const std::scoped_lock lock(inode->mutex);
+    truncate_draft(*inode, size);
+    if (handle) handle->wrote = true;
+  }
+  if (!handle) co_return co_await commit(inode, false);
+  if (settings_.shared) CO_TRY(co_await share(inode));
+  co_return Result<>{};
+}
+
+Async<> Writer::reshape(HandlePtr handle, Layout patch) {
+  Inode& inode = *handle->inode;
+  {
+    const std::scoped_lock lock(inode.mutex);
+    state_of(inode).draft.reshape(patch);
+    if (!inode.drafted) inode.drafted = inode.content;
+    inode.drafted->apply(patch);
+    handle->wrote = true;
+  }
+  if (settings_.shared) CO_TRY(co_await share(handle->inode));
+  co_return Result<>{};
 }
 
 void Writer::remove_writer(Handle& handle) {
@@ -50,12 +86,17 @@ void Writer::remove_writer(Handle& handle) {
   });
 }
 
-Result<> Writer::write(Handle& handle, uint64_t offset, std::span<const char> data, bool append) {
+Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::span<const char> data, bool append) {
   Inode& inode = *handle.inode;
   const std::scoped_lock lock(inode.mutex);
   WriteState& state = state_of(inode);
+  if (settings_.shared && !state.claimed) return fail(kUnclaimed);
+  const bool may_be_cut = append && settings_.shared && !handle.direct && (offset + data.size()) % ::getpagesize() == 0;
+  state.cut_append = may_be_cut ? &handle : nullptr;
+  if (may_be_cut) state.cut_at = Clock::now();
   // The kernel's idea of the end may be outdated.
   if (append) offset = inode.view().size();
+  if (offset + data.size() > kLargestFile) return fail(EFBIG);
   LET(const Piece piece, state.draft.write(offset, data, append));
   state.session.note_write(data.size(), offset == inode.view().size());
   if (!inode.drafted) inode.drafted = inode.content;
@@ -66,10 +107,41 @@ Result<> Writer::write(Handle& handle, uint64_t offset, std::span<const char> da
   return {};
 }
 
-Async<> Writer::write_when_there_is_room(HandlePtr handle, uint64_t offset, std::string data, bool append) {
+std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std::span<const char> data, bool append) {
+  auto written = add_to_draft(handle, offset, data, append);
+  if (failed_with(written, ENOSPC) || failed_with(written, kUnclaimed)) return std::nullopt;
+  return written;
+}
+
+Async<> Writer::set_claim(InodePtr inode, bool writing) {
+  WriteState& state = *inode->writing;
+  const auto turn = co_await state.turn.acquire();
+  {
+    const std::scoped_lock lock(inode->mutex);
+    if (state.claimed == writing || (!writing && (state.writers > 0 || state.draft.dirty()))) co_return Result<>{};
+    state.claimed = false;
+  }
+  Change change;
+  change.mutable_claim()->set_id(raw(inode->id));
+  change.mutable_claim()->set_writing(writing);
+  Changes::add_known(change, inodes_.chain(*inode));
+  CO_TRY(co_await changes_.submit(std::move(change)));
+  const std::scoped_lock lock(inode->mutex);
+  state.claimed = writing;
+  co_return Result<>{};
+}
+
+Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
   std::optional<Seq> drained_up_to;
   for (bool drained = false;;) {
-    auto written = co_await disk_.run([&] { return write(*handle, offset, data, append); });
+    std::unique_lock lock(handle->inode->mutex);
+    const bool unclaimed = settings_.shared && !handle->inode->writing->claimed;
+    lock.unlock();
+    if (unclaimed) CO_TRY(co_await set_claim(handle->inode, true));
+    // What others have written so far is older than this. Appends overwrite nothing.
+    if (unclaimed && !append) CO_TRY(co_await freshness_.pull(handle->inode));
+    auto written = co_await disk_.run([&] { return add_to_draft(*handle, offset, data, append); });
+    if (failed_with(written, kUnclaimed)) continue;
     if (!failed_with(written, ENOSPC)) co_return written;
     if (drained)
       co_return fail(ENOSPC,
@@ -97,7 +169,7 @@ std::optional<Result<>> Writer::flush_here(Handle& handle) {
 }
 
 Async<> Writer::flush(HandlePtr handle) {
-  CO_TRY(co_await freeze(handle->inode, Confirmation::kNone));
+  CO_TRY(co_await freeze(handle->inode, Confirmation::kNone, handle.get()));
   const std::scoped_lock lock(handle->inode->mutex);
   handle->flushed = handle->inode->writing->unconfirmed;
   co_return Result<>{};
@@ -107,18 +179,37 @@ Async<> Writer::commit(InodePtr inode, bool even_if_open) {
   return freeze(std::move(inode), even_if_open ? Confirmation::kAlways : Confirmation::kIfClosed);
 }
 
-Async<> Writer::freeze(InodePtr inode, Confirmation confirmation) {
+Async<> Writer::share(InodePtr inode) { return freeze(std::move(inode), Confirmation::kNone); }
+
+Async<Shared> Writer::on_share(const Share& request) {
+  Shared shared;
+  const InodePtr inode = inodes_.find(FileId{request.id()});
+  if (!inode) co_return shared;
+  CO_TRY(co_await freeze(inode, request.confirm() ? Confirmation::kAlways : Confirmation::kNone));
+  const std::scoped_lock lock(inode->mutex);
+  shared.set_seq(inode->entry.seq());
+  co_return shared;
+}
+
+Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* closing) {
   std::unique_lock lock(inode->mutex);
   if (!inode->writing) co_return Result<>{};
   WriteState& state = *inode->writing;
   lock.unlock();
   const auto turn = co_await state.turn.acquire();
   lock.lock();
+  // Another node's lines must not come between the halves.
+  while (state.cut_append != nullptr && state.cut_append != closing && Clock::now() - state.cut_at < kCutAppendPatience) {
+    lock.unlock();
+    co_await cluster_.loop().sleep(1ms);
+    lock.lock();
+  }
   if (state.failure) co_return Failure(*state.failure);
   const bool confirmed = confirmation == Confirmation::kAlways ||
                          (confirmation == Confirmation::kIfClosed && state.writers == 0);
   if (!state.draft.dirty()) {
     const Seq last = confirmed ? state.unconfirmed : 0;
+    if (confirmed) state.session.note_freeze(Clock::now());
     lock.unlock();
     co_return co_await confirm(*inode, last);
   }
@@ -129,15 +220,18 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation) {
   Change::Write& write = *change.mutable_write();
   write.set_id(raw(inode->id));
   *write.mutable_patch() = frozen.patch.store();
-  write.set_mtime(frozen.mtime);
+  write.set_mtime(settings_.store.rounded(frozen.mtime));
   write.set_append(frozen.append);
   write.set_freeze(raw(frozen.freeze));
   write.set_confirmed(confirmed);
   write.set_background(state.session.in_background(now));
-  state.session.note_freeze(now);
+  if (confirmed) state.session.note_freeze(now);
+  const bool claims = settings_.shared && closing == nullptr && state.writers > 0;
+  write.set_claims(claims);
+  state.claimed = state.claimed && claims;
   state.freezing = true;
   if (inode->handles > 0) inode->pin_local_blobs(buffer_);
-  const bool untouched = inode->entry.seq() == 0;
+  const bool untouched = inode->entry.seq() == 0 || inode->entry.linked();
   lock.unlock();
   if (untouched) Changes::add_known(change, inodes_.chain(*inode));
   const auto changed = co_await changes_.submit(std::move(change));
@@ -146,6 +240,7 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation) {
   state.freezing = false;
   if (changed) {
     inode->absorb(changed->objects(0));
+    state.claimed = claims;
     state.unconfirmed = confirmed ? 0 : changed->objects(0).content_seq();
   } else {
     state.failure = changed.error();
@@ -195,6 +290,7 @@ Task<> Writer::finish_release(InodePtr inode, Seq flushed, uint64_t ticket) {
   lock.unlock();
   if (closed) open_files_.erase(inode);
   if (closed && confirmed) confirmed = co_await freeze(inode, Confirmation::kIfClosed);
+  if (closed && confirmed && settings_.shared) confirmed = co_await set_claim(inode, false);
   if (!confirmed) spdlog::error("can't journal a closed file: {}", confirmed.error().text());
   releases_ended_.insert(ticket);
   while (releases_ended_.erase(all_ended_up_to_ + 1) > 0) ++all_ended_up_to_;

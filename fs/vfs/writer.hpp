@@ -4,6 +4,8 @@
 
 #include "fs/drain/drain.pb.h"
 #include "fs/vfs/changes.hpp"
+#include "fs/vfs/freshness.hpp"
+#include "fs/vfs/vfs.pb.h"
 
 namespace cistern {
 
@@ -12,25 +14,34 @@ namespace cistern {
 // A FLUSH makes a version that all nodes see. The drain takes it only once it is confirmed, by the handle's
 // release, an fsync or a rename, since a FLUSH also comes when a forked child exits in the middle of the
 // file.
+//
+// With several nodes, one that has unjournaled writes holds a claim on the file, by which readers know whom to ask.
 class Writer {
  public:
-  Writer(Cluster& cluster, InodeTable& inodes, Changes& changes, Buffer& buffer, BlockingPool& disk);
+  Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer, BlockingPool& disk, const Settings& settings);
 
   // From any thread, with the inode's lock held.
   void add_writer(Handle& handle, int open_flags, bool created);
-  void truncate(Inode& inode, uint64_t size);
+  
   // Confirms in the background what the handle wrote.
   void remove_writer(Handle& handle);
 
-  // From any thread. ENOSPC if the buffer is full; `write_when_there_is_room` then waits for the drain.
-  Result<> write(Handle& handle, uint64_t offset, std::span<const char> data, bool append);
-  Async<> write_when_there_is_room(HandlePtr handle, uint64_t offset, std::string data, bool append);
+  // Without a handle, it is a change of its own.
+  Async<> truncate(InodePtr inode, HandlePtr handle, uint64_t size);
+  // Applies a patch that has no bytes: holes, or a greater size.
+  Async<> reshape(HandlePtr handle, Layout patch);
+
+  // From any thread. Empty if it needs a claim or room in the buffer, which `write` waits for.
+  std::optional<Result<>> write_here(Handle& handle, uint64_t offset, std::span<const char> data, bool append);
+  Async<> write(HandlePtr handle, uint64_t offset, std::string data, bool append);
 
   // From any thread. Empty if there is something to journal, which `flush` does.
   static std::optional<Result<>> flush_here(Handle& handle);
   Async<> flush(HandlePtr handle);
   // Journals what has been written, and confirms it if `even_if_open` or if no writer is left.
   Async<> commit(InodePtr inode, bool even_if_open);
+  // Journals it for the sake of other nodes.
+  Async<> share(InodePtr inode);
   Async<> sync(InodePtr inode);
   // Returns once all that was closed so far is confirmed.
   Task<> settle();
@@ -39,7 +50,12 @@ class Writer {
   enum class Confirmation { kNone, kIfClosed, kAlways };
 
   WriteState& state_of(Inode& inode);
-  Async<> freeze(InodePtr inode, Confirmation confirmation);
+  void truncate_draft(Inode& inode, uint64_t size);
+  Result<> add_to_draft(Handle& handle, uint64_t offset, std::span<const char> data, bool append);
+  Async<> set_claim(InodePtr inode, bool writing);
+  // `closing` is the handle of a FLUSH, which ends the claim.
+  Async<> freeze(InodePtr inode, Confirmation confirmation, const Handle* closing = nullptr);
+  Async<Shared> on_share(const Share& request);
   Async<> confirm(Inode& inode, Seq seq);
   Task<> finish_release(InodePtr inode, Seq flushed, uint64_t ticket);
   Task<> watch_open_files();
@@ -47,9 +63,11 @@ class Writer {
 
   Cluster& cluster_;
   InodeTable& inodes_;
+  Freshness& freshness_;
   Changes& changes_;
   Buffer& buffer_;
   BlockingPool& disk_;
+  const Settings& settings_;
   std::set<InodePtr> open_files_;
   bool watching_ = false;
   std::atomic<uint64_t> releases_begun_ = 0;

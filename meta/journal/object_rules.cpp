@@ -33,7 +33,7 @@ Result<> write(Ruling& ruling, const Change::Write& request) {
   entry.set_content_seq(ruling.seq());
   entry.set_mtime(request.mtime());
   entry.set_ctime(std::max(entry.ctime(), request.mtime()));
-  if (request.claims()) set_writer(entry, ruling.change().origin(), true);
+  set_writer(entry, ruling.change().origin(), request.claims());
   ruling.drop_blobs(entry.removed() ? entry : *before, entry.removed() ? Entry() : entry);
   ruling.update(entry, *before);
 

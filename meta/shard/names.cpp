@@ -69,6 +69,14 @@ Async<Entry> Names::recheck(const Chain& directory, const std::string& name, boo
   co_return entry;
 }
 
+Async<Duration> Names::recheck_if_due(const Chain& directory) {
+  const Recheck if_due;
+  CO_LET(const Rechecked reply, co_await ask_to_recheck(directory, if_due));
+  const auto lease = leases_.find(directory_of(directory));
+  if (lease != leases_.end()) lease->second.expiry = Clock::now() + reply.lease_ms() * 1ms;
+  co_return reply.lease_ms() * 1ms;
+}
+
 Async<bool> Names::recheck_all(const Chain& directory) {
   Recheck request;
   request.set_forced(true);
@@ -78,12 +86,7 @@ Async<bool> Names::recheck_all(const Chain& directory) {
 
 Async<Page> Names::read(const Chain& directory, const std::string& from, size_t limit, bool exact) {
   const FileId id = directory_of(directory);
-  if (auto lease = leases_.find(id); lease != leases_.end() && lease->second.expiry <= Clock::now()) {
-    const Recheck if_due;
-    CO_LET(const Rechecked renewed, co_await ask_to_recheck(directory, if_due));
-    lease = leases_.find(id);
-    if (lease != leases_.end()) lease->second.expiry = Clock::now() + renewed.lease_ms() * 1ms;
-  }
+  if (leases_.contains(id) && leases_.at(id).expiry <= Clock::now()) CO_TRY(co_await recheck_if_due(directory));
   const uint64_t epoch = cluster_.epoch().number();
   if (std::exchange(leases_epoch_, epoch) != epoch || leased_entries_ > kMostLeasedEntries) {
     leases_.clear();

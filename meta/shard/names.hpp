@@ -30,7 +30,9 @@ class Names {
 
   // Has the home compare one name with the backing store. Unless `forced`, a slow store is not waited for.
   Async<Entry> recheck(const Chain& directory, const std::string& name, bool forced);
-  // The same for all its names, forced. Returns false if the job has never looked into the directory.
+  // Has it look at the directory if that is due. Returns the time until it next is.
+  Async<Duration> recheck_if_due(const Chain& directory);
+  // Has it compare all names, forced. Returns false if the job has never looked into the directory.
   Async<bool> recheck_all(const Chain& directory);
 
  private:

@@ -1,0 +1,152 @@
+#include "fs/vfs/freshness.hpp"
+
+#include "fs/vfs/vfs.pb.h"
+
+namespace cistern {
+namespace {
+
+// More than this in one directory are a dataset that is read every epoch.
+constexpr uint32_t kMostPolledFiles = 16;
+constexpr size_t kMostBackgroundChecks = 8;
+
+}  // namespace
+
+Freshness::Freshness(Cluster& cluster, InodeTable& inodes, Names& names, const Settings& settings)
+    : cluster_(cluster),
+      inodes_(inodes),
+      names_(names),
+      settings_(settings),
+      polls_(kMostPolledFiles, settings.recheck_interval),
+      waiting_(1s / 1ns, settings.recheck_interval) {}
+
+FileTime Freshness::own_due(const Inode& inode, const Inode* directory, FileTime now) {
+  const Duration interval = settings_.recheck_interval;
+  if (inode.writing && inode.writing->writers > 0) return INT64_MAX;
+  FileTime due = recheck_due(inode.entry, interval);
+  if (due > now && inode.visits.polled() && directory != nullptr && directory->polled_files <= kMostPolledFiles) {
+    const std::scoped_lock lock(mutex_);
+    if (!polls_.is_spent(now)) due = inode.entry.checked() + interval / 1ns;
+  }
+  return std::max(due, inode.no_check_before);
+}
+
+Duration Freshness::visit(Inode& inode) {
+  const FileTime now = file_time_now();
+  const InodePtr directory = inodes_.parent(inode);
+  const std::scoped_lock lock(inode.mutex);
+  if (inode.superseded || inode.entry.removed()) return settings_.recheck_interval;
+  if (is_file(inode.entry) && inode.visits.note(now, settings_.recheck_interval) && directory) ++directory->polled_files;
+  const FileTime due = std::min(own_due(inode, directory.get(), now), directory ? directory->names_due.load() : INT64_MAX);
+  return std::clamp<Duration>((due - now) * 1ns, 0s, settings_.recheck_interval);
+}
+
+bool Freshness::may_be_outdated(const Inode& inode) const {
+  const Entry& entry = inode.entry;
+  if (inode.superseded || (entry.removed() && entry.writers().empty())) return false;
+  return entry.mode() == 0 || inode.name_outdated || (settings_.shared && !kernels_keep_attributes(entry));
+}
+
+Async<> Freshness::update(InodePtr inode) {
+  if (visit(*inode) == 0s) co_await check_if_due(inode);
+  std::unique_lock lock(inode->mutex);
+  const bool outdated = may_be_outdated(*inode);
+  lock.unlock();
+  if (outdated) CO_TRY(co_await refresh(inode));
+  co_return co_await pull(inode);
+}
+
+Task<> Freshness::check_if_due(InodePtr inode) {
+  const FileTime began = file_time_now();
+  if (!waiting_.is_spent(began)) {
+    co_await check(inode);
+    waiting_.spend(began, file_time_now() - began);
+  } else if (background_checks_ < kMostBackgroundChecks) {
+    ++background_checks_;
+    cluster_.loop().spawn([this, inode]() -> Task<> {
+      co_await check(inode);
+      --background_checks_;
+    });
+  }
+}
+
+Task<> Freshness::check(InodePtr inode) {
+  const InodePtr directory = inodes_.parent(*inode);
+  if (directory) co_await check_names(directory);
+  const FileTime now = file_time_now();
+  std::unique_lock lock(inode->mutex);
+  if (inode->superseded || inode->entry.mode() == 0 || own_due(*inode, directory.get(), now) > now) co_return;
+  // A slow store may leave this check unanswered.
+  inode->no_check_before = now + settings_.recheck_interval / 2ns;
+  if (recheck_due(inode->entry, settings_.recheck_interval) > now) {
+    const std::scoped_lock own_lock(mutex_);
+    polls_.spend(now, 1);
+  }
+  lock.unlock();
+  std::ignore = co_await fetch(inode, false);
+}
+
+// The kernel walks a path that it knows without asking, so the directories above are checked too.
+Task<> Freshness::check_names(InodePtr directory) {
+  if (directory->names_due > file_time_now()) co_return;
+  directory->names_due = file_time_now() + settings_.recheck_interval / 30ns;
+  const InodePtr above = inodes_.parent(*directory);
+  if (above) co_await check_names(above);
+  const Chain chain = inodes_.chain(*directory);
+  const auto left = co_await names_.recheck_if_due(chain);
+  if (left) directory->names_due = std::min(file_time_now() + *left / 1ns, above ? above->names_due.load() : INT64_MAX);
+}
+
+Async<> Freshness::refresh(InodePtr inode) { return fetch(std::move(inode), std::nullopt); }
+
+Async<> Freshness::recheck(InodePtr inode) { return fetch(std::move(inode), true); }
+
+Async<> Freshness::fetch(InodePtr inode, std::optional<bool> forced_check) {
+  Chain chain = inodes_.chain(*inode);
+  const Entry known = chain.links(0);
+  chain.mutable_links()->erase(chain.links().begin());
+  Result<Entry> entry = fail(ENOENT);
+  if (!known.removed() && (!chain.links().empty() || inode->id == kRoot)) {
+    if (forced_check) entry = co_await names_.recheck(chain, known.name(), *forced_check);
+    if (!forced_check) entry = co_await names_.find(chain, known.name());
+    if (!entry && is_unreachable(entry.error())) co_return Failure(entry.error());
+  }
+  if (inode->id != kRoot && (!entry || id_of(*entry) != inode->id)) {
+    Describe request;
+    request.set_id(raw(inode->id));
+    entry = co_await cluster_.call_sequencer<Entry>(request, cluster_.peer_timeout());
+  }
+  if (entry) inodes_.absorb(*inode, *entry);
+  if (entry) co_return Result<>{};
+  const std::scoped_lock lock(inode->mutex);
+  // Deleted outside the job. What is cached of it can still be read.
+  co_return failed_with(entry, ESTALE) && inode->handles > 0 ? Result<>{} : Failure(entry.error());
+}
+
+Task<bool> Freshness::pull(const Entry& file, bool confirm) {
+  std::vector<Rank> others;
+  for (const uint32_t rank : file.writers()) {
+    if (Rank{rank} != cluster_.self() && cluster_.is_member(Rank{rank})) others.emplace_back(Rank{rank});
+  }
+  if (others.empty()) co_return false;
+  Share request;
+  request.set_id(file.id());
+  request.set_confirm(confirm);
+  bool changed = false;
+  // A writer that does not answer leaves the file at its last version.
+  co_await cluster_.on_each(others, [&](Rank rank) -> Task<> {
+    const auto shared = co_await cluster_.call<Shared>(rank, request, cluster_.peer_timeout());
+    changed = changed || (shared && (shared->seq() == 0 || shared->seq() > file.seq()));
+  });
+  co_return changed;
+}
+
+Async<> Freshness::pull(InodePtr inode) {
+  std::unique_lock lock(inode->mutex);
+  if (inode->entry.writers().empty() || inode->superseded) co_return Result<>{};
+  const Entry file = inode->entry;
+  lock.unlock();
+  if (co_await pull(file, false)) CO_TRY(co_await refresh(inode));
+  co_return Result<>{};
+}
+
+}  // namespace cistern

@@ -1,0 +1,75 @@
+#include "fs/vfs/inventory.hpp"
+
+#include "fs/vfs/source_keys.hpp"
+
+namespace cistern {
+
+Inventory::Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer)
+    : cluster_(cluster), names_(names), ledger_(ledger), inodes_(inodes), chunks_(chunks), buffer_(buffer) {
+  cluster.rpc().serve(this, &Inventory::on_count);
+}
+
+Async<Whereabouts> Inventory::locate(const Path& path) {
+  CO_LET(Chain chain, co_await resolve_path(names_, path, false));
+  const std::vector<Entry> itself{chain.links(0)};
+  chain.mutable_links()->erase(chain.links().begin());
+  Whereabouts total;
+  CO_TRY(co_await add(chain, itself, total));
+  co_return total;
+}
+
+Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries, Whereabouts& total) {
+  CountHoldings request;
+  for (const Entry& ancestor : directory.links()) request.add_ancestors(ancestor.id());
+  for (const Entry& entry : entries) {
+    *request.add_entries() = entry;
+    total.files += is_file(entry) ? 1 : 0;
+    total.bytes += is_file(entry) ? entry.content().size() : 0;
+  }
+  Result<> outcome;
+  co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
+    const auto held = co_await cluster_.call<Holdings>(rank, request, cluster_.peer_timeout());
+    if (!held) outcome = fail(held.error().code, "rank {} does not answer: {}", raw(rank), held.error().text());
+    total.undrained = total.undrained || (held && held->undrained());
+    if (!held || held->written_bytes() + held->cached_bytes() == 0) co_return;
+    Holdings& sum = total.nodes[rank];
+    sum.set_written_bytes(sum.written_bytes() + held->written_bytes());
+    sum.set_cached_bytes(sum.cached_bytes() + held->cached_bytes());
+  });
+  CO_TRY(outcome);
+  for (const Entry& entry : entries) {
+    if (!is_directory(entry)) continue;
+    const Chain inner = below(directory, entry);
+    CO_TRY(co_await for_each_page(names_, inner, [&](const std::vector<Entry>& page) { return add(inner, page, total); }));
+  }
+  co_return Result<>{};
+}
+
+Async<Holdings> Inventory::on_count(const CountHoldings& request) {
+  uint64_t written = 0;
+  uint64_t cached = 0;
+  const auto is_draining = [&](uint64_t id) { return cluster_.is_sequencer() && ledger_.is_draining(FileId{id}); };
+  bool undrained = std::ranges::any_of(request.ancestors(), is_draining);
+  for (const Entry& entry : request.entries()) {
+    undrained = undrained || is_draining(entry.id()) || (cluster_.is_sequencer() && ledger_.pending().contains(entry.seq()));
+    Layout content(entry.content());
+    if (const InodePtr inode = inodes_.find(id_of(entry))) {
+      const std::scoped_lock lock(inode->mutex);
+      undrained = undrained || inode->has_unjournaled_writes();
+      if (inode->drafted) content = *inode->drafted;
+    }
+    if (is_file(entry) && !content.whole()) cached += chunks_.bytes_of(base_key(entry));
+    for (const Piece& piece : content.pieces()) {
+      if (piece.is_hole()) continue;
+      if (piece.holder == cluster_.self() && buffer_.find(piece.blob)) written += piece.length;
+      cached += chunks_.bytes_of(piece_key(piece));
+    }
+  }
+  Holdings holdings;
+  holdings.set_written_bytes(written);
+  holdings.set_cached_bytes(cached);
+  holdings.set_undrained(undrained);
+  co_return holdings;
+}
+
+}  // namespace cistern

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "fs/cache/chunk_index.hpp"
+#include "fs/vfs/inode_table.hpp"
+#include "fs/vfs/paths.hpp"
+#include "fs/vfs/vfs.pb.h"
+#include "meta/journal/ledger.hpp"
+
+namespace cistern {
+
+// Of a file, or of all below a directory.
+struct Whereabouts {
+  uint64_t files = 0;
+  uint64_t bytes = 0;
+  bool undrained = false;
+  // Only nodes that hold any of it.
+  std::map<Rank, Holdings> nodes;
+};
+
+// Which nodes hold what. Both ends.
+class Inventory {
+ public:
+  Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer);
+
+  Async<Whereabouts> locate(const Path& path);
+
+ private:
+  Async<> add(const Chain& directory, const std::vector<Entry>& entries, Whereabouts& total);
+  Async<Holdings> on_count(const CountHoldings& request);
+
+  Cluster& cluster_;
+  Names& names_;
+  const Ledger& ledger_;
+  const InodeTable& inodes_;
+  const ChunkIndex& chunks_;
+  const Buffer& buffer_;
+};
+
+}  // namespace cistern

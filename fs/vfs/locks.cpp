@@ -1,0 +1,175 @@
+#include "fs/vfs/locks.hpp"
+
+#include <spdlog/spdlog.h>
+
+namespace cistern {
+
+Locks::Locks(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Kernel& kernel, BlockingPool& invalidators,
+             const Settings& settings)
+    : cluster_(cluster), inodes_(inodes), freshness_(freshness), kernel_(kernel), invalidators_(invalidators),
+      settings_(settings), released_(cluster.loop()) {
+  cluster.rpc().serve(this, &Locks::on_list);
+  cluster.rpc().serve(this, &Locks::on_settle);
+}
+
+Lock Locks::all_of(const Holder& holder) const {
+  Lock lock;
+  lock.set_file(raw(std::get<FileId>(holder)));
+  lock.set_flock(std::get<bool>(holder));
+  lock.set_owner(std::get<uint64_t>(holder));
+  lock.set_rank(raw(cluster_.self()));
+  lock.set_last(LockTable::kLastByte);
+  return lock;
+}
+
+Async<std::optional<Lock>> Locks::ask(const Lock& lock, bool only_test, bool wait) {
+  SetLock request;
+  *request.mutable_lock() = lock;
+  request.set_only_test(only_test);
+  request.set_wait(wait);
+  for (;;) {
+    const auto answer = co_await cluster_.call_home<LockAnswer>(lock.file(), request, 2 * cluster_.peer_timeout());
+    if (!answer) co_return fail(ENOLCK, "can't lock: {}", answer.error().text());
+    if (answer->has_conflict()) co_return answer->conflict();
+    // The next home may have gathered this node's locks without it.
+    if (answer->epoch() < cluster_.epoch().number()) continue;
+    if (!only_test && lock.mode() != Lock::FREE) held_.set(lock);
+    co_return std::nullopt;
+  }
+}
+
+// A lock whose file has just been closed is not in the way, though its node may have yet to hear of that.
+Async<std::optional<Lock>> Locks::ask_settled(const Lock& lock, bool only_test) {
+  const SettleLocks request;
+  for (std::set<uint32_t> settled;;) {
+    CO_LET(auto conflict, co_await ask(lock, only_test, false));
+    if (!conflict || !settled.insert(conflict->rank()).second) co_return conflict;
+    std::ignore = co_await cluster_.call(Rank{conflict->rank()}, request, cluster_.peer_timeout());
+  }
+}
+
+Async<std::optional<Lock>> Locks::test(HandlePtr handle, Lock lock) {
+  lock.set_file(raw(handle->inode->id));
+  lock.set_rank(raw(cluster_.self()));
+  CO_LET(auto conflict, co_await ask_settled(lock, true));
+  // It would name some other process here.
+  if (conflict && conflict->rank() != lock.rank()) conflict->clear_pid();
+  co_return conflict;
+}
+
+Async<> Locks::set(HandlePtr handle, Lock lock, GivesUp gives_up) {
+  const InodePtr inode = handle->inode;
+  lock.set_file(raw(inode->id));
+  lock.set_rank(raw(cluster_.self()));
+  if (lock.mode() == Lock::FREE) co_return co_await unlock(*handle, lock);
+  // Turning it into a shared lock lets others in.
+  if (settings_.shared && handle->writes && lock.mode() == Lock::SHARED && held_.holds_any(lock)) co_await forget_pages(*inode);
+  auto conflict = gives_up ? ask(lock, false, false) : ask_settled(lock, false);
+  CO_LET(auto in_the_way, co_await std::move(conflict));
+  // As on Linux, or two that both want to upgrade would wait for each other.
+  if (in_the_way && lock.flock()) CO_TRY(co_await unlock(*handle, lock));
+  while (in_the_way) {
+    if (!gives_up) co_return fail(EAGAIN);
+    if (gives_up()) co_return fail(EINTR);
+    CO_LET(in_the_way, co_await ask(lock, false, true));
+  }
+  {
+    const std::scoped_lock own_lock(mutex_);
+    holders_[holder_of(lock)] = handle->id;
+  }
+  auto seen = co_await see_latest(inode);
+  {
+    const std::scoped_lock inode_lock(inode->mutex);
+    inode->locked = inode->locked || !lock.flock();
+    // Its caller was killed meanwhile.
+    if (handle->released) seen = fail(EINTR);
+  }
+  if (!seen) std::ignore = co_await unlock(*handle, lock);
+  co_return seen;
+}
+
+Async<> Locks::see_latest(InodePtr inode) {
+  CO_TRY(co_await freshness_.update(inode));
+  const InodePtr successor = inodes_.find(inode->id);
+  std::optional<Seq> latest;
+  if (successor) {
+    const std::scoped_lock lock(successor->mutex);
+    latest = successor->drafted ? UINT64_MAX : successor->entry.content_seq();
+  }
+  std::unique_lock lock(inode->mutex);
+  if (inode->passthrough && (inode->passthrough->version != inode->version || (latest && latest != inode->entry.content_seq()))) {
+    co_return fail(ESTALE, "{} has changed since it was opened with passthrough; open it again", printable(inode->entry.name()));
+  }
+  const uint64_t version = inode->version;
+  if (!settings_.shared || inode->pages_version == version) co_return Result<>{};
+  lock.unlock();
+  co_await forget_pages(*inode);
+  lock.lock();
+  inode->pages_version = version;
+  co_return Result<>{};
+}
+
+Task<> Locks::forget_pages(const Inode& inode) {
+  co_await invalidators_.run([&] {
+    kernel_.forget_pages(inode.node);
+    return true;
+  });
+}
+
+Async<> Locks::unlock(const Handle& handle, Lock lock) {
+  lock.set_mode(Lock::FREE);
+  if (!held_.holds_any(lock)) co_return Result<>{};
+  // The next holder asks for what was written, but can't for what is still in a mapping.
+  if (settings_.shared && handle.writes) co_await forget_pages(*handle.inode);
+  held_.set(lock);
+  if (!held_.holds_any(lock)) {
+    const std::scoped_lock own_lock(mutex_);
+    holders_.erase(holder_of(lock));
+  }
+  CO_TRY(co_await ask(lock, false, false));
+  co_return Result<>{};
+}
+
+bool Locks::holds_ranges(FileId file, uint64_t owner) const {
+  const std::scoped_lock lock(mutex_);
+  return holders_.contains({file, false, owner});
+}
+
+Async<> Locks::release_ranges(HandlePtr handle, uint64_t owner) {
+  co_return co_await unlock(*handle, all_of({handle->inode->id, false, owner}));
+}
+
+void Locks::release(const HandlePtr& handle) {
+  const FileId file = handle->inode->id;
+  const std::scoped_lock lock(mutex_);
+  for (auto held = holders_.lower_bound({file, false, 0}); held != holders_.end() && std::get<FileId>(held->first) == file; ++held) {
+    if (held->second != handle->id) continue;
+    ++releasing_;
+    cluster_.loop().spawn([this, handle, holder = held->first]() -> Task<> {
+      const auto unlocked = co_await unlock(*handle, all_of(holder));
+      if (!unlocked) spdlog::warn("{}", unlocked.error().text());
+      --releasing_;
+      released_.notify_all();
+    });
+  }
+}
+
+Async<LockList> Locks::on_list(const ListLocks& request) {
+  cluster_.adopt(request.epoch());
+  LockList list;
+  for (const Lock& lock : held_.all()) {
+    if (home_of(request.epoch(), lock.file()) == Rank{request.home()}) *list.add_locks() = lock;
+  }
+  co_return list;
+}
+
+Async<> Locks::on_settle(const SettleLocks& /*request*/) {
+  co_await invalidators_.run([this] {
+    kernel_.catch_up();
+    return true;
+  });
+  co_await released_.wait_until([this] { return releasing_ == 0; }, 1s);
+  co_return Result<>{};
+}
+
+}  // namespace cistern
