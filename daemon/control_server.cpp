@@ -40,6 +40,9 @@ Task<std::optional<Outcome>> ControlServer::answer(Channel& client) {
     std::ignore = client.send(line);
     co_return Outcome{};
   }
+  if (const bool refreshes = request["command"] == "refresh"; refreshes || request["command"] == "where") {
+    co_return co_await answer_for_path(client, refreshes, to_names(request["path"]));
+  }
   const bool unmounts = request["command"] == "unmount";
   if (!unmounts && request["command"] != "drain")
     co_return Outcome{kWrongUsage, "the daemon does not know this command; it may be older"};
@@ -58,6 +61,20 @@ Task<std::optional<Outcome>> ControlServer::answer(Channel& client) {
   outcome = co_await lifetime_.unmount();
   if (outcome.status != kDone) co_return outcome;
   co_return std::nullopt;
+}
+
+Task<Outcome> ControlServer::answer_for_path(Channel& client, bool refreshes, std::optional<Path> path) {
+  if (!path) co_return Outcome{kWrongUsage, "the daemon can't read this path"};
+  if (refreshes) {
+    const auto refreshed = co_await refresh_path(node_.loop, node_.names, *path);
+    co_return refreshed ? Outcome{} : Outcome{kFailed, refreshed.error().text()};
+  }
+  const auto found = co_await node_.inventory.locate(*path);
+  if (!found) co_return Outcome{kFailed, found.error().text()};
+  Json line;
+  line["where"] = report_whereabouts(*found);
+  std::ignore = client.send(line);
+  co_return Outcome{};
 }
 
 }  // namespace cistern

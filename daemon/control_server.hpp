@@ -19,6 +19,8 @@ class ControlServer {
   // Empty if the answer is the daemon's own outcome.
   Task<std::optional<Outcome>> answer(Channel& client);
 
+  Task<Outcome> answer_for_path(Channel& client, bool refreshes, std::optional<Path> path);
+
   Node& node_;
   const Premises& premises_;
   Lifetime& lifetime_;

@@ -80,7 +80,7 @@ void settle_process(const MountOptions& options, const CacheDirectory& cache) {
     ::dup2(crashes.get(), STDOUT_FILENO);
     ::dup2(crashes.get(), STDERR_FILENO);
   }
-  // The kernel has applied each program's own umask already.
+  // Each program's own umask is in the modes already.
   ::umask(0);
   std::ignore = ::chdir("/");
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {

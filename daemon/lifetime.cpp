@@ -34,7 +34,8 @@ Async<> Lifetime::mount() {
     co_return fail(error.value(), "can't make the mount point {}: {}; choose a directory of your own",
                    printable(premises_.mount_point.native()), error.message());
   }
-  const Vfs vfs{node_.inodes, node_.tree, node_.files, node_.reader, node_.writer, node_.locator};
+  const Vfs vfs{node_.settings, node_.inodes, node_.tree,  node_.attributes, node_.xattrs, node_.files,
+                node_.reader,   node_.writer, node_.holes, node_.locks,      node_.locator};
   CO_TRY(node_.mount->start(vfs, premises_.mount_point, premises_.backing_path,
                             premises_.cache.format_file().get(), [this] {
                               mounted_ = false;

@@ -22,7 +22,24 @@ Result<sockaddr_in> listening_address(const MountOptions& options) {
 
 fs::path job_directory_path(const MountOptions& options, const Premises& premises) {
   if (!options.job_dir.empty()) return options.job_dir;
-  return options.nodes == 1 ? premises.cache.job() : premises.backing_path / ".cistern" / options.job;
+  if (options.nodes == 1) return premises.cache.job();
+  const fs::path usual = premises.backing_path / ".cistern";
+  const char* const home = std::getenv("HOME");
+  const bool writable =
+      ::access(premises.backing_path.c_str(), W_OK) == 0 || ::access(usual.c_str(), W_OK) == 0;
+  if (writable || home == nullptr) return usual / options.job;
+  // One job may mount several datasets.
+  return fs::path(home) / ".cistern" / fmt::format("{}-{:x}", options.job, premises.backing.inode_number());
+}
+
+MountRules mount_rules(const MountOptions& options, const Traits& store) {
+  return {.read_only = options.read_only || store.read_only,
+          .allow_other = options.allow_other,
+          .passthrough = !options.no_passthrough && options.may_use("passthrough"),
+          .direct_mmap = options.may_use("direct-mmap"),
+          .no_flush = options.may_use("no-flush"),
+          .symlink_cache = options.may_use("symlink-cache"),
+          .large_requests = options.may_use("large-requests")};
 }
 
 template <class T>
@@ -62,6 +79,7 @@ Node::Node(Loop& event_loop, BufferPool& buffers, const MountOptions& options, c
            JobDirectory job, std::unique_ptr<Transport> network, Ledger journal, Database directories,
            Descriptor data)
     : loop(event_loop),
+      settings{options.nodes > 1, options.recheck_interval(), premises.backing.traits()},
       disk_threads(loop, 4),
       read_threads(loop, 24),
       drain_threads(loop, 12),
@@ -75,27 +93,38 @@ Node::Node(Loop& event_loop, BufferPool& buffers, const MountOptions& options, c
       replication(cluster, ledger, disk_threads),
       sequencer(cluster, ledger, replication),
       locator(cluster, premises.backing, read_threads),
-      shard(cluster, std::move(directories), locator),
-      names(cluster),
+      lister(loop, premises.backing, locator, read_threads),
+      rows(std::move(directories)),
+      shard(cluster, rows, lister, settings.recheck_interval),
+      names(cluster, rows),
+      lock_home(cluster),
       store(std::move(data), premises.cache.size_for_data()),
       chunks(store),
-      fetcher(cluster, chunks, locator, buffers, disk_threads, read_threads),
+      fetcher(cluster, chunks, locator, buffers, disk_threads),
       buffer(cluster, store, buffers, disk_threads),
       uploader(cluster, premises.backing, buffer, drain_threads),
-      staging(cluster, ledger, premises.backing, drain_threads),
-      publisher(cluster, ledger, premises.backing, drain_threads, staging,
-                {premises.mount_point, premises.backing_path}),
-      drain(cluster, sequencer, ledger, replication, staging, publisher),
+      store_tree(ledger, premises.backing, drain_threads),
+      staging(cluster, ledger, store_tree),
+      graveyard(cluster, ledger, store_tree, staging),
+      observer(cluster, ledger, store_tree, lister),
+      publisher(ledger, store_tree, staging, graveyard, {premises.mount_point, premises.backing_path}),
+      drain(cluster, sequencer, ledger, replication, store_tree, staging, graveyard, publisher),
       succession(cluster, sequencer, replication, drain, job_directory, drain_threads),
       user(User::of_process()),
-      mount(Mount::create(loop, !options.no_passthrough)),
-      changes(cluster, inodes, *mount, invalidation_threads),
-      reader(loop, inodes, buffer, chunks, fetcher),
-      writer(cluster, inodes, changes, buffer, disk_threads),
-      tree(cluster, inodes, names, changes, writer, user, options.nodes > 1),
-      files(inodes, reader, writer, buffer, *mount, user) {
+      mount(Mount::create(loop, mount_rules(options, settings.store))),
+      changes(cluster, inodes, *mount, invalidation_threads, user, settings),
+      freshness(cluster, inodes, names, settings),
+      reader(loop, inodes, freshness, buffer, chunks, fetcher),
+      writer(cluster, inodes, freshness, changes, buffer, disk_threads, settings),
+      tree(cluster, inodes, names, freshness, changes, writer, user, settings),
+      attributes(inodes, freshness, changes, writer, user, settings),
+      xattrs(inodes, freshness, attributes, locator, *mount, user, settings),
+      holes(inodes, freshness, writer, locator, *mount, invalidation_threads),
+      locks(cluster, inodes, freshness, *mount, invalidation_threads, settings),
+      files(rpc, inodes, freshness, reader, writer, locks, buffer, *mount, user, settings),
+      inventory(cluster, names, ledger, inodes, chunks, buffer) {
   names.set_sink(changes);
-  locator.hide(job_directory.path());
+  lister.hide(job_directory.path());
 }
 
 Node::~Node() {

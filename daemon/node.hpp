@@ -3,8 +3,13 @@
 #include "daemon/cache_directory.hpp"
 #include "daemon/control/options.hpp"
 #include "daemon/succession.hpp"
+#include "fs/backing/lister.hpp"
+#include "fs/drain/observer.hpp"
 #include "fs/fuse/mount.hpp"
+#include "fs/vfs/inventory.hpp"
 #include "meta/cluster/meeting.hpp"
+#include "meta/shard/lock_home.hpp"
+#include "meta/shard/shard.hpp"
 
 namespace cistern {
 
@@ -28,6 +33,7 @@ struct Node {
   ~Node();
 
   Loop& loop;
+  const Settings settings;
   // Apart from each other, so that a hung backing store stalls no cached read, and uploads no uncached one.
   BlockingPool disk_threads;
   BlockingPool read_threads;
@@ -43,15 +49,21 @@ struct Node {
   Replication replication;
   Sequencer sequencer;
   Locator locator;
+  Lister lister;
+  Rows rows;
   Shard shard;
   Names names;
+  LockHome lock_home;
 
   Store store;
   ChunkIndex chunks;
   Fetcher fetcher;
   Buffer buffer;
   Uploader uploader;
+  StoreTree store_tree;
   Staging staging;
+  Graveyard graveyard;
+  Observer observer;
   Publisher publisher;
   Drain drain;
   Succession succession;
@@ -60,10 +72,16 @@ struct Node {
   InodeTable inodes;
   std::unique_ptr<Mount> mount;
   Changes changes;
+  Freshness freshness;
   Reader reader;
   Writer writer;
   Tree tree;
+  Attributes attributes;
+  ExtendedAttributes xattrs;
+  Holes holes;
+  Locks locks;
   Files files;
+  Inventory inventory;
 };
 
 }  // namespace cistern

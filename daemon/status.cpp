@@ -41,4 +41,19 @@ Task<Json> report_status(Node& node, const Premises& premises) {
   co_return status;
 }
 
+Json report_whereabouts(const Whereabouts& found) {
+  Json where;
+  where["state"] = found.undrained ? "buffered" : "drained";
+  where["files"] = found.files;
+  where["bytes"] = found.bytes;
+  where["nodes"] = Json::array();
+  for (const auto& [rank, held] : found.nodes) {
+    where["nodes"].push_back({{"rank", raw(rank)},
+                              {"tier", 0},
+                              {"written_bytes", held.written_bytes()},
+                              {"cached_bytes", held.cached_bytes()}});
+  }
+  return where;
+}
+
 }  // namespace cistern

@@ -34,6 +34,25 @@ std::optional<Outcome> to_outcome(const Json& line) {
   return Outcome{line.value("exit", 1), line.value("message", "")};
 }
 
+Json to_json(const std::vector<std::string>& names) {
+  Json path = Json::array();
+  for (const std::string& name : names) path.push_back(std::vector<uint8_t>(name.begin(), name.end()));
+  return path;
+}
+
+std::optional<std::vector<std::string>> to_names(const Json& path) {
+  if (!path.is_array()) return std::nullopt;
+  std::vector<std::string> names;
+  for (const Json& bytes : path) {
+    if (!bytes.is_array() || !std::ranges::all_of(bytes, &Json::is_number_unsigned)) return std::nullopt;
+    std::string& name = names.emplace_back();
+    for (const Json& byte : bytes) name += static_cast<char>(byte.get<uint8_t>());
+    if (name.empty() || name == "." || name == ".." || name.contains('/') || name.contains('\0'))
+      return std::nullopt;
+  }
+  return names;
+}
+
 fs::path resolve_mount_point(const fs::path& path) {
   std::error_code error;
   fs::path resolved = fs::absolute(path, error);

@@ -32,6 +32,10 @@ Result<std::filesystem::path> private_folder(const std::filesystem::path& parent
 // Stands for the mount point in file names.
 std::string mount_key(const std::filesystem::path& mount_point);
 
+// A path in a mount, as JSON, which can't hold any bytes as text.
+Json to_json(const std::vector<std::string>& names);
+std::optional<std::vector<std::string>> to_names(const Json& path);
+
 class Channel {
  public:
   explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}

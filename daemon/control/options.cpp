@@ -1,5 +1,7 @@
 #include "daemon/control/options.hpp"
 
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
 
 #include "daemon/control/sizes.hpp"
@@ -8,6 +10,8 @@ namespace cistern {
 namespace {
 
 constexpr uint32_t kMostNodes = 2048;
+constexpr std::array<std::string_view, 6> kKernelFeatures{"passthrough",   "direct-mmap",    "no-flush",
+                                                          "symlink-cache", "large-requests", "all"};
 
 Duration to_duration(double seconds) {
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
@@ -47,6 +51,11 @@ void check(const MountOptions& options) {
   require(is_timeout(options.peer_timeout_seconds), "--peer-timeout", "give seconds from 0.1 to 86400");
   require(is_timeout(options.meet_timeout_seconds.value_or(1)), "--meet-timeout",
           "give seconds from 0.1 to 86400");
+  require(is_timeout(options.recheck_seconds), "--recheck", "give seconds from 0.1 to 86400");
+  for (const std::string& feature : options.without) {
+    require(std::ranges::count(kKernelFeatures, feature) > 0, "--without",
+            fmt::format("'{}' is none of {}", printable(feature), fmt::join(kKernelFeatures, ", ")));
+  }
   require(!options.job.empty() && options.job.size() <= 200 && !options.job.contains('/') &&
               options.job != "." && options.job != "..",
           "--job", "give a name of 1 to 200 bytes without a slash");
@@ -59,6 +68,12 @@ void check(const MountOptions& options) {
 Duration MountOptions::peer_timeout() const { return to_duration(peer_timeout_seconds); }
 Duration MountOptions::meet_timeout() const {
   return to_duration(meet_timeout_seconds.value_or(5 * peer_timeout_seconds));
+}
+
+Duration MountOptions::recheck_interval() const { return to_duration(recheck_seconds); }
+
+bool MountOptions::may_use(std::string_view kernel_feature) const {
+  return std::ranges::count(without, kernel_feature) + std::ranges::count(without, "all") == 0;
 }
 
 void declare_mount_options(CLI::App& command, MountOptions& options) {
@@ -95,6 +110,20 @@ void declare_mount_options(CLI::App& command, MountOptions& options) {
   with_variable(command.add_option("--meet-timeout", options.meet_timeout_seconds,
                                    "How long to wait for all nodes (default: 5 peer timeouts)"),
                 "SECONDS");
+  with_variable(command.add_option("--recheck", options.recheck_seconds,
+                                   "How soon changes made outside the job are looked for (default: 30)"),
+                "SECONDS");
+  with_variable(command.add_flag("--read-only", options.read_only, "Refuse all changes on this node"), "");
+  with_variable(command.add_flag("--allow-other", options.allow_other,
+                                 "Let other users in, as far as modes and ACLs allow"),
+                "");
+  with_variable(
+      command
+          .add_option("--without", options.without,
+                      fmt::format("Do as on a kernel that lacks these: {}", fmt::join(kKernelFeatures, ", ")))
+          ->delimiter(',')
+          ->allow_extra_args(false),
+      "FEATURE,...");
   with_variable(
       command.add_flag("--no-passthrough", options.no_passthrough, "Serve all reads through the daemon"), "");
   with_variable(command.add_flag("--foreground", options.foreground, "Stay until the mount ends"), "");

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "transport/runtime/error.hpp"
 #include "transport/runtime/time.hpp"
@@ -30,11 +31,17 @@ struct MountOptions {
   std::string listen;
   double peer_timeout_seconds = 10;
   std::optional<double> meet_timeout_seconds;
+  double recheck_seconds = 30;
+  std::vector<std::string> without;
+  bool read_only = false;
+  bool allow_other = false;
   bool no_passthrough = false;
   bool foreground = false;
 
   [[nodiscard]] Duration peer_timeout() const;
   [[nodiscard]] Duration meet_timeout() const;
+  [[nodiscard]] Duration recheck_interval() const;
+  [[nodiscard]] bool may_use(std::string_view kernel_feature) const;
 };
 
 void declare_mount_options(CLI::App& command, MountOptions& options);

@@ -30,7 +30,6 @@ Traits traits_of(const Descriptor& root, const struct stat& status) {
 
 std::string hidden_name() { return fmt::format("{}{:0{}x}", kHiddenPrefix, random_number(), kHiddenDigits); }
 
-
 bool is_hidden(std::string_view name) {
   return name.starts_with(kHiddenPrefix) && name.size() == kHiddenPrefix.size() + kHiddenDigits &&
          name.find_first_not_of("0123456789abcdef", kHiddenPrefix.size()) == std::string::npos;
@@ -45,7 +44,6 @@ bool is_transient(const Error& error) {
                                   EBUSY,  ENOMEM, EMFILE, ENOTCONN, EHOSTUNREACH, ESHUTDOWN, ENFILE};
   return std::ranges::find(kTransient, error.code) != kTransient.end();
 }
-
 
 Result<Backing> Backing::open(const std::filesystem::path& path) {
   Descriptor root(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));

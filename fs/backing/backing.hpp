@@ -32,7 +32,8 @@ class Backing {
   [[nodiscard]] const Traits& traits() const { return traits_; }
 
  private:
-  Backing(BackingFile root, uint64_t inode_number, Traits traits) : root_(std::move(root)), inode_number_(inode_number), traits_(traits) {}
+  Backing(BackingFile root, uint64_t inode_number, Traits traits)
+      : root_(std::move(root)), inode_number_(inode_number), traits_(traits) {}
   BackingFile root_;
   uint64_t inode_number_;
   Traits traits_;

@@ -31,7 +31,8 @@ Entry to_entry(const struct statx& status) {
   entry.mutable_content()->set_size(status.stx_size);
   entry.mutable_content()->set_kept(status.stx_size);
   entry.set_allocated(status.stx_blocks * 512);
-  if ((status.stx_attributes & (STATX_ATTR_IMMUTABLE | STATX_ATTR_APPEND)) != 0) entry.set_granted(R_OK | X_OK);
+  if ((status.stx_attributes & (STATX_ATTR_IMMUTABLE | STATX_ATTR_APPEND)) != 0)
+    entry.set_granted(R_OK | X_OK);
   // Not st_dev, which differs between nodes.
   const uint64_t birth = (status.stx_mask & STATX_BTIME) != 0 ? time_of(status.stx_btime) : 0;
   entry.mutable_base()->set_identity(stable_hash({status.stx_ino, birth}));
@@ -40,13 +41,14 @@ Entry to_entry(const struct statx& status) {
   return entry;
 }
 
-
 }  // namespace
 
 Result<Entry> BackingFile::stat(const std::string& name) const { return stat_with(name, 0); }
 
-Result<Entry> BackingFile::stat_with(const std::string& name, int flags) const { struct statx status{};
-  TRY(check(::statx(descriptor_.get(), name.c_str(), AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT | flags,
+Result<Entry> BackingFile::stat_with(const std::string& name, int flags) const {
+  struct statx status{};
+  TRY(check(::statx(descriptor_.get(), name.c_str(),
+                    AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT | flags,
                     STATX_BASIC_STATS | STATX_BTIME, &status)));
   Entry entry = to_entry(status);
   if (S_ISLNK(entry.mode())) {
@@ -69,7 +71,6 @@ Result<> BackingFile::write(std::span<const char> data, uint64_t offset) const {
 Result<> BackingFile::truncate(uint64_t size) const {
   return check(::ftruncate(descriptor_.get(), static_cast<off_t>(size)));
 }
-
 
 Result<> BackingFile::punch(uint64_t from, uint64_t to) const {
   auto punched = check(::fallocate(descriptor_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
@@ -104,7 +105,6 @@ Result<BackingFile> BackingFile::open(const std::string& name, int flags, mode_t
   return BackingFile(std::move(opened));
 }
 
-
 Result<> BackingFile::list(const TakeNames& take) const {
   LET(BackingFile readable, open(".", O_RDONLY | O_DIRECTORY));
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(::fdopendir(readable.descriptor_.get()), ::closedir);
@@ -136,11 +136,13 @@ unsigned BackingFile::rights(const std::string& name, unsigned asked) const {
 
 Result<> BackingFile::make(const std::string& name, const Entry& entry) const {
   if (is_directory(entry)) return check(::mkdirat(descriptor_.get(), name.c_str(), entry.mode() & 07777U));
-  if (S_ISLNK(entry.mode())) return check(::symlinkat(entry.target().c_str(), descriptor_.get(), name.c_str()));
+  if (S_ISLNK(entry.mode()))
+    return check(::symlinkat(entry.target().c_str(), descriptor_.get(), name.c_str()));
   return check(::mknodat(descriptor_.get(), name.c_str(), entry.mode(), entry.device()));
 }
 
-Result<> BackingFile::link(const std::string& name, const BackingFile& to, const std::string& new_name) const {
+Result<> BackingFile::link(const std::string& name, const BackingFile& to,
+                           const std::string& new_name) const {
   auto linked = check(::linkat(descriptor_.get(), name.c_str(), to.descriptor_.get(), new_name.c_str(), 0));
   if (linked) return linked;
   // NFS can make the link and report failure.
@@ -177,7 +179,6 @@ Result<> BackingFile::sync_names() const {
   // Some stores can't sync a directory, and need not.
   return failed_with(synced, EINVAL) ? Result<>{} : synced;
 }
-
 
 void BackingFile::refresh() const {
   std::ignore = open(".", O_RDONLY | O_DIRECTORY);

@@ -43,12 +43,14 @@ class BackingFile {
   [[nodiscard]] unsigned rights(const std::string& name, unsigned asked) const;
   // A directory, a symbolic link or a special file.
   [[nodiscard]] Result<> make(const std::string& name, const Entry& entry) const;
-  [[nodiscard]] Result<> link(const std::string& name, const BackingFile& to, const std::string& new_name) const;
+  [[nodiscard]] Result<> link(const std::string& name, const BackingFile& to,
+                              const std::string& new_name) const;
   [[nodiscard]] Result<> rename(const std::string& name, const BackingFile& to, const std::string& new_name,
                                 bool replace) const;
   [[nodiscard]] Result<> remove(const std::string& name, bool directory) const;
   // Sets those of owner, extended attributes, mode and times in which `wanted` differs from `present`.
-  [[nodiscard]] Result<> set_attributes(const std::string& name, const Entry& present, const Entry& wanted) const;
+  [[nodiscard]] Result<> set_attributes(const std::string& name, const Entry& present,
+                                        const Entry& wanted) const;
   [[nodiscard]] Result<> sync_names() const;
 
   // NFS keeps present and absent names, and attributes, for a minute. These get past that.
@@ -65,7 +67,8 @@ class BackingFile {
   static Result<> check(long status) { return status < 0 ? Result<>(fail(errno)) : Result<>{}; }
   [[nodiscard]] Result<Entry> stat_with(const std::string& name, int flags) const;
   [[nodiscard]] std::string path_of(const std::string& name) const;
-  [[nodiscard]] Result<> write_xattr(const std::string& name, const Entry& wanted, const std::string& key) const;
+  [[nodiscard]] Result<> write_xattr(const std::string& name, const Entry& wanted,
+                                     const std::string& key) const;
 
   Descriptor descriptor_;
 };

@@ -16,7 +16,8 @@ Result<> copy_content(const BackingFile& source, BackingFile copy, uint64_t size
     if (!data) break;
     LET(const auto hole, source.seek(*data, false));
     LET(const size_t count,
-        source.read(std::span(buffer).first(std::min<uint64_t>(kBulkSize, hole.value_or(*data) - *data)), *data));
+        source.read(std::span(buffer).first(std::min<uint64_t>(kBulkSize, hole.value_or(*data) - *data)),
+                    *data));
     if (count == 0) break;
     TRY(copy.write(std::span(buffer).first(count), *data));
     offset = *data + count;

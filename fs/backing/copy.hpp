@@ -8,8 +8,8 @@ namespace cistern {
 // Originals with their names, and the stamps of their copies.
 using Copies = std::vector<std::pair<Entry, Stamp>>;
 
-// Copies an object with its attributes, holes and all that is below it, and makes that durable. The object itself
-// is the last of the result. A failure leaves nothing behind.
+// Copies an object with its attributes, holes and all that is below it, and makes that durable. The object
+// itself is the last of the result. A failure leaves nothing behind.
 Result<Copies> copy_tree(const BackingFile& from, const std::string& name, const BackingFile& to,
                          const std::string& new_name);
 Result<> remove_tree(const BackingFile& directory, const std::string& name);

@@ -48,7 +48,8 @@ Result<> BackingFile::read_xattrs(const std::string& name, Entry& entry) const {
   for (const auto part : std::views::split(all, '\0')) {
     const std::string key(part.begin(), part.end());
     if ((!is_user_xattr(key) && !is_acl(key)) || find_xattr(entry, key) != nullptr) continue;
-    auto value = read_sized([&](char* into, size_t room) { return get(path.c_str(), key.c_str(), into, room); });
+    auto value =
+        read_sized([&](char* into, size_t room) { return get(path.c_str(), key.c_str(), into, room); });
     if (failed_with(value, ENODATA) || failed_with(value, EACCES)) continue;
     if (!value) return Failure(value.error());
     Xattr& xattr = *entry.add_xattrs();
@@ -59,7 +60,8 @@ Result<> BackingFile::read_xattrs(const std::string& name, Entry& entry) const {
   return {};
 }
 
-Result<> BackingFile::write_xattr(const std::string& name, const Entry& wanted, const std::string& key) const {
+Result<> BackingFile::write_xattr(const std::string& name, const Entry& wanted,
+                                  const std::string& key) const {
   const std::string path = path_of(name);
   const auto value = xattr_value(wanted, key);
   auto written = check(value ? ::lsetxattr(path.c_str(), key.c_str(), value->data(), value->size(), 0)
@@ -70,13 +72,16 @@ Result<> BackingFile::write_xattr(const std::string& name, const Entry& wanted, 
 }
 
 // In this order, because each may undo the ones after it.
-Result<> BackingFile::set_attributes(const std::string& name, const Entry& present, const Entry& wanted) const {
+Result<> BackingFile::set_attributes(const std::string& name, const Entry& present,
+                                     const Entry& wanted) const {
   Result<> outcome;
   const auto note = [&](const Result<>& step) {
     if (outcome) outcome = step;
   };
   const int directory = descriptor_.get();
-  const auto set_mode = [&](mode_t mode) { return check(::fchmodat(directory, name.c_str(), mode & 07777U, 0)); };
+  const auto set_mode = [&](mode_t mode) {
+    return check(::fchmodat(directory, name.c_str(), mode & 07777U, 0));
+  };
   const bool has_set_id = (wanted.mode() & (S_ISUID | S_ISGID)) != 0;
   bool mode_differs = present.mode() != wanted.mode();
   if (present.uid() != wanted.uid() || present.gid() != wanted.gid()) {
@@ -96,7 +101,8 @@ Result<> BackingFile::set_attributes(const std::string& name, const Entry& prese
   }
   if (mode_differs && !S_ISLNK(wanted.mode())) note(set_mode(wanted.mode()));
   if (present.atime() != wanted.atime() || present.mtime() != wanted.mtime()) {
-    const std::array times{changed_time(present.atime(), wanted.atime()), changed_time(present.mtime(), wanted.mtime())};
+    const std::array times{changed_time(present.atime(), wanted.atime()),
+                           changed_time(present.mtime(), wanted.mtime())};
     note(check(::utimensat(directory, name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW)));
   }
   return outcome;

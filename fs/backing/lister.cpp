@@ -46,7 +46,8 @@ Result<Entry> Lister::describe(const BackingFile& directory, const Chain& chain,
   if (name == "." && place.first != kAboveRoot) return entry;
 
   if (const auto asked = doubtful_rights(entry, chain)) {
-    const unsigned granted = directory.rights(name, *asked & (entry.has_granted() ? entry.granted() : kAllRights));
+    const unsigned granted =
+        directory.rights(name, *asked & (entry.has_granted() ? entry.granted() : kAllRights));
     if (granted != kAllRights || ::geteuid() != 0) entry.set_granted(granted);
   }
   const bool has_xattrs = backing_.traits().user_xattrs || backing_.traits().acls;
@@ -85,7 +86,8 @@ Async<Entry> Lister::list(const Chain& directory, Take take) {
       std::vector<Entry> entries;
       for (const std::string& name : names) {
         auto entry = describe(opened, directory, name, false);
-        if (failed_with(entry, ENOENT) || failed_with(entry, ESTALE)) entry = describe(opened, directory, name, true);
+        if (failed_with(entry, ENOENT) || failed_with(entry, ESTALE))
+          entry = describe(opened, directory, name, true);
         if (entry) entries.push_back(std::move(*entry));
         if (!entry && entry.error().code != ENOENT) return Failure(entry.error());
       }

@@ -18,8 +18,8 @@ class Lister final : public ListingSource {
 
  private:
   Async<> visit(const Chain& directory, Locator::Work work);
-  [[nodiscard]] Result<Entry> describe(const BackingFile& directory, const Chain& chain, const std::string& name,
-                                       bool afresh) const;
+  [[nodiscard]] Result<Entry> describe(const BackingFile& directory, const Chain& chain,
+                                       const std::string& name, bool afresh) const;
   Result<> hand_over(std::vector<Entry> entries, const Take& take);
 
   Loop& loop_;

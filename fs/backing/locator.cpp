@@ -31,12 +31,12 @@ Locator::Locator(Cluster& cluster, const Backing& backing, BlockingPool& pool)
       space_(backing.space()),
       space_heard_(cluster.loop()) {}
 
-
 Result<> Locator::try_at(const Attempt& attempt, const Entry& object, int flags, const Work& work) const {
   const Path& path = attempt.path;
   if (path.empty() != (id_of(object) == kRoot)) return fail(ESTALE);
   const bool directory = is_directory(object);
-  LET(BackingFile file, backing_.directory(std::span(path).first(path.size() - (directory ? 0 : 1)), attempt.afresh));
+  LET(BackingFile file,
+      backing_.directory(std::span(path).first(path.size() - (directory ? 0 : 1)), attempt.afresh));
   Result<> done;
   if (!directory) {
     LET(file, file.open(path.back(), flags));
@@ -64,8 +64,10 @@ Async<> Locator::visit(const Chain& chain, int flags, Work work) {
     const auto located = co_await cluster_.call_sequencer<Located>(request, cluster_.peer_timeout());
     if (failed_with(located, ENOENT)) co_return fail(ESTALE);
     if (!located) co_return Failure(located.error());
-    const bool repeated = std::exchange(last_answer, located->SerializeAsString()) == located->SerializeAsString();
-    if (repeated && attempt.afresh && (!located->draining() || 2 * pause > kMovePatience)) co_return fail(ESTALE);
+    const bool repeated =
+        std::exchange(last_answer, located->SerializeAsString()) == located->SerializeAsString();
+    if (repeated && attempt.afresh && (!located->draining() || 2 * pause > kMovePatience))
+      co_return fail(ESTALE);
     if (repeated && attempt.afresh) co_await cluster_.loop().sleep(pause);
     if (!repeated) pause = 1ms;
     attempt = {.path = Path(located->path().begin(), located->path().end()),

@@ -13,9 +13,9 @@ class Locator {
 
   Locator(Cluster& cluster, const Backing& backing, BlockingPool& pool);
 
-  // Runs `work` on a pool thread, perhaps more than once, with the first of `chain`: the version that its base
-  // names, or, without a base, the one that the drain has published. A file is opened with `flags`. ESTALE if
-  // the store has something else, or if the file changed under `work`.
+  // Runs `work` on a pool thread, perhaps more than once, with the first of `chain`: the version that its
+  // base names, or, without a base, the one that the drain has published. A file is opened with `flags`.
+  // ESTALE if the store has something else, or if the file changed under `work`.
   Async<> visit(const Chain& chain, int flags, Work work);
   // The store's free space as last heard, so that a slow store delays nobody.
   Async<struct statvfs> space();
@@ -31,7 +31,8 @@ class Locator {
     bool afresh = false;
   };
 
-  [[nodiscard]] Result<> try_at(const Attempt& attempt, const Entry& object, int flags, const Work& work) const;
+  [[nodiscard]] Result<> try_at(const Attempt& attempt, const Entry& object, int flags,
+                                const Work& work) const;
   Task<> refresh_space();
 
   Cluster& cluster_;

@@ -46,7 +46,7 @@ class Fetcher {
   Locator& locator_;
   BufferPool& buffers_;
   BlockingPool& disk_;
-  
+
   Route from_writers_;
   Route from_homes_;
   Route from_backing_;

@@ -21,7 +21,9 @@ Drain::Drain(Cluster& cluster, Sequencer& sequencer, Ledger& ledger, Replication
       sequencer_(sequencer),
       ledger_(ledger),
       replication_(replication),
-      tree_(tree), staging_(staging), graveyard_(graveyard),
+      tree_(tree),
+      staging_(staging),
+      graveyard_(graveyard),
       publisher_(publisher),
       wanted_(cluster.loop()),
       advanced_(cluster.loop()) {
@@ -110,7 +112,7 @@ Task<> Drain::advance() {
     last_burst_ = Clock::now();
   } else {
     co_await upload_ahead();
-    
+
     if (!has_work(std::min(forced_, sequencer_.visible_seq()))) co_await wanted_.wait(kTick);
   }
 }
@@ -265,7 +267,8 @@ Async<DrainState> Drain::on_await(const AwaitDrain& request) {
     wish = std::max(wish, upto);
     // A new wait also retries at once whatever has failed, so that it reports the present.
     if (!request.has_upto()) wanted_.notify_all();
-    if (!request.has_upto() && request.urgency() == AwaitDrain::NOW && !graveyard_.empty()) sweep_wanted_ = true;
+    if (!request.has_upto() && request.urgency() == AwaitDrain::NOW && !graveyard_.empty())
+      sweep_wanted_ = true;
     co_await advanced_.wait_until([&] { return is_done(upto); }, 5 * kTick);
   }
 

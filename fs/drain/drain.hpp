@@ -11,7 +11,8 @@ namespace cistern {
 // behind it.
 class Drain {
  public:
-  Drain(Cluster& cluster, Sequencer& sequencer, Ledger& ledger, Replication& replication, StoreTree& tree, Staging& staging, Graveyard& graveyard, Publisher& publisher);
+  Drain(Cluster& cluster, Sequencer& sequencer, Ledger& ledger, Replication& replication, StoreTree& tree,
+        Staging& staging, Graveyard& graveyard, Publisher& publisher);
 
   Task<> run();
   // For a handover: returns when no burst is half published and no hidden file is left. EBUSY while a burst

@@ -61,10 +61,11 @@ Async<> Graveyard::keep(const Entry& landed) {
 
 Async<> Graveyard::bury(const Entry& landed) {
   if (!wants(landed)) co_return Result<>{};
-  const auto unchanged = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
-    TRY(check_occupant(directory, landed.name(), landed));
-    return {};
-  });
+  const auto unchanged =
+      co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
+        TRY(check_occupant(directory, landed.name(), landed));
+        return {};
+      });
   if (!unchanged) co_return failed_with(unchanged, ENOENT) ? Result<>{} : unchanged;
   const Place place{parent_of(landed), hidden_name()};
   CO_LET(const auto arrival, co_await tree_.rename(landed, place, std::nullopt));
@@ -82,8 +83,10 @@ Task<> Graveyard::complete(const Plan& burst) {
     if (!needs_another_node(patch, open_.at(file))) continue;
     const auto added = co_await add_writes(file, patch);
     if (added) continue;
-    // Its readers get an error, not older bytes. The drain goes on, since its deletes may be what frees space.
-    spdlog::warn("can't keep {} for those who have it open: {}", ledger_.describe(file), added.error().text());
+    // Its readers get an error, not older bytes. The drain goes on, since its deletes may be what frees
+    // space.
+    spdlog::warn("can't keep {} for those who have it open: {}", ledger_.describe(file),
+                 added.error().text());
     if (const auto grave = ledger_.grave(file)) co_await erase(*grave);
   }
   open_.clear();

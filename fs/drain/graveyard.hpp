@@ -4,8 +4,8 @@
 
 namespace cistern {
 
-// Keeps files that the job has deleted or replaced, and that are still open on some node, under hidden names on
-// the backing store.
+// Keeps files that the job has deleted or replaced, and that are still open on some node, under hidden names
+// on the backing store.
 class Graveyard {
  public:
   Graveyard(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging);

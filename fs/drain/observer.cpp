@@ -11,7 +11,7 @@ Observer::Observer(Cluster& cluster, const Ledger& ledger, const StoreTree& tree
 
 std::optional<Entry> Observer::settled(const Place& place) const {
   auto named = ledger_.named(place);
-  
+
   if (!named || ledger_.pending().contains(named->seq())) return std::nullopt;
   if (named->removed()) return named;
   const auto landed = tree_.present(FileId{link_of(*named)});
@@ -35,7 +35,8 @@ Async<> Observer::verify(const Chain& directory, const Place& place) {
   const auto before = settled(place);
   if (!before) co_return Result<>{};
   const auto found = co_await source_.find(directory, place.second);
-  if (!found && found.error().code != ENOENT) co_return failed_with(found, ESTALE) ? Result<>{} : Failure(found.error());
+  if (!found && found.error().code != ENOENT)
+    co_return failed_with(found, ESTALE) ? Result<>{} : Failure(found.error());
   const auto named = settled(place);
   if (!named || named->seq() != before->seq()) co_return Result<>{};
 

@@ -6,8 +6,8 @@
 
 namespace cistern {
 
-// Finds changes made outside the job to names that the job has touched. Only the sequencer's node can tell those
-// from what the drain has yet to do.
+// Finds changes made outside the job to names that the job has touched. Only the sequencer's node can tell
+// those from what the drain has yet to do.
 class Observer {
  public:
   Observer(Cluster& cluster, const Ledger& ledger, const StoreTree& tree, ListingSource& source);

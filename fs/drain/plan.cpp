@@ -21,7 +21,9 @@ class Planner {
     for (size_t index = 0; index < records_.size(); ++index) {
       const Record& record = *records_[index];
       const FileId id = id_of(record.entry());
-      if (is_unconfirmed(record) && !survey_.dies(id) && !survey_.next_version(index) && !survey_.linked_after(index)) continue;
+      if (is_unconfirmed(record) && !survey_.dies(id) && !survey_.next_version(index) &&
+          !survey_.linked_after(index))
+        continue;
       plan_.consumed.push_back(record.seq());
       note_times(record);
       if (record.entry().removed() && record.kind() != Record::REMOVE) continue;
@@ -133,7 +135,8 @@ class Planner {
 
     Layout layout = std::exchange(file.unpublished, {});
     const bool in_place = shares_content(record.entry());
-    if (!in_place && file.whole_burst.whole() && !record.background() && file.puts < kMostPuts) layout = file.whole_burst;
+    if (!in_place && file.whole_burst.whole() && !record.background() && file.puts < kMostPuts)
+      layout = file.whole_burst;
     const Kind kind = layout.whole() && !in_place ? Kind::kPut : Kind::kPatch;
     file.puts += layout.whole() ? 1 : 0;
     emit({kind, record.entry(), std::move(layout), std::nullopt, record.background()});

@@ -29,7 +29,6 @@ void take_attributes(Entry& landed, const Entry& entry) {
   *landed.mutable_xattrs() = entry.xattrs();
 }
 
-
 }  // namespace
 
 Async<> Publisher::put(const Step& step, Entry& landed) {
@@ -41,13 +40,15 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   // It keeps those attributes of its predecessor that nobody has read.
   Entry wanted = landed;
   if (!landed.removed() && landed.xattrs_unread()) {
-    const auto read = co_await tree_.in_directory(
-        parent_of(landed), [&](const BackingFile& directory) { return directory.read_xattrs(landed.name(), wanted); });
+    const auto read = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) {
+      return directory.read_xattrs(landed.name(), wanted);
+    });
     if (!read && is_transient(read.error())) co_return read;
   }
   if (!has_own_atime) wanted.set_atime(staged.atime());
   // Others may have been set after the upload began.
-  if (wanted.seq() != staged.seq() || (!made_by_job(file_of(landed)) && has_own_atime) || wanted.xattrs_size() > landed.xattrs_size()) {
+  if (wanted.seq() != staged.seq() || (!made_by_job(file_of(landed)) && has_own_atime) ||
+      wanted.xattrs_size() > landed.xattrs_size()) {
     CO_TRY(co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
       TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
       TRY(set_attributes_leniently(directory, staged.name(), staged, wanted));

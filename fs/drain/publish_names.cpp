@@ -106,10 +106,11 @@ Async<> Publisher::remove(Entry& landed) {
   CO_TRY(co_await tree_.sync_additions());
   if (is_directory(landed)) CO_TRY(co_await vacate(id_of(landed)));
   CO_TRY(co_await graveyard_.bury(landed));
-  const auto removed = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
-    LET(const bool there, check_occupant(directory, landed.name(), landed));
-    return there ? directory.remove(landed.name(), is_directory(landed)) : Result<>{};
-  });
+  const auto removed =
+      co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
+        LET(const bool there, check_occupant(directory, landed.name(), landed));
+        return there ? directory.remove(landed.name(), is_directory(landed)) : Result<>{};
+      });
   if (failed_with(removed, ENOTEMPTY)) {
     co_await unhide(id_of(landed));
     co_return fail(EEXIST, "the job removed it, but it holds files that the job never saw; move them away");

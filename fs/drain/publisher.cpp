@@ -9,8 +9,8 @@ std::string LinkTargets::translate(const std::string& target) const {
   return inside ? backing.native() + target.substr(prefix.size()) : target;
 }
 
-
-Publisher::Publisher(Ledger& ledger, StoreTree& tree, Staging& staging, Graveyard& graveyard, LinkTargets links)
+Publisher::Publisher(Ledger& ledger, StoreTree& tree, Staging& staging, Graveyard& graveyard,
+                     LinkTargets links)
     : ledger_(ledger), tree_(tree), staging_(staging), graveyard_(graveyard), links_(std::move(links)) {}
 
 bool Publisher::has_landed(FileId file) const {
@@ -33,7 +33,6 @@ Result<> Publisher::mark_absent(std::optional<Entry> landed) {
   landed->set_removed(true);
   return ledger_.set_landed(*landed);
 }
-
 
 Async<> Publisher::perform(const Step& step) {
   std::vector<FileId> names{id_of(step.entry)};

@@ -147,13 +147,15 @@ Task<> Staging::discard_if(std::function<bool(Seq, const Version&)> unneeded) {
     return true;
   });
   co_await stop(discarded);
-  std::ignore = co_await for_each_concurrently(cluster_.loop(), discarded.size(), kFilesPerNode, [&](size_t index) -> Async<> {
-    if (discarded[index]->state != Version::State::kStaged) co_return Result<>{};
-    const Entry& staged = discarded[index]->staged;
-    const auto erased = co_await erase(staged);
-    if (!erased) spdlog::warn("can't remove {} from the backing store: {}", staged.name(), erased.error().text());
-    co_return Result<>{};
-  });
+  std::ignore = co_await for_each_concurrently(
+      cluster_.loop(), discarded.size(), kFilesPerNode, [&](size_t index) -> Async<> {
+        if (discarded[index]->state != Version::State::kStaged) co_return Result<>{};
+        const Entry& staged = discarded[index]->staged;
+        const auto erased = co_await erase(staged);
+        if (!erased)
+          spdlog::warn("can't remove {} from the backing store: {}", staged.name(), erased.error().text());
+        co_return Result<>{};
+      });
 }
 
 Task<> Staging::stop(std::vector<VersionPtr> versions) {

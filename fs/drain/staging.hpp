@@ -1,7 +1,5 @@
 #pragma once
 
-
-
 #include "fs/drain/plan.hpp"
 #include "fs/drain/store_tree.hpp"
 #include "fs/drain/uploader.hpp"
@@ -18,7 +16,8 @@ class Staging {
   void start(const Plan& plan);
   // Waits a while for them. Returns whether all are there, or the error of one.
   Async<bool> await(const Plan& plan, Duration timeout);
-  // The hidden file, with the number of the record whose attributes it has. Uploads it first, if it has been forgotten.
+  // The hidden file, with the number of the record whose attributes it has. Uploads it first, if it has been
+  // forgotten.
   Async<Entry> staged(const Step& put);
   // The hidden file has taken its name, or has vanished.
   void forget(const Step& put) { versions_.erase(key_of(put)); }
@@ -59,7 +58,6 @@ class Staging {
   Signal changed_;
   std::map<Seq, VersionPtr> versions_;
   std::map<Rank, Semaphore> slots_;
-  
 };
 
 }  // namespace cistern

@@ -20,7 +20,8 @@ bool is_as_left(const Entry& found, const Entry& landed) {
 }
 
 Result<> rename_over(const BackingFile& source, const std::string& name, uint64_t identity,
-                     const BackingFile& destination, const std::string& new_name, const std::optional<Entry>& occupant) {
+                     const BackingFile& destination, const std::string& new_name,
+                     const std::optional<Entry>& occupant) {
   LET(const bool replace, occupant ? check_occupant(destination, new_name, *occupant) : false);
   auto moved = source.rename(name, destination, new_name, replace);
   if (failed_with(moved, EEXIST) || failed_with(moved, ESTALE)) {
@@ -42,11 +43,13 @@ Result<> rename_over(const BackingFile& source, const std::string& name, uint64_
 }  // namespace
 
 Failure conflict() {
-  return fail(EEXIST, "something else has changed it on the backing store; move that away, and the drain goes on");
+  return fail(EEXIST,
+              "something else has changed it on the backing store; move that away, and the drain goes on");
 }
 
 Result<bool> check_occupant(const BackingFile& directory, const std::string& name, const Entry& expected) {
-  const auto found = directory.stat_expecting(name, [&](const Entry& is) { return is_as_left(is, expected); });
+  const auto found =
+      directory.stat_expecting(name, [&](const Entry& is) { return is_as_left(is, expected); });
   if (failed_with(found, ENOENT)) return false;
   if (!found) return Failure(found.error());
   if (!is_as_left(*found, expected)) return conflict();
@@ -112,7 +115,8 @@ Async<Stamp> StoreTree::copy(const Entry& object, const Place& to, const std::op
   const WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) -> Result<> {
     const std::string hidden = hidden_name();
     LET(copies, copy_tree(source, object.name(), destination, hidden));
-    auto named = rename_over(destination, hidden, copies.back().second.identity(), destination, to.second, occupant);
+    auto named =
+        rename_over(destination, hidden, copies.back().second.identity(), destination, to.second, occupant);
     if (!named) std::ignore = remove_tree(destination, hidden);
     return named;
   };
@@ -131,12 +135,13 @@ Async<StoreTree::Arrival> StoreTree::move_by_copy(Entry object, Place to, std::o
     copied_[identity] = stamp;
   }
   CO_TRY(co_await sync());
-  const auto removed = co_await in_directory(parent_of(object), [&](const BackingFile& directory) -> Result<> {
-    if (!is_directory(object)) return directory.remove(object.name(), false);
-    const std::string hidden = hidden_name();
-    TRY(rename_over(directory, object.name(), identity, directory, hidden, std::nullopt));
-    return remove_tree(directory, hidden);
-  });
+  const auto removed =
+      co_await in_directory(parent_of(object), [&](const BackingFile& directory) -> Result<> {
+        if (!is_directory(object)) return directory.remove(object.name(), false);
+        const std::string hidden = hidden_name();
+        TRY(rename_over(directory, object.name(), identity, directory, hidden, std::nullopt));
+        return remove_tree(directory, hidden);
+      });
   if (!removed && removed.error().code != ENOENT) co_return Failure(removed.error());
   note_change(parent_of(object));
   co_return copied_.extract(identity).mapped();
@@ -147,7 +152,8 @@ Async<StoreTree::Arrival> StoreTree::link(Entry file, Place to) {
     return source.link(file.name(), destination, to.second);
   };
   auto linked = co_await transfer(file, to, work);
-  if (linked || is_transient(linked.error()) || failed_with(linked, EEXIST) || failed_with(linked, ENOENT)) co_return linked;
+  if (linked || is_transient(linked.error()) || failed_with(linked, EEXIST) || failed_with(linked, ENOENT))
+    co_return linked;
   spdlog::warn("the backing store refused a hard link to {} ({}), so it gets a copy", printable(file.name()),
                linked.error().text());
   const std::optional<Entry> nothing;
@@ -196,7 +202,7 @@ Async<> StoreTree::sync() {
 
 Async<> StoreTree::finish(const std::map<FileId, FileTime>& directory_times) {
   std::set<FileId> directories = std::exchange(disturbed_, {});
-  
+
   for (const auto& [id, time] : directory_times) directories.insert(id);
   for (const FileId id : directories) {
     auto landed = present(id);
@@ -208,9 +214,8 @@ Async<> StoreTree::finish(const std::map<FileId, FileTime>& directory_times) {
     // Only a directory's owner may set its time, and nobody has asked for this one.
     std::ignore = co_await in_directory(
         id, [&](const BackingFile& directory) { return directory.set_attributes(".", unknown, *landed); });
-    
   }
-  
+
   const auto synced = co_await sync();
   if (!synced) co_return fail(synced.error().code, "can't sync the backing store: {}", synced.error().text());
   co_return Result<>{};

@@ -8,8 +8,8 @@
 
 namespace cistern {
 
-// The backing store's tree as far as the drain has got, with directories known by id. It replaces only what the
-// job saw there; anything else fails with EEXIST, untouched. A call that failed may be repeated.
+// The backing store's tree as far as the drain has got, with directories known by id. It replaces only what
+// the job saw there; anything else fails with EEXIST, untouched. A call that failed may be repeated.
 class StoreTree {
  public:
   using Work = std::function<Result<>(const BackingFile& directory)>;
@@ -57,6 +57,8 @@ Failure conflict();
 // Returns whether the name is taken, as it should be unless someone has deleted it already.
 Result<bool> check_occupant(const BackingFile& directory, const std::string& name, const Entry& expected);
 // A file that was renamed over another before it had a version leaves that one standing in for it.
-inline bool is_stand_in(const Entry& landed) { return made_by_job(id_of(landed)) && landed.content_seq() == 0; }
+inline bool is_stand_in(const Entry& landed) {
+  return made_by_job(id_of(landed)) && landed.content_seq() == 0;
+}
 
 }  // namespace cistern

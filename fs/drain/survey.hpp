@@ -24,7 +24,9 @@ class Survey {
   // The next confirmed version of the same file after the record at `index`.
   [[nodiscard]] std::optional<size_t> next_version(size_t index) const;
   // Whether the object of the record at `index` gets a further name after it.
-  [[nodiscard]] bool linked_after(size_t index) const { return lives_.at(id_of(records_[index]->entry())).last_link > index; }
+  [[nodiscard]] bool linked_after(size_t index) const {
+    return lives_.at(id_of(records_[index]->entry())).last_link > index;
+  }
   // Whether a record lies between that may rely on the state at `from`: another object's, or a rename.
   [[nodiscard]] bool relied_on(FileId id, size_t from, size_t to) const;
 

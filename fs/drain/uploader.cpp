@@ -142,7 +142,9 @@ Async<> Uploader::write_range(const BackingFile& file, const std::vector<Piece>&
     CO_LET(Bytes bytes, co_await buffer_.read(*piece));
     // Records that several nodes wrote in turn go in one write.
     std::string joined;
-    for (++piece; piece != pieces.end() && piece->offset == std::prev(piece)->end() && piece->offset % kBulkSize != 0; ++piece) {
+    for (++piece;
+         piece != pieces.end() && piece->offset == std::prev(piece)->end() && piece->offset % kBulkSize != 0;
+         ++piece) {
       if (joined.empty()) joined = bytes.view;
       CO_LET(bytes, co_await buffer_.read(*piece));
       joined += bytes.view;

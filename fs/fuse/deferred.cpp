@@ -32,11 +32,14 @@ void reply_error(fuse_req_t request, const Error& error) {
   ::fuse_reply_err(request, internal || unfit ? EIO : code);
 }
 
-void Deferred::answer(fuse_req_t request, std::move_only_function<Async<Answer>()> work) {
+void Deferred::answer(fuse_req_t request, Work work) {
   loop_.spawn([this, request, work = std::move(work)]() mutable -> Task<> {
     const auto waiting = waiting_.insert(waiting_.end(), {request, Clock::now()});
     if (!std::exchange(watching_, true)) loop_.spawn([this] { return free_dying_callers(); });
-    auto outcome = co_await work();
+    const Interrupted interrupted = [waiting] {
+      return waiting->request == nullptr || ::fuse_req_interrupted(waiting->request) != 0;
+    };
+    auto outcome = co_await work(interrupted);
     fuse_req_t unanswered = waiting->request;
     waiting_.erase(waiting);
     if (outcome) (*outcome)(unanswered);

@@ -19,10 +19,14 @@ class Deferred {
   // Sends the reply. Given a null request, it only lets go of what the reply would have handed over.
   using Answer = std::move_only_function<void(fuse_req_t)>;
 
+  // Whether the caller has had a signal, or its answer. Only a wait for a lock heeds that.
+  using Interrupted = std::function<bool()>;
+  using Work = std::move_only_function<Async<Answer>(const Interrupted&)>;
+
   explicit Deferred(Loop& loop) : loop_(loop) {}
 
   // From any thread.
-  void answer(fuse_req_t request, std::move_only_function<Async<Answer>()> work);
+  void answer(fuse_req_t request, Work work);
   // Answers all that still wait with ENOTCONN. Returns once their work has ended too, or after a while.
   Task<> finish();
 

@@ -1,60 +1,69 @@
 #include <fcntl.h>
-#include <sys/file.h>
 
 #include "fs/fuse/operations.hpp"
 
 namespace cistern {
 namespace {
 
-using Answer = Deferred::Answer;
-
-HandlePtr handle_of(fuse_req_t request, const fuse_file_info* file) {
-  return adapter_of(request).vfs.files.at(HandleId{file->fh});
-}
-
-void fill_in(fuse_file_info& file, const Opened& opened) {
+void fill_in(fuse_req_t request, fuse_file_info& file, const Opened& opened) {
   file.fh = raw(opened.handle);
   file.keep_cache = opened.keeps_pages ? 1 : 0;
   file.direct_io = opened.direct ? 1 : 0;
-  file.noflush = opened.needs_flush ? 0 : 1;
+  file.noflush = !opened.needs_flush && adapter_of(request).may_skip_flush ? 1 : 0;
   libfuse::set_passthrough(file, opened.passthrough);
 }
 
-void on_open(fuse_req_t request, fuse_ino_t node, fuse_file_info* file) {
-  Files& files = adapter_of(request).vfs.files;
-  const auto opened = files.open(inode_of(request, node), file->flags, false);
-  if (!opened) return reply_error(request, opened.error());
-  fill_in(*file, *opened);
-  if (::fuse_reply_open(request, file) != 0) files.release(opened->handle);
+void reply_opened(fuse_req_t request, Files& files, fuse_file_info file, const Opened& opened) {
+  if (request != nullptr) fill_in(request, file, opened);
+  if (request == nullptr || ::fuse_reply_open(request, &file) != 0) files.release(opened.handle);
 }
 
-void reply_created(fuse_req_t request, Vfs& vfs, const Entry& entry, fuse_file_info file, bool created) {
-  const NodeId node = vfs.tree.remember(entry).node;
-  const auto opened = vfs.files.open(vfs.inodes.at(node), file.flags, created);
-  const fuse_entry_param reply = to_entry_reply(vfs.tree.remember(entry));
-  if (opened) fill_in(file, *opened);
-  if (!opened && request != nullptr) reply_error(request, opened.error());
-  const bool heard = opened && request != nullptr && ::fuse_reply_create(request, &reply, &file) == 0;
-  if (opened && !heard) vfs.files.release(opened->handle);
-  vfs.inodes.forget(node, 1);
-  if (!heard) vfs.inodes.forget(NodeId{reply.ino}, 1);
+void on_open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
+  Files& files = adapter_of(request).vfs.files;
+  const InodePtr inode = inode_of(request, node);
+  if (const auto opened = files.open_here(inode, info->flags)) {
+    return *opened ? reply_opened(request, files, *info, **opened) : reply_error(request, opened->error());
+  }
+  defer(request, [inode, file = *info](Vfs& vfs) -> Async<Answer> {
+    CO_LET(const Opened opened, co_await vfs.files.open(inode, file.flags, false));
+    co_return [&vfs, file, opened](fuse_req_t asked) { reply_opened(asked, vfs.files, file, opened); };
+  });
+}
+
+Async<Answer> open_entry(Vfs& vfs, Entry entry, fuse_file_info file, bool created) {
+  const InodePtr inode = vfs.inodes.remember(entry);
+  const auto opened = co_await vfs.files.open(inode, file.flags, created);
+  if (!opened) vfs.inodes.forget(inode->node, 1);
+  if (!opened) co_return Failure(opened.error());
+  co_return [&vfs, inode, file, opened = *opened](fuse_req_t asked) mutable {
+    const fuse_entry_param reply = to_entry_reply(vfs.attributes.as_known(*inode));
+    if (asked != nullptr) fill_in(asked, file, opened);
+    if (asked != nullptr && ::fuse_reply_create(asked, &reply, &file) == 0) return;
+    vfs.files.release(opened.handle);
+    vfs.inodes.forget(inode->node, 1);
+  };
 }
 
 void on_create(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode, fuse_file_info* info) {
+  NewObject object = new_object(request, mode);
+  object.opened = true;
   defer(request,
-        [directory = inode_of(request, parent), name = std::string(name), mode,
+        [directory = inode_of(request, parent), name = std::string(name), object,
          file = *info](Vfs& vfs) -> Async<Answer> {
-          auto entry = co_await vfs.tree.make(directory, name, mode);
-          const bool created = entry.has_value();
-          // Another node has made it since the kernel looked.
-          if (failed_with(entry, EEXIST) && (file.flags & O_EXCL) == 0) {
+          // Other nodes may make and delete it between any two steps.
+          constexpr int kMostAttempts = 100;
+          for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+            auto entry = co_await vfs.tree.make(directory, name, object);
+            if (entry) co_return co_await open_entry(vfs, std::move(*entry), file, true);
+            if (entry.error().code != EEXIST || (file.flags & O_EXCL) != 0) co_return Failure(entry.error());
             entry = co_await vfs.tree.find(directory, name);
-            if (!entry || !is_file(*entry)) co_return fail(ESTALE);
+            if (entry && !is_file(*entry)) break;
+            if (!entry && entry.error().code != ENOENT) co_return Failure(entry.error());
+            if (!entry) continue;
+            auto opened = co_await open_entry(vfs, std::move(*entry), file, false);
+            if (!failed_with(opened, ESTALE)) co_return opened;
           }
-          if (!entry) co_return Failure(entry.error());
-          co_return [&vfs, made = std::move(*entry), file, created](fuse_req_t asked) {
-            if (asked != nullptr || created) reply_created(asked, vfs, made, file, created);
-          };
+          co_return fail(ESTALE);
         });
 }
 
@@ -108,11 +117,11 @@ void on_write(fuse_req_t request, fuse_ino_t /*node*/, const char* data, size_t 
               fuse_file_info* file) {
   const HandlePtr handle = handle_of(request, file);
   const bool append = (file->flags & O_APPEND) != 0 && file->writepage == 0;
-  const auto written = adapter_of(request).vfs.writer.write(*handle, offset, {data, size}, append);
-  if (written) return void(::fuse_reply_write(request, size));
-  if (written.error().code != ENOSPC) return reply_error(request, written.error());
+  if (const auto written = adapter_of(request).vfs.writer.write_here(*handle, offset, {data, size}, append)) {
+    return *written ? void(::fuse_reply_write(request, size)) : reply_error(request, written->error());
+  }
   defer(request, [handle, offset, copy = std::string(data, size), append](Vfs& vfs) -> Async<Answer> {
-    CO_TRY(co_await vfs.writer.write_when_there_is_room(handle, offset, copy, append));
+    CO_TRY(co_await vfs.writer.write(handle, offset, copy, append));
     co_return [count = copy.size()](fuse_req_t asked) {
       if (asked != nullptr) ::fuse_reply_write(asked, count);
     };
@@ -121,10 +130,33 @@ void on_write(fuse_req_t request, fuse_ino_t /*node*/, const char* data, size_t 
 
 void on_flush(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
   const HandlePtr handle = handle_of(request, file);
-  if (const auto flushed = Writer::flush_here(*handle)) {
+  const auto flushed = Writer::flush_here(*handle);
+  if (flushed && !adapter_of(request).vfs.locks.holds_ranges(handle->inode->id, file->lock_owner)) {
     return *flushed ? reply_success(request) : reply_error(request, flushed->error());
   }
-  defer(request, [handle](Vfs& vfs) { return answer_with_success(vfs.writer.flush(handle)); });
+  defer(request, [handle, flushed, owner = file->lock_owner](Vfs& vfs) -> Async<Answer> {
+    Result<> outcome = flushed.value_or(Result<>{});
+    if (!flushed) outcome = co_await vfs.writer.flush(handle);
+    CO_TRY(co_await vfs.locks.release_ranges(handle, owner));
+    CO_TRY(outcome);
+    co_return reply_success;
+  });
+}
+
+void on_lseek(fuse_req_t request, fuse_ino_t node, off_t offset, int whence, fuse_file_info* /*file*/) {
+  defer(request, [inode = inode_of(request, node), offset, whence](Vfs& vfs) -> Async<Answer> {
+    CO_LET(const uint64_t found, co_await vfs.holes.seek(inode, offset, whence == SEEK_DATA));
+    co_return [found](fuse_req_t asked) {
+      if (asked != nullptr) ::fuse_reply_lseek(asked, static_cast<off_t>(found));
+    };
+  });
+}
+
+void on_fallocate(fuse_req_t request, fuse_ino_t /*node*/, int mode, off_t offset, off_t length,
+                  fuse_file_info* file) {
+  defer(request, [handle = handle_of(request, file), mode, offset, length](Vfs& vfs) {
+    return answer_with_success(vfs.holes.allocate(handle, mode, offset, length));
+  });
 }
 
 void on_fsync(fuse_req_t request, fuse_ino_t node, int /*data_only*/, fuse_file_info* /*file*/) {
@@ -139,7 +171,7 @@ void on_release(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
 
 }  // namespace
 
-void add_file_operations(fuse_lowlevel_ops& operations, bool shared) {
+void add_file_operations(fuse_lowlevel_ops& operations) {
   operations.open = on_open;
   operations.create = on_create;
   operations.read = on_read;
@@ -148,17 +180,10 @@ void add_file_operations(fuse_lowlevel_ops& operations, bool shared) {
   operations.fsync = on_fsync;
   operations.fsyncdir = on_fsync;
   operations.release = on_release;
-  if (!shared) return;
-  // Without these, each node's kernel would grant the same lock.
-  operations.getlk = [](fuse_req_t request, fuse_ino_t, fuse_file_info*, struct flock*) {
-    reply_error(request, {ENOLCK});
-  };
-  operations.setlk = [](fuse_req_t request, fuse_ino_t, fuse_file_info*, struct flock* lock, int) {
-    ::fuse_reply_err(request, lock->l_type == F_UNLCK ? 0 : ENOLCK);
-  };
-  operations.flock = [](fuse_req_t request, fuse_ino_t, fuse_file_info*, int operation) {
-    ::fuse_reply_err(request, (operation & LOCK_UN) != 0 ? 0 : ENOLCK);
-  };
+  operations.lseek = on_lseek;
+  operations.fallocate = on_fallocate;
+  // Older kernels would pass ENOSYS on.
+  operations.ioctl = [](fuse_req_t request, auto...) { reply_error(request, {ENOTTY}); };
 }
 
 }  // namespace cistern

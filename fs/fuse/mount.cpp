@@ -1,13 +1,12 @@
 #include "fs/fuse/mount.hpp"
 
-#include <spawn.h>
+#include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
-#include <sys/wait.h>
 
 #include <shared_mutex>
 
+#include "fs/fuse/device.hpp"
 #include "fs/fuse/operations.hpp"
 #include "fs/fuse/request_threads.hpp"
 
@@ -16,6 +15,7 @@ namespace {
 
 // A splice needs a pipe that holds the request and a page more, and 1 MiB is the limit without privilege.
 constexpr unsigned kLargestRequest = 512 << 10U;
+constexpr unsigned kLargestRequestOfOldKernels = 128 << 10U;
 
 // libfuse's calls for these need a request, and passthrough is probed before there is any.
 struct BackingMap {
@@ -35,36 +35,17 @@ void log_libfuse(fuse_log_level /*level*/, const char* format, va_list arguments
   spdlog::warn("{}", last_libfuse_message);
 }
 
-std::string escape_option(const std::string& value) {
-  std::string escaped;
-  for (const char letter : value)
-    escaped += letter == ',' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
-  return escaped;
-}
-
-Result<> unmount_with_helper(const std::filesystem::path& mount_point, bool detach) {
-  std::array<const char*, 5> arguments{"fusermount3", detach ? "-uqz" : "-uq", "--", mount_point.c_str(),
-                                       nullptr};
-  pid_t helper = 0;
-  const int error =
-      ::posix_spawnp(&helper, arguments[0], nullptr, nullptr, const_cast<char**>(arguments.data()), environ);
-  if (error != 0) return fail(error, "can't run fusermount3: {}", describe_errno(error));
-  int status = 0;
-  while (::waitpid(helper, &status, 0) < 0 && errno == EINTR) continue;
-  return status == 0 ? Result<>{} : fail(EBUSY);
-}
-
 class FuseMount final : public Mount {
  public:
-  FuseMount(Loop& loop, bool allow_passthrough) : loop_(loop), allow_passthrough_(allow_passthrough) {}
+  FuseMount(Loop& loop, MountRules rules) : loop_(loop), rules_(rules) {}
   ~FuseMount() override { close(); }
 
   Result<> start(const Vfs& vfs, const std::filesystem::path& mount_point, const std::string& source,
                  int probe, std::function<void()> ended) override {
     mount_point_ = mount_point;
-    adapter_ = std::make_unique<Adapter>(vfs, Deferred(loop_),
-                                         [this](fuse_conn_info& connection) { negotiate(connection); });
-    TRY(mount(source, vfs.tree.shared()));
+    adapter_ = std::make_unique<Adapter>(
+        vfs, Deferred(loop_), [this](fuse_conn_info& connection) { negotiate(connection); }, rules_.no_flush);
+    TRY(mount(source));
 
     fuse_buf greeting{};
     const int size = ::fuse_session_receive_buf(session_, &greeting);
@@ -73,14 +54,15 @@ class FuseMount final : public Mount {
     if (size <= 0 || ::fuse_session_exited(session_) != 0)
       return fail(EIO, "the kernel's FUSE refused: {}", last_libfuse_message);
     if (no_passthrough_because_.empty()) probe_passthrough(probe);
-    threads_ =
-        std::make_unique<RequestThreads>(session_, [this, ended = std::move(ended)] { loop_.post(ended); });
+    threads_ = std::make_unique<RequestThreads>(session_, releases_,
+                                                [this, ended = std::move(ended)] { loop_.post(ended); });
     return {};
   }
 
   Result<> unmount(bool detach) override {
-    if (::umount2(mount_point_.c_str(), UMOUNT_NOFOLLOW | (detach ? MNT_DETACH : 0)) == 0) return {};
-    return errno == EPERM ? unmount_with_helper(mount_point_, detach) : fail(errno);
+    TRY(unmount_device(mount_point_, detach));
+    attached_ = false;
+    return {};
   }
 
   Task<> stop() override {
@@ -98,6 +80,16 @@ class FuseMount final : public Mount {
   bool forget_attributes(NodeId node) override {
     const std::shared_lock lock(session_mutex_);
     return session_ == nullptr || ::fuse_lowlevel_notify_inval_inode(session_, raw(node), -1, 0) != -ENOENT;
+  }
+
+  void forget_pages(NodeId node) override {
+    const std::shared_lock lock(session_mutex_);
+    if (session_ != nullptr) ::fuse_lowlevel_notify_inval_inode(session_, raw(node), 0, 0);
+  }
+
+  void catch_up() override {
+    const std::shared_lock lock(session_mutex_);
+    if (session_ != nullptr) releases_.catch_up(::fuse_session_fd(session_));
   }
 
   void forget_name(NodeId directory, const std::string& name) override {
@@ -120,46 +112,60 @@ class FuseMount final : public Mount {
   }
 
  private:
-  Result<> mount(const std::string& source, bool shared) {
+  Result<> mount(const std::string& source) {
     fuse_lowlevel_ops operations{};
     operations.init = [](void* adapter, fuse_conn_info* connection) {
       static_cast<Adapter*>(adapter)->negotiate(*connection);
     };
     add_name_operations(operations);
-    add_file_operations(operations, shared);
-    // Not default_permissions, which would deny what only an ACL grants. Not auto_unmount, after which
-    // checkpoints would land unnoticed in the bare directory.
-    std::string options =
-        fmt::format("-osubtype=cistern,max_read={},fsname={}", kLargestRequest, escape_option(source));
+    add_directory_operations(operations);
+    add_attribute_operations(operations);
+    add_file_operations(operations);
+    add_lock_operations(operations);
+    std::string options = fmt::format("-omax_read={}", largest_request());
     std::string program = "cisternd";
     std::array<char*, 2> words{program.data(), options.data()};
     fuse_args arguments = FUSE_ARGS_INIT(words.size(), words.data());
     ::fuse_set_log_func(log_libfuse);
     session_ = ::fuse_session_new(&arguments, &operations, sizeof operations, adapter_.get());
     ::fuse_opt_free_args(&arguments);
-    if (session_ != nullptr && ::fuse_session_mount(session_, mount_point_.c_str()) == 0) return {};
-    return fail(
-        EPERM,
-        "can't mount on {} ({}); check that it is yours to write, and that fusermount3 is installed setuid",
-        printable(mount_point_.native()),
-        last_libfuse_message.empty() ? "see the log" : last_libfuse_message);
+    if (session_ == nullptr) return fail(EIO, "libfuse refused: {}", last_libfuse_message);
+    auto device =
+        mount_device(mount_point_, {source, largest_request(), rules_.read_only, rules_.allow_other});
+    if (!device) {
+      return fail(EPERM,
+                  "can't mount on {} ({}); check that it is yours to write, and that fusermount3 or "
+                  "fusermount is installed setuid",
+                  printable(mount_point_.native()), device.error().text());
+    }
+    attached_ = true;
+    if (::fuse_session_mount(session_, fmt::format("/dev/fd/{}", device->release()).c_str()) == 0) return {};
+    return fail(EIO, "libfuse refused: {}", last_libfuse_message);
+  }
+
+  [[nodiscard]] unsigned largest_request() const {
+    return rules_.large_requests ? kLargestRequest : kLargestRequestOfOldKernels;
   }
 
   void negotiate(fuse_conn_info& connection) {
-    connection.max_read = connection.max_write = kLargestRequest;
+    connection.max_read = connection.max_write = largest_request();
     // Read-ahead that waits for a slow store must leave room for RELEASE.
     connection.max_background = connection.congestion_threshold = 1024;
     splices_ = libfuse::want(connection, FUSE_CAP_SPLICE_WRITE);
     libfuse::want(connection, FUSE_CAP_ATOMIC_O_TRUNC);
     libfuse::want(connection, FUSE_CAP_PARALLEL_DIROPS);
-    libfuse::want(connection, FUSE_CAP_CACHE_SYMLINKS);
+    if (rules_.symlink_cache) libfuse::want(connection, FUSE_CAP_CACHE_SYMLINKS);
+    // A default ACL takes the place of the umask.
+    libfuse::want(connection, FUSE_CAP_DONT_MASK);
+    // Only then does the kernel check permissions, and it must not go by the mode alone.
+    if (rules_.allow_other) libfuse::want(connection, FUSE_CAP_POSIX_ACL);
     libfuse::refuse(connection, FUSE_CAP_SPLICE_READ | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_HANDLE_KILLPRIV);
     // It would ask for the attributes before every read of a file that the job has made.
     libfuse::refuse(connection, FUSE_CAP_AUTO_INVAL_DATA);
-    coherent_direct_io_ =
-        libfuse::kDirectIoAllowsMapping != 0 && libfuse::want(connection, libfuse::kDirectIoAllowsMapping);
-    if (!allow_passthrough_) {
-      no_passthrough_because_ = "--no-passthrough was given";
+    coherent_direct_io_ = rules_.direct_mmap && libfuse::kDirectIoAllowsMapping != 0 &&
+                          libfuse::want(connection, libfuse::kDirectIoAllowsMapping);
+    if (!rules_.passthrough) {
+      no_passthrough_because_ = "--no-passthrough or --without was given";
     } else if (libfuse::kPassthrough == 0) {
       no_passthrough_because_ = "this build's libfuse is older than 3.17";
     } else if (!libfuse::want(connection, libfuse::kPassthrough)) {
@@ -180,8 +186,10 @@ class FuseMount final : public Mount {
     // An invalidation may be waiting for a call that holds its directory and that nobody will read any more.
     std::unique_lock lock(session_mutex_, std::defer_lock);
     while (!lock.try_lock()) refuse_a_request();
-    ::fuse_session_unmount(session_);
+    pollfd device{::fuse_session_fd(session_), 0, 0};
+    const bool connected = attached_ && ::poll(&device, 1, 0) == 0;
     ::fuse_session_destroy(std::exchange(session_, nullptr));
+    if (connected) std::ignore = unmount(true);
   }
 
   void refuse_a_request() {
@@ -192,7 +200,8 @@ class FuseMount final : public Mount {
   }
 
   Loop& loop_;
-  bool allow_passthrough_;
+  MountRules rules_;
+  std::atomic<bool> attached_ = false;
   std::filesystem::path mount_point_;
   std::string no_passthrough_because_;
 
@@ -201,13 +210,14 @@ class FuseMount final : public Mount {
   std::unique_ptr<Adapter> adapter_;
   std::shared_mutex session_mutex_;
   fuse_session* session_ = nullptr;
+  Releases releases_;
   std::unique_ptr<RequestThreads> threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Mount> Mount::create(Loop& loop, bool allow_passthrough) {
-  return std::make_unique<FuseMount>(loop, allow_passthrough);
+std::unique_ptr<Mount> Mount::create(Loop& loop, MountRules rules) {
+  return std::make_unique<FuseMount>(loop, rules);
 }
 
 }  // namespace cistern

@@ -4,10 +4,21 @@
 
 namespace cistern {
 
+struct MountRules {
+  bool read_only = false;
+  bool allow_other = false;
+  // Features of newer kernels, each of which can be done without.
+  bool passthrough = true;
+  bool direct_mmap = true;
+  bool no_flush = true;
+  bool symlink_cache = true;
+  bool large_requests = true;
+};
+
 // The FUSE mount, from mounting until the kernel lets go of it.
 class Mount : public Kernel {
  public:
-  static std::unique_ptr<Mount> create(Loop& loop, bool allow_passthrough);
+  static std::unique_ptr<Mount> create(Loop& loop, MountRules rules);
 
   // Mounts, and returns when requests are being served. `probe` is a file on the cache's disk, with which
   // passthrough is tried. `ended` is called on the loop when the kernel has ended the connection.

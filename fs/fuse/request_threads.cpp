@@ -17,6 +17,8 @@ constexpr size_t kThreads = 8;
 constexpr Duration kListenerSpin = 200us;
 constexpr Duration kStandbyInterval = 2ms;
 
+bool is_release(const fuse_buf& request) { return libfuse::header_of(request).opcode == FUSE_RELEASE; }
+
 bool touches_the_disk(const fuse_buf& request) {
   const uint32_t opcode = libfuse::header_of(request).opcode;
   return opcode == FUSE_READ || opcode == FUSE_WRITE;
@@ -24,8 +26,8 @@ bool touches_the_disk(const fuse_buf& request) {
 
 }  // namespace
 
-RequestThreads::RequestThreads(fuse_session* session, std::function<void()> ended)
-    : session_(session), ended_(std::move(ended)), stop_(::eventfd(0, EFD_CLOEXEC)) {
+RequestThreads::RequestThreads(fuse_session* session, Releases& releases, std::function<void()> ended)
+    : session_(session), releases_(releases), ended_(std::move(ended)), stop_(::eventfd(0, EFD_CLOEXEC)) {
   const int device = ::fuse_session_fd(session);
   ::fcntl(device, F_SETFL, ::fcntl(device, F_GETFL) | O_NONBLOCK);
   for (size_t count = 0; count < kThreads; ++count) threads_.emplace_back([this] { serve(); });
@@ -59,6 +61,7 @@ void RequestThreads::serve() {
     lock.unlock();
     if (!watched || (touches_the_disk(buffer) && await_request(0))) wanted_.notify_one();
     libfuse::process(session_, buffer);
+    if (is_release(buffer)) releases_.finish();
   }
   std::free(buffer.mem);
 }
@@ -78,7 +81,9 @@ void RequestThreads::await_turn(std::unique_lock<std::mutex>& lock) {
 bool RequestThreads::receive(fuse_buf& buffer) {
   const Instant began = Clock::now();
   while (!stopping_) {
+    releases_.begin_read();
     const int size = ::fuse_session_receive_buf(session_, &buffer);
+    releases_.end_read(size > 0 && is_release(buffer));
     if (size > 0) return true;
     if (size != -EAGAIN && size != -EINTR) return false;
     if (Clock::now() - began < kListenerSpin) {

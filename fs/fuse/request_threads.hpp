@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "fs/fuse/libfuse.hpp"
+#include "fs/fuse/releases.hpp"
 #include "transport/runtime/descriptor.hpp"
 
 namespace cistern {
@@ -20,7 +21,7 @@ namespace cistern {
 class RequestThreads {
  public:
   // `ended` is called once, from one of the threads, when the kernel has ended the connection.
-  RequestThreads(fuse_session* session, std::function<void()> ended);
+  RequestThreads(fuse_session* session, Releases& releases, std::function<void()> ended);
   ~RequestThreads();
 
  private:
@@ -30,6 +31,7 @@ class RequestThreads {
   [[nodiscard]] bool await_request(int timeout_ms) const;
 
   fuse_session* session_;
+  Releases& releases_;
   std::function<void()> ended_;
   Descriptor stop_;
   std::atomic<bool> stopping_ = false;

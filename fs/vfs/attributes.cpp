@@ -9,7 +9,8 @@ constexpr blksize_t kPreferredTransfer = 128 << 10;
 uint64_t space_taken(const Inode& inode) {
   const Layout& layout = inode.view();
   const uint64_t whole = in_whole_blocks(layout.size());
-  if (!is_file(inode.entry)) return inode.entry.has_base() ? inode.entry.allocated() : is_directory(inode.entry) ? whole : 0;
+  if (!is_file(inode.entry))
+    return inode.entry.has_base() ? inode.entry.allocated() : is_directory(inode.entry) ? whole : 0;
   if (inode.entry.content_seq() == 0 && !inode.drafted) return inode.entry.allocated();
   const uint64_t base = std::min(inode.entry.allocated(), layout.kept().value_or(0));
   return std::min(whole, in_whole_blocks(base + layout.stored_bytes()));
@@ -17,16 +18,22 @@ uint64_t space_taken(const Inode& inode) {
 
 }  // namespace
 
-Attributes::Attributes(InodeTable& inodes, Freshness& freshness, Changes& changes, Writer& writer, const User& user,
-                       const Settings& settings)
-    : inodes_(inodes), freshness_(freshness), changes_(changes), writer_(writer), user_(user), settings_(settings) {}
+Attributes::Attributes(InodeTable& inodes, Freshness& freshness, Changes& changes, Writer& writer,
+                       const User& user, const Settings& settings)
+    : inodes_(inodes),
+      freshness_(freshness),
+      changes_(changes),
+      writer_(writer),
+      user_(user),
+      settings_(settings) {}
 
 Status Attributes::describe(const Inode& inode, Duration until_check) const {
   const Entry& entry = inode.entry;
   // Short enough to see that a file is polled.
   const Duration brief = std::min(until_check, settings_.recheck_interval / 3);
   Status status{.node = inode.node};
-  // A name is recalled when it changes, and checked when its object is used. Following a link is no use of it.
+  // A name is recalled when it changes, and checked when its object is used. Following a link is no use of
+  // it.
   if (!settings_.shared || kernels_keep_name(entry)) status.keep_name = S_ISLNK(entry.mode()) ? brief : 24h;
   if (!settings_.shared || kernels_keep_attributes(entry)) status.keep_attributes = brief;
   struct stat& stat = status.stat;
@@ -47,11 +54,12 @@ Status Attributes::describe(const Inode& inode, Duration until_check) const {
   return status;
 }
 
-Status Attributes::remember(const Entry& entry) {
-  const InodePtr inode = inodes_.remember(entry);
-  const Duration until_check = freshness_.visit(*inode);
-  const std::scoped_lock lock(inode->mutex);
-  return describe(*inode, until_check);
+Status Attributes::remember(const Entry& entry) { return as_known(*inodes_.remember(entry)); }
+
+Status Attributes::as_known(Inode& inode) {
+  const Duration until_check = freshness_.visit(inode);
+  const std::scoped_lock lock(inode.mutex);
+  return describe(inode, until_check);
 }
 
 std::optional<Result<Status>> Attributes::get_here(Inode& inode) {
@@ -92,15 +100,14 @@ Async<Status> Attributes::set(InodePtr inode, AttributeChange request) {
     const Entry& entry = inode->entry;
     if (inode->is_unnamed() && !is_directory(entry)) co_return fail(ESTALE);
     if (sets_fields) CO_TRY(user_.may_set(entry, fields, request.to_now));
-    if (fields.has_mode()) fields.set_mode(user_.permitted_mode(fields.mode(), fields.has_gid() ? fields.gid() : entry.gid()));
+    if (fields.has_mode())
+      fields.set_mode(user_.permitted_mode(fields.mode(), fields.has_gid() ? fields.gid() : entry.gid()));
     if (request.size && !request.handle) CO_TRY(user_.may_access(entry, W_OK));
   }
   if (request.size) CO_TRY(co_await writer_.truncate(inode, request.handle, *request.size));
   // Without any field it is a `chown` to the same owner, which still counts as a change.
   if (sets_fields || !request.size) CO_TRY(co_await submit(inode, std::move(fields)));
-  const Duration until_check = freshness_.visit(*inode);
-  const std::scoped_lock lock(inode->mutex);
-  co_return describe(*inode, until_check);
+  co_return as_known(*inode);
 }
 
 Async<> Attributes::submit(InodePtr inode, Change::SetAttributes fields) {

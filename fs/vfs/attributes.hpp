@@ -29,6 +29,7 @@ class Attributes {
 
   // Counts one lookup by the kernel.
   Status remember(const Entry& entry);
+  Status as_known(Inode& inode);
   // Empty if they must be fetched, by `get`.
   [[nodiscard]] std::optional<Result<Status>> get_here(Inode& inode);
   Async<Status> get(InodePtr inode);

@@ -17,11 +17,14 @@ std::vector<FileId> locked_by(const Change& change) {
 
 }  // namespace
 
-Changes::Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators, const User& user, const Settings& settings)
+Changes::Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators,
+                 const User& user, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
       kernel_(kernel),
-      invalidators_(invalidators), user_(user), settings_(settings),
+      invalidators_(invalidators),
+      user_(user),
+      settings_(settings),
       changed_(cluster.loop()) {}
 
 void Changes::add_known(Change& change, const Chain& chain) {
@@ -29,7 +32,8 @@ void Changes::add_known(Change& change, const Chain& chain) {
 }
 
 void Changes::add_known(Change& change, const Entry& entry) {
-  if (entry.seq() == 0 || (entry.linked() && !entry.removed() && !made_by_job(id_of(entry)))) *change.add_known() = entry;
+  if (entry.seq() == 0 || (entry.linked() && !entry.removed() && !made_by_job(id_of(entry))))
+    *change.add_known() = entry;
 }
 
 Async<Changed> Changes::submit(Change change) {

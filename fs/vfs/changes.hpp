@@ -11,11 +11,13 @@ namespace cistern {
 // forget what other nodes have changed.
 class Changes final : public RecallSink {
  public:
-  Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators, const User& user, const Settings& settings);
+  Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators, const User& user,
+          const Settings& settings);
 
   // Returns once every node sees the change, with the objects that it touched.
   Async<Changed> submit(Change change);
-  // Adds what the sequencer may not know yet: the objects that the job has not touched, and further names of linked files.
+  // Adds what the sequencer may not know yet: the objects that the job has not touched, and further names of
+  // linked files.
   static void add_known(Change& change, const Chain& chain);
   static void add_known(Change& change, const Entry& entry);
 

@@ -7,15 +7,23 @@
 
 namespace cistern {
 
-ExtendedAttributes::ExtendedAttributes(InodeTable& inodes, Freshness& freshness, Attributes& attributes, Locator& locator,
-                                       Kernel& kernel, const User& user, const Settings& settings)
-    : inodes_(inodes), freshness_(freshness), attributes_(attributes), locator_(locator), kernel_(kernel), user_(user), settings_(settings) {}
+ExtendedAttributes::ExtendedAttributes(InodeTable& inodes, Freshness& freshness, Attributes& attributes,
+                                       Locator& locator, Kernel& kernel, const User& user,
+                                       const Settings& settings)
+    : inodes_(inodes),
+      freshness_(freshness),
+      attributes_(attributes),
+      locator_(locator),
+      kernel_(kernel),
+      user_(user),
+      settings_(settings) {}
 
 Result<> ExtendedAttributes::check_name(std::string_view name) const {
   if (name == "user.") return fail(EINVAL);
   if (is_user_xattr(name) ? settings_.store.user_xattrs : is_acl(name) && settings_.store.acls) return {};
   // The kernel asks for ACLs to check permissions, and takes any other answer for a refusal.
-  return fail(is_acl(name) || name.starts_with("security.") || name.starts_with("trusted.") ? ENODATA : EOPNOTSUPP);
+  return fail(is_acl(name) || name.starts_with("security.") || name.starts_with("trusted.") ? ENODATA
+                                                                                            : EOPNOTSUPP);
 }
 
 Async<Entry> ExtendedAttributes::load(InodePtr inode, bool from_store) {
@@ -60,8 +68,10 @@ Async<std::string> ExtendedAttributes::list(InodePtr inode) {
   co_return names;
 }
 
-Async<> ExtendedAttributes::set(InodePtr inode, std::string name, std::optional<std::string> value, int flags) {
-  if (const auto known = check_name(name); !known) co_return failed_with(known, ENODATA) ? fail(EOPNOTSUPP) : known;
+Async<> ExtendedAttributes::set(InodePtr inode, std::string name, std::optional<std::string> value,
+                                int flags) {
+  if (const auto known = check_name(name); !known)
+    co_return failed_with(known, ENODATA) ? fail(EOPNOTSUPP) : known;
   const bool must_exist = !is_acl(name) && (!value || (flags & XATTR_REPLACE) != 0);
   const bool must_be_new = !is_acl(name) && (flags & XATTR_CREATE) != 0;
   CO_LET(const Entry entry, co_await load(inode, must_exist || must_be_new));

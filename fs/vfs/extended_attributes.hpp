@@ -8,8 +8,8 @@ namespace cistern {
 // User attributes and POSIX ACLs, if the backing store keeps them. Those of its files are read on first use.
 class ExtendedAttributes {
  public:
-  ExtendedAttributes(InodeTable& inodes, Freshness& freshness, Attributes& attributes, Locator& locator, Kernel& kernel,
-                     const User& user, const Settings& settings);
+  ExtendedAttributes(InodeTable& inodes, Freshness& freshness, Attributes& attributes, Locator& locator,
+                     Kernel& kernel, const User& user, const Settings& settings);
 
   // From any thread: the error for reading a name that no file has.
   [[nodiscard]] Result<> check_name(std::string_view name) const;

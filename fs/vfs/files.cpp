@@ -24,7 +24,15 @@ bool is_sqlite(const Descriptor& file) {
 
 Files::Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Writer& writer, Locks& locks,
              Buffer& buffer, Kernel& kernel, const User& user, const Settings& settings)
-    : inodes_(inodes), freshness_(freshness), reader_(reader), writer_(writer), locks_(locks), buffer_(buffer), kernel_(kernel), user_(user), settings_(settings) {
+    : inodes_(inodes),
+      freshness_(freshness),
+      reader_(reader),
+      writer_(writer),
+      locks_(locks),
+      buffer_(buffer),
+      kernel_(kernel),
+      user_(user),
+      settings_(settings) {
   rpc.serve(this, &Files::on_find_open);
 }
 
@@ -50,7 +58,8 @@ Async<Opened> Files::open(InodePtr inode, int flags, bool created) {
 Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created) {
   const int access = flags & O_ACCMODE;
   const bool writes = created || access != O_RDONLY || (flags & O_TRUNC) != 0;
-  const unsigned rights = (writes ? W_OK : 0) | (access == O_WRONLY ? 0 : R_OK) | ((flags & kExecutes) != 0 ? X_OK : 0);
+  const unsigned rights =
+      (writes ? W_OK : 0) | (access == O_WRONLY ? 0 : R_OK) | ((flags & kExecutes) != 0 ? X_OK : 0);
   const auto handle = std::make_shared<Handle>(inode);
 
   std::unique_lock lock(inode->mutex);
@@ -63,7 +72,8 @@ Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created)
     return fail(ESTALE);
   }
   // Without a FLUSH, locks last until the release. A dataset's files have none.
-  Opened opened{.needs_flush = writes || inode->locked || inode->entry.seq() != 0 || inode->view().size() == 0};
+  Opened opened{.needs_flush =
+                    writes || inode->locked || inode->entry.seq() != 0 || inode->view().size() == 0};
   if (inode->handles++ == 0) {
     inode->pin_local_blobs(buffer_);
     if (!writes) try_passthrough(*inode);
@@ -85,7 +95,8 @@ Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created)
   return opened;
 }
 
-// The page cache would only slow a writer that can't read, hold a large file a second time, and cut appends in two.
+// The page cache would only slow a writer that can't read, hold a large file a second time, and cut appends
+// in two.
 bool Files::bypasses_pages(const Inode& inode, int flags) const {
   if (!kernel_.has_coherent_direct_io()) return false;
   if ((flags & O_ACCMODE) == O_RDONLY) return inode.view().size() >= kLeastForStreaming;
@@ -100,7 +111,8 @@ void Files::try_passthrough(Inode& inode) {
   if (inode.locked || !inode.entry.writers().empty()) return;
   if (inode.writing && inode.writing->session.in_background(Clock::now())) return;
   auto whole = reader_.whole_file(inode);
-  const auto id = whole && !is_sqlite(*whole->file) ? kernel_.begin_passthrough(whole->file->get()) : std::nullopt;
+  const auto id =
+      whole && !is_sqlite(*whole->file) ? kernel_.begin_passthrough(whole->file->get()) : std::nullopt;
   if (!id) return;
   inode.passthrough = {*id, inode.version, std::make_shared<Slice>(std::move(*whole))};
   inode.served = true;
@@ -119,9 +131,9 @@ void Files::release(HandleId id) {
   Handle& handle = *released.mapped();
   Inode& inode = *handle.inode;
   {
- const std::scoped_lock lock(inode.mutex);
- handle.released = true;
-}
+    const std::scoped_lock lock(inode.mutex);
+    handle.released = true;
+  }
   locks_.release(released.mapped());
   const std::scoped_lock lock(inode.mutex);
   if (handle.writes) writer_.remove_writer(handle);

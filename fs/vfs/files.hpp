@@ -6,8 +6,6 @@
 
 namespace cistern {
 
-
-
 // How the kernel is to treat an open file.
 struct Opened {
   HandleId handle{};
@@ -20,7 +18,8 @@ struct Opened {
 // The open files, and the path that each one's bytes take. Thread-safe, but for coroutines.
 class Files {
  public:
-  Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Writer& writer, Locks& locks, Buffer& buffer, Kernel& kernel, const User& user, const Settings& settings);
+  Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Writer& writer, Locks& locks,
+        Buffer& buffer, Kernel& kernel, const User& user, const Settings& settings);
 
   // ESTALE makes the kernel look the name up again, and come back with the right inode.
   // Empty if other nodes must be asked, which `open` does.

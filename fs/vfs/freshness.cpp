@@ -23,7 +23,8 @@ FileTime Freshness::own_due(const Inode& inode, const Inode* directory, FileTime
   const Duration interval = settings_.recheck_interval;
   if (inode.writing && inode.writing->writers > 0) return INT64_MAX;
   FileTime due = recheck_due(inode.entry, interval);
-  if (due > now && inode.visits.polled() && directory != nullptr && directory->polled_files <= kMostPolledFiles) {
+  if (due > now && inode.visits.polled() && directory != nullptr &&
+      directory->polled_files <= kMostPolledFiles) {
     const std::scoped_lock lock(mutex_);
     if (!polls_.is_spent(now)) due = inode.entry.checked() + interval / 1ns;
   }
@@ -35,8 +36,10 @@ Duration Freshness::visit(Inode& inode) {
   const InodePtr directory = inodes_.parent(inode);
   const std::scoped_lock lock(inode.mutex);
   if (inode.superseded || inode.entry.removed()) return settings_.recheck_interval;
-  if (is_file(inode.entry) && inode.visits.note(now, settings_.recheck_interval) && directory) ++directory->polled_files;
-  const FileTime due = std::min(own_due(inode, directory.get(), now), directory ? directory->names_due.load() : INT64_MAX);
+  if (is_file(inode.entry) && inode.visits.note(now, settings_.recheck_interval) && directory)
+    ++directory->polled_files;
+  const FileTime due =
+      std::min(own_due(inode, directory.get(), now), directory ? directory->names_due.load() : INT64_MAX);
   return std::clamp<Duration>((due - now) * 1ns, 0s, settings_.recheck_interval);
 }
 
@@ -93,7 +96,9 @@ Task<> Freshness::check_names(InodePtr directory) {
   if (above) co_await check_names(above);
   const Chain chain = inodes_.chain(*directory);
   const auto left = co_await names_.recheck_if_due(chain);
-  if (left) directory->names_due = std::min(file_time_now() + *left / 1ns, above ? above->names_due.load() : INT64_MAX);
+  if (left)
+    directory->names_due =
+        std::min(file_time_now() + *left / 1ns, above ? above->names_due.load() : INT64_MAX);
 }
 
 Async<> Freshness::refresh(InodePtr inode) { return fetch(std::move(inode), std::nullopt); }

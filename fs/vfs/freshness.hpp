@@ -6,8 +6,8 @@
 
 namespace cistern {
 
-// Keeps inodes current when they are used: with what other nodes have changed or are writing, and, from time to
-// time, with the backing store.
+// Keeps inodes current when they are used: with what other nodes have changed or are writing, and, from time
+// to time, with the backing store.
 class Freshness {
  public:
   Freshness(Cluster& cluster, InodeTable& inodes, Names& names, const Settings& settings);

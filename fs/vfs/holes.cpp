@@ -4,8 +4,14 @@
 
 namespace cistern {
 
-Holes::Holes(InodeTable& inodes, Freshness& freshness, Writer& writer, Locator& locator, Kernel& kernel, BlockingPool& invalidators)
-    : inodes_(inodes), freshness_(freshness), writer_(writer), locator_(locator), kernel_(kernel), invalidators_(invalidators) {}
+Holes::Holes(InodeTable& inodes, Freshness& freshness, Writer& writer, Locator& locator, Kernel& kernel,
+             BlockingPool& invalidators)
+    : inodes_(inodes),
+      freshness_(freshness),
+      writer_(writer),
+      locator_(locator),
+      kernel_(kernel),
+      invalidators_(invalidators) {}
 
 Async<std::optional<uint64_t>> Holes::seek_in_base(const Inode& inode, uint64_t offset, bool data) {
   const Chain chain = inodes_.chain(inode);
@@ -43,7 +49,8 @@ Async<uint64_t> Holes::seek(InodePtr inode, uint64_t offset, bool data) {
       if (found && *found < base_end) co_return *found;
       lock.lock();
       offset = base_end;
-    } else if (const bool in_piece = piece && piece->offset <= offset; data == (in_piece && !piece->is_hole())) {
+    } else if (const bool in_piece = piece && piece->offset <= offset;
+               data == (in_piece && !piece->is_hole())) {
       co_return offset;
     } else {
       offset = in_piece ? piece->end() : gap_end;
@@ -65,7 +72,8 @@ Async<> Holes::allocate(HandlePtr handle, int mode, uint64_t offset, uint64_t le
   // Nothing can be reserved on the store before the drain, but what it has no room for is refused.
   if (const uint64_t from = std::max(offset, size); !punches && offset + length > from) {
     const auto space = co_await locator_.space();
-    if (space && space->f_blocks > 0 && (offset + length - from) / space->f_frsize > space->f_bavail) co_return fail(ENOSPC);
+    if (space && space->f_blocks > 0 && (offset + length - from) / space->f_frsize > space->f_bavail)
+      co_return fail(ENOSPC);
   }
   Layout patch;
   if ((mode & kZeroes) != 0 && offset < size) patch.punch(offset, std::min(offset + length, size));

@@ -8,7 +8,8 @@ namespace cistern {
 // Finds and makes the holes of sparse files. Used on the loop.
 class Holes {
  public:
-  Holes(InodeTable& inodes, Freshness& freshness, Writer& writer, Locator& locator, Kernel& kernel, BlockingPool& invalidators);
+  Holes(InodeTable& inodes, Freshness& freshness, Writer& writer, Locator& locator, Kernel& kernel,
+        BlockingPool& invalidators);
 
   // SEEK_DATA, or else SEEK_HOLE.
   Async<uint64_t> seek(InodePtr inode, uint64_t offset, bool data);

@@ -8,17 +8,15 @@ namespace {
 
 // After a change of members, a directory's new home knows nothing of earlier generations.
 bool changed_outside(const Entry& newer, const Entry& older) {
-  return is_file(older) && (newer.generation() != older.generation() ||
-                            (newer.content_seq() == older.content_seq() && !same_version(newer.base(), older.base())));
+  return is_file(older) &&
+         (newer.generation() != older.generation() ||
+          (newer.content_seq() == older.content_seq() && !same_version(newer.base(), older.base())));
 }
 
 }  // namespace
 
 Inode::Inode(NodeId node_id, Entry first)
-    : node(node_id),
-      id(id_of(first)),
-      entry(std::move(first)),
-      content(entry.content()) {
+    : node(node_id), id(id_of(first)), entry(std::move(first)), content(entry.content()) {
   entry.clear_content();
 }
 

@@ -4,7 +4,8 @@
 
 namespace cistern {
 
-Inventory::Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer)
+Inventory::Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const InodeTable& inodes,
+                     const ChunkIndex& chunks, const Buffer& buffer)
     : cluster_(cluster), names_(names), ledger_(ledger), inodes_(inodes), chunks_(chunks), buffer_(buffer) {
   cluster.rpc().serve(this, &Inventory::on_count);
 }
@@ -29,7 +30,8 @@ Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries
   Result<> outcome;
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
     const auto held = co_await cluster_.call<Holdings>(rank, request, cluster_.peer_timeout());
-    if (!held) outcome = fail(held.error().code, "rank {} does not answer: {}", raw(rank), held.error().text());
+    if (!held)
+      outcome = fail(held.error().code, "rank {} does not answer: {}", raw(rank), held.error().text());
     total.undrained = total.undrained || (held && held->undrained());
     if (!held || held->written_bytes() + held->cached_bytes() == 0) co_return;
     Holdings& sum = total.nodes[rank];
@@ -40,7 +42,8 @@ Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries
   for (const Entry& entry : entries) {
     if (!is_directory(entry)) continue;
     const Chain inner = below(directory, entry);
-    CO_TRY(co_await for_each_page(names_, inner, [&](const std::vector<Entry>& page) { return add(inner, page, total); }));
+    CO_TRY(co_await for_each_page(names_, inner,
+                                  [&](const std::vector<Entry>& page) { return add(inner, page, total); }));
   }
   co_return Result<>{};
 }
@@ -48,10 +51,13 @@ Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries
 Async<Holdings> Inventory::on_count(const CountHoldings& request) {
   uint64_t written = 0;
   uint64_t cached = 0;
-  const auto is_draining = [&](uint64_t id) { return cluster_.is_sequencer() && ledger_.is_draining(FileId{id}); };
+  const auto is_draining = [&](uint64_t id) {
+    return cluster_.is_sequencer() && ledger_.is_draining(FileId{id});
+  };
   bool undrained = std::ranges::any_of(request.ancestors(), is_draining);
   for (const Entry& entry : request.entries()) {
-    undrained = undrained || is_draining(entry.id()) || (cluster_.is_sequencer() && ledger_.pending().contains(entry.seq()));
+    undrained = undrained || is_draining(entry.id()) ||
+                (cluster_.is_sequencer() && ledger_.pending().contains(entry.seq()));
     Layout content(entry.content());
     if (const InodePtr inode = inodes_.find(id_of(entry))) {
       const std::scoped_lock lock(inode->mutex);

@@ -20,7 +20,8 @@ struct Whereabouts {
 // Which nodes hold what. Both ends.
 class Inventory {
  public:
-  Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer);
+  Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const InodeTable& inodes,
+            const ChunkIndex& chunks, const Buffer& buffer);
 
   Async<Whereabouts> locate(const Path& path);
 

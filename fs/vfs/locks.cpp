@@ -4,10 +4,15 @@
 
 namespace cistern {
 
-Locks::Locks(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Kernel& kernel, BlockingPool& invalidators,
-             const Settings& settings)
-    : cluster_(cluster), inodes_(inodes), freshness_(freshness), kernel_(kernel), invalidators_(invalidators),
-      settings_(settings), released_(cluster.loop()) {
+Locks::Locks(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Kernel& kernel,
+             BlockingPool& invalidators, const Settings& settings)
+    : cluster_(cluster),
+      inodes_(inodes),
+      freshness_(freshness),
+      kernel_(kernel),
+      invalidators_(invalidators),
+      settings_(settings),
+      released_(cluster.loop()) {
   cluster.rpc().serve(this, &Locks::on_list);
   cluster.rpc().serve(this, &Locks::on_settle);
 }
@@ -28,7 +33,8 @@ Async<std::optional<Lock>> Locks::ask(const Lock& lock, bool only_test, bool wai
   request.set_only_test(only_test);
   request.set_wait(wait);
   for (;;) {
-    const auto answer = co_await cluster_.call_home<LockAnswer>(lock.file(), request, 2 * cluster_.peer_timeout());
+    const auto answer =
+        co_await cluster_.call_home<LockAnswer>(lock.file(), request, 2 * cluster_.peer_timeout());
     if (!answer) co_return fail(ENOLCK, "can't lock: {}", answer.error().text());
     if (answer->has_conflict()) co_return answer->conflict();
     // The next home may have gathered this node's locks without it.
@@ -63,7 +69,8 @@ Async<> Locks::set(HandlePtr handle, Lock lock, GivesUp gives_up) {
   lock.set_rank(raw(cluster_.self()));
   if (lock.mode() == Lock::FREE) co_return co_await unlock(*handle, lock);
   // Turning it into a shared lock lets others in.
-  if (settings_.shared && handle->writes && lock.mode() == Lock::SHARED && held_.holds_any(lock)) co_await forget_pages(*inode);
+  if (settings_.shared && handle->writes && lock.mode() == Lock::SHARED && held_.holds_any(lock))
+    co_await forget_pages(*inode);
   auto conflict = gives_up ? ask(lock, false, false) : ask_settled(lock, false);
   CO_LET(auto in_the_way, co_await std::move(conflict));
   // As on Linux, or two that both want to upgrade would wait for each other.
@@ -97,8 +104,10 @@ Async<> Locks::see_latest(InodePtr inode) {
     latest = successor->drafted ? UINT64_MAX : successor->entry.content_seq();
   }
   std::unique_lock lock(inode->mutex);
-  if (inode->passthrough && (inode->passthrough->version != inode->version || (latest && latest != inode->entry.content_seq()))) {
-    co_return fail(ESTALE, "{} has changed since it was opened with passthrough; open it again", printable(inode->entry.name()));
+  if (inode->passthrough &&
+      (inode->passthrough->version != inode->version || (latest && latest != inode->entry.content_seq()))) {
+    co_return fail(ESTALE, "{} has changed since it was opened with passthrough; open it again",
+                   printable(inode->entry.name()));
   }
   const uint64_t version = inode->version;
   if (!settings_.shared || inode->pages_version == version) co_return Result<>{};
@@ -142,7 +151,8 @@ Async<> Locks::release_ranges(HandlePtr handle, uint64_t owner) {
 void Locks::release(const HandlePtr& handle) {
   const FileId file = handle->inode->id;
   const std::scoped_lock lock(mutex_);
-  for (auto held = holders_.lower_bound({file, false, 0}); held != holders_.end() && std::get<FileId>(held->first) == file; ++held) {
+  for (auto held = holders_.lower_bound({file, false, 0});
+       held != holders_.end() && std::get<FileId>(held->first) == file; ++held) {
     if (held->second != handle->id) continue;
     ++releasing_;
     cluster_.loop().spawn([this, handle, holder = held->first]() -> Task<> {

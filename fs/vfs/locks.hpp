@@ -5,19 +5,19 @@
 
 namespace cistern {
 
-// This node's locks of `flock` and `fcntl`, which each file's home grants. Also with one node, since a file can
-// have several inodes in the kernel.
+// This node's locks of `flock` and `fcntl`, which each file's home grants. Also with one node, since a file
+// can have several inodes in the kernel.
 class Locks {
  public:
   using GivesUp = std::function<bool()>;
 
-  Locks(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Kernel& kernel, BlockingPool& invalidators,
-        const Settings& settings);
+  Locks(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Kernel& kernel,
+        BlockingPool& invalidators, const Settings& settings);
 
   // Callers leave a lock's file and rank unset. Returns the lock that is in the way, if any.
   Async<std::optional<Lock>> test(HandlePtr handle, Lock lock);
-  // EAGAIN if another is in the way. With `gives_up` it waits instead, until that says so: EINTR. The new holder
-  // sees what all nodes have written.
+  // EAGAIN if another is in the way. With `gives_up` it waits instead, until that says so: EINTR. The new
+  // holder sees what all nodes have written.
   Async<> set(HandlePtr handle, Lock lock, GivesUp gives_up);
 
   // From any thread.

@@ -8,15 +8,17 @@ Async<> refresh_tree(Loop& loop, Names& names, const Chain& directory, size_t wi
   const auto seen = co_await names.recheck_all(directory);
   if (failed_with(seen, EACCES) || (seen && !*seen)) co_return Result<>{};
   if (!seen) co_return Failure(seen.error());
-  const auto walked = co_await for_each_page(names, directory, [&](const std::vector<Entry>& page) -> Async<> {
-    std::vector<Chain> inner;
-    for (const Entry& entry : page) {
-      if (is_directory(entry)) inner.push_back(below(directory, entry));
-    }
-    const size_t width_below = std::max<size_t>(width / std::max<size_t>(inner.size(), 1), 1);
-    co_return co_await for_each_concurrently(loop, inner.size(), width,
-                                             [&](size_t index) { return refresh_tree(loop, names, inner[index], width_below); });
-  });
+  const auto walked =
+      co_await for_each_page(names, directory, [&](const std::vector<Entry>& page) -> Async<> {
+        std::vector<Chain> inner;
+        for (const Entry& entry : page) {
+          if (is_directory(entry)) inner.push_back(below(directory, entry));
+        }
+        const size_t width_below = std::max<size_t>(width / std::max<size_t>(inner.size(), 1), 1);
+        co_return co_await for_each_concurrently(loop, inner.size(), width, [&](size_t index) {
+          return refresh_tree(loop, names, inner[index], width_below);
+        });
+      });
   co_return failed_with(walked, ESTALE) ? Result<>{} : walked;
 }
 
@@ -42,7 +44,8 @@ Async<Chain> resolve_path(Names& names, const Path& path, bool recheck) {
   co_return chain;
 }
 
-Async<> for_each_page(Names& names, const Chain& directory, std::function<Async<>(const std::vector<Entry>&)> visit) {
+Async<> for_each_page(Names& names, const Chain& directory,
+                      std::function<Async<>(const std::vector<Entry>&)> visit) {
   for (std::string last;;) {
     CO_LET(const auto page, co_await names.list_after(directory, last, 1024));
     if (page.empty()) co_return Result<>{};

@@ -10,7 +10,8 @@ Chain below(const Chain& directory, const Entry& child);
 // The object at `path`, and its ancestors. With `recheck`, each is first compared with the backing store.
 Async<Chain> resolve_path(Names& names, const Path& path, bool recheck);
 // Calls `visit` with one page of a directory after another.
-Async<> for_each_page(Names& names, const Chain& directory, std::function<Async<>(const std::vector<Entry>&)> visit);
+Async<> for_each_page(Names& names, const Chain& directory,
+                      std::function<Async<>(const std::vector<Entry>&)> visit);
 // Makes all nodes see what the backing store has at and below `path`.
 Async<> refresh_path(Loop& loop, Names& names, const Path& path);
 

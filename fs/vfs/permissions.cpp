@@ -30,7 +30,9 @@ Result<> User::may_access(const Entry& entry, unsigned wanted) const {
 
 bool User::may_use_group(gid_t group) const { return uid_ == 0 || std::ranges::count(groups_, group) > 0; }
 
-mode_t User::permitted_mode(mode_t mode, gid_t group) const { return may_use_group(group) ? mode : mode & ~S_ISGID; }
+mode_t User::permitted_mode(mode_t mode, gid_t group) const {
+  return may_use_group(group) ? mode : mode & ~S_ISGID;
+}
 
 Result<> User::may_unlink(const Entry& directory, const Entry& entry) const {
   TRY(may_access(directory, W_OK | X_OK));
@@ -46,9 +48,11 @@ Result<> User::may_set(const Entry& entry, const Change::SetAttributes& change, 
   }
   if (owns(entry)) return {};
   // The kernel takes the set-ID bits off a file that is written.
-  const bool loses_set_id = change.mode() != entry.mode() && (change.mode() | (entry.mode() & (S_ISUID | S_ISGID))) == entry.mode();
+  const bool loses_set_id =
+      change.mode() != entry.mode() && (change.mode() | (entry.mode() & (S_ISUID | S_ISGID))) == entry.mode();
   const bool sets_times = (change.has_atime() || change.has_mtime()) && !to_now;
-  if ((change.has_mode() && !loses_set_id) || change.has_uid() || change.has_gid() || sets_times) return fail(EPERM);
+  if ((change.has_mode() && !loses_set_id) || change.has_uid() || change.has_gid() || sets_times)
+    return fail(EPERM);
   return may_access(entry, W_OK);
 }
 

@@ -7,8 +7,8 @@
 
 namespace cistern {
 
-// Whoever runs the daemon, and so does everything on the backing store. It refuses what that would refuse them.
-// Other users of a mount are checked by the kernel first.
+// Whoever runs the daemon, and so does everything on the backing store. It refuses what that would refuse
+// them. Other users of a mount are checked by the kernel first.
 class User {
  public:
   static User of_process();
@@ -22,7 +22,7 @@ class User {
   [[nodiscard]] Result<> may_unlink(const Entry& directory, const Entry& entry) const;
   [[nodiscard]] Result<> may_set(const Entry& entry, const Change::SetAttributes& change, bool to_now) const;
 
- // Only a member of a file's group may give it the set-group-ID bit.
+  // Only a member of a file's group may give it the set-group-ID bit.
   [[nodiscard]] mode_t permitted_mode(mode_t mode, gid_t group) const;
   [[nodiscard]] bool may_use_group(gid_t group) const;
   [[nodiscard]] bool owns(const Entry& entry) const { return uid_ == 0 || uid_ == entry.uid(); }

@@ -6,8 +6,14 @@
 
 namespace cistern {
 
-Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, ChunkIndex& index, Fetcher& fetcher)
-    : loop_(loop), inodes_(inodes), freshness_(freshness), buffer_(buffer), index_(index), fetcher_(fetcher) {}
+Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, ChunkIndex& index,
+               Fetcher& fetcher)
+    : loop_(loop),
+      inodes_(inodes),
+      freshness_(freshness),
+      buffer_(buffer),
+      index_(index),
+      fetcher_(fetcher) {}
 
 std::vector<Reader::Part> Reader::parts_of(const Inode& inode, uint64_t from, uint64_t to) {
   const Layout& layout = inode.view();
@@ -24,18 +30,18 @@ std::vector<Reader::Part> Reader::parts_of(const Inode& inode, uint64_t from, ui
     const Stamp& base = inode.entry.base();
     extend(Part::Kind::kBase, base_key(inode.entry), {.length = base.size()},
            std::min(end, layout.kept().value_or(0)));
-    extend(Part::Kind::kHole, {}, {}, end);
+    extend(Part::Kind::kZeros, {}, {}, end);
   };
   for (const Piece& piece : layout.pieces(from, to)) {
     extend_to_piece(piece.offset);
-    extend(piece.is_hole() ? Part::Kind::kHole : Part::Kind::kPiece, piece_key(piece), piece, piece.end());
+    extend(piece.is_hole() ? Part::Kind::kZeros : Part::Kind::kPiece, piece_key(piece), piece, piece.end());
   }
   extend_to_piece(to);
   return parts;
 }
 
 std::optional<Slice> Reader::find_here(const Part& part) {
-  if (part.kind == Part::Kind::kHole) return Slice{.size = part.size};
+  if (part.kind == Part::Kind::kZeros) return Slice{.size = part.size};
   if (part.kind == Part::Kind::kPiece && part.source.holder == buffer_.rank()) {
     if (auto slice = buffer_.slice(part.source.clipped(part.offset, part.offset + part.size))) return *slice;
   }
@@ -72,7 +78,7 @@ std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t 
 
 void Reader::read_ahead(const InodePtr& inode, const std::vector<Part>& parts) {
   for (const Part& part : parts) {
-    if (part.kind == Part::Kind::kHole || index_.contains(part.chunk())) continue;
+    if (part.kind == Part::Kind::kZeros || index_.contains(part.chunk())) continue;
     if (part.kind == Part::Kind::kPiece && in_buffer(part.source)) continue;
     loop_.spawn([this, inode, part]() -> Task<> { std::ignore = co_await fetch(*inode, part); });
   }
@@ -101,7 +107,8 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
     }
     if (state() == before && (inode->superseded || attempt > 0)) break;
   }
-  co_return fail(ESTALE, "{} has changed on the backing store while it was open", printable(inode->entry.name()));
+  co_return fail(ESTALE, "{} has changed on the backing store while it was open",
+                 printable(inode->entry.name()));
 }
 
 Async<Slice> Reader::fetch(const Inode& inode, const Part& part) {

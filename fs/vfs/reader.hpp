@@ -10,7 +10,8 @@ using Slices = std::vector<Slice>;
 // Reads a file's present version: its pieces from the blobs that hold them, and the rest from its base.
 class Reader {
  public:
-  Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, ChunkIndex& index, Fetcher& fetcher);
+  Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, ChunkIndex& index,
+         Fetcher& fetcher);
 
   // From any thread. Empty unless all of it is on this node. Starts read-ahead either way.
   std::optional<Slices> read_here(Handle& handle, uint64_t offset, size_t size);
@@ -25,7 +26,7 @@ class Reader {
  private:
   // A part of a read that lies in one chunk of one source, or in a hole.
   struct Part {
-    enum class Kind { kHole, kBase, kPiece } kind;
+    enum class Kind { kZeros, kBase, kPiece } kind;
     SourceKey key{};
     // The source, as a range of the file.
     Piece source;

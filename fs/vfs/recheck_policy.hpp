@@ -8,7 +8,8 @@ namespace cistern {
 
 // What has not changed for long is unlikely to, so an old dataset costs the backing store nothing.
 inline FileTime recheck_due(const Entry& entry, Duration interval) {
-  const FileTime age = is_directory(entry) || entry.unsettled() ? 0 : entry.checked() - std::max<FileTime>(entry.mtime(), 0);
+  const FileTime age =
+      is_directory(entry) || entry.unsettled() ? 0 : entry.checked() - std::max<FileTime>(entry.mtime(), 0);
   return entry.checked() + std::max<FileTime>(interval / 1ns, age / 10);
 }
 

@@ -7,9 +7,16 @@
 
 namespace cistern {
 
-Tree::Tree(Cluster& cluster, InodeTable& inodes, Names& names, Freshness& freshness, Changes& changes, Writer& writer,
-           const User& user, const Settings& settings)
-    : cluster_(cluster), inodes_(inodes), names_(names), freshness_(freshness), changes_(changes), writer_(writer), user_(user), settings_(settings) {}
+Tree::Tree(Cluster& cluster, InodeTable& inodes, Names& names, Freshness& freshness, Changes& changes,
+           Writer& writer, const User& user, const Settings& settings)
+    : cluster_(cluster),
+      inodes_(inodes),
+      names_(names),
+      freshness_(freshness),
+      changes_(changes),
+      writer_(writer),
+      user_(user),
+      settings_(settings) {}
 
 Async<Chain> Tree::enter(InodePtr directory, unsigned rights) {
   Chain chain = inodes_.chain(*directory);
@@ -111,7 +118,7 @@ void Tree::note_lost_name(const Entry& loser) {
 // The sequencer checks again, against the job's own changes.
 Async<> Tree::check_removable(const Chain& directory, const Entry& entry, bool as_directory) {
   CO_TRY(user_.may_unlink(directory.links(0), entry));
-  if (!as_directory || !is_directory(entry) ) co_return Result<>{};
+  if (!as_directory || !is_directory(entry)) co_return Result<>{};
   const Chain inner = below(directory, entry);
   const std::string start;
   CO_LET(const auto children, co_await names_.list_after(inner, start, 1));

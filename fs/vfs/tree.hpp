@@ -19,15 +19,16 @@ struct NewObject {
 // The names in directories. Used on the loop.
 class Tree {
  public:
-  Tree(Cluster& cluster, InodeTable& inodes, Names& names, Freshness& freshness, Changes& changes, Writer& writer,
-       const User& user, const Settings& settings);
+  Tree(Cluster& cluster, InodeTable& inodes, Names& names, Freshness& freshness, Changes& changes,
+       Writer& writer, const User& user, const Settings& settings);
 
   Async<Entry> find(InodePtr directory, std::string name);
   Async<std::vector<Entry>> list_after(InodePtr directory, std::string name, size_t limit);
   Async<Entry> make(InodePtr directory, std::string name, NewObject object);
   Async<Entry> link(InodePtr inode, InodePtr directory, std::string name);
   Async<> remove(InodePtr directory, std::string name, bool is_directory);
-  Async<> rename(InodePtr directory, std::string name, InodePtr new_directory, std::string new_name, bool no_replace);
+  Async<> rename(InodePtr directory, std::string name, InodePtr new_directory, std::string new_name,
+                 bool no_replace);
 
  private:
   Async<Chain> enter(InodePtr directory, unsigned rights);

@@ -14,12 +14,15 @@ constexpr int kUnclaimed = EAGAIN;
 
 }  // namespace
 
-Writer::Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer, BlockingPool& disk, const Settings& settings)
+Writer::Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
+               BlockingPool& disk, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
-      freshness_(freshness), changes_(changes),
+      freshness_(freshness),
+      changes_(changes),
       buffer_(buffer),
-      disk_(disk), settings_(settings),
+      disk_(disk),
+      settings_(settings),
       release_ended_(cluster.loop()) {
   cluster.rpc().serve(this, &Writer::on_settle);
   cluster.rpc().serve(this, &Writer::on_share);
@@ -91,7 +94,8 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::span<const c
   const std::scoped_lock lock(inode.mutex);
   WriteState& state = state_of(inode);
   if (settings_.shared && !state.claimed) return fail(kUnclaimed);
-  const bool may_be_cut = append && settings_.shared && !handle.direct && (offset + data.size()) % ::getpagesize() == 0;
+  const bool may_be_cut =
+      append && settings_.shared && !handle.direct && (offset + data.size()) % ::getpagesize() == 0;
   state.cut_append = may_be_cut ? &handle : nullptr;
   if (may_be_cut) state.cut_at = Clock::now();
   // The kernel's idea of the end may be outdated.
@@ -107,7 +111,8 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::span<const c
   return {};
 }
 
-std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std::span<const char> data, bool append) {
+std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std::span<const char> data,
+                                           bool append) {
   auto written = add_to_draft(handle, offset, data, append);
   if (failed_with(written, ENOSPC) || failed_with(written, kUnclaimed)) return std::nullopt;
   return written;
@@ -118,7 +123,8 @@ Async<> Writer::set_claim(InodePtr inode, bool writing) {
   const auto turn = co_await state.turn.acquire();
   {
     const std::scoped_lock lock(inode->mutex);
-    if (state.claimed == writing || (!writing && (state.writers > 0 || state.draft.dirty()))) co_return Result<>{};
+    if (state.claimed == writing || (!writing && (state.writers > 0 || state.draft.dirty())))
+      co_return Result<>{};
     state.claimed = false;
   }
   Change change;
@@ -199,7 +205,8 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
   const auto turn = co_await state.turn.acquire();
   lock.lock();
   // Another node's lines must not come between the halves.
-  while (state.cut_append != nullptr && state.cut_append != closing && Clock::now() - state.cut_at < kCutAppendPatience) {
+  while (state.cut_append != nullptr && state.cut_append != closing &&
+         Clock::now() - state.cut_at < kCutAppendPatience) {
     lock.unlock();
     co_await cluster_.loop().sleep(1ms);
     lock.lock();

@@ -15,14 +15,16 @@ namespace cistern {
 // release, an fsync or a rename, since a FLUSH also comes when a forked child exits in the middle of the
 // file.
 //
-// With several nodes, one that has unjournaled writes holds a claim on the file, by which readers know whom to ask.
+// With several nodes, one that has unjournaled writes holds a claim on the file, by which readers know whom
+// to ask.
 class Writer {
  public:
-  Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer, BlockingPool& disk, const Settings& settings);
+  Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
+         BlockingPool& disk, const Settings& settings);
 
   // From any thread, with the inode's lock held.
   void add_writer(Handle& handle, int open_flags, bool created);
-  
+
   // Confirms in the background what the handle wrote.
   void remove_writer(Handle& handle);
 
@@ -32,7 +34,8 @@ class Writer {
   Async<> reshape(HandlePtr handle, Layout patch);
 
   // From any thread. Empty if it needs a claim or room in the buffer, which `write` waits for.
-  std::optional<Result<>> write_here(Handle& handle, uint64_t offset, std::span<const char> data, bool append);
+  std::optional<Result<>> write_here(Handle& handle, uint64_t offset, std::span<const char> data,
+                                     bool append);
   Async<> write(HandlePtr handle, uint64_t offset, std::string data, bool append);
 
   // From any thread. Empty if there is something to journal, which `flush` does.

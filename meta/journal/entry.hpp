@@ -29,7 +29,9 @@ inline FileId parent_of(const Entry& entry) { return FileId{entry.parent()}; }
 inline bool is_directory(const Entry& entry) { return S_ISDIR(entry.mode()); }
 inline bool is_file(const Entry& entry) { return S_ISREG(entry.mode()); }
 
-inline bool same_type(const Entry& one, const Entry& other) { return ((one.mode() ^ other.mode()) & S_IFMT) == 0; }
+inline bool same_type(const Entry& one, const Entry& other) {
+  return ((one.mode() ^ other.mode()) & S_IFMT) == 0;
+}
 
 // The object that a record's entry is a name of.
 inline FileId file_of(const Entry& entry) { return FileId{entry.file() != 0 ? entry.file() : entry.id()}; }
@@ -47,12 +49,13 @@ inline bool is_newer(const Entry& entry, const Entry& than) {
   return std::pair(entry.seq(), entry.checked()) > std::pair(than.seq(), than.checked());
 }
 
-// Whether `found` on the backing store is what a drained `entry` would look like. The drain alters the size of
-// a symbolic link into the mount.
+// Whether `found` on the backing store is what a drained `entry` would look like. The drain alters the size
+// of a symbolic link into the mount.
 inline bool looks_like(const Entry& found, const Entry& entry) {
   return found.mode() == entry.mode() && found.uid() == entry.uid() && found.gid() == entry.gid() &&
          found.mtime() == entry.mtime() &&
-         (!is_file(found) || (found.content().size() == entry.content().size() && found.links() == entry.links()));
+         (!is_file(found) ||
+          (found.content().size() == entry.content().size() && found.links() == entry.links()));
 }
 
 // With several nodes, kernels keep only what was on the backing store, so that creating a file invalidates

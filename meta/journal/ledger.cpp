@@ -24,8 +24,9 @@ std::string link_key(FileId file, uint64_t link) {
 // More than its identity, which the store may give to something else.
 std::string copy_key(const Entry& entry) {
   const Stamp& was = entry.base();
-  return row_key(kCopied, stable_hash({was.identity(), is_directory(entry) ? 0 : static_cast<uint64_t>(was.mtime())},
-                                      entry.name()));
+  return row_key(kCopied,
+                 stable_hash({was.identity(), is_directory(entry) ? 0 : static_cast<uint64_t>(was.mtime())},
+                             entry.name()));
 }
 
 void put_name(Batch& batch, const Entry& entry) {
@@ -163,7 +164,8 @@ Result<std::vector<std::string>> Ledger::landed_path(FileId id, const Chain& cha
 }
 
 bool Ledger::may_move(const Entry& landed, const Chain& chain) const {
-  if (std::ranges::any_of(chain.links(), [&](const Entry& link) { return is_draining(id_of(link)); })) return true;
+  if (std::ranges::any_of(chain.links(), [&](const Entry& link) { return is_draining(id_of(link)); }))
+    return true;
   size_t depth = 0;
   for (std::optional above = landed; above && ++depth < kDeepest; above = this->landed(parent_of(*above))) {
     if (is_draining(file_of(*above))) return true;

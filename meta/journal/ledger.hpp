@@ -44,7 +44,8 @@ class Ledger {
   [[nodiscard]] bool has_children(FileId directory) const;
   void for_each_name(const std::function<void(const Entry&)>& visit) const;
   // The first name that the linked file has, or has had, that `wanted` accepts. Its id is the name's link.
-  [[nodiscard]] std::optional<Entry> find_link(FileId file, const std::function<bool(const Entry&)>& wanted) const;
+  [[nodiscard]] std::optional<Entry> find_link(FileId file,
+                                               const std::function<bool(const Entry&)>& wanted) const;
   // Whether any undrained record changes the object itself.
   [[nodiscard]] bool is_draining(FileId id) const { return draining_.contains(id); }
 

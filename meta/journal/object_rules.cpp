@@ -28,7 +28,8 @@ Result<> write(Ruling& ruling, const Change::Write& request) {
   Entry entry = *before;
   *entry.mutable_content() = content.store();
   if (entry.content().extents_size() > kMostExtents) {
-    return fail(EFBIG, "a file may be written in at most {} separate ranges between two drains", kMostExtents);
+    return fail(EFBIG, "a file may be written in at most {} separate ranges between two drains",
+                kMostExtents);
   }
   entry.set_content_seq(ruling.seq());
   entry.set_mtime(request.mtime());

@@ -30,10 +30,12 @@ void Ruling::adopt(const Entry& known) {
     decision_.adopted.push_back(known);
   }
   const Place place = place_of(known);
-  if (!known.linked() || ledger_.named(place) || std::ranges::count(adopted_names_, place, place_of) > 0) return;
+  if (!known.linked() || ledger_.named(place) || std::ranges::count(adopted_names_, place, place_of) > 0)
+    return;
   Entry& name = adopted_names_.emplace_back(present.value_or(known));
   move_to(name, place);
-  name.set_link(present ? raw(backing_id(stable_hash({known.id(), known.parent()}, known.name()))) : known.id());
+  name.set_link(present ? raw(backing_id(stable_hash({known.id(), known.parent()}, known.name())))
+                        : known.id());
   if (present) decision_.adopted.push_back(as_the_drain_knows_it(name));
   note_link(name);
 }
@@ -97,7 +99,8 @@ void Ruling::update(Entry& entry, const Entry& before) {
   *effect.mutable_entry() = entry;
   effect.set_everywhere(entry.linked());
   // Nodes check a directory's permissions by what they have of it.
-  effect.set_in_kernels(kernels_keep_attributes(before) || (is_directory(entry) && change_.has_set_attributes()));
+  effect.set_in_kernels(kernels_keep_attributes(before) ||
+                        (is_directory(entry) && change_.has_set_attributes()));
 }
 
 Effect& Ruling::name(Entry& entry, const Entry& before) {

@@ -15,8 +15,8 @@ void take_over(Ruling& ruling, const Entry& before, const Entry& landed, const E
   entry.set_generation(found.checked());
   // The drain notes a linked file's stamp under only one of its names.
   const bool same_content =
-      same_version(found.base(), landed.base()) ||
-      (before.linked() && found.mtime() == before.mtime() && found.content().size() == before.content().size());
+      same_version(found.base(), landed.base()) || (before.linked() && found.mtime() == before.mtime() &&
+                                                    found.content().size() == before.content().size());
   if (same_content && is_file(entry)) {
     *entry.mutable_content() = before.content();
     if (before.has_base()) *entry.mutable_base() = before.base();

@@ -23,7 +23,8 @@ void Lease::add(const Page& page) {
 
 void Lease::update(const Entry& entry) {
   const auto held = entries_.find(entry.name());
-  if (held != entries_.end() && held->second.id() == entry.id() && is_newer(entry, held->second)) held->second = entry;
+  if (held != entries_.end() && held->second.id() == entry.id() && is_newer(entry, held->second))
+    held->second = entry;
 }
 
 std::optional<Page> Lease::read(const std::string& from, size_t limit) const {

@@ -9,7 +9,8 @@ constexpr size_t kMostLocksOnFile = 10'000;
 
 }  // namespace
 
-LockHome::LockHome(Cluster& cluster) : cluster_(cluster), gathering_(cluster.loop(), 1), changed_(cluster.loop()) {
+LockHome::LockHome(Cluster& cluster)
+    : cluster_(cluster), gathering_(cluster.loop(), 1), changed_(cluster.loop()) {
   cluster.rpc().serve(this, &LockHome::on_set);
 }
 
@@ -29,7 +30,8 @@ Async<> LockHome::gather() {
   Result<> outcome;
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
     const auto held = co_await cluster_.call<LockList>(rank, request, cluster_.peer_timeout());
-    if (!held) outcome = fail(ENOLCK, "rank {} does not say which locks it holds: {}", raw(rank), held.error().text());
+    if (!held)
+      outcome = fail(ENOLCK, "rank {} does not say which locks it holds: {}", raw(rank), held.error().text());
     if (!held) co_return;
     for (const Lock& lock : held->locks()) gathered.set(lock);
   });
@@ -43,7 +45,8 @@ Async<> LockHome::gather() {
 Async<LockAnswer> LockHome::on_set(const SetLock& request) {
   const Lock& lock = request.lock();
   CO_TRY(co_await enter(lock.file()));
-  for (const Instant end = Clock::now() + kLockWait; request.wait() && table_.conflict(lock) && Clock::now() < end;) {
+  for (const Instant end = Clock::now() + kLockWait;
+       request.wait() && table_.conflict(lock) && Clock::now() < end;) {
     co_await changed_.wait(end - Clock::now());
     CO_TRY(co_await enter(lock.file()));
   }

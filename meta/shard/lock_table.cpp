@@ -46,8 +46,9 @@ void LockTable::set(Lock wanted) {
 size_t LockTable::count(uint64_t file) const { return files_.contains(file) ? files_.at(file).size() : 0; }
 
 bool LockTable::holds_any(const Lock& owner) const {
-  return files_.contains(owner.file()) &&
-         std::ranges::any_of(files_.at(owner.file()), [&](const Lock& held) { return same_owner(held, owner); });
+  return files_.contains(owner.file()) && std::ranges::any_of(files_.at(owner.file()), [&](const Lock& held) {
+           return same_owner(held, owner);
+         });
 }
 
 std::vector<Lock> LockTable::all() const {

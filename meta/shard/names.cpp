@@ -1,7 +1,5 @@
 #include "meta/shard/names.hpp"
 
-
-
 namespace cistern {
 namespace {
 
@@ -18,7 +16,9 @@ void bring_up_to_date(Page& page, const std::vector<Entry>& newer) {
 
 }  // namespace
 
-Names::Names(Cluster& cluster, const Rows& rows) : cluster_(cluster), rows_(rows) { cluster.rpc().serve(this, &Names::on_recall); }
+Names::Names(Cluster& cluster, const Rows& rows) : cluster_(cluster), rows_(rows) {
+  cluster.rpc().serve(this, &Names::on_recall);
+}
 
 Async<Entry> Names::find(const Chain& directory, const std::string& name) {
   CO_LET(Page page, co_await read(directory, name, 1, true));
@@ -64,7 +64,8 @@ Async<Entry> Names::recheck(const Chain& directory, const std::string& name, boo
   if (overtaken) co_return co_await find(directory, name);
   if (!reply->has_entry()) co_return fail(ENOENT);
   Entry entry = reply->entry();
-  if (const auto lease = leases_.find(directory_of(directory)); lease != leases_.end()) lease->second.update(entry);
+  if (const auto lease = leases_.find(directory_of(directory)); lease != leases_.end())
+    lease->second.update(entry);
   rows_.bring_up_to_date(entry);
   co_return entry;
 }
@@ -86,7 +87,8 @@ Async<bool> Names::recheck_all(const Chain& directory) {
 
 Async<Page> Names::read(const Chain& directory, const std::string& from, size_t limit, bool exact) {
   const FileId id = directory_of(directory);
-  if (leases_.contains(id) && leases_.at(id).expiry <= Clock::now()) CO_TRY(co_await recheck_if_due(directory));
+  if (leases_.contains(id) && leases_.at(id).expiry <= Clock::now())
+    CO_TRY(co_await recheck_if_due(directory));
   const uint64_t epoch = cluster_.epoch().number();
   if (std::exchange(leases_epoch_, epoch) != epoch || leased_entries_ > kMostLeasedEntries) {
     leases_.clear();

@@ -119,7 +119,8 @@ Async<> Shard::check_directory(Chain chain, bool forced) {
   const std::string itself = ".";
   const auto found = co_await ask_store(chain, itself);
   Result<> checked = found ? Result<>{} : Failure(found.error());
-  if (found && (forced || found->ctime() != directory.listed_ctime)) checked = co_await list(chain, true, forced);
+  if (found && (forced || found->ctime() != directory.listed_ctime))
+    checked = co_await list(chain, true, forced);
   directory.next_check = std::max(directory.next_check, Clock::now() + interval_);
   // It has yet to drain, or has gone, which its parent's home will find.
   co_return failed_with(checked, ESTALE) ? Result<>{} : checked;
@@ -181,7 +182,9 @@ Async<Rechecked> Shard::on_recheck(const Recheck& request) {
     if (request.forced() || (!row && !made_by_job(place.first))) {
       CO_TRY(co_await check_name(chain, request.name(), request.forced()));
     } else if (row && (file_time_now() - row->checked()) * 1ns > interval_ / 2) {
-      const std::function<Async<>()> check = [this, chain, place] { return check_name(chain, place.second, false); };
+      const std::function<Async<>()> check = [this, chain, place] {
+        return check_name(chain, place.second, false);
+      };
       co_await briefly(place, check);
     }
     directory.readers.insert(Rank{request.reader()});

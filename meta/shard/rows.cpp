@@ -67,7 +67,8 @@ void Rows::put(Batch& batch, const Effect& effect) {
   const Entry& entry = effect.entry();
   has_linked_files_ = has_linked_files_ || effect.everywhere();
   std::string key = effect.everywhere() ? key_of(id_of(entry)) : key_of(place_of(entry));
-  if (parse_row<Entry>(database_.get(key).value_or("")).seq() < entry.seq()) put_row(batch, std::move(key), entry);
+  if (parse_row<Entry>(database_.get(key).value_or("")).seq() < entry.seq())
+    put_row(batch, std::move(key), entry);
 }
 
 }  // namespace cistern

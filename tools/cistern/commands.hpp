@@ -17,5 +17,7 @@ Command add_mount(CLI::App& app, std::span<char*> arguments);
 Command add_drain(CLI::App& app);
 Command add_unmount(CLI::App& app);
 Command add_status(CLI::App& app);
+Command add_where(CLI::App& app);
+Command add_refresh(CLI::App& app);
 
 }  // namespace cistern

@@ -1,0 +1,59 @@
+#include "tools/cistern/paths.hpp"
+
+#include "tools/cistern/client.hpp"
+
+namespace cistern {
+namespace fs = std::filesystem;
+namespace {
+
+struct PathInMount {
+  fs::path mount_point;
+  std::vector<std::string> names;
+};
+
+std::optional<PathInMount> find_mount(fs::path path) {
+  std::vector<std::string> names;
+  for (; path.has_relative_path(); path = path.parent_path()) {
+    const auto rendezvous = Rendezvous::of(path);
+    if (rendezvous && rendezvous->connect()) return PathInMount{path, names};
+    if (path.has_filename()) names.insert(names.begin(), path.filename());
+  }
+  return std::nullopt;
+}
+
+// A symbolic link stands for itself too, since it may be what has changed.
+std::vector<PathInMount> meanings(const std::string& path) {
+  std::error_code error;
+  const fs::path absolute = fs::absolute(path, error);
+  const fs::path itself =
+      (fs::weakly_canonical(absolute.parent_path(), error) / absolute.filename()).lexically_normal();
+  std::vector<PathInMount> found;
+  for (const fs::path& meaning : {itself, resolve_mount_point(path)}) {
+    auto in_mount = find_mount(meaning);
+    if (in_mount && (found.empty() || found[0].names != in_mount->names))
+      found.push_back(std::move(*in_mount));
+  }
+  return found;
+}
+
+}  // namespace
+
+Outcome ask_about_path(const std::string& path, const std::string& command,
+                       const std::function<void(const Json&)>& on_line) {
+  const auto found = path.empty() ? std::vector<PathInMount>() : meanings(path);
+  if (found.empty()) {
+    return {kFailed,
+            fmt::format(
+                "{} is in none of your Cistern mounts; give a path under the MOUNTPOINT of `cistern mount`",
+                printable(path))};
+  }
+  for (const PathInMount& meaning : found) {
+    const Outcome outcome =
+        ask_daemon(meaning.mount_point, {{"command", command}, {"path", to_json(meaning.names)}}, on_line);
+    if (outcome.status != kDone)
+      return {outcome.status, fmt::format("{}: {}", printable(path), outcome.message)};
+  }
+  return {};
+}
+
+}  // namespace cistern
