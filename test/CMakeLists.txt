@@ -2,8 +2,9 @@ find_package(Catch2 REQUIRED)
 
 add_executable(unit_tests
   daemon/sizes_test.cpp
-  fs/bursts_test.cpp fs/chunk_index_test.cpp fs/permissions_test.cpp fs/plan_test.cpp
-  meta/layout_test.cpp meta/lease_test.cpp meta/placement_test.cpp meta/rules_test.cpp
+  fs/bursts_test.cpp fs/chunk_index_test.cpp fs/permissions_test.cpp fs/plan_test.cpp fs/recheck_policy_test.cpp
+  meta/layout_test.cpp meta/lease_test.cpp meta/lock_table_test.cpp meta/placement_test.cpp meta/rules_test.cpp
+  meta/xattrs_test.cpp
   transport/ucx_transport_test.cpp)
 cistern_compile_by_folder(unit_tests)
 target_link_libraries(unit_tests PRIVATE cistern_fs cistern_control)
@@ -18,7 +19,7 @@ add_test(NAME unit_tests COMMAND unit_tests)
 # Protocol Buffers' headers annotate containers that its uninstrumented library then grows.
 set_tests_properties(unit_tests PROPERTIES ENVIRONMENT "ASAN_OPTIONS=detect_container_overflow=0;UCX_MEM_EVENTS=n")
 
-add_executable(slow_store slow_store/conditions.cpp slow_store/main.cpp)
+add_executable(slow_store slow_store/calls.cpp slow_store/conditions.cpp slow_store/imitation.cpp slow_store/main.cpp)
 target_link_libraries(slow_store PRIVATE PkgConfig::fuse fmt::fmt Threads::Threads)
 cistern_compile_by_folder(slow_store)
 

@@ -29,8 +29,9 @@ def folder():
 
 
 @pytest.fixture
-def store(folder):
-    store = SlowStore(folder)
+def store(folder, request):
+    """A test chooses what it imitates with `on_stores`."""
+    store = SlowStore(folder, getattr(request, "param", "plain"))
     yield store
     store.close()
 

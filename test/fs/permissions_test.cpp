@@ -14,11 +14,15 @@ Entry owned_by(uid_t owner, mode_t mode) {
   return entry;
 }
 
-TEST_CASE("mode bits deny only what no ACL could grant") {
+TEST_CASE("what the store has granted counts before the mode of another's file") {
   const User user(1000, {1000});
   CHECK_FALSE(user.may_access(owned_by(1000, S_IFREG | 0466), W_OK));
   CHECK_FALSE(user.may_access(owned_by(7, S_IFREG | 0644), W_OK));
-  CHECK(user.may_access(owned_by(7, S_IFREG | 0640), R_OK));
+  Entry with_acl = owned_by(7, S_IFREG | 0660);
+  with_acl.set_granted(R_OK);
+  CHECK(user.may_access(with_acl, R_OK));
+  CHECK_FALSE(user.may_access(with_acl, W_OK));
+  CHECK_FALSE(User(0, {0}).may_access(with_acl, W_OK));
   CHECK_FALSE(user.may_unlink(owned_by(7, S_IFDIR | 01777), owned_by(7, S_IFREG | 0666)));
   CHECK(user.may_unlink(owned_by(7, S_IFDIR | 01777), owned_by(1000, S_IFREG)));
 }

@@ -12,11 +12,12 @@ from .support import BUILD, detach, is_mounted, wait_for
 class SlowStore:
     """`path` is the slow view; `disk` is the same tree at full speed, for preparing and checking it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, kind="plain"):
+        self.kind = kind
         self.disk, self.path = folder / "disk", folder / "store"
         self.disk.mkdir()
         self.path.mkdir()
-        self.process = subprocess.Popen([BUILD / "slow_store", self.disk, self.path])
+        self.process = subprocess.Popen([BUILD / "slow_store", self.disk, self.path, kind])
         wait_for(lambda: is_mounted(self.path) or self.process.poll() is not None, "the slow store to mount")
         assert is_mounted(self.path), "the slow store can't mount"
 

@@ -20,6 +20,23 @@ TEST_CASE("the sequencer refuses what two nodes' kernels could each allow") {
   CHECK(journal.ledger().last_seq() == before);
 }
 
+TEST_CASE("a linked file is orphaned, and its bytes dropped, only with its last name") {
+  TestJournal journal;
+  REQUIRE(journal.write("first", 5));
+  REQUIRE(journal.link("first", "second"));
+  CHECK(journal.id("first") == journal.id("second"));
+  CHECK(failed_with(journal.link("first", "second"), EEXIST));
+  CHECK(failed_with(journal.link("", "root"), EPERM));
+
+  const Record one_left = journal.remove("first").value();
+  CHECK_FALSE(one_left.orphaned());
+  CHECK(one_left.dropped().empty());
+  CHECK(journal.write("second", 7)->entry().name() == "second");
+  const Record none_left = journal.remove("second").value();
+  CHECK(none_left.orphaned());
+  CHECK(none_left.dropped_size() == 1);
+}
+
 TEST_CASE("a follower that takes the rows has the same journal") {
   TestJournal journal;
   REQUIRE(journal.make("a", S_IFDIR));

@@ -45,6 +45,14 @@ class TestJournal {
     return submit(change);
   }
 
+  Result<Record> link(const std::filesystem::path& from, const std::filesystem::path& to) {
+    Change change;
+    change.mutable_link()->set_id(raw(id(from)));
+    change.mutable_link()->set_parent(raw(place(to).first));
+    change.mutable_link()->set_name(place(to).second);
+    return submit(change);
+  }
+
   Result<Record> remove(const std::filesystem::path& path, bool directory = false) {
     Change change;
     change.mutable_remove()->set_parent(raw(place(path).first));
@@ -70,8 +78,8 @@ class TestJournal {
   Result<Record> submit(Change& change) {
     *change.add_known() = root_;
     LET(const Decision decision, decide(ledger_, change));
-    if (decision.record.seq() != 0) TRY(ledger_.append(decision));
-    return decision.record;
+    if (decision.seq != 0) TRY(ledger_.append(decision));
+    return decision.record.value_or(Record());
   }
 
   ScratchFolder folder_;

@@ -28,6 +28,11 @@ void Conditions::leave(Effect effect) {
   if (effect == Effect::kChange) ++counts_["changes"];
 }
 
+int Conditions::failure(const std::string& call) {
+  const std::scoped_lock lock(mutex_);
+  return static_cast<int>(-settings_["fail_" + call]);
+}
+
 void Conditions::transfer(const std::string& call, size_t bytes) {
   std::unique_lock lock(mutex_);
   counts_[call + "_bytes"] += static_cast<int64_t>(bytes);

@@ -24,6 +24,8 @@ class Conditions {
   // Waits as the settings say. Returns 0, after which `leave` must follow, or a negative errno.
   int enter(const std::string& call, Effect effect);
   void leave(Effect effect);
+  // For a call that costs nothing: 0, or a negative errno.
+  int failure(const std::string& call);
   void transfer(const std::string& call, size_t bytes);
 
   void set(const std::string& name, int64_t value);
