@@ -10,6 +10,8 @@ from harness import Job, SlowStore
 
 DEADLINE_SECONDS = 150
 
+pytest.register_assert_rewrite("checks")
+
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item, call):
@@ -40,13 +42,15 @@ def store(folder, request):
 def plan_job(folder, store, request):
     """Makes jobs that end with the test. A call on a hung mount can't be interrupted, so the deadline kills them."""
     jobs = []
+    marked = request.node.get_closest_marker("deadline")
+    seconds = marked.args[0] if marked else DEADLINE_SECONDS
 
     def close():
         for job in jobs:
             job.close()
 
     def expire():
-        print(f"the test ran for over {DEADLINE_SECONDS} s; its daemons are killed")
+        print(f"the test ran for over {seconds} s; its daemons are killed")
         close()
         store.close()
 
@@ -54,7 +58,7 @@ def plan_job(folder, store, request):
         jobs.append(Job(folder, backing, nodes))
         return jobs[-1]
 
-    deadline = threading.Timer(DEADLINE_SECONDS, expire)
+    deadline = threading.Timer(seconds, expire)
     deadline.start()
     yield plan
     try:

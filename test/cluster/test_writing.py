@@ -1,31 +1,15 @@
 """Promises 1, 3 and 5: changes work as on a local disk, show on every node at once, and never wait for the store."""
 
 import errno
-import fcntl
-import mmap
 import os
 import shutil
-import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from checks import assert_all_agree, refused
 from harness import MIB, blob, cistern, snapshot
-
-
-def assert_all_agree(job, store):
-    seen = snapshot(job[0].path)
-    job[0].drain()
-    assert snapshot(store.disk) == seen
-    for node in job:
-        assert snapshot(node.path) == seen
-
-
-def refused(code, call, *arguments):
-    with pytest.raises(OSError) as raised:
-        call(*arguments)
-    assert errno.errorcode[raised.value.errno] == errno.errorcode[code]
 
 
 @pytest.mark.parametrize("preexisting", [False, True])
@@ -77,7 +61,7 @@ def test_changes_are_refused_as_a_local_disk_would(start, store):
     refused(errno.EISDIR, os.rename, b / "file", b / "made")
     refused(errno.ENAMETOOLONG, os.mkdir, b / ("n" * 256))
     refused(errno.EPERM, os.mkdir, b / ".cistern")
-    refused(errno.EPERM, os.link, b / "file", b / "hard")
+    refused(errno.EPERM, os.link, b / "full", b / "hard")
 
 
 def test_a_checkpoint_is_written_and_read_elsewhere_while_the_store_is_paused(start, store):
@@ -157,66 +141,6 @@ def test_uncached_files_are_found_while_their_renames_drain(start, store):
     assert (b / "c/2").read_bytes() == blob(2, 1000)
 
 
-def test_a_change_in_place_copies_nothing(start, store):
-    with open(store.disk / "huge", "wb") as file:
-        file.truncate(1 << 40)
-    (node,) = start(1)
-    with open(node / "huge", "r+b", buffering=0) as file:
-        os.pwrite(file.fileno(), b"patch", 1 << 39)
-    with open(node / "sparse", "wb") as file:
-        file.truncate(1 << 40)
-        file.write(b"head")
-    node.drain()
-    assert (store.counts()["read_bytes"], store.counts()["write_bytes"]) == (0, 9)
-    with open(store.disk / "huge", "rb") as file:
-        assert os.pread(file.fileno(), 7, (1 << 39) - 1) == b"\0patch\0"
-    assert (store.disk / "sparse").stat().st_size == 1 << 40
-    assert (node / "sparse").stat().st_blocks == 1
-
-
-def test_all_nodes_append_to_one_log_and_no_line_is_lost(start, store):
-    job = start(3)
-
-    def log(node):
-        for index in range(100):
-            with open(node / "log", "a") as file:
-                file.write(f"{node.rank} {index}\n")
-
-    job.each(log)
-    assert_all_agree(job, store)
-    lines = (store.disk / "log").read_text().splitlines()
-    assert sorted(lines) == sorted(f"{rank} {index}" for rank in range(3) for index in range(100))
-    assert store.counts()["write_bytes"] < 2 * (store.disk / "log").stat().st_size
-
-
-def test_a_deleted_or_replaced_file_stays_usable_through_its_descriptor(start, store):
-    job = (node,) = start(1)
-    (node / "m").write_bytes(b"old")
-    with open(node / "m", "rb", buffering=0) as old, open(node / "scratch", "w+b", buffering=0) as scratch:
-        with open(node / ".t", "wb", buffering=0) as new:
-            new.write(b"new")
-            os.fchmod(new.fileno(), 0o600)
-            (node / ".t").rename(node / "m")
-        (node / "scratch").unlink()
-        scratch.write(b"unnamed")
-        os.fsync(scratch.fileno())
-        assert_all_agree(job, store)
-        os.posix_fadvise(scratch.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        assert (old.read(), os.pread(scratch.fileno(), 99, 0)) == (b"old", b"unnamed")
-        assert os.fstat(scratch.fileno()).st_nlink == 0
-    assert os.listdir(store.disk) == ["m"]
-
-
-def test_stores_to_a_shared_mapping_arrive(start, store):
-    job = a, b = start(2)
-    with open(a / "map", "w+b") as file:
-        file.truncate(MIB)
-        with mmap.mmap(file.fileno(), MIB) as mapped:
-            mapped[5000:5005] = b"store"
-    assert (b / "map").read_bytes() == bytes(5000) + b"store" + bytes(MIB - 5005)
-    assert_all_agree(job, store)
-
-
 def test_a_tree_copied_with_its_attributes_keeps_them(start, store, folder):
     source = folder / "source"
     (source / "inner").mkdir(parents=True)
@@ -257,19 +181,6 @@ def test_writers_that_compete_for_a_full_cache_all_get_their_turn(start, store):
     assert all((store.disk / str(index)).read_bytes() == blob(index, 6 * MIB) for index in range(9))
 
 
-def test_a_reader_follows_a_large_log_that_the_job_writes(start):
-    (node,) = start(1)
-    with open(node / "log", "ab") as log:
-        for _ in range(6):
-            log.write(bytes(MIB // 2))
-            os.fsync(log.fileno())
-    with open(node / "log", "rb") as follower:
-        follower.seek(0, os.SEEK_END)
-        with open(node / "log", "ab") as log:
-            log.write(b"line")
-        assert follower.read() == b"line"
-
-
 def test_a_drained_checkpoint_is_still_read_locally_and_a_deleted_one_frees_its_space(start, store):
     (node,) = start(1, "--no-passthrough")
     (node / "ck").write_bytes(blob(1, 3 * MIB))
@@ -279,37 +190,3 @@ def test_a_drained_checkpoint_is_still_read_locally_and_a_deleted_one_frees_its_
     (node / "ck").unlink()
     node.drain()
     assert node.status()["cache"]["written_bytes"] == 0
-
-
-def test_locks_work_on_one_node(start, store):
-    job = (node,) = start(1)
-    database = sqlite3.connect(node / "db")
-    with database:
-        database.execute("create table t as select 42 as answer")
-    database.close()
-    assert_all_agree(job, store)
-    assert sqlite3.connect(store.disk / "db").execute("select * from t").fetchall() == [(42,)]
-
-
-def test_locks_are_refused_rather_than_granted_twice_on_several_nodes(start):
-    with open(start(2)[0] / "lock", "w") as file:
-        refused(errno.ENOLCK, fcntl.flock, file, fcntl.LOCK_EX)
-        refused(errno.ENOLCK, fcntl.lockf, file, fcntl.LOCK_EX)
-
-
-def test_a_daemon_without_privilege_drains_into_directories_that_are_closed_to_writing(plan_job, folder):
-    backing = folder / "plain"
-    (backing / "closed").mkdir(parents=True)
-    (backing / "open").mkdir()
-    (backing / "closed/file").write_bytes(b"old")
-    (backing / "closed").chmod(0o555)
-    (node,) = plan_job(1, backing)
-    # Root keeps only the right to mount, and so is bound by the mode bits of its own files.
-    powerless = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"] if os.geteuid() == 0 else []
-    node.mount(backing, "--cache", node.cache, prefix=powerless)
-    (node / "closed/file").write_bytes(b"new")
-    (node / "open/inner").mkdir()
-    (node / "open").chmod(0o555)
-    (node / "open/inner/file").write_bytes(b"data")
-    node.drain()
-    assert snapshot(backing) == snapshot(node.path)

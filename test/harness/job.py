@@ -40,6 +40,9 @@ class Node:
     def drain(self):
         cistern("drain", self.path)
 
+    def refresh(self, name="."):
+        cistern("refresh", self / name)
+
     def unmount(self):
         cistern("unmount", self.path)
         assert not is_mounted(self.path)

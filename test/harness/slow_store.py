@@ -14,6 +14,7 @@ class SlowStore:
 
     def __init__(self, folder, kind="plain"):
         self.kind = kind
+        self.tick_ns = 10**9 if kind in ("lustre", "beegfs") else 1
         self.disk, self.path = folder / "disk", folder / "store"
         self.disk.mkdir()
         self.path.mkdir()

@@ -64,7 +64,7 @@ def evict(path, sync=False):
         os.close(descriptor)
 
 
-def snapshot(root, times=True):
+def snapshot(root, times=True, tick_ns=1):
     """Names, bytes, modes and times of a tree, without the folder where nodes meet."""
     found = {}
     for directory, folders, files in os.walk(root):
@@ -76,5 +76,11 @@ def snapshot(root, times=True):
                 content = os.readlink(path)
             elif stat.S_ISREG(status.st_mode):
                 content = status.st_size, hashlib.sha1(path.read_bytes()).hexdigest()
-            found[str(path.relative_to(root))] = oct(status.st_mode), content, status.st_mtime_ns if times else None
+            elif not stat.S_ISDIR(status.st_mode):
+                content = status.st_rdev
+            found[str(path.relative_to(root))] = (
+                oct(status.st_mode),
+                content,
+                status.st_mtime_ns // tick_ns if times else None,
+            )
     return found

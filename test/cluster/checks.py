@@ -1,0 +1,56 @@
+"""What many of the tests ask."""
+
+import ctypes
+import errno
+import os
+
+import pytest
+
+from harness import snapshot
+
+STORES = "plain", "lustre", "beegfs", "nfs"
+RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
+KEEP_SIZE, PUNCH_HOLE, COLLAPSE_RANGE, ZERO_RANGE = 1, 2, 8, 16
+
+on_any_kernel = pytest.mark.parametrize("kernel", [(), ("--without", "all")], ids=["new kernel", "old kernel"])
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def on_stores(*kinds):
+    return pytest.mark.parametrize("store", kinds or STORES, indirect=True)
+
+
+def assert_all_agree(job, store):
+    """Drains; the store and every node must then show what the first node did before."""
+    seen = snapshot(job[0].path)
+    coarse = snapshot(job[0].path, tick_ns=store.tick_ns)
+    job[0].drain()
+    assert snapshot(store.disk, tick_ns=store.tick_ns) == coarse
+    for node in job:
+        assert snapshot(node.path) == seen
+
+
+def refused(code, call, *arguments):
+    with pytest.raises(OSError) as raised:
+        call(*arguments)
+    assert errno.errorcode[raised.value.errno] == errno.errorcode[code]
+
+
+def age(*paths):
+    """Makes them part of an old dataset."""
+    for path in paths:
+        os.utime(path, (1e9, 1e9))
+
+
+def _check(status):
+    if status != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def rename2(source, target, flags):
+    here = -100
+    _check(_libc.renameat2(here, os.fsencode(source), here, os.fsencode(target), flags))
+
+
+def fallocate(descriptor, mode, offset, length):
+    _check(_libc.fallocate(descriptor, mode, ctypes.c_int64(offset), ctypes.c_int64(length)))

@@ -1,0 +1,172 @@
+"""Changes made outside the job, and the commands that take paths."""
+
+import contextlib
+import json
+import os
+import shutil
+import time
+
+import pytest
+
+from checks import age, assert_all_agree, on_any_kernel, on_stores
+from harness import MIB, blob, cistern, snapshot, wait_for
+
+
+def change_everything(root):
+    (root / "d/appeared").write_bytes(b"new")
+    (root / "d/deleted").unlink()
+    (root / "d/edited").write_bytes(b"other")
+    (root / "d/tmp").write_bytes(b"successor")
+    (root / "d/tmp").rename(root / "d/replaced")
+    (root / "d/link").unlink()
+    (root / "d/link").symlink_to("replaced")
+    (root / "d/chmodded").chmod(0o600)
+    (root / "d/retyped").unlink()
+    (root / "d/retyped").mkdir()
+    shutil.rmtree(root / "d/tree")
+    (root / "d/tree/again").mkdir(parents=True)
+
+
+def prepare(root):
+    (root / "d/tree/inner").mkdir(parents=True)
+    for name in "deleted", "edited", "replaced", "chmodded", "retyped", "tree/inner/f":
+        (root / "d" / name).write_bytes(b"first")
+    (root / "d/link").symlink_to("edited")
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("by_the_job", [False, True], ids=["found", "made"])
+@pytest.mark.parametrize("how", ["refresh", "time"])
+def test_every_kind_of_change_from_outside_appears(plan_job, store, how, by_the_job, nodes):
+    if not by_the_job:
+        prepare(store.disk)
+    job = plan_job(nodes, store.disk).mount("--recheck", 1 if how == "time" else 1000)
+    if by_the_job:
+        prepare(job[0].path)
+    assert_all_agree(job, store)
+    assert not any((node / "d/appeared").exists() for node in job)
+    change_everything(store.disk)
+
+    def agrees(node):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            return snapshot(node.path) == snapshot(store.disk)
+
+    if how == "refresh":
+        job[0].refresh()
+    else:
+        wait_for(lambda: all(map(agrees, job)), "the changes to show")
+    for node in job:
+        assert snapshot(node.path) == snapshot(store.disk)
+        assert (node / "d/link").read_bytes() == b"successor"
+    (job[-1] / "d/edited").write_bytes(b"no conflict")
+    (job[-1] / "d/replaced").unlink()
+    assert_all_agree(job, store)
+
+
+@on_stores()
+def test_refresh_sees_a_rewrite_that_keeps_size_and_second(start, store):
+    (store.disk / "f").write_bytes(b"one")
+    a, b = start(2)
+    assert (b / "f").read_bytes() == b"one"
+    was = (store.disk / "f").stat()
+    (store.disk / "f").write_bytes(b"two")
+    os.utime(store.disk / "f", ns=(was.st_atime_ns, was.st_mtime_ns))
+    a.refresh("f")
+    assert (b / "f").read_bytes() == b"two"
+
+
+def test_a_polled_flag_and_an_old_config_are_seen_while_an_old_dataset_costs_nothing(start, store):
+    (store.disk / "data").mkdir()
+    samples = [f"data/{index}" for index in range(100)]
+    for name in *samples, "config":
+        (store.disk / name).write_bytes(b"old")
+        age(store.disk / name)
+    time.sleep(1.1)  # until the store's kernel has forgotten, and the times have settled
+    (node,) = start(1, "--recheck", 1)
+
+    def epoch():
+        assert all((node / name).read_bytes() == b"old" for name in samples)
+        time.sleep(0.1)
+        return (node / "config").read_bytes(), (node / "stop").exists()
+
+    for _ in range(5):
+        assert epoch() == (b"old", False)
+    before = store.counts()
+    with open(store.disk / "config", "r+b") as file:
+        file.write(b"new")
+    wait_for(lambda: epoch()[0] == b"new", "the config")
+    (store.disk / "stop").touch()
+    wait_for(lambda: epoch()[1], "the flag")
+    after = store.counts()
+    assert after["read_bytes"] - before["read_bytes"] == 3
+    assert after["getattr"] - before["getattr"] < len(samples)
+
+
+def test_checks_that_fall_due_while_the_store_hangs_stall_nobody(start, store):
+    for index in range(50):
+        (store.disk / str(index)).write_bytes(b"x")
+    (node,) = start(1, "--recheck", 0.2)
+    seen = snapshot(node.path)
+    with store.paused():
+        time.sleep(0.5)
+        assert snapshot(node.path) == seen
+        (node / "written").write_bytes(b"x")
+
+
+@on_any_kernel
+def test_a_descriptor_keeps_its_version_or_fails_while_a_new_one_gets_the_next(start, store, kernel):
+    for name in "cached", "half read", "unread":
+        (store.disk / name).write_bytes(blob(0, 20 * MIB))
+    (node,) = start(1, *kernel)
+    (node / "cached").read_bytes()
+    with open(node / "cached", "rb") as cached, open(node / "half read", "rb") as half:
+        assert cached.read(10) == half.read(10)
+        for name in "cached", "half read", "unread":
+            (store.disk / name).write_bytes(blob(1, 21 * MIB))
+        assert (node / "unread").read_bytes() == blob(1, 21 * MIB)
+        with pytest.raises(OSError):
+            half.read()
+        node.refresh()
+        assert (node / "cached").read_bytes() == (node / "half read").read_bytes() == blob(1, 21 * MIB)
+        assert cached.read() == blob(0, 20 * MIB)[10:]
+
+
+def test_a_refresh_loses_nothing_that_has_yet_to_drain(start, store):
+    prepare(store.disk)
+    job = a, b = start(2)
+    store.set(steps=0)
+    change_everything(a.path)
+    with open(a / "open", "wb", buffering=0) as file:
+        file.write(b"x")
+        seen = snapshot(b.path)
+        b.refresh()
+        assert snapshot(b.path) == seen
+    store.set(steps=-1)
+    assert_all_agree(job, store)
+
+
+def test_where_names_the_nodes_that_hold_a_file_and_whether_it_has_drained(start, store):
+    def where(path):
+        (found,) = json.loads(cistern("where", path, "--json").stdout)
+        return found["state"], {node["rank"]: (node["written_bytes"], node["cached_bytes"]) for node in found["nodes"]}
+
+    (store.disk / "cold").write_bytes(b"x")
+    a, b = start(2)
+    assert where(a / "cold") == ("drained", {})
+    store.set(steps=0)
+    (b / "d").mkdir()
+    (b / "d/f").write_bytes(bytes(1000))
+    assert where(a / "d/f") == ("buffered", {1: (1000, 0)})
+    store.set(steps=-1)
+    a.drain()
+    (a / "d/f").read_bytes()
+    wait_for(lambda: where(a / "d") == ("drained", {0: (0, 1000), 1: (1000, 0)}), "the copy to be stored")
+    assert "rank 1" in cistern("where", "f", cwd=a / "d").stdout
+
+
+def test_a_path_that_is_in_no_mount_or_missing_is_named(start, store):
+    (node,) = start(1)
+    for command, path in ("where", store.disk), ("refresh", store.disk), ("where", node / "missing"):
+        result = cistern(command, path, node.path, check=False)
+        assert result.returncode == 1
+        assert str(path) in result.stderr and result.stderr.count("\n") == 1
