@@ -182,12 +182,14 @@ Result<> BackingFile::sync_names() const {
 
 void BackingFile::refresh() const {
   std::ignore = open(".", O_RDONLY | O_DIRECTORY);
-  std::ignore = stat_with({}, AT_STATX_FORCE_SYNC);
+  std::ignore = stat_uncached();
 }
+
+Result<Entry> BackingFile::stat_uncached(const std::string& name) const { return stat_with(name, AT_STATX_FORCE_SYNC); }
 
 Result<Entry> BackingFile::stat_afresh(const std::string& name) const {
   if (name != ".") refresh();
-  return stat_with(name, AT_STATX_FORCE_SYNC);
+ return stat_uncached(name);
 }
 
 Result<Entry> BackingFile::stat_expecting(const std::string& name, const Expectation& expected) const {

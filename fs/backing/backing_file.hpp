@@ -55,6 +55,8 @@ class BackingFile {
 
   // NFS keeps present and absent names, and attributes, for a minute. These get past that.
   void refresh() const;
+  [[nodiscard]] Result<Entry> stat_uncached(const std::string& name = {}) const;
+  // Both.
   [[nodiscard]] Result<Entry> stat_afresh(const std::string& name) const;
   // Afresh only if the first answer is not the expected one.
   [[nodiscard]] Result<Entry> stat_expecting(const std::string& name, const Expectation& expected) const;

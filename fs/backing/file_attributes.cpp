@@ -103,7 +103,12 @@ Result<> BackingFile::set_attributes(const std::string& name, const Entry& prese
   if (present.atime() != wanted.atime() || present.mtime() != wanted.mtime()) {
     const std::array times{changed_time(present.atime(), wanted.atime()),
                            changed_time(present.mtime(), wanted.mtime())};
-    note(check(::utimensat(directory, name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW)));
+    const auto timed = check(::utimensat(directory, name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW));
+    // Whoever may write another's file may `touch` it, but not choose the time.
+    if (failed_with(timed, EPERM) && is_file(wanted) && wanted.mtime() > present.mtime()) {
+      ::utimensat(directory, name.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
+    }
+    note(timed);
   }
   return outcome;
 }

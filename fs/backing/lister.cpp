@@ -31,11 +31,11 @@ Lister::Lister(Loop& loop, const Backing& backing, Locator& locator, BlockingPoo
     : loop_(loop), backing_(backing), locator_(locator), pool_(pool), listings_(loop, kMostListings) {}
 
 Result<Entry> Lister::describe(const BackingFile& directory, const Chain& chain, const std::string& name,
-                               bool afresh) const {
+                               Stat stat) const {
   const Place place{directory_of(chain), name};
   if (is_reserved(place)) return fail(ENOENT);
   const FileTime checked = file_time_now();
-  LET(Entry entry, afresh ? directory.stat_afresh(name) : directory.stat(name));
+  LET(Entry entry, (directory.*stat)(name));
   if (entry.base().identity() == hidden_identity_) return fail(ENOENT);
   move_to(entry, place);
   entry.set_checked(checked);
@@ -68,7 +68,7 @@ Async<> Lister::visit(const Chain& directory, Locator::Work work) {
 Async<Entry> Lister::find(const Chain& directory, const std::string& name) {
   Result<Entry> found;
   const Locator::Work work = [&](const BackingFile& opened) -> Result<> {
-    found = describe(opened, directory, name, true);
+    found = describe(opened, directory, name, &BackingFile::stat_afresh);
     return failed_with(found, ESTALE) ? fail(ESTALE) : Result<>{};
   };
   CO_TRY(co_await visit(directory, work));
@@ -76,18 +76,18 @@ Async<Entry> Lister::find(const Chain& directory, const std::string& name) {
 }
 
 // Lustre prefetches attributes only for a thread that asks for them in the order in which it listed.
-Async<Entry> Lister::list(const Chain& directory, Take take) {
+Async<Entry> Lister::list(const Chain& directory, bool thorough, Take take) {
   const auto permit = co_await listings_.acquire();
   Entry itself;
   const Locator::Work work = [&](const BackingFile& opened) -> Result<> {
-    LET(itself, describe(opened, directory, ".", true));
+    LET(itself, describe(opened, directory, ".", &BackingFile::stat_afresh));
     if (directory.links().empty()) return hand_over({itself}, take);
     return opened.list([&](std::span<const std::string> names) -> Result<> {
       std::vector<Entry> entries;
       for (const std::string& name : names) {
-        auto entry = describe(opened, directory, name, false);
+        auto entry = describe(opened, directory, name, thorough ? &BackingFile::stat_uncached : &BackingFile::stat);
         if (failed_with(entry, ENOENT) || failed_with(entry, ESTALE))
-          entry = describe(opened, directory, name, true);
+          entry = describe(opened, directory, name, &BackingFile::stat_afresh);
         if (entry) entries.push_back(std::move(*entry));
         if (!entry && entry.error().code != ENOENT) return Failure(entry.error());
       }

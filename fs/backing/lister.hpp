@@ -13,13 +13,15 @@ class Lister final : public ListingSource {
   // Leaves a directory out of all listings, should it be on the backing store. Blocks.
   void hide(const std::filesystem::path& directory) { hidden_identity_ = backing_.identity_of(directory); }
 
-  Async<Entry> list(const Chain& directory, Take take) override;
+  Async<Entry> list(const Chain& directory, bool thorough, Take take) override;
   Async<Entry> find(const Chain& directory, const std::string& name) override;
 
  private:
+  using Stat = Result<Entry> (BackingFile::*)(const std::string&) const;
+
   Async<> visit(const Chain& directory, Locator::Work work);
   [[nodiscard]] Result<Entry> describe(const BackingFile& directory, const Chain& chain,
-                                       const std::string& name, bool afresh) const;
+                                       const std::string& name, Stat stat) const;
   Result<> hand_over(std::vector<Entry> entries, const Take& take);
 
   Loop& loop_;

@@ -43,7 +43,7 @@ Result<> Locator::try_at(const Attempt& attempt, const Entry& object, int flags,
     done = work(file);
   }
   // For a file, afterwards: what was read must be of one version.
-  LET(const Entry found, file.stat());
+  LET(const Entry found, directory ? file.stat() : file.stat_uncached());
   if (found.base().identity() != attempt.stamp.identity()) return fail(ESTALE);
   if (directory) return work(file);
   if (!attempt.in_flux && !same_version(found.base(), attempt.stamp)) return fail(ESTALE);

@@ -28,6 +28,8 @@ Async<> Publisher::make(const Step& step, Entry& landed) {
     // A directory gets its time at the end of the burst.
     if (is_directory(landed)) wanted.set_mtime(found->mtime());
     wanted.set_atime(found->atime());
+    // Setting again the ACL that it has inherited could cost it its set-group-ID bit.
+    if (!wanted.xattrs().empty()) TRY(directory.read_xattrs(landed.name(), *found));
     return set_attributes_leniently(directory, landed.name(), *found, wanted);
   }));
   tree_.note_addition(parent_of(landed));

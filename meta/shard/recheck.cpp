@@ -83,7 +83,7 @@ Async<> Shard::list(const Chain& chain, bool again, bool forced) {
     auto outcome = co_await conclude(chain, std::move(findings));
     if (concluded) concluded = std::move(outcome);
   };
-  CO_LET(const Entry itself, co_await source_.list(chain, take));
+  CO_LET(const Entry itself, co_await source_.list(chain, forced, take));
   CO_TRY(concluded);
   if (again) CO_TRY(co_await check_unlisted_names(chain, listed, forced));
   directory.listed_ctime = itself.unsettled() ? 0 : itself.ctime();

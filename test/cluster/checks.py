@@ -54,3 +54,9 @@ def rename2(source, target, flags):
 
 def fallocate(descriptor, mode, offset, length):
     _check(_libc.fallocate(descriptor, mode, ctypes.c_int64(offset), ctypes.c_int64(length)))
+
+
+def copy_file_range(source, target, length):
+    count = _libc.copy_file_range(source, None, target, None, ctypes.c_size_t(length), 0)
+    _check(min(count, 0))
+    return count

@@ -16,8 +16,7 @@ from checks import (
     PUNCH_HOLE,
     ZERO_RANGE,
     age,
-    assert_all_agree,
-    fallocate,
+    assert_all_agree, copy_file_range, fallocate,
     on_any_kernel,
     on_stores,
     refused,
@@ -189,7 +188,7 @@ def test_copies_of_a_file_that_is_still_being_written_have_its_bytes(start, stor
         writer.write(data)
         for node in job:
             with open(node / "source", "rb") as source, open(node / f"range{node.rank}", "wb") as copy:
-                while os.copy_file_range(source.fileno(), copy.fileno(), MIB):
+                while copy_file_range(source.fileno(), copy.fileno(), MIB):
                     continue
             with open(node / "source", "rb") as source, open(node / f"sent{node.rank}", "wb") as copy:
                 while os.sendfile(copy.fileno(), source.fileno(), None, MIB):
@@ -217,7 +216,8 @@ def test_times_are_at_the_granularity_of_the_store_and_the_drain_leaves_them(sta
     before = snapshot(b.path)
     assert_all_agree(job, store)
     b.refresh()
-    assert snapshot(store.disk) == snapshot(b.path) == before
+    assert snapshot(b.path) == before
+    assert all(path.stat().st_mtime_ns % store.tick_ns == 0 for path in b.path.iterdir())
 
 
 def test_a_rewritten_file_does_not_get_its_old_access_time_back(start, store):

@@ -72,6 +72,7 @@ def test_a_mapped_checkpoint_is_read_after_its_writer_has_rotated_it_away_and_le
 
 def test_a_file_is_written_and_synced_after_its_directory_has_gone_and_frees_its_space_at_close(start, store):
     job = a, b = start(2)
+    sent = store.counts()["write_bytes"]
     (a / "run").mkdir()
     with open(a / "run/log", "w+b", buffering=0) as file:
         (b / "run/log").unlink()
@@ -83,7 +84,7 @@ def test_a_file_is_written_and_synced_after_its_directory_has_gone_and_frees_its
         assert os.pread(file.fileno(), MIB, 0) == blob(0, MIB)
         assert os.fstat(file.fileno()).st_nlink == 0
     assert_all_agree(job, store)
-    assert (a.status()["cache"]["written_bytes"], store.counts()["write_bytes"]) == (0, 0)
+    assert (a.status()["cache"]["written_bytes"], store.counts()["write_bytes"]) == (0, sent)
 
 
 @on_any_kernel
