@@ -25,14 +25,24 @@ need_fuse() {
   ((EUID != 0)) || command -v ip >/dev/null || apt_install iproute2
 }
 
+# make_environment FILE PREFIX
+make_environment() {
+  cmp -s "$1" "$2/environment.yml" && return
+  rm -rf "$2"
+  "$installer" env create --yes --quiet --prefix "$2" --file "$1"
+  cp "$1" "$2/environment.yml"
+}
+
+# Apart from the toolchain, whose libraries it would hold back.
+need_pytorch() {
+  [[ $toolchain == conda && -z ${PYTORCH_PYTHON:-} ]] || return 0
+  make_environment test/pytorch/environment.yml "$conda_prefix-pytorch"
+  export PYTORCH_PYTHON=$conda_prefix-pytorch/bin/python
+}
+
 set_up_conda() {
-  local installer=$1
   conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/cistern/conda
-  if ! cmp -s environment.yml "$conda_prefix/environment.yml"; then
-    rm -rf "$conda_prefix"
-    "$installer" env create --yes --quiet --prefix "$conda_prefix" --file environment.yml
-    cp environment.yml "$conda_prefix/"
-  fi
+  make_environment environment.yml "$conda_prefix"
   # Not its sbin, whose fusermount3 is not setuid.
   export PATH=$conda_prefix/bin:$PATH
   python=$conda_prefix/bin/python
@@ -51,12 +61,11 @@ set_up_system() {
 }
 
 set_up_toolchain() {
-  local installer
   installer=$(command -v micromamba || command -v mamba || command -v conda || true)
   toolchain=${CISTERN_TOOLCHAIN:-${installer:+conda}}
   toolchain=${toolchain:-system}
   if [[ $toolchain == conda && -n $installer ]]; then
-    set_up_conda "$installer"
+    set_up_conda
   elif [[ $toolchain == system ]]; then
     set_up_system
   else

@@ -185,11 +185,13 @@ void BackingFile::refresh() const {
   std::ignore = stat_uncached();
 }
 
-Result<Entry> BackingFile::stat_uncached(const std::string& name) const { return stat_with(name, AT_STATX_FORCE_SYNC); }
+Result<Entry> BackingFile::stat_uncached(const std::string& name) const {
+  return stat_with(name, AT_STATX_FORCE_SYNC);
+}
 
 Result<Entry> BackingFile::stat_afresh(const std::string& name) const {
   if (name != ".") refresh();
- return stat_uncached(name);
+  return stat_uncached(name);
 }
 
 Result<Entry> BackingFile::stat_expecting(const std::string& name, const Expectation& expected) const {

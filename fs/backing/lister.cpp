@@ -85,7 +85,8 @@ Async<Entry> Lister::list(const Chain& directory, bool thorough, Take take) {
     return opened.list([&](std::span<const std::string> names) -> Result<> {
       std::vector<Entry> entries;
       for (const std::string& name : names) {
-        auto entry = describe(opened, directory, name, thorough ? &BackingFile::stat_uncached : &BackingFile::stat);
+        auto entry =
+            describe(opened, directory, name, thorough ? &BackingFile::stat_uncached : &BackingFile::stat);
         if (failed_with(entry, ENOENT) || failed_with(entry, ESTALE))
           entry = describe(opened, directory, name, &BackingFile::stat_afresh);
         if (entry) entries.push_back(std::move(*entry));

@@ -4,17 +4,20 @@ Contenders take turns, after a round to warm up; a figure is the median of the r
 Exits with 1 if a target is missed.
 """
 
+import io
 import os
 import statistics
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 
-from harness import BUILD, MIB, Job, blob, evict, workspace
+from harness import BUILD, MIB, Job, SlowStore, blob, evict, workspace
 
 ROUNDS = 9
 LARGE, SMALL, SMALL_FILES, CHECKPOINT, PEER = 512 * MIB, 110 * 1024, 2000, 176 * MIB, 128 * MIB
+UNPACKED_FILES = 10_000
 missed = []
 
 
@@ -100,6 +103,35 @@ def peer_reads(writer, reader):
     compare(PEER, lambda: timed("tcp", PEER), {"large file from a peer, against plain TCP": (0.3, read)})
 
 
+def unpacking(folder, cleanup):
+    """One round each, since the store takes a minute."""
+
+    def files_a_second(target):
+        target.mkdir()
+        began = time.monotonic()
+        subprocess.run(["tar", "-xf", folder / "archive", "--no-same-owner", "-C", target], check=True, timeout=400)
+        return UNPACKED_FILES / (time.monotonic() - began)
+
+    folder.mkdir()
+    with tarfile.open(folder / "archive", "w") as archive:
+        for index in range(UNPACKED_FILES):
+            member = tarfile.TarInfo(f"{index // 100}/{index}")
+            member.size = 4096
+            archive.addfile(member, io.BytesIO(blob(index, member.size)))
+    store = SlowStore(folder)
+    cleanup.callback(store.close)
+    store.set(latency_us=1000)
+    job = Job(folder, store.path, 1)
+    cleanup.callback(job.close)
+    direct, mounted = files_a_second(store.path / "direct"), files_a_second(job.mount()[0] / "mounted")
+    store.set(latency_us=0)
+    job.unmount()
+    assert sum(len(files) for _, _, files in os.walk(store.disk / "mounted")) == UNPACKED_FILES
+    report("unpacking over a 1 ms store, files a second", f"{mounted:.0f}", "", "from 1000", mounted >= 1000)
+    detail = f"the store alone: {direct:.0f}"
+    report("the same, against that store", f"{mounted / direct:.1f}", detail, "from 2", mounted >= 2 * direct)
+
+
 def idleness(job):
     def cpu_seconds(node):
         tasks = Path(f"/proc/{node.pid}/task").iterdir()
@@ -152,6 +184,7 @@ def main():
         idleness(pair)
         report("mount of two nodes", f"{ready:.2f} s", "until both answer `status`", "under 2", ready < 2)
         pair.unmount()
+        unpacking(folder / "unpacking", cleanup)
     return 1 if missed else 0
 
 
