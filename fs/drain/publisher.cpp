@@ -64,14 +64,13 @@ Async<> Publisher::perform_on(const Step& step, FileId id) {
 }
 
 Async<> Publisher::dispatch(const Step& step, Entry& landed) {
-  using Kind = Step::Kind;
-  if (step.kind == Kind::kMake || step.kind == Kind::kMakeHidden) return make(step, landed);
-  if (step.kind == Kind::kLink) return link(step, landed);
-  if (step.kind == Kind::kPut) return put(step, landed);
-  if (step.kind == Kind::kPatch) return patch(step, landed);
-  if (step.kind == Kind::kMove) return move(step, landed);
-  if (step.kind == Kind::kHide) return hide(landed);
-  if (step.kind == Kind::kRemove) return remove(landed);
+  if (step.kind == Step::Kind::kMake || step.kind == Step::Kind::kMakeHidden) return make(step, landed);
+  if (step.kind == Step::Kind::kLink) return link(step, landed);
+  if (step.kind == Step::Kind::kPut) return put(step, landed);
+  if (step.kind == Step::Kind::kPatch) return patch(step, landed);
+  if (step.kind == Step::Kind::kMove) return move(step, landed);
+  if (step.kind == Step::Kind::kHide) return hide(landed);
+  if (step.kind == Step::Kind::kRemove) return remove(landed);
   return set_attributes(step.entry, landed);
 }
 

@@ -73,7 +73,7 @@ Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created)
   }
   // Without a FLUSH, locks last until the release. A dataset's files have none.
   Opened opened{.needs_flush =
-                    writes || inode->locked || inode->entry.seq() != 0 || inode->view().size() == 0};
+                    writes || inode->is_database || inode->entry.seq() != 0 || inode->view().size() == 0};
   if (inode->handles++ == 0) {
     inode->pin_local_blobs(buffer_);
     if (!writes) try_passthrough(*inode);
@@ -108,11 +108,14 @@ bool Files::bypasses_pages(const Inode& inode, int flags) const {
 void Files::try_passthrough(Inode& inode) {
   if (!kernel_.has_passthrough() || inode.view().size() < kLeastForPassthrough || inode.drafted) return;
   // Whoever follows a log, or uses a database, would never see it change.
-  if (inode.locked || !inode.entry.writers().empty()) return;
+  if (inode.is_database || !inode.entry.writers().empty()) return;
   if (inode.writing && inode.writing->session.in_background(Clock::now())) return;
   auto whole = reader_.whole_file(inode);
-  const auto id =
-      whole && !is_sqlite(*whole->file) ? kernel_.begin_passthrough(whole->file->get()) : std::nullopt;
+  if (!whole) return;
+  // Only once, since even this small read slows the disk's read-ahead.
+  if (std::exchange(inode.inspected_version, inode.version) != inode.version && is_sqlite(*whole->file))
+    inode.is_database = true;
+  const auto id = inode.is_database ? std::nullopt : kernel_.begin_passthrough(whole->file->get());
   if (!id) return;
   inode.passthrough = {*id, inode.version, std::make_shared<Slice>(std::move(*whole))};
   inode.served = true;

@@ -52,8 +52,9 @@ struct Inode {
   uint64_t pages_version = 0;
   // Programs may have some of the bytes of this generation.
   bool served = false;
-  // It has had a lock of `fcntl`, as a database does.
-  bool locked = false;
+  // It is a database, by its header or because it has had a lock of `fcntl`.
+  bool is_database = false;
+  std::optional<uint64_t> inspected_version;
   // What the backing store has under those of `entry`, once read.
   std::unique_ptr<Entry> stored_xattrs;
   // All of an inode's handles must agree on whether the kernel reads a local file by itself.

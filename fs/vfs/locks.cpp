@@ -87,7 +87,7 @@ Async<> Locks::set(HandlePtr handle, Lock lock, GivesUp gives_up) {
   auto seen = co_await see_latest(inode);
   {
     const std::scoped_lock inode_lock(inode->mutex);
-    inode->locked = inode->locked || !lock.flock();
+    inode->is_database = inode->is_database || !lock.flock();
     // Its caller was killed meanwhile.
     if (handle->released) seen = fail(EINTR);
   }

@@ -53,7 +53,10 @@ void Ledger::load() {
   last_seq_ = parse_row<Confirm>(database_.get(row_key(kLastSeq, 0)).value_or("")).seq();
   pending_.clear();
   draining_.clear();
-  database_.scan({kCopied}, {}, [&](std::string_view, std::string_view) { return !(has_copies_ = true); });
+  database_.scan({kCopied}, {}, [&](std::string_view, std::string_view) {
+    has_copies_ = true;
+    return false;
+  });
   database_.scan({kRecord}, {}, [&](std::string_view, std::string_view value) {
     auto record = parse_row<Record>(value);
     count_draining(record, 1);
@@ -64,7 +67,8 @@ void Ledger::load() {
 
 void Ledger::count_draining(const Record& record, int change) {
   for (const FileId id : {file_of(record.entry()), FileId{record.loser()}}) {
-    if ((draining_[id] += change) == 0) draining_.erase(id);
+    draining_[id] += change;
+    if (draining_[id] == 0) draining_.erase(id);
   }
 }
 

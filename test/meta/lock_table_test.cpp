@@ -19,7 +19,7 @@ Lock lock_of(uint32_t rank, uint64_t first, uint64_t last, Lock::Mode mode) {
 
 TEST_CASE("random range locks conflict as locks on single bytes would") {
   constexpr size_t kBytes = 12;
-  std::mt19937 chance(1);
+  std::mt19937 chance(GENERATE(1, 2));
   LockTable table;
   std::array<std::array<Lock::Mode, kBytes>, 3> modes{};
   for (int step = 0; step < 5000; ++step) {

@@ -69,7 +69,8 @@ void Imitation::count_open(int descriptor, int change) {
   struct stat status{};
   if (kind_ != "beegfs" || ::fstat(descriptor, &status) != 0) return;
   const std::scoped_lock lock(mutex_);
-  if ((open_[status.st_ino] += change) == 0) open_.erase(status.st_ino);
+  open_[status.st_ino] += change;
+  if (open_[status.st_ino] == 0) open_.erase(status.st_ino);
 }
 
 int Imitation::before_link(const char* from, const char* to) const {
