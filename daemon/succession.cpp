@@ -31,10 +31,7 @@ Async<> Succession::leave() {
   if (!cluster_.is_member(cluster_.self())) co_return Result<>{};
   if (!left || cluster_.epoch().members_size() > 1) co_return left;
   CO_TRY(co_await drain_.suspend());
-  co_await pool_.run([this] {
-    directory_.remove();
-    return true;
-  });
+  co_await pool_.run([this] { directory_.remove(); });
   co_return Result<>{};
 }
 

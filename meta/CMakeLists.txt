@@ -3,7 +3,7 @@ add_library(cistern_meta STATIC
   journal/database.cpp journal/layout.cpp journal/ledger.cpp journal/name_rules.cpp journal/object_rules.cpp
   journal/replication.cpp journal/rules.cpp journal/ruling.cpp journal/sequencer.cpp journal/store_rules.cpp
   journal/xattrs.cpp
-  shard/lease.cpp shard/lock_home.cpp shard/lock_table.cpp shard/names.cpp shard/recheck.cpp shard/rows.cpp
+  shard/difference.cpp shard/lease.cpp shard/lock_home.cpp shard/lock_table.cpp shard/names.cpp shard/recheck.cpp shard/rows.cpp
   shard/shard.cpp)
 cistern_add_messages(cistern_meta cluster/cluster.proto journal/journal.proto shard/locks.proto shard/shard.proto)
 target_link_libraries(cistern_meta PUBLIC cistern_transport PRIVATE ${RocksDB_LIBRARY} PkgConfig::xxhash)

@@ -68,15 +68,20 @@ Result<Copies> copy_tree(const BackingFile& from, const std::string& name, const
   return Failure(copied.error());
 }
 
-Result<> remove_tree(const BackingFile& directory, const std::string& name) {
+Result<> remove_tree(const BackingFile& directory, const std::string& name,
+                     const BackingFile::Expectation& may_remove) {
   LET(const Entry found, directory.stat(name));
+  if (may_remove && !may_remove(found)) return fail(ENOTEMPTY);
   if (is_directory(found)) {
     Entry open_to_us = found;
     open_to_us.set_mode(found.mode() | S_IRWXU);
     std::ignore = directory.set_attributes(name, found, open_to_us);
     LET(const BackingFile inner, directory.open(name, O_PATH | O_DIRECTORY));
     TRY(inner.list([&](std::span<const std::string> children) -> Result<> {
-      for (const std::string& child : children) TRY(remove_tree(inner, child));
+      for (const std::string& child : children) {
+        if (auto removed = remove_tree(inner, child, may_remove); !failed_with(removed, ENOTEMPTY))
+          TRY(removed);
+      }
       return {};
     }));
   }

@@ -28,6 +28,26 @@ std::shared_ptr<Blob> Buffer::find(BlobId id) const {
   return found == blobs_.end() ? nullptr : found->second.lock();
 }
 
+std::shared_ptr<BlobPin> Buffer::pin(BlobId id) {
+  const auto blob = find(id);
+  if (!blob) return nullptr;
+  const std::scoped_lock lock(mutex_);
+  auto pin = blob->pin.lock();
+  if (!pin) blob->pin = pin = std::make_shared<BlobPin>();
+  return pin;
+}
+
+void Buffer::drop(BlobId id) {
+  Kept dropped;  // deleted after the lock is released
+  std::shared_ptr<BlobPin> pin;
+  const std::scoped_lock lock(mutex_);
+  const auto kept = kept_at_.extract(id);
+  if (!kept) return;
+  dropped.splice(dropped.end(), kept_, kept.mapped());
+  pin = dropped.front()->pin.lock();
+  if (pin) pin->kept = dropped.front();
+}
+
 Result<Slice> Buffer::slice(const Piece& piece) const {
   const auto blob = find(piece.blob);
   if (!blob) return fail(ENOENT);
@@ -104,13 +124,9 @@ Async<Bytes> Buffer::on_read(const ReadExtent& request) {
 Async<> Buffer::on_retire(const Retire& request) {
   // Deleting a large file takes a while.
   co_return co_await disk_.run([&]() -> Result<> {
+    // First, or one that was never published could be evicted.
+    for (const uint64_t blob : request.dropped_blobs()) drop(BlobId{blob});
     for (const uint64_t freeze : request.freezes()) retire(Freeze{freeze});
-    Kept dropped;
-    const std::scoped_lock lock(mutex_);
-    for (const uint64_t blob : request.dropped_blobs()) {
-      if (const auto kept = kept_at_.extract(BlobId{blob}))
-        dropped.splice(dropped.end(), kept_, kept.mapped());
-    }
     return {};
   });
 }

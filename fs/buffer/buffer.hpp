@@ -11,20 +11,30 @@
 
 namespace cistern {
 
+struct Blob;
+
+// An open file's hold on a blob. It takes effect only when the file is deleted, since until then what has
+// drained can be read from the backing store.
+struct BlobPin {
+  std::shared_ptr<Blob> kept;
+};
+
 // Written bytes of one file, at their offsets in it. What has been frozen never changes.
 struct Blob {
   Blob(Store& store, BlobId blob_id) : id(blob_id), file(store, fmt::format("blob-{:016x}", raw(blob_id))) {}
   const BlobId id;
   StoredFile file;
+  // Under the buffer's lock.
+  std::weak_ptr<BlobPin> pin;
 };
 using Blobs = std::vector<std::shared_ptr<Blob>>;
 
 // Numbers this node's freezes.
 enum class Freeze : uint64_t {};
 
-// This node's blobs. A blob lives while anything needs it: a writer, an undrained version, an open file, or,
-// until the space is wanted, the hope that a drained file will be read again. Thread-safe, but for
-// coroutines.
+// This node's blobs. A blob lives while anything needs it: a writer, an undrained version, a deleted file
+// that is open, or, until the space is wanted, the hope that a drained file will be read again. Thread-safe,
+// but for coroutines.
 class Buffer {
  public:
   Buffer(Cluster& cluster, Store& store, BufferPool& buffers, BlockingPool& disk);
@@ -34,6 +44,7 @@ class Buffer {
 
   std::shared_ptr<Blob> make_blob();
   [[nodiscard]] std::shared_ptr<Blob> find(BlobId id) const;
+  [[nodiscard]] std::shared_ptr<BlobPin> pin(BlobId id);
   // ENOENT if the blob has gone.
   [[nodiscard]] Result<Slice> slice(const Piece& piece) const;
   // At most kBulkSize bytes, from any node. ENOENT if they have drained and gone.
@@ -56,6 +67,7 @@ class Buffer {
   using Kept = std::list<std::shared_ptr<Blob>>;
 
   bool evict();
+  void drop(BlobId id);
   Async<Bytes> on_read(const ReadExtent& request);
   Async<> on_retire(const Retire& request);
 

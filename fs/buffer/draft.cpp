@@ -35,7 +35,8 @@ Result<Piece> Draft::write(uint64_t offset, std::span<const char> data, bool app
 
 Result<> Draft::prepare_blob(uint64_t offset, uint64_t end) {
   if (!blob_) blob_ = last_blob_.lock();
-  if (!blob_ || !frozen_.pieces(offset, end).empty()) {
+  // What has drained of a growing file can be evicted only a blob at a time.
+  if (!blob_ || !frozen_.pieces(offset, end).empty() || frozen_bytes_ > buffer_.store().capacity() / 8) {
     leave_blob();
     last_blob_ = blob_ = buffer_.make_blob();
   }
@@ -58,6 +59,7 @@ void Draft::leave_blob() {
   rest();
   last_blob_.reset();
   frozen_ = reserved_ = {};
+  frozen_bytes_ = 0;
 }
 
 void Draft::rest() {
@@ -97,6 +99,7 @@ Draft::Frozen Draft::freeze() {
   for (const Piece& piece : patch_.pieces()) {
     if (const auto blob = last_blob_.lock(); blob && piece.blob == blob->id) {
       frozen_.put(range(piece.blob_offset, piece.blob_offset + piece.length));
+      frozen_bytes_ += piece.length;
     }
   }
   const Freeze freeze = buffer_.freeze(std::exchange(patch_blobs_, {}), patch_.stored_bytes());

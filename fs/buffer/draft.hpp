@@ -20,7 +20,10 @@ class Draft {
 
   [[nodiscard]] bool dirty() const { return dirty_; }
   [[nodiscard]] FileTime mtime() const { return mtime_; }
-  [[nodiscard]] bool only_appends() const { return only_appends_; }
+  // Whether such a change would join others of the other kind. Appends then lose their claim to the end.
+  [[nodiscard]] bool would_mix(bool append) const {
+    return !patch_.changes_nothing() && only_appends_ != append;
+  }
 
   // ENOSPC, with nothing written, if the buffer is full.
   Result<Piece> write(uint64_t offset, std::span<const char> data, bool append);
@@ -59,6 +62,7 @@ class Draft {
   // Ranges of that blob.
   Layout frozen_;
   Layout reserved_;
+  uint64_t frozen_bytes_ = 0;
 };
 
 }  // namespace cistern

@@ -43,6 +43,7 @@ Task<> Drain::run() {
   for (;;) {
     if (ledger_.pending().empty() && graveyard_.empty()) {
       sweep_wanted_ = false;
+      advanced_.notify_all();
       co_await sequencer_.progressed().wait();
     } else if (suspended_ || !sequencer_.in_office()) {
       co_await wanted_.wait();
@@ -101,7 +102,8 @@ Seq Drain::choose_cut() {
 }
 
 Task<> Drain::advance() {
-  if (sweep_wanted_ || (Clock::now() >= next_sweep_ && !graveyard_.empty())) {
+  // One that is waited for comes after the records that are, which may be the last to need a hidden file.
+  if (sweep_wanted_ ? !has_work(forced_) : Clock::now() >= next_sweep_ && !graveyard_.empty()) {
     co_await sweep();
     advanced_.notify_all();
   }
@@ -186,23 +188,24 @@ Task<> Drain::drain_burst(Seq cut) {
   error_.reset();
   co_await graveyard_.prepare(burst);
   for (const Step& step : burst.steps) co_await insist([&] { return publisher_.perform(step); });
-  co_await graveyard_.complete(burst);
+  co_await insist([&] { return graveyard_.complete(burst); });
   co_await insist([&] { return tree_.finish(burst.directory_times); });
   co_await insist([&] { return retire(burst); });
   bursts_.forget_up_to(cut);
   looked_ahead_at_ = {};
-  std::set<FileId> written;
+  std::map<FileId, FileId> written;
   for (const Step& step : burst.steps) {
-    if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch) written.insert(id_of(step.entry));
+    if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch)
+      written[file_of(step.entry)] = id_of(step.entry);
   }
   co_await rebase(std::move(written));
 }
 
-Task<> Drain::rebase(std::set<FileId> files) {
-  for (const FileId file : files) {
+Task<> Drain::rebase(std::map<FileId, FileId> names_by_file) {
+  for (const auto& [file, name] : names_by_file) {
     if (ledger_.object(file).value_or(Entry()).content().extents_size() <= kMostDrainedExtents) continue;
     Change change;
-    change.mutable_rebase()->set_id(raw(file));
+    change.mutable_rebase()->set_id(raw(name));
     change.set_origin(raw(cluster_.self()));
     change.set_time(file_time_now());
     std::ignore = co_await cluster_.call<Changed>(cluster_.self(), change, cluster_.peer_timeout());
@@ -267,7 +270,8 @@ Async<DrainState> Drain::on_await(const AwaitDrain& request) {
     wish = std::max(wish, upto);
     // A new wait also retries at once whatever has failed, so that it reports the present.
     if (!request.has_upto()) wanted_.notify_all();
-    if (!request.has_upto() && request.urgency() == AwaitDrain::NOW && !graveyard_.empty())
+    if (!request.has_upto() && request.urgency() == AwaitDrain::NOW &&
+        (has_work(upto) || !graveyard_.empty()))
       sweep_wanted_ = true;
     co_await advanced_.wait_until([&] { return is_done(upto); }, 5 * kTick);
   }

@@ -33,7 +33,7 @@ class Drain {
   Task<> insist(std::function<Async<>()> attempt);
   Task<> back_off(const Error& error);
   Async<> retire(const Plan& plan);
-  Task<> rebase(std::set<FileId> files);
+  Task<> rebase(std::map<FileId, FileId> names_by_file);
   Task<> sweep();
 
   Async<DrainState> on_await(const AwaitDrain& request);

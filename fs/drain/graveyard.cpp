@@ -38,6 +38,16 @@ Task<> Graveyard::prepare(const Plan& burst) {
     if (record.kind() == Record::WRITE && record.entry().removed()) orphans.insert(file_of(record.entry()));
   }
   open_ = co_await find_open(orphans);
+  if (orphans.empty()) co_return;
+  for (const auto& [seq, record] : ledger_.pending()) {
+    const FileId file = file_of(record.entry());
+    if (record.kind() == Record::WRITE && record.entry().removed() && has_unseen_names(file))
+      open_.try_emplace(file);
+  }
+}
+
+bool Graveyard::has_unseen_names(FileId orphan) const {
+  return !ledger_.object(orphan).value_or(Entry()).removed();
 }
 
 bool Graveyard::wants(const Entry& landed) const {
@@ -72,7 +82,7 @@ Async<> Graveyard::bury(const Entry& landed) {
   co_return note(landed, place, arrival);
 }
 
-Task<> Graveyard::complete(const Plan& burst) {
+Async<> Graveyard::complete(const Plan& burst) {
   std::map<FileId, Layout> patches;
   for (const Seq seq : burst.consumed) {
     const Record& record = ledger_.pending().at(seq);
@@ -80,9 +90,12 @@ Task<> Graveyard::complete(const Plan& burst) {
     if (record.kind() == Record::WRITE && open_.contains(file)) patches[file].apply(Layout(record.patch()));
   }
   for (const auto& [file, patch] : patches) {
-    if (!needs_another_node(patch, open_.at(file))) continue;
+    const bool lives_on = has_unseen_names(file);
+    if (lives_on ? !ledger_.grave(file) : !needs_another_node(patch, open_.at(file))) continue;
     const auto added = co_await add_writes(file, patch);
     if (added) continue;
+    if (lives_on)
+      co_return fail(added.error().code, "can't write {}: {}", ledger_.describe(file), added.error().text());
     // Its readers get an error, not older bytes. The drain goes on, since its deletes may be what frees
     // space.
     spdlog::warn("can't keep {} for those who have it open: {}", ledger_.describe(file),
@@ -90,6 +103,7 @@ Task<> Graveyard::complete(const Plan& burst) {
     if (const auto grave = ledger_.grave(file)) co_await erase(*grave);
   }
   open_.clear();
+  co_return Result<>{};
 }
 
 Async<> Graveyard::add_writes(FileId file, const Layout& patch) {
@@ -128,12 +142,12 @@ Task<> Graveyard::sweep() {
   for (const Entry& grave : graves) files.insert(id_of(grave));
   const Openers open = co_await find_open(files);
   for (const Entry& grave : graves) {
-    if (!open.contains(id_of(grave))) co_await erase(grave);
+    if (!open.contains(id_of(grave)) && !ledger_.is_draining(id_of(grave))) co_await erase(grave);
   }
 }
 
 Task<> Graveyard::erase(Entry grave) {
-  const auto erased = co_await tree_.in_directory(
+  const auto erased = co_await tree_.in_closed_directory(
       parent_of(grave), [&](const BackingFile& directory) { return directory.remove(grave.name(), false); });
   if (!erased && erased.error().code != ENOENT) {
     spdlog::warn("can't remove {} from the backing store: {}", grave.name(), erased.error().text());

@@ -15,9 +15,10 @@ class Graveyard {
   // If the file is one of those, `keep` gives it a hidden name too, and `bury` moves it to one.
   Async<> keep(const Entry& landed);
   Async<> bury(const Entry& landed);
-  // After the burst: adds the writes that it has left out, if a node needs those of another.
-  Task<> complete(const Plan& burst);
-  // Clears a directory that is about to be removed, or closed to writing.
+  // After the burst: adds the writes that it has left out, if a node needs those of another, or the
+  // file has names that the job has never seen.
+  Async<> complete(const Plan& burst);
+  // Clears a directory that is about to be removed.
   Async<> vacate(FileId directory);
 
   [[nodiscard]] bool empty() const { return ledger_.graves().empty(); }
@@ -28,6 +29,7 @@ class Graveyard {
   using Openers = std::map<FileId, std::set<Rank>>;
 
   Task<Openers> find_open(const std::set<FileId>& files);
+  [[nodiscard]] bool has_unseen_names(FileId orphan) const;
   [[nodiscard]] bool wants(const Entry& landed) const;
   Result<> note(Entry landed, const Place& place, const StoreTree::Arrival& arrival);
   Async<> add_writes(FileId file, const Layout& patch);

@@ -25,10 +25,13 @@ bool Observer::differs(const Entry& named, Change::Observe& observed) const {
   const bool in_use = is_directory(named) && (!ledger_.pending().empty() || !ledger_.graves().empty());
   if (!observed.has_found()) return !in_use;
   Entry& found = *observed.mutable_found();
+  // Names may have drained as copies, or have gone and be yet to be checked.
+  if (named.linked()) found.set_links(std::max(found.links(), ledger_.count_names(id_of(named))));
   if (in_use && is_directory(found)) found.set_mtime(named.mtime());
-  const Stamp landed = tree_.present(FileId{link_of(named)}).value_or(named).base();
-  if (found.base().identity() != landed.identity() || !looks_like(found, named)) return true;
-  return is_file(found) && !named.linked() && !same_version(found.base(), landed);
+  const Entry landed = tree_.present(FileId{link_of(named)}).value_or(named);
+  if (landed.diverged() || found.base().identity() != landed.base().identity() || !looks_like(found, named))
+    return true;
+  return is_file(found) && !named.linked() && !same_version(found.base(), landed.base());
 }
 
 Async<> Observer::verify(const Chain& directory, const Place& place) {

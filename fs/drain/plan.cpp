@@ -21,9 +21,7 @@ class Planner {
     for (size_t index = 0; index < records_.size(); ++index) {
       const Record& record = *records_[index];
       const FileId id = id_of(record.entry());
-      if (is_unconfirmed(record) && !survey_.dies(id) && !survey_.next_version(index) &&
-          !survey_.linked_after(index))
-        continue;
+      if (is_unconfirmed(record) && !survey_.dies(id) && !survey_.next_version(index)) continue;
       plan_.consumed.push_back(record.seq());
       note_times(record);
       if (record.entry().removed() && record.kind() != Record::REMOVE) continue;
@@ -47,6 +45,7 @@ class Planner {
     Layout unpublished;
     Layout whole_burst;
     int puts = 0;
+    bool only_appends = true;
     // Of the last write.
     std::optional<Entry> entry;
   };
@@ -107,7 +106,7 @@ class Planner {
     return place->second;
   }
 
-  // A link says that the file is complete, as a rename does.
+  // The file must be there with its present content, even if a later version would stand in for that.
   void link(const Record& record) {
     const FileId source{record.source()};
     if (File* const file = is_file(record.entry()) ? &file_of_name(record.entry(), source) : nullptr;
@@ -125,6 +124,7 @@ class Planner {
     const FileId id = id_of(record.entry());
     File& file = file_of_name(record.entry(), id);
     file.entry = record.entry();
+    file.only_appends = record.append() && (file.only_appends || file.unpublished.changes_nothing());
     const Layout patch(record.patch());
     file.unpublished.apply(patch);
     file.whole_burst.apply(patch);
@@ -134,12 +134,13 @@ class Planner {
     if (next && (!ghosts_.empty() || !survey_.relied_on(id, index, *next))) return;
 
     Layout layout = std::exchange(file.unpublished, {});
-    const bool in_place = shares_content(record.entry());
+    const bool in_place = shares_content(record.entry()) || record.entry().vanished();
     if (!in_place && file.whole_burst.whole() && !record.background() && file.puts < kMostPuts)
       layout = file.whole_burst;
     const Kind kind = layout.whole() && !in_place ? Kind::kPut : Kind::kPatch;
     file.puts += layout.whole() ? 1 : 0;
-    emit({kind, record.entry(), std::move(layout), std::nullopt, record.background()});
+    const bool appends = file.only_appends && !layout.kept();
+    emit({kind, record.entry(), std::move(layout), std::nullopt, record.background(), {}, appends});
   }
 
   // While a successor is left out, nothing is deleted or moved aside for deletion.
@@ -175,7 +176,9 @@ class Planner {
   }
 
   void emit(Step step) {
-    const bool replaces_at_once = step.kind == Kind::kPut || step.kind == Kind::kMove;
+    // A file whose move is held back gets its version under its old name.
+    const bool replaces_at_once =
+        (step.kind == Kind::kPut && !held_back_.contains(id_of(step.entry))) || step.kind == Kind::kMove;
     if (replaces_at_once || step.kind == Kind::kLink || (step.kind == Kind::kMake && !is_file(step.entry))) {
       if (const auto occupant = occupied_.extract(place_of(step.entry))) {
         const Step& late = *held_back_.at(occupant.mapped()).step;

@@ -28,6 +28,8 @@ struct Step {
   bool background = false;
   // For a link: a name that the file has already.
   FileId source{};
+  // For a patch: it goes to the end of the file, wherever that is on the store.
+  bool appends = false;
 };
 
 struct Plan {

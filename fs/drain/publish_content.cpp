@@ -29,6 +29,16 @@ void take_attributes(Entry& landed, const Entry& entry) {
   *landed.mutable_xattrs() = entry.xattrs();
 }
 
+// A rewritten file keeps what the job has neither read nor set of its predecessor, or someone else has
+// changed.
+Result<> keep_unseen_attributes(const BackingFile& directory, const Entry& before, Entry& wanted) {
+  LET(const Entry found, directory.stat_uncached(before.name()));
+  if (!is_file(found)) return {};
+  if (wanted.mode() == before.mode()) wanted.set_mode(found.mode());
+  if (wanted.gid() == before.gid()) wanted.set_gid(found.gid());
+  return wanted.xattrs_unread() ? directory.read_xattrs(before.name(), wanted) : Result<>{};
+}
+
 }  // namespace
 
 Async<> Publisher::put(const Step& step, Entry& landed) {
@@ -36,18 +46,19 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   const auto replaced = tree_.present(step.replaced);
   const auto occupant = landed.removed() ? replaced : landed;
   const bool has_own_atime = made_by_job(file_of(landed)) || landed.atime() != step.entry.atime();
+  const Entry before = landed;
   take_attributes(landed, step.entry);
-  // It keeps those attributes of its predecessor that nobody has read.
   Entry wanted = landed;
-  if (!landed.removed() && landed.xattrs_unread()) {
-    const auto read = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) {
-      return directory.read_xattrs(landed.name(), wanted);
+  if (!landed.removed()) {
+    const auto kept = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) {
+      return keep_unseen_attributes(directory, before, wanted);
     });
-    if (!read && is_transient(read.error())) co_return read;
+    if (!kept && is_transient(kept.error())) co_return kept;
   }
   if (!has_own_atime) wanted.set_atime(staged.atime());
   // Others may have been set after the upload began.
   if (wanted.seq() != staged.seq() || (!made_by_job(file_of(landed)) && has_own_atime) ||
+      wanted.mode() != staged.mode() || wanted.gid() != staged.gid() ||
       wanted.xattrs_size() > landed.xattrs_size()) {
     CO_TRY(co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
       TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
@@ -64,6 +75,7 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   landed.set_allocated(staged.allocated());
   landed.set_removed(false);
   landed.set_linked(step.entry.linked());
+  landed.clear_diverged();
   landed.set_content_seq(step.entry.content_seq());
   co_return mark_absent(replaced);
 }
@@ -71,17 +83,33 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
 Async<> Publisher::patch(const Step& step, Entry& landed) {
   take_attributes(landed, step.entry);
   Entry target = landed;
+  std::optional<Stamp> before;
   CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
-    const auto found = directory.stat_expecting(landed.name(), landed.base().identity());
-    if (failed_with(found, ENOENT)) {
+    const auto found = directory.stat_expecting(
+        landed.name(), [&](const Entry& is) { return same_version(is.base(), landed.base()); });
+    if (!found && found.error().code != ENOENT) return Failure(found.error());
+    if (!found || step.entry.vanished()) {
       LET(*target.mutable_name(), rescue_file(directory, landed.name()));
       return {};
     }
-    if (!found) return Failure(found.error());
-    // Not its size or time: a patch that failed halfway has changed those.
-    return found->base().identity() == landed.base().identity() ? Result<>{} : conflict();
+    before = found->base();
+    // An append overwrites nothing, so it may go to a log that has been rotated.
+    return found->base().identity() == landed.base().identity() || (step.appends && is_file(*found))
+               ? Result<>{}
+               : conflict();
   }));
-  CO_LET(const Entry found, co_await staging_.write_in_place(target, step.layout));
+  Layout layout = step.layout;
+  if (before) {
+    // An attempt that failed halfway has changed the file itself.
+    before = patched_from_.try_emplace(id_of(landed), *before).first->second;
+    const auto first = layout.piece_from(0);
+    const bool moves = step.appends && first && first->offset != before->size();
+    if (moves) layout.move_to(before->size());
+    const bool as_left = landed.linked() ? before->identity() == landed.base().identity()
+                                         : same_version(*before, landed.base());
+    landed.set_diverged(!layout.whole() && (landed.diverged() || moves || !as_left));
+  }
+  CO_LET(const Entry found, co_await staging_.write_in_place(target, layout));
   *landed.mutable_base() = found.base();
   landed.set_allocated(found.allocated());
   landed.set_content_seq(step.entry.content_seq());
@@ -92,15 +120,25 @@ Async<> Publisher::set_attributes(const Entry& wanted, Entry& landed) {
   const Entry before = landed;
   take_attributes(landed, wanted);
   if (landed.removed() || is_stand_in(landed)) co_return Result<>{};
-  if (is_directory(landed) && (landed.mode() & S_IWUSR) == 0) CO_TRY(co_await vacate(id_of(landed)));
+  if (is_directory(landed) && (landed.mode() & S_IWUSR) == 0) CO_TRY(co_await staging_.vacate(id_of(landed)));
   const FileId parent = id_of(landed) == kRoot ? kRoot : parent_of(landed);
   co_return co_await tree_.in_directory(parent, [&](const BackingFile& directory) -> Result<> {
-    LET(const bool there, check_occupant(directory, landed.name(), before));
-    if (!there) return {};
+    const auto there =
+        directory.stat_expecting(landed.name(), [&](const Entry& is) { return is_as_left(is, before); });
+    if (failed_with(there, ENOENT)) return {};
+    if (!there) return Failure(there.error());
+    if (!same_type(*there, before) ||
+        (!is_directory(before) && there->base().identity() != before.base().identity())) {
+      spdlog::warn("{} has been replaced on the backing store, so its new attributes are skipped",
+                   printable(landed.name()));
+      return {};
+    }
     // A linked file may have been changed under another name.
-    LET(Entry present, before.linked() ? directory.stat(landed.name()) : before);
+    Entry present = before.linked() ? *there : before;
     present.set_atime(before.atime());
     TRY(set_attributes_leniently(directory, landed.name(), present, landed));
+    // An edit from outside must still show as one.
+    if (!is_as_left(*there, before)) return {};
     LET(const Entry found, directory.stat(landed.name()));
     *landed.mutable_base() = found.base();
     return {};

@@ -1,3 +1,5 @@
+#include <spdlog/spdlog.h>
+
 #include "fs/drain/publisher.hpp"
 
 // The steps that make, move and remove names.
@@ -42,10 +44,13 @@ Async<> Publisher::link(const Step& step, Entry& landed) {
   if (source) {
     CO_LET(arrival, co_await tree_.link(*source, place_of(landed)));
   }
-  landed.set_removed(!arrival);
-  if (!arrival) co_return Result<>{};
-  *landed.mutable_base() = *arrival;
   landed.set_content_seq(std::max<Seq>(landed.content_seq(), 1));
+  if (!arrival) {
+    // It counts as made and then deleted from outside, which the next check finds.
+    spdlog::warn("{} is a link to a file that has gone from the backing store", printable(landed.name()));
+    co_return Result<>{};
+  }
+  *landed.mutable_base() = *arrival;
   source->set_linked(true);
   co_return ledger_.set_landed(*source);
 }

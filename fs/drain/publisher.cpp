@@ -23,7 +23,8 @@ bool Publisher::must_write_in_place(const Entry& file) const {
   const auto directory = has_landed(id_of(file)) ? ledger_.object(parent_of(file)) : std::nullopt;
   if (!directory) return false;
   if (directory->has_granted() && (directory->granted() & W_OK) == 0) return true;
-  if (directory->uid() == user || user == 0) return (directory->mode() & S_IWUSR) == 0;
+  if (directory->uid() == user || user == 0)
+    return (directory->mode() & tree_.present(parent_of(file)).value_or(*directory).mode() & S_IWUSR) == 0;
   return (directory->mode() & (S_IWGRP | S_IWOTH)) == 0 ||
          ((directory->mode() & S_ISVTX) != 0 && file.uid() != user);
 }
@@ -45,7 +46,11 @@ Async<> Publisher::perform(const Step& step) {
       return false;
     });
   }
-  for (const FileId name : names) CO_TRY(co_await perform_on(step, name));
+  for (const FileId name : names) {
+    const std::vector touched{name, parent_of(step.entry), step.source};
+    CO_TRY(co_await tree_.with_access(touched, [&] { return perform_on(step, name); }));
+  }
+  patched_from_.clear();
   co_return Result<>{};
 }
 
@@ -60,7 +65,9 @@ Async<> Publisher::perform_on(const Step& step, FileId id) {
     if (done) done = co_await dispatch(step, landed);
   }
   if (done) co_return ledger_.set_landed(landed);
-  co_return fail(done.error().code, "can't publish {}: {}", ledger_.describe(id), done.error().text());
+  const bool needs_remedy = done.error().message.empty() && !is_transient(done.error());
+  co_return fail(done.error().code, "can't publish {}: {}{}", ledger_.describe(id), done.error().text(),
+                 needs_remedy ? "; mend that on the backing store, and the drain goes on" : "");
 }
 
 Async<> Publisher::dispatch(const Step& step, Entry& landed) {

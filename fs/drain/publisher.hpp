@@ -49,6 +49,8 @@ class Publisher {
   Staging& staging_;
   Graveyard& graveyard_;
   LinkTargets links_;
+  // What the step under way found at its first attempt.
+  std::map<FileId, Stamp> patched_from_;
 };
 
 }  // namespace cistern

@@ -174,10 +174,11 @@ Task<> Staging::stop(std::vector<VersionPtr> versions) {
 
 Async<> Staging::erase(const Entry& staged) {
   tree_.note_disturbance(parent_of(staged));
-  co_return co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
-    TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
-    return directory.remove(staged.name(), false);
-  });
+  co_return co_await tree_.in_closed_directory(
+      parent_of(staged), [&](const BackingFile& directory) -> Result<> {
+        TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
+        return directory.remove(staged.name(), false);
+      });
 }
 
 Async<> Staging::vacate(FileId directory) {

@@ -4,20 +4,11 @@
 
 #include <thread>
 
-#include "fs/backing/copy.hpp"
-
 namespace cistern {
 namespace {
 
 // BeeGFS renames no file that is open, and the job's own reads keep one open for a moment.
 constexpr Duration kBusyPatience = 500ms;
-
-bool is_as_left(const Entry& found, const Entry& landed) {
-  if (is_directory(found) && is_directory(landed)) return true;  // Only an empty one is ever removed.
-  // A linked file's stamp is noted under only one of its names.
-  if (!is_file(found) || landed.linked()) return found.base().identity() == landed.base().identity();
-  return same_version(found.base(), landed.base());
-}
 
 Result<> rename_over(const BackingFile& source, const std::string& name, uint64_t identity,
                      const BackingFile& destination, const std::string& new_name,
@@ -40,7 +31,33 @@ Result<> rename_over(const BackingFile& source, const std::string& name, uint64_
   return {};
 }
 
+// What someone else has changed or added since the copy was made stays where it was.
+Result<> remove_original(const BackingFile& directory, const Entry& object, const Copies& copies) {
+  std::map<uint64_t, const Entry*> originals;
+  for (const auto& [original, stamp] : copies) originals[original.base().identity()] = &original;
+  const auto was_copied = [&](const Entry& found) {
+    const auto original = originals.find(found.base().identity());
+    return original != originals.end() && is_as_left(found, *original->second);
+  };
+  const uint64_t identity = object.base().identity();
+  const std::string name = is_directory(object) ? hidden_name() : object.name();
+  if (name != object.name())
+    TRY(rename_over(directory, object.name(), identity, directory, name, std::nullopt));
+  auto removed = remove_tree(directory, name, was_copied);
+  if (removed) return removed;
+  if (name != object.name())
+    TRY(rename_over(directory, name, identity, directory, object.name(), std::nullopt));
+  return failed_with(removed, ENOTEMPTY) ? conflict() : removed;
+}
+
 }  // namespace
+
+bool is_as_left(const Entry& found, const Entry& landed) {
+  if (is_directory(found) && is_directory(landed)) return true;  // Only an empty one is ever removed.
+  // A linked file's stamp is noted under only one of its names.
+  if (!is_file(found) || landed.linked()) return found.base().identity() == landed.base().identity();
+  return same_version(found.base(), landed.base());
+}
 
 Failure conflict() {
   return fail(EEXIST,
@@ -74,6 +91,45 @@ Async<> StoreTree::in_directory(FileId directory, Work work) {
     auto done = attempt(false);
     return failed_with(done, ESTALE) ? attempt(true) : done;
   });
+}
+
+Task<> StoreTree::set_mode(FileId directory, mode_t added) {
+  const auto landed = present(directory);
+  if (!landed) co_return;
+  Entry wanted = *landed;
+  wanted.set_mode(landed->mode() | added);
+  Entry unknown = wanted;
+  unknown.clear_mode();
+  std::ignore = co_await in_directory(
+      directory == kRoot ? kRoot : parent_of(*landed),
+      [&](const BackingFile& parent) { return parent.set_attributes(landed->name(), unknown, wanted); });
+}
+
+Async<> StoreTree::with_access(std::vector<FileId> directories, std::function<Async<>()> attempt) {
+  auto done = co_await attempt();
+  if (!failed_with(done, EACCES)) co_return done;
+  // From the top down. One that someone else has closed is open as far as the ledger knows, and stays closed.
+  std::vector<FileId> closed;
+  for (const FileId start : directories) {
+    const auto known = std::ssize(closed);
+    for (auto landed = present(start); landed; landed = present(parent_of(*landed))) {
+      if (!is_directory(*landed) || (landed->mode() & S_IRWXU) == S_IRWXU || landed->uid() != ::geteuid())
+        continue;
+      if (std::ranges::count(closed, id_of(*landed)) == 0)
+        closed.insert(closed.begin() + known, id_of(*landed));
+    }
+  }
+  if (closed.empty()) co_return done;
+  for (const FileId directory : closed) co_await set_mode(directory, S_IRWXU);
+  done = co_await attempt();
+  for (auto directory = closed.rbegin(); directory != closed.rend(); ++directory)
+    co_await set_mode(*directory, 0);
+  co_return done;
+}
+
+Async<> StoreTree::in_closed_directory(FileId directory, Work work) {
+  const std::vector directories{directory};
+  co_return co_await with_access(directories, [&] { return in_directory(directory, work); });
 }
 
 // Runs `work` if the object is in its place and has yet to arrive.
@@ -110,7 +166,7 @@ Async<StoreTree::Arrival> StoreTree::rename(Entry object, Place to, std::optiona
   co_return co_await move_by_copy(object, to, occupant);
 }
 
-Async<Stamp> StoreTree::copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant) {
+Async<Copies> StoreTree::copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant) {
   Copies copies;
   const WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) -> Result<> {
     const std::string hidden = hidden_name();
@@ -122,29 +178,24 @@ Async<Stamp> StoreTree::copy(const Entry& object, const Place& to, const std::op
   };
   CO_TRY(co_await transfer(object, to, work));
   if (copies.empty()) co_return fail(ENOENT);
-  const Stamp stamp = copies.back().second;
-  copies.pop_back();
-  if (!copies.empty()) CO_TRY(ledger_.note_copies(copies));
-  co_return stamp;
+  if (copies.size() > 1) CO_TRY(ledger_.note_copies(std::span(copies).first(copies.size() - 1)));
+  co_return copies;
 }
 
 Async<StoreTree::Arrival> StoreTree::move_by_copy(Entry object, Place to, std::optional<Entry> occupant) {
   const uint64_t identity = object.base().identity();
   if (!copied_.contains(identity)) {
-    CO_LET(const Stamp stamp, co_await copy(object, to, occupant));
-    copied_[identity] = stamp;
+    CO_LET(Copies copies, co_await copy(object, to, occupant));
+    copied_[identity] = std::move(copies);
   }
   CO_TRY(co_await sync());
   const auto removed =
       co_await in_directory(parent_of(object), [&](const BackingFile& directory) -> Result<> {
-        if (!is_directory(object)) return directory.remove(object.name(), false);
-        const std::string hidden = hidden_name();
-        TRY(rename_over(directory, object.name(), identity, directory, hidden, std::nullopt));
-        return remove_tree(directory, hidden);
+        return remove_original(directory, object, copied_.at(identity));
       });
   if (!removed && removed.error().code != ENOENT) co_return Failure(removed.error());
   note_change(parent_of(object));
-  co_return copied_.extract(identity).mapped();
+  co_return copied_.extract(identity).mapped().back().second;
 }
 
 Async<StoreTree::Arrival> StoreTree::link(Entry file, Place to) {
@@ -157,7 +208,8 @@ Async<StoreTree::Arrival> StoreTree::link(Entry file, Place to) {
   spdlog::warn("the backing store refused a hard link to {} ({}), so it gets a copy", printable(file.name()),
                linked.error().text());
   const std::optional<Entry> nothing;
-  co_return co_await copy(file, to, nothing);
+  CO_LET(const Copies copies, co_await copy(file, to, nothing));
+  co_return copies.back().second;
 }
 
 Async<> StoreTree::restore(FileId directory) {
@@ -192,8 +244,8 @@ Async<> StoreTree::sync_additions() {
 
 Async<> StoreTree::sync() {
   for (const FileId id : unsynced_) {
-    const auto synced = co_await in_directory(id, &BackingFile::sync_names);
-    if (!synced && synced.error().code != ENOENT) co_return synced;
+    const auto synced = co_await in_closed_directory(id, &BackingFile::sync_names);
+    if (!synced && synced.error().code != ENOENT && synced.error().code != EACCES) co_return synced;
   }
   unsynced_.clear();
   added_since_sync_ = false;
@@ -212,7 +264,7 @@ Async<> StoreTree::finish(const std::map<FileId, FileTime>& directory_times) {
     Entry unknown = *landed;
     unknown.set_mtime(landed->mtime() - 1);
     // Only a directory's owner may set its time, and nobody has asked for this one.
-    std::ignore = co_await in_directory(
+    std::ignore = co_await in_closed_directory(
         id, [&](const BackingFile& directory) { return directory.set_attributes(".", unknown, *landed); });
   }
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "fs/backing/backing.hpp"
+#include "fs/backing/copy.hpp"
 #include "meta/journal/ledger.hpp"
 #include "transport/runtime/blocking_pool.hpp"
 
@@ -20,6 +21,10 @@ class StoreTree {
 
   [[nodiscard]] std::optional<Entry> present(std::optional<FileId> id) const;
   Async<> in_directory(FileId directory, Work work);
+  // The job may have closed a directory to itself before a change in it gets its turn. So after EACCES this
+  // opens those of `directories` and their ancestors, and makes the attempt again.
+  Async<> with_access(std::vector<FileId> directories, std::function<Async<>()> attempt);
+  Async<> in_closed_directory(FileId directory, Work work);
   // `object` has a place and a stamp. Where the store refuses, a file is copied, and a directory gives EXDEV.
   Async<Arrival> rename(Entry object, Place to, std::optional<Entry> occupant);
   Async<Arrival> move_by_copy(Entry object, Place to, std::optional<Entry> occupant);
@@ -40,8 +45,9 @@ class StoreTree {
   using WorkInTwo = std::function<Result<>(const BackingFile& source, const BackingFile& destination)>;
 
   Async<Arrival> transfer(const Entry& object, const Place& to, WorkInTwo work);
-  Async<Stamp> copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant);
+  Async<Copies> copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant);
   Async<> sync();
+  Task<> set_mode(FileId directory, mode_t added);
 
   Ledger& ledger_;
   const Backing& backing_;
@@ -50,10 +56,11 @@ class StoreTree {
   std::set<FileId> disturbed_;
   bool added_since_sync_ = false;
   // By identity: objects whose copy has arrived, and that are yet to be deleted.
-  std::map<uint64_t, Stamp> copied_;
+  std::map<uint64_t, Copies> copied_;
 };
 
 Failure conflict();
+bool is_as_left(const Entry& found, const Entry& landed);
 // Returns whether the name is taken, as it should be unless someone has deleted it already.
 Result<bool> check_occupant(const BackingFile& directory, const std::string& name, const Entry& expected);
 // A file that was renamed over another before it had a version leaves that one standing in for it.

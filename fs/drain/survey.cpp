@@ -40,10 +40,7 @@ void Survey::trace_lives() {
     if (record.kind() == Record::MAKE) life.born = true;
     if (record.kind() == Record::REMOVE) life.death = index;
     if (record.entry().linked()) life.linked = true;
-    if (record.kind() == Record::LINK) {
-      lives_[FileId{record.source()}].linked = true;
-      lives_[FileId{record.source()}].last_link = index;
-    }
+    if (record.kind() == Record::LINK) lives_[FileId{record.source()}].linked = true;
     if (record.kind() == Record::WRITE && record.confirmed() && !record.entry().removed()) {
       life.versions.push_back(index);
     }

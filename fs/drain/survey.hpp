@@ -23,10 +23,6 @@ class Survey {
 
   // The next confirmed version of the same file after the record at `index`.
   [[nodiscard]] std::optional<size_t> next_version(size_t index) const;
-  // Whether the object of the record at `index` gets a further name after it.
-  [[nodiscard]] bool linked_after(size_t index) const {
-    return lives_.at(id_of(records_[index]->entry())).last_link > index;
-  }
   // Whether a record lies between that may rely on the state at `from`: another object's, or a rename.
   [[nodiscard]] bool relied_on(FileId id, size_t from, size_t to) const;
 
@@ -37,7 +33,7 @@ class Survey {
     bool skipped = false;
     // Other names depend on what happens under this one, so nothing is left out.
     bool linked = false;
-    size_t last_link = 0;
+
     std::optional<size_t> death;
     std::vector<size_t> records;
     std::vector<size_t> versions;

@@ -159,9 +159,10 @@ void on_fallocate(fuse_req_t request, fuse_ino_t /*node*/, int mode, off_t offse
   });
 }
 
-void on_fsync(fuse_req_t request, fuse_ino_t node, int /*data_only*/, fuse_file_info* /*file*/) {
-  defer(request,
-        [inode = inode_of(request, node)](Vfs& vfs) { return answer_with_success(vfs.writer.sync(inode)); });
+void sync(fuse_req_t request, fuse_ino_t node, HandlePtr handle) {
+  defer(request, [inode = inode_of(request, node), handle = std::move(handle)](Vfs& vfs) {
+    return answer_with_success(vfs.writer.sync(inode, handle));
+  });
 }
 
 void on_release(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
@@ -177,8 +178,12 @@ void add_file_operations(fuse_lowlevel_ops& operations) {
   operations.read = on_read;
   operations.write = on_write;
   operations.flush = on_flush;
-  operations.fsync = on_fsync;
-  operations.fsyncdir = on_fsync;
+  operations.fsync = [](fuse_req_t request, fuse_ino_t node, int, fuse_file_info* file) {
+    sync(request, node, handle_of(request, file));
+  };
+  operations.fsyncdir = [](fuse_req_t request, fuse_ino_t node, int, fuse_file_info*) {
+    sync(request, node, nullptr);
+  };
   operations.release = on_release;
   operations.lseek = on_lseek;
   operations.fallocate = on_fallocate;

@@ -7,6 +7,7 @@
 #include <linux/fuse.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <optional>
 #include <tuple>
@@ -53,6 +54,18 @@ inline void process(fuse_session* session, const fuse_buf& request) {
   constexpr uint32_t kStatx = 52;
   if (header_of(request).opcode == kStatx) return reply_without_libfuse(session, request, ENOSYS);
   ::fuse_session_process_buf(session, &request);
+}
+
+// For a session that was given /dev/fd/N. Only its unmount frees all, and in 3.18 that would try to unmount
+// this very path, unless the descriptor looks disconnected, as a pipe without a reader does.
+inline void destroy(fuse_session* session) {
+  if (std::array<int, 2> ends{}; ::fuse_session_fd(session) >= 0 && ::pipe(ends.data()) == 0) {
+    ::close(ends[0]);
+    ::dup2(ends[1], ::fuse_session_fd(session));
+    ::close(ends[1]);
+    ::fuse_session_unmount(session);
+  }
+  ::fuse_session_destroy(session);
 }
 
 }  // namespace cistern::libfuse

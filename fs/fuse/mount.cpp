@@ -188,7 +188,7 @@ class FuseMount final : public Mount {
     while (!lock.try_lock()) refuse_a_request();
     pollfd device{::fuse_session_fd(session_), 0, 0};
     const bool connected = attached_ && ::poll(&device, 1, 0) == 0;
-    ::fuse_session_destroy(std::exchange(session_, nullptr));
+    libfuse::destroy(std::exchange(session_, nullptr));
     if (connected) std::ignore = unmount(true);
   }
 

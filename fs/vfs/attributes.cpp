@@ -92,7 +92,8 @@ Async<> Attributes::access(InodePtr inode, unsigned wanted) {
 Async<Status> Attributes::set(InodePtr inode, AttributeChange request) {
   if (!surely_grants(*inode, F_OK)) CO_TRY(co_await freshness_.refresh(inode));
   // Earlier writes come first, or their version would undo what is set here.
-  CO_TRY(co_await freshness_.pull(inode));
+  auto caught_up = request.size ? freshness_.update(inode) : freshness_.pull(inode);
+  CO_TRY(co_await std::move(caught_up));
   Change::SetAttributes& fields = request.fields;
   const bool sets_fields = fields.ByteSizeLong() > 0;
   {

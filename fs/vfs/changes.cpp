@@ -83,10 +83,8 @@ Task<> Changes::forget_name(const Place& place) {
   if (!directory) co_return;
   const auto forgotten = std::make_shared<bool>(false);
   cluster_.loop().spawn([this, directory, name = place.second, forgotten]() -> Task<> {
-    *forgotten = co_await invalidators_.run([&] {
-      kernel_.forget_name(directory->node, name);
-      return true;
-    });
+    co_await invalidators_.run([&] { kernel_.forget_name(directory->node, name); });
+    *forgotten = true;
     changed_.notify_all();
   });
   co_await changed_.wait_until([&] { return *forgotten || held_.contains(directory->id); },

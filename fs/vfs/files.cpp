@@ -66,9 +66,7 @@ Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created)
   if (inode->superseded || inode->is_unnamed()) return fail(ESTALE);
   if (!created) TRY(user_.may_access(inode->entry, rights));
   if (inode->passthrough && (writes || inode->passthrough->version != inode->version || inode->drafted)) {
-    inode->superseded = true;
-    lock.unlock();
-    inodes_.supersede(*inode);
+    inodes_.supersede(*inode, std::move(lock));
     return fail(ESTALE);
   }
   // Without a FLUSH, locks last until the release. A dataset's files have none.
@@ -155,6 +153,8 @@ void Files::release_all() {
 
 Async<FindOpen> Files::on_find_open(const FindOpen& request) {
   const std::set<uint64_t> asked(request.files().begin(), request.files().end());
+  // A file that has just been closed may have yet to journal its last writes.
+  co_await writer_.settle();
   FindOpen open;
   const std::scoped_lock lock(mutex_);
   for (const auto& [id, handle] : handles_) {

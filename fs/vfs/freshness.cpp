@@ -45,7 +45,9 @@ Duration Freshness::visit(Inode& inode) {
 
 bool Freshness::may_be_outdated(const Inode& inode) const {
   const Entry& entry = inode.entry;
-  if (inode.superseded || (entry.removed() && entry.writers().empty())) return false;
+  if (inode.superseded) return false;
+  // Nothing is recalled of a file that has no name.
+  if (entry.removed()) return settings_.shared && inode.handles > 0;
   return entry.mode() == 0 || inode.name_outdated || (settings_.shared && !kernels_keep_attributes(entry));
 }
 
@@ -85,7 +87,7 @@ Task<> Freshness::check(InodePtr inode) {
     polls_.spend(now, 1);
   }
   lock.unlock();
-  std::ignore = co_await fetch(inode, false);
+  std::ignore = co_await fetch(inode, StoreCheck::kBrief);
 }
 
 // The kernel walks a path that it knows without asking, so the directories above are checked too.
@@ -101,18 +103,20 @@ Task<> Freshness::check_names(InodePtr directory) {
         std::min(file_time_now() + *left / 1ns, above ? above->names_due.load() : INT64_MAX);
 }
 
-Async<> Freshness::refresh(InodePtr inode) { return fetch(std::move(inode), std::nullopt); }
+Async<> Freshness::refresh(InodePtr inode) { return fetch(std::move(inode), StoreCheck::kNone); }
 
-Async<> Freshness::recheck(InodePtr inode) { return fetch(std::move(inode), true); }
+Async<> Freshness::recheck(InodePtr inode) { return fetch(std::move(inode), StoreCheck::kForced); }
 
-Async<> Freshness::fetch(InodePtr inode, std::optional<bool> forced_check) {
+Async<> Freshness::fetch(InodePtr inode, StoreCheck store_check) {
   Chain chain = inodes_.chain(*inode);
   const Entry known = chain.links(0);
   chain.mutable_links()->erase(chain.links().begin());
   Result<Entry> entry = fail(ENOENT);
   if (!known.removed() && (!chain.links().empty() || inode->id == kRoot)) {
-    if (forced_check) entry = co_await names_.recheck(chain, known.name(), *forced_check);
-    if (!forced_check) entry = co_await names_.find(chain, known.name());
+    auto finding = store_check == StoreCheck::kNone
+                       ? names_.find(chain, known.name())
+                       : names_.recheck(chain, known.name(), store_check == StoreCheck::kForced);
+    entry = co_await std::move(finding);
     if (!entry && is_unreachable(entry.error())) co_return Failure(entry.error());
   }
   if (inode->id != kRoot && (!entry || id_of(*entry) != inode->id)) {
@@ -127,7 +131,7 @@ Async<> Freshness::fetch(InodePtr inode, std::optional<bool> forced_check) {
   co_return failed_with(entry, ESTALE) && inode->handles > 0 ? Result<>{} : Failure(entry.error());
 }
 
-Task<bool> Freshness::pull(const Entry& file, bool confirm) {
+Async<bool> Freshness::ask_writers(const Entry& file) {
   std::vector<Rank> others;
   for (const uint32_t rank : file.writers()) {
     if (Rank{rank} != cluster_.self() && cluster_.is_member(Rank{rank})) others.emplace_back(Rank{rank});
@@ -135,13 +139,16 @@ Task<bool> Freshness::pull(const Entry& file, bool confirm) {
   if (others.empty()) co_return false;
   Share request;
   request.set_id(file.id());
-  request.set_confirm(confirm);
   bool changed = false;
-  // A writer that does not answer leaves the file at its last version.
+  Result<> outcome;
   co_await cluster_.on_each(others, [&](Rank rank) -> Task<> {
     const auto shared = co_await cluster_.call<Shared>(rank, request, cluster_.peer_timeout());
+    // One that has gone leaves the file at its last version.
+    if (failed_with(shared, ETIMEDOUT))
+      outcome = fail(EIO, "rank {} is writing {}, and does not answer", raw(rank), printable(file.name()));
     changed = changed || (shared && (shared->seq() == 0 || shared->seq() > file.seq()));
   });
+  CO_TRY(outcome);
   co_return changed;
 }
 
@@ -150,7 +157,8 @@ Async<> Freshness::pull(InodePtr inode) {
   if (inode->entry.writers().empty() || inode->superseded) co_return Result<>{};
   const Entry file = inode->entry;
   lock.unlock();
-  if (co_await pull(file, false)) CO_TRY(co_await refresh(inode));
+  CO_LET(const bool changed, co_await ask_writers(file));
+  if (changed) CO_TRY(co_await refresh(inode));
   co_return Result<>{};
 }
 

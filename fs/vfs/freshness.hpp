@@ -25,15 +25,18 @@ class Freshness {
   // The same, and has the backing store asked, however long that takes.
   Async<> recheck(InodePtr inode);
   // Has the other nodes that are writing the file journal what they have. Returns whether it has changed.
-  Task<bool> pull(const Entry& file, bool confirm);
+  Async<bool> ask_writers(const Entry& file);
+  // The same, and takes the result in.
   Async<> pull(InodePtr inode);
 
  private:
+  enum class StoreCheck { kNone, kBrief, kForced };
+
   [[nodiscard]] FileTime own_due(const Inode& inode, const Inode* directory, FileTime now);
   Task<> check_if_due(InodePtr inode);
   Task<> check(InodePtr inode);
   Task<> check_names(InodePtr directory);
-  Async<> fetch(InodePtr inode, std::optional<bool> forced_check);
+  Async<> fetch(InodePtr inode, StoreCheck store_check);
 
   Cluster& cluster_;
   InodeTable& inodes_;

@@ -27,15 +27,12 @@ Async<std::optional<uint64_t>> Holes::seek_in_base(const Inode& inode, uint64_t 
 }
 
 Async<uint64_t> Holes::seek(InodePtr inode, uint64_t offset, bool data) {
-  CO_TRY(co_await freshness_.pull(inode));
+  CO_TRY(co_await freshness_.update(inode));
   std::unique_lock lock(inode->mutex);
   if (inode->writing && inode->writing->writers > 0) {
     // What was stored through a mapping is data too.
     lock.unlock();
-    co_await invalidators_.run([&] {
-      kernel_.forget_pages(inode->node);
-      return true;
-    });
+    co_await invalidators_.run([&] { kernel_.forget_pages(inode->node); });
     lock.lock();
   }
   if (offset >= inode->view().size()) co_return fail(ENXIO);

@@ -45,7 +45,7 @@ struct Inode {
 
   size_t handles = 0;
   // Keeps the local bytes of an open file, even once it is deleted.
-  Blobs pins;
+  std::vector<std::shared_ptr<BlobPin>> pins;
   // Counts the changes of `content`.
   uint64_t version = 0;
   // The version that the kernel's cached pages belong to.
@@ -55,6 +55,7 @@ struct Inode {
   // It is a database, by its header or because it has had a lock of `fcntl`.
   bool is_database = false;
   std::optional<uint64_t> inspected_version;
+  bool was_locked = false;
   // What the backing store has under those of `entry`, once read.
   std::unique_ptr<Entry> stored_xattrs;
   // All of an inode's handles must agree on whether the kernel reads a local file by itself.
@@ -88,7 +89,7 @@ struct Inode {
   // Ignores an entry older than the present one.
   void absorb(const Entry& newer);
   void lay_draft_over_content();
-  void pin_local_blobs(const Buffer& buffer);
+  void pin_local_blobs(Buffer& buffer);
 };
 using InodePtr = std::shared_ptr<Inode>;
 

@@ -100,13 +100,13 @@ bool InodeTable::absorb(Inode& inode, const Entry& entry) {
     inode.absorb(entry);
     return true;
   }
-  inode.superseded = true;
-  lock.unlock();
-  supersede(inode);
+  supersede(inode, std::move(lock));
   return false;
 }
 
-void InodeTable::supersede(Inode& inode) {
+void InodeTable::supersede(Inode& inode, std::unique_lock<std::mutex> inode_lock) {
+  inode.superseded = true;
+  inode_lock.unlock();
   const std::scoped_lock lock(mutex_);
   unindex(inode);
 }

@@ -25,8 +25,8 @@ class InodeTable {
   InodePtr absorb(const Entry& entry);
   // Supersedes it instead, and returns false, if it must stay as it is.
   bool absorb(Inode& inode, const Entry& entry);
-  // The next lookup gives the object a new inode.
-  void supersede(Inode& inode);
+  // The next lookup gives the object a new inode, and this one keeps its version. Releases the inode's lock.
+  void supersede(Inode& inode, std::unique_lock<std::mutex> inode_lock);
 
  private:
   struct Known {

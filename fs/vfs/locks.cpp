@@ -64,10 +64,27 @@ Async<std::optional<Lock>> Locks::test(HandlePtr handle, Lock lock) {
 }
 
 Async<> Locks::set(HandlePtr handle, Lock lock, GivesUp gives_up) {
-  const InodePtr inode = handle->inode;
-  lock.set_file(raw(inode->id));
+  lock.set_file(raw(handle->inode->id));
   lock.set_rank(raw(cluster_.self()));
   if (lock.mode() == Lock::FREE) co_return co_await unlock(*handle, lock);
+  // The kernel may give the next open file the owner of one that it has just closed.
+  while (!take_over(holder_of(lock), handle->id)) co_await released_.wait();
+  auto granted = co_await acquire(handle, lock, std::move(gives_up));
+  const std::scoped_lock own_lock(mutex_);
+  if (granted) holders_.try_emplace(holder_of(lock), handle->id);
+  if (!held_.holds_any(lock)) holders_.erase(holder_of(lock));
+  co_return granted;
+}
+
+bool Locks::take_over(const Holder& holder, HandleId handle) {
+  const std::scoped_lock lock(mutex_);
+  if (releasing_.contains(holder)) return false;
+  holders_[holder] = handle;
+  return true;
+}
+
+Async<> Locks::acquire(HandlePtr handle, Lock lock, GivesUp gives_up) {
+  const InodePtr inode = handle->inode;
   // Turning it into a shared lock lets others in.
   if (settings_.shared && handle->writes && lock.mode() == Lock::SHARED && held_.holds_any(lock))
     co_await forget_pages(*inode);
@@ -81,34 +98,44 @@ Async<> Locks::set(HandlePtr handle, Lock lock, GivesUp gives_up) {
     CO_LET(in_the_way, co_await ask(lock, false, true));
   }
   {
-    const std::scoped_lock own_lock(mutex_);
-    holders_[holder_of(lock)] = handle->id;
+    const std::scoped_lock inode_lock(inode->mutex);
+    inode->was_locked = true;
+    inode->is_database = inode->is_database || !lock.flock();
   }
   auto seen = co_await see_latest(inode);
-  {
-    const std::scoped_lock inode_lock(inode->mutex);
-    inode->is_database = inode->is_database || !lock.flock();
-    // Its caller was killed meanwhile.
-    if (handle->released) seen = fail(EINTR);
-  }
+  // Its caller was killed meanwhile.
+  if (const std::scoped_lock inode_lock(inode->mutex); handle->released) seen = fail(EINTR);
   if (!seen) std::ignore = co_await unlock(*handle, lock);
   co_return seen;
 }
 
+// Whether the file has changed in a way that this inode will never show.
+Task<bool> Locks::is_left_behind(const Inode& inode) {
+  std::unique_lock lock(inode.mutex);
+  if (!inode.superseded) co_return inode.passthrough&& inode.passthrough->version != inode.version;
+  const Entry own = inode.entry;
+  const bool outdated = inode.passthrough && inode.passthrough->version != inode.version;
+  lock.unlock();
+  const auto differs = [&](const Entry& latest) {
+    return latest.content_seq() != own.content_seq() || !same_version(latest.base(), own.base());
+  };
+  if (const InodePtr successor = inodes_.find(inode.id)) {
+    const std::scoped_lock successor_lock(successor->mutex);
+    if (successor->drafted || differs(successor->entry)) co_return true;
+  }
+  Describe request;
+  request.set_id(own.id());
+  const auto latest = co_await cluster_.call_sequencer<Entry>(request, cluster_.peer_timeout());
+  co_return outdated || (latest && (differs(*latest) || !latest->writers().empty()));
+}
+
 Async<> Locks::see_latest(InodePtr inode) {
   CO_TRY(co_await freshness_.update(inode));
-  const InodePtr successor = inodes_.find(inode->id);
-  std::optional<Seq> latest;
-  if (successor) {
-    const std::scoped_lock lock(successor->mutex);
-    latest = successor->drafted ? UINT64_MAX : successor->entry.content_seq();
-  }
+  const bool left_behind = co_await is_left_behind(*inode);
   std::unique_lock lock(inode->mutex);
-  if (inode->passthrough &&
-      (inode->passthrough->version != inode->version || (latest && latest != inode->entry.content_seq()))) {
-    co_return fail(ESTALE, "{} has changed since it was opened with passthrough; open it again",
+  if (left_behind)
+    co_return fail(ESTALE, "{} is open in an older version than the present one; open it again",
                    printable(inode->entry.name()));
-  }
   const uint64_t version = inode->version;
   if (!settings_.shared || inode->pages_version == version) co_return Result<>{};
   lock.unlock();
@@ -119,10 +146,7 @@ Async<> Locks::see_latest(InodePtr inode) {
 }
 
 Task<> Locks::forget_pages(const Inode& inode) {
-  co_await invalidators_.run([&] {
-    kernel_.forget_pages(inode.node);
-    return true;
-  });
+  co_await invalidators_.run([&] { kernel_.forget_pages(inode.node); });
 }
 
 Async<> Locks::unlock(const Handle& handle, Lock lock) {
@@ -154,11 +178,12 @@ void Locks::release(const HandlePtr& handle) {
   for (auto held = holders_.lower_bound({file, false, 0});
        held != holders_.end() && std::get<FileId>(held->first) == file; ++held) {
     if (held->second != handle->id) continue;
-    ++releasing_;
+    releasing_.insert(held->first);
     cluster_.loop().spawn([this, handle, holder = held->first]() -> Task<> {
       const auto unlocked = co_await unlock(*handle, all_of(holder));
       if (!unlocked) spdlog::warn("{}", unlocked.error().text());
-      --releasing_;
+      const std::scoped_lock own_lock(mutex_);
+      releasing_.erase(holder);
       released_.notify_all();
     });
   }
@@ -174,11 +199,13 @@ Async<LockList> Locks::on_list(const ListLocks& request) {
 }
 
 Async<> Locks::on_settle(const SettleLocks& /*request*/) {
-  co_await invalidators_.run([this] {
-    kernel_.catch_up();
-    return true;
-  });
-  co_await released_.wait_until([this] { return releasing_ == 0; }, 1s);
+  co_await invalidators_.run([this] { kernel_.catch_up(); });
+  co_await released_.wait_until(
+      [this] {
+        const std::scoped_lock lock(mutex_);
+        return releasing_.empty();
+      },
+      1s);
   co_return Result<>{};
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "fs/vfs/freshness.hpp"
 #include "meta/shard/lock_table.hpp"
 
@@ -36,6 +38,9 @@ class Locks {
   Async<std::optional<Lock>> ask(const Lock& lock, bool only_test, bool wait);
   Async<std::optional<Lock>> ask_settled(const Lock& lock, bool only_test);
   Async<> unlock(const Handle& handle, Lock lock);
+  bool take_over(const Holder& holder, HandleId handle);
+  Async<> acquire(HandlePtr handle, Lock lock, GivesUp gives_up);
+  Task<bool> is_left_behind(const Inode& inode);
   Async<> see_latest(InodePtr inode);
   Task<> forget_pages(const Inode& inode);
   Async<LockList> on_list(const ListLocks& request);
@@ -48,10 +53,11 @@ class Locks {
   BlockingPool& invalidators_;
   const Settings& settings_;
   LockTable held_;
-  std::atomic<size_t> releasing_ = 0;
+
   Signal released_;
   mutable std::mutex mutex_;
   std::map<Holder, HandleId> holders_;
+  std::set<Holder> releasing_;
 };
 
 }  // namespace cistern

@@ -90,7 +90,9 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     const auto parts = parts_of(*inode, offset, offset + size);
     const SourceKey base = base_key(inode->entry);
-    const auto state = [&] { return std::pair(inode->version, inode->entry.ctime()); };
+    const auto state = [&] {
+      return std::tuple(inode->version, inode->entry.ctime(), base_key(inode->entry));
+    };
     const auto before = state();
     lock.unlock();
     Slices slices(parts.size());

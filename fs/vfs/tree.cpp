@@ -89,7 +89,7 @@ Async<Entry> Tree::link(InodePtr inode, InodePtr directory, std::string name) {
   CO_LET(const Chain chain, co_await enter_to_add(directory, name));
   if (const std::scoped_lock lock(inode->mutex); inode->is_unnamed()) co_return fail(ESTALE);
   const Chain source = inodes_.chain(*inode);
-  CO_TRY(co_await declare_complete(source.links(0)));
+  CO_TRY(co_await journal_writes(source.links(0)));
   Change change;
   change.mutable_link()->set_id(raw(inode->id));
   change.mutable_link()->set_parent(raw(directory->id));
@@ -100,10 +100,10 @@ Async<Entry> Tree::link(InodePtr inode, InodePtr directory, std::string name) {
   co_return changed.objects(0);
 }
 
-// That is what renaming or linking a file says, even while it is open.
-Async<> Tree::declare_complete(const Entry& file) {
-  co_await freshness_.pull(file, true);
-  if (const InodePtr inode = inodes_.find(id_of(file))) CO_TRY(co_await writer_.commit(inode, true));
+// Before a rename or a link, at which the sequencer takes the file for complete.
+Async<> Tree::journal_writes(const Entry& file) {
+  CO_TRY(co_await freshness_.ask_writers(file));
+  if (const InodePtr inode = inodes_.find(id_of(file))) CO_TRY(co_await writer_.share(inode));
   co_return Result<>{};
 }
 
@@ -157,7 +157,7 @@ Async<> Tree::rename(InodePtr directory, std::string name, InodePtr new_director
     CO_TRY(co_await check_removable(to, *target, is_directory(*entry)));
   // Its ".." changes.
   if (is_directory(*entry) && directory != new_directory) CO_TRY(user_.may_access(*entry, W_OK));
-  CO_TRY(co_await declare_complete(*entry));
+  CO_TRY(co_await journal_writes(*entry));
 
   Change change;
   Change::Rename& request = *change.mutable_rename();

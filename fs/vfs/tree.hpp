@@ -35,7 +35,7 @@ class Tree {
   Async<Chain> enter_to_add(InodePtr directory, const std::string& name);
   Async<std::optional<Entry>> find_in(const Chain& directory, const std::string& name);
   Async<> check_removable(const Chain& directory, const Entry& entry, bool as_directory);
-  Async<> declare_complete(const Entry& file);
+  Async<> journal_writes(const Entry& file);
   void note_lost_name(const Entry& loser);
 
   Cluster& cluster_;

@@ -21,6 +21,7 @@ class WriteSession {
     bytes_since_freeze_ += bytes;
     only_grows_ = only_grows_ && at_end;
   }
+  [[nodiscard]] bool appends() const { return appends_; }
   void note_sync() { ++syncs_; }
   void note_freeze(Instant now) {
     frozen_ = now;

@@ -9,8 +9,14 @@ namespace {
 
 // How long the second half of an append may be in coming.
 constexpr Duration kCutAppendPatience = 100ms;
-// The answer of `add_to_draft` until the file is claimed.
-constexpr int kUnclaimed = EAGAIN;
+// The answer of `add_to_draft` while the file is unclaimed, or its draft must first be frozen.
+constexpr int kNotReady = EAGAIN;
+
+// A write through the page cache that starts inside a page is sent in two, if the kernel lacks that page.
+bool may_be_first_half(uint64_t offset, size_t size) {
+  const uint64_t page = ::getpagesize();
+  return size < page && (offset + size) % page == 0;
+}
 
 }  // namespace
 
@@ -58,6 +64,7 @@ void Writer::truncate_draft(Inode& inode, uint64_t size) {
 
 Async<> Writer::truncate(InodePtr inode, HandlePtr handle, uint64_t size) {
   if (size > kLargestFile) co_return fail(EFBIG);
+  CO_TRY(co_await keep_appends_apart(inode, false));
   {
     const std::scoped_lock lock(inode->mutex);
     truncate_draft(*inode, size);
@@ -69,6 +76,7 @@ Async<> Writer::truncate(InodePtr inode, HandlePtr handle, uint64_t size) {
 }
 
 Async<> Writer::reshape(HandlePtr handle, Layout patch) {
+  CO_TRY(co_await keep_appends_apart(handle->inode, false));
   Inode& inode = *handle->inode;
   {
     const std::scoped_lock lock(inode.mutex);
@@ -93,9 +101,9 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::span<const c
   Inode& inode = *handle.inode;
   const std::scoped_lock lock(inode.mutex);
   WriteState& state = state_of(inode);
-  if (settings_.shared && !state.claimed) return fail(kUnclaimed);
+  if (settings_.shared && (!state.claimed || state.draft.would_mix(append))) return fail(kNotReady);
   const bool may_be_cut =
-      append && settings_.shared && !handle.direct && (offset + data.size()) % ::getpagesize() == 0;
+      append && settings_.shared && !handle.direct && may_be_first_half(offset, data.size());
   state.cut_append = may_be_cut ? &handle : nullptr;
   if (may_be_cut) state.cut_at = Clock::now();
   // The kernel's idea of the end may be outdated.
@@ -114,8 +122,15 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::span<const c
 std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std::span<const char> data,
                                            bool append) {
   auto written = add_to_draft(handle, offset, data, append);
-  if (failed_with(written, ENOSPC) || failed_with(written, kUnclaimed)) return std::nullopt;
+  if (failed_with(written, ENOSPC) || failed_with(written, kNotReady)) return std::nullopt;
   return written;
+}
+
+Async<> Writer::keep_appends_apart(InodePtr inode, bool append) {
+  std::unique_lock lock(inode->mutex);
+  if (!settings_.shared || !inode->writing || !inode->writing->draft.would_mix(append)) co_return Result<>{};
+  lock.unlock();
+  co_return co_await share(inode);
 }
 
 Async<> Writer::set_claim(InodePtr inode, bool writing) {
@@ -140,6 +155,7 @@ Async<> Writer::set_claim(InodePtr inode, bool writing) {
 Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
   std::optional<Seq> drained_up_to;
   for (bool drained = false;;) {
+    CO_TRY(co_await keep_appends_apart(handle->inode, append));
     std::unique_lock lock(handle->inode->mutex);
     const bool unclaimed = settings_.shared && !handle->inode->writing->claimed;
     lock.unlock();
@@ -147,7 +163,7 @@ Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool 
     // What others have written so far is older than this. Appends overwrite nothing.
     if (unclaimed && !append) CO_TRY(co_await freshness_.pull(handle->inode));
     auto written = co_await disk_.run([&] { return add_to_draft(*handle, offset, data, append); });
-    if (failed_with(written, kUnclaimed)) continue;
+    if (failed_with(written, kNotReady)) continue;
     if (!failed_with(written, ENOSPC)) co_return written;
     if (drained)
       co_return fail(ENOSPC,
@@ -191,7 +207,7 @@ Async<Shared> Writer::on_share(const Share& request) {
   Shared shared;
   const InodePtr inode = inodes_.find(FileId{request.id()});
   if (!inode) co_return shared;
-  CO_TRY(co_await freeze(inode, request.confirm() ? Confirmation::kAlways : Confirmation::kNone));
+  CO_TRY(co_await share(inode));
   const std::scoped_lock lock(inode->mutex);
   shared.set_seq(inode->entry.seq());
   co_return shared;
@@ -269,12 +285,14 @@ Async<> Writer::confirm(Inode& inode, Seq seq) {
   co_return Result<>{};
 }
 
-Async<> Writer::sync(InodePtr inode) {
+Async<> Writer::sync(InodePtr inode, HandlePtr handle) {
   std::unique_lock lock(inode->mutex);
-  if (inode->writing) inode->writing->session.note_sync();
+  const bool written = inode->writing != nullptr;
+  if (written) inode->writing->session.note_sync();
+  if (written && inode->writing->cut_append == handle.get()) inode->writing->cut_append = nullptr;
   lock.unlock();
   CO_TRY(co_await freeze(inode, Confirmation::kAlways));
-  if (inode->writing) {
+  if (written) {
     const auto turn = co_await inode->writing->turn.acquire();  // Another fsync may be syncing these bytes.
     lock.lock();
     const Blobs blobs = inode->writing->draft.take_unsynced();

@@ -45,7 +45,8 @@ class Writer {
   Async<> commit(InodePtr inode, bool even_if_open);
   // Journals it for the sake of other nodes.
   Async<> share(InodePtr inode);
-  Async<> sync(InodePtr inode);
+  // A directory has no handle.
+  Async<> sync(InodePtr inode, HandlePtr handle);
   // Returns once all that was closed so far is confirmed.
   Task<> settle();
 
@@ -55,6 +56,7 @@ class Writer {
   WriteState& state_of(Inode& inode);
   void truncate_draft(Inode& inode, uint64_t size);
   Result<> add_to_draft(Handle& handle, uint64_t offset, std::span<const char> data, bool append);
+  Async<> keep_appends_apart(InodePtr inode, bool append);
   Async<> set_claim(InodePtr inode, bool writing);
   // `closing` is the handle of a FLUSH, which ends the claim.
   Async<> freeze(InodePtr inode, Confirmation confirmation, const Handle* closing = nullptr);

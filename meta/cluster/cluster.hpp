@@ -26,6 +26,7 @@ class Cluster {
   [[nodiscard]] bool is_home(uint64_t key) const { return is_member(self_) && home_of(epoch_, key) == self_; }
 
   [[nodiscard]] std::vector<Rank> ranks() const;
+  [[nodiscard]] bool members_have_changed() const { return epoch_.number() > 1; }
 
   // Ignores an epoch that is not newer.
   void adopt(const Epoch& epoch);

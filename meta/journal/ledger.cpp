@@ -120,6 +120,15 @@ std::optional<Entry> Ledger::find_link(FileId file, const std::function<bool(con
   return found;
 }
 
+uint32_t Ledger::count_names(FileId linked_file) const {
+  uint32_t count = 0;
+  std::ignore = find_link(linked_file, [&](const Entry& link) {
+    count += link.removed() ? 0 : 1;
+    return false;
+  });
+  return count;
+}
+
 std::optional<Entry> Ledger::whereabouts(FileId file) const {
   const auto is_present = [&](const Entry& link) {
     const auto there = landed(id_of(link));
@@ -187,6 +196,7 @@ std::string Ledger::describe(FileId id) const {
 }
 
 Result<> Ledger::append(const Decision& decision) {
+  TRY(confirm(decision.confirms));
   Batch batch;
   for (Entry entry : decision.adopted) {
     put_row(batch, row_key(kObject, entry.id()), entry);
@@ -217,7 +227,7 @@ Result<> Ledger::append(const Decision& decision) {
 
 Result<> Ledger::confirm(Seq seq) {
   const auto found = pending_.find(seq);
-  if (found == pending_.end()) return {};
+  if (found == pending_.end() || found->second.confirmed()) return {};
   found->second.set_confirmed(true);
   Batch batch;
   put_row(batch, row_key(kRecord, seq), found->second);

@@ -16,6 +16,8 @@ struct Decision {
   Seq seq = 0;
   // Absent if it leaves the drain nothing to do.
   std::optional<Record> record;
+  // An earlier record that it confirms.
+  Seq confirms = 0;
   std::vector<Effect> effects;
   // Objects in their new state.
   std::vector<Entry> objects;
@@ -46,6 +48,7 @@ class Ledger {
   // The first name that the linked file has, or has had, that `wanted` accepts. Its id is the name's link.
   [[nodiscard]] std::optional<Entry> find_link(FileId file,
                                                const std::function<bool(const Entry&)>& wanted) const;
+  [[nodiscard]] uint32_t count_names(FileId linked_file) const;
   // Whether any undrained record changes the object itself.
   [[nodiscard]] bool is_draining(FileId id) const { return draining_.contains(id); }
 

@@ -63,6 +63,7 @@ Result<> link(Ruling& ruling, const Change::Link& request) {
   ruling.name(entry, *before);
   // From now on the first name's home must say that the file is linked.
   if (!before->linked()) ruling.name(source, *before);
+  ruling.confirm(entry);
   ruling.record(Record::LINK, entry).set_source(link_of(source));
   return {};
 }
@@ -104,6 +105,7 @@ Result<> rename(Ruling& ruling, const Change::Rename& request) {
   // A kernel that still knows a directory by another name can't look it up in the course of a rename.
   if (is_directory(*before)) departure.set_in_kernels(true);
 
+  ruling.confirm(entry);
   Record& record = ruling.record(Record::RENAME, entry);
   record.set_old_parent(request.parent());
   record.set_old_name(request.name());

@@ -38,10 +38,12 @@ Result<> write(Ruling& ruling, const Change::Write& request) {
   ruling.drop_blobs(entry.removed() ? entry : *before, entry.removed() ? Entry() : entry);
   ruling.update(entry, *before);
 
-  const Entry named = ruling.under_a_name(entry);
+  Entry named = ruling.under_a_name(entry);
+  if (named.vanished()) named.clear_removed();
   Record& record = ruling.record(Record::WRITE, named);
   *record.mutable_patch() = patch.store();
   record.set_confirmed(request.confirmed() || named.removed() || shares_content(named));
+  record.set_append(request.append());
   record.set_background(request.background());
   record.set_freeze(request.freeze());
   // Its upload will disturb the directory's time for a while, which must not pass for a change from outside.

@@ -117,8 +117,11 @@ Entry Ruling::unname(const Entry& loser) {
   gone.set_removed(true);
   if (loser.linked()) note_link(gone);
   Entry entry = loser;
+  entry.set_vanished(change_.has_observe() && loser.links() <= 1);
   entry.set_ctime(change_.time());
   entry.set_links(loser.linked() && loser.links() > 0 ? loser.links() - 1 : 0);
+  // The count may be from before someone else made a name that the job has used since.
+  if (entry.linked() && entry.links() == 0 && !under_a_name(entry).removed()) entry.set_links(1);
   entry.set_removed(entry.links() == 0);
   if (entry.removed()) drop_blobs(entry, {});
   update(entry, loser);

@@ -35,6 +35,8 @@ class Ruling {
   void note_landed(const Entry& named);
   // Frees the blobs that only `before` uses.
   void drop_blobs(const Entry& before, const Entry& after);
+  // Renaming or linking a file says that it is complete, even while it is open.
+  void confirm(const Entry& file) { decision_.confirms = is_file(file) ? file.content_seq() : 0; }
   // Makes it a change for the drain.
   Record& record(Record::Kind kind, const Entry& named);
 

@@ -140,8 +140,14 @@ Async<Located> Sequencer::on_locate(const Locate& request) {
   const auto object = ledger_.object(id_of(asked));
   const bool touched = object && object->seq() != 0;
   if (touched && is_file(asked) && !can_be_read_as(*object, asked)) co_return fail(ESTALE);
-  const auto there = touched ? ledger_.whereabouts(id_of(asked)) : asked;
+  auto there = touched ? ledger_.whereabouts(id_of(asked)) : asked;
+  // The caller may have found a name of a linked file that the ledger has never heard of.
+  if (!there && object->linked() && !object->removed() && object->has_base()) {
+    there = asked;
+    *there->mutable_base() = object->base();
+  }
   if (!there) co_return fail(ENOENT);
+  if (there->diverged() && there->base().identity() != asked.base().identity()) co_return fail(ESTALE);
 
   Located located;
   *located.mutable_landed() = touched ? there->base() : ledger_.stamp_after_copies(asked);

@@ -17,7 +17,7 @@ void take_over(Ruling& ruling, const Entry& before, const Entry& landed, const E
   const bool same_content =
       same_version(found.base(), landed.base()) || (before.linked() && found.mtime() == before.mtime() &&
                                                     found.content().size() == before.content().size());
-  if (same_content && is_file(entry)) {
+  if (same_content && !landed.diverged() && is_file(entry)) {
     *entry.mutable_content() = before.content();
     if (before.has_base()) *entry.mutable_base() = before.base();
     if (!before.has_base()) entry.clear_base();
@@ -62,16 +62,18 @@ Result<> observe(Ruling& ruling, const Change::Observe& request) {
 }
 
 Result<> rebase(Ruling& ruling, const Change::Rebase& request) {
-  const FileId id{request.id()};
+  const auto landed = ruling.ledger().landed(FileId{request.id()});
+  if (!landed || landed->removed() || landed->diverged()) return {};
+  const FileId id = file_of(*landed);
   const auto before = ruling.object(id);
-  const auto landed = ruling.ledger().landed(id);
-  if (!before || before->removed() || before->linked() || !landed || landed->removed()) return {};
+  if (!before || before->removed()) return {};
   StoredLayout drained;
   drained.set_size(landed->base().size());
   drained.set_kept(landed->base().size());
   Layout content(drained);
   for (const auto& [seq, record] : ruling.ledger().pending()) {
-    if (record.kind() == Record::WRITE && id_of(record.entry()) == id) content.apply(Layout(record.patch()));
+    if (record.kind() == Record::WRITE && file_of(record.entry()) == id)
+      content.apply(Layout(record.patch()));
   }
   if (content.size() != before->content().size()) return {};
 
@@ -80,7 +82,6 @@ Result<> rebase(Ruling& ruling, const Change::Rebase& request) {
   *entry.mutable_base() = landed->base();
   entry.mutable_base()->set_serial(ruling.seq());
   entry.set_allocated(landed->allocated());
-  entry.set_content_seq(ruling.seq());
   ruling.update(entry, *before);
   return {};
 }

@@ -1,3 +1,4 @@
+#include "meta/shard/difference.hpp"
 #include "meta/shard/shard.hpp"
 
 // How a home compares its entries with the backing store.
@@ -9,16 +10,6 @@ constexpr Duration kCheckPatience = 100ms;
 // A hung store must leave threads for reading.
 constexpr size_t kMostChecks = 8;
 constexpr size_t kSweepEntries = 1024;
-
-bool same_attributes(const Entry& found, const Entry& row) {
-  return looks_like(found, row) && found.links() == row.links() && found.granted() == row.granted();
-}
-
-// A change that shows only in the ctime may be a rewrite that has put the old mtime back.
-bool has_new_content(const Entry& found, const Entry& row) {
-  return is_file(found) && (!same_version(found.base(), row.base()) || row.unsettled() ||
-                            (found.ctime() != row.ctime() && same_attributes(found, row)));
-}
 
 void announce(Apply& changes, const Entry& entry, uint64_t displaced) {
   Effect& effect = *changes.add_effects();
@@ -47,18 +38,9 @@ void Shard::compare(Findings& findings, Entry found, bool again, bool forced) co
     return Rows::put(findings.rows, found);
   }
 
-  const bool same_object = !found.removed() && same_type(found, *row) &&
-                           (is_directory(found) || found.base().identity() == row->base().identity());
-  if (same_object && (row->linked() || !found.linked())) {
-    found.set_id(row->id());
-    found.set_linked(row->linked());
-  }
-  const bool replaced = !same_object || found.id() != row->id() || found.target() != row->target() ||
-                        has_new_content(found, *row);
-  found.set_generation(replaced ? found.checked() : row->generation());
-  if (replaced || found.ctime() != row->ctime() || !same_attributes(found, *row)) {
-    announce(findings.changes, found, replaced ? row->id() : 0);
-  }
+  const Difference difference = succeed(*row, found);
+  if (difference != Difference::kNone)
+    announce(findings.changes, found, difference == Difference::kReplaced ? row->id() : 0);
   Rows::put(findings.rows, found);
 }
 
@@ -194,7 +176,7 @@ Async<Rechecked> Shard::on_recheck(const Recheck& request) {
     co_await progressed_.wait_until([&] { return directory.state != Directory::State::kListing; });
     // After a change of members, nodes may know it from its earlier home.
     reply.set_unseen(directory.state == Directory::State::kUnlisted && directory.readers.empty() &&
-                     cluster_.epoch().number() == 1);
+                     !cluster_.members_have_changed());
     if (!reply.unseen()) CO_TRY(co_await check_directory(chain, true));
   } else {
     co_await check_if_due(chain);

@@ -13,9 +13,7 @@ std::string key_of(FileId linked_file) { return row_key('H', raw(linked_file)); 
 std::optional<Entry> Rows::at(const Place& place) const {
   const auto row = database_.get(key_of(place));
   if (!row) return std::nullopt;
-  auto entry = parse_row<Entry>(*row);
-  bring_up_to_date(entry);
-  return entry;
+  return parse_row<Entry>(*row);
 }
 
 Page Rows::page(FileId directory, const std::string& from, size_t limit) const {

@@ -11,7 +11,8 @@ class Rows {
  public:
   explicit Rows(Database database) : database_(std::move(database)) {}
 
-  // Also one that is marked removed.
+  // Also one that is marked removed. These two give entries as they are stored; readers bring them up to
+  // date.
   [[nodiscard]] std::optional<Entry> at(const Place& place) const;
   // Up to `limit` entries that are not, from the name `from` on.
   [[nodiscard]] Page page(FileId directory, const std::string& from, size_t limit) const;

@@ -116,7 +116,7 @@ Task<> Shard::recall(const Apply& apply) {
     if (!effect.in_kernels()) continue;
     holders.insert(directory.readers.begin(), directory.readers.end());
     // An earlier home's readers are unknown.
-    if (cluster_.epoch().number() > 1) {
+    if (cluster_.members_have_changed()) {
       for (const Rank rank : cluster_.ranks()) holders.insert(rank);
     }
   }

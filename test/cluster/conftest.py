@@ -51,8 +51,8 @@ def plan_job(folder, store, request):
 
     def expire():
         print(f"the test ran for over {seconds} s; its daemons are killed")
+        store.process.kill()  # first, since a daemon that waits for it can't die
         close()
-        store.close()
 
     def plan(nodes, backing=store.path):
         jobs.append(Job(folder, backing, nodes))

@@ -239,3 +239,17 @@ def test_free_space_is_the_stores_however_full_the_cache(start, store):
     shown, real = os.statvfs(node.path), os.statvfs(store.disk)
     assert (shown.f_blocks * shown.f_frsize, shown.f_files) == (real.f_blocks * real.f_frsize, real.f_files)
     assert shown.f_bavail * shown.f_frsize > 100 * MIB and shown.f_favail > 0
+
+
+@pytest.mark.parametrize("reopened", [False, True])
+def test_a_file_grows_past_the_size_of_the_cache_if_it_is_closed_or_synced_on_the_way(start, store, reopened):
+    job = (node,) = start(1, cache="16M")
+    with open(node / "f", "ab", buffering=0) as kept:
+        for index in range(40):
+            with open(node / "f", "ab") if reopened else contextlib.nullcontext(kept) as file:
+                file.write(blob(index, MIB))
+            if not reopened:
+                os.fsync(kept.fileno())
+            if index % 8 == 0:
+                node.drain()
+    assert_all_agree(job, store)

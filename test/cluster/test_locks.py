@@ -12,7 +12,8 @@ import threading
 
 import pytest
 
-from checks import assert_all_agree, on_any_kernel, refused
+from checks import assert_all_agree, on_any_kernel, on_stores, refused
+from harness import MIB
 
 both_kinds = pytest.mark.parametrize("lock", [fcntl.flock, fcntl.lockf], ids=["flock", "fcntl"])
 on_one_and_two = pytest.mark.parametrize("nodes", [1, 2])
@@ -147,3 +148,52 @@ for _ in range(20): database.executescript("begin immediate; update t set count 
         assert [worker.wait() for worker in workers] == [0, 0]
         assert reader.execute("select * from t").fetchall() == [(40,)]
     assert_all_agree(job, store)
+
+
+@on_stores("lustre")
+def test_holders_of_a_lock_stay_in_step_when_a_young_file_is_checked_again(start, store):
+    (store.disk / "counter").write_bytes(b"0")
+    (node,) = start(1)
+    with open(node / "counter", "r+b", buffering=0) as first:
+        first.read()
+        node.refresh()
+        with open(node / "counter", "r+b", buffering=0) as second:
+            for file in first, second, first, second:
+                fcntl.flock(file, AT_ONCE)
+                os.pwrite(file.fileno(), b"%d" % (int(os.pread(file.fileno(), 1, 0)) + 1), 0)
+                fcntl.flock(file, fcntl.LOCK_UN)
+    assert (node / "counter").read_bytes() == b"4"
+
+
+def test_a_lock_is_refused_to_a_descriptor_that_is_left_with_an_older_version(start, store):
+    (store.disk / "f").write_bytes(b"old")
+    (node,) = start(1)
+    with open(node / "f", "rb") as file:
+        file.read()
+        (store.disk / "f").write_bytes(b"newer")
+        node.refresh()
+        assert (node / "f").read_bytes() == b"newer"
+        refused(errno.ESTALE, fcntl.flock, file, AT_ONCE)
+
+
+def test_the_lock_of_an_open_file_survives_the_release_of_the_one_before_it(start, store):
+    (store.disk / "f").write_bytes(bytes(16 * MIB))
+    a, b = start(2)
+    whole = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0)
+    with open(b / "f", "r+b") as far:
+        for _ in range(20):
+            with open(a / "f", "r+b") as near:
+                fcntl.fcntl(near, fcntl.F_OFD_SETLKW, whole)
+                near.read()
+                refused(errno.EAGAIN, fcntl.fcntl, far, fcntl.F_OFD_SETLK, whole)
+
+
+def test_a_deleted_file_stays_in_step_under_its_lock(start):
+    a, b = start(2)
+    with open(a / "f", "w+b", buffering=0) as near, open(b / "f", "r+b", buffering=0) as far:
+        (b / "f").unlink()
+        for _ in range(2):
+            near.write(b"x")
+            fcntl.flock(far, AT_ONCE)
+            assert far.read() == b"x"
+            a.drain()

@@ -9,8 +9,8 @@ import stat
 
 import pytest
 
-from checks import KEEP_SIZE, PUNCH_HOLE, RENAME_NOREPLACE, STORES, fallocate, rename2
-from harness import MIB, blob, snapshot
+from checks import KEEP_SIZE, PUNCH_HOLE, RENAME_NOREPLACE, STORES, assert_all_agree, fallocate, on_stores, rename2
+from harness import MIB, blob, cistern, snapshot
 
 # The imitation of Lustre takes the last for a project of its own.
 NAMES = "a", "b", "project"
@@ -217,3 +217,26 @@ CALLS = int(os.environ.get("MODEL_CALLS", 1500))
 @pytest.mark.parametrize(("store", "options"), SETTINGS, indirect=["store"], ids=[*STORES, "old kernel"])
 def test_random_calls_on_any_node_give_what_a_plain_directory_gives(start, store, folder, options, seed):
     compare(start, store, folder / "plain", f"{store.kind} {options} {seed}", CALLS, options)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+@on_stores()
+def test_after_random_calls_that_race_all_nodes_and_the_store_agree(start, store, seed):
+    """No model can say what each call gives, but only a path may be refused."""
+    job, kinds = start(3), [kind for kind in kinds_for(store) if kind not in ("store", "symlink")]
+    of_a_path = {"ENOENT", "EEXIST", "ENOTEMPTY", "ENOTDIR", "EISDIR", "EINVAL", "EPERM", "ENODATA", "ESTALE"}
+
+    def work(node):
+        chance, held = random.Random(f"{seed} {node.rank}"), {}
+        try:
+            for step in range(CALLS // 2):
+                outcome = (call := Call(chance, kinds)).outcome(node.path, held)
+                assert not isinstance(outcome, str) or outcome in of_a_path, f"{call}: {outcome}"
+                if step % 250 == 80 * node.rank:
+                    cistern("drain", node.path, "--timeout", 60)
+        finally:
+            for descriptor in held.values():
+                os.close(descriptor)
+
+    job.each(work)
+    assert_all_agree(job, store)

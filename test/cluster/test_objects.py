@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,24 @@ def test_a_change_through_one_name_on_the_store_shows_under_those_that_nobody_ha
     assert ((first / "c/f").read_bytes(), (first / "c/f").stat().st_nlink) == (b"newer!", 2)
     assert_all_agree(job, store)
     assert (store.disk / "b/f").samefile(store.disk / "c/f")
+
+
+@pytest.mark.parametrize("drains", [False, True])
+def test_a_file_is_written_and_read_after_the_only_name_that_the_job_knew_has_gone(start, store, drains):
+    (store.disk / "d").mkdir()
+    (store.disk / "a").write_bytes(b"old!")
+    os.link(store.disk / "a", store.disk / "d/b")
+    job = a, b = start(2)
+    with open(a / "a", "r+b", buffering=0) as file:
+        file.write(b"NEW")
+        (a / "a").unlink()
+        if drains:
+            a.drain()
+    a.drain()
+    assert (store.disk / "d/b").read_bytes() == b"NEW!"
+    (a / "d").rename(a / "e")
+    assert (b / "e/b").read_bytes() == b"NEW!"
+    assert_all_agree(job, store)
 
 
 def test_inode_numbers_are_the_same_on_all_nodes_and_through_renames_and_drains(start, store):
@@ -186,3 +205,11 @@ def test_a_million_names_list_once_each_while_they_change_in_bounded_memory(plan
     for node in job:
         status = dict(line.split(":") for line in Path(f"/proc/{node.pid}/status").read_text().splitlines())
         assert int(status["VmHWM"].split()[0]) < 400 * 1024
+
+
+def test_links_drain_right_when_the_drain_is_behind_and_leaves_files_out(start, store):
+    job = (node,) = start(1)
+    write = "head -c 5M /dev/zero"
+    script = f"{write} >x; ln x y; {write} >z; rm y; mv x y; {write} >y; rm z; mv y z; rm z; echo >later"
+    subprocess.run(["sh", "-ec", script], cwd=node.path, check=True)
+    assert_all_agree(job, store)

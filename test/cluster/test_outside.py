@@ -1,6 +1,7 @@
 """Changes made outside the job, and the commands that take paths."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -131,17 +132,108 @@ def test_a_descriptor_keeps_its_version_or_fails_while_a_new_one_gets_the_next(s
         assert cached.read() == blob(0, 20 * MIB)[10:]
 
 
+def test_a_name_that_the_job_has_not_used_of_a_file_that_it_has_is_seen_to_go(start, store):
+    (store.disk / "a").write_bytes(b"x")
+    os.link(store.disk / "a", store.disk / "b")
+    (node,) = start(1)
+    (node / "a").chmod(0o600)
+    node.drain()
+    (store.disk / "b").unlink()
+    node.refresh()
+    assert os.listdir(node.path) == ["a"]
+
+
+def test_lines_that_the_job_and_someone_else_add_to_a_log_all_stay(start, store):
+    (store.disk / "log").write_text("first\n")
+    job = (node,) = start(1)
+    for _ in range(2):
+        store.set(steps=0)
+        with open(node / "log", "a") as log:
+            log.write("job\n")
+        with open(store.disk / "log", "a") as log:
+            log.write("outside\n")
+        store.set(steps=-1)
+        node.drain()
+    node.refresh()
+    assert (node / "log").read_text() == "first\n" + "outside\njob\n" * 2
+    assert_all_agree(job, store)
+
+
+@pytest.mark.parametrize("deleted", ["f", "g"])
+def test_a_linked_file_lives_on_when_one_name_is_deleted_from_outside(start, store, deleted):
+    job = (node,) = start(1)
+    (node / "f").write_bytes(b"x")
+    os.link(node / "f", node / "g")
+    node.drain()
+    (store.disk / deleted).unlink()
+    node.refresh()
+    (left,) = node.path.iterdir()
+    assert left.stat().st_nlink == 1
+    left.write_bytes(b"more")
+    assert_all_agree(job, store)
+
+
+def test_a_link_to_a_file_that_was_deleted_from_outside_goes_too(start, store):
+    (store.disk / "f").write_bytes(b"x")
+    (node,) = start(1)
+    (node / "f").stat()
+    (store.disk / "f").unlink()
+    os.link(node / "f", node / "g")
+    node.drain()
+    node.refresh()
+    assert os.listdir(node.path) == []
+
+
+@pytest.mark.parametrize("recreated", [False, True])
+def test_lines_for_a_log_that_was_rotated_from_outside_are_rescued(start, store, recreated):
+    (node,) = start(1)
+    with open(node / "log", "ab", buffering=0) as log:
+        log.write(b"one")
+        os.fsync(log.fileno())
+        node.drain()
+        (store.disk / "log").rename(store.disk / "log.1")
+        if recreated:
+            (store.disk / "log").touch()
+        node.refresh()
+        log.write(b"two")
+    node.drain()
+    assert (store.disk / "log.rescued-by-cistern").read_bytes() == b"\0\0\0two"
+
+
+def test_a_mode_and_an_edit_from_either_side_both_stay(start, store):
+    for name in "edited", "chmodded", "patched":
+        (store.disk / name).write_bytes(b"old")
+    job = (node,) = start(1)
+    snapshot(node.path)
+    (store.disk / "chmodded").chmod(0o600)
+    for name in "edited", "patched":
+        (store.disk / name).write_bytes(b"outside")
+    (node / "chmodded").write_bytes(b"job")
+    (node / "edited").chmod(0o600)
+    with open(node / "patched", "r+b") as file:
+        file.write(b"O")
+    node.drain()
+    node.refresh()
+    assert [(node / name).stat().st_mode & 0o777 for name in ("edited", "chmodded")] == [0o600] * 2
+    assert [(node / name).read_bytes() for name in ("edited", "chmodded", "patched")] == [
+        b"outside",
+        b"job",
+        b"Outside",
+    ]
+    assert_all_agree(job, store)
+
+
 def test_a_refresh_loses_nothing_that_has_yet_to_drain(start, store):
     prepare(store.disk)
     job = a, b = start(2)
-    store.set(steps=0)
+    store.set(fail_write=errno.EIO)
     change_everything(a.path)
     with open(a / "open", "wb", buffering=0) as file:
         file.write(b"x")
         seen = snapshot(b.path)
         b.refresh()
         assert snapshot(b.path) == seen
-    store.set(steps=-1)
+    store.set(fail_write=0)
     assert_all_agree(job, store)
 
 

@@ -171,4 +171,12 @@ def test_a_daemon_without_privilege_drains_into_directories_that_are_closed_to_w
     (node / "open").chmod(0o555)
     (node / "open/inner/file").write_bytes(b"data")
     node.drain()
+    (node / "closed/file").write_bytes(b"newer")
+    (node / "closed").chmod(0o755)
+    with open(node / "open/inner/file", "rb"), open(node / "open/inner/late", "wb") as late:
+        (node / "open/inner/file").unlink()
+        (node / "open/inner").chmod(0o555)
+        node.drain()
+        late.write(b"closed after its directory")
+    node.drain()
     assert snapshot(backing) == snapshot(node.path)

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from checks import assert_all_agree, on_any_kernel
-from harness import MIB, blob, snapshot
+from harness import MIB, blob, cistern, snapshot, wait_for
 
 
 def test_all_nodes_append_to_one_log_and_no_line_is_lost(start, store):
@@ -136,3 +136,50 @@ def test_a_log_that_is_reopened_for_every_line_costs_its_own_bytes(start, store,
     assert len(list((a.cache / "cistern-cache/data").iterdir())) == 1
     assert_all_agree(job, store)
     assert store.counts()["write_bytes"] <= 1.05 * 100 * appends
+
+
+def test_a_rename_on_one_node_completes_a_file_that_another_has_flushed_and_holds_open(start, store):
+    (store.disk / "ck-1").write_bytes(b"old")
+    a, b = start(2)
+    with open(a / "tmp", "wb", buffering=0) as file:
+        file.write(b"new")
+        os.close(os.dup(file.fileno()))
+        (b / "tmp").rename(b / "ck-2")
+        (b / "ck-1").unlink()
+        b.drain()
+        assert (store.disk / "ck-2").read_bytes() == b"new"
+
+
+def test_a_truncation_comes_after_what_another_node_has_written(start):
+    a, b = start(2)
+    with open(b / "f", "wb") as cutter, open(a / "f", "r+b", buffering=0) as writer:
+        writer.write(b"earlier")
+        cutter.truncate(0)
+    assert (a / "f").read_bytes() == b""
+
+
+def test_an_append_beside_a_patch_does_not_overwrite_that_of_another_node(start, store):
+    (store.disk / "f").write_bytes(b"head ")
+    a, b = start(2)
+    with open(a / "f", "r+b", buffering=0) as patcher, open(a / "f", "ab", buffering=0) as appender:
+        patcher.write(b"HEAD")
+        with open(b / "f", "ab", buffering=0) as other:
+            appender.write(b"a ")
+            other.write(b"b ")
+    assert sorted((b / "f").read_bytes().split()) == [b"HEAD", b"a", b"b"]
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_the_limit_on_separate_ranges_starts_anew_with_each_drain(start, store, linked):
+    job = (node,) = start(1)
+    (node / "f").touch()
+    if linked:
+        os.link(node / "f", node / "g")
+    with open(node / "f", "wb", buffering=0) as file:
+        for index in range(300):
+            os.pwrite(file.fileno(), b"x", 2 * index)
+    node.drain()
+    # Its ranges have become its base, which the writer's node does not hold.
+    wait_for(lambda: "on no node" in cistern("where", node / "f").stdout, "the file to be rebased")
+    assert (node / "f").read_bytes() == b"x\0" * 299 + b"x"
+    assert_all_agree(job, store)

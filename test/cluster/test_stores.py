@@ -48,6 +48,10 @@ def test_a_link_that_the_store_refuses_becomes_a_copy_that_follows_later_writes(
     (node / "f").write_bytes(b"one")
     os.link(node / "f", node / "d/g")
     node.drain()
+    node.refresh()
+    (node / "f").rename(node / "e")
+    os.link(node / "d/g", node / "f")
+    (node / "e").unlink()
     with open(node / "f", "ab") as file:
         file.write(b" two")
     assert_all_agree(job, store)

@@ -100,4 +100,5 @@ class Job:
     def close(self):
         for node in self:
             node.kill()
+        for node in self:
             detach(node.path)

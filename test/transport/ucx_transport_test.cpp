@@ -39,6 +39,14 @@ class Peer {
     return reply->get_future().get();
   }
 
+  // Makes the loop slow, so that events overtake what it has queued.
+  void dawdle() {
+    loop_.post([this] {
+      std::this_thread::sleep_for(5ms);
+      dawdle();
+    });
+  }
+
   [[nodiscard]] Address address() const { return transport_->address(); }
   std::atomic<int> served = 0;
 
@@ -86,6 +94,14 @@ TEST_CASE("a call ends at its deadline, and the connection stays usable") {
   const Peer server('k');
   CHECK(failed_with(client.call(server.address(), kStall, "", 50ms), ETIMEDOUT));
   CHECK(client.call(server.address(), kEcho, "still here").value() == "still here");
+}
+
+TEST_CASE("a connection that is refused before its first message is sent fails") {
+  const Address nobody = Peer('k').address();
+  Peer client('k');
+  client.dawdle();
+  for (int attempt = 0; attempt < 10; ++attempt)
+    CHECK(failed_with(client.call(nobody, kEcho, ""), EHOSTUNREACH));
 }
 
 TEST_CASE("calls to a peer that goes away fail as unreachable") {

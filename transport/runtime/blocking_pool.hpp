@@ -17,9 +17,13 @@ class BlockingPool {
   // Calls `work` on a pool thread, and resumes on the loop with its result.
   template <class Work>
   Task<std::invoke_result_t<Work&>> run(Work work) {
-    std::optional<std::invoke_result_t<Work&>> result;
-    co_await run_erased([&] { result.emplace(work()); });
-    co_return std::move(*result);
+    if constexpr (std::is_void_v<std::invoke_result_t<Work&>>) {
+      co_await run_erased([&] { work(); });
+    } else {
+      std::optional<std::invoke_result_t<Work&>> result;
+      co_await run_erased([&] { result.emplace(work()); });
+      co_return std::move(*result);
+    }
   }
 
   // Drops queued work and waits for running work. Comes before Loop::abandon.

@@ -180,6 +180,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   void on_broken(Endpoint endpoint, std::string_view reason) override {
     const ConnectionPtr connection = connections_.at(endpoint);
     Error error{EHOSTUNREACH, fmt::format("can't reach the daemon at {}: {}", connection->peer, reason)};
+    // At once: a send on an endpoint that has failed while connecting never returns in UCX 1.22.
+    connection->failure = error;
     loop_.post([this, connection, error = std::move(error)] { drop(connection, error); });
   }
 

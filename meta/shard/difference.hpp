@@ -1,0 +1,13 @@
+#pragma once
+
+#include "meta/journal/entry.hpp"
+
+namespace cistern {
+
+enum class Difference { kNone, kAttributes, kReplaced };
+
+// Compares what the backing store has under a name, or has removed there, with the row that it had before,
+// and gives it the id and generation with which it takes that row's place.
+Difference succeed(const Entry& row, Entry& found);
+
+}  // namespace cistern
