@@ -195,7 +195,7 @@ Result<Entry> BackingFile::stat_afresh(const std::string& name) const {
 }
 
 Result<Entry> BackingFile::stat_expecting(const std::string& name, const Expectation& expected) const {
-  auto found = stat(name);
+  auto found = stat_uncached(name);
   return found && expected(*found) ? found : stat_afresh(name);
 }
 

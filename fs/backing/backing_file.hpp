@@ -58,7 +58,7 @@ class BackingFile {
   [[nodiscard]] Result<Entry> stat_uncached(const std::string& name = {}) const;
   // Both.
   [[nodiscard]] Result<Entry> stat_afresh(const std::string& name) const;
-  // Afresh only if the first answer is not the expected one.
+  // Uncached, and afresh only if the first answer is not the expected one.
   [[nodiscard]] Result<Entry> stat_expecting(const std::string& name, const Expectation& expected) const;
   [[nodiscard]] Result<Entry> stat_expecting(const std::string& name, uint64_t identity) const;
   [[nodiscard]] Result<BackingFile> open_existing(const std::string& name, int flags) const;

@@ -119,6 +119,7 @@ Async<> Graveyard::add_writes(FileId file, const Layout& patch) {
       return {};
     }));
   }
+  grave.set_mtime(ledger_.object(file).value_or(grave).mtime());
   CO_LET(const Entry found, co_await staging_.write_in_place(grave, patch));
   *grave.mutable_base() = found.base();
   co_return ledger_.set_grave(grave);
