@@ -65,7 +65,8 @@ class Planner {
   void translate(size_t index) {
     const Record& record = *records_[index];
     const Entry& entry = record.entry();
-    if (record.kind() == Record::MAKE) return emit({Kind::kMake, entry});
+    if (survey_.linked(id_of(entry))) places_[id_of(entry)] = place_of(entry);
+ if (record.kind() == Record::MAKE) return emit({Kind::kMake, entry});
     if (record.kind() == Record::REMOVE) return emit_or_hold({Kind::kRemove, entry}, place_of(entry));
     if (record.kind() == Record::RENAME) return rename(record);
     if (record.kind() == Record::LINK) return link(record);
@@ -114,6 +115,7 @@ class Planner {
       Entry version = file->entry.value_or(record.entry());
       const bool replaces = file->unpublished.whole() && !(file->entry && shares_content(version));
       version.set_id(raw(source));
+      move_to(version, places_[source]);
       emit({replaces ? Kind::kPut : Kind::kPatch, version, std::exchange(file->unpublished, {})});
     }
     emit({.kind = Kind::kLink, .entry = record.entry(), .source = source});
@@ -146,7 +148,9 @@ class Planner {
   // While a successor is left out, nothing is deleted or moved aside for deletion.
   void emit_or_hold(Step step, const Place& from) {
     const FileId id = id_of(step.entry);
-    if (ghosts_.empty() || !survey_.dies(id)) return emit(std::move(step));
+    // A linked file's versions are not left out, and need it in its place.
+    const bool needs_its_place = step.kind == Kind::kMove && survey_.linked(id);
+    if (ghosts_.empty() || !survey_.dies(id) || needs_its_place) return emit(std::move(step));
     const auto [held, first] = held_back_.try_emplace(id, from);
     if (first) occupied_[from] = id;
     if (first) held_in_.insert(from.first);
@@ -176,9 +180,7 @@ class Planner {
   }
 
   void emit(Step step) {
-    // A file whose move is held back gets its version under its old name.
-    const bool replaces_at_once =
-        (step.kind == Kind::kPut && !held_back_.contains(id_of(step.entry))) || step.kind == Kind::kMove;
+    const bool replaces_at_once = step.kind == Kind::kPut || step.kind == Kind::kMove;
     if (replaces_at_once || step.kind == Kind::kLink || (step.kind == Kind::kMake && !is_file(step.entry))) {
       if (const auto occupant = occupied_.extract(place_of(step.entry))) {
         const Step& late = *held_back_.at(occupant.mapped()).step;
@@ -199,6 +201,7 @@ class Planner {
   const std::function<bool(FileId)>& has_landed_;
   Plan plan_;
   std::unordered_map<FileId, File> files_;
+  std::unordered_map<FileId, Place> places_;  // of the names of linked files
   // Files that exist at this point of the job, but are left out.
   std::set<FileId> ghosts_;
   std::list<Step> late_steps_;

@@ -16,6 +16,7 @@ class Survey {
   // Whether so much is outdated already that replaying all of it would let the backlog grow.
   [[nodiscard]] bool behind() const { return behind_; }
   [[nodiscard]] bool dies(FileId id) const { return lives_.at(id).death.has_value(); }
+  [[nodiscard]] bool linked(FileId id) const { return lives_.at(id).linked; }
   // Its versions are left out.
   [[nodiscard]] bool skipped(FileId id) const { return lives_.at(id).skipped; }
   // It is made and deleted within the burst, and all its records are left out.

@@ -29,7 +29,7 @@ class ModelStore {
     Picture found;
     for (const auto& [id, object] : objects_) {
       if (object.place.first != directory || object.place.second.starts_with('.')) continue;
-      found[prefix + object.place.second] = object.version;
+      found[prefix + object.place.second] = *object.version;
       found.merge(picture(id, prefix + object.place.second + "/"));
     }
     return found;
@@ -40,20 +40,22 @@ class ModelStore {
  private:
   struct Object {
     Place place;
-    Seq version = 0;
+    // Shared by hard links.
+    std::shared_ptr<Seq> version = std::make_shared<Seq>();
   };
 
   void perform(const Step& step) {
     const FileId id = id_of(step.entry);
     const std::string hidden = fmt::format(".{}", raw(id));
     if (step.replaced) erase(*step.replaced);
-    if (step.kind == Step::Kind::kMake || step.kind == Step::Kind::kMove) places_[id] = place_of(step.entry);
+    if (step.kind == Step::Kind::kMake || step.kind == Step::Kind::kMove || step.kind == Step::Kind::kLink) places_[id] = place_of(step.entry);
     if (step.kind == Step::Kind::kMakeHidden) places_[id] = {parent_of(step.entry), hidden};
     if (step.kind == Step::Kind::kHide) places_.at(id).second = hidden;
     if (step.kind == Step::Kind::kRemove) return erase(id);
     if (step.kind == Step::Kind::kPatch) REQUIRE(objects_.contains(id));
-    if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch)
-      objects_[id].version = step.entry.content_seq();
+    if (step.kind == Step::Kind::kLink) objects_[id].version = objects_.at(step.source).version;
+ if (step.kind == Step::Kind::kPut) objects_[id].version = std::make_shared<Seq>();
+ if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch) *objects_[id].version = step.entry.content_seq();
     puts += step.kind == Step::Kind::kPut ? 1 : 0;
     if (!is_directory(step.entry) && !objects_.contains(id)) return;
     const Place& place = objects_[id].place = places_.at(id);
@@ -76,27 +78,27 @@ Picture picture_of(const Ledger& ledger) {
   Picture found;
   ledger.for_each_name([&](const Entry& entry) {
     if (!entry.removed() && id_of(entry) != kRoot)
-      found[ledger.describe(id_of(entry))] = is_file(entry) ? entry.content_seq() : 0;
+      found[(parent_of(entry) == kRoot ? "" : ledger.describe(parent_of(entry)) + "/") + entry.name()] = is_file(entry) ? entry.content_seq() : 0;
   });
   return found;
 }
 
-void change_at_random(TestJournal& journal, std::mt19937& random, uint64_t size) {
+void change_at_random(TestJournal& journal, std::mt19937& random, uint64_t size, bool links) {
   const auto path = [&] {
     std::string name(1, static_cast<char>('a' + random() % 3));
     return random() % 2 == 0 ? name : name + "/" + static_cast<char>('a' + random() % 3);
   };
   const std::string first = path();
   const std::string second = path();
-  const auto kind = random() % 9;
-  std::ignore = kind < 3   ? journal.write(first, size)
+  const auto kind = random() % (links ? 11 : 9);
+ std::ignore = kind > 8 ? journal.link(first, second) : kind < 3   ? journal.write(first, size)
                 : kind < 4 ? journal.make(first, S_IFDIR)
                 : kind < 7 ? journal.rename(first, second)
                            : journal.remove(first, kind == 7);
 }
 
 TEST_CASE("a drain that keeps up shows a prefix after every step, and one that is behind ends up right") {
-  const unsigned seed = GENERATE(range(0U, 16U));
+  const unsigned seed = GENERATE(range(0U, 200U));
   const bool behind = seed % 2 == 1;
   CAPTURE(seed);
   std::mt19937 random(seed);
@@ -105,7 +107,7 @@ TEST_CASE("a drain that keeps up shows a prefix after every step, and one that i
   for (int burst = 0; burst < 25; ++burst) {
     std::vector<Picture> prefixes{store.picture()};
     for (auto changes = random() % 40; changes > 0; --changes) {
-      change_at_random(journal, random, behind ? 1 << 30 : 1);
+      change_at_random(journal, random, behind ? 1 << 30 : 1, seed % 4 > 1);
       prefixes.push_back(picture_of(journal.ledger()));
     }
     auto reached = prefixes.begin();
