@@ -34,8 +34,9 @@ void take_attributes(Entry& landed, const Entry& entry) {
 Result<> keep_unseen_attributes(const BackingFile& directory, const Entry& before, Entry& wanted) {
   LET(const Entry found, directory.stat_uncached(before.name()));
   if (!is_file(found)) return {};
-  if (wanted.mode() == before.mode()) wanted.set_mode(found.mode());
-  if (wanted.gid() == before.gid()) wanted.set_gid(found.gid());
+  // What was noted under one name of a linked file may be outdated.
+ if (!before.linked() && wanted.mode() == before.mode()) wanted.set_mode(found.mode());
+  if (!before.linked() && wanted.gid() == before.gid()) wanted.set_gid(found.gid());
   return wanted.xattrs_unread() ? directory.read_xattrs(before.name(), wanted) : Result<>{};
 }
 

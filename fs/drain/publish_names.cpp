@@ -66,6 +66,7 @@ Async<> Publisher::move(const Step& step, Entry& landed) {
     if (replaced) *landed.mutable_base() = replaced->base();
     if (replaced && replaced->linked()) landed.set_linked(true);
   } else if (place_of(landed) != to) {
+    if (is_directory(landed)) CO_TRY(co_await take_out_of(landed, to.first));
     auto arrival = co_await tree_.rename(landed, to, replaced);
     if (failed_with(arrival, EXDEV)) {
       co_await staging_.discard_within(id_of(landed));
@@ -76,6 +77,20 @@ Async<> Publisher::move(const Step& step, Entry& landed) {
   }
   move_to(landed, to);
   co_return mark_absent(replaced);
+}
+
+// A directory that is to be deleted may still be inside one that moves into it, since its own move was left out.
+Async<> Publisher::take_out_of(const Entry& directory, FileId destination) {
+  std::optional<Entry> doomed;
+  auto above = tree_.present(destination);
+  for (; above && above->id() != directory.id(); above = tree_.present(parent_of(*above))) {
+    if (ledger_.object(id_of(*above)).value_or(Entry()).removed()) doomed = above;
+  }
+  if (!above || !doomed) co_return Result<>{};
+  const Place aside{parent_of(directory), hidden_name()};
+  CO_TRY(co_await tree_.rename(*doomed, aside, std::nullopt));
+  move_to(*doomed, aside);
+  co_return ledger_.set_landed(*doomed);
 }
 
 Async<> Publisher::hide(Entry& landed) {

@@ -34,6 +34,7 @@ class Publisher {
   Async<> make(const Step& step, Entry& landed);
   Async<> link(const Step& step, Entry& landed);
   Async<> move(const Step& step, Entry& landed);
+  Async<> take_out_of(const Entry& directory, FileId destination);
   Async<> hide(Entry& landed);
   Task<> unhide(FileId directory);
   Async<> remove(Entry& landed);

@@ -207,9 +207,18 @@ def test_a_million_names_list_once_each_while_they_change_in_bounded_memory(plan
         assert int(status["VmHWM"].split()[0]) < 400 * 1024
 
 
-def test_links_drain_right_when_the_drain_is_behind_and_leaves_files_out(start, store):
+@pytest.mark.parametrize(
+    "script",
+    [
+        "big x; ln x y; big z; rm y; mv x y; big y; rm z; mv y z; rm z",
+        "ln old y; big z; big z; rm y; mv old y; rm z",
+        "big z; big z; mv outer/inner .; mv outer inner/; mv inner/outer .; rmdir inner; rm z",
+    ],
+    ids=["a version under a name that is yet to move", "a move onto another name of the file", "a move into a child"],
+)
+def test_a_drain_that_is_behind_and_holds_deletes_back_ends_up_right(start, store, script):
+    (store.disk / "outer/inner").mkdir(parents=True)
+    (store.disk / "old").touch()
     job = (node,) = start(1)
-    write = "head -c 5M /dev/zero"
-    script = f"{write} >x; ln x y; {write} >z; rm y; mv x y; {write} >y; rm z; mv y z; rm z; echo >later"
-    subprocess.run(["sh", "-ec", script], cwd=node.path, check=True)
+    subprocess.run(["sh", "-ec", f"big() {{ head -c 5M /dev/zero >$1; }}; {script}"], cwd=node.path, check=True)
     assert_all_agree(job, store)

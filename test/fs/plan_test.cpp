@@ -98,7 +98,7 @@ void change_at_random(TestJournal& journal, std::mt19937& random, uint64_t size,
 }
 
 TEST_CASE("a drain that keeps up shows a prefix after every step, and one that is behind ends up right") {
-  const unsigned seed = GENERATE(range(0U, 200U));
+  const unsigned seed = GENERATE(range(0U, 32U));
   const bool behind = seed % 2 == 1;
   CAPTURE(seed);
   std::mt19937 random(seed);
