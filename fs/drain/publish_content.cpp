@@ -50,8 +50,8 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   const Entry before = landed;
   take_attributes(landed, step.entry);
   Entry wanted = landed;
-  if (!landed.removed()) {
-    const auto kept = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) {
+  if (!landed.removed() && !is_stand_in(before)) {
+ const auto kept = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) {
       return keep_unseen_attributes(directory, before, wanted);
     });
     if (!kept && is_transient(kept.error())) co_return kept;
