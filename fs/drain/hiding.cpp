@@ -15,14 +15,19 @@ size_t build_hidden(std::vector<Step>& steps, size_t first, std::vector<Step>& r
   const Entry directory = steps[first].entry;
   std::set<FileId> inside{id_of(directory)};
   size_t end = first + 1;
+  std::set<FileId> passed_logs;
   for (size_t index = end; index < steps.size(); ++index) {
     const Step& step = steps[index];
+    // A log's version is moved back, but not past a link to it, nor past a write under another of its names.
+    if (step.entry.linked() && passed_logs.contains(file_of(step.entry))) break;
     const bool in_place = inside.contains(parent_of(step.entry));
     if ((step.kind == Kind::kMake || step.kind == Kind::kLink) && in_place) inside.insert(id_of(step.entry));
     const bool own_attributes = step.kind == Kind::kSetAttributes && step.entry.id() == directory.id();
     if ((in_place && inside.contains(id_of(step.entry))) || own_attributes) {
       end = index + 1;
-    } else if (!only_notes(step) && !step.background) {
+    } else if (step.background) {
+      passed_logs.insert(file_of(step.entry));
+    } else if (!only_notes(step)) {
       break;
     }
   }

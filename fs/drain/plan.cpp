@@ -66,7 +66,7 @@ class Planner {
     const Record& record = *records_[index];
     const Entry& entry = record.entry();
     if (survey_.linked(id_of(entry))) places_[id_of(entry)] = place_of(entry);
- if (record.kind() == Record::MAKE) return emit({Kind::kMake, entry});
+    if (record.kind() == Record::MAKE) return emit({Kind::kMake, entry});
     if (record.kind() == Record::REMOVE) return emit_or_hold({Kind::kRemove, entry}, place_of(entry));
     if (record.kind() == Record::RENAME) return rename(record);
     if (record.kind() == Record::LINK) return link(record);

@@ -35,7 +35,7 @@ Result<> keep_unseen_attributes(const BackingFile& directory, const Entry& befor
   LET(const Entry found, directory.stat_uncached(before.name()));
   if (!is_file(found)) return {};
   // What was noted under one name of a linked file may be outdated.
- if (!before.linked() && wanted.mode() == before.mode()) wanted.set_mode(found.mode());
+  if (!before.linked() && wanted.mode() == before.mode()) wanted.set_mode(found.mode());
   if (!before.linked() && wanted.gid() == before.gid()) wanted.set_gid(found.gid());
   return wanted.xattrs_unread() ? directory.read_xattrs(before.name(), wanted) : Result<>{};
 }
@@ -51,7 +51,7 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   take_attributes(landed, step.entry);
   Entry wanted = landed;
   if (!landed.removed() && !is_stand_in(before)) {
- const auto kept = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) {
+    const auto kept = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) {
       return keep_unseen_attributes(directory, before, wanted);
     });
     if (!kept && is_transient(kept.error())) co_return kept;

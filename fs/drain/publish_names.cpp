@@ -79,7 +79,8 @@ Async<> Publisher::move(const Step& step, Entry& landed) {
   co_return mark_absent(replaced);
 }
 
-// A directory that is to be deleted may still be inside one that moves into it, since its own move was left out.
+// A directory that is to be deleted may still be inside one that moves into it, since its own move was left
+// out.
 Async<> Publisher::take_out_of(const Entry& directory, FileId destination) {
   std::optional<Entry> doomed;
   auto above = tree_.present(destination);

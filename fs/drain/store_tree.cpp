@@ -15,7 +15,8 @@ Result<> rename_over(const BackingFile& source, const std::string& name, uint64_
                      const std::optional<Entry>& occupant) {
   LET(const bool replace, occupant ? check_occupant(destination, new_name, *occupant) : false);
   // A name whose delete was held back may be another of the same file, and a rename would then do nothing.
-  if (replace && occupant->base().identity() == identity && !is_hidden(name)) return source.remove(name, false);
+  if (replace && occupant->base().identity() == identity && !is_hidden(name))
+    return source.remove(name, false);
   auto moved = source.rename(name, destination, new_name, replace);
   if (failed_with(moved, EEXIST) || failed_with(moved, ESTALE)) {
     destination.refresh();

@@ -48,14 +48,16 @@ class ModelStore {
     const FileId id = id_of(step.entry);
     const std::string hidden = fmt::format(".{}", raw(id));
     if (step.replaced) erase(*step.replaced);
-    if (step.kind == Step::Kind::kMake || step.kind == Step::Kind::kMove || step.kind == Step::Kind::kLink) places_[id] = place_of(step.entry);
+    if (step.kind == Step::Kind::kMake || step.kind == Step::Kind::kMove || step.kind == Step::Kind::kLink)
+      places_[id] = place_of(step.entry);
     if (step.kind == Step::Kind::kMakeHidden) places_[id] = {parent_of(step.entry), hidden};
     if (step.kind == Step::Kind::kHide) places_.at(id).second = hidden;
     if (step.kind == Step::Kind::kRemove) return erase(id);
     if (step.kind == Step::Kind::kPatch) REQUIRE(objects_.contains(id));
     if (step.kind == Step::Kind::kLink) objects_[id].version = objects_.at(step.source).version;
- if (step.kind == Step::Kind::kPut) objects_[id].version = std::make_shared<Seq>();
- if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch) *objects_[id].version = step.entry.content_seq();
+    if (step.kind == Step::Kind::kPut) objects_[id].version = std::make_shared<Seq>();
+    if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch)
+      *objects_[id].version = step.entry.content_seq();
     puts += step.kind == Step::Kind::kPut ? 1 : 0;
     if (!is_directory(step.entry) && !objects_.contains(id)) return;
     const Place& place = objects_[id].place = places_.at(id);
@@ -78,7 +80,8 @@ Picture picture_of(const Ledger& ledger) {
   Picture found;
   ledger.for_each_name([&](const Entry& entry) {
     if (!entry.removed() && id_of(entry) != kRoot)
-      found[(parent_of(entry) == kRoot ? "" : ledger.describe(parent_of(entry)) + "/") + entry.name()] = is_file(entry) ? entry.content_seq() : 0;
+      found[(parent_of(entry) == kRoot ? "" : ledger.describe(parent_of(entry)) + "/") + entry.name()] =
+          is_file(entry) ? entry.content_seq() : 0;
   });
   return found;
 }
@@ -91,7 +94,8 @@ void change_at_random(TestJournal& journal, std::mt19937& random, uint64_t size,
   const std::string first = path();
   const std::string second = path();
   const auto kind = random() % (links ? 11 : 9);
- std::ignore = kind > 8 ? journal.link(first, second) : kind < 3   ? journal.write(first, size)
+  std::ignore = kind > 8   ? journal.link(first, second)
+                : kind < 3 ? journal.write(first, size)
                 : kind < 4 ? journal.make(first, S_IFDIR)
                 : kind < 7 ? journal.rename(first, second)
                            : journal.remove(first, kind == 7);
@@ -118,6 +122,16 @@ TEST_CASE("a drain that keeps up shows a prefix after every step, and one that i
     });
     REQUIRE((store.picture() == prefixes.back()));
   }
+}
+
+TEST_CASE("a log is there before a link to it in a new directory") {
+  TestJournal journal;
+  REQUIRE(journal.make("d", S_IFDIR));
+  REQUIRE(journal.write("log", 1, true, true));
+  REQUIRE(journal.link("log", "d/log"));
+  ModelStore store;
+  store.drain(journal.ledger());
+  CHECK((store.picture() == picture_of(journal.ledger())));
 }
 
 TEST_CASE("a backlog of checkpoints is skipped, and the old one stays until the newest is there") {
