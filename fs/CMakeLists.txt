@@ -9,7 +9,7 @@ add_library(cistern_fs STATIC
   drain/survey.cpp drain/uploader.cpp
   vfs/attributes.cpp vfs/changes.cpp vfs/directory_cursor.cpp vfs/extended_attributes.cpp vfs/files.cpp
   vfs/freshness.cpp vfs/holes.cpp vfs/inode.cpp vfs/inode_table.cpp vfs/inventory.cpp vfs/locks.cpp vfs/paths.cpp
-  vfs/permissions.cpp vfs/reader.cpp vfs/tree.cpp vfs/writer.cpp
+  vfs/permissions.cpp vfs/reader.cpp vfs/tree.cpp vfs/writer.cpp vfs/writer_versions.cpp
   fuse/attribute_operations.cpp fuse/deferred.cpp fuse/device.cpp fuse/directory_operations.cpp
   fuse/file_operations.cpp fuse/lock_operations.cpp fuse/mount.cpp fuse/name_operations.cpp fuse/request_threads.cpp)
 cistern_add_messages(cistern_fs cache/cache.proto buffer/buffer.proto drain/drain.proto vfs/vfs.proto)

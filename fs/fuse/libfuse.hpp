@@ -7,10 +7,14 @@
 #include <linux/fuse.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <optional>
+#include <string>
 #include <tuple>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 namespace cistern::libfuse {
 
@@ -56,16 +60,12 @@ inline void process(fuse_session* session, const fuse_buf& request) {
   ::fuse_session_process_buf(session, &request);
 }
 
-// For a session that was given /dev/fd/N. Only its unmount frees all, and in 3.18 that would try to unmount
-// this very path, unless the descriptor looks disconnected, as a pipe without a reader does.
-inline void destroy(fuse_session* session) {
-  if (std::array<int, 2> ends{}; ::fuse_session_fd(session) >= 0 && ::pipe(ends.data()) == 0) {
-    ::close(ends[0]);
-    ::dup2(ends[1], ::fuse_session_fd(session));
-    ::close(ends[1]);
-    ::fuse_session_unmount(session);
-  }
-  ::fuse_session_destroy(session);
+// Hands over the descriptor of a mount that has been made. libfuse 3.18 leaks its copy of this path.
+inline bool take_device(fuse_session* session, int device) {
+#ifdef __SANITIZE_ADDRESS__
+  const __lsan::ScopedDisabler known_leak;
+#endif
+  return ::fuse_session_mount(session, ("/dev/fd/" + std::to_string(device)).c_str()) == 0;
 }
 
 }  // namespace cistern::libfuse

@@ -139,7 +139,7 @@ class FuseMount final : public Mount {
                   printable(mount_point_.native()), device.error().text());
     }
     attached_ = true;
-    if (::fuse_session_mount(session_, fmt::format("/dev/fd/{}", device->release()).c_str()) == 0) return {};
+    if (libfuse::take_device(session_, device->release())) return {};
     return fail(EIO, "libfuse refused: {}", last_libfuse_message);
   }
 
@@ -188,7 +188,7 @@ class FuseMount final : public Mount {
     while (!lock.try_lock()) refuse_a_request();
     pollfd device{::fuse_session_fd(session_), 0, 0};
     const bool connected = attached_ && ::poll(&device, 1, 0) == 0;
-    libfuse::destroy(std::exchange(session_, nullptr));
+    ::fuse_session_destroy(std::exchange(session_, nullptr));
     if (connected) std::ignore = unmount(true);
   }
 
