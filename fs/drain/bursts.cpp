@@ -88,13 +88,14 @@ void Bursts::note_removal(const Entry& removed, Instant now) {
   // Removing the directory belongs with emptying it.
   own->second.last = removed.seq();
   own->second.new_directory = false;
+  own->second.directory_removed = true;
   if (!own->second.has_removals) return;
   const bool rotation = std::ranges::any_of(runs_, [&](const auto& other) {
     return other.first != own->first && other.second.first > born && other.second.bytes > 0;
   });
   // A whole checkpoint came and went during these runs, so they are not part of one.
   for (auto& [directory, run] : runs_) {
-    if (rotation && run.first < born && directory != own->first) run.endless = true;
+    if (rotation && run.first < born && !run.directory_removed) run.endless = true;
   }
 }
 

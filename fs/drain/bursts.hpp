@@ -42,6 +42,8 @@ class Bursts {
     bool completed = false;
     bool endless = false;
     bool has_removals = false;
+    // It is over but for its pause, and must stay whole.
+    bool directory_removed = false;
     uint64_t bytes = 0;
     std::unordered_map<std::string, int> records_by_name;
   };

@@ -74,8 +74,8 @@ def meanwhile(work, interval):
     finally:
         done.set()
         thread.join()
-    if failures:
-        raise failures[0]
+        if failures:
+            raise failures[0]
 
 
 def drain_step_by_step(node, store, audit):

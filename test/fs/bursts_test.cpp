@@ -86,6 +86,20 @@ TEST_CASE("no cut leaves an emptied checkpoint directory behind") {
   for (int tick = 0; tick < 50; ++tick) CHECK(job.pass(50ms) != emptied);
 }
 
+TEST_CASE("no cut falls into a rotation, however many more follow within a pause") {
+  TimedJournal job;
+  std::set<Seq> emptied;
+  job.save(0);
+  for (int step = 1; step <= 20; ++step) {
+    job.save(step);
+    emptied.insert(job.remove(fmt::format("{}/shard", step - 1))->seq());
+    CHECK_FALSE(emptied.contains(job.pass(100ms)));
+    REQUIRE(job.remove(std::to_string(step - 1), true));
+    for (int tick = 0; tick < 3; ++tick) CHECK_FALSE(emptied.contains(job.pass(100ms)));
+  }
+  CHECK(job.pass(0s) > 0);
+}
+
 TEST_CASE("a job that never pauses still drains, and sooner if it only repeats itself") {
   const bool repeats = GENERATE(false, true);
   TimedJournal job;
