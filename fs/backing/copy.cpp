@@ -28,7 +28,7 @@ Result<> copy_content(const BackingFile& source, BackingFile copy, uint64_t size
 
 Result<> copy_object(const BackingFile& from, const std::string& name, const BackingFile& to,
                      const std::string& new_name, Copies& copies) {
-  LET(Entry original, from.stat(name));
+  LET(Entry original, from.stat_uncached(name));
   if (is_file(original)) {
     LET(const BackingFile source, from.open(name, O_RDONLY));
     LET(BackingFile copy, to.open(new_name, O_WRONLY | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR));
@@ -70,7 +70,7 @@ Result<Copies> copy_tree(const BackingFile& from, const std::string& name, const
 
 Result<> remove_tree(const BackingFile& directory, const std::string& name,
                      const BackingFile::Expectation& may_remove) {
-  LET(const Entry found, directory.stat(name));
+  LET(const Entry found, directory.stat_uncached(name));
   if (may_remove && !may_remove(found)) return fail(ENOTEMPTY);
   if (is_directory(found)) {
     Entry open_to_us = found;

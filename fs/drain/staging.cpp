@@ -134,7 +134,8 @@ Task<> Staging::discard_within(FileId directory) {
   const auto within = [&](Seq, const Version& version) {
     auto above = tree_.present(parent_of(version.staged));
     while (above && id_of(*above) != directory) above = tree_.present(parent_of(*above));
-    return above.has_value();
+    // One that is under way or queued may yet choose it.
+    return above || version.state != Version::State::kStaged;
   };
   co_await discard_if(within);
 }

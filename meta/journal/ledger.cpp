@@ -249,15 +249,16 @@ Result<> Ledger::set_grave(const Entry& entry) {
 
 Result<> Ledger::note_copies(std::span<const std::pair<Entry, Stamp>> copies) {
   Batch batch;
-  std::unordered_map<std::string, Stamp> stamps;
+  // Not by time, which is outdated in what was noted of a link.
+  std::map<std::pair<uint64_t, std::string>, Stamp> stamps;
   for (const auto& [original, stamp] : copies) {
     put_row(batch, copy_key(original), stamp);
-    stamps[copy_key(original)] = stamp;
+    stamps[{original.base().identity(), original.name()}] = stamp;
   }
   for (const char table : {kLanded, kGrave}) {
     database_.scan({table}, {}, [&](std::string_view key, std::string_view value) {
       auto entry = parse_row<Entry>(value);
-      if (const auto stamp = stamps.find(copy_key(entry)); stamp != stamps.end()) {
+      if (const auto stamp = stamps.find({entry.base().identity(), entry.name()}); stamp != stamps.end()) {
         *entry.mutable_base() = stamp->second;
         put_row(batch, std::string(key), entry);
       }

@@ -189,7 +189,12 @@ def compare(start, store, plain, seed, calls, options):
         for step in range(1, calls + 1):
             call, node = Call(chance, kinds), chance.choice(nodes)
             print(step, node.rank, call, expected := call.outcome(plain, held_plain))
-            assert call.outcome(node.path, held_here) == expected, f"step {step}: {call}"
+            outcome = call.outcome(node.path, held_here)
+            if outcome == "ESTALE" and call.kind.startswith("rename") and held_here:
+                # As the manual says: within a rename, the kernel can't follow a moved directory that is in use.
+                assert any([os.path.isdir(call.path), os.path.isdir(call.other)])
+                outcome = call.outcome(node.path, held_here)
+            assert outcome == expected, f"step {step}: {call}"
             if step == calls * 2 // 3:
                 let_all_go()
                 nodes.pop(chance.randrange(3)).unmount()

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 
 import pytest
 
@@ -29,6 +30,24 @@ def test_a_tree_that_moves_between_projects_is_copied_and_stays_readable(start, 
         file.write(b"patch")
     assert_all_agree(job, store)
     assert os.getxattr(store.disk / "project2/tree/patched", "user.name") == b"value"
+
+
+@on_stores("lustre")
+def test_links_are_still_known_after_their_directory_has_been_copied(start, store):
+    (store.disk / "project").mkdir()
+    job = (node,) = start(1)
+    (node / "d").mkdir()
+    (node / "d/symbolic").symlink_to("hard")
+    (node / "f").touch()
+    os.link(node / "f", node / "d/hard")
+    time.sleep(1.1)  # so that the store's times differ from the job's
+    node.drain()
+    (node / "f").write_bytes(b"later")
+    (node / "d").rename(node / "project/d")
+    node.drain()
+    for name in "symbolic", "hard":
+        (node / "project/d" / name).unlink()
+    assert_all_agree(job, store)
 
 
 @on_stores("beegfs")
