@@ -5,8 +5,9 @@ target_link_libraries(cistern_control PUBLIC cistern_error CLI11::CLI11 nlohmann
 cistern_compile_by_folder(cistern_control)
 
 add_library(cistern_daemon STATIC
-  cache_directory.cpp control_server.cpp daemon.cpp lifetime.cpp mount_point.cpp node.cpp scratch.cpp status.cpp
-  succession.cpp)
+  cache_directory.cpp control_server.cpp daemon.cpp lifetime.cpp mount_point.cpp node.cpp participation.cpp premises.cpp
+  process.cpp recovery.cpp scratch.cpp status.cpp)
+cistern_add_messages(cistern_daemon residence.proto)
 target_link_libraries(cistern_daemon PUBLIC cistern_fs cistern_control)
 cistern_compile_by_folder(cistern_daemon)
 

@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <thread>
 
 #include "daemon/control/options.hpp"
 #include "daemon/control/sizes.hpp"
 #include "daemon/scratch.hpp"
-#include "meta/journal/ledger.hpp"
+
+#include "fs/buffer/blob.hpp"
 
 namespace cistern {
 namespace fs = std::filesystem;
@@ -19,7 +21,7 @@ constexpr std::string_view kFormat = "cistern cache format 1\n";
 
 Result<CacheDirectory> CacheDirectory::open(const fs::path& parent, std::optional<uint64_t> size) {
   CacheDirectory cache;
-  cache.path_ = parent / "cistern-cache";
+  cache.path_ = parent / kName;
   const std::string name = printable(cache.path_.native());
   std::error_code error;
   fs::create_directories(parent, error);
@@ -28,15 +30,11 @@ Result<CacheDirectory> CacheDirectory::open(const fs::path& parent, std::optiona
   if (error)
     return fail(error.value(), "can't make the cache {}: {}; name a writable local folder with --cache", name,
                 error.message());
+  struct stat status{};
+  if (::stat(cache.path_.c_str(), &status) != 0 || status.st_uid != ::geteuid())
+    return fail(EACCES, "the cache {} is another user's; name a folder of your own with --cache", name);
   TRY(cache.lock());
-  if (cache.holds_undrained_data()) {
-    return fail(EEXIST,
-                "the cache {} holds undrained data of a daemon that died, and is left untouched; use another "
-                "--cache, or delete it to give that data up",
-                name);
-  }
-  cache.clear();
-  if (::mkdir(cache.data().c_str(), 0700) != 0) return fail_errno("can't write in the cache " + name);
+  if ((status.st_mode & 077U) != 0) ::chmod(cache.path_.c_str(), S_IRWXU);
   if (!size) {
     LET(size, default_cache_size(cache.path_));
   }
@@ -54,8 +52,10 @@ Result<> CacheDirectory::lock() {
   if (!format_)
     return fail(errno, "can't use the cache {}: {}; name a folder of your own with --cache", name,
                 describe_errno(errno));
-  if (::flock(format_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return fail(EBUSY, "the cache {} is in use by another daemon; give each mount its own --cache", name);
+  // A daemon that has just been killed may have yet to let go.
+  for (int tries = 0; ::flock(format_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++tries) {
+    if (tries == 100) return fail(EBUSY, "the cache {} is in use by another daemon; give each mount its own --cache", name);
+    std::this_thread::sleep_for(10ms);
   }
   std::array<char, 64> found{};
   LET(const size_t length, format_.read_at(found, 0));
@@ -67,16 +67,42 @@ Result<> CacheDirectory::lock() {
               name);
 }
 
-bool CacheDirectory::holds_undrained_data() const {
+Result<std::optional<Residence>> CacheDirectory::residence() const {
+  const Descriptor file(::open((path_ / "residence").c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file && errno == ENOENT) return std::nullopt;
+  std::string bytes(size_t{64} << 10U, '\0');
+  const auto length = file.read_at(bytes, 0);
+  Residence found;
+  if (length && found.ParseFromArray(bytes.data(), static_cast<int>(*length)) && found.cache() != 0) return found;
+  return fail(EIO, "{} is damaged; use another --cache, or delete that one to give up what it holds", printable((path_ / "residence").native()));
+}
+
+Result<> CacheDirectory::set_residence(const Residence& residence) const {
+  const fs::path draft = path_ / "residence.new";
+  const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  const Descriptor folder(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!file || !file.write_at(residence.SerializeAsString(), 0) || ::fsync(file.get()) != 0 ||
+      ::rename(draft.c_str(), (path_ / "residence").c_str()) != 0 || ::fsync(format_.get()) != 0 || ::fsync(folder.get()) != 0) {
+    return fail(errno, "can't write in the cache {}: {}; name a working local disk with --cache", printable(path_.native()), describe_errno(errno));
+  }
+  return {};
+}
+
+bool CacheDirectory::has_blobs() const {
   std::error_code error;
-  if (!fs::exists(journal(), error)) return false;
-  const auto ledger = Ledger::open(journal(), size_t{1} << 20U);
-  if (!ledger || !ledger->pending().empty()) return true;
-  // With other nodes, the journal that says which of these have drained may have been elsewhere.
-  return !fs::exists(job(), error) &&
-         std::ranges::any_of(fs::directory_iterator(data(), error), [](const auto& file) {
-           return file.path().filename().native().starts_with("blob-");
-         });
+  return std::ranges::any_of(fs::directory_iterator(data(), error), [](const auto& file) {
+    return Blob::id_of_file(file.path().filename().native()).has_value();
+  });
+}
+
+Result<> CacheDirectory::prepare() const {
+  std::error_code ignored;
+  fs::remove_all(shard(), ignored);
+  for (const auto& file : fs::directory_iterator(data(), ignored)) {
+    if (!Blob::id_of_file(file.path().filename().native())) fs::remove(file, ignored);
+  }
+  if (::mkdir(data().c_str(), S_IRWXU) != 0 && errno != EEXIST) return fail_errno("can't write in the cache " + printable(path_.native()));
+  return {};
 }
 
 size_t CacheDirectory::memory_per_database() const {
@@ -85,7 +111,7 @@ size_t CacheDirectory::memory_per_database() const {
 
 void CacheDirectory::clear() const {
   std::error_code ignored;
-  for (const fs::path& part : {journal(), data(), shard(), job()}) fs::remove_all(part, ignored);
+  for (const fs::path& part : {path_ / "residence", journal(), data(), shard(), job()}) fs::remove_all(part, ignored);
 }
 
 }  // namespace cistern

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "transport/runtime/descriptor.hpp"
+#include "daemon/residence.pb.h"
 
 namespace cistern {
 
@@ -11,8 +12,17 @@ namespace cistern {
 // time. docs/architecture.md describes its contents.
 class CacheDirectory {
  public:
-  // Starts empty. Refuses, untouched, a newer format, and what a dead daemon left undrained.
+  // Makes it if it is missing. Refuses, untouched, a newer format.
   static Result<CacheDirectory> open(const std::filesystem::path& parent, std::optional<uint64_t> size);
+  static constexpr std::string_view kName = "cistern-cache";
+
+  // Empty after a clean end.
+  [[nodiscard]] Result<std::optional<Residence>> residence() const;
+  [[nodiscard]] Result<> set_residence(const Residence& residence) const;
+  [[nodiscard]] bool has_blobs() const;
+
+  // Removes what can be made again, and makes sure that the rest has its folders.
+  [[nodiscard]] Result<> prepare() const;
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] std::filesystem::path data() const { return path_ / "data"; }
@@ -25,16 +35,20 @@ class CacheDirectory {
   [[nodiscard]] const Descriptor& format_file() const { return format_; }
 
   [[nodiscard]] uint64_t size() const { return size_; }
+  void set_size(uint64_t size) { size_ = size; }
   // The rest is left to metadata and logs.
   [[nodiscard]] uint64_t size_for_data() const { return size_ - size_ / 20; }
   [[nodiscard]] size_t memory_per_database() const;
+
+  // Of the metadata's share, what is held back for when the disk is full.
+  [[nodiscard]] uint64_t reserve() const { return 4 * memory_per_database(); }
 
   // Removes all but the logs.
   void clear() const;
 
  private:
   Result<> lock();
-  [[nodiscard]] bool holds_undrained_data() const;
+  
 
   std::filesystem::path path_;
   Descriptor format_;

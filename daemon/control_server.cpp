@@ -6,8 +6,8 @@
 
 namespace cistern {
 
-ControlServer::ControlServer(Node& node, const Premises& premises, Lifetime& lifetime, Descriptor listener)
-    : node_(node), premises_(premises), lifetime_(lifetime), listener_(std::move(listener)) {}
+ControlServer::ControlServer(Node& node, const Premises& premises, const Mount& mount, Participation& participation, Lifetime& lifetime, Descriptor listener)
+    : node_(node), premises_(premises), mount_(mount), participation_(participation), lifetime_(lifetime), listener_(std::move(listener)) {}
 
 ControlServer::~ControlServer() {
   for (Channel& client : clients_) client.keep_open();
@@ -36,7 +36,7 @@ Task<std::optional<Outcome>> ControlServer::answer(Channel& client) {
   Json request = client.receive().value_or(Json::object());
   if (request["command"] == "status") {
     Json line;
-    line["status"] = co_await report_status(node_, premises_);
+    line["status"] = co_await report_status(node_, premises_, mount_);
     std::ignore = client.send(line);
     co_return Outcome{};
   }
@@ -50,14 +50,17 @@ Task<std::optional<Outcome>> ControlServer::answer(Channel& client) {
   const std::chrono::duration<double> timeout(
       request["timeout"].is_number() ? request["timeout"].get<double>() : 1e12);
   // First while still mounted, so that data which can't drain can be copied out.
-  Outcome outcome = co_await lifetime_.drain(!unmounts, [&, began = Clock::now()](const DrainState& state) {
+  using Scope = Participation::Scope;
+  const Scope scope = unmounts ? Scope::kOwn : request["give_up"] == true ? Scope::kGivingUp : Scope::kWholeJob;
+  Outcome outcome = co_await participation_.drain(scope, [&, began = Clock::now()](const DrainState& state) {
     Json line;
     line["progress"] = {{"bytes", state.pending_bytes()},
                         {"records", state.pending_records()},
-                        {"error", state.conflict() ? "" : state.error()}};
+                        {"error", state.lasting() ? "" : state.error()}};
     return client.send(line) && Clock::now() - began < timeout;
   });
-  if (!unmounts || outcome.status == kDataRemains) co_return outcome;
+  // One that is out of the job for good could only stay for ever.
+  if (!unmounts || (outcome.status == kDataRemains && node_.succession.prospects())) co_return outcome;
   outcome = co_await lifetime_.unmount();
   if (outcome.status != kDone) co_return outcome;
   co_return std::nullopt;

@@ -9,7 +9,7 @@ namespace cistern {
 // Answers the `cistern` command.
 class ControlServer {
  public:
-  ControlServer(Node& node, const Premises& premises, Lifetime& lifetime, Descriptor listener);
+  ControlServer(Node& node, const Premises& premises, const Mount& mount, Participation& participation, Lifetime& lifetime, Descriptor listener);
   // Clients that still wait learn of the end from the process's own.
   ~ControlServer();
 
@@ -23,6 +23,8 @@ class ControlServer {
 
   Node& node_;
   const Premises& premises_;
+  const Mount& mount_;
+  Participation& participation_;
   Lifetime& lifetime_;
   Descriptor listener_;
   std::list<Channel> clients_;

@@ -1,34 +1,26 @@
 #include "daemon/daemon.hpp"
 
 #include <fcntl.h>
-#include <spdlog/sinks/rotating_file_sink.h>
-#include <spdlog/spdlog.h>
-#include <sys/resource.h>
-#include <sys/signalfd.h>
 
-#include <csignal>
+#include <spdlog/spdlog.h>
+#include <thread>
 
 #include "daemon/control_server.hpp"
 #include "daemon/mount_point.hpp"
 #include "daemon/scratch.hpp"
+#include "daemon/process.hpp"
+#include "daemon/recovery.hpp"
 
 namespace cistern {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr size_t kTransferBuffers = 24;
-constexpr size_t kLogSize = 128 << 10U;
-
-// Before any thread starts, so that all of them inherit the mask.
-Descriptor take_over_signals() {
-  // Schedulers warn with the user signals, and a terminal may close.
-  for (const int ignored : {SIGPIPE, SIGHUP, SIGUSR1, SIGUSR2, SIGXFSZ}) std::signal(ignored, SIG_IGN);
-  sigset_t stopping;
-  ::sigemptyset(&stopping);
-  ::sigaddset(&stopping, SIGTERM);
-  ::sigaddset(&stopping, SIGINT);
-  ::pthread_sigmask(SIG_BLOCK, &stopping, nullptr);
-  return Descriptor(::signalfd(-1, &stopping, SFD_CLOEXEC));
+// A daemon that has just been killed may have yet to let go.
+Result<> claim_soon(Rendezvous& rendezvous) {
+  auto claimed = rendezvous.claim();
+  for (const Instant deadline = Clock::now() + 2s; failed_with(claimed, EBUSY) && Clock::now() < deadline; claimed = rendezvous.claim())
+    std::this_thread::sleep_for(10ms);
+  return claimed;
 }
 
 Result<Premises> open_premises(MountOptions& options, const fs::path& mount_point, Rendezvous& rendezvous) {
@@ -39,8 +31,9 @@ Result<Premises> open_premises(MountOptions& options, const fs::path& mount_poin
                 printable(options.backing), backing.error().text());
   }
   const fs::path backing_path = resolve_mount_point(options.backing);
+  const auto claimed = claim_soon(rendezvous);
+  if (claimed) clear_dead_mount(mount_point);
   TRY(check_mount_point(mount_point, backing_path));
-  const auto claimed = rendezvous.claim();
   if (failed_with(claimed, EBUSY)) {
     return fail(EBUSY,
                 "the mount point {0} is busy: another daemon is starting or draining there; wait for it with "
@@ -68,25 +61,10 @@ Result<Premises> open_premises(MountOptions& options, const fs::path& mount_poin
         printable(options.job_dir));
   }
   LET(CacheDirectory cache, CacheDirectory::open(cache_path, options.cache_size));
-  return Premises{mount_point, backing_path, std::move(*backing), std::move(cache)};
-}
-
-void settle_process(const MountOptions& options, const CacheDirectory& cache) {
-  spdlog::set_default_logger(spdlog::rotating_logger_mt("cisternd", cache.log().native(), kLogSize, 1));
-  spdlog::flush_on(spdlog::level::info);
-  if (!options.foreground) {
-    const Descriptor crashes(
-        ::open(cache.crash_log().c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-    ::dup2(crashes.get(), STDOUT_FILENO);
-    ::dup2(crashes.get(), STDERR_FILENO);
-  }
-  // Each program's own umask is in the modes already.
-  ::umask(0);
-  std::ignore = ::chdir("/");
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &files);
-  }
+  Premises premises{mount_point, backing_path, std::move(*backing), std::move(cache), {}, this_machine()};
+  premises.job_directory = job_directory_path(options, premises);
+  TRY(move_in(premises, options));
+  return premises;
 }
 
 class Daemon {
@@ -113,8 +91,9 @@ class Daemon {
   Result<Outcome> serve(const fs::path& mount_point, Rendezvous& rendezvous) {
     LET(const Premises premises, open_premises(options_, mount_point, rendezvous));
     settle_process(options_, premises.cache);
+    frees_cache_ = !premises.heritage.bound;
     auto outcome = run_node(premises, rendezvous);
-    if (!outcome || outcome->status != kDataRemains) premises.cache.clear();
+    if (frees_cache_) premises.cache.clear();
     if (outcome) spdlog::info("ended with status {}. {}", outcome->status, outcome->message);
     return outcome;
   }
@@ -123,9 +102,11 @@ class Daemon {
     LET(Descriptor listener, rendezvous.listen());
     BufferPool buffers(kTransferBuffers);
     Loop loop;
-    LET(const auto node, Node::assemble(loop, buffers, options_, premises));
-    Lifetime lifetime(*node, options_, premises);
-    ControlServer control(*node, premises, lifetime, std::move(listener));
+    const auto mount = Mount::create(loop, Lifetime::mount_rules(options_, premises.backing.traits()));
+    LET(const auto node, Node::assemble(loop, buffers, *mount, options_, premises, Node::over_ucx(loop, buffers, options_)));
+    Participation participation(*node, premises);
+    Lifetime lifetime(*node, participation, *mount, options_, premises);
+    ControlServer control(*node, premises, *mount, participation, lifetime, std::move(listener));
     stop_when_readable(loop, lifetime, signals_.get());
     if (starter_) give_up_with_starter(loop, lifetime);
 
@@ -137,8 +118,8 @@ class Daemon {
       }
       rendezvous.record(
           {kDataRemains,
-           fmt::format("the daemon died, and what it had not drained is in {}; run `fusermount3 -u {}`",
-                       printable(premises.cache.path().native()), printable(premises.mount_point.native()))});
+           fmt::format("the daemon died, and may have left undrained data; run the same `cistern mount` again, or `cistern recover --cache {}`",
+                       printable(premises.cache.path().parent_path().native()))});
       if (starter_) std::ignore = starter_->send(to_json(Outcome{}));
       starter_.reset();
       loop.spawn([&] { return control.run(); });
@@ -146,6 +127,7 @@ class Daemon {
       loop.stop();
     });
     loop.run();
+    if (node->cluster.epoch().number() > 0) frees_cache_ = participation.has_left();
     return outcome;
   }
 
@@ -167,11 +149,13 @@ class Daemon {
   MountOptions options_;
   Descriptor signals_;
   std::optional<Channel> starter_;
+  bool frees_cache_ = false;
 };
 
 }  // namespace
 
 int run_daemon(int argc, char** argv) {
+  if (argc > 1 && argv[1] == kRecoverArgument) return run_recovery(argc - 1, argv + 1);
   MountOptions options;
   if (const auto status = parse_daemon_arguments(options, argc, argv)) return *status;
   return Daemon(std::move(options)).run();

@@ -12,16 +12,25 @@ constexpr Duration kGraceForOpenFiles = 5s;
 
 }  // namespace
 
-Lifetime::Lifetime(Node& node, const MountOptions& options, const Premises& premises)
-    : node_(node), options_(options), premises_(premises), changed_(node.loop) {}
+MountRules Lifetime::mount_rules(const MountOptions& options, const Traits& store) {
+  return {.read_only = options.read_only || store.read_only,
+          .allow_other = options.allow_other,
+          .passthrough = !options.no_passthrough && options.may_use("passthrough"),
+          .direct_mmap = options.may_use("direct-mmap"),
+          .no_flush = options.may_use("no-flush"),
+          .symlink_cache = options.may_use("symlink-cache"),
+          .large_requests = options.may_use("large-requests")};
+}
+
+Lifetime::Lifetime(Node& node, Participation& participation, Mount& mount, const MountOptions& options, const Premises& premises)
+    : node_(node), participation_(participation), mount_(mount), options_(options), premises_(premises), changed_(node.loop) {}
 
 Async<> Lifetime::start() {
-  CO_TRY(co_await node_.meeting.attend(options_.meet_timeout(), stopping_));
-  node_.loop.spawn([this] { return node_.drain.run(); });
+  CO_TRY(co_await participation_.join(options_.meet_timeout(), stopping_));
   auto mounted = co_await mount();
   if (!mounted) {
-    co_await node_.mount->stop();
-    std::ignore = co_await node_.succession.leave();
+    co_await mount_.stop();
+    if (!premises_.heritage.bound) co_await participation_.leave();
     co_await node_.transport->close();
   }
   co_return mounted;
@@ -36,13 +45,13 @@ Async<> Lifetime::mount() {
   }
   const Vfs vfs{node_.settings, node_.inodes, node_.tree,  node_.attributes, node_.xattrs, node_.files,
                 node_.reader,   node_.writer, node_.holes, node_.locks,      node_.locator};
-  CO_TRY(node_.mount->start(vfs, premises_.mount_point, premises_.backing_path,
+  CO_TRY(mount_.start(vfs, premises_.mount_point, premises_.backing_path,
                             premises_.cache.format_file().get(), [this] {
                               mounted_ = false;
                               changed_.notify_all();
                             }));
   mounted_ = true;
-  spdlog::info("mounted on {}; {}", printable(premises_.mount_point.native()), node_.mount->read_path());
+  spdlog::info("mounted on {}; {}", printable(premises_.mount_point.native()), mount_.read_path());
   co_return Result<>{};
 }
 
@@ -50,32 +59,29 @@ Task<Outcome> Lifetime::run() {
   while (mounted_ && !stopping_) co_await changed_.wait();
   if (mounted_) co_await unmount_eventually();
   mounted_ = false;
-  co_await node_.mount->stop();
+  co_await mount_.stop();
   // As for a killed writer, files that were still open count as closed.
   node_.files.release_all();
 
   Outcome outcome;
   for (bool in_conflict = true; in_conflict;) {
     in_conflict = false;
-    outcome = co_await drain(false, [&](const DrainState& state) {
+    outcome = co_await participation_.drain(Participation::Scope::kOwn, [&](const DrainState& state) {
       in_conflict = state.conflict() && !stopping_;
       return true;
     });
-    // The user may yet clear the conflict, and only this daemon can then finish.
+    // The user may yet clear the conflict.
     if (in_conflict) co_await changed_.wait(1s);
   }
-  if (outcome.status == kDone && node_.buffer.undrained_bytes() > 0) {
-    outcome = {kDataRemains,
-               fmt::format("{} never reached the journal", format_size(node_.buffer.undrained_bytes()))};
-  }
-  if (outcome.status == kDone) {
-    const auto left = co_await node_.succession.leave();
-    if (!left)
-      outcome = {kFailed,
-                 "drained and unmounted, but can't hand over to the other nodes: " + left.error().text()};
+  if (const uint64_t unjournaled = node_.buffer.unjournaled_bytes(); outcome.status == kDone) {
+    outcome = co_await participation_.leave();
+    if (outcome.status == kDone && unjournaled > 0) {
+      co_await node_.transport->close();
+      co_return Outcome{kDataRemains, fmt::format("{} never reached the journal, and are lost; their `close` failed", format_size(unjournaled))};
+    }
   }
   if (outcome.status == kDataRemains)
-    outcome.message += "; the data is kept in " + printable(premises_.cache.path().native());
+    outcome.message += fmt::format("; the data is kept for `cistern recover --cache {}`", printable(premises_.cache.path().parent_path().native()));
   co_await node_.transport->close();
   co_return outcome;
 }
@@ -92,12 +98,12 @@ Task<> Lifetime::unmount_eventually() {
   }
   if (!mounted_) co_return;
   spdlog::warn("the mount is still in use, and is detached");
-  std::ignore = co_await node_.disk_threads.run([this] { return node_.mount->unmount(true); });
+  std::ignore = co_await node_.disk_threads.run([this] { return mount_.unmount(true); });
 }
 
 Task<Outcome> Lifetime::unmount() {
   if (!mounted_) co_return Outcome{};
-  const auto unmounted = co_await node_.disk_threads.run([this] { return node_.mount->unmount(false); });
+  const auto unmounted = co_await node_.disk_threads.run([this] { return mount_.unmount(false); });
   if (unmounted || !mounted_) {
     // A copy of the mount in another namespace must not keep the daemon for ever.
     co_await changed_.wait_until([this] { return !mounted_; }, 1s);
@@ -114,26 +120,6 @@ Task<Outcome> Lifetime::unmount() {
       fmt::format(
           "{0} is busy; close its files and leave its directories (`fuser -m`  names who), then try again",
           name)};
-}
-
-Task<Outcome> Lifetime::drain(bool whole_job, Progress progress) {
-  co_await node_.writer.settle();
-  AwaitDrain request;
-  request.set_urgency(AwaitDrain::NOW);
-  if (!whole_job) request.set_origin(raw(node_.cluster.self()));
-  const auto state = co_await await_drain(node_.cluster, request, std::move(progress));
-  if (!state) {
-    const bool nothing_here = !whole_job && node_.buffer.undrained_bytes() == 0;
-    co_return Outcome{nothing_here ? kFailed : kDataRemains,
-                      "can't drain without the sequencer: " + state.error().text()};
-  }
-  const bool stuck_here = state->conflict() && node_.cluster.is_sequencer() && mounted_ && !whole_job;
-  if (state->done() && !stuck_here) co_return Outcome{};
-  const std::string cause =
-      state->error().empty() ? "the time is up; run `cistern drain` again" : state->error();
-  co_return Outcome{kDataRemains,
-                    fmt::format("{} in {} changes remain undrained: {}", format_size(state->pending_bytes()),
-                                state->pending_records(), cause)};
 }
 
 }  // namespace cistern

@@ -1,17 +1,16 @@
 #pragma once
 
-#include "daemon/control/channel.hpp"
-#include "daemon/node.hpp"
+#include "daemon/participation.hpp"
+#include "fs/fuse/mount.hpp"
 
 namespace cistern {
 
-// A node from meeting the others to leaving them. However its mount ends, it drains before it goes.
+// A mount from meeting the other nodes to leaving them. However it ends, the node drains before it goes.
 class Lifetime {
  public:
-  // Hears how a drain is getting on, and ends the wait by returning false.
-  using Progress = std::function<bool(const DrainState&)>;
+  static MountRules mount_rules(const MountOptions& options, const Traits& store);
 
-  Lifetime(Node& node, const MountOptions& options, const Premises& premises);
+  Lifetime(Node& node, Participation& participation, Mount& mount, const MountOptions& options, const Premises& premises);
 
   // Meets the other nodes and mounts. On failure nothing is left behind.
   Async<> start();
@@ -20,8 +19,7 @@ class Lifetime {
 
   // For a signal: unmounts, by force if the mount stays busy.
   void stop();
-  // Waits for what the whole job has finished writing, or only this node.
-  Task<Outcome> drain(bool whole_job, Progress progress);
+  
   // Fails if the mount is busy.
   Task<Outcome> unmount();
 
@@ -30,6 +28,8 @@ class Lifetime {
   Task<> unmount_eventually();
 
   Node& node_;
+  Participation& participation_;
+  Mount& mount_;
   const MountOptions& options_;
   const Premises& premises_;
   Signal changed_;

@@ -3,9 +3,14 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <mntent.h>
+#include <sys/vfs.h>
+#include <array>
+#include <climits>
 
 #include "daemon/scratch.hpp"
 #include "transport/runtime/descriptor.hpp"
+#include "fs/fuse/device.hpp"
 
 namespace cistern {
 namespace fs = std::filesystem;
@@ -23,6 +28,19 @@ Result<> check_fuse_device() {
 }
 
 }  // namespace
+
+void clear_dead_mount(const fs::path& mount_point) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> table(::setmntent("/proc/self/mounts", "re"), ::endmntent);
+  std::array<char, size_t{4} * PATH_MAX> text{};
+  bool is_ours = false;
+  for (mntent mounted{}; table && ::getmntent_r(table.get(), &mounted, text.data(), text.size()) != nullptr;) {
+    if (mount_point == mounted.mnt_dir) is_ours = std::string_view(mounted.mnt_type) == "fuse.cistern";
+  }
+  // Unlike `stat`, the kernel never answers this by itself.
+  struct statfs space{};
+  if (is_ours && ::statfs(mount_point.c_str(), &space) != 0 && (errno == ENOTCONN || errno == ECONNABORTED))
+    std::ignore = unmount_device(mount_point, true);
+}
 
 Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing) {
   const std::string name = printable(mount_point.native());

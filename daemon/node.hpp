@@ -1,53 +1,63 @@
 #pragma once
 
-#include "daemon/cache_directory.hpp"
-#include "daemon/control/options.hpp"
-#include "daemon/succession.hpp"
+#include "daemon/premises.hpp"
 #include "fs/backing/lister.hpp"
-#include "fs/drain/observer.hpp"
-#include "fs/fuse/mount.hpp"
+#include "fs/buffer/partner.hpp"
+#include "fs/drain/drain.hpp"
+#include "fs/vfs/extended_attributes.hpp"
+#include "fs/vfs/files.hpp"
+#include "fs/vfs/holes.hpp"
 #include "fs/vfs/inventory.hpp"
-#include "meta/cluster/meeting.hpp"
+#include "fs/vfs/tree.hpp"
 #include "meta/shard/lock_home.hpp"
 #include "meta/shard/shard.hpp"
 
 namespace cistern {
 
-// What must be opened, and may be refused, before a node can be put together.
-struct Premises {
-  std::filesystem::path mount_point;
-  std::filesystem::path backing_path;
-  Backing backing;
-  CacheDirectory cache;
-};
-
 // The parts of one node, wired together, each after those that it uses. It has no behaviour of its own.
 struct Node {
-  static Result<std::unique_ptr<Node>> assemble(Loop& loop, BufferPool& buffers, const MountOptions& options,
-                                                const Premises& premises);
+  using Listen = std::function<Result<std::unique_ptr<Transport>>(Secret)>;
 
-  Node(Loop& event_loop, BufferPool& buffers, const MountOptions& options, const Premises& premises,
-       JobDirectory job, std::unique_ptr<Transport> network, Ledger journal, Database directories,
-       Descriptor data);
+  // What is opened for it.
+  struct Equipment {
+    JobDirectory job_directory;
+    std::unique_ptr<Transport> transport;
+    Ledger ledger;
+    Database shard;
+    Descriptor data;
+  };
+
+  static Result<std::unique_ptr<Node>> assemble(Loop& loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options,
+                                                const Premises& premises, const Listen& listen);
+  // Where --listen says.
+  static Listen over_ucx(Loop& loop, BufferPool& buffers, const MountOptions& options);
+
+  Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options, const Premises& premises, Equipment equipment);
   // Ends all coroutines first, since they refer to the parts.
   ~Node();
 
   Loop& loop;
   const Settings settings;
-  // Apart from each other, so that a hung backing store stalls no cached read, and uploads no uncached one.
+
+  // Apart from each other, so that a hung backing store stalls no cached read, uploads no uncached one, and
+  // neither a change of members.
   BlockingPool disk_threads;
   BlockingPool read_threads;
   BlockingPool drain_threads;
+  BlockingPool job_threads;
   BlockingPool invalidation_threads;
 
   std::unique_ptr<Transport> transport;
   Rpc rpc;
   Cluster cluster;
+  Heartbeats heartbeats;
   JobDirectory job_directory;
   Meeting meeting;
+
   Ledger ledger;
   Replication replication;
   Sequencer sequencer;
+
   Locator locator;
   Lister lister;
   Rows rows;
@@ -59,18 +69,25 @@ struct Node {
   ChunkIndex chunks;
   Fetcher fetcher;
   Buffer buffer;
+  Spills spills;
+  Retriever retriever;
+  Partner partner;
+
   Uploader uploader;
+  Custody custody;
+  BurstLog burst_log;
   StoreTree store_tree;
   Staging staging;
   Graveyard graveyard;
   Observer observer;
   Publisher publisher;
+  Orphans orphans;
+  Rescue rescue;
   Drain drain;
   Succession succession;
 
   User user;
   InodeTable inodes;
-  std::unique_ptr<Mount> mount;
   Changes changes;
   Freshness freshness;
   Reader reader;

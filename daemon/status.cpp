@@ -2,11 +2,16 @@
 
 namespace cistern {
 
-Task<Json> report_status(Node& node, const Premises& premises) {
-  const AwaitDrain only_report;
-  const auto asked = co_await node.cluster.call_sequencer<DrainState>(only_report, 1s);
+Task<Json> report_status(Node& node, const Premises& premises, const Mount& mount) {
+  AwaitDrain only_report;
+  only_report.set_origin(raw(node.cluster.self()));
+  const Epoch& epoch = node.cluster.epoch();
+  const auto asked = co_await node.cluster.call<DrainState>(Rank{epoch.sequencer()}, only_report, 1s);
   const DrainState job = asked.value_or(DrainState());
-  const std::string error = asked ? job.error() : asked.error().text();
+  const Result<>& prospects = node.succession.prospects();
+  const std::string error = !prospects ? prospects.error().text()
+                            : asked    ? job.error()
+                                       : fmt::format("rank {}, the sequencer, is out of reach", epoch.sequencer());
   const uint64_t home = node.chunks.bytes(Use::kHome);
   const uint64_t copies = node.chunks.bytes(Use::kCopy);
 
@@ -18,10 +23,18 @@ Task<Json> report_status(Node& node, const Premises& premises) {
   status["rank"] = raw(node.cluster.self());
   status["members"] = node.cluster.epoch().members_size();
   status["sequencer"] = node.cluster.epoch().sequencer();
+  status["follower"] = epoch.has_follower() ? Json(epoch.follower()) : Json();
+  status["epoch"] = epoch.number();
+  status["in_touch"] = node.cluster.has_lease();
+  std::set<uint32_t> lost_ranks;
+  for (const Member& lost : epoch.lost()) {
+    if (find_member(epoch, Rank{lost.rank()}) == nullptr) lost_ranks.insert(lost.rank());
+  }
+  status["lost_ranks"] = lost_ranks;
   status["address"] = node.transport->address();
   status["transport"] = node.transport->lanes();
-  status["passthrough"] = node.mount->has_passthrough();
-  status["passthrough_reason"] = node.mount->read_path();
+  status["passthrough"] = mount.has_passthrough();
+  status["passthrough_reason"] = mount.read_path();
   status["read_bytes"]["local"] = node.reader.local_bytes();
   status["read_bytes"]["peer"] = node.fetcher.peer_bytes();
   status["read_bytes"]["backing"] = node.fetcher.backing_bytes();
@@ -31,11 +44,18 @@ Task<Json> report_status(Node& node, const Premises& premises) {
   cache["capacity_bytes"] = premises.cache.size();
   cache["home_bytes"] = home;
   cache["copy_bytes"] = copies;
-  cache["written_bytes"] = std::max(node.store.used(), home + copies) - home - copies;
+  const uint64_t for_others = node.buffer.partner_bytes();
+  cache["partner_bytes"] = for_others;
+  cache["written_bytes"] = std::max(node.store.used(), home + copies + for_others) - home - copies - for_others;
   Json& drain = status["drain"];
   drain["pending_bytes"] = node.buffer.undrained_bytes();
   drain["job_pending_bytes"] = job.pending_bytes();
   drain["pending_records"] = job.pending_records();
+  const bool wants_copies = epoch.charter().copies() > 1;
+  drain["copies"] = epoch.charter().copies();
+  drain["unprotected_bytes"] = !wants_copies ? 0 : asked ? job.own_unprotected_bytes() + node.buffer.unjournaled_bytes() : node.buffer.undrained_bytes();
+  drain["job_unprotected_bytes"] = job.unprotected_bytes();
+  drain["lost"] = std::vector<std::string>(job.lost().begin(), job.lost().end());
   drain["error"] = error.empty() ? Json() : Json(error);
   status["log"] = printable(premises.cache.log().native());
   co_return status;
@@ -43,7 +63,7 @@ Task<Json> report_status(Node& node, const Premises& premises) {
 
 Json report_whereabouts(const Whereabouts& found) {
   Json where;
-  where["state"] = found.undrained ? "buffered" : "drained";
+  where["state"] = !found.undrained ? "drained" : found.unprotected ? "buffered" : "copied";
   where["files"] = found.files;
   where["bytes"] = found.bytes;
   where["nodes"] = Json::array();

@@ -1,12 +1,15 @@
 add_library(cistern_fs STATIC
-  backing/backing.cpp backing/backing_file.cpp backing/copy.cpp backing/file_attributes.cpp backing/lister.cpp
-  backing/locator.cpp
+  backing/backing.cpp backing/backing_file.cpp backing/copy.cpp backing/file_attributes.cpp backing/hidden_names.cpp
+  backing/lister.cpp backing/locator.cpp backing/posix_handle.cpp
   store/store.cpp
   cache/chunk_index.cpp cache/fetcher.cpp
-  buffer/buffer.cpp buffer/draft.cpp
-  drain/bursts.cpp drain/drain.cpp drain/graveyard.cpp drain/hiding.cpp drain/observer.cpp drain/plan.cpp
-  drain/publish_content.cpp drain/publish_names.cpp drain/publisher.cpp drain/staging.cpp drain/store_tree.cpp
-  drain/survey.cpp drain/uploader.cpp
+  buffer/blob.cpp buffer/buffer.cpp buffer/draft.cpp buffer/partner.cpp buffer/retriever.cpp buffer/sealer.cpp
+  buffer/spills.cpp
+  drain/burst_log.cpp drain/bursts.cpp drain/copying.cpp drain/custody.cpp drain/drain.cpp drain/drain_burst.cpp
+  drain/drain_requests.cpp drain/drain_setbacks.cpp drain/graveyard.cpp drain/hiding.cpp drain/losses.cpp
+  drain/observer.cpp drain/orphans.cpp drain/plan.cpp drain/publish_check.cpp drain/publish_content.cpp
+  drain/publish_names.cpp drain/publisher.cpp drain/rescue.cpp drain/settlement.cpp drain/staging.cpp
+  drain/store_copies.cpp drain/store_tree.cpp drain/survey.cpp drain/uploader.cpp
   vfs/attributes.cpp vfs/changes.cpp vfs/directory_cursor.cpp vfs/extended_attributes.cpp vfs/files.cpp
   vfs/freshness.cpp vfs/holes.cpp vfs/inode.cpp vfs/inode_table.cpp vfs/inventory.cpp vfs/locks.cpp vfs/paths.cpp
   vfs/permissions.cpp vfs/reader.cpp vfs/tree.cpp vfs/writer.cpp vfs/writer_versions.cpp

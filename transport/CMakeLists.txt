@@ -3,7 +3,7 @@ add_library(cistern_error STATIC runtime/error.cpp)
 target_link_libraries(cistern_error PUBLIC fmt::fmt)
 
 add_library(cistern_transport STATIC
-  address.cpp bytes.cpp rpc.cpp secret.cpp
+  address.cpp bytes.cpp checksum.cpp rpc.cpp secret.cpp
   runtime/blocking_pool.cpp runtime/loop.cpp runtime/waiting.cpp
   ucx/ucx_transport.cpp ucx/worker.cpp)
 target_link_libraries(cistern_transport

@@ -18,6 +18,8 @@ class Rpc {
 
   [[nodiscard]] const Address& address() const { return transport_.address(); }
 
+  void hang_up(const Address& peer) { transport_.hang_up(peer); }
+
   template <class Reply = void>
   Async<Reply> call(Address peer, const Message& request, Duration timeout) {
     auto reply = co_await send(std::move(peer), request, timeout);

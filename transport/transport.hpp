@@ -20,6 +20,9 @@ class Transport {
   // Fails with EHOSTUNREACH if the peer can't be reached, EKEYREJECTED if it has another secret, ETIMEDOUT
   // after `timeout`, or with the error of the peer's handler.
   virtual Async<Bytes> call(Address peer, Method method, Bytes request, Duration timeout) = 0;
+  // Fails the calls under way to a peer that has gone silent, which the network alone would never report.
+  virtual void hang_up(const Address& peer) = 0;
+
   virtual void serve(Handler handler) = 0;
   // Lets replies that are under way go out, then disconnects.
   virtual Task<> close() = 0;

@@ -48,6 +48,9 @@ void check(const MountOptions& options) {
   require(options.rank < options.nodes, "--rank",
           fmt::format("ranks count from 0, so with --nodes {} give one up to {}", options.nodes,
                       options.nodes - 1));
+  require(options.copies_wanted() >= 1 && options.copies_wanted() <= options.nodes, "--copies",
+          fmt::format("give a number from 1 to that of the nodes, which is {}", options.nodes));
+  require(options.fsync == "local" || options.fsync == "peer" || options.fsync == "backing", "--fsync", "give local, peer or backing");
   require(is_timeout(options.peer_timeout_seconds), "--peer-timeout", "give seconds from 0.1 to 86400");
   require(is_timeout(options.meet_timeout_seconds.value_or(1)), "--meet-timeout",
           "give seconds from 0.1 to 86400");
@@ -104,6 +107,8 @@ void declare_mount_options(CLI::App& command, MountOptions& options) {
       command.add_option("--listen", options.listen,
                          "An IPv4 address or an interface (default: the address of the host's name)"),
       "ADDRESS[:PORT]");
+  with_variable(command.add_option("--copies", options.copies, "Nodes that hold undrained data (default: 2, or 1 on one node)"), "N");
+  with_variable(command.add_option("--fsync", options.fsync, "What fsync waits for (default: local)")->transform([](std::string word) { return CLI::detail::to_lower(std::move(word)); }), "local|peer|backing");
   with_variable(command.add_option("--peer-timeout", options.peer_timeout_seconds,
                                    "How long a node may be silent (default: 10)"),
                 "SECONDS");
@@ -130,6 +135,19 @@ void declare_mount_options(CLI::App& command, MountOptions& options) {
   command.final_callback([&options] { check(options); });
 }
 
+void declare_recover_options(CLI::App& command, RecoverOptions& options) {
+  command.add_option("--cache", options.caches, "As it was given to `mount`; once for each of the job's caches that this machine has")
+      ->required()
+      ->envname("CISTERN_CACHE")
+      ->type_name("DIR");
+  CLI::Option* const list = command.add_flag("--list", options.list, "Only show what is there");
+  command.add_flag("--give-up", options.give_up, "Give up on what is lost or in conflict, and let the rest through")->excludes(list);
+  command.add_option("--listen", options.listen, "An IPv4 address or an interface (default: as the mount had it)")->type_name("ADDRESS[:PORT]");
+  command.add_option("--meet-timeout", options.meet_timeout_seconds, "How long to wait for the journal's node (default: 5 peer timeouts)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.1, 86400.0).description(""));
+}
+
 std::optional<int> parse_arguments(CLI::App& app, int argc, char** argv) {
   try {
     app.parse(argc, argv);
@@ -150,6 +168,12 @@ std::optional<int> parse_arguments(CLI::App& app, int argc, char** argv) {
 std::optional<int> parse_daemon_arguments(MountOptions& options, int argc, char** argv) {
   CLI::App app("Cistern's daemon. Start it with `cistern mount`.", "cisternd");
   declare_mount_options(app, options);
+  return parse_arguments(app, argc, argv);
+}
+
+std::optional<int> parse_daemon_arguments(RecoverOptions& options, int argc, char** argv) {
+  CLI::App app("Cistern's daemon. Start it with `cistern recover`.", "cisternd");
+  declare_recover_options(app, options);
   return parse_arguments(app, argc, argv);
 }
 

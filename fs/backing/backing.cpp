@@ -1,56 +1,47 @@
 #include "fs/backing/backing.hpp"
 
 #include <fcntl.h>
-#include <sys/xattr.h>
+
 
 #include <array>
 
 #include "meta/journal/xattrs.hpp"
-#include "transport/secret.hpp"
+#include "meta/cluster/cluster.hpp"
 
 namespace cistern {
 namespace {
 
-constexpr std::string_view kHiddenPrefix = ".cistern-";
-constexpr size_t kHiddenDigits = 16;
+
 
 // Found out without writing anything.
-Traits traits_of(const Descriptor& root, const struct stat& status) {
-  const auto knows = [&](const char* name) {
-    return ::fgetxattr(root.get(), name, nullptr, 0) >= 0 || errno != EOPNOTSUPP;
-  };
-  struct statvfs mounted{};
+Traits traits_of(const BackingHandle& root, const struct stat& status) {
+  const auto knows = [&](std::string_view key) { return !failed_with(root.get_xattr({}, std::string(key)), EOPNOTSUPP); };
+  const auto mounted = root.space();
   return {.whole_seconds = status.st_ctim.tv_nsec == 0,
           .user_xattrs = knows("user.cistern"),
-          .acls = knows(std::string(kAccessAcl).c_str()),
-          .read_only = ::fstatvfs(root.get(), &mounted) == 0 && (mounted.f_flag & ST_RDONLY) != 0};
+          .acls = knows(kAccessAcl),
+          .read_only = mounted && (mounted->f_flag & ST_RDONLY) != 0};
 }
 
 }  // namespace
 
-std::string hidden_name() { return fmt::format("{}{:0{}x}", kHiddenPrefix, random_number(), kHiddenDigits); }
-
-bool is_hidden(std::string_view name) {
-  return name.starts_with(kHiddenPrefix) && name.size() == kHiddenPrefix.size() + kHiddenDigits &&
-         name.find_first_not_of("0123456789abcdef", kHiddenPrefix.size()) == std::string::npos;
-}
-
-bool is_reserved(const Place& place) {
-  return (place.first == kRoot && place.second == ".cistern") || is_hidden(place.second);
-}
-
 bool is_transient(const Error& error) {
   constexpr std::array kTransient{ENOSPC, EDQUOT, EIO,    ESTALE,   ETIMEDOUT,    EINTR,     EAGAIN,
-                                  EBUSY,  ENOMEM, EMFILE, ENOTCONN, EHOSTUNREACH, ESHUTDOWN, ENFILE};
+                                  EBUSY,  ENOMEM, EMFILE, ENOTCONN, EHOSTUNREACH, ESHUTDOWN, ENFILE, kWrongNode};
   return std::ranges::find(kTransient, error.code) != kTransient.end();
 }
 
 Result<Backing> Backing::open(const std::filesystem::path& path) {
-  Descriptor root(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  LET(auto root, open_handle(path, O_RDONLY | O_DIRECTORY));
   struct stat status{};
-  if (!root || ::fstatat(root.get(), ".", &status, 0) != 0) return fail(errno);
-  const Traits traits = traits_of(root, status);
-  return Backing(BackingFile(std::move(root)), status.st_ino, traits);
+  if (::stat((path / ".").c_str(), &status) != 0) return fail(errno);
+  const Traits traits = traits_of(*root, status);
+  return Backing(BackingFile(std::move(root), nullptr), status.st_ino, traits);
+}
+
+Backing Backing::fenced(std::function<bool()> permitted) const {
+  const auto fence = std::make_shared<const std::function<bool()>>(std::move(permitted));
+  return {BackingFile(root_.handle_, fence), inode_number_, traits_};
 }
 
 Result<BackingFile> Backing::directory(std::span<const std::string> path, bool afresh) const {
@@ -65,21 +56,14 @@ Result<BackingFile> Backing::directory(std::span<const std::string> path, bool a
 }
 
 std::optional<uint64_t> Backing::identity_of(const std::filesystem::path& path) const {
-  Descriptor opened(::open(path.c_str(), O_PATH | O_CLOEXEC));
-  struct stat other{};
-  struct stat own{};
-  if (!opened || ::fstat(opened.get(), &other) != 0 || ::fstat(root_.descriptor_.get(), &own) != 0 ||
-      own.st_dev != other.st_dev) {
-    return std::nullopt;
-  }
-  const auto found = BackingFile(std::move(opened)).stat();
+  const auto opened = open_handle(path, O_PATH);
+  if (!opened || (*opened)->device() != root_.handle_->device()) return std::nullopt;
+  const auto found = (*opened)->stat({}, false);
   return found ? std::optional(found->base().identity()) : std::nullopt;
 }
 
 Result<struct statvfs> Backing::space() const {
-  struct statvfs status{};
-  if (::fstatvfs(root_.descriptor_.get(), &status) != 0) return fail(errno);
-  return status;
+  return root_.handle_->space();
 }
 
 }  // namespace cistern

@@ -6,22 +6,24 @@
 
 #include "fs/backing/backing_file.hpp"
 #include "fs/backing/traits.hpp"
+#include "fs/backing/hidden_names.hpp"
 
 namespace cistern {
 
 // Names from the backing directory down.
 using Path = std::vector<std::string>;
 
-// A fresh name for something that the drain builds or takes apart out of sight.
-std::string hidden_name();
-bool is_hidden(std::string_view name);
-// Names that the mount neither shows nor lets anyone make.
-bool is_reserved(const Place& place);
+
 
 // The backing directory. It is opened once, before mounting, and never reached by its path again.
 class Backing {
  public:
   static Result<Backing> open(const std::filesystem::path& path);
+  Backing(BackingFile root, uint64_t inode_number, Traits traits)
+      : root_(std::move(root)), inode_number_(inode_number), traits_(traits) {}
+
+  // The same directory, in which a change fails with ETIMEDOUT unless `permitted` says otherwise just before.
+  [[nodiscard]] Backing fenced(std::function<bool()> permitted) const;
 
   // Follows no symbolic link and no "..", so it stays inside. With `afresh`, past what NFS has cached.
   [[nodiscard]] Result<BackingFile> directory(std::span<const std::string> path, bool afresh = false) const;
@@ -32,8 +34,6 @@ class Backing {
   [[nodiscard]] const Traits& traits() const { return traits_; }
 
  private:
-  Backing(BackingFile root, uint64_t inode_number, Traits traits)
-      : root_(std::move(root)), inode_number_(inode_number), traits_(traits) {}
   BackingFile root_;
   uint64_t inode_number_;
   Traits traits_;

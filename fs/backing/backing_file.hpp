@@ -5,8 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "meta/journal/entry.hpp"
-#include "transport/runtime/descriptor.hpp"
+#include "fs/backing/handle.hpp"
 
 namespace cistern {
 
@@ -15,9 +14,11 @@ namespace cistern {
 class BackingFile {
  public:
   using Expectation = std::function<bool(const Entry&)>;
-  using TakeNames = std::function<Result<>(std::span<const std::string>)>;
+  using TakeNames = BackingHandle::TakeNames;
+  // Asked before every change, from any thread. It passes to what is opened from here.
+  using Fence = std::shared_ptr<const std::function<bool()>>;
 
-  explicit BackingFile(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
+  BackingFile(std::shared_ptr<BackingHandle> handle, Fence fence) : handle_(std::move(handle)), fence_(std::move(fence)) {}
 
   // An empty name stands for this object itself.
   [[nodiscard]] Result<Entry> stat(const std::string& name = {}) const;
@@ -66,13 +67,13 @@ class BackingFile {
  private:
   friend class Backing;
 
-  static Result<> check(long status) { return status < 0 ? Result<>(fail(errno)) : Result<>{}; }
-  [[nodiscard]] Result<Entry> stat_with(const std::string& name, int flags) const;
-  [[nodiscard]] std::string path_of(const std::string& name) const;
+  static Result<> check_name(const std::string& name);
+  [[nodiscard]] Result<> may_change(const std::string& name = {}, const std::string& other_name = {}) const;
   [[nodiscard]] Result<> write_xattr(const std::string& name, const Entry& wanted,
                                      const std::string& key) const;
 
-  Descriptor descriptor_;
+  std::shared_ptr<BackingHandle> handle_;
+  Fence fence_;
 };
 
 }  // namespace cistern

@@ -1,30 +1,14 @@
-#include <fcntl.h>
-#include <linux/limits.h>
-#include <sys/xattr.h>
-
-#include <array>
 #include <ranges>
 
-#include "fs/backing/backing_file.hpp"
+#include "fs/backing/backing.hpp"
 #include "meta/journal/xattrs.hpp"
-#include "transport/runtime/time.hpp"
 
 namespace cistern {
 namespace {
 
-timespec changed_time(FileTime present, FileTime wanted) {
-  return present == wanted ? timespec{.tv_sec = 0, .tv_nsec = UTIME_OMIT} : to_timespec(wanted);
-}
-
-// For the calls that fill a buffer, or say that it is too small.
-Result<std::string> read_sized(const std::function<ssize_t(char*, size_t)>& call) {
-  for (const size_t room : {size_t{1024}, size_t{XATTR_SIZE_MAX}}) {
-    std::string value(room, '\0');
-    const ssize_t size = call(value.data(), room);
-    if (size >= 0) return value.substr(0, size);
-    if (errno != ERANGE) break;
-  }
-  return fail(errno);
+template <class T>
+std::optional<T> if_changed(T present, T wanted) {
+  return present == wanted ? std::nullopt : std::optional(wanted);
 }
 
 bool same_xattr(const Xattr* one, const Xattr& other) {
@@ -33,23 +17,15 @@ bool same_xattr(const Xattr* one, const Xattr& other) {
 
 }  // namespace
 
-// Before Linux 6.13 no call for extended attributes takes a directory's descriptor.
-std::string BackingFile::path_of(const std::string& name) const {
-  return fmt::format("/proc/self/fd/{}{}{}", descriptor_.get(), name.empty() ? "" : "/", name);
-}
-
 Result<> BackingFile::read_xattrs(const std::string& name, Entry& entry) const {
-  const std::string path = path_of(name);
-  const auto list = name.empty() ? ::listxattr : ::llistxattr;
-  const auto get = name.empty() ? ::getxattr : ::lgetxattr;
-  const auto keys = read_sized([&](char* into, size_t room) { return list(path.c_str(), into, room); });
+  TRY(check_name(name));
+  const auto keys = handle_->list_xattrs(name);
   if (!keys && keys.error().code != EOPNOTSUPP) return Failure(keys.error());
   const std::string all = keys.value_or("");
   for (const auto part : std::views::split(all, '\0')) {
     const std::string key(part.begin(), part.end());
     if ((!is_user_xattr(key) && !is_acl(key)) || find_xattr(entry, key) != nullptr) continue;
-    auto value =
-        read_sized([&](char* into, size_t room) { return get(path.c_str(), key.c_str(), into, room); });
+    auto value = handle_->get_xattr(name, key);
     if (failed_with(value, ENODATA) || failed_with(value, EACCES)) continue;
     if (!value) return Failure(value.error());
     Xattr& xattr = *entry.add_xattrs();
@@ -60,34 +36,36 @@ Result<> BackingFile::read_xattrs(const std::string& name, Entry& entry) const {
   return {};
 }
 
-Result<> BackingFile::write_xattr(const std::string& name, const Entry& wanted,
-                                  const std::string& key) const {
-  const std::string path = path_of(name);
+Result<> BackingFile::write_xattr(const std::string& name, const Entry& wanted, const std::string& key) const {
+  TRY(may_change(name));
   const auto value = xattr_value(wanted, key);
-  auto written = check(value ? ::lsetxattr(path.c_str(), key.c_str(), value->data(), value->size(), 0)
-                             : ::lremovexattr(path.c_str(), key.c_str()));
+  auto written = handle_->set_xattr(name, key, value);
   if (!value && (failed_with(written, ENODATA) || failed_with(written, EOPNOTSUPP))) return {};
   // It is the room in the inode that has run out, and waiting would not help.
   return failed_with(written, ENOSPC) ? fail(E2BIG) : written;
 }
 
 // In this order, because each may undo the ones after it.
-Result<> BackingFile::set_attributes(const std::string& name, const Entry& present,
-                                     const Entry& wanted) const {
+Result<> BackingFile::set_attributes(const std::string& name, const Entry& present, const Entry& wanted) const {
   Result<> outcome;
+  // An error that will pass must not hide behind one that is skipped.
   const auto note = [&](const Result<>& step) {
-    if (outcome) outcome = step;
+    if (outcome || (!step && is_transient(step.error()))) outcome = step;
   };
-  const int directory = descriptor_.get();
-  const auto set_mode = [&](mode_t mode) {
-    return check(::fchmodat(directory, name.c_str(), mode & 07777U, 0));
+  const auto set_mode = [&](mode_t mode) -> Result<> {
+    TRY(may_change(name));
+    return handle_->set_mode(name, mode);
   };
-  const bool has_set_id = (wanted.mode() & (S_ISUID | S_ISGID)) != 0;
+  const auto set_times = [&](std::optional<FileTime> atime, std::optional<FileTime> mtime) -> Result<> {
+    TRY(may_change(name));
+    return handle_->set_times(name, atime, mtime);
+  };
+
   bool mode_differs = present.mode() != wanted.mode();
   if (present.uid() != wanted.uid() || present.gid() != wanted.gid()) {
-    note(check(::fchownat(directory, name.c_str(), present.uid() == wanted.uid() ? -1U : wanted.uid(),
-                          present.gid() == wanted.gid() ? -1U : wanted.gid(), AT_SYMLINK_NOFOLLOW)));
-    mode_differs = mode_differs || has_set_id;
+    TRY(may_change(name));
+    note(handle_->set_owner(name, if_changed(present.uid(), wanted.uid()), if_changed(present.gid(), wanted.gid())));
+    mode_differs = mode_differs || (wanted.mode() & (S_ISUID | S_ISGID)) != 0;
   }
   for (const Xattr& xattr : wanted.xattrs()) {
     if (same_xattr(find_xattr(present, xattr.name()), xattr)) continue;
@@ -101,13 +79,9 @@ Result<> BackingFile::set_attributes(const std::string& name, const Entry& prese
   }
   if (mode_differs && !S_ISLNK(wanted.mode())) note(set_mode(wanted.mode()));
   if (present.atime() != wanted.atime() || present.mtime() != wanted.mtime()) {
-    const std::array times{changed_time(present.atime(), wanted.atime()),
-                           changed_time(present.mtime(), wanted.mtime())};
-    const auto timed = check(::utimensat(directory, name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW));
+    const auto timed = set_times(if_changed(present.atime(), wanted.atime()), if_changed(present.mtime(), wanted.mtime()));
     // Whoever may write another's file may `touch` it, but not choose the time.
-    if (failed_with(timed, EPERM) && is_file(wanted) && wanted.mtime() > present.mtime()) {
-      ::utimensat(directory, name.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
-    }
+    if (failed_with(timed, EPERM) && is_file(wanted) && wanted.mtime() > present.mtime()) std::ignore = set_times({}, {});
     note(timed);
   }
   return outcome;

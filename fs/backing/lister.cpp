@@ -27,8 +27,8 @@ std::optional<unsigned> doubtful_rights(const Entry& entry, const Chain& directo
 
 }  // namespace
 
-Lister::Lister(Loop& loop, const Backing& backing, Locator& locator, BlockingPool& pool)
-    : loop_(loop), backing_(backing), locator_(locator), pool_(pool), listings_(loop, kMostListings) {}
+Lister::Lister(Cluster& cluster, const Backing& backing, Locator& locator, BlockingPool& pool, bool tidies)
+    : cluster_(cluster), backing_(backing), locator_(locator), pool_(pool), tidies_(tidies), listings_(cluster.loop(), kMostListings) {}
 
 Result<Entry> Lister::describe(const BackingFile& directory, const Chain& chain, const std::string& name,
                                Stat stat) const {
@@ -79,12 +79,20 @@ Async<Entry> Lister::find(const Chain& directory, const std::string& name) {
 Async<Entry> Lister::list(const Chain& directory, bool thorough, Take take) {
   const auto permit = co_await listings_.acquire();
   Entry itself;
+  std::vector<Entry> gathered;
+  const auto pass_on = [&](std::vector<Entry> entries) -> Result<> {
+    if (pool_.has_threads()) return hand_over(std::move(entries), take);
+    std::ranges::move(entries, std::back_inserter(gathered));
+    return {};
+  };
+  const uint64_t job = cluster_.epoch().job();
   const Locator::Work work = [&](const BackingFile& opened) -> Result<> {
     LET(itself, describe(opened, directory, ".", &BackingFile::stat_afresh));
-    if (directory.links().empty()) return hand_over({itself}, take);
+    if (directory.links().empty()) return pass_on({itself});
     return opened.list([&](std::span<const std::string> names) -> Result<> {
       std::vector<Entry> entries;
       for (const std::string& name : names) {
+        if (tidies_ && is_hidden(name)) clear_leftover(opened, name, job);
         auto entry =
             describe(opened, directory, name, thorough ? &BackingFile::stat_uncached : &BackingFile::stat);
         if (failed_with(entry, ENOENT) || failed_with(entry, ESTALE))
@@ -92,10 +100,11 @@ Async<Entry> Lister::list(const Chain& directory, bool thorough, Take take) {
         if (entry) entries.push_back(std::move(*entry));
         if (!entry && entry.error().code != ENOENT) return Failure(entry.error());
       }
-      return hand_over(std::move(entries), take);
+      return pass_on(std::move(entries));
     });
   };
   CO_TRY(co_await visit(directory, work));
+  if (!gathered.empty()) co_await take(std::move(gathered));
   co_return itself;
 }
 
@@ -103,7 +112,7 @@ Async<Entry> Lister::list(const Chain& directory, bool thorough, Take take) {
 Result<> Lister::hand_over(std::vector<Entry> entries, const Take& take) {
   std::promise<void> taken;
   const std::future<void> done = taken.get_future();
-  loop_.spawn([&take, entries = std::move(entries), taken = std::move(taken)]() mutable -> Task<> {
+  cluster_.loop().spawn([&take, entries = std::move(entries), taken = std::move(taken)]() mutable -> Task<> {
     co_await take(std::move(entries));
     taken.set_value();
   });

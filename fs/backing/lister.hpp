@@ -8,7 +8,8 @@ namespace cistern {
 // Turns the backing store's names into entries.
 class Lister final : public ListingSource {
  public:
-  Lister(Loop& loop, const Backing& backing, Locator& locator, BlockingPool& pool);
+  // With `tidies`, it removes the hidden files of dead jobs that it comes across.
+  Lister(Cluster& cluster, const Backing& backing, Locator& locator, BlockingPool& pool, bool tidies);
 
   // Leaves a directory out of all listings, should it be on the backing store. Blocks.
   void hide(const std::filesystem::path& directory) { hidden_identity_ = backing_.identity_of(directory); }
@@ -24,10 +25,11 @@ class Lister final : public ListingSource {
                                        const std::string& name, Stat stat) const;
   Result<> hand_over(std::vector<Entry> entries, const Take& take);
 
-  Loop& loop_;
+  Cluster& cluster_;
   const Backing& backing_;
   Locator& locator_;
   BlockingPool& pool_;
+  bool tidies_;
   Semaphore listings_;
   std::optional<uint64_t> hidden_identity_;
 };

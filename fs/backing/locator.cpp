@@ -61,11 +61,12 @@ Async<> Locator::visit(const Chain& chain, int flags, Work work) {
   if (has_moved(visited)) *request.mutable_chain() = chain;
   std::optional<std::string> last_answer;
   for (Duration pause = 1ms; has_moved(visited); pause *= 2) {
-    const auto located = co_await cluster_.call_sequencer<Located>(request, cluster_.peer_timeout());
+    const auto located = co_await cluster_.call_sequencer<Located>(request);
     if (failed_with(located, ENOENT)) co_return fail(ESTALE);
     if (!located) co_return Failure(located.error());
+    const std::string answer = located->SerializeAsString();
     const bool repeated =
-        std::exchange(last_answer, located->SerializeAsString()) == located->SerializeAsString();
+        std::exchange(last_answer, answer) == answer;
     if (repeated && attempt.afresh && (!located->draining() || 2 * pause > kMovePatience))
       co_return fail(ESTALE);
     if (repeated && attempt.afresh) co_await cluster_.loop().sleep(pause);

@@ -2,24 +2,39 @@
 
 #include "transport/secret.hpp"
 
+#include <spdlog/spdlog.h>
+
 namespace cistern {
 
 Buffer::Buffer(Cluster& cluster, Store& store, BufferPool& buffers, BlockingPool& disk)
     : cluster_(cluster), store_(store), buffers_(buffers), disk_(disk) {
   store.set_evictor(Use::kDrained, [this] { return evict(); });
   cluster.rpc().serve(this, &Buffer::on_read);
+  cluster.rpc().serve(this, &Buffer::on_muster);
   cluster.rpc().serve(this, &Buffer::on_retire);
+  for (const auto& [name, bytes] : store.find_files()) {
+    if (const auto id = Blob::id_of_file(name)) (strays_[*id] = blob_for_copy(*id))->file.take_over(bytes);
+  }
 }
 
-std::shared_ptr<Blob> Buffer::make_blob() {
-  auto blob = std::make_shared<Blob>(store_, BlobId{random_number()});
+std::shared_ptr<Blob> Buffer::make_blob() { return add_blob(BlobId{random_number()}, true); }
+
+std::shared_ptr<Blob> Buffer::blob_for_copy(BlobId id) { return add_blob(id, false); }
+
+std::shared_ptr<Blob> Buffer::add_blob(BlobId id, bool written_here) {
   const std::scoped_lock lock(mutex_);
   if (blobs_.size() > next_sweep_) {
     std::erase_if(blobs_, [](const auto& item) { return item.second.expired(); });
     next_sweep_ = 2 * blobs_.size();
   }
-  blobs_[blob->id] = blob;
+  auto blob = blobs_[id].lock();
+  if (!blob) blobs_[id] = blob = std::make_shared<Blob>(store_, id, written_here);
   return blob;
+}
+
+bool Buffer::is_stray(BlobId id) const {
+  const std::scoped_lock lock(mutex_);
+  return strays_.contains(id);
 }
 
 std::shared_ptr<Blob> Buffer::find(BlobId id) const {
@@ -50,27 +65,41 @@ void Buffer::drop(BlobId id) {
 
 Result<Slice> Buffer::slice(const Piece& piece) const {
   const auto blob = find(piece.blob);
-  if (!blob) return fail(ENOENT);
+  if (!blob || !blob->holds(piece.blob_offset, piece.blob_offset + piece.length)) return fail(ENOENT);
   LET(auto descriptor, blob->file.open());
   return Slice{
       .pin = blob, .file = std::move(descriptor), .file_offset = piece.blob_offset, .size = piece.length};
 }
 
 Async<Bytes> Buffer::read(const Piece& piece) {
-  if (piece.holder == rank()) {
-    co_return co_await disk_.run([&]() -> Result<Bytes> {
-      LET(const Slice found, slice(piece));
-      return found.load(buffers_);
-    });
+  if (!find(piece.blob)) co_return fail(ENOENT);
+  auto bytes = co_await disk_.run([&]() -> Result<Bytes> {
+    const auto blob = find(piece.blob);
+    if (!blob) return fail(ENOENT);
+    return blob->read_checked(piece.blob_offset, piece.blob_offset + piece.length, buffers_);
+  });
+  if (!failed_with(bytes, EBADMSG)) co_return bytes;
+  cluster_.loop().spawn([this, id = piece.blob] { return report_damage(id); });
+  co_return fail(ENOENT);
+}
+
+bool Buffer::Undrained::is_damaged() const {
+  return std::ranges::any_of(seals, [&](const Seal& seal) {
+    const auto blob = std::ranges::find(blobs, BlobId{seal.blob()}, [](const auto& held) { return held->id; });
+    return blob != blobs.end() && (*blob)->is_damaged(seal.offset());
+  });
+}
+
+Task<> Buffer::report_damage(BlobId id) {
+  spdlog::error("blob-{:016x} in the cache is damaged, and will not be used", raw(id));
+  ReportDamage report;
+  report.set_rank(raw(rank()));
+  std::unique_lock lock(mutex_);
+  for (const auto& [freeze, undrained] : undrained_) {
+    if (undrained.is_damaged()) report.add_freezes(raw(freeze));
   }
-  ReadExtent request;
-  *request.mutable_extent() = to_extent(piece);
-  auto bytes = co_await cluster_.call<Bytes>(piece.holder, request, cluster_.peer_timeout());
-  if (bytes || !is_unreachable(bytes.error())) co_return bytes;
-  // A node leaves only once it has drained, and may be gone just before this one hears of it.
-  const auto has_left = [&] { return !cluster_.is_member(piece.holder); };
-  if (co_await cluster_.epoch_changed().wait_until(has_left, 100ms)) co_return fail(ENOENT);
-  co_return bytes;
+  lock.unlock();
+  std::ignore = co_await cluster_.call_sequencer(report);
 }
 
 Result<> Buffer::sync(const Blobs& blobs) const {
@@ -81,26 +110,52 @@ Result<> Buffer::sync(const Blobs& blobs) const {
   return blobs.empty() ? Result<>{} : store_.sync_names();
 }
 
-Freeze Buffer::freeze(const Blobs& blobs, uint64_t bytes) {
-  const std::scoped_lock lock(mutex_);
-  for (const auto& blob : blobs) {
-    if (!kept_at_.contains(blob->id)) kept_at_[blob->id] = kept_.insert(kept_.end(), blob);
-  }
-  const Freeze freeze{++freezes_};
-  undrained_[freeze] = {blobs, bytes};
+Freeze Buffer::freeze(const Blobs& blobs, const std::vector<Seal>& seals, uint64_t bytes) {
+  const Freeze freeze{random_number()};
+  keep(freeze, {blobs, seals, bytes});
   return freeze;
+}
+
+void Buffer::keep_copy(const Consignment& consignment, const Blobs& blobs) {
+  Undrained copy{.blobs = blobs, .own = consignment.origin() == raw(rank()), .journaled = true};
+  copy.seals.assign(consignment.seals().begin(), consignment.seals().end());
+  for (const Seal& seal : copy.seals) copy.bytes += seal.length();
+  keep(Freeze{consignment.freeze()}, std::move(copy));
+}
+
+void Buffer::keep(Freeze freeze, Undrained undrained) {
+  const std::scoped_lock lock(mutex_);
+  if (undrained_.contains(freeze)) return;
+  for (const auto& blob : undrained.blobs) {
+    if (undrained.own && !kept_at_.contains(blob->id)) kept_at_[blob->id] = kept_.insert(kept_.end(), blob);
+  }
+  if (!undrained.own) partner_bytes_ += undrained.bytes;
+  undrained_[freeze] = std::move(undrained);
+}
+
+void Buffer::note_journaled(Freeze freeze) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = undrained_.find(freeze); found != undrained_.end()) found->second.journaled = true;
 }
 
 void Buffer::retire(Freeze freeze) {
   std::unique_lock lock(mutex_);
   const auto retired = undrained_.extract(freeze);
   lock.unlock();
+  if (retired && !retired.mapped().own) partner_bytes_ -= retired.mapped().bytes;
 }
 
 uint64_t Buffer::undrained_bytes() const {
   const std::scoped_lock lock(mutex_);
   uint64_t bytes = unfrozen_bytes_;
-  for (const auto& [freeze, undrained] : undrained_) bytes += undrained.bytes;
+  for (const auto& [freeze, undrained] : undrained_) bytes += undrained.own ? undrained.bytes : 0;
+  return bytes;
+}
+
+uint64_t Buffer::unjournaled_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  uint64_t bytes = unfrozen_bytes_;
+  for (const auto& [freeze, undrained] : undrained_) bytes += undrained.journaled ? 0 : undrained.bytes;
   return bytes;
 }
 
@@ -117,8 +172,21 @@ bool Buffer::evict() {
 
 Async<Bytes> Buffer::on_read(const ReadExtent& request) {
   const Piece piece = to_piece(request.extent());
-  if (piece.holder != rank() || piece.length > kBulkSize) co_return fail(EPROTO);
+  if (piece.length > kBulkSize) co_return fail(EPROTO);
   co_return co_await read(piece);
+}
+
+Async<Roll> Buffer::on_muster(const Muster& /*request*/) {
+  Roll roll;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [freeze, undrained] : undrained_) {
+    Roll::Item& item = *roll.add_items();
+    item.set_freeze(raw(freeze));
+    item.set_damaged(undrained.is_damaged());
+    item.set_journaled(undrained.journaled);
+  }
+  for (const auto& [id, blob] : strays_) roll.add_stray_blobs(raw(id));
+  co_return roll;
 }
 
 Async<> Buffer::on_retire(const Retire& request) {
@@ -127,6 +195,9 @@ Async<> Buffer::on_retire(const Retire& request) {
     // First, or one that was never published could be evicted.
     for (const uint64_t blob : request.dropped_blobs()) drop(BlobId{blob});
     for (const uint64_t freeze : request.freezes()) retire(Freeze{freeze});
+    decltype(strays_) unneeded;  // deleted after the lock is released
+    const std::scoped_lock lock(mutex_);
+    if (request.strays()) unneeded.swap(strays_);
     return {};
   });
 }

@@ -3,33 +3,14 @@
 #include <list>
 #include <unordered_map>
 
+#include "fs/buffer/blob.hpp"
 #include "fs/buffer/buffer.pb.h"
-#include "fs/store/store.hpp"
 #include "meta/cluster/cluster.hpp"
-#include "meta/journal/layout.hpp"
 #include "transport/runtime/blocking_pool.hpp"
 
 namespace cistern {
 
-struct Blob;
-
-// An open file's hold on a blob. It takes effect only when the file is deleted, since until then what has
-// drained can be read from the backing store.
-struct BlobPin {
-  std::shared_ptr<Blob> kept;
-};
-
-// Written bytes of one file, at their offsets in it. What has been frozen never changes.
-struct Blob {
-  Blob(Store& store, BlobId blob_id) : id(blob_id), file(store, fmt::format("blob-{:016x}", raw(blob_id))) {}
-  const BlobId id;
-  StoredFile file;
-  // Under the buffer's lock.
-  std::weak_ptr<BlobPin> pin;
-};
-using Blobs = std::vector<std::shared_ptr<Blob>>;
-
-// Numbers this node's freezes.
+// Names what one node wrote to one file between two versions, wherever that is held.
 enum class Freeze : uint64_t {};
 
 // This node's blobs. A blob lives while anything needs it: a writer, an undrained version, a deleted file
@@ -37,38 +18,61 @@ enum class Freeze : uint64_t {};
 // but for coroutines.
 class Buffer {
  public:
+  // Takes over the blobs that an earlier daemon left, as strays, until the sequencer has said which count.
   Buffer(Cluster& cluster, Store& store, BufferPool& buffers, BlockingPool& disk);
 
   [[nodiscard]] Store& store() const { return store_; }
   [[nodiscard]] Rank rank() const { return cluster_.self(); }
 
   std::shared_ptr<Blob> make_blob();
+  // Makes it if need be.
+  std::shared_ptr<Blob> blob_for_copy(BlobId id);
   [[nodiscard]] std::shared_ptr<Blob> find(BlobId id) const;
+  [[nodiscard]] bool is_stray(BlobId id) const;
   [[nodiscard]] std::shared_ptr<BlobPin> pin(BlobId id);
-  // ENOENT if the blob has gone.
+
+  // Unchecked. ENOENT if it is not here.
   [[nodiscard]] Result<Slice> slice(const Piece& piece) const;
-  // At most kBulkSize bytes, from any node. ENOENT if they have drained and gone.
+  // Checked. The same error if it is damaged, of which the sequencer is told.
   Async<Bytes> read(const Piece& piece);
 
   // Makes them durable. Blocks.
   [[nodiscard]] Result<> sync(const Blobs& blobs) const;
 
-  // Keeps `blobs` until the drain retires the freeze.
-  Freeze freeze(const Blobs& blobs, uint64_t bytes);
+  // These keep `blobs` until the drain retires the freeze.
+  Freeze freeze(const Blobs& blobs, const std::vector<Seal>& seals, uint64_t bytes);
+  void keep_copy(const Consignment& consignment, const Blobs& blobs);
+  void note_journaled(Freeze freeze);
   void retire(Freeze freeze);
+
   void count_unfrozen(int64_t bytes) { unfrozen_bytes_ += bytes; }
+  [[nodiscard]] uint64_t unfrozen_bytes() const { return unfrozen_bytes_; }
+  // Written on this node.
   [[nodiscard]] uint64_t undrained_bytes() const;
+  // Of those, what the journal is not known to have.
+  [[nodiscard]] uint64_t unjournaled_bytes() const;
+  // Kept for other nodes.
+  [[nodiscard]] uint64_t partner_bytes() const { return partner_bytes_; }
 
  private:
   struct Undrained {
     Blobs blobs;
-    uint64_t bytes;
+    std::vector<Seal> seals;
+    uint64_t bytes = 0;
+    bool own = true;
+    bool journaled = false;
+
+    [[nodiscard]] bool is_damaged() const;
   };
   using Kept = std::list<std::shared_ptr<Blob>>;
 
+  std::shared_ptr<Blob> add_blob(BlobId id, bool written_here);
+  void keep(Freeze freeze, Undrained undrained);
   bool evict();
   void drop(BlobId id);
+  Task<> report_damage(BlobId id);
   Async<Bytes> on_read(const ReadExtent& request);
+  Async<Roll> on_muster(const Muster& request);
   Async<> on_retire(const Retire& request);
 
   Cluster& cluster_;
@@ -76,11 +80,13 @@ class Buffer {
   BufferPool& buffers_;
   BlockingPool& disk_;
   std::atomic<int64_t> unfrozen_bytes_ = 0;
+  std::atomic<uint64_t> partner_bytes_ = 0;
+
   mutable std::mutex mutex_;
   std::unordered_map<BlobId, std::weak_ptr<Blob>> blobs_;
   size_t next_sweep_ = 0;
   std::map<Freeze, Undrained> undrained_;
-  uint64_t freezes_ = 0;
+  std::map<BlobId, std::shared_ptr<Blob>> strays_;
   Kept kept_;  // oldest first
   std::unordered_map<BlobId, Kept::iterator> kept_at_;
 };

@@ -15,22 +15,44 @@ uint64_t uncovered(const Layout& layout, uint64_t offset, uint64_t end) {
 
 }  // namespace
 
-Result<Piece> Draft::write(uint64_t offset, std::span<const char> data, bool append) {
-  const uint64_t end = offset + data.size();
-  TRY(prepare_blob(offset, end));
-  TRY(reserve(offset, end));
-  TRY(descriptor_->write_at(data, offset));
-
-  const auto fresh = static_cast<int64_t>(uncovered(patch_, offset, end));
-  unfrozen_bytes_ += fresh;
-  buffer_.count_unfrozen(fresh);
-  const Piece piece{offset, data.size(), buffer_.rank(), blob_->id, offset};
-  patch_.put(piece);
+Result<Piece> Draft::write(uint64_t offset, std::string_view data, bool append) {
+  TRY(prepare_blob(offset, offset + data.size()));
+  TRY(reserve(offset, offset + data.size()));
+  TRY(write_to_blob(offset, data));
   if (patch_blobs_.empty() || patch_blobs_.back() != blob_) patch_blobs_.push_back(blob_);
   if (unsynced_.empty() || unsynced_.back().lock() != blob_) unsynced_.push_back(blob_);
+  const Piece piece{offset, data.size(), buffer_.rank(), blob_->id, offset};
+  add(piece, data, append);
+  return piece;
+}
+
+Result<> Draft::write_to_blob(uint64_t offset, std::string_view data) {
+  const uint64_t end = offset + data.size();
+  TRY(sealer_.open(blob_->id, offset, end, [&](uint64_t from, uint64_t length) -> Result<std::string> {
+    std::string bytes(length, '\0');
+    TRY(descriptor_->read_at(bytes, from));
+    return bytes;
+  }));
+  auto written = descriptor_->write_at(data, offset);
+  if (written) return written;
+  if (written.error().code == ENOSPC) buffer_.store().note_full_disk();
+  for (const Piece& old : patch_.pieces(offset, end)) {
+    if (old.blob == blob_->id) spoilt_.put(old.clipped(offset, end));
+  }
+  return written;
+}
+
+
+
+void Draft::add(const Piece& piece, std::string_view data, bool append) {
+  sealer_.add(piece.blob, piece.blob_offset, data);
+  const auto fresh = static_cast<int64_t>(uncovered(patch_, piece.offset, piece.end()));
+  unfrozen_bytes_ += fresh;
+  buffer_.count_unfrozen(fresh);
+  patch_.put(piece);
+  spoilt_.erase(piece.offset, piece.end());
   only_appends_ = only_appends_ && append;
   touch(file_time_now());
-  return piece;
 }
 
 Result<> Draft::prepare_blob(uint64_t offset, uint64_t end) {
@@ -71,7 +93,9 @@ void Draft::truncate(uint64_t size) {
   patch_.truncate(size);
   only_appends_ = false;
   touch(file_time_now());
+  spoilt_.erase(size, UINT64_MAX);
   if (size > 0) return;
+  sealer_ = {};
   leave_blob();
   patch_blobs_.clear();
 }
@@ -96,16 +120,29 @@ void Draft::lay_over(Layout& content) {
 }
 
 Draft::Frozen Draft::freeze() {
-  for (const Piece& piece : patch_.pieces()) {
-    if (const auto blob = last_blob_.lock(); blob && piece.blob == blob->id) {
-      frozen_.put(range(piece.blob_offset, piece.blob_offset + piece.length));
-      frozen_bytes_ += piece.length;
-    }
+  std::vector<Seal> seals = sealer_.take();
+  const auto last = last_blob_.lock();
+  for (const Seal& seal : seals) {
+    const auto blob = buffer_.find(BlobId{seal.blob()});
+    if (blob) blob->add_seal(seal);
+    if (!blob || blob != last) continue;
+    frozen_.put(range(seal.offset(), end_of(seal)));
+    frozen_bytes_ += seal.length();
   }
-  const Freeze freeze = buffer_.freeze(std::exchange(patch_blobs_, {}), patch_.stored_bytes());
+  const Freeze freeze = buffer_.freeze(std::exchange(patch_blobs_, {}), seals, patch_.stored_bytes());
   buffer_.count_unfrozen(-std::exchange(unfrozen_bytes_, 0));
   dirty_ = false;
-  return {std::exchange(patch_, {}), freeze, std::exchange(only_appends_, true), mtime_};
+  return {std::exchange(patch_, {}), std::move(seals), freeze, std::exchange(only_appends_, true), mtime_};
+}
+
+void Draft::discard() {
+  leave_blob();
+  patch_ = spoilt_ = {};
+  patch_blobs_.clear();
+  sealer_ = {};
+  buffer_.count_unfrozen(-std::exchange(unfrozen_bytes_, 0));
+  dirty_ = false;
+  only_appends_ = true;
 }
 
 Blobs Draft::take_unsynced() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fs/buffer/buffer.hpp"
+#include "fs/buffer/sealer.hpp"
 
 namespace cistern {
 
@@ -9,6 +10,7 @@ class Draft {
  public:
   struct Frozen {
     Layout patch;
+    std::vector<Seal> seals;
     Freeze freeze{};
     bool append = false;
     FileTime mtime = 0;
@@ -25,8 +27,15 @@ class Draft {
     return !patch_.changes_nothing() && only_appends_ != append;
   }
 
-  // ENOSPC, with nothing written, if the buffer is full.
-  Result<Piece> write(uint64_t offset, std::span<const char> data, bool append);
+  // Whether its record would be too large if it grew further.
+  [[nodiscard]] bool is_full() const { return sealer_.size() >= kMostSeals; }
+  // A write that failed has spoilt bytes that were written earlier, and has yet to be repeated.
+  [[nodiscard]] bool is_spoilt() const { return !spoilt_.pieces().empty(); }
+
+  // ENOSPC if the buffer is full. After any error the bytes may go to a spill instead.
+  Result<Piece> write(uint64_t offset, std::string_view data, bool append);
+  // For bytes that are in a blob already.
+  void add(const Piece& piece, std::string_view data, bool append);
   void truncate(uint64_t size);
   // Lays a patch that has no bytes of its own over it: holes, or a greater size.
   void reshape(const Layout& patch);
@@ -36,6 +45,7 @@ class Draft {
   void lay_over(Layout& content);
 
   Frozen freeze();
+  void discard();
   // The blobs written since the last call.
   Blobs take_unsynced();
   // Lets go of the blob between writers. The next one carries on in it if it is still there, so that a log
@@ -43,6 +53,10 @@ class Draft {
   void rest();
 
  private:
+  static constexpr size_t kMostSeals = 100'000;
+
+  Result<> write_to_blob(uint64_t offset, std::string_view data);
+  
   Result<> prepare_blob(uint64_t offset, uint64_t end);
   Result<> reserve(uint64_t offset, uint64_t end);
   void leave_blob();
@@ -50,6 +64,8 @@ class Draft {
   Buffer& buffer_;
   Layout patch_;
   Blobs patch_blobs_;
+  Sealer sealer_;
+  Layout spoilt_;
   bool dirty_ = false;
   bool only_appends_ = true;
   FileTime mtime_ = 0;

@@ -107,6 +107,7 @@ Result<> ChunkIndex::store(ChunkKey key, uint64_t source_size, const Bytes& byte
   Result<> written = descriptor ? Result<>{} : Failure(descriptor.error());
   if (written && !direct) written = (*descriptor)->write_at(bytes.view, offset);
 
+  if (failed_with(written, ENOSPC)) store_.note_full_disk();
   lock.lock();
   if (!written) {
     chunk.reset();

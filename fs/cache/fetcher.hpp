@@ -18,6 +18,9 @@ class Fetcher {
   // `from_writer`, if there is one, is tried first.
   Async<Slice> get(const Source& source, uint64_t index, const FromWriter& from_writer);
 
+  // Past all caches.
+  Async<Bytes> read_backing(const Source& source, uint64_t index);
+
   [[nodiscard]] uint64_t peer_bytes() const { return peer_bytes_; }
   [[nodiscard]] uint64_t backing_bytes() const { return backing_bytes_; }
 
@@ -35,7 +38,7 @@ class Fetcher {
   Async<Slice> fetch_once(Route& route, const Source& source, uint64_t index, Use use,
                           std::function<Async<Bytes>()> fetch);
   Async<Slice> from_backing(const Source& source, uint64_t index);
-  Async<Bytes> read_backing(const Source& source, uint64_t index);
+  
   Async<Bytes> ask_home(const Source& source, uint64_t index);
   Result<Bytes> count_from_peer(Result<Bytes> bytes, uint64_t expected);
   Task<> keep(ChunkKey key, uint64_t source_size, Bytes bytes, Use use, Semaphore::Permit permit);

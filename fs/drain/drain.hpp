@@ -1,74 +1,129 @@
 #pragma once
 
+#include "fs/buffer/spills.hpp"
 #include "fs/drain/bursts.hpp"
+#include "fs/drain/losses.hpp"
+#include "fs/drain/observer.hpp"
+#include "fs/drain/orphans.hpp"
 #include "fs/drain/publisher.hpp"
-#include "meta/journal/sequencer.hpp"
+#include "fs/drain/rescue.hpp"
+#include "meta/journal/succession.hpp"
 
 namespace cistern {
 
-// The job's drain, which runs on the sequencer's node: cut a burst, plan it, wait for its uploads, publish
-// it, retire its records. Between bursts it uploads ahead. Whatever fails is retried, and holds back all
-// behind it.
-class Drain {
+// The job's drain, which runs on the sequencer's node: cut a burst, plan it, wait for its uploads, check it,
+// publish it, retire its records. Between bursts it uploads ahead. Whatever fails is retried, and holds back all
+// behind it. A new sequencer goes on where the last one was.
+class Drain final : public Duties {
  public:
-  Drain(Cluster& cluster, Sequencer& sequencer, Ledger& ledger, Replication& replication, StoreTree& tree,
-        Staging& staging, Graveyard& graveyard, Publisher& publisher);
+  struct Parts {
+    Sequencer& sequencer;
+    Ledger& ledger;
+    Replication& replication;
+    Custody& custody;
+    Spills& spills;
+    BurstLog& log;
+    StoreTree& tree;
+    Staging& staging;
+    Graveyard& graveyard;
+    Publisher& publisher;
+    Observer& observer;
+    Orphans& orphans;
+    Rescue& rescue;
+  };
+
+  Drain(Cluster& cluster, Parts parts);
 
   Task<> run();
-  // For a handover: returns when no burst is half published and no hidden file is left. EBUSY while a burst
-  // is held up.
-  Async<> suspend();
-  void resume();
+
+  Result<> may_leave(Rank rank) override;
+  // Returns when no burst is half published and no hidden file is left.
+  Async<> suspend() override;
+  void resume() override;
+  [[nodiscard]] bool is_at_rest() const override { return tasks_ == 0; }
 
  private:
+  // What holds the drain up.
+  struct Setback {
+    Error error;
+    // When the attempt began that met it.
+    FileTime attempted = 0;
+    Duration pause{};
+
+    [[nodiscard]] bool is_lasting() const { return !is_transient(error); }
+  };
+
+  // All that starts afresh with a term.
+  struct Term {
+    Bursts bursts;
+    // The burst that is being published.
+    std::optional<Plan> burst;
+    Seq noted = 0;
+    Seq settled = 0;
+    Seq forced = 0;
+    // The epoch up to which dead daemons' files have been seen to.
+    uint64_t orphans_settled = 0;
+    Instant next_look_ahead;
+    Instant next_sweep;
+    std::pair<Seq, size_t> looked_ahead_at;
+    std::vector<BlobId> spills;
+    std::optional<Setback> setback;
+    std::vector<std::string> lost;
+    // When someone last began to wait; when the user last asked to give up, and when that was last done.
+    FileTime retry_asked = 0;
+    FileTime give_up_asked = 0;
+    FileTime given_up = 0;
+    FileTime give_up_failed = 0;
+    std::string settlement;
+    bool sweep_wanted = false;
+  };
+
+  // drain.cpp
+  Task<> serve_term();
+  Task<> watch_records();
+  Task<> watch_members();
   Task<> advance();
   void note_new_records();
   [[nodiscard]] bool has_work(Seq cut) const;
-  [[nodiscard]] bool is_done(Seq upto) const { return !has_work(upto) && !sweep_wanted_; }
-  Seq choose_cut();
+  [[nodiscard]] bool needs_sweep() const;
   Task<> settle(Seq cut);
-  [[nodiscard]] Plan plan(Seq cut) const;
-  Task<> upload_ahead();
-  Task<> drain_burst(Seq cut);
-  Task<> insist(std::function<Async<>()> attempt);
-  Task<> back_off(const Error& error);
-  Async<> retire(const Plan& plan);
-  Task<> rebase(std::map<FileId, FileId> names_by_file);
+  [[nodiscard]] Plan plan(const Records& records, Seq cut, const Losses& losses) const;
+  Task<> upload_ahead(const Losses& losses);
   Task<> sweep();
 
+  // drain_burst.cpp
+  Task<> drain_burst(Plan burst, Seq cut);
+  Async<> await_uploads(const Plan& burst);
+  Task<> publish(bool repeats);
+  Task<bool> insist(std::function<Async<>()> attempt);
+  Async<> retire(std::vector<Seq> records, bool published);
+  Task<> rebase(const Plan& burst);
+
+  // drain_setbacks.cpp
+  [[nodiscard]] Losses assess() const;
+  [[nodiscard]] Error describe(const Losses& losses) const;
+  Task<> hold(Error error, FileTime attempted);
+  Task<> drain_logs();
+  [[nodiscard]] bool must_give_up() const;
+  Async<> give_up();
+
+  // drain_requests.cpp
+  [[nodiscard]] bool is_done(Seq upto) const;
+  [[nodiscard]] DrainState report(const AwaitDrain& request, Seq upto, FileTime since) const;
   Async<DrainState> on_await(const AwaitDrain& request);
   Async<> on_writing(const Writing& report);
 
   Cluster& cluster_;
-  Sequencer& sequencer_;
+  Parts parts_;
   Ledger& ledger_;
-  Replication& replication_;
-  StoreTree& tree_;
-  Staging& staging_;
-  Graveyard& graveyard_;
-  Publisher& publisher_;
-  Bursts bursts_;
   Signal wanted_;
   Signal advanced_;
-
-  Seq noted_ = 0;
-  Seq settled_ = 0;
-  Seq forced_ = 0;
-  Seq wanted_for_space_ = 0;
-  Instant last_burst_;
-  Instant next_look_ahead_;
-  Instant next_sweep_;
-  std::pair<Seq, size_t> looked_ahead_at_;
-  std::optional<Error> error_;
-  Duration retry_after_{};
-  bool sweep_wanted_ = false;
+  Term term_;
+  size_t tasks_ = 0;
   bool busy_ = false;
+  // The records have been given up, and the mount is being made to agree.
+  bool settling_ = false;
   bool suspended_ = false;
 };
-
-// From any node: waits until the drain has passed the journal's present end, or with `request.origin` that
-// node's last record. `progress` hears of each state, and ends the wait by returning false.
-Async<DrainState> await_drain(Cluster& cluster, AwaitDrain request,
-                              std::function<bool(const DrainState&)> progress);
 
 }  // namespace cistern

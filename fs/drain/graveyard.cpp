@@ -23,7 +23,7 @@ Task<Graveyard::Openers> Graveyard::find_open(const std::set<FileId>& files) {
   FindOpen request;
   for (const FileId file : files) request.add_files(raw(file));
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
-    const auto open = co_await cluster_.call<FindOpen>(rank, request, cluster_.peer_timeout());
+    const auto open = co_await cluster_.insist<FindOpen>(rank, request);
     if (!open) co_return;
     for (const uint64_t file : open->files()) openers[FileId{file}].insert(rank);
   });
@@ -64,9 +64,11 @@ Result<> Graveyard::note(Entry landed, const Place& place, const StoreTree::Arri
 
 Async<> Graveyard::keep(const Entry& landed) {
   if (!wants(landed)) co_return Result<>{};
-  const Place place{parent_of(landed), hidden_name()};
-  CO_LET(const auto arrival, co_await tree_.link(landed, place));
-  co_return note(landed, place, arrival);
+  const Place place{parent_of(landed), name_for(file_of(landed))};
+  const auto arrival = co_await tree_.link(landed, place);
+  // Whatever has its name by now is for the step itself to judge.
+  if (!arrival) co_return failed_with(arrival, EEXIST) ? Result<>{} : Failure(arrival.error());
+  co_return note(landed, place, *arrival);
 }
 
 Async<> Graveyard::bury(const Entry& landed) {
@@ -77,7 +79,7 @@ Async<> Graveyard::bury(const Entry& landed) {
         return {};
       });
   if (!unchanged) co_return failed_with(unchanged, ENOENT) ? Result<>{} : unchanged;
-  const Place place{parent_of(landed), hidden_name()};
+  const Place place{parent_of(landed), name_for(file_of(landed))};
   CO_LET(const auto arrival, co_await tree_.rename(landed, place, std::nullopt));
   co_return note(landed, place, arrival);
 }
@@ -111,7 +113,7 @@ Async<> Graveyard::add_writes(FileId file, const Layout& patch) {
   if (grave.id() == 0) {
     CO_LET(const Entry directory, staging_.nearest_directory(file));
     grave.set_id(raw(file));
-    move_to(grave, {id_of(directory), hidden_name()});
+    move_to(grave, {id_of(directory), name_for(file)});
     tree_.note_disturbance(id_of(directory));
     CO_TRY(ledger_.set_grave(grave));
     CO_TRY(co_await tree_.in_directory(id_of(directory), [&](const BackingFile& opened) -> Result<> {
@@ -145,11 +147,23 @@ Task<> Graveyard::sweep() {
   for (const Entry& grave : graves) {
     if (!open.contains(id_of(grave)) && !ledger_.is_draining(id_of(grave))) co_await erase(grave);
   }
+  if (Clock::now() < next_renewal_) co_return;
+  next_renewal_ = Clock::now() + kLeftoverAge / 7;
+  for (const Entry& grave : ledger_.graves()) {
+    std::ignore = co_await tree_.in_directory(parent_of(grave), [&](const BackingFile& directory) -> Result<> {
+      LET(const Entry found, directory.stat(grave.name()));
+      // Setting its mode again shows other jobs that it is no leftover.
+      Entry unknown = found;
+      unknown.clear_mode();
+      return directory.set_attributes(grave.name(), unknown, found);
+    });
+  }
 }
 
 Task<> Graveyard::erase(Entry grave) {
   const auto erased = co_await tree_.in_closed_directory(
       parent_of(grave), [&](const BackingFile& directory) { return directory.remove(grave.name(), false); });
+  if (!erased && is_transient(erased.error())) co_return;
   if (!erased && erased.error().code != ENOENT) {
     spdlog::warn("can't remove {} from the backing store: {}", grave.name(), erased.error().text());
   }

@@ -21,13 +21,14 @@ class Graveyard {
   // Clears a directory that is about to be removed.
   Async<> vacate(FileId directory);
 
-  [[nodiscard]] bool empty() const { return ledger_.graves().empty(); }
+  [[nodiscard]] bool empty() const { return !ledger_.has_graves(); }
   // Deletes those that have been closed.
   Task<> sweep();
 
  private:
   using Openers = std::map<FileId, std::set<Rank>>;
 
+  [[nodiscard]] std::string name_for(FileId file) const { return tree_.hidden_name(StoreTree::Hiding::kGrave, raw(file)); }
   Task<Openers> find_open(const std::set<FileId>& files);
   [[nodiscard]] bool has_unseen_names(FileId orphan) const;
   [[nodiscard]] bool wants(const Entry& landed) const;
@@ -40,6 +41,7 @@ class Graveyard {
   StoreTree& tree_;
   Staging& staging_;
   Openers open_;
+  Instant next_renewal_ = Clock::now() + kLeftoverAge / 7;
 };
 
 }  // namespace cistern

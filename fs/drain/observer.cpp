@@ -4,8 +4,8 @@
 
 namespace cistern {
 
-Observer::Observer(Cluster& cluster, const Ledger& ledger, const StoreTree& tree, ListingSource& source)
-    : cluster_(cluster), ledger_(ledger), tree_(tree), source_(source) {
+Observer::Observer(Cluster& cluster, Sequencer& sequencer, const Ledger& ledger, const StoreTree& tree, ListingSource& source)
+    : cluster_(cluster), sequencer_(sequencer), ledger_(ledger), tree_(tree), source_(source) {
   cluster.rpc().serve(this, &Observer::on_verify);
 }
 
@@ -22,7 +22,7 @@ std::optional<Entry> Observer::settled(const Place& place) const {
 bool Observer::differs(const Entry& named, Change::Observe& observed) const {
   if (named.removed()) return observed.has_found();
   // Uploads change a directory's time, and the drain makes one again that it needs.
-  const bool in_use = is_directory(named) && (!ledger_.pending().empty() || !ledger_.graves().empty());
+  const bool in_use = is_directory(named) && (!ledger_.pending().empty() || ledger_.has_graves());
   if (!observed.has_found()) return !in_use;
   Entry& found = *observed.mutable_found();
   // Names may have drained as copies, or have gone and be yet to be checked.
@@ -50,10 +50,30 @@ Async<> Observer::verify(const Chain& directory, const Place& place) {
   observed.set_seq(named->seq());
   if (found) *observed.mutable_found() = *found;
   if (!differs(*named, observed)) co_return Result<>{};
-  change.set_origin(raw(cluster_.self()));
-  change.set_time(file_time_now());
-  CO_TRY(co_await cluster_.call_sequencer<Changed>(change, 10 * cluster_.peer_timeout()));
-  co_return Result<>{};
+  co_return co_await sequencer_.decree(std::move(change));
+}
+
+Async<> Observer::revert(Place place) {
+  Chain directory;
+  for (auto above = ledger_.object(place.first); above; above = ledger_.object(parent_of(*above))) {
+    if (above->removed()) co_return Result<>{};
+    *directory.add_links() = *above;
+  }
+  const auto named = ledger_.named(place);
+  if (!named) co_return Result<>{};
+  Result<Entry> found = fail(ENOENT);
+  if (tree_.present(place.first)) found = co_await source_.find(directory, place.second);
+  if (!found && found.error().code != ENOENT && found.error().code != ESTALE && found.error().code != ENAMETOOLONG)
+    co_return Failure(found.error());
+
+  Change change;
+  Change::Observe& observed = *change.mutable_observe();
+  observed.set_parent(raw(place.first));
+  observed.set_name(place.second);
+  observed.set_seq(ledger_.named(place)->seq());
+  observed.set_reverts(true);
+  if (found) *observed.mutable_found() = *found;
+  co_return co_await sequencer_.decree(std::move(change));
 }
 
 Async<> Observer::on_verify(const Verify& request) {

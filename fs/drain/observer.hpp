@@ -3,6 +3,7 @@
 #include "fs/drain/store_tree.hpp"
 #include "meta/cluster/cluster.hpp"
 #include "meta/shard/listing_source.hpp"
+#include "meta/journal/sequencer.hpp"
 
 namespace cistern {
 
@@ -10,7 +11,10 @@ namespace cistern {
 // those from what the drain has yet to do.
 class Observer {
  public:
-  Observer(Cluster& cluster, const Ledger& ledger, const StoreTree& tree, ListingSource& source);
+  Observer(Cluster& cluster, Sequencer& sequencer, const Ledger& ledger, const StoreTree& tree, ListingSource& source);
+
+  // Makes the name stand for what the backing store has there, whatever the job has done to it.
+  Async<> revert(Place place);
 
  private:
   // What has the name, if the drain has nothing left to do about it.
@@ -20,6 +24,7 @@ class Observer {
   Async<> on_verify(const Verify& request);
 
   Cluster& cluster_;
+  Sequencer& sequencer_;
   const Ledger& ledger_;
   const StoreTree& tree_;
   ListingSource& source_;

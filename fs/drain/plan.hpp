@@ -4,12 +4,14 @@
 
 #include "meta/journal/layout.hpp"
 #include "meta/journal/ledger.hpp"
+#include "transport/runtime/time.hpp"
 
 namespace cistern {
 
 // One thing to do on the backing store. Objects are found by id, wherever earlier steps have left them.
 struct Step {
-  enum class Kind {
+  // The numbers are stored.
+  enum class Kind : uint32_t {
     kMake,  // a file is only noted, and appears with its first version
     kMakeHidden,
     kLink,
@@ -42,7 +44,8 @@ struct Plan {
 // Turns the records up to `cut` into steps, after each of which the store shows a prefix of what the job did.
 // It leaves out versions that nothing depends on. If the drain has fallen behind, it leaves out all that is
 // already deleted, and then holds older deletes back. `has_landed` says whether a file has a version there.
-Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed);
+// With `as_if_behind` it does that anyway.
+Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed, bool as_if_behind = false);
 
 // Makes a directory that is built, or taken apart, by consecutive steps appear or vanish by one rename.
 std::vector<Step> hide_partial_directories(std::vector<Step> steps);

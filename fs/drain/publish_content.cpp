@@ -7,6 +7,9 @@
 namespace cistern {
 namespace {
 
+// A file that changed this long after a patch to it began has been changed by someone else.
+constexpr Duration kLongestPatch = 1h;
+
 // Where a patch goes whose file has been deleted: under its own name it would pass for the whole file.
 Result<std::string> rescue_file(const BackingFile& directory, const std::string& name) {
   std::string rescue = name.substr(0, 200) + ".rescued-by-cistern";
@@ -42,35 +45,48 @@ Result<> keep_unseen_attributes(const BackingFile& directory, const Entry& befor
 
 }  // namespace
 
-Async<> Publisher::put(const Step& step, Entry& landed) {
-  CO_LET(Entry staged, co_await staging_.staged(step));
-  const auto replaced = tree_.present(step.replaced);
-  const auto occupant = landed.removed() ? replaced : landed;
-  const bool has_own_atime = made_by_job(file_of(landed)) || landed.atime() != step.entry.atime();
-  const Entry before = landed;
-  take_attributes(landed, step.entry);
+// Gives the hidden file the attributes that were set after its upload began, or that it takes over.
+Async<> Publisher::finish_upload(const Step& step, const Entry& before, const Entry& landed, Entry& staged) {
+  const bool has_own_atime = made_by_job(file_of(before)) || before.atime() != step.entry.atime();
   Entry wanted = landed;
-  if (!landed.removed() && !is_stand_in(before)) {
+  if (!before.removed() && !is_stand_in(before)) {
     const auto kept = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) {
       return keep_unseen_attributes(directory, before, wanted);
     });
     if (!kept && is_transient(kept.error())) co_return kept;
   }
   if (!has_own_atime) wanted.set_atime(staged.atime());
-  // Others may have been set after the upload began.
-  if (wanted.seq() != staged.seq() || (!made_by_job(file_of(landed)) && has_own_atime) ||
-      wanted.mode() != staged.mode() || wanted.gid() != staged.gid() ||
-      wanted.xattrs_size() > landed.xattrs_size()) {
-    CO_TRY(co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
-      TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
-      TRY(set_attributes_leniently(directory, staged.name(), staged, wanted));
-      if (const auto found = directory.stat(staged.name())) *staged.mutable_base() = found->base();
-      return {};
-    }));
+  if (wanted.seq() == staged.seq() && (made_by_job(file_of(landed)) || !has_own_atime) && wanted.mode() == staged.mode() &&
+      wanted.gid() == staged.gid() && wanted.xattrs_size() <= landed.xattrs_size()) {
+    co_return Result<>{};
   }
+
+  const Stamp uploaded = staged.base();
+  const auto set = co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
+    TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
+    TRY(set_attributes_leniently(directory, staged.name(), staged, wanted));
+    LET(const Entry found, directory.stat(staged.name()));
+    *staged.mutable_base() = found.base();
+    return {};
+  });
+  // It may have taken its name at an earlier attempt.
+  if (!set) co_return failed_with(set, ENOENT) ? Result<>{} : set;
+  co_return same_version(uploaded, staged.base()) ? Result<>{} : staging_.restate(step, staged);
+}
+
+Async<> Publisher::put(const Step& step, Entry& landed) {
+  CO_LET(Entry staged, co_await staging_.staged(step));
+  const auto replaced = tree_.present(step.replaced);
+  const auto occupant = landed.removed() ? replaced : landed;
+  const Entry before = landed;
+  take_attributes(landed, step.entry);
+  CO_TRY(co_await finish_upload(step, before, landed, staged));
+
+  const Place place = place_of(landed);
+  CO_TRY(co_await log_.secure_for(step, place));
   if (replaced) CO_TRY(co_await graveyard_.keep(*replaced));
-  CO_LET(const auto arrival, co_await tree_.rename(staged, place_of(landed), occupant));
-  staging_.forget(step);
+  CO_LET(const auto arrival, co_await tree_.rename(staged, place, occupant));
+  staging_.forget(step, outcome_);
   if (!arrival) co_return fail(ENOENT);
   *landed.mutable_base() = *arrival;
   landed.set_allocated(staged.allocated());
@@ -78,13 +94,16 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   landed.set_linked(step.entry.linked());
   landed.clear_diverged();
   landed.set_content_seq(step.entry.content_seq());
-  co_return mark_absent(replaced);
+  mark_absent(replaced);
+  co_return Result<>{};
 }
 
 Async<> Publisher::patch(const Step& step, Entry& landed) {
   take_attributes(landed, step.entry);
   Entry target = landed;
   std::optional<Stamp> before;
+  FileTime changed = 0;
+  bool as_left = false;
   CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
     const auto found = directory.stat_expecting(
         landed.name(), [&](const Entry& is) { return same_version(is.base(), landed.base()); });
@@ -94,6 +113,8 @@ Async<> Publisher::patch(const Step& step, Entry& landed) {
       return {};
     }
     before = found->base();
+    changed = found->ctime();
+    as_left = is_as_left(*found, landed);
     // An append overwrites nothing, so it may go to a log that has been rotated.
     return found->base().identity() == landed.base().identity() || (step.appends && is_file(*found))
                ? Result<>{}
@@ -102,13 +123,21 @@ Async<> Publisher::patch(const Step& step, Entry& landed) {
   Layout layout = step.layout;
   if (before) {
     // An attempt that failed halfway has changed the file itself.
-    before = patched_from_.try_emplace(id_of(landed), *before).first->second;
+    const auto memo = log_.recall(landed.id());
+    const bool is_newer_work = memo ? (changed - memo->time()) * 1ns > kLongestPatch : !as_left;
+    if (is_newer_work && !step.appends && is_inherited(step.entry)) co_return conflict();
+    if (memo) before = memo->stamps(0);
+    if (!memo) {
+      BurstLog::Memo first;
+      *first.add_stamps() = *before;
+      CO_TRY(co_await log_.remember(landed.id(), std::move(first)));
+    }
     const auto first = layout.piece_from(0);
     const bool moves = step.appends && first && first->offset != before->size();
     if (moves) layout.move_to(before->size());
-    const bool as_left = landed.linked() ? before->identity() == landed.base().identity()
-                                         : same_version(*before, landed.base());
-    landed.set_diverged(!layout.whole() && (landed.diverged() || moves || !as_left));
+    Entry was = landed;
+    *was.mutable_base() = *before;
+    landed.set_diverged(!layout.whole() && (landed.diverged() || moves || !is_as_left(was, landed)));
   }
   CO_LET(const Entry found, co_await staging_.write_in_place(target, layout));
   *landed.mutable_base() = found.base();
@@ -122,14 +151,19 @@ Async<> Publisher::set_attributes(const Entry& wanted, Entry& landed) {
   take_attributes(landed, wanted);
   if (landed.removed() || is_stand_in(landed)) co_return Result<>{};
   if (is_directory(landed) && (landed.mode() & S_IWUSR) == 0) CO_TRY(co_await staging_.vacate(id_of(landed)));
+  const bool inherited = is_inherited(wanted);
   const FileId parent = id_of(landed) == kRoot ? kRoot : parent_of(landed);
   co_return co_await tree_.in_directory(parent, [&](const BackingFile& directory) -> Result<> {
     const auto there =
         directory.stat_expecting(landed.name(), [&](const Entry& is) { return is_as_left(is, before); });
     if (failed_with(there, ENOENT)) return {};
     if (!there) return Failure(there.error());
+    // An attempt that was cut short may have set the time already.
+    Entry retimed = before;
+    retimed.mutable_base()->set_mtime(landed.mtime());
+    const bool as_left = is_as_left(*there, before) || is_as_left(*there, retimed);
     if (!same_type(*there, before) ||
-        (!is_directory(before) && there->base().identity() != before.base().identity())) {
+        (!is_directory(before) && there->base().identity() != before.base().identity()) || (inherited && !as_left)) {
       spdlog::warn("{} has been replaced on the backing store, so its new attributes are skipped",
                    printable(landed.name()));
       return {};
@@ -139,7 +173,7 @@ Async<> Publisher::set_attributes(const Entry& wanted, Entry& landed) {
     present.set_atime(before.atime());
     TRY(set_attributes_leniently(directory, landed.name(), present, landed));
     // An edit from outside must still show as one.
-    if (!is_as_left(*there, before)) return {};
+    if (!as_left) return {};
     LET(const Entry found, directory.stat(landed.name()));
     *landed.mutable_base() = found.base();
     return {};

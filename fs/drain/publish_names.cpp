@@ -1,4 +1,5 @@
 #include <spdlog/spdlog.h>
+#include <fcntl.h>
 
 #include "fs/drain/publisher.hpp"
 
@@ -11,14 +12,16 @@ Async<> Publisher::make(const Step& step, Entry& landed) {
     landed.set_content_seq(0);
     co_return Result<>{};
   }
+  const std::string hidden = tree_.hidden_name(StoreTree::Hiding::kBuilt, landed.id());
   Entry wanted = landed;
   wanted.set_target(links_.translate(landed.target()));
   CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
     auto found = directory.stat(landed.name());
     if (!failed_with(found, ENOENT)) found = directory.stat_afresh(landed.name());
+    
     const bool fresh = failed_with(found, ENOENT);
     if (fresh) {
-      if (step.kind == Step::Kind::kMakeHidden) landed.set_name(hidden_name());
+      if (step.kind == Step::Kind::kMakeHidden) landed.set_name(hidden);
       if (auto made = directory.make(landed.name(), wanted); !failed_with(made, EEXIST)) TRY(made);
       found = directory.stat_expecting(landed.name(), [&](const Entry& is) { return same_type(is, wanted); });
     }
@@ -52,7 +55,8 @@ Async<> Publisher::link(const Step& step, Entry& landed) {
   }
   *landed.mutable_base() = *arrival;
   source->set_linked(true);
-  co_return ledger_.set_landed(*source);
+  Ledger::put_landed(outcome_, *source);
+  co_return Result<>{};
 }
 
 Async<> Publisher::move(const Step& step, Entry& landed) {
@@ -73,10 +77,12 @@ Async<> Publisher::move(const Step& step, Entry& landed) {
       arrival = co_await tree_.move_by_copy(landed, to, replaced);
     }
     if (!arrival) co_return Failure(arrival.error());
+    if (!*arrival && is_hidden(landed.name())) co_return half_built_is_gone();
     if (*arrival) *landed.mutable_base() = **arrival;
   }
   move_to(landed, to);
-  co_return mark_absent(replaced);
+  mark_absent(replaced);
+  co_return Result<>{};
 }
 
 // A directory that is to be deleted may still be inside one that moves into it, since its own move was left
@@ -88,7 +94,7 @@ Async<> Publisher::take_out_of(const Entry& directory, FileId destination) {
     if (ledger_.object(id_of(*above)).value_or(Entry()).removed()) doomed = above;
   }
   if (!above || !doomed) co_return Result<>{};
-  const Place aside{parent_of(directory), hidden_name()};
+  const Place aside{parent_of(directory), tree_.hidden_name(StoreTree::Hiding::kDoomed, doomed->id())};
   CO_TRY(co_await tree_.rename(*doomed, aside, std::nullopt));
   move_to(*doomed, aside);
   co_return ledger_.set_landed(*doomed);
@@ -97,7 +103,7 @@ Async<> Publisher::take_out_of(const Entry& directory, FileId destination) {
 Async<> Publisher::hide(Entry& landed) {
   if (landed.removed() || is_hidden(landed.name())) co_return Result<>{};
   CO_TRY(co_await tree_.sync_additions());
-  const Place to{parent_of(landed), hidden_name()};
+  const Place to{parent_of(landed), tree_.hidden_name(StoreTree::Hiding::kDoomed, landed.id())};
   const auto arrival = co_await tree_.rename(landed, to, std::nullopt);
   if (!arrival && arrival.error().code != ENOENT) co_return Failure(arrival.error());
   if (!arrival || !*arrival) co_return Result<>{};
@@ -119,6 +125,23 @@ Task<> Publisher::unhide(FileId directory) {
   }
 }
 
+Async<> Publisher::undo_half_built(std::span<const Step> steps) {
+  std::set<FileId> inside;
+  Batch batch;
+  for (const Step& step : steps) {
+    auto landed = tree_.present(id_of(step.entry));
+    const bool is_top = step.kind == Step::Kind::kMakeHidden && landed && is_hidden(landed->name());
+    if (!landed || (!is_top && !inside.contains(parent_of(*landed)))) continue;
+    if (is_top) {
+      const auto removed = co_await tree_.in_directory(parent_of(*landed), [&](const BackingFile& directory) { return remove_tree(directory, landed->name()); });
+      if (!removed && is_transient(removed.error())) co_return removed;
+    }
+    inside.insert(id_of(*landed));
+    Ledger::erase_landed(batch, id_of(*landed));
+  }
+  co_return ledger_.write(batch);
+}
+
 Async<> Publisher::vacate(FileId directory) {
   CO_TRY(co_await staging_.vacate(directory));
   co_return co_await graveyard_.vacate(directory);
@@ -129,10 +152,21 @@ Async<> Publisher::remove(Entry& landed) {
   CO_TRY(co_await tree_.sync_additions());
   if (is_directory(landed)) CO_TRY(co_await vacate(id_of(landed)));
   CO_TRY(co_await graveyard_.bury(landed));
+  const uint64_t job = cluster_.epoch().job();
   const auto removed =
       co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
         LET(const bool there, check_occupant(directory, landed.name(), landed));
-        return there ? directory.remove(landed.name(), is_directory(landed)) : Result<>{};
+        auto gone = there ? directory.remove(landed.name(), is_directory(landed)) : Result<>{};
+        if (!failed_with(gone, ENOTEMPTY)) return gone;
+        // After a power cut, the journal may not know of an upload.
+        LET(const BackingFile inner, directory.open(landed.name(), O_PATH | O_DIRECTORY));
+        TRY(inner.list([&](std::span<const std::string> names) -> Result<> {
+          for (const std::string& name : names) {
+            if (is_hidden_by(name, job)) TRY(remove_tree(inner, name, is_file));
+          }
+          return {};
+        }));
+        return directory.remove(landed.name(), true);
       });
   if (failed_with(removed, ENOTEMPTY)) {
     co_await unhide(id_of(landed));

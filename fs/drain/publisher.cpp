@@ -9,9 +9,9 @@ std::string LinkTargets::translate(const std::string& target) const {
   return inside ? backing.native() + target.substr(prefix.size()) : target;
 }
 
-Publisher::Publisher(Ledger& ledger, StoreTree& tree, Staging& staging, Graveyard& graveyard,
+Publisher::Publisher(Cluster& cluster, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging, Graveyard& graveyard,
                      LinkTargets links)
-    : ledger_(ledger), tree_(tree), staging_(staging), graveyard_(graveyard), links_(std::move(links)) {}
+    : cluster_(cluster), ledger_(ledger), log_(log), tree_(tree), staging_(staging), graveyard_(graveyard), links_(std::move(links)) {}
 
 bool Publisher::has_landed(FileId file) const {
   const auto landed = tree_.present(file);
@@ -29,10 +29,15 @@ bool Publisher::must_write_in_place(const Entry& file) const {
          ((directory->mode() & S_ISVTX) != 0 && file.uid() != user);
 }
 
-Result<> Publisher::mark_absent(std::optional<Entry> landed) {
-  if (!landed) return {};
+bool Publisher::is_inherited(const Entry& entry) const {
+  const Member* const self = find_member(cluster_.epoch(), cluster_.self());
+  return self != nullptr && entry.seq() <= self->since();
+}
+
+void Publisher::mark_absent(std::optional<Entry> landed) {
+  if (!landed) return;
   landed->set_removed(true);
-  return ledger_.set_landed(*landed);
+  Ledger::put_landed(outcome_, *landed);
 }
 
 Async<> Publisher::perform(const Step& step) {
@@ -40,23 +45,25 @@ Async<> Publisher::perform(const Step& step) {
   if (step.entry.linked() && (step.kind == Step::Kind::kPatch || step.kind == Step::Kind::kSetAttributes)) {
     // Where the store refused a link, the names are separate files.
     std::set identities{tree_.present(names[0]).value_or(Entry()).base().identity()};
-    std::ignore = ledger_.find_link(file_of(step.entry), [&](const Entry& link) {
+    ledger_.for_each_link(file_of(step.entry), [&](const Entry& link) {
       const auto landed = tree_.present(id_of(link));
       if (landed && identities.insert(landed->base().identity()).second) names.push_back(id_of(link));
-      return false;
     });
   }
+  outcome_.Clear();
   for (const FileId name : names) {
     const std::vector touched{name, parent_of(step.entry), step.source};
     CO_TRY(co_await tree_.with_access(touched, [&] { return perform_on(step, name); }));
   }
-  patched_from_.clear();
-  co_return Result<>{};
+  co_return log_.finish_step(std::exchange(outcome_, {}));
 }
 
 Async<> Publisher::perform_on(const Step& step, FileId id) {
   Entry landed = ledger_.landed(id).value_or(step.entry);
   auto done = ledger_.database().health();
+  // A put does that once it has its upload.
+  const bool only_notes = step.kind == Step::Kind::kMake && is_file(step.entry);
+  if (done && !only_notes && step.kind != Step::Kind::kPut) done = co_await log_.secure_for(step, place_of(landed));
   if (done) done = co_await dispatch(step, landed);
   if (failed_with(done, ENOENT)) {
     // A directory on the way has been deleted, or the upload has.
@@ -64,7 +71,8 @@ Async<> Publisher::perform_on(const Step& step, FileId id) {
     done = co_await tree_.restore(parent_of(step.kind == Step::Kind::kMove ? step.entry : landed));
     if (done) done = co_await dispatch(step, landed);
   }
-  if (done) co_return ledger_.set_landed(landed);
+  if (done) Ledger::put_landed(outcome_, landed);
+  if (done) co_return done;
   const bool needs_remedy = done.error().message.empty() && !is_transient(done.error());
   co_return fail(done.error().code, "can't publish {}: {}{}", ledger_.describe(id), done.error().text(),
                  needs_remedy ? "; mend that on the backing store, and the drain goes on" : "");

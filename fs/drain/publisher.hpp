@@ -18,17 +18,27 @@ struct LinkTargets {
 // What someone else has deleted holds nothing up. A step that failed may be repeated.
 class Publisher {
  public:
-  Publisher(Ledger& ledger, StoreTree& tree, Staging& staging, Graveyard& graveyard, LinkTargets links);
+  Publisher(Cluster& cluster, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging, Graveyard& graveyard, LinkTargets links);
 
+  // Finds, without changing anything, the conflicts that `steps` would meet. With `repeats`, the first may be
+  // half done.
+  Async<> check(std::span<const Step> steps, bool repeats);
+
+  // The next step of the logged burst.
   Async<> perform(const Step& step);
+  // For a burst that is given up: removes what it was building out of sight.
+  Async<> undo_half_built(std::span<const Step> steps);
+
   [[nodiscard]] bool has_landed(FileId file) const;
   // Whether the file is there, in a directory that would let this user write it but not replace it.
   [[nodiscard]] bool must_write_in_place(const Entry& file) const;
 
  private:
+  // Whether the record comes from before this daemon started, and so may be days old.
+  [[nodiscard]] bool is_inherited(const Entry& entry) const;
   Async<> perform_on(const Step& step, FileId id);
   Async<> dispatch(const Step& step, Entry& landed);
-  Result<> mark_absent(std::optional<Entry> landed);
+  void mark_absent(std::optional<Entry> landed);
 
   // publish_names.cpp
   Async<> make(const Step& step, Entry& landed);
@@ -41,17 +51,20 @@ class Publisher {
   Async<> vacate(FileId directory);
 
   // publish_content.cpp
+  Async<> finish_upload(const Step& step, const Entry& before, const Entry& landed, Entry& staged);
   Async<> put(const Step& step, Entry& landed);
   Async<> patch(const Step& step, Entry& landed);
   Async<> set_attributes(const Entry& wanted, Entry& landed);
 
+  Cluster& cluster_;
   Ledger& ledger_;
+  BurstLog& log_;
   StoreTree& tree_;
   Staging& staging_;
   Graveyard& graveyard_;
   LinkTargets links_;
-  // What the step under way found at its first attempt.
-  std::map<FileId, Stamp> patched_from_;
+  // The rows that say what the step under way has done. They are written with the position.
+  Batch outcome_;
 };
 
 }  // namespace cistern

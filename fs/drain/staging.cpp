@@ -3,16 +3,73 @@
 #include <spdlog/spdlog.h>
 
 #include "meta/journal/xattrs.hpp"
+#include "transport/secret.hpp"
 
 namespace cistern {
 namespace {
 
 constexpr size_t kFilesPerNode = 8;
 
+// An upload's place, and once it is complete its stamp. Its id is its file's.
+constexpr char kUploadRow = 'U';
+
+std::string row_of(const Entry& hidden) { return row_key(kUploadRow, 0, hidden.name()); }
+
 }  // namespace
 
-Staging::Staging(Cluster& cluster, const Ledger& ledger, StoreTree& tree)
-    : cluster_(cluster), ledger_(ledger), tree_(tree), changed_(cluster.loop()) {}
+Staging::Staging(Cluster& cluster, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree)
+    : cluster_(cluster), ledger_(ledger), replication_(replication), log_(log), tree_(tree), changed_(cluster.loop()) {}
+
+Task<> Staging::take_over() {
+  const EndOldUploads request;
+  if (cluster_.members_have_changed())
+    co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> { std::ignore = co_await cluster_.insist(rank, request); });
+  ledger_.database().scan({kUploadRow}, {}, [&](std::string_view, std::string_view value) {
+    auto hidden = parse_row<Entry>(value);
+    if (!hidden.has_base() || versions_.contains(hidden.content_seq())) {
+      litter_.push_back(std::move(hidden));
+    } else {
+      versions_[hidden.content_seq()] = std::make_shared<Version>(Version{.state = Version::State::kStaged, .file = id_of(hidden), .staged = hidden});
+    }
+    return true;
+  });
+}
+
+void Staging::abandon_all() {
+  for (const auto& [seq, version] : std::exchange(versions_, {})) version->abandoned = true;
+  litter_.clear();
+}
+
+Result<> Staging::note(const Entry& hidden) {
+  if (!cluster_.is_sequencer()) return fail(kWrongNode);
+  Batch batch;
+  put_row(batch, row_of(hidden), hidden);
+  return ledger_.write(batch);
+}
+
+Result<> Staging::restate(const Step& put, const Entry& staged) {
+  log_.note_unsecured();
+  return note(versions_.at(key_of(put))->staged = staged);
+}
+
+void Staging::forget(const Step& put, Batch& batch) {
+  if (const auto version = versions_.extract(key_of(put))) erase_row(batch, row_of(version.mapped()->staged));
+}
+
+Seq Staging::staged_version(FileId file) const {
+  Seq last = 0;
+  for (const auto& [seq, version] : versions_) {
+    if (version->file == file && version->state == Version::State::kStaged) last = seq;
+  }
+  return last;
+}
+
+Async<Entry> Staging::send(Upload upload, std::optional<Rank> worker) {
+  upload.set_term(cluster_.epoch().term());
+  upload.set_number(++last_number_);
+  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  co_return co_await cluster_.insist<Entry>(worker.value_or(best_uploader(upload, cluster_)), upload);
+}
 
 void Staging::start(const Plan& plan) {
   for (const Step& step : plan.steps) {
@@ -23,7 +80,7 @@ void Staging::start(const Plan& plan) {
     version->file = id_of(step.entry);
     *version->upload.mutable_layout() = step.layout.store();
     *version->upload.mutable_attributes() = step.entry;
-    version->worker = best_uploader(version->upload, cluster_.self());
+    version->worker = best_uploader(version->upload, cluster_);
     cluster_.loop().spawn([this, version] { return upload(version); });
   }
 }
@@ -35,7 +92,7 @@ Task<> Staging::upload(VersionPtr version) {
   version->state = Version::State::kUploading;
   auto uploaded = co_await attempt(*version, 0);
   // The drain may have moved the directory just then, or someone else may have deleted it.
-  for (size_t skip = 1; !uploaded && !is_transient(uploaded.error()) && parent_of(version->staged) != kRoot &&
+  for (size_t skip = 1; !uploaded && !is_transient(uploaded.error()) && uploaded.error().code != ENODATA && parent_of(version->staged) != kRoot &&
                         !version->abandoned;
        ++skip) {
     uploaded = co_await attempt(*version, skip);
@@ -49,7 +106,7 @@ Async<> Staging::attempt(Version& version, size_t skip) {
   if (version.abandoned) co_return fail(ECANCELED);
   CO_LET(const Entry directory, nearest_directory(version.file, skip));
   CO_LET(const Path path, ledger_.landed_path(id_of(directory)));
-  const Place place{id_of(directory), hidden_name()};
+  const Place place{id_of(directory), hidden_name(cluster_.epoch().job(), random_number())};
   move_to(version.staged, place);
   tree_.note_disturbance(place.first);
   Upload& request = version.upload;
@@ -60,11 +117,21 @@ Async<> Staging::attempt(Version& version, size_t skip) {
   if (xattr_value(directory, kDefaultAcl) && find_xattr(request.attributes(), kAccessAcl) == nullptr) {
     remove_xattr(*request.mutable_attributes(), kAccessAcl);
   }
-  CO_LET(version.staged, co_await cluster_.call<Entry>(version.worker, request, kNoDeadline));
-  move_to(version.staged, place);
-  version.staged.set_seq(request.attributes().seq());
+  // So that a successor finds it.
+  CO_TRY(note(version.staged));
+  auto uploaded = Result<Entry>();
+  if (const auto known = co_await replication_.flush(false); !known) uploaded = Failure(known.error());
+  if (!cluster_.is_member(version.worker)) version.worker = best_uploader(request, cluster_);
+  if (uploaded) uploaded = co_await send(request, version.worker);
   tree_.note_disturbance(place.first);
-  co_return Result<>{};
+  if (!uploaded && cluster_.is_sequencer()) litter_.push_back(version.staged);
+  CO_LET(version.staged, std::move(uploaded));
+  move_to(version.staged, place);
+  version.staged.set_id(raw(version.file));
+  version.staged.set_seq(request.attributes().seq());
+  version.staged.set_content_seq(request.attributes().content_seq());
+  log_.note_unsecured();
+  co_return note(version.staged);
 }
 
 Async<Entry> Staging::write_in_place(const Entry& landed, const Layout& patch) {
@@ -80,7 +147,7 @@ Async<Entry> Staging::write_in_place(const Entry& landed, const Layout& patch) {
   upload.set_in_place(true);
   *upload.mutable_layout() = patch.store();
   *upload.mutable_attributes() = landed;
-  co_return co_await cluster_.call<Entry>(best_uploader(upload, cluster_.self()), upload, kNoDeadline);
+  co_return co_await send(std::move(upload));
 }
 
 Result<Entry> Staging::nearest_directory(FileId file, size_t skip) const {
@@ -148,15 +215,19 @@ Task<> Staging::discard_if(std::function<bool(Seq, const Version&)> unneeded) {
     return true;
   });
   co_await stop(discarded);
-  std::ignore = co_await for_each_concurrently(
-      cluster_.loop(), discarded.size(), kFilesPerNode, [&](size_t index) -> Async<> {
-        if (discarded[index]->state != Version::State::kStaged) co_return Result<>{};
-        const Entry& staged = discarded[index]->staged;
-        const auto erased = co_await erase(staged);
-        if (!erased)
-          spdlog::warn("can't remove {} from the backing store: {}", staged.name(), erased.error().text());
-        co_return Result<>{};
-      });
+  for (const VersionPtr& version : discarded) {
+    if (version->state == Version::State::kStaged) litter_.push_back(version->staged);
+  }
+  co_await clear_litter();
+}
+
+Task<> Staging::clear_litter() {
+  const std::vector<Entry> litter = std::exchange(litter_, {});
+  std::ignore = co_await for_each_concurrently(cluster_.loop(), litter.size(), kFilesPerNode, [&](size_t index) -> Async<> {
+    const auto erased = co_await erase(litter[index]);
+    if (!erased) litter_.push_back(litter[index]);
+    co_return Result<>{};
+  });
 }
 
 Task<> Staging::stop(std::vector<VersionPtr> versions) {
@@ -173,13 +244,18 @@ Task<> Staging::stop(std::vector<VersionPtr> versions) {
   }
 }
 
-Async<> Staging::erase(const Entry& staged) {
-  tree_.note_disturbance(parent_of(staged));
-  co_return co_await tree_.in_closed_directory(
-      parent_of(staged), [&](const BackingFile& directory) -> Result<> {
-        TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
-        return directory.remove(staged.name(), false);
-      });
+Async<> Staging::erase(Entry hidden) {
+  tree_.note_disturbance(parent_of(hidden));
+  const auto erased = co_await tree_.in_closed_directory(parent_of(hidden), [&](const BackingFile& directory) -> Result<> {
+    TRY(directory.stat_expecting(hidden.name(), hidden.base().identity()));
+    return directory.remove(hidden.name(), false);
+  });
+  if (!erased && is_transient(erased.error())) co_return erased;
+  if (!erased && erased.error().code != ENOENT)
+    spdlog::warn("can't remove {} from the backing store: {}", hidden.name(), erased.error().text());
+  Batch batch;
+  erase_row(batch, row_of(hidden));
+  co_return ledger_.write(batch);
 }
 
 Async<> Staging::vacate(FileId directory) {
@@ -188,6 +264,8 @@ Async<> Staging::vacate(FileId directory) {
     if (parent_of(version->staged) == directory) inside.push_back(version);
   }
   co_await stop(inside);
+  co_await clear_litter();
+  if (std::ranges::count(litter_, directory, parent_of) > 0) co_return fail(EAGAIN, "a hidden file in it can't be removed yet");
   for (const VersionPtr& version : inside) {
     if (version->state != Version::State::kStaged) continue;
     CO_LET(const Entry refuge, nearest_directory(version->file));
@@ -196,6 +274,8 @@ Async<> Staging::vacate(FileId directory) {
     CO_LET(const auto arrival, co_await tree_.rename(version->staged, to, std::nullopt));
     move_to(version->staged, to);
     if (arrival) *version->staged.mutable_base() = *arrival;
+    CO_TRY(note(version->staged));
+    log_.note_unsecured();
   }
   co_return Result<>{};
 }

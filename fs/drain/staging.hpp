@@ -10,7 +10,11 @@ namespace cistern {
 // to the nearest directory that exists, so that it inherits group, default ACL and striping.
 class Staging {
  public:
-  Staging(Cluster& cluster, const Ledger& ledger, StoreTree& tree);
+  Staging(Cluster& cluster, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree);
+
+  // For a new sequencer: goes on with the uploads that were complete, and removes the others.
+  Task<> take_over();
+  void abandon_all();
 
   // Starts, in order, the uploads that `plan` needs, and tries those again that failed.
   void start(const Plan& plan);
@@ -19,8 +23,16 @@ class Staging {
   // The hidden file, with the number of the record whose attributes it has. Uploads it first, if it has been
   // forgotten.
   Async<Entry> staged(const Step& put);
-  // The hidden file has taken its name, or has vanished.
-  void forget(const Step& put) { versions_.erase(key_of(put)); }
+  // Its attributes have been changed.
+  Result<> restate(const Step& put, const Entry& staged);
+  // The hidden file has taken its name, or has vanished. That counts once `batch` is written.
+  void forget(const Step& put, Batch& batch);
+
+  // The last version of the file that is on the store already, or 0.
+  [[nodiscard]] Seq staged_version(FileId file) const;
+  [[nodiscard]] bool has_litter() const { return !litter_.empty(); }
+  // Removes what failed uploads have left.
+  Task<> clear_litter();
 
   // Stops and deletes the versions up to `cut` that `plan` does not need.
   Task<> discard_unneeded(const Plan& plan, Seq cut);
@@ -30,6 +42,9 @@ class Staging {
   Task<> discard_within(FileId directory);
   // Has the node that holds most of `patch` write it into a file that has landed. Returns what that is then.
   Async<Entry> write_in_place(const Entry& landed, const Layout& patch);
+  // Has the node that holds most of it carry it out.
+  Async<Entry> send(Upload upload, std::optional<Rank> worker = {});
+
   // The nearest that would take a hidden file; or, with `skip`, one further up.
   [[nodiscard]] Result<Entry> nearest_directory(FileId file, size_t skip = 0) const;
 
@@ -50,14 +65,19 @@ class Staging {
   Async<> attempt(Version& version, size_t skip);
   Task<> discard_if(std::function<bool(Seq, const Version&)> unneeded);
   Task<> stop(std::vector<VersionPtr> versions);
-  Async<> erase(const Entry& staged);
+  Result<> note(const Entry& hidden);
+  Async<> erase(Entry hidden);
 
   Cluster& cluster_;
-  const Ledger& ledger_;
+  Ledger& ledger_;
+  Replication& replication_;
+  BurstLog& log_;
   StoreTree& tree_;
   Signal changed_;
   std::map<Seq, VersionPtr> versions_;
   std::map<Rank, Semaphore> slots_;
+  std::vector<Entry> litter_;
+  uint64_t last_number_ = 0;
 };
 
 }  // namespace cistern

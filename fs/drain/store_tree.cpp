@@ -10,10 +10,26 @@ namespace {
 // BeeGFS renames no file that is open, and the job's own reads keep one open for a moment.
 constexpr Duration kBusyPatience = 500ms;
 
+}  // namespace
+
 Result<> rename_over(const BackingFile& source, const std::string& name, uint64_t identity,
                      const BackingFile& destination, const std::string& new_name,
                      const std::optional<Entry>& occupant) {
-  LET(const bool replace, occupant ? check_occupant(destination, new_name, *occupant) : false);
+  const auto has_arrived = [&]() -> Result<bool> {
+    const auto arrived = destination.stat_afresh(new_name);
+    if (!arrived && is_transient(arrived.error())) return Failure(arrived.error());
+    if (!arrived || arrived->base().identity() != identity) return false;
+    // Where a link stands in for the rename, its second half may be left.
+    if (auto removed = is_hidden(name) ? source.remove(name, false) : Result<>{}; !removed && is_transient(removed.error()))
+      return Failure(removed.error());
+    return true;
+  };
+  const auto occupied = occupant ? check_occupant(destination, new_name, *occupant) : false;
+  if (!occupied) {
+    LET(const bool arrived, is_hidden(name) ? has_arrived() : false);
+    return arrived ? Result<>{} : Failure(occupied.error());
+  }
+  const bool replace = *occupied;
   // A name whose delete was held back may be another of the same file, and a rename would then do nothing.
   if (replace && occupant->base().identity() == identity && !is_hidden(name))
     return source.remove(name, false);
@@ -28,32 +44,10 @@ Result<> rename_over(const BackingFile& source, const std::string& name, uint64_
   }
   if (moved) return {};
   // A network store can carry out a rename and report failure.
-  const auto arrived = destination.stat_afresh(new_name);
-  if (!arrived || arrived->base().identity() != identity) return moved;
-  if (is_hidden(name)) std::ignore = source.remove(name, false);
-  return {};
+  LET(const bool arrived, has_arrived());
+  return arrived ? Result<>{} : moved;
 }
 
-// What someone else has changed or added since the copy was made stays where it was.
-Result<> remove_original(const BackingFile& directory, const Entry& object, const Copies& copies) {
-  std::map<uint64_t, const Entry*> originals;
-  for (const auto& [original, stamp] : copies) originals[original.base().identity()] = &original;
-  const auto was_copied = [&](const Entry& found) {
-    const auto original = originals.find(found.base().identity());
-    return original != originals.end() && is_as_left(found, *original->second);
-  };
-  const uint64_t identity = object.base().identity();
-  const std::string name = is_directory(object) ? hidden_name() : object.name();
-  if (name != object.name())
-    TRY(rename_over(directory, object.name(), identity, directory, name, std::nullopt));
-  auto removed = remove_tree(directory, name, was_copied);
-  if (removed) return removed;
-  if (name != object.name())
-    TRY(rename_over(directory, name, identity, directory, object.name(), std::nullopt));
-  return failed_with(removed, ENOTEMPTY) ? conflict() : removed;
-}
-
-}  // namespace
 
 bool is_as_left(const Entry& found, const Entry& landed) {
   if (is_directory(found) && is_directory(landed)) return true;  // Only an empty one is ever removed.
@@ -61,6 +55,8 @@ bool is_as_left(const Entry& found, const Entry& landed) {
   if (!is_file(found) || landed.linked()) return found.base().identity() == landed.base().identity();
   return same_version(found.base(), landed.base());
 }
+
+Failure half_built_is_gone() { return fail(EEXIST, "the hidden directory in which it was being built has been removed"); }
 
 Failure conflict() {
   return fail(EEXIST,
@@ -76,8 +72,12 @@ Result<bool> check_occupant(const BackingFile& directory, const std::string& nam
   return true;
 }
 
-StoreTree::StoreTree(Ledger& ledger, const Backing& backing, BlockingPool& pool)
-    : ledger_(ledger), backing_(backing), pool_(pool) {}
+StoreTree::StoreTree(Cluster& cluster, Ledger& ledger, BurstLog& log, const Backing& backing, BlockingPool& pool)
+    : cluster_(cluster), ledger_(ledger), log_(log), backing_(backing.fenced([&cluster] { return cluster.has_lease(); })), pool_(pool) {}
+
+std::string StoreTree::hidden_name(Hiding purpose, uint64_t object) const {
+  return cistern::hidden_name(cluster_.epoch().job(), stable_hash({std::to_underlying(purpose), object}));
+}
 
 std::optional<Entry> StoreTree::present(std::optional<FileId> id) const {
   auto landed = id ? ledger_.landed(*id) : std::nullopt;
@@ -85,7 +85,11 @@ std::optional<Entry> StoreTree::present(std::optional<FileId> id) const {
 }
 
 Async<> StoreTree::in_directory(FileId directory, Work work) {
-  CO_LET(const Path path, ledger_.landed_path(directory));
+  CO_LET(Path path, ledger_.landed_path(directory));
+  co_return co_await at_path(std::move(path), std::move(work));
+}
+
+Async<> StoreTree::at_path(Path path, Work work) {
   co_return co_await pool_.run([&]() -> Result<> {
     const auto attempt = [&](bool afresh) -> Result<> {
       LET(const BackingFile opened, backing_.directory(path, afresh));
@@ -93,6 +97,13 @@ Async<> StoreTree::in_directory(FileId directory, Work work) {
     };
     auto done = attempt(false);
     return failed_with(done, ESTALE) ? attempt(true) : done;
+  });
+}
+
+Async<> StoreTree::between(Path from, Path to, WorkInTwo work) {
+  co_return co_await at_path(std::move(to), [&](const BackingFile& destination) -> Result<> {
+    LET(const BackingFile source, backing_.directory(from));
+    return work(source, destination);
   });
 }
 
@@ -148,7 +159,10 @@ Async<StoreTree::Arrival> StoreTree::transfer(const Entry& object, const Place& 
       return failed_with(done, EEXIST) ? conflict() : done;
     }
     const auto arrived = destination.stat_afresh(to.second);
-    if (arrived && arrived->base().identity() == identity) return {};
+    if (!arrived && is_transient(arrived.error())) return Failure(arrived.error());
+    // An upload may have been cleared away, and its inode number have gone to someone else's file.
+    const bool is_upload = is_hidden(object.name()) && is_file(object) && !object.linked();
+    if (arrived && (is_upload ? same_version(arrived->base(), object.base()) : arrived->base().identity() == identity)) return {};
     found = !failed_with(there, ENOENT);
     if (!found) return {};
     return there ? conflict() : Failure(there.error());
@@ -164,54 +178,24 @@ Async<StoreTree::Arrival> StoreTree::rename(Entry object, Place to, std::optiona
     return rename_over(source, object.name(), object.base().identity(), destination, to.second, occupant);
   };
   Result<Arrival> moved = fail(EXDEV);
-  if (!copied_.contains(object.base().identity())) moved = co_await transfer(object, to, work);
+  if (!log_.recall(object.base().identity())) moved = co_await transfer(object, to, work);
   if (is_directory(object) || (!failed_with(moved, EXDEV) && !failed_with(moved, EBUSY))) co_return moved;
   co_return co_await move_by_copy(object, to, occupant);
-}
-
-Async<Copies> StoreTree::copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant) {
-  Copies copies;
-  const WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) -> Result<> {
-    const std::string hidden = hidden_name();
-    LET(copies, copy_tree(source, object.name(), destination, hidden));
-    auto named =
-        rename_over(destination, hidden, copies.back().second.identity(), destination, to.second, occupant);
-    if (!named) std::ignore = remove_tree(destination, hidden);
-    return named;
-  };
-  CO_TRY(co_await transfer(object, to, work));
-  if (copies.empty()) co_return fail(ENOENT);
-  if (copies.size() > 1) CO_TRY(ledger_.note_copies(std::span(copies).first(copies.size() - 1)));
-  co_return copies;
-}
-
-Async<StoreTree::Arrival> StoreTree::move_by_copy(Entry object, Place to, std::optional<Entry> occupant) {
-  const uint64_t identity = object.base().identity();
-  if (!copied_.contains(identity)) {
-    CO_LET(Copies copies, co_await copy(object, to, occupant));
-    copied_[identity] = std::move(copies);
-  }
-  CO_TRY(co_await sync());
-  const auto removed =
-      co_await in_directory(parent_of(object), [&](const BackingFile& directory) -> Result<> {
-        return remove_original(directory, object, copied_.at(identity));
-      });
-  if (!removed && removed.error().code != ENOENT) co_return Failure(removed.error());
-  note_change(parent_of(object));
-  co_return copied_.extract(identity).mapped().back().second;
 }
 
 Async<StoreTree::Arrival> StoreTree::link(Entry file, Place to) {
   const WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) {
     return source.link(file.name(), destination, to.second);
   };
-  auto linked = co_await transfer(file, to, work);
+  Result<Arrival> linked = fail(EXDEV);
+  if (!log_.recall(file.base().identity())) linked = co_await transfer(file, to, work);
   if (linked || is_transient(linked.error()) || failed_with(linked, EEXIST) || failed_with(linked, ENOENT))
     co_return linked;
   spdlog::warn("the backing store refused a hard link to {} ({}), so it gets a copy", printable(file.name()),
                linked.error().text());
   const std::optional<Entry> nothing;
   CO_LET(const Copies copies, co_await copy(file, to, nothing));
+  log_.forget(file.base().identity());
   co_return copies.back().second;
 }
 
@@ -221,6 +205,7 @@ Async<> StoreTree::restore(FileId directory) {
   CO_TRY(co_await restore(parent_of(*landed)));
   CO_TRY(co_await in_directory(parent_of(*landed), [&](const BackingFile& parent) -> Result<> {
     if (!failed_with(parent.stat_afresh(landed->name()), ENOENT)) return {};
+    if (is_hidden(landed->name())) return half_built_is_gone();
     TRY(parent.make(landed->name(), *landed));
     LET(const Entry made, parent.stat(landed->name()));
     *landed->mutable_base() = made.base();
@@ -246,7 +231,7 @@ Async<> StoreTree::sync_additions() {
 }
 
 Async<> StoreTree::sync() {
-  for (const FileId id : unsynced_) {
+  for (const FileId id : std::set(unsynced_)) {
     const auto synced = co_await in_closed_directory(id, &BackingFile::sync_names);
     if (!synced && synced.error().code != ENOENT && synced.error().code != EACCES) co_return synced;
   }
@@ -267,8 +252,12 @@ Async<> StoreTree::finish(const std::map<FileId, FileTime>& directory_times) {
     Entry unknown = *landed;
     unknown.set_mtime(landed->mtime() - 1);
     // Only a directory's owner may set its time, and nobody has asked for this one.
-    std::ignore = co_await in_closed_directory(
+    const auto timed = co_await in_closed_directory(
         id, [&](const BackingFile& directory) { return directory.set_attributes(".", unknown, *landed); });
+    if (!timed && timed.error().code == ETIMEDOUT) {
+      disturbed_.merge(directories);
+      co_return timed;
+    }
   }
 
   const auto synced = co_await sync();

@@ -6,6 +6,7 @@
 #include "fs/backing/copy.hpp"
 #include "meta/journal/ledger.hpp"
 #include "transport/runtime/blocking_pool.hpp"
+#include "fs/drain/burst_log.hpp"
 
 namespace cistern {
 
@@ -14,13 +15,23 @@ namespace cistern {
 class StoreTree {
  public:
   using Work = std::function<Result<>(const BackingFile& directory)>;
+  using WorkInTwo = std::function<Result<>(const BackingFile& source, const BackingFile& destination)>;
   // What an object is under its new name, which differs if it had to be copied. Empty if it has gone.
   using Arrival = std::optional<Stamp>;
 
-  StoreTree(Ledger& ledger, const Backing& backing, BlockingPool& pool);
+  // What a hidden name is for. An object has the same one at every attempt.
+  enum class Hiding : uint64_t { kBuilt, kDoomed, kGrave, kCopy, kCopied };
+
+  // It changes nothing without this node's lease.
+  StoreTree(Cluster& cluster, Ledger& ledger, BurstLog& log, const Backing& backing, BlockingPool& pool);
+
+  [[nodiscard]] std::string hidden_name(Hiding purpose, uint64_t object) const;
+  
 
   [[nodiscard]] std::optional<Entry> present(std::optional<FileId> id) const;
   Async<> in_directory(FileId directory, Work work);
+  Async<> at_path(Path path, Work work);
+  Async<> between(Path from, Path to, WorkInTwo work);
   // The job may have closed a directory to itself before a change in it gets its turn. So after EACCES this
   // opens those of `directories` and their ancestors, and makes the attempt again.
   Async<> with_access(std::vector<FileId> directories, std::function<Async<>()> attempt);
@@ -32,6 +43,9 @@ class StoreTree {
   // Makes a directory again that someone else has deleted.
   Async<> restore(FileId directory);
 
+  // How long the oldest call of this node on the store has been under way.
+  [[nodiscard]] Duration longest_call() const { return pool_.longest_wait(); }
+
   void note_addition(FileId directory);
   void note_change(FileId directory);
   // A hidden file has changed its time.
@@ -42,30 +56,33 @@ class StoreTree {
   Async<> finish(const std::map<FileId, FileTime>& directory_times);
 
  private:
-  using WorkInTwo = std::function<Result<>(const BackingFile& source, const BackingFile& destination)>;
+  
 
   Async<Arrival> transfer(const Entry& object, const Place& to, WorkInTwo work);
   Async<Copies> copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant);
   Async<> sync();
   Task<> set_mode(FileId directory, mode_t added);
 
+  Cluster& cluster_;
   Ledger& ledger_;
-  const Backing& backing_;
+  BurstLog& log_;
+  Backing backing_;
   BlockingPool& pool_;
   std::set<FileId> unsynced_;
   std::set<FileId> disturbed_;
   bool added_since_sync_ = false;
-  // By identity: objects whose copy has arrived, and that are yet to be deleted.
-  std::map<uint64_t, Copies> copied_;
+  
 };
 
 Failure conflict();
+Failure half_built_is_gone();
+// Moves the object with `identity`, and replaces only `occupant`. It tells whether a rename that has reported
+// failure has worked.
+Result<> rename_over(const BackingFile& source, const std::string& name, uint64_t identity, const BackingFile& destination,
+                     const std::string& new_name, const std::optional<Entry>& occupant);
 bool is_as_left(const Entry& found, const Entry& landed);
 // Returns whether the name is taken, as it should be unless someone has deleted it already.
 Result<bool> check_occupant(const BackingFile& directory, const std::string& name, const Entry& expected);
-// A file that was renamed over another before it had a version leaves that one standing in for it.
-inline bool is_stand_in(const Entry& landed) {
-  return made_by_job(id_of(landed)) && landed.content_seq() == 0;
-}
+
 
 }  // namespace cistern

@@ -13,7 +13,7 @@ constexpr size_t kMostOutdatedVersions = 64;
 
 }  // namespace
 
-Survey::Survey(std::span<const Record* const> records) : records_(records) {
+Survey::Survey(std::span<const Record* const> records, bool as_if_behind) : records_(records), behind_(as_if_behind) {
   trace_lives();
   weigh_backlog();
   // What comes and goes counts as left out, until it is known whether it is.
@@ -62,7 +62,7 @@ void Survey::weigh_backlog() {
       bytes += stored_bytes(record.patch());
     }
   }
-  behind_ = bytes > kMostOutdatedBytes || versions > kMostOutdatedVersions;
+  behind_ = behind_ || bytes > kMostOutdatedBytes || versions > kMostOutdatedVersions;
 }
 
 bool Survey::may_rely_on_others(const Record& record) const {

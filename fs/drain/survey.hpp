@@ -11,7 +11,7 @@ namespace cistern {
 // Looks ahead through a burst's records, and says which of them need never reach the backing store.
 class Survey {
  public:
-  explicit Survey(std::span<const Record* const> records);
+  Survey(std::span<const Record* const> records, bool as_if_behind);
 
   // Whether so much is outdated already that replaying all of it would let the backlog grow.
   [[nodiscard]] bool behind() const { return behind_; }

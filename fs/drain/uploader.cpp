@@ -10,6 +10,7 @@ namespace {
 constexpr uint64_t kRangeSize = 8 * kBulkSize;
 constexpr size_t kStreamsPerFile = 4;
 constexpr size_t kTransfersPerNode = 8;
+constexpr size_t kRememberedOutcomes = 1024;
 
 std::vector<std::vector<Piece>> split_into_ranges(const Layout& layout) {
   std::vector<std::vector<Piece>> ranges;
@@ -79,31 +80,60 @@ Result<> set_attributes_leniently(const BackingFile& directory, const std::strin
   return {};
 }
 
-Rank best_uploader(const Upload& upload, Rank otherwise) {
-  std::map<Rank, uint64_t> held{{otherwise, 0}};
+Rank best_uploader(const Upload& upload, const Cluster& cluster) {
+  std::map<Rank, uint64_t> held{{cluster.self(), 0}};
   for (const Piece& piece : Layout(upload.layout()).pieces()) {
-    if (!piece.is_hole()) held[piece.holder] += piece.length;
+    // Any node can get at the rest.
+    if (!piece.is_hole()) held[cluster.is_member(piece.holder) ? piece.holder : home_of(cluster.epoch(), raw(piece.blob))] += piece.length;
   }
   return std::ranges::max_element(held, {}, [](const auto& item) { return item.second; })->first;
 }
 
-Uploader::Uploader(Cluster& cluster, const Backing& backing, Buffer& buffer, BlockingPool& pool)
+Uploader::Uploader(Cluster& cluster, const Backing& backing, Retriever& retriever, BlockingPool& pool)
     : cluster_(cluster),
       backing_(backing),
-      buffer_(buffer),
+      retriever_(retriever),
       pool_(pool),
-      transfers_(cluster.loop(), kTransfersPerNode) {
+      transfers_(cluster.loop(), kTransfersPerNode),
+      ended_(cluster.loop()) {
+  cluster.rpc().serve(this, &Uploader::on_end_old);
   cluster.rpc().serve(this, &Uploader::on_upload);
   cluster.rpc().serve(this, &Uploader::on_cancel);
 }
 
 Async<Entry> Uploader::on_upload(const Upload& upload) {
+  const std::pair key{upload.term(), upload.number()};
+  if (upload.term() != cluster_.epoch().term() || key <= forgotten_up_to_) co_return fail(kWrongNode);
+  if (outcomes_.try_emplace(key).second) {
+    auto written = co_await carry_out(upload);
+    // To the sequencer, those would say that this request may not have arrived.
+    if (!written && is_unreachable(written.error())) written = fail(EAGAIN, "{}", written.error().text());
+    outcomes_[key] = std::move(written);
+    ended_.notify_all();
+  }
+  while (outcomes_.contains(key) && !outcomes_.at(key)) co_await ended_.wait();
+  if (!outcomes_.contains(key)) co_return fail(kWrongNode);
+  const Result<Entry> outcome = *outcomes_.at(key);
+  for (auto oldest = outcomes_.begin(); outcomes_.size() > kRememberedOutcomes && oldest->second; oldest = outcomes_.erase(oldest))
+    forgotten_up_to_ = oldest->first;
+  co_return outcome;
+}
+
+Async<> Uploader::on_end_old(const EndOldUploads& /*request*/) {
+  const auto is_old = [&](const auto& item) { return !item.second && item.first.first != cluster_.epoch().term(); };
+  while (std::ranges::any_of(outcomes_, is_old)) co_await ended_.wait();
+  co_return Result<>{};
+}
+
+Async<Entry> Uploader::carry_out(const Upload& upload) {
+  CO_TRY(co_await cluster_.await_lease());
+  const Backing backing = backing_.fenced([this, term = upload.term()] { return cluster_.has_lease_in(term); });
   const Path path(upload.directory().begin(), upload.directory().end());
   const bool never = false;
   const bool& cancelled = upload.in_place() ? never : cancelled_[upload.name()];
   const auto directory = co_await pool_.run([&]() -> Result<BackingFile> {
     for (const bool afresh : {false, true}) {
-      auto opened = backing_.directory(path, afresh);
+      auto opened = backing.directory(path, afresh);
       const auto found = opened ? opened->stat() : Failure(opened.error());
       if (found && found->base().identity() == upload.directory_identity()) return opened;
       if (!found && afresh) return Failure(found.error());
@@ -139,14 +169,14 @@ Async<> Uploader::write_range(const BackingFile& file, const std::vector<Piece>&
     const auto permit = co_await transfers_.acquire();
     if (cancelled) co_return fail(ECANCELED);
     const uint64_t offset = piece->offset;
-    CO_LET(Bytes bytes, co_await buffer_.read(*piece));
+    CO_LET(Bytes bytes, co_await retriever_.read(*piece));
     // Records that several nodes wrote in turn go in one write.
     std::string joined;
     for (++piece;
          piece != pieces.end() && piece->offset == std::prev(piece)->end() && piece->offset % kBulkSize != 0;
          ++piece) {
       if (joined.empty()) joined = bytes.view;
-      CO_LET(bytes, co_await buffer_.read(*piece));
+      CO_LET(bytes, co_await retriever_.read(*piece));
       joined += bytes.view;
     }
     CO_TRY(co_await pool_.run([&] { return file.write(joined.empty() ? bytes.view : joined, offset); }));

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fs/backing/backing.hpp"
-#include "fs/buffer/buffer.hpp"
+#include "fs/buffer/retriever.hpp"
 #include "fs/drain/drain.pb.h"
 
 namespace cistern {
@@ -9,24 +9,30 @@ namespace cistern {
 // Writes versions to the backing store when the drain asks. Every node has one.
 class Uploader {
  public:
-  Uploader(Cluster& cluster, const Backing& backing, Buffer& buffer, BlockingPool& pool);
+  Uploader(Cluster& cluster, const Backing& backing, Retriever& retriever, BlockingPool& pool);
 
  private:
   Async<Entry> write_version(const Upload& upload, const BackingFile& directory, const bool& cancelled);
   Async<> write_range(const BackingFile& file, const std::vector<Piece>& pieces, const bool& cancelled);
+  Async<Entry> carry_out(const Upload& upload);
   Async<Entry> on_upload(const Upload& upload);
+  Async<> on_end_old(const EndOldUploads& request);
   Async<> on_cancel(const CancelUpload& request);
 
   Cluster& cluster_;
   const Backing& backing_;
-  Buffer& buffer_;
+  Retriever& retriever_;
   BlockingPool& pool_;
   Semaphore transfers_;
   std::map<std::string, bool> cancelled_;  // of the uploads under way
+  // By term and number; empty while under way.
+  std::map<std::pair<uint64_t, uint64_t>, std::optional<Result<Entry>>> outcomes_;
+  std::pair<uint64_t, uint64_t> forgotten_up_to_;
+  Signal ended_;
 };
 
-// The node that holds most of its bytes.
-Rank best_uploader(const Upload& upload, Rank otherwise);
+// The member that holds most of its bytes.
+Rank best_uploader(const Upload& upload, const Cluster& cluster);
 
 // An attribute that the store refuses is reported and skipped.
 Result<> set_attributes_leniently(const BackingFile& directory, const std::string& name, const Entry& present,

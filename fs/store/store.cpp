@@ -4,6 +4,9 @@
 #include <sys/mman.h>
 
 #include <optional>
+#include <filesystem>
+#include <sys/stat.h>
+#include <spdlog/spdlog.h>
 
 namespace cistern {
 namespace {
@@ -26,6 +29,7 @@ std::optional<Bytes> map_slice(const Slice& slice) {
 }  // namespace
 
 bool Store::reserve(uint64_t bytes, Use use) {
+  if (bytes == 0) return true;
   for (size_t victim = 0;;) {
     uint64_t used = used_;
     while (used + bytes <= capacity_) {
@@ -39,6 +43,36 @@ bool Store::reserve(uint64_t bytes, Use use) {
 Result<> Store::sync_names() const {
   if (::fsync(directory_.get()) != 0) return fail_errno("sync the cache");
   return {};
+}
+
+void Store::hold_in_reserve(uint64_t bytes) {
+  const std::scoped_lock lock(reserve_mutex_);
+  reserve_ = Descriptor(::openat(directory_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
+  if (reserve_) ::fallocate(reserve_.get(), 0, 0, static_cast<off_t>(bytes));
+}
+
+void Store::note_full_disk() {
+  const std::scoped_lock lock(reserve_mutex_);
+  const uint64_t used = used_;
+  // What is charged includes the writes that have just failed.
+  capacity_ = std::min(capacity_.load(), used - std::min(used, kBulkSize));
+  if (reserve_) spdlog::warn("the cache's disk is full; the cache is held to {} bytes from now on", capacity_.load());
+  reserve_ = {};
+}
+
+std::map<std::string, uint64_t> Store::find_files() const {
+  std::map<std::string, uint64_t> files;
+  std::error_code error;
+  for (const auto& file : std::filesystem::directory_iterator(fmt::format("/proc/self/fd/{}", directory_.get()), error)) {
+    if (struct stat status{}; ::lstat(file.path().c_str(), &status) == 0) files[file.path().filename()] = status.st_blocks * 512;
+  }
+  return files;
+}
+
+void StoredFile::take_over(uint64_t bytes) {
+  made_ = true;
+  store_.used_ += bytes;
+  charge(bytes);
 }
 
 StoredFile::~StoredFile() {

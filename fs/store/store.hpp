@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <map>
 
 #include "transport/bytes.hpp"
 #include "transport/runtime/descriptor.hpp"
@@ -33,13 +34,23 @@ class Store {
   [[nodiscard]] uint64_t capacity() const { return capacity_; }
   [[nodiscard]] uint64_t used() const { return used_; }
   [[nodiscard]] Result<> sync_names() const;
+
+  // Takes room on the disk that nobody else can, for the journal to have when the disk fills.
+  void hold_in_reserve(uint64_t bytes);
+  // The disk is full before the budget is. Frees the reserve, and lowers the budget to what is in use.
+  void note_full_disk();
+
+  // What an earlier daemon has left, with the space that each takes.
+  [[nodiscard]] std::map<std::string, uint64_t> find_files() const;
   // From now on files stay on the disk when their objects end.
   void keep_files() { keeps_files_ = true; }
 
  private:
   friend class StoredFile;
   Descriptor directory_;
-  uint64_t capacity_;
+  std::atomic<uint64_t> capacity_;
+  std::mutex reserve_mutex_;
+  Descriptor reserve_;
   std::atomic<uint64_t> used_ = 0;
   std::atomic<bool> keeps_files_ = false;
   std::array<Evictor, 3> evictors_;
@@ -56,6 +67,8 @@ class StoredFile {
   Result<std::shared_ptr<const Descriptor>> open();
   [[nodiscard]] bool is_open() const;
   void charge(uint64_t reserved) { charged_ += reserved; }
+  // For one of `find_files`.
+  void take_over(uint64_t bytes);
   // Writes past the page cache, which saves allocating and filling it. Returns false if the disk or the
   // bytes' alignment rule that out. The file must have been opened.
   [[nodiscard]] bool write_directly(std::string_view bytes, uint64_t offset) const;

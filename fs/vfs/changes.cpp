@@ -20,12 +20,33 @@ std::vector<FileId> locked_by(const Change& change) {
 Changes::Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingPool& invalidators,
                  const User& user, const Settings& settings)
     : cluster_(cluster),
+      submitter_(cluster),
       inodes_(inodes),
       kernel_(kernel),
       invalidators_(invalidators),
       user_(user),
       settings_(settings),
-      changed_(cluster.loop()) {}
+      changed_(cluster.loop()) {
+  cluster.on_epoch([this](const Epoch& before) {
+    if (before.number() > 0 && cluster_.has_arrived(cluster_.self(), before)) cluster_.loop().spawn([this] { return forget_everything(); });
+  });
+}
+
+// Nothing was recalled from this node while it was excluded.
+Task<> Changes::forget_everything() {
+  std::vector<std::pair<InodePtr, Place>> known;
+  for (const InodePtr& inode : inodes_.all()) {
+    const std::scoped_lock lock(inode->mutex);
+    inode->name_outdated = inode->id != kRoot;
+    known.emplace_back(inode, place_of(inode->entry));
+  }
+  for (const auto& [inode, place] : known) kernel_.forget_attributes(inode->node);
+  co_await invalidators_.run([&] {
+    for (const auto& [inode, place] : known) {
+      if (const InodePtr directory = inodes_.find(place.first)) kernel_.forget_name(directory->node, place.second);
+    }
+  });
+}
 
 void Changes::add_known(Change& change, const Chain& chain) {
   for (const Entry& link : chain.links()) add_known(change, link);
@@ -37,13 +58,12 @@ void Changes::add_known(Change& change, const Entry& entry) {
 }
 
 Async<Changed> Changes::submit(Change change) {
-  change.set_origin(raw(cluster_.self()));
+  
   change.set_time(settings_.store.rounded(file_time_now()));
   const std::vector<FileId> locked = locked_by(change);
   held_.insert(locked.begin(), locked.end());
   changed_.notify_all();
-  // The sequencer may wait for a follower and for several homes in turn.
-  auto changed = co_await cluster_.call_sequencer<Changed>(change, 10 * cluster_.peer_timeout());
+  auto changed = co_await submitter_.submit(std::move(change));
   for (const FileId directory : locked) held_.erase(held_.find(directory));
   if (changed) {
     for (const Entry& entry : changed->objects()) inodes_.absorb(entry);

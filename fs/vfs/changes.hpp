@@ -4,6 +4,7 @@
 #include "fs/vfs/permissions.hpp"
 #include "fs/vfs/settings.hpp"
 #include "meta/shard/names.hpp"
+#include "meta/journal/submitter.hpp"
 
 namespace cistern {
 
@@ -25,8 +26,10 @@ class Changes final : public RecallSink {
 
  private:
   Task<> forget_name(const Place& place);
+  Task<> forget_everything();
 
   Cluster& cluster_;
+  Submitter submitter_;
   InodeTable& inodes_;
   Kernel& kernel_;
   BlockingPool& invalidators_;

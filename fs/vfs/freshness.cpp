@@ -61,6 +61,8 @@ Async<> Freshness::update(InodePtr inode) {
 }
 
 Task<> Freshness::check_if_due(InodePtr inode) {
+  // A check would wait for the lease, and what is cached can be read without one.
+  if (!cluster_.has_lease()) co_return;
   const FileTime began = file_time_now();
   if (!waiting_.is_spent(began)) {
     co_await check(inode);
@@ -122,7 +124,7 @@ Async<> Freshness::fetch(InodePtr inode, StoreCheck store_check) {
   if (inode->id != kRoot && (!entry || id_of(*entry) != inode->id)) {
     Describe request;
     request.set_id(raw(inode->id));
-    entry = co_await cluster_.call_sequencer<Entry>(request, cluster_.peer_timeout());
+    entry = co_await cluster_.call_sequencer<Entry>(request);
   }
   if (entry) inodes_.absorb(*inode, *entry);
   if (entry) co_return Result<>{};
@@ -142,11 +144,11 @@ Async<bool> Freshness::ask_writers(const Entry& file) {
   bool changed = false;
   Result<> outcome;
   co_await cluster_.on_each(others, [&](Rank rank) -> Task<> {
-    const auto shared = co_await cluster_.call<Shared>(rank, request, cluster_.peer_timeout());
+    const auto shared = co_await cluster_.insist<Shared>(rank, request);
     // One that has gone leaves the file at its last version.
-    if (failed_with(shared, ETIMEDOUT))
+    if (!shared && is_unreachable(shared.error()) && cluster_.is_cut_off())
       outcome = fail(EIO, "rank {} is writing {}, and does not answer", raw(rank), printable(file.name()));
-    changed = changed || (shared && (shared->seq() == 0 || shared->seq() > file.seq()));
+    changed = changed || !shared || shared->seq() == 0 || shared->seq() > file.seq();
   });
   CO_TRY(outcome);
   co_return changed;

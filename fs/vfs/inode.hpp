@@ -5,6 +5,7 @@
 #include "fs/vfs/kernel.hpp"
 #include "fs/vfs/recheck_policy.hpp"
 #include "fs/vfs/write_session.hpp"
+#include "fs/buffer/spills.hpp"
 
 namespace cistern {
 
@@ -24,6 +25,12 @@ struct WriteState {
   Instant cut_at;
   // The last version, while no close or sync has confirmed it.
   Seq unconfirmed = 0;
+  // The journal knows that a FLUSH has followed that version.
+  bool flushed = false;
+  // What the draft has on the backing store. Only under `turn`.
+  std::optional<Spills::Open> spill;
+  // On the loop: this draft has found the buffer full, and waits for room no more.
+  bool spills = false;
   // Sticky: written bytes were lost.
   std::optional<Error> failure;
   WriteSession session{Clock::now(), false, false};

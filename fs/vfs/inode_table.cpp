@@ -35,6 +35,14 @@ size_t InodeTable::size() const {
   return by_node_.size();
 }
 
+std::vector<InodePtr> InodeTable::all() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<InodePtr> inodes;
+  inodes.reserve(by_node_.size());
+  for (const auto& [node, known] : by_node_) inodes.push_back(known.inode);
+  return inodes;
+}
+
 Chain InodeTable::chain(const Inode& inode) const {
   Chain chain;
   const auto add = [&](const Inode& link) {

@@ -15,6 +15,7 @@ class InodeTable {
   [[nodiscard]] InodePtr find(FileId id) const;
   [[nodiscard]] InodePtr parent(const Inode& inode) const;
   [[nodiscard]] size_t size() const;
+  [[nodiscard]] std::vector<InodePtr> all() const;
   // The object and its ancestors, as far as they are known. The kernel holds on to an inode's ancestors.
   [[nodiscard]] Chain chain(const Inode& inode) const;
 

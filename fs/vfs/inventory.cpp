@@ -4,9 +4,9 @@
 
 namespace cistern {
 
-Inventory::Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const InodeTable& inodes,
+Inventory::Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const Custody& custody, const InodeTable& inodes,
                      const ChunkIndex& chunks, const Buffer& buffer)
-    : cluster_(cluster), names_(names), ledger_(ledger), inodes_(inodes), chunks_(chunks), buffer_(buffer) {
+    : cluster_(cluster), names_(names), ledger_(ledger), custody_(custody), inodes_(inodes), chunks_(chunks), buffer_(buffer) {
   cluster.rpc().serve(this, &Inventory::on_count);
 }
 
@@ -33,6 +33,7 @@ Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries
     if (!held)
       outcome = fail(held.error().code, "rank {} does not answer: {}", raw(rank), held.error().text());
     total.undrained = total.undrained || (held && held->undrained());
+    total.unprotected = total.unprotected || (held && held->unprotected());
     if (!held || held->written_bytes() + held->cached_bytes() == 0) co_return;
     Holdings& sum = total.nodes[rank];
     sum.set_written_bytes(sum.written_bytes() + held->written_bytes());
@@ -51,6 +52,7 @@ Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries
 Async<Holdings> Inventory::on_count(const CountHoldings& request) {
   uint64_t written = 0;
   uint64_t cached = 0;
+  bool unprotected = cluster_.epoch().charter().copies() < 2;
   const auto is_draining = [&](uint64_t id) {
     return cluster_.is_sequencer() && ledger_.is_draining(FileId{id});
   };
@@ -58,16 +60,18 @@ Async<Holdings> Inventory::on_count(const CountHoldings& request) {
   for (const Entry& entry : request.entries()) {
     undrained = undrained || is_draining(entry.id()) ||
                 (cluster_.is_sequencer() && ledger_.pending().contains(entry.seq()));
+    unprotected = unprotected || (cluster_.is_sequencer() && !custody_.is_protected(id_of(entry), 2));
     Layout content(entry.content());
     if (const InodePtr inode = inodes_.find(id_of(entry))) {
       const std::scoped_lock lock(inode->mutex);
       undrained = undrained || inode->has_unjournaled_writes();
+      unprotected = unprotected || inode->has_unjournaled_writes();
       if (inode->drafted) content = *inode->drafted;
     }
     if (is_file(entry) && !content.whole()) cached += chunks_.bytes_of(base_key(entry));
     for (const Piece& piece : content.pieces()) {
       if (piece.is_hole()) continue;
-      if (piece.holder == cluster_.self() && buffer_.find(piece.blob)) written += piece.length;
+      if (const auto blob = buffer_.find(piece.blob); blob && blob->holds(piece.blob_offset, piece.blob_offset + piece.length)) written += piece.length;
       cached += chunks_.bytes_of(piece_key(piece));
     }
   }
@@ -75,6 +79,7 @@ Async<Holdings> Inventory::on_count(const CountHoldings& request) {
   holdings.set_written_bytes(written);
   holdings.set_cached_bytes(cached);
   holdings.set_undrained(undrained);
+  holdings.set_unprotected(unprotected);
   co_return holdings;
 }
 

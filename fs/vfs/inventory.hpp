@@ -5,6 +5,7 @@
 #include "fs/vfs/paths.hpp"
 #include "fs/vfs/vfs.pb.h"
 #include "meta/journal/ledger.hpp"
+#include "fs/drain/custody.hpp"
 
 namespace cistern {
 
@@ -13,6 +14,8 @@ struct Whereabouts {
   uint64_t files = 0;
   uint64_t bytes = 0;
   bool undrained = false;
+  // Some of it has fewer copies than two, or than were asked for.
+  bool unprotected = false;
   // Only nodes that hold any of it.
   std::map<Rank, Holdings> nodes;
 };
@@ -20,7 +23,7 @@ struct Whereabouts {
 // Which nodes hold what. Both ends.
 class Inventory {
  public:
-  Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const InodeTable& inodes,
+  Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const Custody& custody, const InodeTable& inodes,
             const ChunkIndex& chunks, const Buffer& buffer);
 
   Async<Whereabouts> locate(const Path& path);
@@ -32,6 +35,7 @@ class Inventory {
   Cluster& cluster_;
   Names& names_;
   const Ledger& ledger_;
+  const Custody& custody_;
   const InodeTable& inodes_;
   const ChunkIndex& chunks_;
   const Buffer& buffer_;

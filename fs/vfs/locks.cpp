@@ -15,6 +15,21 @@ Locks::Locks(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Kernel&
       released_(cluster.loop()) {
   cluster.rpc().serve(this, &Locks::on_list);
   cluster.rpc().serve(this, &Locks::on_settle);
+  cluster.on_epoch([this](const Epoch& before) {
+    if (!cluster_.is_member(cluster_.self()) || cluster_.has_arrived(cluster_.self(), before)) forfeit();
+  });
+}
+
+// Others may have had them meanwhile, so what was written under them must not be taken for the latest.
+void Locks::forfeit() {
+  for (const Lock& lock : std::exchange(held_, {}).all()) {
+    const InodePtr inode = inodes_.find(FileId{lock.file()});
+    if (!inode) continue;
+    const std::scoped_lock inode_lock(inode->mutex);
+    const Error error{EIO, fmt::format("the lock on {} was lost while this node was out of the job", printable(inode->entry.name()))};
+    spdlog::warn("{}", error.message);
+    if (inode->writing && inode->writing->writers > 0) inode->writing->failure = error;
+  }
 }
 
 Lock Locks::all_of(const Holder& holder) const {
@@ -34,7 +49,7 @@ Async<std::optional<Lock>> Locks::ask(const Lock& lock, bool only_test, bool wai
   request.set_wait(wait);
   for (;;) {
     const auto answer =
-        co_await cluster_.call_home<LockAnswer>(lock.file(), request, 2 * cluster_.peer_timeout());
+        co_await cluster_.call_home<LockAnswer>(lock.file(), request);
     if (!answer) co_return fail(ENOLCK, "can't lock: {}", answer.error().text());
     if (answer->has_conflict()) co_return answer->conflict();
     // The next home may have gathered this node's locks without it.
@@ -112,9 +127,9 @@ Async<> Locks::acquire(HandlePtr handle, Lock lock, GivesUp gives_up) {
 // Whether the file has changed in a way that this inode will never show.
 Task<bool> Locks::is_left_behind(const Inode& inode) {
   std::unique_lock lock(inode.mutex);
-  if (!inode.superseded) co_return inode.passthrough&& inode.passthrough->version != inode.version;
-  const Entry own = inode.entry;
   const bool outdated = inode.passthrough && inode.passthrough->version != inode.version;
+  if (!inode.superseded) co_return outdated;
+  const Entry own = inode.entry;
   lock.unlock();
   const auto differs = [&](const Entry& latest) {
     return latest.content_seq() != own.content_seq() || !same_version(latest.base(), own.base());
@@ -125,7 +140,7 @@ Task<bool> Locks::is_left_behind(const Inode& inode) {
   }
   Describe request;
   request.set_id(own.id());
-  const auto latest = co_await cluster_.call_sequencer<Entry>(request, cluster_.peer_timeout());
+  const auto latest = co_await cluster_.call_sequencer<Entry>(request);
   co_return outdated || (latest && (differs(*latest) || !latest->writers().empty()));
 }
 

@@ -39,6 +39,7 @@ class Locks {
   Async<std::optional<Lock>> ask_settled(const Lock& lock, bool only_test);
   Async<> unlock(const Handle& handle, Lock lock);
   bool take_over(const Holder& holder, HandleId handle);
+  void forfeit();
   Async<> acquire(HandlePtr handle, Lock lock, GivesUp gives_up);
   Task<bool> is_left_behind(const Inode& inode);
   Async<> see_latest(InodePtr inode);

@@ -6,12 +6,13 @@
 
 namespace cistern {
 
-Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, ChunkIndex& index,
+Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever, ChunkIndex& index,
                Fetcher& fetcher)
     : loop_(loop),
       inodes_(inodes),
       freshness_(freshness),
       buffer_(buffer),
+      retriever_(retriever),
       index_(index),
       fetcher_(fetcher) {}
 
@@ -100,6 +101,10 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
       CO_LET(slices[index], co_await fetch(*inode, parts[index]));
       co_return Result<>{};
     });
+    if (failed_with(fetched, ENODATA)) {
+      lock.lock();
+      co_return fail(EIO, "can't read {}: {}", printable(inode->entry.name()), fetched.error().text());
+    }
     if (!fetched && fetched.error().code != ESTALE) co_return Failure(fetched.error());
     if (!fetched) CO_TRY(co_await freshness_.recheck(inode));
     lock.lock();
@@ -121,13 +126,19 @@ Async<Slice> Reader::fetch(const Inode& inode, const Part& part) {
   source.set_file_offset(part.source.offset);
   *source.mutable_chain() = inodes_.chain(inode);
   if (part.kind == Part::Kind::kBase && base_key(source.chain().links(0)) != part.key) co_return fail(ESTALE);
+  const Retriever::FromStore from_store = [&](uint64_t offset, uint64_t length) -> Async<Bytes> {
+    Source drained = source;
+    drained.set_file_offset(offset);
+    drained.set_size(length);
+    co_return co_await fetcher_.read_backing(drained, 0);
+  };
   Fetcher::FromWriter from_writer;
   if (part.kind == Part::Kind::kPiece) {
     source.mutable_chain()->mutable_links(0)->clear_base();
     from_writer = [&](uint64_t offset, uint64_t length) -> Async<Bytes> {
       const uint64_t start = part.source.offset + offset;
       const Piece wanted = part.source.clipped(start, start + length);
-      co_return co_await buffer_.read(wanted);
+      co_return co_await retriever_.read(wanted, from_store);
     };
   }
   CO_LET(const Slice chunk, co_await fetcher_.get(source, part.chunk().index, from_writer));

@@ -2,6 +2,7 @@
 
 #include "fs/cache/fetcher.hpp"
 #include "fs/vfs/freshness.hpp"
+#include "fs/buffer/retriever.hpp"
 
 namespace cistern {
 
@@ -10,7 +11,7 @@ using Slices = std::vector<Slice>;
 // Reads a file's present version: its pieces from the blobs that hold them, and the rest from its base.
 class Reader {
  public:
-  Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, ChunkIndex& index,
+  Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever, ChunkIndex& index,
          Fetcher& fetcher);
 
   // From any thread. Empty unless all of it is on this node. Starts read-ahead either way.
@@ -50,6 +51,7 @@ class Reader {
   InodeTable& inodes_;
   Freshness& freshness_;
   Buffer& buffer_;
+  Retriever& retriever_;
   ChunkIndex& index_;
   Fetcher& fetcher_;
   std::atomic<uint64_t> local_bytes_ = 0;

@@ -4,6 +4,9 @@
 
 namespace cistern {
 
+// What `fsync` waits for.
+enum class Durability { kLocal, kPeer, kBacking };
+
 // What is fixed for the life of a mount.
 struct Settings {
   // Other nodes change the tree too.
@@ -11,6 +14,7 @@ struct Settings {
   // How soon changes made outside the job are looked for.
   Duration recheck_interval{};
   Traits store;
+  Durability fsync = Durability::kLocal;
 };
 
 }  // namespace cistern

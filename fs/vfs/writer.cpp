@@ -1,13 +1,15 @@
 #include "fs/vfs/writer.hpp"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 
 namespace cistern {
 
 namespace {
 
-// The answer of `add_to_draft` while the file is unclaimed, or its draft must first be frozen.
+// The answer of `add_to_draft` while the sequencer must first be told something.
 constexpr int kNotReady = EAGAIN;
+constexpr int kDiskFailed = EMEDIUMTYPE;
 
 // A write through the page cache that starts inside a page is sent in two, if the kernel lacks that page.
 bool may_be_first_half(uint64_t offset, size_t size) {
@@ -17,13 +19,13 @@ bool may_be_first_half(uint64_t offset, size_t size) {
 
 }  // namespace
 
-Writer::Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
-               BlockingPool& disk, const Settings& settings)
+Writer::Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer, Spills& spills, BlockingPool& disk, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
       freshness_(freshness),
       changes_(changes),
       buffer_(buffer),
+      spills_(spills),
       disk_(disk),
       settings_(settings),
       release_ended_(cluster.loop()) {
@@ -41,11 +43,17 @@ void Writer::add_writer(Handle& handle, int open_flags, bool created) {
   WriteState& state = state_of(inode);
   handle.writes = true;
   handle.wrote = created || (open_flags & O_TRUNC) != 0;
-  if (created) state.draft.touch(inode.entry.mtime());
   if (created) state.claimed = settings_.shared;
+  // What could not be journaled is given up with its last writer, and must not pass for part of the next one's.
+  if (state.writers == 0 && std::exchange(state.failure, std::nullopt)) {
+    state.unconfirmed = 0;
+    state.draft.discard();
+    inode.lay_draft_over_content();
+    ++inode.version;
+  }
+  if (created) state.draft.touch(inode.entry.mtime());
   if (!created && handle.wrote) truncate_draft(inode, 0);
   if (state.writers++ > 0) return;
-  state.failure.reset();
   state.session = WriteSession(Clock::now(), handle.wrote, (open_flags & O_APPEND) != 0);
   cluster_.loop().post([this, opened = handle.inode] {
     open_files_.insert(opened);
@@ -94,11 +102,13 @@ void Writer::remove_writer(Handle& handle) {
   });
 }
 
-Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::span<const char> data, bool append) {
+Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append, std::optional<Piece> spilled) {
   Inode& inode = *handle.inode;
   const std::scoped_lock lock(inode.mutex);
   WriteState& state = state_of(inode);
-  if (settings_.shared && (!state.claimed || state.draft.would_mix(append))) return fail(kNotReady);
+  if (state.failure) return Failure(*state.failure);
+  if (handle.flushed != 0 || state.draft.is_full() || (settings_.shared && (!state.claimed || state.draft.would_mix(append))))
+    return fail(kNotReady);
   const bool may_be_cut =
       append && settings_.shared && !handle.direct && may_be_first_half(offset, data.size());
   state.cut_append = may_be_cut ? &handle : nullptr;
@@ -106,20 +116,27 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::span<const c
   // The kernel's idea of the end may be outdated.
   if (append) offset = inode.view().size();
   if (offset + data.size() > kLargestFile) return fail(EFBIG);
-  LET(const Piece piece, state.draft.write(offset, data, append));
+  Piece piece = spilled.value_or(Piece());
+  piece.offset = offset;
+  if (spilled) {
+    state.draft.add(piece, data, append);
+  } else {
+    const auto written = state.draft.write(offset, data, append);
+    if (!written) return fail(written.error().code == ENOSPC ? ENOSPC : kDiskFailed, "{}", written.error().text());
+    piece = *written;
+  }
   state.session.note_write(data.size(), offset == inode.view().size());
   if (!inode.drafted) inode.drafted = inode.content;
   inode.drafted->put(piece);
   handle.wrote = true;
-  // A mapping is written back after `close`, whose version was then not the last.
-  handle.flushed = 0;
+  
   return {};
 }
 
 std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std::span<const char> data,
                                            bool append) {
-  auto written = add_to_draft(handle, offset, data, append);
-  if (failed_with(written, ENOSPC) || failed_with(written, kNotReady)) return std::nullopt;
+  auto written = add_to_draft(handle, offset, {data.data(), data.size()}, append);
+  if (failed_with(written, ENOSPC) || failed_with(written, kNotReady) || failed_with(written, kDiskFailed)) return std::nullopt;
   return written;
 }
 
@@ -149,31 +166,73 @@ Async<> Writer::set_claim(InodePtr inode, bool writing) {
   co_return Result<>{};
 }
 
+Async<> Writer::prepare(HandlePtr handle, bool append) {
+  const InodePtr inode = handle->inode;
+  std::unique_lock lock(inode->mutex);
+  const Seq flushed = handle->flushed;
+  const bool is_full = inode->writing->draft.is_full();
+  lock.unlock();
+  // That FLUSH was a forked child's, or this is a mapping that is written back after `close`.
+  CO_TRY(co_await report(*inode, flushed, Confirm::CONTINUED));
+  if (is_full) CO_TRY(co_await share(inode));
+  CO_TRY(co_await keep_appends_apart(inode, append));
+
+  lock.lock();
+  if (handle->flushed == flushed) handle->flushed = 0;
+  const bool unclaimed = settings_.shared && !inode->writing->claimed;
+  lock.unlock();
+  if (unclaimed) CO_TRY(co_await set_claim(inode, true));
+  // What others have written so far is older than this. Appends overwrite nothing.
+  if (unclaimed && !append) CO_TRY(co_await freshness_.pull(inode));
+  co_return Result<>{};
+}
+
+// Returns whether the drain may have freed more by now.
+Async<bool> Writer::await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to) {
+  co_await settle();
+  AwaitDrain request;
+  request.set_urgency(urgency);
+  request.set_origin(raw(cluster_.self()));
+  CO_LET(const DrainState state, co_await cluster_.call_sequencer<DrainState>(request));
+  // Another writer may take the space that was freed, and close a file that can drain in its turn.
+  co_return !state.lasting() && (!state.done() || std::exchange(drained_up_to, state.upto()) != state.upto());
+}
+
+Async<> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append) {
+  WriteState& state = *handle->inode->writing;
+  const auto turn = co_await state.turn.acquire();
+  CO_LET(const Piece piece, co_await spills_.append(state.spill, data));
+  co_return add_to_draft(*handle, offset, data, append, piece);
+}
+
+// A full buffer first waits for the bursts that are complete, then spills. Only if that fails too is a burst
+// cut short.
 Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
   std::optional<Seq> drained_up_to;
-  for (bool drained = false;;) {
-    CO_TRY(co_await keep_appends_apart(handle->inode, append));
-    std::unique_lock lock(handle->inode->mutex);
-    const bool unclaimed = settings_.shared && !handle->inode->writing->claimed;
-    lock.unlock();
-    if (unclaimed) CO_TRY(co_await set_claim(handle->inode, true));
-    // What others have written so far is older than this. Appends overwrite nothing.
-    if (unclaimed && !append) CO_TRY(co_await freshness_.pull(handle->inode));
+  std::optional<Error> unspilled;
+  for (bool may_wait = !handle->inode->writing->spills;;) {
+    CO_TRY(co_await prepare(handle, append));
     auto written = co_await disk_.run([&] { return add_to_draft(*handle, offset, data, append); });
     if (failed_with(written, kNotReady)) continue;
-    if (!failed_with(written, ENOSPC)) co_return written;
-    if (drained)
-      co_return fail(ENOSPC,
-                     "the cache is full of files that are open or can't drain; give it more with --cache");
-    co_await settle();
-    AwaitDrain request;
-    request.set_urgency(AwaitDrain::FOR_SPACE);
-    request.set_origin(raw(cluster_.self()));
-    CO_LET(const DrainState state,
-           co_await cluster_.call_sequencer<DrainState>(request, cluster_.peer_timeout()));
-    // Another writer may take the space that was freed, and close a file that can drain in its turn.
-    drained =
-        state.conflict() || (state.done() && std::exchange(drained_up_to, state.upto()) == state.upto());
+    if (!failed_with(written, ENOSPC) && !failed_with(written, kDiskFailed)) co_return written;
+    const bool is_full = written.error().code == ENOSPC;
+    if (is_full && may_wait) {
+      CO_LET(may_wait, co_await await_space(unspilled ? AwaitDrain::NOW : AwaitDrain::FOR_SPACE, drained_up_to));
+      continue;
+    }
+    if (unspilled) {
+      co_return fail(is_full ? ENOSPC : EIO, "the cache can't take a write ({}), and neither can the backing directory ({})",
+                     written.error().text(), unspilled->text());
+    }
+
+    if (!std::exchange(handle->inode->writing->spills, true))
+      spdlog::warn("a file spills to the backing store: {}", is_full ? "the cache is full" : written.error().text());
+    written = co_await spill(handle, offset, data, append);
+    if (written) co_return written;
+    if (written.error().code == kNotReady) continue;
+    unspilled = written.error();
+    may_wait = true;
+    drained_up_to.reset();
   }
 }
 

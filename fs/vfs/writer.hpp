@@ -19,8 +19,7 @@ namespace cistern {
 // to ask.
 class Writer {
  public:
-  Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
-         BlockingPool& disk, const Settings& settings);
+  Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer, Spills& spills, BlockingPool& disk, const Settings& settings);
 
   // From any thread, with the inode's lock held.
   void add_writer(Handle& handle, int open_flags, bool created);
@@ -55,13 +54,18 @@ class Writer {
 
   WriteState& state_of(Inode& inode);
   void truncate_draft(Inode& inode, uint64_t size);
-  Result<> add_to_draft(Handle& handle, uint64_t offset, std::span<const char> data, bool append);
+  // `spilled` is where the bytes are already, if they are.
+  Result<> add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append, std::optional<Piece> spilled = {});
+  Async<> prepare(HandlePtr handle, bool append);
+  Async<bool> await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to);
+  Async<> spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append);
   Async<> keep_appends_apart(InodePtr inode, bool append);
   Async<> set_claim(InodePtr inode, bool writing);
   // `closing` is the handle of a FLUSH, which ends the claim.
   Async<> freeze(InodePtr inode, Confirmation confirmation, const Handle* closing = nullptr);
   Async<Shared> on_share(const Share& request);
-  Async<> confirm(Inode& inode, Seq seq);
+  Async<> report(Inode& inode, Seq seq, Confirm::Fate fate);
+  Async<> make_durable(FileId file);
   Task<> finish_release(InodePtr inode, Seq flushed, uint64_t ticket);
   Task<> watch_open_files();
   Async<> on_settle(const Settle& request);
@@ -71,10 +75,14 @@ class Writer {
   Freshness& freshness_;
   Changes& changes_;
   Buffer& buffer_;
+  Spills& spills_;
   BlockingPool& disk_;
   const Settings& settings_;
   std::set<InodePtr> open_files_;
   bool watching_ = false;
+  uint64_t reports_ = 0;
+  // Confirmations that found no sequencer.
+  std::set<Seq> unreported_;
   std::atomic<uint64_t> releases_begun_ = 0;
   std::set<uint64_t> releases_ended_;
   uint64_t all_ended_up_to_ = 0;

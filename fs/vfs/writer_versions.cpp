@@ -2,6 +2,8 @@
 
 #include "fs/vfs/writer.hpp"
 
+#include "fs/drain/await_drain.hpp"
+
 // How drafts become versions, and versions are confirmed.
 namespace cistern {
 namespace {
@@ -17,6 +19,7 @@ std::optional<Result<>> Writer::flush_here(Handle& handle) {
   if (!handle.wrote) return Result<>{};
   if (inode.has_unjournaled_writes()) return std::nullopt;
   if (inode.writing->failure) return Failure(*inode.writing->failure);
+  if (inode.writing->unconfirmed != 0 && !inode.writing->flushed) return std::nullopt;
   handle.flushed = inode.writing->unconfirmed;
   return Result<>{};
 }
@@ -52,20 +55,31 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
   const auto turn = co_await state.turn.acquire();
   lock.lock();
   // Another node's lines must not come between the halves.
-  while (state.cut_append != nullptr && state.cut_append != closing &&
-         Clock::now() - state.cut_at < kCutAppendPatience) {
+  for (const Instant give_up = Clock::now() + 10 * kCutAppendPatience;
+       state.cut_append != nullptr && state.cut_append != closing && Clock::now() < std::min(give_up, state.cut_at + kCutAppendPatience);) {
     lock.unlock();
     co_await cluster_.loop().sleep(1ms);
     lock.lock();
   }
+  BlobId spill{};
+  if (state.spill) {
+    spill = state.spill->blob;
+    state.spills = false;
+    lock.unlock();
+    auto finishing = spills_.finish(*std::exchange(state.spill, std::nullopt));
+    const auto finished = co_await std::move(finishing);
+    lock.lock();
+    if (!finished) state.failure = Error{finished.error().code, "can't spill to the backing store: " + finished.error().text()};
+  }
+  if (state.draft.is_spoilt() && !state.failure) state.failure = Error{EIO, "the cache has lost bytes of " + printable(inode->entry.name())};
   if (state.failure) co_return Failure(*state.failure);
   const bool confirmed = confirmation == Confirmation::kAlways ||
                          (confirmation == Confirmation::kIfClosed && state.writers == 0);
   if (!state.draft.dirty()) {
-    const Seq last = confirmed ? state.unconfirmed : 0;
+    const Seq last = confirmed || (closing != nullptr && !state.flushed) ? state.unconfirmed : 0;
     if (confirmed) state.session.note_freeze(Clock::now());
     lock.unlock();
-    co_return co_await confirm(*inode, last);
+    co_return co_await report(*inode, last, confirmed ? Confirm::COMPLETE : Confirm::FLUSHED);
   }
 
   const Instant now = Clock::now();
@@ -78,6 +92,9 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
   write.set_append(frozen.append);
   write.set_freeze(raw(frozen.freeze));
   write.set_confirmed(confirmed);
+  write.set_flushed(closing != nullptr);
+  write.set_spill(raw(spill));
+  write.mutable_seals()->Add(frozen.seals.begin(), frozen.seals.end());
   write.set_background(state.session.in_background(now));
   if (confirmed) state.session.note_freeze(now);
   const bool claims = settings_.shared && closing == nullptr && state.writers > 0;
@@ -95,7 +112,9 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
   if (changed) {
     inode->absorb(changed->objects(0));
     state.claimed = claims;
-    state.unconfirmed = confirmed ? 0 : changed->objects(0).content_seq();
+    state.unconfirmed = confirmed ? 0 : changed->seq();
+    state.flushed = closing != nullptr;
+    buffer_.note_journaled(frozen.freeze);
   } else {
     state.failure = changed.error();
     // After any other error the record may exist, and need its bytes.
@@ -106,13 +125,37 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
   co_return Result<>{};
 }
 
-Async<> Writer::confirm(Inode& inode, Seq seq) {
+Async<> Writer::report(Inode& inode, Seq seq, Confirm::Fate fate) {
   if (seq == 0) co_return Result<>{};
   Confirm request;
   request.set_seq(seq);
-  CO_TRY(co_await cluster_.call_sequencer(request, 10 * cluster_.peer_timeout()));
+  request.set_fate(fate);
+  request.set_serial(++reports_);
+  const auto reported = co_await cluster_.call_sequencer(request);
+  if (!reported && fate == Confirm::COMPLETE) unreported_.insert(seq);
+  CO_TRY(reported);
   const std::scoped_lock lock(inode.mutex);
-  if (inode.writing->unconfirmed == seq) inode.writing->unconfirmed = 0;
+  if (inode.writing->unconfirmed != seq) co_return Result<>{};
+  if (fate == Confirm::COMPLETE) inode.writing->unconfirmed = 0;
+  inode.writing->flushed = fate == Confirm::FLUSHED;
+  co_return Result<>{};
+}
+
+// What can't be copied is drained instead.
+Async<> Writer::make_durable(FileId file) {
+  AwaitCopies copies;
+  copies.set_file(raw(file));
+  for (bool hopeful = settings_.fsync == Durability::kPeer; hopeful;) {
+    CO_LET(const CopyState state, co_await cluster_.call_sequencer<CopyState>(copies));
+    if (state.done()) co_return Result<>{};
+    hopeful = !state.stuck();
+  }
+  AwaitDrain request;
+  request.set_urgency(AwaitDrain::NOW);
+  request.set_origin(raw(cluster_.self()));
+  const std::function<bool(const DrainState&)> keep_waiting = [](const DrainState&) { return true; };
+  CO_LET(const DrainState state, co_await await_drain(cluster_, request, keep_waiting));
+  if (!state.done()) co_return fail(EIO, "fsync can't reach the backing store: {}", state.error());
   co_return Result<>{};
 }
 
@@ -135,12 +178,14 @@ Async<> Writer::sync(InodePtr inode, HandlePtr handle) {
     }
   }
   const SyncJournal request;
-  co_return co_await cluster_.call_sequencer(request, 10 * cluster_.peer_timeout());
+  CO_TRY(co_await cluster_.call_sequencer(request));
+  if (settings_.fsync != Durability::kLocal) CO_TRY(co_await make_durable(inode->id));
+  co_return Result<>{};
 }
 
 Task<> Writer::finish_release(InodePtr inode, Seq flushed, uint64_t ticket) {
   // The next open may have overtaken this release, and be halfway through a version of its own.
-  auto confirmed = co_await confirm(*inode, flushed);
+  auto confirmed = co_await report(*inode, flushed, Confirm::COMPLETE);
   std::unique_lock lock(inode->mutex);
   const bool closed = inode->writing->writers == 0;
   lock.unlock();
@@ -159,6 +204,12 @@ Task<> Writer::settle() {
 
 Async<> Writer::on_settle(const Settle& /*request*/) {
   co_await settle();
+  for (const Seq seq : std::set(unreported_)) {
+    Confirm request;
+    request.set_seq(seq);
+    CO_TRY(co_await cluster_.call_sequencer(request));
+    unreported_.erase(seq);
+  }
   co_return Result<>{};
 }
 
@@ -167,18 +218,18 @@ Task<> Writer::watch_open_files() {
   while (!open_files_.empty()) {
     co_await cluster_.loop().sleep(WriteSession::kTick);
     const Instant now = Clock::now();
-    Writing report;
+    Writing writing;
     for (const InodePtr& inode : open_files_) {
       const std::scoped_lock lock(inode->mutex);
       WriteState& state = *inode->writing;
-      if (state.session.tick(now) && !inode->entry.removed()) report.add_directories(inode->entry.parent());
+      if (state.session.tick(now) && !inode->entry.removed()) writing.add_directories(inode->entry.parent());
       if (!state.session.log_is_due(now) || (!state.draft.dirty() && state.unconfirmed == 0) ||
           inode->view().size() == 0)
         continue;
       cluster_.loop().spawn([this, inode]() -> Task<> { std::ignore = co_await commit(inode, true); });
     }
-    if (!report.directories().empty())
-      std::ignore = co_await cluster_.call_sequencer(report, cluster_.peer_timeout());
+    if (!writing.directories().empty())
+      std::ignore = co_await cluster_.call(Rank{cluster_.epoch().sequencer()}, writing, cluster_.peer_timeout());
   }
   watching_ = false;
 }

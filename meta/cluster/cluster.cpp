@@ -3,17 +3,65 @@
 #include <spdlog/spdlog.h>
 
 namespace cistern {
+namespace {
 
-Cluster::Cluster(Loop& loop, Rpc& rpc, Rank self, Duration peer_timeout)
-    : loop_(loop), rpc_(rpc), self_(self), peer_timeout_(peer_timeout), epoch_changed_(loop) {
+constexpr Duration kLongestPause = 200ms;
+
+}  // namespace
+
+Cluster::Cluster(Loop& loop, Rpc& rpc, Member self, Duration peer_timeout)
+    : loop_(loop), rpc_(rpc), self_(std::move(self)), peer_timeout_(peer_timeout), lease_end_(Clock::now()), epoch_changed_(loop) {
+  self_.set_address(rpc.address());
   rpc.serve(this, &Cluster::on_announce);
 }
 
 void Cluster::adopt(const Epoch& epoch) {
-  if (epoch.number() <= epoch_.number()) return;
-  epoch_ = epoch;
-  spdlog::info("epoch {}: {} members, sequencer {}", epoch.number(), epoch.members_size(), epoch.sequencer());
+  const Member* const own = find_member(epoch, self());
+  const bool is_in = own != nullptr && same_process(*own, self_);
+  if (epoch.number() <= epoch_.number() || (epoch_.number() == 0 ? !is_in : epoch.job() != epoch_.job())) return;
+  const Epoch before = std::exchange(epoch_, epoch);
+  is_in_ = is_in;
+  settle_lease(before);
+  term_ = epoch.term();
+  spdlog::info("epoch {}: {} members, sequencer {}{}", epoch.number(), epoch.members_size(), epoch.sequencer(),
+               is_in ? "" : ", without this node");
+  for (const Member& member : before.members()) {
+    const Member* const now = find_member(epoch_, Rank{member.rank()});
+    if (!is_in || now == nullptr || !same_process(*now, member)) rpc_.hang_up(member.address());
+  }
+  for (const Listener& listener : listeners_) listener(before);
   epoch_changed_.notify_all();
+}
+
+void Cluster::settle_lease(const Epoch& before) {
+  if (is_sequencer() && !epoch_.has_follower()) {
+    lease_end_ = Instant::max();
+  } else if (!is_in_) {
+    lease_end_ = std::min(lease_end_.load(), Clock::now());
+  } else if (has_arrived(self(), before)) {
+    lease_end_ = Clock::now();
+  } else {
+    limit_lease();
+  }
+}
+
+bool Cluster::has_arrived(Rank rank, const Epoch& before) const {
+  return is_member(rank) && joined_in(rank) > before.number();
+}
+
+void Cluster::renew_lease(Instant asked) {
+  if (!is_in_) return;
+  const bool had_it = has_lease();
+  lease_end_ = std::max(lease_end_.load(), asked + lease_length());
+  if (!had_it) epoch_changed_.notify_all();
+}
+
+Async<> Cluster::await_lease() {
+  while (!has_lease()) {
+    if (is_cut_off()) co_return fail(EIO, "{}", absence(self()).error().text());
+    co_await epoch_changed_.wait(kLongestPause);
+  }
+  co_return Result<>{};
 }
 
 std::vector<Rank> Cluster::ranks() const {
@@ -31,10 +79,33 @@ Task<> Cluster::on_each(std::vector<Rank> ranks, std::function<Task<>(Rank)> wor
 
 Rank Cluster::holder(Role role) const { return role ? home_of(epoch_, *role) : Rank{epoch_.sequencer()}; }
 
-Task<bool> Cluster::worth_retrying(Role role, Rank asked, int error, Instant give_up) {
-  if (error != kWrongNode && error != EHOSTUNREACH) co_return false;
-  if (holder(role) == asked) co_await epoch_changed_.wait(10ms);
-  co_return holder(role) != asked || (error == kWrongNode && Clock::now() < give_up);
+uint64_t Cluster::joined_in(Rank rank) const {
+  const Member* const member = find_member(epoch_, rank);
+  return member == nullptr ? 0 : member->joined();
+}
+
+Failure Cluster::absence(Rank rank) const {
+  if (is_in_ && rank != self()) return fail(EHOSTUNREACH, "rank {} is no longer in the job", raw(rank));
+  return fail(EHOSTUNREACH, "this node has lost touch with the job");
+}
+
+Failure Cluster::unanswered(Rank rank, const Error& error) const {
+  if (error.code == kWrongNode) return absence(self());
+  return fail(EHOSTUNREACH, "rank {}: {}", raw(rank), error.text());
+}
+
+Task<bool> Cluster::is_worth_waiting_for(Rank rank, uint64_t joined) {
+  const auto is_there = [&] { return is_in_ && joined != 0 && joined_in(rank) == joined; };
+  if (is_there()) co_await epoch_changed_.wait(std::min(kLongestPause, peer_timeout_ / 20));
+  co_return is_there() && !is_cut_off();
+}
+
+Task<bool> Cluster::is_worth_retrying(Role role, Rank asked, Attempts& attempts) {
+  if (!attempts.give_up || holder(role) != asked) attempts = {Clock::now() + patience()};
+  if (is_cut_off() || Clock::now() > *attempts.give_up) co_return false;
+  if (holder(role) == asked) co_await epoch_changed_.wait(attempts.pause);
+  attempts.pause = std::min(2 * attempts.pause, kLongestPause);
+  co_return true;
 }
 
 Async<> Cluster::on_announce(const Announce& announce) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "meta/cluster/placement.hpp"
@@ -11,73 +12,119 @@ namespace cistern {
 // The answer of a node that does not hold the role asked for. Nothing was done, so the caller tries again.
 constexpr int kWrongNode = EREMCHG;
 
-// This node's view of the job, and calls to other nodes by rank or by role.
+// This node's view of the job, and calls to other nodes by rank or by role. Any request may arrive twice.
 class Cluster {
  public:
-  Cluster(Loop& loop, Rpc& rpc, Rank self, Duration peer_timeout);
+  using Listener = std::function<void(const Epoch& before)>;
+
+  Cluster(Loop& loop, Rpc& rpc, Member self, Duration peer_timeout);
 
   [[nodiscard]] Loop& loop() const { return loop_; }
   [[nodiscard]] Rpc& rpc() const { return rpc_; }
-  [[nodiscard]] Rank self() const { return self_; }
+  [[nodiscard]] Rank self() const { return Rank{self_.rank()}; }
+  [[nodiscard]] const Member& process() const { return self_; }
   [[nodiscard]] Duration peer_timeout() const { return peer_timeout_; }
-  [[nodiscard]] const Epoch& epoch() const { return epoch_; }
-  [[nodiscard]] bool is_member(Rank rank) const { return find_member(epoch_, rank) != nullptr; }
-  [[nodiscard]] bool is_sequencer() const { return is_member(self_) && epoch_.sequencer() == raw(self_); }
-  [[nodiscard]] bool is_home(uint64_t key) const { return is_member(self_) && home_of(epoch_, key) == self_; }
+  // Long enough for two failures to be got over, one after the other.
+  [[nodiscard]] Duration patience() const { return 3 * peer_timeout_ + 5s; }
 
+  [[nodiscard]] const Epoch& epoch() const { return epoch_; }
+  [[nodiscard]] bool is_member(Rank rank) const { return rank == self() ? is_in_ : find_member(epoch_, rank) != nullptr; }
+  [[nodiscard]] bool is_sequencer() const { return is_in_ && epoch_.sequencer() == self_.rank(); }
+  [[nodiscard]] bool is_follower() const { return is_in_ && !is_sequencer() && holds_journal(epoch_, self_.rank()); }
+  [[nodiscard]] bool is_home(uint64_t key) const { return is_in_ && home_of(epoch_, key) == self(); }
   [[nodiscard]] std::vector<Rank> ranks() const;
   [[nodiscard]] bool members_have_changed() const { return epoch_.number() > 1; }
+  // Whether it is a member now that was none in `before`, or has been away since.
+  [[nodiscard]] bool has_arrived(Rank rank, const Epoch& before) const;
 
-  // Ignores an epoch that is not newer.
+  // Ignores an epoch that is not newer, or is another job's; and a first one that lacks this process.
   void adopt(const Epoch& epoch);
+  // `listener` is called on the spot, before anything else sees the new epoch.
+  void on_epoch(Listener listener) { listeners_.push_back(std::move(listener)); }
+  // Also notified when the lease comes back.
   Signal& epoch_changed() { return epoch_changed_; }
 
+  // While the lease lasts, no epoch can exclude this node. These two may be called from any thread.
+  [[nodiscard]] bool has_lease() const { return Clock::now() < lease_end_.load(); }
+  [[nodiscard]] bool has_lease_in(uint64_t term) const { return term_ == term && has_lease(); }
+  // A lease that was asked for at `asked` has been granted.
+  void renew_lease(Instant asked);
+  // For a sequencer that is about to get a follower, and with it someone who may take its place.
+  void limit_lease() { lease_end_ = std::min(lease_end_.load(), Clock::now() + lease_length()); }
+  [[nodiscard]] bool is_cut_off() const { return lease_end_.load() < Clock::now() - patience(); }
+  // EIO once it is cut off.
+  Async<> await_lease();
+
+  // Ends with EHOSTUNREACH when either node is excluded.
   template <class Reply = void>
   Async<Reply> call(Rank rank, const Rpc::Message& request, Duration timeout) {
     const Member* const member = find_member(epoch_, rank);
-    if (member == nullptr) co_return fail(EHOSTUNREACH, "rank {} has left the job", raw(rank));
+    if (member == nullptr || !is_in_) co_return absence(rank);
     co_return co_await rpc_.call<Reply>(member->address(), request, timeout);
+  }
+
+  // The same, but tries until it has an answer or that has happened.
+  template <class Reply = void>
+  Async<Reply> insist(Rank rank, const Rpc::Message& request) {
+    for (const uint64_t joined = joined_in(rank);;) {
+      auto reply = co_await call<Reply>(rank, request, kNoDeadline);
+      if (reply || !is_unreachable(reply.error()) || !co_await is_worth_waiting_for(rank, joined)) co_return reply;
+    }
   }
 
   // Runs `work` for many ranks at once.
   Task<> on_each(std::vector<Rank> ranks, std::function<Task<>(Rank)> work);
 
-  // These two follow a role to its next holder.
+  // These two follow a role to its next holder, for as long as `patience`.
   template <class Reply = void>
-  Async<Reply> call_home(uint64_t key, const Rpc::Message& request, Duration timeout) {
-    return call_role<Reply>(key, request, timeout);
+  Async<Reply> call_home(uint64_t key, const Rpc::Message& request) {
+    return call_role<Reply>(key, request);
   }
 
   template <class Reply = void>
-  Async<Reply> call_sequencer(const Rpc::Message& request, Duration timeout) {
-    return call_role<Reply>(std::nullopt, request, timeout);
+  Async<Reply> call_sequencer(const Rpc::Message& request) {
+    return call_role<Reply>(std::nullopt, request);
   }
 
  private:
   // The home of a key, or else the sequencer.
   using Role = std::optional<uint64_t>;
 
-  template <class Reply>
-  Async<Reply> call_role(Role role, const Rpc::Message& request, Duration timeout) {
+  struct Attempts {
     std::optional<Instant> give_up;
-    for (;;) {
+    Duration pause = 5ms;
+  };
+
+  template <class Reply>
+  Async<Reply> call_role(Role role, const Rpc::Message& request) {
+    for (Attempts attempts;;) {
       const Rank asked = holder(role);
-      auto reply = co_await call<Reply>(asked, request, timeout);
-      if (reply) co_return reply;
-      if (!give_up) give_up = Clock::now() + peer_timeout_;
-      if (!co_await worth_retrying(role, asked, reply.error().code, *give_up)) co_return reply;
+      auto reply = co_await call<Reply>(asked, request, kNoDeadline);
+      if (reply || (reply.error().code != kWrongNode && !is_unreachable(reply.error()))) co_return reply;
+      if (!co_await is_worth_retrying(role, asked, attempts)) co_return unanswered(asked, reply.error());
     }
   }
 
+  // The rest of the peer timeout is for clocks that run at different speeds.
+  [[nodiscard]] Duration lease_length() const { return peer_timeout_ * 9 / 10; }
   [[nodiscard]] Rank holder(Role role) const;
-  Task<bool> worth_retrying(Role role, Rank asked, int error, Instant give_up);
+  [[nodiscard]] uint64_t joined_in(Rank rank) const;
+  [[nodiscard]] Failure absence(Rank rank) const;
+  [[nodiscard]] Failure unanswered(Rank rank, const Error& error) const;
+  void settle_lease(const Epoch& before);
+  Task<bool> is_worth_waiting_for(Rank rank, uint64_t joined);
+  Task<bool> is_worth_retrying(Role role, Rank asked, Attempts& attempts);
   Async<> on_announce(const Announce& announce);
 
   Loop& loop_;
   Rpc& rpc_;
-  Rank self_;
+  Member self_;
   Duration peer_timeout_;
   Epoch epoch_;
+  bool is_in_ = false;
+  std::atomic<uint64_t> term_ = 0;
+  std::atomic<Instant> lease_end_;
+  std::vector<Listener> listeners_;
   Signal epoch_changed_;
 };
 

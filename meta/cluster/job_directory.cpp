@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::string_view kSharedFolder = ".cistern";
 
+std::string epoch_file(uint64_t number) { return fmt::format("epoch-{}", number); }
 std::string rank_file(Rank rank) { return fmt::format("rank-{}", raw(rank)); }
 
 // NFS keeps saying that a name is absent until its directory is opened again.
@@ -37,8 +38,27 @@ Result<JobDirectory> JobDirectory::open(const std::filesystem::path& path) {
   return job;
 }
 
+Result<Epoch> JobDirectory::inspect(const std::filesystem::path& path) {
+  look_again(AT_FDCWD, path.parent_path().c_str());
+  JobDirectory job;
+  job.path_ = path;
+  job.directory_ = Descriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (job.directory_) return job.latest_epoch();
+  if (errno == ENOENT) return Epoch();
+  return fail_errno("can't open the job directory " + printable(path.native()));
+}
+
 Result<Secret> JobDirectory::secret() {
   LET(std::string key, claim("secret", random_bytes(Secret::kSize)));
+  // By a file just made, since the store may map this user to another, or keep no modes.
+  const std::string draft = fmt::format("claim-{:016x}", random_number());
+  const Descriptor sample(::openat(directory_.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  struct stat own{};
+  struct stat found{};
+  const bool known = sample && ::fstat(sample.get(), &own) == 0 && ::fstatat(directory_.get(), "secret", &found, AT_SYMLINK_NOFOLLOW) == 0;
+  ::unlinkat(directory_.get(), draft.c_str(), 0);
+  if (known && (found.st_uid != own.st_uid || (found.st_mode & ~own.st_mode & 077U) != 0))
+    return fail(EACCES, "{} is not yours alone", printable((path_ / "secret").native()));
   return Secret::from_bytes(std::move(key));
 }
 
@@ -51,15 +71,39 @@ Result<std::string> JobDirectory::address_of(Rank rank) { return read(rank_file(
 void JobDirectory::forget_rank(Rank rank) { ::unlinkat(directory_.get(), rank_file(rank).c_str(), 0); }
 
 void JobDirectory::remove_if_unused() {
-  if (names_starting("rank-").empty()) remove();
+  if (names_starting("rank-").empty() && names_starting("epoch-").empty()) remove();
 }
 
-Result<> JobDirectory::claim_epoch(const Epoch& epoch) {
-  if (epoch.number() == 1) erase_starting("epoch-");
-  const std::string content = epoch.SerializeAsString();
-  LET(const std::string winner, claim(fmt::format("epoch-{}", epoch.number()), content));
-  if (winner != content) return fail(EEXIST, "another node has claimed epoch {}", epoch.number());
+Result<Epoch> JobDirectory::claim_epoch(const Epoch& epoch) {
+  if (epoch.number() == 1) {
+    erase_starting("epoch-");
+  } else if (const auto last = read_epoch(epoch.number() - 1); !last || last->job() != epoch.job()) {
+    if (!last && last.error().code != ENOENT) return last;
+    return fail(ESTALE, "the job directory {} has been removed, or taken over by another job", printable(path_.native()));
+  }
+  TRY(plant_epoch(epoch));
+  return read_epoch(epoch.number());
+}
+
+Result<> JobDirectory::plant_epoch(const Epoch& epoch) {
+  TRY(claim(epoch_file(epoch.number()), epoch.SerializeAsString()));
   return {};
+}
+
+Result<Epoch> JobDirectory::latest_epoch() {
+  uint64_t latest = 0;
+  for (const std::string& name : names_starting("epoch-"))
+    latest = std::max<uint64_t>(latest, std::strtoull(&name[name.find('-') + 1], nullptr, 10));
+  return latest == 0 ? Epoch() : read_epoch(latest);
+}
+
+Result<Epoch> JobDirectory::read_epoch(uint64_t number) {
+  LET(const std::string content, read(epoch_file(number)));
+  Epoch epoch;
+  if (!epoch.ParseFromString(content) || epoch.format() != kEpochFormat || epoch.number() != number) {
+    return fail(EPROTO, "{} is damaged, or has a newer format, and is left untouched", printable((path_ / epoch_file(number)).native()));
+  }
+  return epoch;
 }
 
 void JobDirectory::remove() {
@@ -81,6 +125,7 @@ Result<std::string> JobDirectory::claim(const std::string& name, std::string_vie
     linked = fail_errno(what);
   }
   ::unlinkat(folder, draft.c_str(), 0);
+  ::fsync(folder);
   // On NFS a link can succeed and report failure, so the file itself says who won.
   auto winner = read(name);
   if (!winner) TRY(linked);

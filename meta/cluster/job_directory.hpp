@@ -14,9 +14,12 @@ namespace cistern {
 // `epoch-N`. The file system arbitrates: a file appears whole, and for one claimant only. Calls block.
 class JobDirectory {
  public:
+  // Makes it if it is missing.
   static Result<JobDirectory> open(const std::filesystem::path& path);
+  // The latest epoch there. Makes nothing.
+  static Result<Epoch> inspect(const std::filesystem::path& path);
 
-  // The first node to ask makes it.
+  // The first node to ask makes it. EACCES if another user has, or can read it.
   Result<Secret> secret();
 
   // Returns the address that the rank's file holds afterwards: `address`, unless another node came first.
@@ -24,8 +27,13 @@ class JobDirectory {
   Result<std::string> address_of(Rank rank);
   void forget_rank(Rank rank);
 
-  // Epoch 1 clears away those of an earlier job of the same name.
-  Result<> claim_epoch(const Epoch& epoch);
+  // Returns the epoch that has won that number. Epoch 1 clears away those of an earlier job of the same name.
+  // ESTALE if the directory has been removed, or has gone to another job.
+  Result<Epoch> claim_epoch(const Epoch& epoch);
+  // Number 0 if there is none. EPROTO for a newer format.
+  Result<Epoch> latest_epoch();
+  // For a journal whose own job directory has gone: makes `epoch` one that can be followed.
+  Result<> plant_epoch(const Epoch& epoch);
   // Leaves alone what is not Cistern's.
   void remove();
   void remove_if_unused();
@@ -35,6 +43,7 @@ class JobDirectory {
  private:
   Result<std::string> claim(const std::string& name, std::string_view content);
   Result<std::string> read(const std::string& name);
+  Result<Epoch> read_epoch(uint64_t number);
   std::vector<std::string> names_starting(std::string_view prefix);
   void erase_starting(std::string_view prefix);
 

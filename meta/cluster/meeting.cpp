@@ -11,75 +11,91 @@ constexpr Duration kPresence = 4 * kPoll;
 
 }  // namespace
 
-Meeting::Meeting(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, uint32_t nodes,
-                 uint64_t backing)
-    : cluster_(cluster), directory_(directory), pool_(pool) {
-  self_.mutable_member()->set_rank(raw(cluster.self()));
-  self_.mutable_member()->set_address(cluster.rpc().address());
-  self_.set_nodes(nodes);
-  self_.set_backing(backing);
+Meeting::Meeting(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, Charter charter)
+    : cluster_(cluster), directory_(directory), pool_(pool), charter_(std::move(charter)) {
   cluster.rpc().serve(this, &Meeting::on_join);
   cluster.rpc().serve(this, &Meeting::on_identify);
 }
 
-Async<> Meeting::attend(Duration timeout, const bool& cancelled) {
-  CO_TRY(co_await claim_rank());
-  auto met = co_await wait_for_all(timeout, cancelled);
+Async<> Meeting::attend(Heritage heritage, Duration timeout, const bool& cancelled) {
+  holder_heard_ = Clock::now();
+  CO_TRY(co_await claim_rank(Clock::now() + timeout));
+  auto met = co_await wait_for_all(heritage, timeout, cancelled);
   if (!met) {
     co_await pool_.run([&] {
       directory_.forget_rank(cluster_.self());
       directory_.remove_if_unused();
-      return true;
     });
   }
   co_return met;
 }
 
-Async<> Meeting::claim_rank() {
+Async<> Meeting::claim_rank(Instant deadline) {
   const Rank rank = cluster_.self();
-  const Address& own = self_.member().address();
-  for (bool replace = false;; replace = true) {
+  const Address& own = cluster_.process().address();
+  for (bool replace = false;;) {
     CO_LET(const Address holder, co_await pool_.run([&] {
       if (replace) directory_.forget_rank(rank);
       return directory_.claim_rank(rank, own);
     }));
     if (holder == own) co_return Result<>{};
+    CO_LET(const Epoch epoch, co_await pool_.run([&] { return directory_.latest_epoch(); }));
+    const Member* const member = find_member(epoch, rank);
+    const bool is_gone = std::ranges::count(epoch.lost(), holder, &Member::address) > 0 ||
+                         (member != nullptr && member->address() == holder && member->cache() == cluster_.process().cache());
     const Identify identify;
-    const auto living = co_await cluster_.rpc().call<Member>(holder, identify, cluster_.peer_timeout());
-    // One that is only slow to answer is alive.
-    if (replace || failed_with(living, ETIMEDOUT) || (living && living->rank() == raw(rank))) {
-      co_return fail(
-          EEXIST,
-          "rank {} of the job in {} is taken by the daemon at {}; give each node its own --rank, and "
-          "each job its own --job",
-          raw(rank), printable(directory_.path().native()), holder);
+    Result<Member> living = fail(EHOSTUNREACH);
+    if (!is_gone) living = co_await cluster_.rpc().call<Member>(holder, identify, cluster_.peer_timeout());
+    // One that is only slow to answer is alive, until the job has excluded it.
+    const bool silent = failed_with(living, ETIMEDOUT);
+    if (silent && member != nullptr && !replace && Clock::now() < deadline) continue;
+    if (std::exchange(replace, true) || silent || (living && living->rank() == raw(rank))) {
+      co_return fail(EEXIST,
+                     "rank {} of the job in {} is taken by the daemon at {}; give each node its own --rank, and "
+                     "each job its own --job",
+                     raw(rank), printable(directory_.path().native()), holder);
     }
   }
 }
 
-Async<> Meeting::wait_for_all(Duration timeout, const bool& cancelled) {
+Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& cancelled) {
   const Instant deadline = Clock::now() + timeout;
+  const auto is_in = [this] { return cluster_.is_member(cluster_.self()); };
   std::string cause = "rank 0 never arrived";
+  Epoch latest;
   for (Duration pause = 10ms; Clock::now() < deadline; pause = std::min(2 * pause, kPoll)) {
     if (cancelled) co_return fail(ECANCELED, "stopped by a signal while waiting for the other nodes");
-    const auto joined = co_await report();
-    if (joined && joined->has_epoch()) {
-      cluster_.adopt(joined->epoch());
-      co_return Result<>{};
-    }
+    CO_LET(latest, co_await pool_.run([&] { return directory_.latest_epoch(); }));
+    cluster_.adopt(latest);
+    job_is_running_ = false;
+    if (!is_in() && !latest.members().empty()) CO_TRY(co_await return_to(latest, heritage));
+    if (is_in()) co_return Result<>{};
+    if (heritage.bound && latest.number() > 0 && latest.members().empty()) co_return fail(ECANCELED, "its job has just ended; try again");
+
+    Result<Joined> joined = fail(ENOENT);
+    if (!heritage.bound && !job_is_running_) joined = co_await report();
+    if (joined && joined->has_epoch()) cluster_.adopt(joined->epoch());
+    if (is_in()) co_return Result<>{};
     if (joined) {
       const auto shown = std::span(joined->missing().data(), std::min(joined->missing_size(), 16));
-      cause = fmt::format("{} of {} nodes never arrived (rank {})", joined->missing_size(), self_.nodes(),
-                          fmt::join(shown, ", "));
+      cause = fmt::format("{} of {} nodes never arrived (rank {})", joined->missing_size(), charter_.nodes(), fmt::join(shown, ", "));
       continue;
     }
     const Error& error = joined.error();
     if (error.code == EINVAL) co_return Failure(error);
     // Rank 0's file may be missing, or left by an earlier job.
-    if (error.code != ENOENT && !cause.contains(" of "))
-      cause = "rank 0 never arrived (" + error.text() + ")";
-    co_await cluster_.loop().sleep(pause);
+    if (error.code != ENOENT && !cause.contains(" of ")) cause = "rank 0 never arrived (" + error.text() + ")";
+    co_await cluster_.epoch_changed().wait(pause);
   }
+  if (is_in()) co_return Result<>{};
+  if (heritage.bound) {
+    co_return fail(ENODATA,
+                   "the cache holds data of a job whose journal is with {}, which did not come within {} s; run "
+                   "the same command on all of the job's nodes at once, or, if that journal is gone, `cistern "
+                   "recover --give-up --cache DIR`",
+                   describe_holders(latest), timeout / 1s);
+  }
+  if (job_is_running_) cause = "the running job did not take this node in";
   co_return fail(ETIMEDOUT,
                  "{} within {} s; start all nodes with the same --job, --nodes and --job-dir ({}), or raise "
                  "--meet-timeout",
@@ -88,65 +104,73 @@ Async<> Meeting::wait_for_all(Duration timeout, const bool& cancelled) {
 
 Async<Joined> Meeting::report() {
   CO_LET(const Address first, co_await pool_.run([&] { return directory_.address_of(Rank{0}); }));
-  co_return co_await cluster_.rpc().call<Joined>(first, self_, cluster_.peer_timeout());
+  Join join;
+  *join.mutable_member() = cluster_.process();
+  *join.mutable_charter() = charter_;
+  co_return co_await cluster_.rpc().call<Joined>(first, join, cluster_.peer_timeout());
 }
 
 std::vector<uint32_t> Meeting::missing() const {
   std::vector<uint32_t> ranks;
-  for (uint32_t rank = 0; rank < self_.nodes(); ++rank) {
+  for (uint32_t rank = 0; rank < charter_.nodes(); ++rank) {
     const auto arrival = arrivals_.find(rank);
     if (arrival == arrivals_.end() || Clock::now() - arrival->second.heard > kPresence) ranks.push_back(rank);
   }
   return ranks;
 }
 
-Async<> Meeting::form() {
-  Epoch nobody;
-  for (const auto& [rank, arrival] : arrivals_) {
-    Member& member = *nobody.add_members();
-    member.set_rank(rank);
-    member.set_address(arrival.address);
+Async<> Meeting::found() {
+  Epoch first = following({});
+  const Member& self = cluster_.process();
+  const uint64_t seat = stable_hash({charter_.nodes() == 1 ? stable_hash({}, self.host()) : 0}, directory_.path().native());
+  first.set_job(seat << 32U | random_number() >> 32U);
+  *first.mutable_charter() = charter_;
+  for (const auto& [rank, arrival] : arrivals_) admit(first, arrival.member, 0);
+  appoint_sequencer(first, Rank{0});
+  // On another host, if there is one.
+  for (const Member& member : first.members()) {
+    if (member.rank() == 1 || member.host() != self.host()) first.set_follower(member.rank());
+    if (member.host() != self.host()) break;
   }
-  const Epoch first = without(nobody, {});
-  forming_ = true;
+
+  founding_ = true;
   const auto claimed = co_await pool_.run([&] { return directory_.claim_epoch(first); });
-  forming_ = false;
+  founding_ = false;
   if (!claimed) co_return fail(EINVAL, "{}; name another folder with --job-dir", claimed.error().text());
-  cluster_.adopt(first);
+  cluster_.adopt(*claimed);
   co_return Result<>{};
+}
+
+Result<> Meeting::check(const Member& member, const Charter& charter) const {
+  const uint32_t self = raw(cluster_.self());
+  if (charter.nodes() != charter_.nodes() || member.rank() >= charter_.nodes())
+    return fail(EINVAL, "rank {} was started with --nodes {}; give all nodes the same number", self, charter_.nodes());
+  if (charter.backing() != charter_.backing())
+    return fail(EINVAL, "rank {} mounts another backing directory; give each job its own --job", self);
+  if (charter.copies() != charter_.copies())
+    return fail(EINVAL, "rank {} was started with --copies {}; give all nodes the same number", self, charter_.copies());
+  return {};
 }
 
 Async<Joined> Meeting::on_join(const Join& join) {
   if (cluster_.self() != Rank{0}) co_return fail(kWrongNode, "its address now belongs to another rank");
-  if (join.nodes() != self_.nodes() || join.member().rank() >= self_.nodes()) {
-    co_return fail(EINVAL, "rank 0 was started with --nodes {}; give all nodes the same number",
-                   self_.nodes());
-  }
-  if (join.backing() != self_.backing()) {
-    co_return fail(EINVAL, "rank 0 mounts another backing directory; give each job its own --job");
-  }
-  if (cluster_.epoch().number() == 0 && !forming_) {
-    arrivals_[join.member().rank()] = {join.member().address(), Clock::now()};
-    if (missing().empty()) CO_TRY(co_await form());
+  CO_TRY(check(join.member(), join.charter()));
+  if (cluster_.epoch().number() == 0 && !founding_) {
+    arrivals_[join.member().rank()] = {join.member(), Clock::now()};
+    if (missing().empty()) CO_TRY(co_await found());
   }
   if (cluster_.epoch().number() == 0)
     co_await cluster_.epoch_changed().wait(std::min(kPoll, cluster_.peer_timeout() / 2));
-
   Joined joined;
   if (cluster_.epoch().number() == 0) {
     for (const uint32_t rank : missing()) joined.add_missing(rank);
     co_return joined;
   }
-  const Member* const member = find_member(cluster_.epoch(), Rank{join.member().rank()});
-  if (member == nullptr || member->address() != join.member().address()) {
-    co_return fail(EINVAL,
-                   "the job is already running, and rank {} can't rejoin it; unmount its other nodes first",
-                   join.member().rank());
-  }
+  if (!may_return(cluster_.epoch(), join.member())) co_return fail(kWrongNode, "the job is running already");
   *joined.mutable_epoch() = cluster_.epoch();
   co_return joined;
 }
 
-Async<Member> Meeting::on_identify(const Identify& /*request*/) { co_return self_.member(); }
+Async<Member> Meeting::on_identify(const Identify& /*request*/) { co_return cluster_.process(); }
 
 }  // namespace cistern

@@ -8,34 +8,68 @@
 
 namespace cistern {
 
-// How a job's first epoch comes about: each node claims its rank in the job directory and reports to rank 0.
+// What a starting daemon has of the job whose epochs are in the job directory.
+struct Heritage {
+  // It may hold some of that job's data, and so takes part in no other.
+  bool bound = false;
+  // The last record of its journal.
+  uint64_t last_seq = 0;
+};
+
+// How a daemon comes to be a member. It claims its rank in the job directory, and then, whichever works first:
+// is taken in by a running job; resumes a dead one whose journal it holds; or founds one with all other ranks.
 class Meeting {
  public:
-  Meeting(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, uint32_t nodes, uint64_t backing);
+  Meeting(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, Charter charter);
 
-  // Returns with the first epoch adopted, or with nothing left behind. `cancelled` ends the wait early.
-  Async<> attend(Duration timeout, const bool& cancelled);
+  // Returns with an epoch adopted. `cancelled` ends the wait early.
+  Async<> attend(Heritage heritage, Duration timeout, const bool& cancelled);
+
+  // For a node that has been excluded: asks once to be taken in again. EPERM if it never will be.
+  Async<> ask_to_return();
+
+  // For messages: which nodes have the journal.
+  [[nodiscard]] static std::string describe_holders(const Epoch& epoch);
+
+  // Why a daemon that was started so can't be a member.
+  [[nodiscard]] Result<> check(const Member& member, const Charter& charter) const;
+
+  // A daemon has asked to be taken in, so the one that had its cache is dead.
+  void note_restart(const Member& member);
+  [[nodiscard]] bool has_restarted(const Member& member) const;
 
  private:
   struct Arrival {
-    Address address;
+    Member member;
     Instant heard;
   };
 
-  Async<> claim_rank();
-  Async<> wait_for_all(Duration timeout, const bool& cancelled);
+  // meeting.cpp
+  Async<> claim_rank(Instant deadline);
+  Async<> wait_for_all(Heritage heritage, Duration timeout, const bool& cancelled);
   Async<Joined> report();
   [[nodiscard]] std::vector<uint32_t> missing() const;
-  Async<> form();
+  Async<> found();
   Async<Joined> on_join(const Join& join);
   Async<Member> on_identify(const Identify& request);
+
+  // resumption.cpp
+  Async<bool> ask_holders(Epoch epoch);
+  Async<> return_to(Epoch epoch, Heritage heritage);
+  [[nodiscard]] bool may_resume(const Epoch& epoch) const;
+  [[nodiscard]] Epoch resumed(const Epoch& epoch, uint64_t last_seq) const;
+  
 
   Cluster& cluster_;
   JobDirectory& directory_;
   BlockingPool& pool_;
-  Join self_;
+  Charter charter_;
   std::map<uint32_t, Arrival> arrivals_;
-  bool forming_ = false;
+  std::map<uint64_t, Member> restarted_;  // by cache
+  // When a holder of the journal was last heard, or this daemon started.
+  Instant holder_heard_;
+  bool job_is_running_ = false;
+  bool founding_ = false;
 };
 
 }  // namespace cistern

@@ -1,6 +1,7 @@
 #include "meta/cluster/placement.hpp"
 
 #include <xxhash.h>
+#include <algorithm>
 
 namespace cistern {
 
@@ -24,23 +25,48 @@ const Member* find_member(const Epoch& epoch, Rank rank) {
   return nullptr;
 }
 
-Epoch without(const Epoch& epoch, const std::set<Rank>& leavers) {
-  Epoch next;
-  next.set_format(kEpochFormat);
-  next.set_number(epoch.number() + 1);
-  std::vector<uint32_t> candidates{epoch.sequencer()};
-  if (epoch.has_follower()) candidates.push_back(epoch.follower());
-  for (const Member& member : epoch.members()) {
-    if (leavers.contains(Rank{member.rank()})) continue;
-    *next.add_members() = member;
-    candidates.push_back(member.rank());
+bool mentions(const Epoch& epoch, uint64_t cache) {
+  return std::ranges::count(epoch.members(), cache, &Member::cache) + std::ranges::count(epoch.lost(), cache, &Member::cache) > 0;
+}
+
+Epoch following(Epoch epoch) {
+  epoch.set_format(kEpochFormat);
+  epoch.set_number(epoch.number() + 1);
+  return epoch;
+}
+
+void exclude(Epoch& next, Rank rank, bool lost) {
+  auto& members = *next.mutable_members();
+  const auto member = std::ranges::find(members, raw(rank), &Member::rank);
+  if (member == members.end()) return;
+  if (lost) *next.add_lost() = *member;
+  members.erase(member);
+  if (next.has_follower() && next.follower() == raw(rank)) next.clear_follower();
+}
+
+void admit(Epoch& next, Member member, uint64_t last_seq) {
+  exclude(next, Rank{member.rank()}, true);
+  member.set_joined(next.number());
+  member.set_since(last_seq);
+  auto& lost = *next.mutable_lost();
+  for (Member& earlier : lost) {
+    if (same_process(earlier, member)) member.set_since(earlier.since());
+    if (earlier.rank() == member.rank()) earlier.set_barred(true);
   }
-  std::erase_if(candidates, [&](uint32_t rank) { return leavers.contains(Rank{rank}); });
-  if (candidates.empty()) return next;
-  next.set_sequencer(candidates.front());
-  std::erase(candidates, next.sequencer());
-  if (!candidates.empty()) next.set_follower(candidates.front());
-  return next;
+  const auto is_back = [&](const Member& earlier) { return earlier.cache() == member.cache(); };
+  lost.erase(std::remove_if(lost.begin(), lost.end(), is_back), lost.end());
+  *next.add_members() = std::move(member);
+}
+
+void appoint_sequencer(Epoch& next, Rank rank) {
+  next.set_sequencer(raw(rank));
+  next.set_term(next.number());
+  next.clear_follower();
+}
+
+bool may_return(const Epoch& epoch, const Member& veteran) {
+  const auto is_it = [&](const Member& other) { return same_process(other, veteran) && !other.barred(); };
+  return std::ranges::any_of(epoch.members(), is_it) || std::ranges::any_of(epoch.lost(), is_it);
 }
 
 }  // namespace cistern

@@ -26,7 +26,27 @@ Rank home_of(const Epoch& epoch, uint64_t key);
 
 const Member* find_member(const Epoch& epoch, Rank rank);
 
-// The next epoch. Roles move only where their holder leaves, and the follower succeeds the sequencer.
-Epoch without(const Epoch& epoch, const std::set<Rank>& leavers);
+inline bool same_process(const Member& one, const Member& other) {
+  return one.rank() == other.rank() && one.cache() == other.cache() && one.start() == other.start();
+}
+
+inline bool holds_journal(const Epoch& epoch, uint32_t rank) {
+  return rank == epoch.sequencer() || (epoch.has_follower() && rank == epoch.follower());
+}
+
+// Whether the cache is a member's, or a lost one's.
+bool mentions(const Epoch& epoch, uint64_t cache);
+
+// The same members and roles under the next number.
+Epoch following(Epoch epoch);
+
+// These change an epoch that has yet to be claimed. One that is `lost` may come back.
+void exclude(Epoch& next, Rank rank, bool lost);
+// It takes the place of any other with its rank. `last_seq` is the journal's.
+void admit(Epoch& next, Member member, uint64_t last_seq);
+void appoint_sequencer(Epoch& next, Rank rank);
+
+// Whether a daemon that has been a member may be one again.
+bool may_return(const Epoch& epoch, const Member& veteran);
 
 }  // namespace cistern

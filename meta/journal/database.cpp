@@ -30,6 +30,7 @@ rocksdb::Status open_rocksdb(const rocksdb::Options& options, const std::string&
 struct Database::State {
   std::unique_ptr<rocksdb::DB> rocks;
   rocksdb::WriteOptions writing;
+  std::function<void()> make_room;
   Result<> health;
   std::atomic<bool> sync_failed = false;
 
@@ -87,9 +88,16 @@ Result<> Database::write(const Batch& batch) {
     state_->note(row.has_value() ? rows.Put(row.key(), row.value()) : rows.Delete(row.key()));
   }
   TRY(health());
-  state_->note(state_->rocks->Write(state_->writing, &rows));
+  auto status = state_->rocks->Write(state_->writing, &rows);
+  if (status.IsNoSpace() && state_->make_room) {
+    state_->make_room();
+    if (state_->rocks->Resume().ok()) status = state_->rocks->Write(state_->writing, &rows);
+  }
+  state_->note(status);
   return health();
 }
+
+void Database::when_full(std::function<void()> make_room) { state_->make_room = std::move(make_room); }
 
 Result<> Database::health() const {
   if (state_->sync_failed) return fail(EIO, "the journal could not be synced");
@@ -107,6 +115,14 @@ std::string row_key(char table, uint64_t number, std::string_view name) {
   for (unsigned shift = 64; shift > 0; shift -= 8) key += static_cast<char>(number >> (shift - 8));
   return key += name;
 }
+
+uint64_t row_number(std::string_view key) {
+  uint64_t number = 0;
+  for (const unsigned char byte : key.substr(1, sizeof number)) number = number << 8U | byte;
+  return number;
+}
+
+void erase_row(Batch& batch, std::string key) { batch.add_rows()->set_key(std::move(key)); }
 
 void put_row(Batch& batch, std::string key, const google::protobuf::MessageLite& value) {
   Batch::Row& row = *batch.add_rows();

@@ -27,6 +27,9 @@ class Database {
   // Visits rows whose key starts with `prefix`, from `prefix + from`, while `visit` returns true.
   void scan(const std::string& prefix, std::string_view from,
             const std::function<bool(std::string_view key, std::string_view value)>& visit) const;
+  // When the disk is full, `make_room` is called, and the write is tried once more.
+  void when_full(std::function<void()> make_room);
+
   // All rows or none.
   Result<> write(const Batch& batch);
   [[nodiscard]] Result<> health() const;
@@ -41,7 +44,10 @@ class Database {
 
 // Keys sort by table, then number, then name.
 std::string row_key(char table, uint64_t number, std::string_view name = {});
+uint64_t row_number(std::string_view key);
 void put_row(Batch& batch, std::string key, const google::protobuf::MessageLite& value);
+
+void erase_row(Batch& batch, std::string key);
 
 template <class Message>
 Message parse_row(std::string_view value) {

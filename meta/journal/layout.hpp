@@ -11,6 +11,9 @@ namespace cistern {
 // Stands for zeros that take no space.
 constexpr BlobId kHole{UINT64_MAX};
 
+// The holder of a blob that has been spilled to the backing store.
+constexpr Rank kSpilled{UINT32_MAX};
+
 // The largest file that may be written: what ext4, and so most cache disks, can hold.
 constexpr uint64_t kLargestFile = (uint64_t{1} << 44U) - 4096;
 
@@ -54,6 +57,8 @@ class Layout {
 
   void put(Piece piece);
   void punch(uint64_t from, uint64_t to) { put({from, to - from, {}, kHole, from}); }
+  // The older bytes show there again.
+  void erase(uint64_t from, uint64_t to);
   void extend(uint64_t size) { size_ = std::max(size_, size); }
   void truncate(uint64_t size);
   void apply(const Layout& patch);
@@ -61,7 +66,6 @@ class Layout {
   void move_to(uint64_t offset);
 
  private:
-  void erase(uint64_t from, uint64_t to);
 
   uint64_t size_ = 0;
   std::optional<uint64_t> kept_;

@@ -1,6 +1,7 @@
 #include "meta/journal/ledger.hpp"
 
 #include <algorithm>
+#include <fmt/ranges.h>
 
 namespace cistern {
 namespace {
@@ -13,6 +14,9 @@ constexpr char kLanded = 'L';
 constexpr char kLink = 'K';
 constexpr char kGrave = 'G';
 constexpr char kCopied = 'C';
+constexpr char kEpoch = 'M';
+
+constexpr size_t kLargestBatch = size_t{4} << 20U;
 
 constexpr size_t kDeepest = 65536;
 constexpr int kMostCopies = 16;
@@ -53,10 +57,8 @@ void Ledger::load() {
   last_seq_ = parse_row<Confirm>(database_.get(row_key(kLastSeq, 0)).value_or("")).seq();
   pending_.clear();
   draining_.clear();
-  database_.scan({kCopied}, {}, [&](std::string_view, std::string_view) {
-    has_copies_ = true;
-    return false;
-  });
+  unreplicated_.clear();
+  has_copies_ = has_rows(kCopied);
   database_.scan({kRecord}, {}, [&](std::string_view, std::string_view value) {
     auto record = parse_row<Record>(value);
     count_draining(record, 1);
@@ -120,13 +122,38 @@ std::optional<Entry> Ledger::find_link(FileId file, const std::function<bool(con
   return found;
 }
 
+void Ledger::for_each_link(FileId file, const std::function<void(const Entry&)>& visit) const {
+  database_.scan(row_key(kLink, raw(file)), {}, [&](std::string_view, std::string_view value) {
+    visit(parse_row<Entry>(value));
+    return true;
+  });
+}
+
 uint32_t Ledger::count_names(FileId linked_file) const {
   uint32_t count = 0;
-  std::ignore = find_link(linked_file, [&](const Entry& link) {
-    count += link.removed() ? 0 : 1;
-    return false;
-  });
+  for_each_link(linked_file, [&](const Entry& link) { count += link.removed() ? 0 : 1; });
   return count;
+}
+
+std::vector<Entry> Ledger::names_in(FileId directory, const std::string& from, size_t limit) const {
+  std::vector<Entry> names;
+  size_t bytes = 0;
+  database_.scan(row_key(kName, raw(directory)), from, [&](std::string_view, std::string_view value) {
+    bytes += names.emplace_back(completed(parse_row<Entry>(value))).ByteSizeLong();
+    return names.size() < limit && bytes < kLargestBatch;
+  });
+  return names;
+}
+
+std::vector<Entry> Ledger::linked_files() const {
+  std::vector<Entry> files;
+  database_.scan({kLink}, {}, [&](std::string_view, std::string_view value) {
+    const FileId id = file_of(parse_row<Entry>(value));
+    if (!files.empty() && id_of(files.back()) == id) return true;
+    if (auto file = object(id)) files.push_back(std::move(*file));
+    return true;
+  });
+  return files;
 }
 
 std::optional<Entry> Ledger::whereabouts(FileId file) const {
@@ -141,6 +168,17 @@ std::optional<Entry> Ledger::whereabouts(FileId file) const {
 }
 
 std::optional<Entry> Ledger::grave(FileId file) const { return entry_at(row_key(kGrave, raw(file))); }
+
+bool Ledger::has_rows(char table) const {
+  bool found = false;
+  database_.scan({table}, {}, [&](std::string_view, std::string_view) {
+    found = true;
+    return false;
+  });
+  return found;
+}
+
+bool Ledger::has_graves() const { return has_rows(kGrave); }
 
 std::vector<Entry> Ledger::graves() const {
   std::vector<Entry> found;
@@ -186,18 +224,31 @@ bool Ledger::may_move(const Entry& landed, const Chain& chain) const {
   return false;
 }
 
-std::string Ledger::describe(FileId id) const {
-  std::string path;
-  for (auto entry = object(id); entry && id_of(*entry) != kRoot && path.size() < kDeepest;
-       entry = object(parent_of(*entry))) {
-    path.insert(0, path.empty() ? entry->name() : entry->name() + "/");
-  }
-  return path.empty() ? "." : printable(path);
+std::vector<std::string> Ledger::path(FileId id) const {
+  std::vector<std::string> names;
+  for (auto entry = object(id); entry && id_of(*entry) != kRoot && names.size() < kDeepest; entry = object(parent_of(*entry)))
+    names.push_back(entry->name());
+  std::ranges::reverse(names);
+  return names;
 }
 
-Result<> Ledger::append(const Decision& decision) {
-  TRY(confirm(decision.confirms));
+std::string Ledger::describe(FileId id) const {
+  return id == kRoot ? "." : printable(fmt::format("{}", fmt::join(path(id), "/")));
+}
+
+Epoch Ledger::epoch() const { return parse_row<Epoch>(database_.get(row_key(kEpoch, 0)).value_or("")); }
+
+Result<> Ledger::set_epoch(const Epoch& epoch) {
   Batch batch;
+  put_row(batch, row_key(kEpoch, 0), epoch);
+  return write(batch);
+}
+
+bool Ledger::is_epoch_row(std::string_view key) { return key.starts_with(kEpoch); }
+
+Result<> Ledger::append(const Decision& decision, Batch batch) {
+  TRY(confirm(decision.confirms));
+  for (const Seq seq : decision.cancels) erase_row(batch, row_key(kRecord, seq));
   for (Entry entry : decision.adopted) {
     put_row(batch, row_key(kObject, entry.id()), entry);
     *entry.mutable_base() = stamp_after_copies(entry);
@@ -221,6 +272,7 @@ Result<> Ledger::append(const Decision& decision) {
   if (decision.record) put_row(batch, row_key(kRecord, decision.seq), *decision.record);
   TRY(write(batch));
   last_seq_ = decision.seq;
+  forget(decision.cancels);
   if (decision.record) count_draining(pending_.emplace(last_seq_, *decision.record).first->second, 1);
   return {};
 }
@@ -234,9 +286,24 @@ Result<> Ledger::confirm(Seq seq) {
   return write(batch);
 }
 
+Result<> Ledger::note_fate(const Confirm& report) {
+  if (report.fate() == Confirm::COMPLETE) return confirm(report.seq());
+  const auto found = pending_.find(report.seq());
+  if (found == pending_.end() || found->second.serial() >= report.serial()) return {};
+  found->second.set_serial(report.serial());
+  found->second.set_flushed(report.fate() == Confirm::FLUSHED);
+  Batch batch;
+  put_row(batch, row_key(kRecord, report.seq()), found->second);
+  return write(batch);
+}
+
+void Ledger::put_landed(Batch& batch, const Entry& entry) { put_row(batch, row_key(kLanded, entry.id()), entry); }
+
+void Ledger::erase_landed(Batch& batch, FileId id) { erase_row(batch, row_key(kLanded, raw(id))); }
+
 Result<> Ledger::set_landed(const Entry& entry) {
   Batch batch;
-  put_row(batch, row_key(kLanded, entry.id()), entry);
+  put_landed(batch, entry);
   return write(batch);
 }
 
@@ -269,20 +336,30 @@ Result<> Ledger::note_copies(std::span<const std::pair<Entry, Stamp>> copies) {
   return write(batch);
 }
 
-Result<> Ledger::retire(std::span<const Seq> records) {
-  Batch batch;
-  for (const Seq seq : records) batch.add_rows()->set_key(row_key(kRecord, seq));
+Result<> Ledger::retire(std::span<const Seq> records, Batch batch) {
+  for (const Seq seq : records) erase_row(batch, row_key(kRecord, seq));
   TRY(write(batch));
+  forget(records);
+  return {};
+}
+
+void Ledger::forget(std::span<const Seq> records) {
   for (const Seq seq : records) {
     if (const auto record = pending_.extract(seq)) count_draining(record.mapped(), -1);
   }
-  return {};
 }
 
 Result<> Ledger::write(const Batch& batch) {
   TRY(database_.write(batch));
-  unreplicated_.MergeFrom(batch);
+  if (unreplicated_.empty() || last_batch_bytes_ > kLargestBatch) {
+    unreplicated_.emplace_back();
+    last_batch_bytes_ = 0;
+  }
+  unreplicated_.back().MergeFrom(batch);
+  last_batch_bytes_ += batch.ByteSizeLong();
   return {};
 }
+
+std::vector<Batch> Ledger::take_unreplicated() { return std::exchange(unreplicated_, {}); }
 
 }  // namespace cistern

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "meta/journal/database.hpp"
+#include "meta/cluster/placement.hpp"
 
 namespace cistern {
 
@@ -18,6 +19,8 @@ struct Decision {
   std::optional<Record> record;
   // An earlier record that it confirms.
   Seq confirms = 0;
+  // Earlier ones that are never to be published.
+  std::vector<Seq> cancels;
   std::vector<Effect> effects;
   // Objects in their new state.
   std::vector<Entry> objects;
@@ -43,11 +46,17 @@ class Ledger {
   [[nodiscard]] std::optional<Entry> object(FileId id) const;
   // Empty if the job has not touched the name. An entry marked removed if it is free.
   [[nodiscard]] std::optional<Entry> named(const Place& place) const;
+  // The same for a name whose object is known.
+  [[nodiscard]] Entry completed(Entry name) const;
   [[nodiscard]] bool has_children(FileId directory) const;
+  // Up to `limit` that the job has touched, from `from` on.
+  [[nodiscard]] std::vector<Entry> names_in(FileId directory, const std::string& from, size_t limit) const;
+  [[nodiscard]] std::vector<Entry> linked_files() const;
   void for_each_name(const std::function<void(const Entry&)>& visit) const;
   // The first name that the linked file has, or has had, that `wanted` accepts. Its id is the name's link.
   [[nodiscard]] std::optional<Entry> find_link(FileId file,
                                                const std::function<bool(const Entry&)>& wanted) const;
+  void for_each_link(FileId file, const std::function<void(const Entry&)>& visit) const;
   [[nodiscard]] uint32_t count_names(FileId linked_file) const;
   // Whether any undrained record changes the object itself.
   [[nodiscard]] bool is_draining(FileId id) const { return draining_.contains(id); }
@@ -63,29 +72,45 @@ class Ledger {
   // Hidden names for files that have been deleted but are still open.
   [[nodiscard]] std::optional<Entry> grave(FileId file) const;
   [[nodiscard]] std::vector<Entry> graves() const;
+  [[nodiscard]] bool has_graves() const;
   // The stamp that an entry from before the drain copied its directory has now.
   [[nodiscard]] Stamp stamp_after_copies(Entry entry) const;
-  // The path in the mount, for messages.
+  // The path in the mount, or the last that it had.
+  [[nodiscard]] std::vector<std::string> path(FileId id) const;
+  // The same, for messages.
   [[nodiscard]] std::string describe(FileId id) const;
 
-  Result<> append(const Decision& decision);
+  // The epoch in which this ledger was last known to be whole. Number 0 if it is not.
+  [[nodiscard]] Epoch epoch() const;
+  Result<> set_epoch(const Epoch& epoch);
+  static bool is_epoch_row(std::string_view key);
+
+  // `batch` is written with it, all or nothing.
+  Result<> append(const Decision& decision, Batch batch = {});
   Result<> confirm(Seq seq);
+  Result<> note_fate(const Confirm& report);
   Result<> set_landed(const Entry& entry);
+  static void put_landed(Batch& batch, const Entry& entry);
+  static void erase_landed(Batch& batch, FileId id);
   // One that is marked removed is forgotten.
   Result<> set_grave(const Entry& entry);
   // The drain has moved these objects, which have their names but no ids, by copying them.
   Result<> note_copies(std::span<const std::pair<Entry, Stamp>> copies);
-  Result<> retire(std::span<const Seq> records);
+  Result<> retire(std::span<const Seq> records, Batch batch = {});
 
-  // The rows written since the last call.
-  Batch take_unreplicated() { return std::exchange(unreplicated_, {}); }
+  // For the rows of other tables, which are replicated with the rest.
+  Result<> write(const Batch& batch);
+
+  // The rows written since the last call, in batches that each fit in a message.
+  std::vector<Batch> take_unreplicated();
   Database& database() { return database_; }
+  [[nodiscard]] const Database& database() const { return database_; }
 
  private:
   explicit Ledger(Database database) : database_(std::move(database)) {}
   [[nodiscard]] std::optional<Entry> entry_at(const std::string& key) const;
-  [[nodiscard]] Entry completed(Entry name) const;
-  Result<> write(const Batch& batch);
+  [[nodiscard]] bool has_rows(char table) const;
+  void forget(std::span<const Seq> records);
   void count_draining(const Record& record, int change);
 
   Database database_;
@@ -93,7 +118,8 @@ class Ledger {
   Records pending_;
   std::unordered_map<FileId, int> draining_;
   bool has_copies_ = false;
-  Batch unreplicated_;
+  std::vector<Batch> unreplicated_;
+  size_t last_batch_bytes_ = 0;
 };
 
 }  // namespace cistern

@@ -1,23 +1,43 @@
 #include "meta/journal/replication.hpp"
 
-#include <spdlog/spdlog.h>
-
 namespace cistern {
 
-Replication::Replication(Cluster& cluster, Ledger& ledger, BlockingPool& disk)
-    : cluster_(cluster), ledger_(ledger), disk_(disk), turn_(cluster.loop(), 1) {
+Replication::Replication(Cluster& cluster, const Heartbeats& heartbeats, Ledger& ledger, BlockingPool& disk)
+    : cluster_(cluster), heartbeats_(heartbeats), ledger_(ledger), disk_(disk), turn_(cluster.loop(), 1) {
   cluster.rpc().serve(this, &Replication::on_batch);
+  cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
 }
 
-void Replication::follow_epoch() {
-  followers_.clear();
-  if (cluster_.epoch().has_follower()) followers_.insert(Rank{cluster_.epoch().follower()});
+void Replication::start_epoch(const Epoch& before) {
+  const Epoch& epoch = cluster_.epoch();
+  if (epoch.term() != before.term()) last_number_ = 0;
+  follower_ = epoch.has_follower() ? std::optional(Rank{epoch.follower()}) : std::nullopt;
 }
 
-Async<> Replication::add_follower(Rank rank) {
+void Replication::number(Batch& batch) {
+  batch.set_term(cluster_.epoch().term());
+  batch.set_number(++last_number_);
+}
+
+Async<> Replication::recruit(Rank rank) {
   const auto turn = co_await turn_.acquire();
-  if (rank == cluster_.self() || followers_.contains(rank)) co_return Result<>{};
-  // Rows written during the copy are sent again by the next flush.
+  follower_.reset();
+  std::ignore = ledger_.take_unreplicated();
+  CO_TRY(co_await copy_ledger(rank));
+  follower_ = rank;
+  co_return Result<>{};
+}
+
+Async<> Replication::copy_ledger(Rank rank) {
+  const auto deliver = [&](Batch& batch) -> Async<> {
+    if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+    CO_TRY(ledger_.database().health());
+    number(batch);
+    co_return co_await cluster_.call(rank, batch, cluster_.peer_timeout());
+  };
+
+  // The row that says that a ledger is whole goes last.
+  Batch last;
   std::string next;
   for (bool first = true, more = true; more; first = false) {
     Batch page;
@@ -30,40 +50,57 @@ Async<> Replication::add_follower(Rank rank) {
         more = true;
         return false;
       }
-      Batch::Row& row = *page.add_rows();
+      Batch::Row& row = *(Ledger::is_epoch_row(key) ? last : page).add_rows();
       row.set_key(std::string(key));
       row.set_value(std::string(value));
       bytes += key.size() + value.size();
       return true;
     });
-    CO_TRY(ledger_.database().health());
-    CO_TRY(co_await cluster_.call(rank, page, cluster_.peer_timeout()));
+    CO_TRY(co_await deliver(page));
   }
-  followers_.insert(rank);
-  co_return Result<>{};
+  for (std::vector<Batch> meanwhile; !(meanwhile = ledger_.take_unreplicated()).empty();) {
+    for (Batch& batch : meanwhile) CO_TRY(co_await deliver(batch));
+  }
+  last.set_sync(true);
+  co_return co_await deliver(last);
 }
 
 Async<> Replication::flush(bool sync) {
-  co_await send_unreplicated(sync);
+  CO_TRY(co_await send_unreplicated(sync));
   if (sync) CO_TRY(co_await disk_.run([this] { return ledger_.database().sync(); }));
   co_return Result<>{};
 }
 
-Task<> Replication::send_unreplicated(bool sync) {
+Async<> Replication::send_unreplicated(bool sync) {
   const auto turn = co_await turn_.acquire();
-  Batch batch = ledger_.take_unreplicated();
-  batch.set_sync(sync);
-  if (batch.rows().empty() && !sync) co_return;
-  for (const Rank rank : std::set(followers_)) {
-    const auto copied = co_await cluster_.call(rank, batch, cluster_.peer_timeout());
-    if (copied) continue;
-    spdlog::warn("rank {} no longer holds a copy of the journal: {}", raw(rank), copied.error().text());
-    followers_.erase(rank);
+  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  std::vector<Batch> batches = ledger_.take_unreplicated();
+  if (sync) (batches.empty() ? batches.emplace_back() : batches.back()).set_sync(true);
+  for (Batch& batch : batches) CO_TRY(co_await send(batch));
+  co_return Result<>{};
+}
+
+// A follower that fails is never passed over, since it may be about to take this node's place.
+Async<> Replication::send(Batch& batch) {
+  number(batch);
+  for (Duration pause = 1ms; cluster_.is_sequencer() && cluster_.epoch().term() == batch.term();
+       pause = std::min<Duration>(2 * pause, heartbeats_.interval())) {
+    if (!follower_) co_return Result<>{};
+    const auto copied = co_await cluster_.call(*follower_, batch, kNoDeadline);
+    if (copied) co_return copied;
+    if (follower_) co_await cluster_.epoch_changed().wait(pause);
   }
+  co_return fail(kWrongNode);
 }
 
 Async<> Replication::on_batch(const Batch& batch) {
-  CO_TRY(ledger_.database().write(batch));
+  const Epoch& epoch = cluster_.epoch();
+  if (!cluster_.is_member(cluster_.self()) || cluster_.is_sequencer() || batch.term() != epoch.term() ||
+      heartbeats_.is_condemned(Rank{epoch.sequencer()})) {
+    co_return fail(kWrongNode);
+  }
+  if (batch.number() > last_number_) CO_TRY(ledger_.database().write(batch));
+  last_number_ = std::max(last_number_, batch.number());
   if (batch.sync()) CO_TRY(co_await disk_.run([this] { return ledger_.database().sync(); }));
   co_return Result<>{};
 }

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <set>
-
-#include "meta/cluster/cluster.hpp"
+#include "meta/cluster/heartbeats.hpp"
 #include "meta/journal/ledger.hpp"
 #include "transport/runtime/blocking_pool.hpp"
 
@@ -11,25 +9,31 @@ namespace cistern {
 // Keeps the follower's ledger equal to the sequencer's. Both ends.
 class Replication {
  public:
-  Replication(Cluster& cluster, Ledger& ledger, BlockingPool& disk);
+  Replication(Cluster& cluster, const Heartbeats& heartbeats, Ledger& ledger, BlockingPool& disk);
 
-  // Makes the follower of the current epoch the only one. It holds the journal already.
-  void follow_epoch();
-  // Copies the whole ledger to `rank`, unless it has it, and keeps that copy current.
-  Async<> add_follower(Rank rank);
-  // Returns once all rows written so far are in every follower's log; with `sync`, on all disks. Callers that
-  // wait at the same time share a message. A follower that fails is dropped.
+  // Copies the whole ledger to `rank`, and keeps that copy current. The next epoch may then name it follower.
+  Async<> recruit(Rank rank);
+
+  // Returns once all rows written so far are in the follower's log, or it is the follower no more; with
+  // `sync`, on both disks. Callers that wait at the same time share a message. kWrongNode once deposed.
   Async<> flush(bool sync);
 
  private:
-  Task<> send_unreplicated(bool sync);
+  void start_epoch(const Epoch& before);
+  Async<> copy_ledger(Rank rank);
+  Async<> send_unreplicated(bool sync);
+  Async<> send(Batch& batch);
+  void number(Batch& batch);
   Async<> on_batch(const Batch& batch);
 
   Cluster& cluster_;
+  const Heartbeats& heartbeats_;
   Ledger& ledger_;
   BlockingPool& disk_;
   Semaphore turn_;
-  std::set<Rank> followers_;
+  std::optional<Rank> follower_;
+  // Of this term's last batch, sent or taken.
+  uint64_t last_number_ = 0;
 };
 
 }  // namespace cistern

@@ -37,6 +37,9 @@ class Ruling {
   void drop_blobs(const Entry& before, const Entry& after);
   // Renaming or linking a file says that it is complete, even while it is open.
   void confirm(const Entry& file) { decision_.confirms = is_file(file) ? file.content_seq() : 0; }
+  // The drain is to forget an earlier record.
+  void cancel(Seq seq) { decision_.cancels.push_back(seq); }
+
   // Makes it a change for the drain.
   Record& record(Record::Kind kind, const Entry& named);
 

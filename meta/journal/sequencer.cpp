@@ -5,160 +5,174 @@
 namespace cistern {
 namespace {
 
-// Whether the file on the backing store still has the bytes that a reader of `asked` expects there.
-bool can_be_read_as(const Entry& file, const Entry& asked) {
-  return file.generation() == asked.generation() &&
-         (!asked.has_base() || (file.content().kept() > 0 && file.base().serial() == asked.base().serial()));
-}
+constexpr uint32_t kNoOrigin = UINT32_MAX;
 
 }  // namespace
 
 Sequencer::Sequencer(Cluster& cluster, Ledger& ledger, Replication& replication)
-    : cluster_(cluster), ledger_(ledger), replication_(replication), progressed_(cluster.loop()) {
+    : cluster_(cluster), ledger_(ledger), replication_(replication), receipts_(ledger), progressed_(cluster.loop()), pause_(cluster.loop(), 1) {
   Rpc& rpc = cluster.rpc();
   rpc.serve(this, &Sequencer::on_change);
   rpc.serve(this, &Sequencer::on_confirm);
   rpc.serve(this, &Sequencer::on_sync);
+  rpc.serve(this, &Sequencer::on_read_changes);
   rpc.serve(this, &Sequencer::on_describe);
   rpc.serve(this, &Sequencer::on_locate);
+  cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
 }
 
-bool Sequencer::in_office() {
-  if (!cluster_.is_sequencer()) return false;
-  if (!std::exchange(loaded_, true)) {
+void Sequencer::start_epoch(const Epoch& before) {
+  progressed_.notify_all();
+  if (!cluster_.is_sequencer()) return;
+  if (cluster_.epoch().term() != before.term()) {
     ledger_.load();
-    replication_.follow_epoch();
+    receipts_.load();
   }
-  return true;
+  std::ignore = ledger_.set_epoch(cluster_.epoch());  // The error is sticky.
+  cluster_.loop().spawn([this, epoch = cluster_.epoch()] { return install(epoch); });
+}
+
+// No former home or holder of a lease on names may outlive the first change of an epoch.
+Task<> Sequencer::install(Epoch epoch) {
+  Announce announce;
+  *announce.mutable_epoch() = epoch;
+  // Every node knows the linked files, and one that has been away may have missed any.
+  std::vector<Apply> linked;
+  for (Entry& file : ledger_.linked_files()) {
+    if (linked.empty() || linked.back().effects_size() == 256) linked.emplace_back();
+    Effect& effect = *linked.back().add_effects();
+    *effect.mutable_entry() = std::move(file);
+    effect.set_everywhere(true);
+  }
+  co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
+    const Member* const member = find_member(epoch, rank);
+    for (size_t page = 0; member != nullptr && member->joined() > 1 && page < linked.size(); ++page)
+      std::ignore = co_await cluster_.insist(rank, linked[page]);
+    std::ignore = co_await cluster_.insist(rank, announce);
+  });
+  const auto is_current = [&] { return cluster_.epoch().number() == epoch.number(); };
+  if (!is_current()) co_return;
+  while (caught_up_ != epoch.term() && is_current()) {
+    const auto finished = co_await spread(receipts_.recent_effects(), kNoOrigin);
+    if (!failed_with(finished, kWrongNode)) caught_up_ = epoch.term();
+  }
+  if (is_current()) installed_ = epoch.number();
+  progressed_.notify_all();
+  cluster_.epoch_changed().notify_all();
+}
+
+void Sequencer::open(uint64_t epoch) {
+  if (std::exchange(opened_, epoch) != epoch) progressed_.notify_all();
 }
 
 Seq Sequencer::visible_seq() const {
+  if (caught_up_ != cluster_.epoch().term()) return 0;
   return spreading_.empty() ? ledger_.last_seq() : *spreading_.begin() - 1;
 }
 
-Task<> Sequencer::pause() {
-  paused_ = true;
+Task<Semaphore::Permit> Sequencer::pause() {
+  auto paused = co_await pause_.acquire();
   while (!spreading_.empty()) co_await progressed_.wait();
+  co_return paused;
 }
 
-void Sequencer::resume() {
-  paused_ = false;
-  progressed_.notify_all();
-}
-
-Async<> Sequencer::prepare_homes(const Epoch& next) {
-  std::map<Rank, std::vector<Apply>> pages;
-  ledger_.for_each_name([&](const Entry& entry) {
-    const Rank home = home_of(next, entry.parent());
-    if (home == home_of(cluster_.epoch(), entry.parent())) return;
-    std::vector<Apply>& own = pages[home];
-    if (own.empty() || own.back().effects_size() == 1024) own.emplace_back();
-    *own.back().add_effects()->mutable_entry() = entry;
-  });
-  CO_TRY(ledger_.database().health());
-  for (const auto& [home, own] : pages) {
-    for (const Apply& page : own) CO_TRY(co_await cluster_.call(home, page, cluster_.peer_timeout()));
-  }
-  co_return Result<>{};
-}
-
-Async<> Sequencer::enter() {
-  while (paused_) co_await progressed_.wait();
+Async<> Sequencer::enter(bool heeds_pause) {
+  while (in_office() && (opened_ != cluster_.epoch().number() || (heeds_pause && pause_.is_taken())))
+    co_await progressed_.wait(50ms);
   if (!in_office()) co_return fail(kWrongNode);
   co_return Result<>{};
 }
 
-Async<> Sequencer::spread(const Decision& decision, uint32_t origin) {
+Async<> Sequencer::spread(std::vector<Effect> effects, uint32_t origin) {
   CO_TRY(co_await replication_.flush(false));
-  const Epoch& epoch = cluster_.epoch();
   const auto destination = [&](const Effect& effect) {
-    return effect.everywhere() ? std::nullopt : std::optional(home_of(epoch, effect.entry().parent()));
+    return effect.everywhere() ? std::nullopt : std::optional(home_of(cluster_.epoch(), effect.entry().parent()));
   };
   Result<> outcome;
-  for (auto effect = decision.effects.begin(); effect != decision.effects.end();) {
-    const std::optional<Rank> home = destination(*effect);
+  for (auto first = effects.begin(); first != effects.end();) {
+    if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+    const std::optional<Rank> home = destination(*first);
     Apply apply;
     apply.set_origin(origin);
-    for (; effect != decision.effects.end() && destination(*effect) == home; ++effect) {
-      *apply.add_effects() = *effect;
-    }
+    for (auto effect = first; effect != effects.end() && destination(*effect) == home; ++effect) *apply.add_effects() = *effect;
+
     const std::vector<Rank> ranks = home ? std::vector{*home} : cluster_.ranks();
+    const uint64_t epoch = cluster_.epoch().number();
+    bool missed = false;
     co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
-      // The home itself waits one timeout for its recalls.
-      auto applied = co_await cluster_.call(rank, apply, 2 * cluster_.peer_timeout());
-      if (outcome) outcome = std::move(applied);
+      auto applied = co_await cluster_.insist(rank, apply);
+      const bool unheard = !applied && (is_unreachable(applied.error()) || applied.error().code == kWrongNode);
+      missed = missed || unheard;
+      if (outcome && !unheard) outcome = std::move(applied);
     });
+    // The next home has the change from the ledger, but must still make the kernels forget.
+    if (missed && epoch == cluster_.epoch().number()) co_await progressed_.wait(50ms);
+    if (!missed) first += apply.effects_size();
   }
   co_return outcome;
 }
 
-Async<Changed> Sequencer::on_change(const Change& change) {
-  CO_TRY(co_await enter());
-  const auto decision = decide(ledger_, change);
+Async<> Sequencer::await_visible(Seq seq) {
+  while (cluster_.is_sequencer() && visible_seq() < seq) co_await progressed_.wait();
+  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  co_return Result<>{};
+}
+
+Async<Changed> Sequencer::carry_out(const Change& change) {
+  auto decision = decide(ledger_, change);
+  Batch receipt = receipts_.note(change, decision);
   if (!decision || decision->seq == 0) {
     // Whoever is told EEXIST must find the name when they look.
-    const Seq judged_by = ledger_.last_seq();
-    while (visible_seq() < judged_by) co_await progressed_.wait();
+    CO_TRY(co_await await_visible(ledger_.last_seq()));
     if (!decision) co_return Failure(decision.error());
     co_return Changed();
   }
-  CO_TRY(ledger_.append(*decision));
-  spreading_.insert(decision->seq);
-  const auto visible = co_await spread(*decision, change.origin());
-  spreading_.erase(decision->seq);
+  CO_TRY(ledger_.append(*decision, std::move(receipt)));
+
+  const auto spreading = spreading_.insert(decision->seq);
+  const auto visible = co_await spread(std::move(decision->effects), change.origin());
+  spreading_.erase(spreading);
   progressed_.notify_all();
-  // Not as EHOSTUNREACH, on which the caller would send the change again.
-  if (!visible) co_return fail(EIO, "{}", visible.error().text());
+  CO_TRY(visible);
   Changed changed;
+  changed.set_seq(decision->seq);
   changed.mutable_objects()->Add(decision->objects.begin(), decision->objects.end());
   co_return changed;
 }
 
+Async<> Sequencer::decree(Change change) {
+  CO_TRY(co_await enter(false));
+  change.set_origin(kNoOrigin);
+  change.set_time(file_time_now());
+  CO_TRY(co_await carry_out(change));
+  co_return Result<>{};
+}
+
+Async<Changed> Sequencer::on_change(const Change& change) {
+  CO_TRY(co_await enter(true));
+  const Member* const origin = find_member(cluster_.epoch(), Rank{change.origin()});
+  if (origin == nullptr || origin->cache() != change.ticket().cache() || origin->start() != change.ticket().start())
+    co_return fail(kWrongNode);
+  // With a follower, this node's own failing disk is about to cost it its role.
+  if (const auto healthy = ledger_.database().health(); !healthy)
+    co_return cluster_.epoch().has_follower() ? fail(kWrongNode) : Failure(healthy.error());
+
+  auto earlier = receipts_.answer_to(change);
+  if (!earlier) co_return co_await carry_out(change);
+  CO_TRY(co_await await_visible(ledger_.last_seq()));
+  co_return std::move(earlier->changed);
+}
+
 Async<> Sequencer::on_confirm(const Confirm& confirm) {
-  CO_TRY(co_await enter());
-  CO_TRY(ledger_.confirm(confirm.seq()));
+  CO_TRY(co_await enter(true));
+  CO_TRY(ledger_.note_fate(confirm));
   progressed_.notify_all();
   co_return co_await replication_.flush(false);
 }
 
 Async<> Sequencer::on_sync(const SyncJournal& /*request*/) {
-  CO_TRY(co_await enter());
+  CO_TRY(co_await enter(true));
   co_return co_await replication_.flush(true);
-}
-
-Async<Entry> Sequencer::on_describe(const Describe& request) {
-  if (!in_office()) co_return fail(kWrongNode);
-  auto entry = ledger_.object(FileId{request.id()});
-  if (!entry) co_return fail(ESTALE);
-  co_return std::move(*entry);
-}
-
-Async<Located> Sequencer::on_locate(const Locate& request) {
-  if (!in_office()) co_return fail(kWrongNode);
-  if (request.chain().links().empty()) co_return fail(EPROTO, "nothing to locate");
-  const Entry& asked = request.chain().links(0);
-  const auto object = ledger_.object(id_of(asked));
-  const bool touched = object && object->seq() != 0;
-  if (touched && is_file(asked) && !can_be_read_as(*object, asked)) co_return fail(ESTALE);
-  auto there = touched ? ledger_.whereabouts(id_of(asked)) : asked;
-  // The caller may have found a name of a linked file that the ledger has never heard of.
-  if (!there && object->linked() && !object->removed() && object->has_base()) {
-    there = asked;
-    *there->mutable_base() = object->base();
-  }
-  if (!there) co_return fail(ENOENT);
-  if (there->diverged() && there->base().identity() != asked.base().identity()) co_return fail(ESTALE);
-
-  Located located;
-  *located.mutable_landed() = touched ? there->base() : ledger_.stamp_after_copies(asked);
-  located.set_untouched(!touched && located.landed().identity() == asked.base().identity());
-  located.set_draining(ledger_.may_move(*there, request.chain()));
-  located.set_in_flux(touched && (ledger_.is_draining(id_of(asked)) || object->linked()));
-  if (id_of(asked) == kRoot) co_return located;
-  CO_LET(const auto path, ledger_.landed_path(parent_of(*there), request.chain()));
-  for (const std::string& name : path) located.add_path(name);
-  located.add_path(there->name());
-  co_return located;
 }
 
 }  // namespace cistern

@@ -16,7 +16,7 @@ LockHome::LockHome(Cluster& cluster)
 
 Async<> LockHome::enter(uint64_t file) {
   while (cluster_.is_home(file) && table_epoch_ != cluster_.epoch().number()) CO_TRY(co_await gather());
-  if (!cluster_.is_home(file)) co_return fail(kWrongNode);
+  if (!cluster_.is_home(file) || !cluster_.has_lease()) co_return fail(kWrongNode);
   co_return Result<>{};
 }
 
@@ -29,7 +29,7 @@ Async<> LockHome::gather() {
   LockTable gathered;
   Result<> outcome;
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
-    const auto held = co_await cluster_.call<LockList>(rank, request, cluster_.peer_timeout());
+    const auto held = co_await cluster_.insist<LockList>(rank, request);
     if (!held)
       outcome = fail(ENOLCK, "rank {} does not say which locks it holds: {}", raw(rank), held.error().text());
     if (!held) co_return;

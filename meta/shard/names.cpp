@@ -49,7 +49,7 @@ Async<std::vector<Entry>> Names::list_after(const Chain& directory, const std::s
 Async<Rechecked> Names::ask_to_recheck(const Chain& directory, Recheck request) {
   *request.mutable_directory() = directory;
   request.set_reader(raw(cluster_.self()));
-  co_return co_await cluster_.call_home<Rechecked>(raw(directory_of(directory)), request, kNoDeadline);
+  co_return co_await cluster_.call_home<Rechecked>(raw(directory_of(directory)), request);
 }
 
 Async<Entry> Names::recheck(const Chain& directory, const std::string& name, bool forced) {
@@ -89,6 +89,7 @@ Async<Page> Names::read(const Chain& directory, const std::string& from, size_t 
   const FileId id = directory_of(directory);
   if (leases_.contains(id) && leases_.at(id).expiry <= Clock::now())
     CO_TRY(co_await recheck_if_due(directory));
+  if (!cluster_.has_lease()) CO_TRY(co_await cluster_.await_lease());
   const uint64_t epoch = cluster_.epoch().number();
   if (std::exchange(leases_epoch_, epoch) != epoch || leased_entries_ > kMostLeasedEntries) {
     leases_.clear();
@@ -105,7 +106,7 @@ Async<Page> Names::read(const Chain& directory, const std::string& from, size_t 
   request.set_limit(limit);
   request.set_reader(raw(cluster_.self()));
   const auto flight = flights_.emplace(flights_.end(), id);
-  auto page = co_await cluster_.call_home<Page>(raw(id), request, kNoDeadline);
+  auto page = co_await cluster_.call_home<Page>(raw(id), request);
   if (page) {
     bring_up_to_date(*page, flight->newer);
     if (page->leased() && flight->newer.empty() && cluster_.epoch().number() == epoch) keep(id, *page);

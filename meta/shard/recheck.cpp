@@ -27,7 +27,7 @@ void Shard::compare(Findings& findings, Entry found, bool again, bool forced) co
   auto row = rows_.at(place_of(found));
   if (row && row->seq() != 0) {
     const bool differs = row->removed() != found.removed() || (!found.removed() && !looks_like(found, *row));
-    if (again && (differs || forced)) *findings.suspects.add_entries() = *row;
+    if ((again || directories_.at(parent_of(found)).inherited) && (differs || forced)) *findings.suspects.add_entries() = *row;
     row->set_checked(found.checked());
     return Rows::put(findings.rows, *row);
   }
@@ -46,10 +46,10 @@ void Shard::compare(Findings& findings, Entry found, bool again, bool forced) co
 
 Async<> Shard::conclude(const Chain& chain, Findings findings) {
   CO_TRY(rows_.write(findings.rows));
-  co_await recall(findings.changes);
+  CO_TRY(co_await recall(findings.changes));
   if (findings.suspects.entries().empty()) co_return Result<>{};
   *findings.suspects.mutable_directory() = chain;
-  co_return co_await cluster_.call_sequencer(findings.suspects, kNoDeadline);
+  co_return co_await cluster_.call_sequencer(findings.suspects);
 }
 
 Async<> Shard::list(const Chain& chain, bool again, bool forced) {
@@ -67,7 +67,7 @@ Async<> Shard::list(const Chain& chain, bool again, bool forced) {
   };
   CO_LET(const Entry itself, co_await source_.list(chain, forced, take));
   CO_TRY(concluded);
-  if (again) CO_TRY(co_await check_unlisted_names(chain, listed, forced));
+  if (again || directory.inherited) CO_TRY(co_await check_unlisted_names(chain, listed, forced));
   directory.listed_ctime = itself.unsettled() ? 0 : itself.ctime();
   // A huge directory that keeps changing must not keep the store busy.
   directory.next_check = Clock::now() + std::max(interval_, again ? 10 * (Clock::now() - began) : 0s);
@@ -156,7 +156,7 @@ Task<> Shard::check_if_due(const Chain& chain) {
 Async<Rechecked> Shard::on_recheck(const Recheck& request) {
   const Chain& chain = request.directory();
   const Place place{directory_of(chain), request.name()};
-  if (!cluster_.is_home(raw(place.first))) co_return fail(kWrongNode);
+  CO_TRY(co_await inherit(place.first));
   Directory& directory = directory_at(place.first);
   Rechecked reply;
   if (request.has_name()) {
@@ -181,7 +181,7 @@ Async<Rechecked> Shard::on_recheck(const Recheck& request) {
   } else {
     co_await check_if_due(chain);
   }
-  if (!cluster_.is_home(raw(place.first))) co_return fail(kWrongNode);
+  if (!serves(place.first) || directory.history != Directory::History::kKnown) co_return fail(kWrongNode);
   reply.set_lease_ms(lease_ms(directory));
   co_return reply;
 }

@@ -24,6 +24,7 @@ class Rows {
   // Unless a later one has overtaken it.
   void put(Batch& batch, const Effect& effect);
   Result<> write(const Batch& batch) { return database_.write(batch); }
+  void when_full(std::function<void()> make_room) { database_.when_full(std::move(make_room)); }
   [[nodiscard]] Result<> health() const { return database_.health(); }
 
  private:

@@ -18,11 +18,58 @@ Shard::Shard(Cluster& cluster, Rows& rows, ListingSource& source, Duration inter
   cluster.rpc().serve(this, &Shard::on_read);
   cluster.rpc().serve(this, &Shard::on_apply);
   cluster.rpc().serve(this, &Shard::on_recheck);
+  cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
+}
+
+void Shard::start_epoch(const Epoch& before) {
+  // In an epoch that this node has missed, any directory may have been elsewhere.
+  const bool missed_one = cluster_.epoch().number() != before.number() + 1;
+  for (auto& [id, directory] : directories_) {
+    if (missed_one || !cluster_.is_home(raw(id))) directory.history = Directory::History::kMissing;
+  }
+}
+
+Async<> Shard::inherit(FileId id) {
+  Directory& directory = directory_at(id);
+  while (serves(id) && directory.history != Directory::History::kKnown) {
+    if (directory.history == Directory::History::kAskedFor) {
+      co_await progressed_.wait(100ms);
+      continue;
+    }
+    directory.history = Directory::History::kAskedFor;
+    const uint64_t epoch = cluster_.epoch().number();
+    const auto read = co_await read_history(id);
+    if (epoch != cluster_.epoch().number() && directory.history != Directory::History::kAskedFor) continue;
+    directory.history = read && epoch == cluster_.epoch().number() ? Directory::History::kKnown : Directory::History::kMissing;
+    progressed_.notify_all();
+    CO_TRY(read);
+  }
+  if (!serves(id)) co_return fail(kWrongNode);
+  co_return Result<>{};
+}
+
+Async<> Shard::read_history(FileId id) {
+  ReadChanges request;
+  request.set_directory(raw(id));
+  request.set_epoch(cluster_.epoch().number());
+  for (;;) {
+    CO_LET(const Apply page, co_await cluster_.call<Apply>(Rank{cluster_.epoch().sequencer()}, request, kNoDeadline));
+    if (page.effects().empty()) co_return Result<>{};
+    Batch batch;
+    for (const Effect& effect : page.effects()) rows_.put(batch, effect);
+    CO_TRY(rows_.write(batch));
+    Directory& directory = directory_at(id);
+    directory.inherited = true;
+    // The job may have been dead for days.
+    if (made_by_job(id)) directory.next_check = Clock::now();
+    request.set_from(page.effects().rbegin()->entry().name() + '\0');
+  }
 }
 
 Shard::Directory& Shard::directory_at(FileId id) {
   const auto [place, fresh] = directories_.try_emplace(id);
   if (fresh && made_by_job(id)) place->second.state = Directory::State::kListed;
+  if (fresh && cluster_.members_have_changed()) place->second.history = Directory::History::kMissing;
   if (fresh) place->second.next_check = Clock::now() + interval_;
   return place->second;
 }
@@ -33,14 +80,15 @@ uint64_t Shard::lease_ms(const Directory& directory) const {
 
 Async<Page> Shard::on_read(const ReadNames& request) {
   const FileId id = directory_of(request.directory());
-  if (!cluster_.is_home(raw(id))) co_return fail(kWrongNode);
+  if (!serves(id)) co_return fail(kWrongNode);
   Directory& directory = directory_at(id);
+  if (directory.history != Directory::History::kKnown) CO_TRY(co_await inherit(id));
   if (directory.state != Directory::State::kListed) {
     CO_TRY(co_await await_names(directory, request));
   } else if (directory.next_check <= Clock::now()) {
     co_await check_if_due(request.directory());
   }
-  if (!cluster_.is_home(raw(id))) co_return fail(kWrongNode);
+  if (!serves(id) || directory.history != Directory::History::kKnown) co_return fail(kWrongNode);
 
   const Rank reader{request.reader()};
   directory.readers.insert(reader);
@@ -97,11 +145,10 @@ Async<> Shard::on_apply(const Apply& apply) {
   Batch batch;
   for (const Effect& effect : apply.effects()) rows_.put(batch, effect);
   CO_TRY(rows_.write(batch));
-  co_await recall(apply);
-  co_return Result<>{};
+  co_return co_await recall(apply);
 }
 
-Task<> Shard::recall(const Apply& apply) {
+Async<> Shard::recall(const Apply& apply) {
   const Instant began = Clock::now();
   std::set<Rank> holders;
   std::set<Directory*> changed;
@@ -121,20 +168,25 @@ Task<> Shard::recall(const Apply& apply) {
     }
   }
   std::erase_if(holders, [&](Rank rank) { return !cluster_.is_member(rank); });
-  if (holders.empty()) co_return;
+  if (holders.empty()) co_return Result<>{};
 
   Recall request;
   *request.mutable_effects() = apply.effects();
   request.set_origin(apply.origin());
   const std::vector<Rank> ranks(holders.begin(), holders.end());
+  bool missed = false;
   co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
-    const auto recalled = co_await cluster_.call(rank, request, cluster_.peer_timeout());
-    if (!recalled) spdlog::warn("can't recall names from rank {}: {}", raw(rank), recalled.error().text());
+    // One that is excluded meanwhile has lost its lease, and forgets all that it knew before it returns.
+    const auto recalled = co_await cluster_.insist(rank, request);
+    missed = missed || (!recalled && !cluster_.has_lease());
   });
+  if (missed) co_return fail(kWrongNode);
+
   // Only now: a change that came meanwhile had to wait for these nodes too. After a calm they may hold new
   // leases.
-  if (Clock::now() - began >= kCalm / 2) co_return;
+  if (Clock::now() - began >= kCalm / 2) co_return Result<>{};
   for (Directory* const directory : changed) directory->lessees.clear();
+  co_return Result<>{};
 }
 
 }  // namespace cistern

@@ -24,6 +24,10 @@ class Shard {
   struct Directory {
     enum class State { kUnlisted, kListing, kListed } state = State::kUnlisted;
     Error failure;
+    // Whether its rows have all that the job did there before this node became its home.
+    enum class History { kMissing, kAskedFor, kKnown } history = History::kKnown;
+    // It has names that the job touched under an earlier home.
+    bool inherited = false;
     size_t listed_entries = 0;
     // Of the directory on the store when it was listed; 0 if that says nothing about later changes.
     FileTime listed_ctime = 0;
@@ -41,11 +45,15 @@ class Shard {
   };
 
   // shard.cpp
+  void start_epoch(const Epoch& before);
+  [[nodiscard]] bool serves(FileId directory) const { return cluster_.is_home(raw(directory)) && cluster_.has_lease(); }
   Directory& directory_at(FileId id);
+  Async<> inherit(FileId id);
+  Async<> read_history(FileId id);
   [[nodiscard]] uint64_t lease_ms(const Directory& directory) const;
   Async<> await_names(Directory& directory, const ReadNames& request);
   Task<> list_first(Chain chain);
-  Task<> recall(const Apply& apply);
+  Async<> recall(const Apply& apply);
   Async<Page> on_read(const ReadNames& request);
   Async<> on_apply(const Apply& apply);
 

@@ -34,6 +34,7 @@ int wait_for_daemon(const std::string& mount_point, const Json& request) {
     }
   });
   fmt::print(stderr, "{}", wipe);
+  if (outcome.status == kDone && !outcome.message.empty()) fmt::print("{}\n", outcome.message);
   return conclude(outcome);
 }
 

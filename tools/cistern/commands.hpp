@@ -19,5 +19,6 @@ Command add_unmount(CLI::App& app);
 Command add_status(CLI::App& app);
 Command add_where(CLI::App& app);
 Command add_refresh(CLI::App& app);
+Command add_recover(CLI::App& app);
 
 }  // namespace cistern

@@ -11,11 +11,11 @@ int main(int argc, char** argv) {
                             add_unmount(app),
                             add_status(app),
                             add_where(app),
-                            add_refresh(app)};
+                            add_refresh(app), add_recover(app)};
   if (const auto status = parse_arguments(app, argc, argv)) return *status;
   for (const Command& command : commands) {
     if (command.parser->parsed()) return command.run();
   }
-  complain("name a command: mount, drain, unmount, status, where or refresh; see `cistern --help`");
+  complain("name a command: mount, drain, unmount, status, where, refresh or recover; see `cistern --help`");
   return kWrongUsage;
 }

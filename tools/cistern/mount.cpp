@@ -3,25 +3,10 @@
 
 #include "tools/cistern/client.hpp"
 #include "tools/cistern/commands.hpp"
+#include "tools/cistern/launch.hpp"
 
 namespace cistern {
 namespace {
-
-// Returns only on failure.
-Outcome become_daemon(std::span<char*> arguments) {
-  // UCX reads these while it loads. Else it takes signals, and spends 0.4 s patching the memory calls.
-  ::setenv("UCX_MEM_EVENTS", "n", 0);
-  ::setenv("UCX_DEBUG_SIGNO", "0", 0);
-  ::setenv("UCX_ERROR_SIGNALS", "", 0);
-  std::error_code error;
-  std::string program = std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / "cisternd";
-  std::vector<char*> words{program.data()};
-  words.insert(words.end(), arguments.begin() + 2, arguments.end());
-  words.push_back(nullptr);
-  ::execv(program.c_str(), words.data());
-  return {kFailed, fmt::format("can't run {}: {}; keep cisternd beside cistern", printable(program),
-                               describe_errno(errno))};
-}
 
 // Whoever reads this command's output must not wait for the daemon to close it.
 void detach(int ready) {
@@ -43,7 +28,7 @@ Outcome start_daemon(std::span<char*> arguments) {
   if (child < 0) return {kFailed, fail_errno("can't start the daemon").error().text()};
   if (child == 0) {
     detach(ends[1]);
-    std::ignore = Channel(Descriptor(kReadyDescriptor)).send(to_json(become_daemon(arguments)));
+    std::ignore = Channel(Descriptor(kReadyDescriptor)).send(to_json(become_daemon(arguments.subspan(2))));
     ::_exit(kFailed);
   }
   ::close(ends[1]);
@@ -60,7 +45,7 @@ Command add_mount(CLI::App& app, std::span<char*> arguments) {
       "mount", "Start this node's daemon; return when all nodes have met and the mount is usable");
   declare_mount_options(*parser, *options);
   return {parser,
-          [=] { return conclude(options->foreground ? become_daemon(arguments) : start_daemon(arguments)); }};
+          [=] { return conclude(options->foreground ? become_daemon(arguments.subspan(2)) : start_daemon(arguments)); }};
 }
 
 }  // namespace cistern

@@ -26,10 +26,15 @@ class BlockingPool {
     }
   }
 
+  // For how long work has been waiting with none of it finishing.
+  [[nodiscard]] Duration longest_wait() const { return unfinished_ == 0 ? Duration() : Clock::now() - last_progress_; }
+
   // Drops queued work and waits for running work. Comes before Loop::abandon.
   void join();
   // For work that waits for the loop, which has stopped by then.
   [[nodiscard]] bool is_joining() const { return joining_; }
+  // In simulated time, work runs on the loop itself, and so can't wait for it.
+  [[nodiscard]] bool has_threads() const { return threads_ != nullptr; }
 
  private:
   Task<> run_erased(std::move_only_function<void()> work);
@@ -37,6 +42,8 @@ class BlockingPool {
   struct Threads;
   Loop& loop_;
   std::atomic<bool> joining_ = false;
+  size_t unfinished_ = 0;
+  Instant last_progress_;
   std::unique_ptr<Threads> threads_;
 };
 

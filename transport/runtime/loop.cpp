@@ -12,6 +12,7 @@
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <optional>
+#include <map>
 
 namespace cistern {
 namespace asio = boost::asio;
@@ -29,6 +30,10 @@ Task<> keep_and_run(std::move_only_function<Task<>()> start) { co_await start();
 }  // namespace
 
 struct Loop::State {
+  using Agenda = std::multimap<Instant, Alarm*>;
+
+  // Only in simulated time, which Asio's timers know nothing of.
+  Agenda agenda;
   Context context;
   Poller* poller = nullptr;
   std::optional<asio::posix::stream_descriptor> poller_descriptor;
@@ -49,9 +54,30 @@ struct Loop::State {
 
 class Loop::Alarm {
  public:
-  Alarm(Context& context, Duration timeout) : timer(context, timeout) {}
+  Alarm(State& state, Duration timeout)
+      : timer(state.context, simulated_time != nullptr ? kNoDeadline : timeout), agenda_(state.agenda) {
+    if (simulated_time != nullptr) place_ = agenda_.emplace(Clock::now() + std::max(timeout, 1ns), this);
+  }
+  Alarm(const Alarm&) = delete;
+  ~Alarm() { leave_agenda(); }
+
+  void ring() {
+    leave_agenda();
+    rung = true;
+    timer.cancel();
+  }
+
   asio::steady_timer timer;
+  bool rung = false;
   bool woken = false;
+
+ private:
+  void leave_agenda() {
+    if (place_) agenda_.erase(*std::exchange(place_, std::nullopt));
+  }
+
+  State::Agenda& agenda_;
+  std::optional<State::Agenda::iterator> place_;
 };
 
 Loop::Loop() : state_(std::make_unique<State>()) {}
@@ -77,7 +103,7 @@ void Loop::set_poller(Poller* poller) {
 }
 
 Task<> Loop::sleep(Duration duration) {
-  Alarm alarm(state_->context, duration);
+  Alarm alarm(*state_, duration);
   co_await wait(alarm);
 }
 
@@ -109,6 +135,14 @@ void Loop::run() {
   }
 }
 
+Instant Loop::run_due() {
+  const State::Agenda& agenda = state_->agenda;
+  state_->context.get_executor().on_work_started();  // Else Asio stops once it is idle.
+  while (!agenda.empty() && agenda.begin()->first <= Clock::now()) agenda.begin()->second->ring();
+  state_->context.poll();
+  return agenda.empty() ? Instant::max() : agenda.begin()->first;
+}
+
 void Loop::stop() { state_->context.stop(); }
 
 void Loop::abandon() {
@@ -118,19 +152,19 @@ void Loop::abandon() {
 }
 
 std::shared_ptr<Loop::Alarm> Loop::make_alarm(Duration timeout) {
-  return std::make_shared<Alarm>(state_->context, timeout);
+  return std::make_shared<Alarm>(*state_, timeout);
 }
 
 Task<bool> Loop::wait(Alarm& alarm) {
   boost::system::error_code cancelled;
-  if (!alarm.woken) co_await alarm.timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+  if (!alarm.rung) co_await alarm.timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
   co_return alarm.woken;
 }
 
 void Loop::wake(Alarm& alarm) {
   if (state_->abandoned) return;
   alarm.woken = true;
-  alarm.timer.cancel();
+  alarm.ring();
 }
 
 }  // namespace cistern

@@ -45,6 +45,8 @@ class Loop {
   Task<> readable(int fd);
 
   void run();
+  // In simulated time, instead of `run`: does all that is due, and returns when more will be.
+  Instant run_due();
   void stop();
   // Destroys the unfinished coroutines. Call it after `run`, while what they refer to is still alive.
   void abandon();

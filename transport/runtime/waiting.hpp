@@ -34,6 +34,7 @@ class Semaphore {
 
   Semaphore(Loop& loop, size_t permits) : loop_(loop), free_(permits) {}
   Task<Permit> acquire();
+  [[nodiscard]] bool is_taken() const { return free_ == 0; }
 
  private:
   void release();

@@ -8,6 +8,7 @@
 
 #include "transport/runtime/waiting.hpp"
 #include "transport/ucx/worker.hpp"
+#include "transport/checksum.hpp"
 
 namespace cistern {
 namespace {
@@ -58,6 +59,11 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
       if (!connection->trusted && !connection->failure) co_return silence(*connection);
     }
     co_return co_await exchange(connection, kRequest, method, std::move(request), timeout);
+  }
+
+  void hang_up(const Address& peer) override {
+    const auto known = outgoing_.find(peer);
+    if (known != outgoing_.end()) drop(known->second, {EHOSTUNREACH, silence(*known->second).error().message});
   }
 
   void serve(Handler handler) override { handler_ = std::move(handler); }
@@ -117,12 +123,16 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     lanes_.merge(worker_->lanes(connection.endpoint));
   }
 
+  void send(const Connection& connection, Header header, Bytes payload) {
+    header.checksum = checksum(payload.view);
+    worker_->send(connection.endpoint, header, std::move(payload));
+  }
+
   Async<Bytes> exchange(ConnectionPtr connection, Kind kind, Method method, Bytes payload, Duration timeout) {
     if (connection->failure) co_return Failure(*connection->failure);
     const uint64_t id = ++last_call_;
     const auto pending = connection->calls[id] = std::make_shared<Call>(loop_.make_alarm(timeout));
-    worker_->send(connection->endpoint, {kProtocolVersion, kind, id, std::to_underlying(method)},
-                  std::move(payload));
+    send(*connection, {kProtocolVersion, kind, id, std::to_underlying(method)}, std::move(payload));
     co_await Loop::wait(*pending->answered);
     connection->calls.erase(id);
     if (!pending->reply) co_return silence(*connection);
@@ -143,8 +153,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     if (!reply && !connection->trusted) spdlog::warn("refused a peer: {}", reply.error().text());
     if (connection->failure) co_return;
     if (reply && reply->size() > kLargestMessage) reply = fail(EMSGSIZE, "a reply is too large");
-    worker_->send(connection->endpoint,
-                  {kProtocolVersion, kReply, header.call, 0, reply ? 0 : reply.error().code},
+    send(*connection, {kProtocolVersion, kReply, header.call, 0, reply ? 0 : reply.error().code},
                   reply ? std::move(*reply) : Bytes::from(reply.error().message));
   }
 
@@ -162,6 +171,12 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     return Bytes{};
   }
 
+  // Whoever waits on the connection tries again, on a new one.
+  void refuse(Endpoint endpoint, std::string_view what) {
+    if (!connections_.at(endpoint)->failure) spdlog::warn("refused a peer: it sent {}", what);
+    on_broken(endpoint, what);
+  }
+
   // Takes the pointer by value: the caller's may be one of those erased here.
   void drop(ConnectionPtr connection, const Error& error) {  // NOLINT(performance-unnecessary-value-param)
     if (connections_.erase(connection->endpoint) == 0) return;
@@ -175,7 +190,14 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     worker_->disconnect(std::exchange(connection->endpoint, nullptr));
   }
 
-  void on_accepted(Endpoint endpoint) override { add(endpoint, {}); }
+  void on_accepted(Endpoint endpoint) override {
+    loop_.spawn([this, connection = add(endpoint, {})]() -> Task<> {
+      const auto settled = [&] { return connection->trusted || connection->failure; };
+      if (co_await connection->settled.wait_until(settled, 2 * connect_timeout_)) co_return;
+      spdlog::warn("refused a peer: it never proved that it knows the job's secret");
+      drop(connection, {EKEYREJECTED});
+    });
+  }
 
   void on_broken(Endpoint endpoint, std::string_view reason) override {
     const ConnectionPtr connection = connections_.at(endpoint);
@@ -186,11 +208,15 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   }
 
   bool admits(Endpoint endpoint, size_t size) override {
-    return size <= (connections_.at(endpoint)->trusted ? kLargestMessage : kLargestHandshake);
+    const bool fits = size <= (connections_.at(endpoint)->trusted ? kLargestMessage : kLargestHandshake);
+    if (!fits) refuse(endpoint, "a message that is too large");
+    return fits;
   }
 
   void on_message(Endpoint endpoint, const Header& header, Bytes payload) override {
     const ConnectionPtr connection = connections_.at(endpoint);
+    if (header.version == kProtocolVersion && header.checksum != checksum(payload.view))
+      return refuse(endpoint, "a damaged message");
     if (connection->peer.empty()) {
       loop_.spawn([this, connection, header, payload = std::move(payload)]() mutable {
         return answer(connection, header, std::move(payload));
@@ -199,6 +225,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
       Call& pending = *found->second;
       pending.reply = payload;
       if (header.error != 0) pending.reply = Failure(Error{header.error, std::string(payload.view)});
+      if (header.version != kProtocolVersion)
+        pending.reply = fail(EPROTO, "the daemon at {} is another version of Cistern", connection->peer);
       loop_.wake(*pending.answered);
     }
   }

@@ -232,11 +232,10 @@ class UcpWorker final : public Worker, Poller {
 
   static ucs_status_t on_arrival(void* self, const void* raw_header, size_t header_size, void* data,
                                  size_t size, const ucp_am_recv_param_t* params) {
-    if (header_size != sizeof(Header) || (params->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) == 0) {
-      return UCS_OK;
-    }
+    if ((params->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) == 0) return UCS_OK;
+    // That of another version may have any size, and is refused by its first field.
     Header header;
-    std::memcpy(&header, raw_header, sizeof header);
+    if (header_size > 0) std::memcpy(&header, raw_header, std::min(header_size, sizeof header));
     const bool rendezvous = (params->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
     return static_cast<UcpWorker*>(self)->receive(params->reply_ep, header, data, size, rendezvous);
   }

@@ -20,6 +20,8 @@ struct Header {
   uint64_t call = 0;
   uint32_t method = 0;
   int32_t error = 0;
+  // Of the payload.
+  uint64_t checksum = 0;
 };
 
 // What a worker tells its user. These run inside UCX's progress, so they must not call the worker.

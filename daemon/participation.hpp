@@ -1,0 +1,34 @@
+#pragma once
+
+#include "daemon/control/channel.hpp"
+#include "daemon/node.hpp"
+
+namespace cistern {
+
+// A node's part in its job, with a mount or without: joining, waiting for the drain, and leaving.
+class Participation {
+ public:
+  enum class Scope { kOwn, kWholeJob, kGivingUp };
+  // Hears how a drain is getting on, and ends the wait by returning false.
+  using Progress = std::function<bool(const DrainState&)>;
+
+  Participation(Node& node, const Premises& premises) : node_(node), premises_(premises) {}
+
+  // Returns once this node is a member, and what an earlier daemon left half written has been undone.
+  Async<> join(Duration timeout, const bool& cancelled);
+
+  Task<Outcome> drain(Scope scope, Progress progress);
+
+  // For a node that has drained its own. The last one drains what is left, and ends the job.
+  Task<Outcome> leave();
+
+  // Whether the job has no further use for the cache.
+  [[nodiscard]] bool has_left() const { return has_left_; }
+
+ private:
+  Node& node_;
+  const Premises& premises_;
+  bool has_left_ = false;
+};
+
+}  // namespace cistern

@@ -1,0 +1,127 @@
+#include "daemon/premises.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <fstream>
+
+#include "meta/journal/ledger.hpp"
+
+namespace cistern {
+namespace fs = std::filesystem;
+namespace {
+
+bool serves_same_job(const Residence& one, const Residence& other) {
+  return one.job_directory() == other.job_directory() && one.rank() == other.rank() && one.nodes() == other.nodes() &&
+         one.backing_inode() == other.backing_inode();
+}
+
+bool is_holder(const Epoch& epoch, const Residence& residence) {
+  const Member* const member = find_member(epoch, Rank{residence.rank()});
+  return member != nullptr && member->cache() == residence.cache() && holds_journal(epoch, residence.rank());
+}
+
+}  // namespace
+
+bool Legacy::is_worthless() const {
+  if (epoch && epoch->members().empty()) return true;
+  // Other nodes may still be waiting for a journal, even one with no records.
+  return !holds_data && !(epoch && residence.nodes() > 1 && is_holder(*epoch, residence));
+}
+
+fs::path recovery_directory(const Residence& residence) {
+  constexpr std::string_view kSuffix = ".recovery";
+  const std::string& own = residence.job_directory();
+  return own.ends_with(kSuffix) ? own : own + std::string(kSuffix);
+}
+
+Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache) {
+  LET(const auto residence, cache.residence());
+  if (!residence) return std::nullopt;
+  Legacy legacy{*residence};
+  for (const fs::path& directory : {fs::path(residence->job_directory()), recovery_directory(*residence)}) {
+    LET(Epoch epoch, JobDirectory::inspect(directory));
+    if (legacy.epoch || !mentions(epoch, residence->cache())) continue;
+    legacy.epoch = std::move(epoch);
+    legacy.residence.set_job_directory(directory);
+  }
+  // With other nodes, the journal that says which of these have drained may be elsewhere.
+  legacy.holds_data = residence->nodes() > 1 && cache.has_blobs();
+
+  std::error_code error;
+  const bool is_needed = legacy.epoch && is_holder(*legacy.epoch, *residence);
+  if (!fs::exists(cache.journal(), error) && !is_needed) return legacy;
+  const auto ledger = Ledger::open(cache.journal(), size_t{1} << 20U);
+  if (!ledger) {
+    return fail(EIO, "can't read the journal in {}: {}; use another --cache, or delete that one to give up what it holds",
+                printable(cache.path().native()), ledger.error().text());
+  }
+  if (Epoch epoch = ledger->epoch(); epoch.number() > 0) legacy.journal_epoch = std::move(epoch);
+  legacy.last_seq = ledger->last_seq();
+  legacy.holds_data = legacy.holds_data || !ledger->pending().empty();
+  return legacy;
+}
+
+fs::path job_directory_path(const MountOptions& options, const Premises& premises) {
+  if (!options.job_dir.empty()) return options.job_dir;
+  if (options.nodes == 1) return premises.cache.job();
+  const fs::path usual = premises.backing_path / ".cistern";
+  const char* const home = std::getenv("HOME");
+  const bool writable =
+      ::access(premises.backing_path.c_str(), W_OK) == 0 || ::access(usual.c_str(), W_OK) == 0;
+  if (writable || home == nullptr) return usual / options.job;
+  // One job may mount several datasets.
+  return fs::path(home) / ".cistern" / fmt::format("{}-{:x}", options.job, premises.backing.inode_number());
+}
+
+Result<> move_in(Premises& premises, const MountOptions& options) {
+  const CacheDirectory& cache = premises.cache;
+  Residence now;
+  now.set_rank(options.rank);
+  now.set_nodes(options.nodes);
+  now.set_copies(options.copies_wanted());
+  now.set_backing(premises.backing_path);
+  now.set_backing_inode(premises.backing.inode_number());
+  now.set_mount_point(premises.mount_point);
+  now.set_job(options.job);
+  now.set_job_directory(premises.job_directory);
+  now.set_listen(options.listen);
+  now.set_peer_timeout_seconds(options.peer_timeout_seconds);
+  now.set_cache_size(cache.size());
+
+  LET(const auto legacy, find_legacy(cache));
+  const bool goes_on = legacy && legacy->epoch && !legacy->epoch->members().empty() && serves_same_job(legacy->residence, now);
+  const bool is_bound = legacy && !legacy->is_worthless();
+  if (is_bound && !goes_on && legacy->holds_data) {
+    return fail(EEXIST,
+                "the cache {} holds undrained data of another mount whose daemon died, and is left untouched; drain "
+                "it with `cistern recover --cache {}`, or use another --cache",
+                printable(cache.path().native()), printable(cache.path().parent_path().native()));
+  }
+  premises.heritage = {is_bound && goes_on, goes_on ? legacy->last_seq : 0};
+  if (!premises.heritage.bound) cache.clear();
+  // By its id, the job knows at once that the last daemon is dead.
+  const bool keeps_id = goes_on && (is_bound || options.nodes > 1);
+  now.set_cache(keeps_id ? legacy->residence.cache() : random_number() | 1U);
+  now.set_start(keeps_id ? legacy->residence.start() + 1 : 1);
+
+  premises.self.set_rank(now.rank());
+  premises.self.set_cache(now.cache());
+  premises.self.set_start(now.start());
+  TRY(cache.prepare());
+  return cache.set_residence(now);
+}
+
+Member this_machine() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  ::gethostname(host.data(), HOST_NAME_MAX);
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  Member machine;
+  machine.set_host(host.data());
+  machine.set_boot(stable_hash({}, boot));
+  return machine;
+}
+
+}  // namespace cistern

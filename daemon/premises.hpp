@@ -1,0 +1,51 @@
+#pragma once
+
+#include "daemon/cache_directory.hpp"
+#include "daemon/control/options.hpp"
+#include "fs/backing/backing.hpp"
+#include "meta/cluster/meeting.hpp"
+
+namespace cistern {
+
+// What must be opened, and may be refused, before a node can be put together.
+struct Premises {
+  std::filesystem::path mount_point;
+  std::filesystem::path backing_path;
+  Backing backing;
+  CacheDirectory cache;
+  std::filesystem::path job_directory;
+  // Without an address.
+  Member self;
+  Heritage heritage;
+};
+
+// What the cache's last daemon has left, if it did not end well.
+struct Legacy {
+  Residence residence;
+  // That job's latest epoch, if its job directory still has that.
+  std::optional<Epoch> epoch;
+  // The epoch as of which the cache has a whole journal, if it has.
+  std::optional<Epoch> journal_epoch;
+  Seq last_seq = 0;
+  bool holds_data = false;
+
+  // The job has got along without this cache, or never needed it.
+  [[nodiscard]] bool is_worthless() const;
+};
+
+// Empty after a clean end.
+Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache);
+
+// Where a job is recovered whose own job directory has gone.
+std::filesystem::path recovery_directory(const Residence& residence);
+
+std::filesystem::path job_directory_path(const MountOptions& options, const Premises& premises);
+
+// Readies the cache for a daemon of the job in `premises.job_directory`, and sets `heritage` and the rest of
+// `self`. What it holds of that job is kept. EEXIST, untouched, if it holds undrained data of another.
+Result<> move_in(Premises& premises, const MountOptions& options);
+
+// The host's name, and what changes when it restarts.
+Member this_machine();
+
+}  // namespace cistern

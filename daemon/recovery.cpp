@@ -1,0 +1,202 @@
+#include "daemon/recovery.hpp"
+
+#include "daemon/control/sizes.hpp"
+#include "daemon/participation.hpp"
+#include "daemon/process.hpp"
+#include "fs/vfs/no_kernel.hpp"
+
+#include <csignal>
+
+namespace cistern {
+namespace fs = std::filesystem;
+namespace {
+
+// As `mount` was given it, with a size too, or the folder inside that.
+Result<fs::path> find_cache(const std::string& given) {
+  std::error_code error;
+  for (const std::string& folder : {given, given.substr(0, given.rfind(':'))}) {
+    const fs::path path = resolve_mount_point(folder);
+    if (fs::exists(path / CacheDirectory::kName / "format", error)) return path;
+    if (path.filename() == CacheDirectory::kName && fs::exists(path / "format", error)) return path.parent_path();
+  }
+  return fail(ENOENT, "{} is no cache of yours; give the folder that `cistern mount` was given with --cache, or that `cistern drain` names", printable(given));
+}
+
+MountOptions options_of(const Residence& residence, const RecoverOptions& asked) {
+  MountOptions options{.backing = residence.backing(), .mount_point = residence.mount_point(), .job = residence.job(),
+                       .nodes = residence.nodes(), .rank = residence.rank(),
+                       .listen = asked.listen.empty() ? residence.listen() : asked.listen,
+                       .peer_timeout_seconds = residence.peer_timeout_seconds(), .meet_timeout_seconds = asked.meet_timeout_seconds,
+                       .copies = residence.copies()};
+  options.foreground = true;
+  return options;
+}
+
+std::string describe(const Ledger& ledger, const Record& record) {
+  static constexpr std::array kVerbs{"make", "remove", "rename", "write", "set", "link"};
+  const Entry& entry = record.entry();
+  const auto path = [&](FileId directory, const std::string& name) {
+    return (directory == kRoot || directory == kAboveRoot ? "" : ledger.describe(directory) + "/") + printable(name);
+  };
+  std::string line = fmt::format("  {:<6} ", kVerbs.at(std::min<size_t>(record.kind(), kVerbs.size() - 1)));
+  if (record.kind() == Record::RENAME) line += path(FileId{record.old_parent()}, record.old_name()) + " to ";
+  line += path(parent_of(entry), entry.name());
+  if (record.kind() != Record::WRITE) return line;
+  return fmt::format("{} ({} from rank {}{})", line, format_size(stored_bytes(record.patch())), record.origin(),
+                     record.confirmed() || record.flushed() ? "" : ", not closed");
+}
+
+Result<> list(const CacheDirectory& cache, const Legacy& legacy) {
+  const Residence& residence = legacy.residence;
+  std::string text = fmt::format("{}: rank {} of {} in the job {} on {}\n", printable(cache.path().native()), residence.rank(),
+                                 residence.nodes(), printable(residence.job()), printable(residence.backing()));
+  const bool is_current = legacy.journal_epoch && (!legacy.epoch || legacy.epoch->term() == legacy.journal_epoch->term());
+  if (is_current) {
+    LET(const Ledger ledger, Ledger::open(cache.journal(), size_t{1} << 20U));
+    text += fmt::format("{} changes are undrained\n", ledger.pending().size());
+    for (const auto& [seq, record] : ledger.pending()) text += describe(ledger, record) + "\n";
+  } else {
+    text += fmt::format("it holds written data; which of that is undrained is in the journal{}\n",
+                        legacy.epoch ? ", with " + Meeting::describe_holders(*legacy.epoch) : " of another node");
+  }
+  fmt::print("{}", text);
+  return {};
+}
+
+// Its own job directory has been purged, or has gone to a later job.
+Result<> reopen_job(const CacheDirectory& cache, Legacy& legacy) {
+  legacy.residence.set_job_directory(recovery_directory(legacy.residence));
+  LET(JobDirectory directory, JobDirectory::open(legacy.residence.job_directory()));
+  if (legacy.journal_epoch) TRY(directory.plant_epoch(*legacy.journal_epoch));
+  return cache.set_residence(legacy.residence);
+}
+
+class Recovery {
+ public:
+  Recovery(Node& node, const Premises& premises, const MountOptions& options, bool gives_up)
+      : node_(node), participation_(node, premises), options_(options), gives_up_(gives_up) {}
+
+  Task<Outcome> run() {
+    const auto joined = co_await participation_.join(options_.meet_timeout(), never_);
+    if (failed_with(joined, ECANCELED) || (failed_with(joined, ENODATA) && gives_up_)) {
+      frees_cache_ = true;
+      co_return Outcome{kDone, joined.error().code == ENODATA ? "its journal is gone; gave up on what the cache held" : ""};
+    }
+    if (!joined) co_return Outcome{kDataRemains, joined.error().text()};
+
+    Outcome outcome = co_await drain();
+    if (outcome.status == kDone) {
+      const Outcome left = co_await participation_.leave();
+      if (left.status != kDone) outcome = left;
+    } else if (node_.cluster.is_sequencer() && node_.cluster.epoch().members_size() > 1) {
+      co_await node_.loop.sleep(2s);  // The others have yet to hear why.
+    }
+    frees_cache_ = participation_.has_left();
+    co_await node_.transport->close();
+    co_return outcome;
+  }
+
+  [[nodiscard]] bool frees_cache() const { return frees_cache_; }
+
+ private:
+  Task<Outcome> drain() {
+    using Scope = Participation::Scope;
+    bool has_losses = false;
+    std::string last_error;
+    const Participation::Progress progress = [&](const DrainState& state) {
+      has_losses = !state.lost().empty();
+      if (!state.lasting() && !state.error().empty() && state.error() != std::exchange(last_error, state.error())) complain("still trying: " + state.error());
+      return true;
+    };
+    // The node that has what seems lost may be about to come.
+    const Instant deadline = Clock::now() + options_.peer_timeout();
+    Outcome outcome = co_await participation_.drain(Scope::kWholeJob, progress);
+    while (outcome.status != kDone && has_losses && !node_.cluster.epoch().lost().empty() && Clock::now() < deadline) {
+      co_await node_.loop.sleep(200ms);
+      outcome = co_await participation_.drain(Scope::kWholeJob, progress);
+    }
+    if (outcome.status != kDone && gives_up_) outcome = co_await participation_.drain(Scope::kGivingUp, progress);
+    constexpr std::string_view kWithMount = "`cistern drain --give-up`";
+    if (const size_t hint = outcome.message.find(kWithMount); hint != std::string::npos) outcome.message.replace(hint, kWithMount.size(), "`cistern recover --give-up`");
+    co_return outcome;
+  }
+
+  Node& node_;
+  Participation participation_;
+  const MountOptions& options_;
+  const bool gives_up_;
+  const bool never_ = false;
+  bool frees_cache_ = false;
+};
+
+Result<Outcome> take_part(const Premises& premises, const MountOptions& options, bool gives_up) {
+  bool frees_cache = false;
+  Outcome outcome;
+  {
+    BufferPool buffers(kTransferBuffers);
+    Loop loop;
+    NoKernel kernel;
+    LET(const auto node, Node::assemble(loop, buffers, kernel, options, premises, Node::over_ucx(loop, buffers, options)));
+    Recovery recovery(*node, premises, options, gives_up);
+    loop.spawn([&]() -> Task<> {
+      outcome = co_await recovery.run();
+      loop.stop();
+    });
+    loop.run();
+    frees_cache = recovery.frees_cache();
+  }
+  if (frees_cache) premises.cache.clear();
+  return outcome;
+}
+
+Result<Outcome> recover(const RecoverOptions& asked) {
+  LET(const fs::path folder, find_cache(asked.caches.front()));
+  LET(CacheDirectory cache, CacheDirectory::open(folder, kSmallestCache));
+  LET(auto legacy, find_legacy(cache));
+  const std::string name = printable(cache.path().native());
+  if (!legacy || legacy->is_worthless()) {
+    if (!asked.list) cache.clear();
+    return Outcome{kDone, name + " holds nothing that is undrained"};
+  }
+  if (asked.list) {
+    TRY(list(cache, *legacy));
+    return Outcome{};
+  }
+
+  Residence& residence = legacy->residence;
+  auto backing = Backing::open(residence.backing());
+  if (!backing || backing->inode_number() != residence.backing_inode()) {
+    return Outcome{kDataRemains, fmt::format("the backing directory {} {}; make it available again, or delete {} to give up its data", printable(residence.backing()),
+                                             backing ? "is not the one that the job had" : "can't be opened: " + backing.error().text(), name)};
+  }
+  const MountOptions options = options_of(residence, asked);
+  cache.set_size(residence.cache_size());
+  settle_process(options, cache);
+  residence.set_start(residence.start() + 1);
+  TRY(legacy->epoch ? cache.set_residence(residence) : reopen_job(cache, *legacy));
+  TRY(cache.prepare());
+
+  Premises premises{options.mount_point, options.backing, std::move(*backing), std::move(cache), residence.job_directory(), this_machine(), {true, legacy->last_seq}};
+  premises.self.set_rank(residence.rank());
+  premises.self.set_cache(residence.cache());
+  premises.self.set_start(residence.start());
+  LET(Outcome outcome, take_part(premises, options, asked.give_up));
+  outcome.message = fmt::format("{}: {}", name, outcome.message.empty() ? "all has drained" : outcome.message);
+  return outcome;
+}
+
+}  // namespace
+
+int run_recovery(int argc, char** argv) {
+  RecoverOptions options;
+  if (const auto status = parse_daemon_arguments(options, argc, argv)) return *status;
+  // Being killed loses nothing, so no signal is caught.
+  std::signal(SIGPIPE, SIG_IGN);
+  const auto recovered = recover(options);
+  const Outcome outcome = recovered ? *recovered : Outcome{kFailed, recovered.error().text()};
+  if (outcome.status != kDone) complain(outcome.message);
+  if (outcome.status == kDone && !outcome.message.empty()) fmt::print("{}\n", outcome.message);
+  return outcome.status;
+}
+
+}  // namespace cistern

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+
+#include "fs/store/store.hpp"
+#include "meta/journal/layout.hpp"
+
+namespace cistern {
+
+struct BlobPin;
+
+inline uint64_t end_of(const Seal& seal) { return seal.offset() + seal.length(); }
+
+// Written bytes of one file, on the node that wrote them or as a copy. What has been frozen never changes, and
+// has seals. Thread-safe.
+class Blob {
+ public:
+  // One that is not `written_here` has only what its seals cover.
+  Blob(Store& store, BlobId blob_id, bool written_here);
+
+  static std::optional<BlobId> id_of_file(std::string_view name);
+
+  void add_seal(const Seal& seal);
+  [[nodiscard]] bool has_seal(const Seal& seal) const;
+  // Whether the range is here, and not known to be damaged.
+  [[nodiscard]] bool holds(uint64_t from, uint64_t to) const;
+
+  // These block. ENOENT for what is not here; EBADMSG for what turns out to be damaged, and is so marked.
+  Result<Bytes> read_checked(uint64_t from, uint64_t to, BufferPool& pool);
+  Result<Bytes> read_unchecked(uint64_t from, uint64_t to, BufferPool& pool);
+
+  [[nodiscard]] bool is_damaged(uint64_t offset) const;
+
+  const BlobId id;
+  StoredFile file;
+  // Under the buffer's lock.
+  std::weak_ptr<BlobPin> pin;
+
+ private:
+  struct Sealed {
+    uint64_t end;
+    uint64_t checksum;
+    bool damaged = false;
+  };
+  using Seals = std::map<uint64_t, Sealed>;
+
+  [[nodiscard]] Seals::const_iterator first_after(uint64_t offset) const;
+
+  const bool written_here_;
+  mutable std::mutex mutex_;
+  Seals seals_;
+  bool has_damage_ = false;
+};
+
+using Blobs = std::vector<std::shared_ptr<Blob>>;
+
+// An open file's hold on a blob. It takes effect only when the file is deleted, since until then what has
+// drained can be read from the backing store.
+struct BlobPin {
+  std::shared_ptr<Blob> kept;
+};
+
+}  // namespace cistern

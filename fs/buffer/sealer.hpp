@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "fs/buffer/blob.hpp"
+#include "transport/checksum.hpp"
+
+namespace cistern {
+
+// Takes the checksums of what is written to blobs, while the bytes are still in memory.
+class Sealer {
+ public:
+  // No seal crosses a multiple of this, so a small read checks little more than it needs.
+  static constexpr uint64_t kLongest = 256 << 10U;
+
+  using ReadBack = std::function<Result<std::string>(uint64_t offset, uint64_t length)>;
+
+  // The range must have no seal.
+  void add(BlobId blob, uint64_t offset, std::string_view bytes);
+
+  // Takes the seals off a range that is about to be overwritten. What is left of them is checked and sealed
+  // anew. An error, which is EBADMSG for damage, changes nothing.
+  Result<> open(BlobId blob, uint64_t from, uint64_t to, const ReadBack& read_back);
+
+  [[nodiscard]] size_t size() const { return seals_.size(); }
+  std::vector<Seal> take();
+
+ private:
+  using Key = std::pair<BlobId, uint64_t>;
+
+  void finish_running();
+  void put(BlobId blob, uint64_t offset, size_t length, uint64_t sum);
+
+  std::map<Key, Seal> seals_;
+  // The last seal, which the next write may continue.
+  std::optional<Piece> running_;
+  std::optional<RunningChecksum> sum_;
+};
+
+}  // namespace cistern

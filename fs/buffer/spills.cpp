@@ -1,0 +1,63 @@
+#include "fs/buffer/spills.hpp"
+
+#include <fcntl.h>
+
+#include "transport/secret.hpp"
+
+namespace cistern {
+
+Spills::Spills(Cluster& cluster, const Backing& backing, BufferPool& buffers, BlockingPool& pool)
+    : cluster_(cluster), backing_(backing.fenced([&cluster] { return cluster.has_lease(); })), buffers_(buffers), pool_(pool) {}
+
+Async<Piece> Spills::append(std::optional<Open>& spill, std::string_view bytes) {
+  const BlobId fresh{random_number()};
+  const std::string name = name_of(fresh);
+  const auto attempt = [&]() -> Result<> {
+    if (!spill) {
+      LET(const BackingFile root, backing_.directory({}));
+      LET(BackingFile file, root.open(name, O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR));
+      spill.emplace(fresh, std::move(file));
+    }
+    return spill->file.write(bytes, spill->size);
+  };
+  Result<> written;
+  do {
+    CO_TRY(co_await cluster_.await_lease());
+    written = co_await pool_.run(attempt);
+  } while (failed_with(written, ETIMEDOUT) && !cluster_.has_lease());
+  CO_TRY(written);
+  spill->size += bytes.size();
+  co_return Piece{.length = bytes.size(), .holder = kSpilled, .blob = spill->blob, .blob_offset = spill->size - bytes.size()};
+}
+
+Async<> Spills::finish(Open spill) {
+  co_return co_await pool_.run([&]() -> Result<> {
+    BackingFile file = std::move(spill.file);
+    TRY(file.sync_and_close());
+    LET(const BackingFile root, backing_.directory({}));
+    return root.sync_names();
+  });
+}
+
+Async<Bytes> Spills::read(BlobId blob, uint64_t offset, uint64_t length) {
+  const std::string name = name_of(blob);
+  const Space space = buffers_.take(length);
+  co_return co_await pool_.run([&]() -> Result<Bytes> {
+    LET(const BackingFile root, backing_.directory({}));
+    LET(const BackingFile file, root.open_existing(name, O_RDONLY));
+    LET(const size_t count, file.read(space.span, offset));
+    if (count < length) return fail(ENOENT);
+    return space.first(count);
+  });
+}
+
+Async<> Spills::remove(BlobId blob) {
+  const std::string name = name_of(blob);
+  const auto removed = co_await pool_.run([&]() -> Result<> {
+    LET(const BackingFile root, backing_.directory({}, true));
+    return root.remove(name, false);
+  });
+  co_return failed_with(removed, ENOENT) ? Result<>{} : removed;
+}
+
+}  // namespace cistern

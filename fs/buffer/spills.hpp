@@ -1,0 +1,40 @@
+#pragma once
+
+#include "fs/backing/backing.hpp"
+#include "meta/cluster/cluster.hpp"
+#include "meta/journal/layout.hpp"
+#include "transport/runtime/blocking_pool.hpp"
+
+namespace cistern {
+
+// Blobs under hidden names in the backing directory, for writes that the cache has no room for or fails. Each
+// belongs to one freeze and is only ever appended to. Any node can read them.
+class Spills {
+ public:
+  struct Open {
+    BlobId blob;
+    BackingFile file;
+    uint64_t size = 0;
+  };
+
+  Spills(Cluster& cluster, const Backing& backing, BufferPool& buffers, BlockingPool& pool);
+
+  // Makes `spill` if there is none. Returns where the bytes are, as a piece at offset 0.
+  Async<Piece> append(std::optional<Open>& spill, std::string_view bytes);
+  // Makes it durable, and readable on other nodes.
+  Async<> finish(Open spill);
+
+  // ENOENT if it has gone.
+  Async<Bytes> read(BlobId blob, uint64_t offset, uint64_t length);
+  Async<> remove(BlobId blob);
+
+ private:
+  [[nodiscard]] std::string name_of(BlobId blob) const { return hidden_name(cluster_.epoch().job(), raw(blob)); }
+
+  Cluster& cluster_;
+  Backing backing_;
+  BufferPool& buffers_;
+  BlockingPool& pool_;
+};
+
+}  // namespace cistern

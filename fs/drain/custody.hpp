@@ -1,0 +1,93 @@
+#pragma once
+
+#include "fs/buffer/buffer.pb.h"
+#include "fs/drain/drain.pb.h"
+#include "fs/drain/partner_choice.hpp"
+#include "meta/journal/layout.hpp"
+#include "meta/journal/sequencer.hpp"
+
+namespace cistern {
+
+// On the sequencer's node: knows who holds the bytes of each undrained record, and has them copied until as
+// many nodes do as the job has asked for. None of it is stored, since a new sequencer asks the nodes.
+class Custody {
+ public:
+  Custody(Cluster& cluster, Sequencer& sequencer, const Ledger& ledger);
+
+  Task<> run();
+
+  // Whether every member has said what it holds, and has checked what an earlier daemon left it.
+  [[nodiscard]] bool is_complete() const { return unmustered_.empty(); }
+  // The records whose bytes no member has.
+  [[nodiscard]] std::vector<Seq> lost() const;
+
+  // The last record that this rank has made, or holds in its writer's stead.
+  [[nodiscard]] Seq last_depending_on(Rank rank, bool own_too) const;
+  [[nodiscard]] uint64_t unprotected_bytes(std::optional<Rank> origin) const;
+  [[nodiscard]] bool is_protected(FileId file, size_t copies) const;
+
+  // These have drained or been given up. Has their holders let go of them, and returns the spills to delete.
+  Task<std::vector<BlobId>> release(std::vector<Record> records, bool drop_blobs);
+
+ private:
+  // The bytes of one record.
+  struct Charge {
+    FileId file{};
+    // Without what is spilled.
+    Consignment consignment;
+    uint64_t bytes = 0;
+    std::set<Rank> holders;
+    // Have been asked to take it.
+    std::set<Rank> takers;
+    // May have some of it on their disks, and are the first to be asked.
+    std::set<Rank> suspects;
+    std::map<Rank, Instant> refused_until;
+  };
+  struct Sealed {
+    Seal seal;
+    Seq seq;
+    bool spilled;
+  };
+
+  // custody.cpp
+  void start_epoch(const Epoch& before);
+  void note_new_records();
+  void add_charge(const Record& record, bool at_origin);
+  void add_holder(Charge& charge, Rank rank);
+  void forget_holder(Seq seq, Rank rank);
+  [[nodiscard]] bool is_lost(const Charge& charge) const;
+  Task<> muster(Rank rank, uint64_t ticket);
+  Async<Keepers> on_find(const FindKeepers& request);
+  Async<> on_damage(const ReportDamage& report);
+  Async<CopyState> on_await(const AwaitCopies& request);
+
+  // copying.cpp
+  void assign(Seq seq);
+  void enqueue(Seq seq, Rank taker);
+  Task<> send_queue(Rank taker);
+  Task<> consign(Rank taker, std::vector<Seq> records);
+
+  Cluster& cluster_;
+  Sequencer& sequencer_;
+  const Ledger& ledger_;
+  Signal changed_;
+
+  Seq noted_ = 0;
+  std::map<Seq, Charge> charges_;
+  std::map<uint64_t, Seq> by_freeze_;
+  std::map<std::pair<uint64_t, uint64_t>, Sealed> seals_;  // by blob and offset
+  PartnerChoice choice_;
+  // Each arrival of a member has its own ticket, which outdates what was asked of it before.
+  std::map<Rank, uint64_t> tickets_;
+  uint64_t last_ticket_ = 0;
+  std::set<Rank> unmustered_;
+  // The last record from before the last muster began.
+  Seq mustered_at_ = 0;
+
+  // Those with too few copies that are to be looked at now, and in a while.
+  std::set<Seq> wanting_;
+  std::set<Seq> postponed_;
+  std::map<Rank, std::deque<Seq>> queues_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,111 @@
+// What others ask of the drain.
+
+#include "fs/drain/drain.hpp"
+
+namespace cistern {
+namespace {
+
+constexpr Duration kLongestAnswer = 500ms;
+// A call on the store that takes longer is reported.
+constexpr Duration kHung = 3s;
+
+}  // namespace
+
+Result<> Drain::may_leave(Rank rank) {
+  const Seq needed = parts_.custody.last_depending_on(rank, false);
+  if (parts_.custody.is_complete() && !has_work(needed)) return {};
+  term_.forced = std::max(term_.forced, needed);
+  return fail(EBUSY);
+}
+
+Async<> Drain::suspend() {
+  suspended_ = true;
+  wanted_.notify_all();
+  for (const Instant patience = Clock::now() + 1s; busy_;) {
+    if (term_.setback && Clock::now() > patience) co_return fail(EBUSY, "{}", term_.setback->error.text());
+    co_await advanced_.wait(100ms);
+  }
+  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  ++tasks_;
+  const Plan nothing;
+  // A successor goes on with the uploads that are complete.
+  if (!cluster_.epoch().has_follower()) co_await parts_.staging.discard_unneeded(nothing, UINT64_MAX);
+  co_await sweep();
+  --tasks_;
+  co_return Result<>{};
+}
+
+void Drain::resume() {
+  suspended_ = false;
+  term_.looked_ahead_at = {};
+  wanted_.notify_all();
+}
+
+bool Drain::is_done(Seq upto) const { return !has_work(upto) && !term_.sweep_wanted && !settling_; }
+
+DrainState Drain::report(const AwaitDrain& request, Seq upto, FileTime since) const {
+  DrainState state;
+  state.set_upto(upto);
+  state.set_since(since);
+  state.set_done(is_done(upto));
+  state.set_pending_records(ledger_.pending().size());
+  uint64_t bytes = 0;
+  for (const auto& [seq, record] : ledger_.pending()) bytes += stored_bytes(record.patch());
+  state.set_pending_bytes(bytes);
+  if (request.urgency() == AwaitDrain::NONE) {
+    state.set_unprotected_bytes(parts_.custody.unprotected_bytes(std::nullopt));
+    state.set_own_unprotected_bytes(parts_.custody.unprotected_bytes(Rank{request.origin()}));
+  }
+  if (term_.given_up >= since) state.set_given_up(term_.settlement);
+  if (const auto& setback = term_.setback) {
+    state.set_error(setback->error.text());
+    state.set_lasting(setback->is_lasting());
+    const bool is_final = request.urgency() != AwaitDrain::GIVE_UP || term_.give_up_failed >= since;
+    state.set_conflict(setback->is_lasting() && setback->attempted >= since && is_final && !settling_);
+    state.mutable_lost()->Assign(term_.lost.begin(), term_.lost.end());
+  }
+  if (const auto stall = parts_.tree.longest_call(); !state.lasting() && stall > kHung && !ledger_.pending().empty()) {
+    const size_t step = parts_.log.steps_done();
+    const bool publishes = term_.burst && step < term_.burst->steps.size();
+    const Entry& entry = publishes ? term_.burst->steps[step].entry : ledger_.pending().begin()->second.entry();
+    state.set_error(fmt::format("can't drain {}: the backing store does not answer", ledger_.describe(id_of(entry))));
+  }
+  return state;
+}
+
+Async<DrainState> Drain::on_await(const AwaitDrain& request) {
+  if (!parts_.sequencer.in_office()) co_return fail(kWrongNode);
+  const FileTime since = request.has_upto() ? request.since() : file_time_now();
+  Seq upto = request.has_upto() ? request.upto() : ledger_.last_seq();
+  if (!request.has_upto() && request.has_origin() && cluster_.epoch().members_size() > 1)
+    upto = parts_.custody.last_depending_on(Rank{request.origin()}, true);
+
+  if (request.urgency() == AwaitDrain::READY) {
+    co_await advanced_.wait_until([&] { return term_.orphans_settled == cluster_.epoch().number(); }, cluster_.peer_timeout());
+  } else if (request.urgency() != AwaitDrain::NONE) {
+    note_new_records();
+    if (request.urgency() == AwaitDrain::FOR_SPACE)
+      upto = std::min(upto, std::max({term_.bursts.cut(Clock::now()), term_.bursts.cut_for_space(), term_.forced}));
+    term_.forced = std::max(term_.forced, upto);
+    if (request.urgency() == AwaitDrain::GIVE_UP) term_.give_up_asked = std::max(term_.give_up_asked, since);
+    // A new wait also retries at once whatever has failed, so that it reports the present.
+    if (!request.has_upto() && (request.urgency() != AwaitDrain::FOR_SPACE || !term_.setback)) {
+      if (request.urgency() != AwaitDrain::FOR_SPACE) term_.retry_asked = since;
+      if (request.urgency() != AwaitDrain::FOR_SPACE && (has_work(upto) || needs_sweep())) term_.sweep_wanted = true;
+      wanted_.notify_all();
+    }
+    const auto has_news = [&] { return is_done(upto) || (term_.setback && term_.setback->is_lasting() && report(request, upto, since).conflict()); };
+    co_await advanced_.wait_until(has_news, kLongestAnswer);
+  }
+  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  co_return report(request, upto, since);
+}
+
+Async<> Drain::on_writing(const Writing& report) {
+  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  note_new_records();
+  for (const uint64_t directory : report.directories()) term_.bursts.note_writing(FileId{directory}, Clock::now());
+  co_return Result<>{};
+}
+
+}  // namespace cistern

@@ -1,0 +1,132 @@
+// What the drain does while it can't go on.
+
+#include <fmt/ranges.h>
+#include <spdlog/spdlog.h>
+
+#include "fs/drain/drain.hpp"
+
+namespace cistern {
+namespace {
+
+constexpr Duration kFirstRetryPause = 100ms;
+constexpr Duration kLongestRetryPause = 3s;
+constexpr size_t kMostNamesInMessage = 20;
+constexpr size_t kMostNamesInStatus = 1000;
+
+}  // namespace
+
+Losses Drain::assess() const {
+  return assess_losses(ledger_.pending(), parts_.custody.lost(), cluster_.epoch(),
+                       [this](FileId file) { return parts_.staging.staged_version(file); });
+}
+
+Error Drain::describe(const Losses& losses) const {
+  std::set<std::string> names;
+  std::set<uint32_t> ranks;
+  for (const auto& [file, seq] : losses.files) {
+    if (names.size() < kMostNamesInMessage) names.insert(ledger_.describe(file));
+    ranks.insert(ledger_.pending().at(seq).origin());
+  }
+  const size_t more = losses.files.size() - std::min(losses.files.size(), kMostNamesInMessage);
+  return {ENODATA, fmt::format("no intact copy is left of {}{}; bring back the cache of rank {} if it still exists",
+                               fmt::join(names, ", "), more > 0 ? fmt::format(" and {} more", more) : "", fmt::join(ranks, ", "))};
+}
+
+Task<> Drain::hold(Error error, FileTime attempted) {
+  if (!cluster_.is_sequencer()) co_return;
+  if (!is_transient(error) && ledger_.database().health()) {
+    if (!term_.burst && !parts_.log.is_giving_up()) co_await drain_logs();
+    const auto copied = co_await parts_.rescue.copy();
+    std::set<FileId> lost = parts_.rescue.lost();
+    for (const auto& [file, seq] : assess().files) lost.insert(file);
+    term_.lost.clear();
+    for (const FileId file : lost) {
+      if (term_.lost.size() < kMostNamesInStatus) term_.lost.push_back(ledger_.describe(file));
+    }
+    error.message = error.text() + "; or else `cistern drain --give-up` lets the rest through";
+    if (!copied) error.message += fmt::format(" (no rescue copies could be made: {})", copied.error().text());
+    if (copied && !parts_.rescue.folder().empty()) error.message += fmt::format(" (the undrained files are also in {})", parts_.rescue.folder());
+  }
+  if (!term_.setback || term_.setback->error.text() != error.text()) spdlog::error("the drain is held up: {}", error.text());
+  const Duration pause = term_.setback ? std::min(2 * term_.setback->pause, kLongestRetryPause) : kFirstRetryPause;
+  term_.setback = {std::move(error), attempted, pause};
+  advanced_.notify_all();
+  if (parts_.log.is_giving_up() || (!must_give_up() && term_.retry_asked <= attempted)) co_await wanted_.wait(pause);
+}
+
+// They are what tells the user that something is wrong.
+Task<> Drain::drain_logs() {
+  const std::vector<Seq> lost = parts_.custody.lost();
+  Records logs;
+  std::set<FileId> others;
+  for (const auto& [seq, record] : ledger_.pending()) {
+    const FileId id = id_of(record.entry());
+    const bool adds_lines = record.kind() == Record::WRITE && record.background() && !record.patch().has_kept() && !record.entry().linked() &&
+                            !record.entry().removed() && parts_.publisher.has_landed(id) && std::ranges::count(lost, seq) == 0;
+    const bool is_at_end = adds_lines && (record.append() || Layout(record.patch()).pieces(0, parts_.tree.present(id)->base().size()).empty());
+    if (!is_at_end || seq > parts_.sequencer.visible_seq()) others.insert(id);
+    if (!others.contains(id)) logs.emplace(seq, record);
+  }
+  Plan lines = plan(logs, UINT64_MAX, {});
+  if (lines.steps.empty()) co_return;
+  const auto unhindered = co_await parts_.publisher.check(lines.steps, false);
+  if (!unhindered || !parts_.log.begin(lines)) co_return;
+  term_.burst = std::move(lines);
+  co_await publish(false);
+}
+
+bool Drain::must_give_up() const {
+  const auto& setback = term_.setback;
+  return parts_.log.is_giving_up() || (setback && setback->is_lasting() && term_.give_up_asked > term_.given_up && setback->attempted >= term_.give_up_asked);
+}
+
+Async<> Drain::give_up() {
+  term_.given_up = file_time_now();
+  const auto paused = co_await parts_.sequencer.pause();
+  // From here on the records no longer fit the store, so a successor must do nothing but finish this.
+  CO_TRY(co_await parts_.log.begin_giving_up());
+  const Plan nothing;
+  const Plan& burst = term_.burst ? *term_.burst : nothing;
+  CO_TRY(co_await parts_.publisher.undo_half_built(burst.steps));
+  
+  CO_TRY(co_await parts_.rescue.copy());
+  std::set<FileId> lost;
+  for (const auto& [file, seq] : assess().files) lost.insert(file);
+  lost.insert(parts_.rescue.lost().begin(), parts_.rescue.lost().end());
+  std::set<std::string> names;
+  for (const FileId file : lost) {
+    if (names.size() < kMostNamesInMessage) names.insert(ledger_.describe(file));
+  }
+  CO_LET(const Rescue::Settlement settlement, co_await parts_.rescue.settle(lost));
+
+  std::vector<Seq> records;
+  for (const auto& [seq, record] : ledger_.pending()) {
+    if (!settlement.kept.contains(seq)) records.push_back(seq);
+  }
+  term_.sweep_wanted = settling_ = true;
+  const auto retired = co_await retire(std::move(records), false);
+  term_.burst.reset();
+  co_await parts_.staging.discard_unneeded(nothing, UINT64_MAX);
+  for (const Place& place : settlement.outdated) {
+    auto reverted = retired;
+    if (reverted) reverted = co_await parts_.observer.revert(place);
+    for (Duration pause = kFirstRetryPause; !reverted && retired && cluster_.is_sequencer() && pause < 10 * kLongestRetryPause; pause *= 2) {
+      co_await cluster_.loop().sleep(pause);
+      reverted = co_await parts_.observer.revert(place);
+    }
+    if (!reverted) spdlog::warn("the mount may show {} as it is not on the backing store: {}", printable(place.second), reverted.error().text());
+  }
+  settling_ = false;
+  CO_TRY(retired);
+
+  term_.settlement = fmt::format("{} lost{}{}; {} published; {} set aside{}; nothing on the backing store was replaced, moved or deleted",
+                                 lost.size(), lost.empty() ? "" : ": ", fmt::join(names, ", "), settlement.published, settlement.set_aside,
+                                 settlement.set_aside > 0 ? " in " + parts_.rescue.folder() : "");
+  spdlog::warn("gave up on undrained files: {}", term_.settlement);
+  parts_.rescue.forget();
+  term_.setback.reset();
+  term_.lost.clear();
+  co_return Result<>{};
+}
+
+}  // namespace cistern

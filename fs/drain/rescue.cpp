@@ -1,0 +1,187 @@
+#include "fs/drain/rescue.hpp"
+
+#include <fmt/ranges.h>
+
+#include <ranges>
+#include <fcntl.h>
+
+#include "transport/secret.hpp"
+
+namespace cistern {
+namespace {
+
+// Some stores take no more.
+constexpr size_t kSafeNameLength = 140;
+
+std::string shortened(const std::string& name) {
+  return name.size() <= kSafeNameLength ? name : fmt::format("{}~{:016x}", name.substr(0, kSafeNameLength - 17), stable_hash({}, name));
+}
+
+Entry directory_with(mode_t mode) {
+  Entry directory;
+  directory.set_mode(S_IFDIR | mode);
+  return directory;
+}
+
+}  // namespace
+
+Rescue::Rescue(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging, std::string job_name)
+    : cluster_(cluster), ledger_(ledger), tree_(tree), staging_(staging), job_name_(std::move(job_name)) {}
+
+std::string Rescue::folder() const { return printable(fmt::format("{}", fmt::join(folder_, "/"))); }
+
+void Rescue::forget() {
+  folder_.clear();
+  copies_.clear();
+  directories_.clear();
+  lost_.clear();
+}
+
+// One that an earlier job of the same name has left stays as it is.
+Async<> Rescue::make_folder() {
+  if (!folder_.empty()) co_return Result<>{};
+  Path made{".cistern", "rescue"};
+  const Path root;
+  CO_TRY(co_await tree_.at_path(root, [&](const BackingFile& backing) -> Result<> {
+    LET(const Entry itself, backing.stat());
+    LET(BackingFile above, backing.open(".", O_PATH | O_DIRECTORY));
+    for (const std::string& name : made) {
+      // Other users' jobs need these too.
+      if (auto shared = above.make(name, directory_with(itself.mode() & 07777U)); !failed_with(shared, EEXIST)) TRY(shared);
+      LET(above, above.open_existing(name, O_PATH | O_DIRECTORY));
+    }
+    for (int number = 1;; ++number) {
+      const std::string name = shortened(number == 1 ? job_name_ : fmt::format("{}.{}", job_name_, number));
+      auto own = above.make(name, directory_with(S_IRWXU | (itself.mode() & S_ISGID)));
+      if (own) made.push_back(name);
+      if (!failed_with(own, EEXIST)) return own;
+    }
+  }));
+  folder_ = std::move(made);
+  co_return Result<>{};
+}
+
+Path Rescue::path_for(FileId id) const {
+  Path path = folder_;
+  for (const std::string& name : ledger_.path(id)) path.push_back(shortened(name));
+  return path;
+}
+
+Async<Entry> Rescue::make_directories(Path path) {
+  Entry deepest;
+  const Path root;
+  CO_TRY(co_await tree_.at_path(root, [&](const BackingFile& backing) -> Result<> {
+    LET(BackingFile above, backing.open(".", O_PATH | O_DIRECTORY));
+    for (const std::string& name : path) {
+      auto inner = above.open_existing(name, O_PATH | O_DIRECTORY);
+      if (failed_with(inner, ENOENT)) {
+        if (auto made = above.make(name, directory_with(S_IRWXU)); !failed_with(made, EEXIST)) TRY(made);
+        inner = above.open_existing(name, O_PATH | O_DIRECTORY);
+      }
+      LET(above, std::move(inner));
+    }
+    LET(deepest, above.stat());
+    return {};
+  }));
+  for (; !path.empty(); path.pop_back()) directories_.insert(path);
+  co_return deepest;
+}
+
+Async<> Rescue::copy() {
+  struct Version {
+    Layout written;
+    Layout closed;
+    std::optional<Entry> entry;
+  };
+  std::map<FileId, Version> versions;
+  for (const auto& [seq, record] : ledger_.pending()) {
+    if (record.kind() != Record::WRITE || record.entry().removed()) continue;
+    const auto landed = tree_.present(id_of(record.entry()));
+    // The burst that is held up may have got that far.
+    if (landed && landed->content_seq() >= seq && ledger_.landed_path(id_of(*landed)).value_or(Path()) == ledger_.path(id_of(*landed))) continue;
+    const auto [place, first] = versions.try_emplace(id_of(record.entry()));
+    Version& version = place->second;
+    if (first && (!landed || is_stand_in(*landed))) version.written.truncate(0);
+    version.written.apply(Layout(record.patch()));
+    if (record.confirmed()) version.closed = version.written;
+    if (record.confirmed()) version.entry = record.entry();
+  }
+  std::erase_if(versions, [&](const auto& item) {
+    const auto object = ledger_.object(item.first);
+    return !item.second.entry || !object || object->removed();
+  });
+
+  // What the job has deleted or moved since goes first, since something else may need its name.
+  for (const auto& [id, copy] : std::map(copies_)) {
+    Path path = path_for(id);
+    if (!copy.whole) path.back() = copy.path.back();
+    if (versions.contains(id) && copy.path == path) continue;
+    co_await erase(copy);
+    copies_.erase(id);
+  }
+  lost_.clear();
+  std::vector<const Version*> outdated;
+  for (const auto& [id, version] : versions) {
+    if (!copies_.contains(id) || copies_.at(id).version != version.entry->content_seq()) outdated.push_back(&version);
+  }
+  if (!outdated.empty()) CO_TRY(co_await make_folder());
+  co_return co_await for_each_concurrently(cluster_.loop(), outdated.size(), 8, [&](size_t index) {
+    return copy_file(*outdated[index]->entry, outdated[index]->closed);
+  });
+}
+
+Async<> Rescue::copy_file(Entry version, Layout layout) {
+  Copy copy{.version = version.content_seq(), .path = path_for(id_of(version)), .whole = layout.whole()};
+  if (!copy.whole) copy.path.back() += ".changes";
+  const Path directory(copy.path.begin(), copy.path.end() - 1);
+  CO_LET(const Entry made, co_await make_directories(directory));
+
+  Upload upload;
+  upload.mutable_directory()->Assign(directory.begin(), directory.end());
+  upload.set_directory_identity(made.base().identity());
+  upload.set_name(hidden_name(cluster_.epoch().job(), random_number()));
+  *upload.mutable_layout() = layout.store();
+  *upload.mutable_attributes() = version;
+  auto uploaded = co_await staging_.send(upload);
+  if (failed_with(uploaded, ENODATA)) {
+    lost_.insert(id_of(version));
+    co_return Result<>{};
+  }
+  CO_LET(copy.found, std::move(uploaded));
+  CO_TRY(co_await tree_.at_path(directory, [&](const BackingFile& opened) -> Result<> {
+    auto named = opened.rename(upload.name(), opened, copy.path.back(), true);
+    const auto arrived = opened.stat_afresh(copy.path.back());
+    if (arrived && same_version(arrived->base(), copy.found.base())) return opened.sync_names();
+    std::ignore = opened.remove(upload.name(), false);
+    return named;
+  }));
+  copies_[id_of(version)] = std::move(copy);
+  co_return Result<>{};
+}
+
+Task<> Rescue::erase(Copy copy) {
+  const Path directory(copy.path.begin(), copy.path.end() - 1);
+  std::ignore = co_await tree_.at_path(directory, [&](const BackingFile& opened) -> Result<> {
+    LET(const bool there, check_occupant(opened, copy.path.back(), copy.found));
+    return there ? opened.remove(copy.path.back(), false) : Result<>{};
+  });
+}
+
+// Removes the directories that are empty.
+Task<> Rescue::prune() {
+  for (Path path = folder_; !path.empty(); path.pop_back()) directories_.insert(path);
+  for (const Path& path : directories_ | std::views::reverse) {
+    const Path above(path.begin(), path.end() - 1);
+    std::ignore = co_await tree_.at_path(above, [&](const BackingFile& opened) { return opened.remove(path.back(), true); });
+  }
+  tree_.note_disturbance(kRoot);
+}
+
+Task<> Rescue::withdraw() {
+  if (folder_.empty()) co_return;
+  for (const auto& [id, copy] : copies_) co_await erase(copy);
+  co_await prune();
+  forget();
+}
+
+}  // namespace cistern

@@ -1,0 +1,132 @@
+// What becomes of the undrained changes when the user gives up on some. Nothing that is on the backing store
+// is replaced, moved or deleted, since any of it may be the last good checkpoint.
+
+#include <spdlog/spdlog.h>
+
+#include <ranges>
+
+#include "fs/drain/rescue.hpp"
+
+namespace cistern {
+
+// New things that would pass for complete, or say that something else is.
+std::set<FileId> Rescue::find_tainted(const std::set<FileId>& lost, const std::map<FileId, Entry>& objects) const {
+  std::set<FileId> tainted;
+  for (const auto& [id, object] : objects) {
+    const auto landed = tree_.present(id);
+    const bool is_missing = lost.contains(id) || (landed && place_of(*landed) != place_of(object));
+    if (!is_missing) continue;
+    tainted.insert(id);
+    for (auto above = ledger_.object(parent_of(object)); above && made_by_job(id_of(*above)); above = ledger_.object(parent_of(*above)))
+      tainted.insert(id_of(*above));
+  }
+  // Any file beside them may be a marker.
+  for (const auto& [id, object] : objects) {
+    if (!is_directory(object) && tainted.contains(parent_of(object))) tainted.insert(id);
+  }
+  return tainted;
+}
+
+// `tree` has `top` and all below it, parents first. Returns false if its name is taken or refused.
+Async<bool> Rescue::promote(Entry top, std::vector<Entry> tree) {
+  CO_TRY(co_await make_folder());
+  for (Entry& entry : tree) {
+    const Path path = path_for(id_of(entry));
+    if (path.back() != entry.name() && id_of(entry) != id_of(top)) co_return false;
+    if (is_file(entry)) {
+      const auto copy = copies_.find(id_of(entry));
+      if (copy != copies_.end() && !copy->second.whole) co_return false;
+      entry.set_removed(copy == copies_.end());
+      entry.set_content_seq(entry.removed() ? 0 : copy->second.version);
+      if (!entry.removed()) *entry.mutable_base() = copy->second.found.base();
+      continue;
+    }
+    const Path above(path.begin(), path.end() - 1);
+    CO_TRY(co_await make_directories(is_directory(entry) ? path : above));
+    CO_TRY(co_await tree_.at_path(above, [&](const BackingFile& directory) -> Result<> {
+      if (auto made = directory.make(path.back(), entry); !failed_with(made, EEXIST)) TRY(made);
+      LET(const Entry found, directory.stat_afresh(path.back()));
+      *entry.mutable_base() = found.base();
+      return set_attributes_leniently(directory, path.back(), found, entry);
+    }));
+  }
+  // A file that is still being written for the first time.
+  if (tree.front().removed()) co_return ledger_.set_landed(tree.front()).has_value();
+
+  const Path from = path_for(id_of(top));
+  const Path above(from.begin(), from.end() - 1);
+  CO_LET(const Path to, ledger_.landed_path(parent_of(top)));
+  const auto moved = co_await tree_.between(above, to, [&](const BackingFile& source, const BackingFile& destination) {
+    return rename_over(source, from.back(), tree.front().base().identity(), destination, top.name(), std::nullopt);
+  });
+  if (!moved && is_transient(moved.error())) co_return Failure(moved.error());
+  if (!moved) co_return false;
+  tree_.note_addition(parent_of(top));
+  Batch batch;
+  for (Entry& entry : tree) {
+    entry.clear_content();
+    Ledger::put_landed(batch, entry);
+    copies_.erase(id_of(entry));
+  }
+  CO_TRY(ledger_.write(batch));
+  co_return true;
+}
+
+Async<Rescue::Settlement> Rescue::settle(std::set<FileId> lost) {
+  lost.insert(lost_.begin(), lost_.end());
+  Settlement settlement;
+  std::map<FileId, Entry> objects;
+  std::map<FileId, Seq> last_records;
+  for (const auto& [seq, record] : ledger_.pending()) {
+    const FileId id = id_of(record.entry());
+    settlement.outdated.insert(place_of(record.entry()));
+    if (record.kind() == Record::RENAME) settlement.outdated.emplace(FileId{record.old_parent()}, record.old_name());
+    if (auto object = ledger_.object(id); object && !object->removed()) objects[id] = std::move(*object);
+    last_records[id] = seq;
+  }
+  const std::set<FileId> tainted = find_tainted(lost, objects);
+
+  // Each new thing in a directory that exists, in the order in which the job finished them.
+  std::multimap<FileId, const Entry*> children;
+  for (const auto& [id, object] : objects) children.emplace(parent_of(object), &object);
+  std::map<Seq, std::vector<Entry>> trees;
+  for (const auto& [id, object] : objects) {
+    if (tree_.present(id) || !tree_.present(parent_of(object)) || tainted.contains(id)) continue;
+    std::vector<Entry> tree{object};
+    Seq last = 0;
+    for (size_t index = 0; index < tree.size(); ++index) {
+      last = std::max(last, last_records.at(id_of(tree[index])));
+      const auto [from, to] = children.equal_range(id_of(tree[index]));
+      for (auto child = from; child != to; ++child) tree.push_back(*child->second);
+    }
+    // A further name of a file has no content of its own to be copied.
+    if (std::ranges::none_of(tree, &Entry::linked)) trees[last] = std::move(tree);
+  }
+  for (const auto& [last, tree] : trees) {
+    const size_t before = copies_.size();
+    CO_TRY(co_await promote(tree.front(), tree));
+    settlement.published += before - copies_.size();
+  }
+  CO_TRY(co_await tree_.sync_additions());
+
+  std::set<FileId> in_place;
+  for (const auto& [id, object] : objects) {
+    const auto landed = ledger_.landed(id);
+    const bool is_unfinished = landed && landed->removed() && landed->content_seq() == 0 && tree_.present(parent_of(object));
+    const bool stands = landed && (!landed->removed() || is_unfinished) && place_of(*landed) == place_of(object);
+    if (stands && !lost.contains(id) && !copies_.contains(id)) in_place.insert(id);
+    settlement.outdated.insert(place_of(object));
+  }
+  for (const auto& [seq, record] : ledger_.pending()) {
+    const FileId id = id_of(record.entry());
+    if (!in_place.contains(id)) continue;
+    settlement.outdated.erase(place_of(objects.at(id)));
+    if (is_unconfirmed(record) && seq > ledger_.landed(id)->content_seq()) settlement.kept.insert(seq);
+  }
+  settlement.set_aside = copies_.size();
+  for (const FileId id : lost) spdlog::error("given up as lost: {}", ledger_.describe(id));
+  co_await prune();
+  co_return settlement;
+}
+
+}  // namespace cistern

@@ -1,0 +1,79 @@
+#include "meta/cluster/heartbeats.hpp"
+
+namespace cistern {
+
+Heartbeats::Heartbeats(Cluster& cluster) : cluster_(cluster) {
+  cluster.rpc().serve(this, &Heartbeats::on_heartbeat);
+  cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
+}
+
+void Heartbeats::start_epoch(const Epoch& before) {
+  condemned_.clear();
+  // An earlier sequencer may have granted leases until just now.
+  if (cluster_.epoch().term() != before.term() || !holds_journal(before, raw(cluster_.self())))
+    listening_since_ = last_beat_ = Clock::now();
+  for (const Member& member : cluster_.epoch().members()) {
+    if (member.joined() > before.number()) heard_[Rank{member.rank()}] = Clock::now();
+  }
+  // A new follower may grant a lease before its own first heartbeat arrives.
+  if (cluster_.epoch().has_follower() && !before.has_follower()) heard_[Rank{cluster_.epoch().follower()}] = Clock::now();
+}
+
+Task<> Heartbeats::run() {
+  Duration hurry = 2ms;
+  while (!silent_) {
+    if (Clock::now() - last_beat_ > cluster_.peer_timeout() / 2) listening_since_ = Clock::now();
+    last_beat_ = Clock::now();
+    int heard = 0;
+    for (const Member& member : cluster_.epoch().members()) {
+      const Rank rank{member.rank()};
+      heard += silence_of(rank) < cluster_.peer_timeout() / 2 ? 1 : 0;
+      if (rank != cluster_.self() && holds_journal(cluster_.epoch(), member.rank()))
+        cluster_.loop().spawn([this, member] { return beat(member); });
+    }
+    in_minority_ = 2 * heard < cluster_.epoch().members_size();
+    hurry = cluster_.has_lease() ? 2ms : std::min(2 * hurry, interval());
+    const Duration pause = cluster_.epoch().members_size() == 1 && cluster_.has_lease() ? kNoDeadline : interval();
+    if (co_await cluster_.epoch_changed().wait(cluster_.has_lease() ? pause : hurry)) hurry = 2ms;
+  }
+}
+
+Task<> Heartbeats::beat(Member holder) {
+  Heartbeat heartbeat;
+  *heartbeat.mutable_member() = cluster_.process();
+  heartbeat.set_epoch(cluster_.epoch().number());
+  const Instant asked = Clock::now();
+  const auto pulse = co_await cluster_.rpc().call<Pulse>(holder.address(), heartbeat, cluster_.peer_timeout());
+  // A connection that has been stuck is slow to come back, and calls on it would wait for ever.
+  if (failed_with(pulse, ETIMEDOUT)) cluster_.rpc().hang_up(holder.address());
+  if (!pulse) co_return;
+  if (pulse->has_epoch()) cluster_.adopt(pulse->epoch());
+  if (pulse->granted() && heartbeat.epoch() == cluster_.epoch().number()) cluster_.renew_lease(asked);
+}
+
+Async<Pulse> Heartbeats::on_heartbeat(const Heartbeat& heartbeat) {
+  const Epoch& epoch = cluster_.epoch();
+  const Rank rank{heartbeat.member().rank()};
+  const Member* const member = find_member(epoch, rank);
+  Pulse pulse;
+  if (epoch.number() > heartbeat.epoch()) *pulse.mutable_epoch() = epoch;
+  if (member == nullptr || !same_process(*member, heartbeat.member()) || silent_) co_return pulse;
+  heard_[rank] = Clock::now();
+  const bool may_grant = cluster_.is_sequencer() ? cluster_.has_lease() : cluster_.is_follower() && raw(rank) == epoch.sequencer();
+  pulse.set_granted(may_grant && !is_condemned(rank) && epoch.number() == heartbeat.epoch());
+  co_return pulse;
+}
+
+Duration Heartbeats::silence_of(Rank rank) const {
+  // This node may itself have been stopped, and have yet to take in what was sent meanwhile.
+  if (rank == cluster_.self() || Clock::now() - last_beat_ > cluster_.peer_timeout() / 2) return {};
+  const auto heard = heard_.find(rank);
+  return Clock::now() - std::max(listening_since_, heard == heard_.end() ? Instant() : heard->second);
+}
+
+bool Heartbeats::is_lost(Rank rank) const {
+  const int turn = (in_minority_ ? 2 : 0) + (cluster_.is_sequencer() ? 0 : 1);
+  return silence_of(rank) > cluster_.peer_timeout() + turn * interval() * 3 / 2;
+}
+
+}  // namespace cistern

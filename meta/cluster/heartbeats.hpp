@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+
+#include "meta/cluster/cluster.hpp"
+
+namespace cistern {
+
+// Keeps this node's lease, and, on the two holders of the journal, knows who has gone silent. The sequencer
+// grants all leases but its own, which the follower grants.
+class Heartbeats {
+ public:
+  explicit Heartbeats(Cluster& cluster);
+
+  Task<> run();
+  // The others will take this node for lost.
+  void fall_silent() { silent_ = true; }
+
+  [[nodiscard]] Duration interval() const { return std::min<Duration>(cluster_.peer_timeout() / 8, 1s); }
+  [[nodiscard]] Duration silence_of(Rank rank) const;
+
+  // Whether it may be excluded. When the two holders lose each other, the better connected is the first to
+  // say so.
+  [[nodiscard]] bool is_lost(Rank rank) const;
+
+  // It gets no further lease in this epoch.
+  void condemn(Rank rank) { condemned_.insert(rank); }
+  [[nodiscard]] bool is_condemned(Rank rank) const { return condemned_.contains(rank); }
+
+ private:
+  void start_epoch(const Epoch& before);
+  Task<> beat(Member holder);
+  Async<Pulse> on_heartbeat(const Heartbeat& heartbeat);
+
+  Cluster& cluster_;
+  std::map<Rank, Instant> heard_;
+  std::set<Rank> condemned_;
+  // Silence from before this says nothing about the others.
+  Instant listening_since_;
+  Instant last_beat_;
+  bool in_minority_ = false;
+  bool silent_ = false;
+};
+
+}  // namespace cistern

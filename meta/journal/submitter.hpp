@@ -1,0 +1,22 @@
+#pragma once
+
+#include "meta/cluster/cluster.hpp"
+#include "meta/journal/entry.hpp"
+
+namespace cistern {
+
+// Sends this node's changes to the sequencer, so that each is made once, however often it must be sent.
+class Submitter {
+ public:
+  explicit Submitter(Cluster& cluster) : cluster_(cluster) {}
+
+  // Returns once every node sees it. After EHOSTUNREACH it may have been made or not.
+  Async<Changed> submit(Change change);
+
+ private:
+  Cluster& cluster_;
+  uint64_t last_ticket_ = 0;
+  std::set<uint64_t> waiting_;
+};
+
+}  // namespace cistern

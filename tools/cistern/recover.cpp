@@ -1,0 +1,61 @@
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <set>
+
+#include "tools/cistern/client.hpp"
+#include "tools/cistern/commands.hpp"
+#include "tools/cistern/launch.hpp"
+
+namespace cistern {
+namespace {
+
+pid_t start_recovery(const std::string& cache, const RecoverOptions& options) {
+  std::vector<std::string> words{std::string(kRecoverArgument), "--cache=" + cache};
+  if (options.list) words.emplace_back("--list");
+  if (options.give_up) words.emplace_back("--give-up");
+  if (!options.listen.empty()) words.push_back("--listen=" + options.listen);
+  if (options.meet_timeout_seconds) words.push_back(fmt::format("--meet-timeout={}", *options.meet_timeout_seconds));
+  std::vector<char*> arguments;
+  arguments.reserve(words.size());
+  for (std::string& word : words) arguments.push_back(word.data());
+
+  const pid_t child = ::fork();
+  if (child != 0) return child;
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ::_exit(conclude(become_daemon(arguments)));
+}
+
+int await_recovery(pid_t child) {
+  int status = 0;
+  while (child > 0 && ::waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  if (child > 0 && WIFEXITED(status)) return WEXITSTATUS(status);
+  return conclude({kDataRemains, "the daemon that was to recover a cache died; run the same command again"});
+}
+
+// All at once, since each may have data that another's journal needs.
+int recover_caches(const RecoverOptions& options) {
+  int status = kDone;
+  std::vector<pid_t> children;
+  std::set<std::filesystem::path> seen;
+  for (const std::string& cache : options.caches) {
+    if (!seen.insert(resolve_mount_point(cache)).second) continue;
+    const pid_t child = start_recovery(cache, options);
+    if (options.list) status = std::max(status, await_recovery(child));
+    if (!options.list) children.push_back(child);
+  }
+  for (const pid_t child : children) status = std::max(status, await_recovery(child));
+  return status;
+}
+
+}  // namespace
+
+Command add_recover(CLI::App& app) {
+  const auto options = std::make_shared<RecoverOptions>();
+  CLI::App* const parser = app.add_subcommand("recover", "Drain what a dead daemon left, without mounting; for a dead job, run it on all nodes at once");
+  declare_recover_options(*parser, *options);
+  return {parser, [=] { return recover_caches(*options); }};
+}
+
+}  // namespace cistern
