@@ -16,8 +16,22 @@ else()
   target_link_libraries(unit_tests PRIVATE Catch2::Catch2WithMain)
 endif()
 add_test(NAME unit_tests COMMAND unit_tests)
+add_executable(simulation
+  simulation/calls.cpp simulation/faults.cpp simulation/local_disk.cpp simulation/machine.cpp simulation/main.cpp
+  simulation/memory_store.cpp simulation/network.cpp simulation/oracle.cpp simulation/story.cpp
+  simulation/workload.cpp simulation/world.cpp)
+cistern_compile_by_folder(simulation)
+target_link_libraries(simulation PRIVATE cistern_daemon PkgConfig::sodium)
+# RocksDB must get this program's `fsync`.
+set_target_properties(simulation PROPERTIES ENABLE_EXPORTS ON)
+add_test(NAME simulation_first_half COMMAND simulation --seed 1 --seeds 100)
+add_test(NAME simulation_second_half COMMAND simulation --seed 101 --seeds 100)
+add_test(NAME simulation_replays COMMAND simulation --seeds 10 --twice)
+add_test(NAME simulation_catches_a_broken_order COMMAND simulation --seeds 10 --sabotage)
+
 # Protocol Buffers' headers annotate containers that its uninstrumented library then grows.
-set_tests_properties(unit_tests PROPERTIES ENVIRONMENT "ASAN_OPTIONS=detect_container_overflow=0;UCX_MEM_EVENTS=n")
+get_directory_property(all_tests TESTS)
+set_tests_properties(${all_tests} PROPERTIES ENVIRONMENT "ASAN_OPTIONS=detect_container_overflow=0;UCX_MEM_EVENTS=n")
 
 add_executable(slow_store slow_store/calls.cpp slow_store/conditions.cpp slow_store/imitation.cpp slow_store/main.cpp)
 target_link_libraries(slow_store PRIVATE PkgConfig::fuse fmt::fmt Threads::Threads)

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "daemon/node.hpp"
+
+// What a program's system calls come to, without a kernel in between. These run in the daemon.
+namespace cistern::simulation {
+
+struct FileWrite {
+  std::string path;
+  std::string bytes;
+  // In place; else the file is made or truncated.
+  std::optional<uint64_t> offset;
+  bool syncs = false;
+  // Called before the first call from which on the file may count as closed.
+  std::function<void()> closing;
+};
+
+Async<> write_file(Node& node, FileWrite writing);
+Async<std::string> read_file(Node& node, std::string path);
+Async<> make_directory(Node& node, std::string path);
+Async<> remove_path(Node& node, std::string path);
+Async<> rename_path(Node& node, std::string from, std::string to);
+
+}  // namespace cistern::simulation

@@ -1,0 +1,64 @@
+// Runs a whole cluster under faults, once for each seed. The same seed gives the same run.
+
+#include <spdlog/spdlog.h>
+
+#include <CLI/CLI.hpp>
+
+#include "test/scratch_folder.hpp"
+#include "test/simulation/story.hpp"
+
+namespace cistern::simulation {
+namespace {
+
+struct Run {
+  Result<> verdict;
+  uint64_t fingerprint = 0;
+};
+
+Run run_seed(uint64_t seed, bool sabotage, const std::filesystem::path& scratch, std::map<std::string, uint64_t>& counts) {
+  auto world = std::make_unique<World>(seed, scratch / "world");
+  Story story(*world, sabotage);
+  const auto verdict = world->run([&] { return story.tell(); });
+  for (const auto& [what, count] : story.counts) counts[what] += count;
+  Run run{verdict, world->fingerprint};
+  world.reset();  // while the coroutines' story is still there
+  return run;
+}
+
+}  // namespace
+}  // namespace cistern::simulation
+
+int main(int argc, char** argv) {
+  using namespace cistern::simulation;
+  uint64_t first = 1;
+  uint64_t seeds = 1;
+  bool verbose = false;
+  bool sabotage = false;
+  bool twice = false;
+  CLI::App app("Runs a whole cluster under faults, once for each seed.");
+  app.add_option("--seed", first, "The first seed");
+  app.add_option("--seeds", seeds, "How many");
+  app.add_flag("--verbose", verbose, "Print the daemons' logs, the faults, and every change on the store");
+  app.add_flag("--twice", twice, "Fail unless a second run of each seed does just the same");
+  app.add_flag("--sabotage", sabotage, "Break the drain's order; fail unless every run notices");
+  CLI11_PARSE(app, argc, argv);
+  spdlog::set_level(verbose ? spdlog::level::debug : spdlog::level::off);
+
+  // Far quicker there, and syncs are simulated anyway.
+  if (std::filesystem::is_directory("/dev/shm")) ::setenv("TMPDIR", "/dev/shm", 1);
+  const cistern::ScratchFolder scratch;
+  std::map<std::string, uint64_t> counts;
+  uint64_t failures = 0;
+  for (uint64_t seed = first; seed < first + seeds; ++seed) {
+    Run run = run_seed(seed, sabotage, scratch.path(), counts);
+    if (twice && run_seed(seed, sabotage, scratch.path(), counts).fingerprint != run.fingerprint) run.verdict = cistern::fail(EIO, "a second run differs");
+    const std::string text = run.verdict ? "all went well" : run.verdict.error().text();
+    const bool passes = sabotage ? text.contains("torn") || text.contains("not whole") || text.contains("no prefix") : run.verdict.has_value();
+    if (!passes || sabotage) fmt::print("seed {}: {}\n", seed, text);
+    std::fflush(stdout);
+    failures += passes ? 0 : 1;
+  }
+  for (const auto& [what, count] : counts) fmt::print("{:>9} {}\n", count, what);
+  fmt::print("{} of {} seeds failed{}\n", failures, seeds, failures > 0 ? "; replay one with --seed N --verbose" : "");
+  return failures > 0 ? 1 : 0;
+}

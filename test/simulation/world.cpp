@@ -1,0 +1,118 @@
+#include "test/simulation/world.hpp"
+
+#include <sodium.h>
+#include <spdlog/spdlog.h>
+
+#include "test/simulation/local_disk.hpp"
+
+namespace cistern::simulation {
+namespace {
+
+constexpr Instant kStart(1'700'000'000s);
+constexpr Duration kLongestRun = 20min;
+
+Dice* current_dice = nullptr;
+
+// Ids, names and secrets come from libsodium.
+void make_randomness_repeatable() {
+  static randombytes_implementation from_dice{
+      .implementation_name = [] { return "dice"; },
+      .random = [] { return static_cast<uint32_t>(current_dice->roll()); },
+      .buf = [](void* bytes, size_t size) { std::generate_n(static_cast<char*>(bytes), size, [] { return static_cast<char>(current_dice->roll()); }); }};
+  static const bool installed = [] {
+    Dice for_start(0);
+    current_dice = &for_start;
+    return ::randombytes_set_implementation(&from_dice) == 0 && !random_bytes(1).empty();
+  }();
+  if (!installed) std::abort();
+}
+
+SimulatedTime begin_time(SimulatedTime& time, Dice& dice) {
+  make_randomness_repeatable();
+  current_dice = &dice;
+  simulated_time = &time;
+  return {kStart, [&dice] { return dice.between(10us, dice.one_in(100) ? 50ms : 2ms); }};
+}
+
+Picture fill(MemoryStore& store) {
+  for (int index = 0; index < 6; ++index) store.put(fmt::format("data/{}/sample", index), fmt::format("sample {}", index));
+  for (int shard = 0; shard < Oracle::kShards; ++shard) store.put(fmt::format("ck/0/shard{}", shard), fmt::format("ck/0/shard{}$", shard));
+  store.put("ck/0/done", "done");
+  store.put("ck/latest", "ck/0/");
+  store.put("work/a", "there before the job");
+  return store.picture();
+}
+
+}  // namespace
+
+World::World(uint64_t seed, std::filesystem::path scratch)
+    : dice(seed), time(begin_time(time, dice)), folder(std::move(scratch)), nodes(dice.pick(std::array{1U, 2U, 2U, 3U, 3U, 3U, 4U, 4U})),
+      cramped(dice.one_in(5)), store(dice.one_in(2)), oracle(fill(store)), network(dice) {
+  time.now += 1h;
+  std::filesystem::create_directories(folder);
+  for (uint32_t rank = 0; rank < nodes; ++rank) machines.emplace_back(*this, rank);
+}
+
+World::~World() {
+  machines.clear();
+  loop.abandon();
+  simulated_time = nullptr;
+  forget_syncs();
+  std::filesystem::remove_all(folder);
+}
+
+Result<> World::run(std::function<Task<>()> story) {
+  bool ended = false;
+  loop.spawn([&]() -> Task<> {
+    co_await story();
+    ended = true;
+  });
+  for (const Instant deadline = time.now + kLongestRun; verdict && !ended;) {
+    // Each may give the others something to do, which then waits a moment.
+    speak_as("story");
+    Instant next = loop.run_due();
+    std::ignore = network.deliver();
+    for (Machine& one : machines) next = std::min(next, one.run());
+    speak_as("story");
+    next = std::min({next, loop.run_due(), network.deliver()});
+    for (Machine& one : machines) next = std::min(next, one.is_woken() ? time.now : next);
+    time.now = std::max(next, time.now + 1us);
+    if (!ended && time.now > deadline) check(fail(ETIMEDOUT, "the job hangs"));
+  }
+  return verdict;
+}
+
+void World::check(const Result<>& result) {
+  if (verdict && !result) verdict = result;
+}
+
+void World::note_epoch(const Epoch& adopted) {
+  if (adopted.number() > epoch.number() || adopted.job() != epoch.job()) epoch = adopted;
+}
+
+void World::note_change(const Member& by, std::string_view call, const std::string& name) {
+  ++changes;
+  // Not hidden names, which have the scratch folder's in them.
+  fingerprint = stable_hash({fingerprint, by.rank(), static_cast<uint64_t>(file_time_now())}, is_hidden(name) ? call : name);
+  const Member* const member = find_member(epoch, Rank{by.rank()});
+  if (member == nullptr || !same_process(*member, by)) check(fail(EIO, "rank {} has changed the store after it was excluded", by.rank()));
+  check(oracle.audit(store.picture()));
+}
+
+void World::speak_as(std::string_view speaker) const {
+  if (spdlog::should_log(spdlog::level::info)) spdlog::set_pattern(fmt::format("{:9.4f} {:<7} %v", (time.now - kStart - 1h) / 1.0s, speaker));
+}
+
+// The dataset is never out of reach, and other files only while all that hold them are.
+bool World::may_fail_reads(const Machine& reader, const std::string& path) {
+  if (store_failures > 0 || !reader.is_well()) return true;
+  return !path.starts_with("data/") && (!epoch.lost().empty() || !network.cut.empty() || !std::ranges::all_of(machines, &Machine::is_well));
+}
+
+Machine* World::sequencer() {
+  Machine& named = machine(epoch.sequencer());
+  const bool is_current = named.is_well() && named.node().cluster.epoch().number() == epoch.number();
+  return is_current && named.node().sequencer.in_office() ? &named : nullptr;
+}
+
+}  // namespace cistern::simulation

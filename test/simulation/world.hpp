@@ -1,0 +1,62 @@
+#pragma once
+
+#include <list>
+
+#include "test/simulation/machine.hpp"
+#include "test/simulation/oracle.hpp"
+
+namespace cistern::simulation {
+
+// A cluster, its network and its store, on one thread and in simulated time. There is one at a time.
+struct World {
+  static constexpr Duration kPeerTimeout = 2s;
+
+  World(uint64_t seed, std::filesystem::path scratch);
+  ~World();
+
+  // Returns once `story` has ended, or something has gone wrong.
+  Result<> run(std::function<Task<>()> story);
+
+  // The first error ends the run.
+  void check(const Result<>& result);
+  void note_epoch(const Epoch& adopted);
+  void note_change(const Member& by, std::string_view call, const std::string& name);
+  // For the log.
+  void speak_as(std::string_view speaker) const;
+
+  Machine& machine(size_t rank) { return *std::next(machines.begin(), static_cast<ptrdiff_t>(rank)); }
+  [[nodiscard]] bool may_fail_reads(const Machine& reader, const std::string& path);
+  // Null unless it is well, and knows the latest epoch.
+  Machine* sequencer();
+
+  Dice dice;
+  SimulatedTime time;
+  const std::filesystem::path folder;
+  const uint32_t nodes;
+  // The caches have room for only a few files.
+  const bool cramped;
+
+  MemoryStore store;
+  // One call in so many fails, or is said to have; 0 for none.
+  uint64_t store_failures = 0;
+  Instant store_full_until;
+  Oracle oracle;
+  Network network;
+  Epoch epoch;
+  // Data or records may have gone that had no copy.
+  bool may_have_lost = false;
+  // The ranks whose buffers have been.
+  std::set<uint32_t> damaged;
+
+  Loop loop;
+  // A call in some daemon has ended, or a daemon has.
+  Signal changed{loop};
+  std::list<Machine> machines;
+
+  // Of every change on the store, and its time.
+  uint64_t fingerprint = 0;
+  uint64_t changes = 0;
+  Result<> verdict;
+};
+
+}  // namespace cistern::simulation
