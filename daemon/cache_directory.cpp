@@ -54,7 +54,8 @@ Result<> CacheDirectory::lock() {
                 describe_errno(errno));
   // A daemon that has just been killed may have yet to let go.
   for (int tries = 0; ::flock(format_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++tries) {
-    if (tries == 100) return fail(EBUSY, "the cache {} is in use by another daemon; give each mount its own --cache", name);
+    if (tries == 100)
+      return fail(EBUSY, "the cache {} is in use by another daemon; give each mount its own --cache", name);
     std::this_thread::sleep_for(10ms);
   }
   std::array<char, 64> found{};
@@ -73,8 +74,10 @@ Result<std::optional<Residence>> CacheDirectory::residence() const {
   std::string bytes(size_t{64} << 10U, '\0');
   const auto length = file.read_at(bytes, 0);
   Residence found;
-  if (length && found.ParseFromArray(bytes.data(), static_cast<int>(*length)) && found.cache() != 0) return found;
-  return fail(EIO, "{} is damaged; use another --cache, or delete that one to give up what it holds", printable((path_ / "residence").native()));
+  if (length && found.ParseFromArray(bytes.data(), static_cast<int>(*length)) && found.cache() != 0)
+    return found;
+  return fail(EIO, "{} is damaged; use another --cache, or delete that one to give up what it holds",
+              printable((path_ / "residence").native()));
 }
 
 Result<> CacheDirectory::set_residence(const Residence& residence) const {
@@ -82,8 +85,10 @@ Result<> CacheDirectory::set_residence(const Residence& residence) const {
   const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   const Descriptor folder(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!file || !file.write_at(residence.SerializeAsString(), 0) || ::fsync(file.get()) != 0 ||
-      ::rename(draft.c_str(), (path_ / "residence").c_str()) != 0 || ::fsync(format_.get()) != 0 || ::fsync(folder.get()) != 0) {
-    return fail(errno, "can't write in the cache {}: {}; name a working local disk with --cache", printable(path_.native()), describe_errno(errno));
+      ::rename(draft.c_str(), (path_ / "residence").c_str()) != 0 || ::fsync(format_.get()) != 0 ||
+      ::fsync(folder.get()) != 0) {
+    return fail(errno, "can't write in the cache {}: {}; name a working local disk with --cache",
+                printable(path_.native()), describe_errno(errno));
   }
   return {};
 }
@@ -101,7 +106,8 @@ Result<> CacheDirectory::prepare() const {
   for (const auto& file : fs::directory_iterator(data(), ignored)) {
     if (!Blob::id_of_file(file.path().filename().native())) fs::remove(file, ignored);
   }
-  if (::mkdir(data().c_str(), S_IRWXU) != 0 && errno != EEXIST) return fail_errno("can't write in the cache " + printable(path_.native()));
+  if (::mkdir(data().c_str(), S_IRWXU) != 0 && errno != EEXIST)
+    return fail_errno("can't write in the cache " + printable(path_.native()));
   return {};
 }
 
@@ -111,7 +117,8 @@ size_t CacheDirectory::memory_per_database() const {
 
 void CacheDirectory::clear() const {
   std::error_code ignored;
-  for (const fs::path& part : {path_ / "residence", journal(), data(), shard(), job()}) fs::remove_all(part, ignored);
+  for (const fs::path& part : {path_ / "residence", journal(), data(), shard(), job()})
+    fs::remove_all(part, ignored);
 }
 
 }  // namespace cistern

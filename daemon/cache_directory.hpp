@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "transport/runtime/descriptor.hpp"
 #include "daemon/residence.pb.h"
+#include "transport/runtime/descriptor.hpp"
 
 namespace cistern {
 
@@ -48,7 +48,6 @@ class CacheDirectory {
 
  private:
   Result<> lock();
-  
 
   std::filesystem::path path_;
   Descriptor format_;

@@ -6,8 +6,14 @@
 
 namespace cistern {
 
-ControlServer::ControlServer(Node& node, const Premises& premises, const Mount& mount, Participation& participation, Lifetime& lifetime, Descriptor listener)
-    : node_(node), premises_(premises), mount_(mount), participation_(participation), lifetime_(lifetime), listener_(std::move(listener)) {}
+ControlServer::ControlServer(Node& node, const Premises& premises, const Mount& mount,
+                             Participation& participation, Lifetime& lifetime, Descriptor listener)
+    : node_(node),
+      premises_(premises),
+      mount_(mount),
+      participation_(participation),
+      lifetime_(lifetime),
+      listener_(std::move(listener)) {}
 
 ControlServer::~ControlServer() {
   for (Channel& client : clients_) client.keep_open();
@@ -51,7 +57,9 @@ Task<std::optional<Outcome>> ControlServer::answer(Channel& client) {
       request["timeout"].is_number() ? request["timeout"].get<double>() : 1e12);
   // First while still mounted, so that data which can't drain can be copied out.
   using Scope = Participation::Scope;
-  const Scope scope = unmounts ? Scope::kOwn : request["give_up"] == true ? Scope::kGivingUp : Scope::kWholeJob;
+  const Scope scope = unmounts                     ? Scope::kOwn
+                      : request["give_up"] == true ? Scope::kGivingUp
+                                                   : Scope::kWholeJob;
   Outcome outcome = co_await participation_.drain(scope, [&, began = Clock::now()](const DrainState& state) {
     Json line;
     line["progress"] = {{"bytes", state.pending_bytes()},

@@ -9,7 +9,8 @@ namespace cistern {
 // Answers the `cistern` command.
 class ControlServer {
  public:
-  ControlServer(Node& node, const Premises& premises, const Mount& mount, Participation& participation, Lifetime& lifetime, Descriptor listener);
+  ControlServer(Node& node, const Premises& premises, const Mount& mount, Participation& participation,
+                Lifetime& lifetime, Descriptor listener);
   // Clients that still wait learn of the end from the process's own.
   ~ControlServer();
 

@@ -7,9 +7,9 @@
 
 #include "daemon/control_server.hpp"
 #include "daemon/mount_point.hpp"
-#include "daemon/scratch.hpp"
 #include "daemon/process.hpp"
 #include "daemon/recovery.hpp"
+#include "daemon/scratch.hpp"
 
 namespace cistern {
 namespace fs = std::filesystem;
@@ -18,7 +18,8 @@ namespace {
 // A daemon that has just been killed may have yet to let go.
 Result<> claim_soon(Rendezvous& rendezvous) {
   auto claimed = rendezvous.claim();
-  for (const Instant deadline = Clock::now() + 2s; failed_with(claimed, EBUSY) && Clock::now() < deadline; claimed = rendezvous.claim())
+  for (const Instant deadline = Clock::now() + 2s; failed_with(claimed, EBUSY) && Clock::now() < deadline;
+       claimed = rendezvous.claim())
     std::this_thread::sleep_for(10ms);
   return claimed;
 }
@@ -103,7 +104,8 @@ class Daemon {
     BufferPool buffers(kTransferBuffers);
     Loop loop;
     const auto mount = Mount::create(loop, Lifetime::mount_rules(options_, premises.backing.traits()));
-    LET(const auto node, Node::assemble(loop, buffers, *mount, options_, premises, Node::over_ucx(loop, buffers, options_)));
+    LET(const auto node,
+        Node::assemble(loop, buffers, *mount, options_, premises, Node::over_ucx(loop, buffers, options_)));
     Participation participation(*node, premises);
     Lifetime lifetime(*node, participation, *mount, options_, premises);
     ControlServer control(*node, premises, *mount, participation, lifetime, std::move(listener));
@@ -117,9 +119,9 @@ class Daemon {
         co_return loop.stop();
       }
       rendezvous.record(
-          {kDataRemains,
-           fmt::format("the daemon died, and may have left undrained data; run the same `cistern mount` again, or `cistern recover --cache {}`",
-                       printable(premises.cache.path().parent_path().native()))});
+          {kDataRemains, fmt::format("the daemon died, and may have left undrained data; run the same "
+                                     "`cistern mount` again, or `cistern recover --cache {}`",
+                                     printable(premises.cache.path().parent_path().native()))});
       if (starter_) std::ignore = starter_->send(to_json(Outcome{}));
       starter_.reset();
       loop.spawn([&] { return control.run(); });

@@ -22,8 +22,14 @@ MountRules Lifetime::mount_rules(const MountOptions& options, const Traits& stor
           .large_requests = options.may_use("large-requests")};
 }
 
-Lifetime::Lifetime(Node& node, Participation& participation, Mount& mount, const MountOptions& options, const Premises& premises)
-    : node_(node), participation_(participation), mount_(mount), options_(options), premises_(premises), changed_(node.loop) {}
+Lifetime::Lifetime(Node& node, Participation& participation, Mount& mount, const MountOptions& options,
+                   const Premises& premises)
+    : node_(node),
+      participation_(participation),
+      mount_(mount),
+      options_(options),
+      premises_(premises),
+      changed_(node.loop) {}
 
 Async<> Lifetime::start() {
   CO_TRY(co_await participation_.join(options_.meet_timeout(), stopping_));
@@ -45,11 +51,11 @@ Async<> Lifetime::mount() {
   }
   const Vfs vfs{node_.settings, node_.inodes, node_.tree,  node_.attributes, node_.xattrs, node_.files,
                 node_.reader,   node_.writer, node_.holes, node_.locks,      node_.locator};
-  CO_TRY(mount_.start(vfs, premises_.mount_point, premises_.backing_path,
-                            premises_.cache.format_file().get(), [this] {
-                              mounted_ = false;
-                              changed_.notify_all();
-                            }));
+  CO_TRY(mount_.start(vfs, premises_.mount_point, premises_.backing_path, premises_.cache.format_file().get(),
+                      [this] {
+                        mounted_ = false;
+                        changed_.notify_all();
+                      }));
   mounted_ = true;
   spdlog::info("mounted on {}; {}", printable(premises_.mount_point.native()), mount_.read_path());
   co_return Result<>{};
@@ -77,11 +83,14 @@ Task<Outcome> Lifetime::run() {
     outcome = co_await participation_.leave();
     if (outcome.status == kDone && unjournaled > 0) {
       co_await node_.transport->close();
-      co_return Outcome{kDataRemains, fmt::format("{} never reached the journal, and are lost; their `close` failed", format_size(unjournaled))};
+      co_return Outcome{kDataRemains,
+                        fmt::format("{} never reached the journal, and are lost; their `close` failed",
+                                    format_size(unjournaled))};
     }
   }
   if (outcome.status == kDataRemains)
-    outcome.message += fmt::format("; the data is kept for `cistern recover --cache {}`", printable(premises_.cache.path().parent_path().native()));
+    outcome.message += fmt::format("; the data is kept for `cistern recover --cache {}`",
+                                   printable(premises_.cache.path().parent_path().native()));
   co_await node_.transport->close();
   co_return outcome;
 }

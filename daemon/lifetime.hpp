@@ -10,7 +10,8 @@ class Lifetime {
  public:
   static MountRules mount_rules(const MountOptions& options, const Traits& store);
 
-  Lifetime(Node& node, Participation& participation, Mount& mount, const MountOptions& options, const Premises& premises);
+  Lifetime(Node& node, Participation& participation, Mount& mount, const MountOptions& options,
+           const Premises& premises);
 
   // Meets the other nodes and mounts. On failure nothing is left behind.
   Async<> start();
@@ -19,7 +20,7 @@ class Lifetime {
 
   // For a signal: unmounts, by force if the mount stays busy.
   void stop();
-  
+
   // Fails if the mount is busy.
   Task<Outcome> unmount();
 

@@ -1,16 +1,16 @@
 #include "daemon/mount_point.hpp"
 
 #include <fcntl.h>
+#include <mntent.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
-#include <mntent.h>
 #include <sys/vfs.h>
 #include <array>
 #include <climits>
 
 #include "daemon/scratch.hpp"
-#include "transport/runtime/descriptor.hpp"
 #include "fs/fuse/device.hpp"
+#include "transport/runtime/descriptor.hpp"
 
 namespace cistern {
 namespace fs = std::filesystem;
@@ -33,7 +33,8 @@ void clear_dead_mount(const fs::path& mount_point) {
   const std::unique_ptr<FILE, int (*)(FILE*)> table(::setmntent("/proc/self/mounts", "re"), ::endmntent);
   std::array<char, size_t{4} * PATH_MAX> text{};
   bool is_ours = false;
-  for (mntent mounted{}; table && ::getmntent_r(table.get(), &mounted, text.data(), text.size()) != nullptr;) {
+  for (mntent mounted{};
+       table && ::getmntent_r(table.get(), &mounted, text.data(), text.size()) != nullptr;) {
     if (mount_point == mounted.mnt_dir) is_ours = std::string_view(mounted.mnt_type) == "fuse.cistern";
   }
   // Unlike `stat`, the kernel never answers this by itself.

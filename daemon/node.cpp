@@ -24,7 +24,9 @@ Charter charter_of(const MountOptions& options, const Premises& premises) {
 }
 
 Durability durability_of(const MountOptions& options) {
-  return options.fsync == "backing" ? Durability::kBacking : options.fsync == "peer" ? Durability::kPeer : Durability::kLocal;
+  return options.fsync == "backing" ? Durability::kBacking
+         : options.fsync == "peer"  ? Durability::kPeer
+                                    : Durability::kLocal;
 }
 
 template <class T>
@@ -39,17 +41,21 @@ Node::Listen Node::over_ucx(Loop& loop, BufferPool& buffers, const MountOptions&
   return [&](Secret secret) -> Result<std::unique_ptr<Transport>> {
     constexpr std::string_view kOtherAddress = "name an address or interface of this node with --listen";
     LET(const sockaddr_in address, with_remedy(listening_address(options), kOtherAddress));
-    return with_remedy(listen_with_ucx(loop, buffers, address, std::move(secret), options.peer_timeout()), kOtherAddress);
+    return with_remedy(listen_with_ucx(loop, buffers, address, std::move(secret), options.peer_timeout()),
+                       kOtherAddress);
   };
 }
 
-Result<std::unique_ptr<Node>> Node::assemble(Loop& loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options,
-                                             const Premises& premises, const Listen& listen) {
+Result<std::unique_ptr<Node>> Node::assemble(Loop& loop, BufferPool& buffers, Kernel& kernel,
+                                             const MountOptions& options, const Premises& premises,
+                                             const Listen& listen) {
   constexpr std::string_view kOtherFolder = "name a folder that all nodes can write with --job-dir";
   constexpr std::string_view kOtherCache = "name a working local disk with --cache";
   const CacheDirectory& cache = premises.cache;
   LET(Ledger ledger, with_remedy(Ledger::open(cache.journal(), cache.memory_per_database()), kOtherCache));
-  LET(Database shard, with_remedy(Database::open(cache.shard(), Database::Kind::kDerived, cache.memory_per_database()), kOtherCache));
+  LET(Database shard,
+      with_remedy(Database::open(cache.shard(), Database::Kind::kDerived, cache.memory_per_database()),
+                  kOtherCache));
   Descriptor data(::open(cache.data().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!data) return fail_errno("can't open the cache");
 
@@ -60,13 +66,16 @@ Result<std::unique_ptr<Node>> Node::assemble(Loop& loop, BufferPool& buffers, Ke
     job.remove_if_unused();
     return Failure(transport.error());
   }
-  return std::make_unique<Node>(loop, buffers, kernel, options, premises,
-                                Equipment{std::move(job), std::move(*transport), std::move(ledger), std::move(shard), std::move(data)});
+  return std::make_unique<Node>(
+      loop, buffers, kernel, options, premises,
+      Equipment{std::move(job), std::move(*transport), std::move(ledger), std::move(shard), std::move(data)});
 }
 
-Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options, const Premises& premises, Equipment equipment)
+Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options,
+           const Premises& premises, Equipment equipment)
     : loop(event_loop),
-      settings{options.nodes > 1, options.recheck_interval(), premises.backing.traits(), durability_of(options)},
+      settings{options.nodes > 1, options.recheck_interval(), premises.backing.traits(),
+               durability_of(options)},
       disk_threads(loop, 4),
       read_threads(loop, 24),
       drain_threads(loop, 12),
@@ -101,11 +110,14 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       staging(cluster, ledger, replication, burst_log, store_tree),
       graveyard(cluster, ledger, store_tree, staging),
       observer(cluster, sequencer, ledger, store_tree, lister),
-      publisher(cluster, ledger, burst_log, store_tree, staging, graveyard, {premises.mount_point, premises.backing_path}),
+      publisher(cluster, ledger, burst_log, store_tree, staging, graveyard,
+                {premises.mount_point, premises.backing_path}),
       orphans(cluster, sequencer, ledger, custody, store_tree),
       rescue(cluster, ledger, store_tree, staging, options.job),
-      drain(cluster, {sequencer, ledger, replication, custody, spills, burst_log, store_tree, staging, graveyard, publisher, observer, orphans, rescue}),
-      succession(cluster, heartbeats, meeting, job_directory, job_threads, ledger, replication, sequencer, drain),
+      drain(cluster, {sequencer, ledger, replication, custody, spills, burst_log, store_tree, staging,
+                      graveyard, publisher, observer, orphans, rescue}),
+      succession(cluster, heartbeats, meeting, job_directory, job_threads, ledger, replication, sequencer,
+                 drain),
       user(User::of_process()),
       changes(cluster, inodes, kernel, invalidation_threads, user, settings),
       freshness(cluster, inodes, names, settings),
@@ -127,7 +139,9 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
 
 Node::~Node() {
   store.keep_files();
-  for (BlockingPool* pool : {&disk_threads, &read_threads, &drain_threads, &job_threads, &invalidation_threads}) pool->join();
+  for (BlockingPool* pool :
+       {&disk_threads, &read_threads, &drain_threads, &job_threads, &invalidation_threads})
+    pool->join();
   loop.abandon();
 }
 

@@ -27,12 +27,14 @@ struct Node {
     Descriptor data;
   };
 
-  static Result<std::unique_ptr<Node>> assemble(Loop& loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options,
-                                                const Premises& premises, const Listen& listen);
+  static Result<std::unique_ptr<Node>> assemble(Loop& loop, BufferPool& buffers, Kernel& kernel,
+                                                const MountOptions& options, const Premises& premises,
+                                                const Listen& listen);
   // Where --listen says.
   static Listen over_ucx(Loop& loop, BufferPool& buffers, const MountOptions& options);
 
-  Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options, const Premises& premises, Equipment equipment);
+  Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options,
+       const Premises& premises, Equipment equipment);
   // Ends all coroutines first, since they refer to the parts.
   ~Node();
 

@@ -19,7 +19,8 @@ Async<> Participation::join(Duration timeout, const bool& cancelled) {
   });
   AwaitDrain request;
   request.set_urgency(AwaitDrain::READY);
-  if (node_.cluster.members_have_changed()) std::ignore = co_await node_.cluster.call_sequencer<DrainState>(request);
+  if (node_.cluster.members_have_changed())
+    std::ignore = co_await node_.cluster.call_sequencer<DrainState>(request);
   co_return Result<>{};
 }
 
@@ -29,23 +30,32 @@ Task<Outcome> Participation::drain(Scope scope, Progress progress) {
   request.set_urgency(scope == Scope::kGivingUp ? AwaitDrain::GIVE_UP : AwaitDrain::NOW);
   if (scope == Scope::kOwn) request.set_origin(raw(node_.cluster.self()));
   Result<DrainState> state;
-  if (const Result<>& prospects = node_.succession.prospects(); !prospects) state = Failure(prospects.error());
+  if (const Result<>& prospects = node_.succession.prospects(); !prospects)
+    state = Failure(prospects.error());
   if (state) state = co_await await_drain(node_.cluster, request, std::move(progress));
   if (!state) {
     const bool nothing_here = scope == Scope::kOwn && node_.buffer.undrained_bytes() == 0;
-    co_return Outcome{nothing_here ? kFailed : kDataRemains,
-                      fmt::format("can't drain: {}; if the job is dead, run `cistern recover` on all its nodes", state.error().text())};
+    co_return Outcome{
+        nothing_here ? kFailed : kDataRemains,
+        fmt::format("can't drain: {}; if the job is dead, run `cistern recover` on all its nodes",
+                    state.error().text())};
   }
   // The others' data depends on the sequencer.
   const bool stuck_here = state->lasting() && node_.cluster.is_sequencer() && scope == Scope::kOwn;
-  if (state->done() && !stuck_here) co_return Outcome{kDone, state->given_up().empty() ? "" : "gave up on undrained files: " + state->given_up()};
-  const std::string cause = state->error().empty() ? "the time is up; run `cistern drain` again" : state->error();
-  co_return Outcome{kDataRemains, fmt::format("{} in {} changes remain undrained: {}", format_size(state->pending_bytes()), state->pending_records(), cause)};
+  if (state->done() && !stuck_here)
+    co_return Outcome{kDone,
+                      state->given_up().empty() ? "" : "gave up on undrained files: " + state->given_up()};
+  const std::string cause =
+      state->error().empty() ? "the time is up; run `cistern drain` again" : state->error();
+  co_return Outcome{kDataRemains,
+                    fmt::format("{} in {} changes remain undrained: {}", format_size(state->pending_bytes()),
+                                state->pending_records(), cause)};
 }
 
 Task<Outcome> Participation::leave() {
   const auto left = co_await node_.succession.leave();
-  if (!left) co_return Outcome{kFailed, "drained, but can't hand over to the other nodes: " + left.error().text()};
+  if (!left)
+    co_return Outcome{kFailed, "drained, but can't hand over to the other nodes: " + left.error().text()};
   if (node_.cluster.is_member(node_.cluster.self())) {
     const Progress keep_waiting = [](const DrainState&) { return true; };
     const Outcome rest = co_await drain(Scope::kWholeJob, keep_waiting);
@@ -54,7 +64,8 @@ Task<Outcome> Participation::leave() {
     if (!ended) co_return Outcome{kFailed, "drained, but can't end the job: " + ended.error().text()};
   }
   // One that was excluded just now may hold the only copy of another's data.
-  has_left_ = !mentions(node_.cluster.epoch(), premises_.self.cache()) || node_.cluster.is_member(node_.cluster.self());
+  has_left_ = !mentions(node_.cluster.epoch(), premises_.self.cache()) ||
+              node_.cluster.is_member(node_.cluster.self());
   co_return Outcome{};
 }
 

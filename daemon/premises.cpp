@@ -13,8 +13,8 @@ namespace fs = std::filesystem;
 namespace {
 
 bool serves_same_job(const Residence& one, const Residence& other) {
-  return one.job_directory() == other.job_directory() && one.rank() == other.rank() && one.nodes() == other.nodes() &&
-         one.backing_inode() == other.backing_inode();
+  return one.job_directory() == other.job_directory() && one.rank() == other.rank() &&
+         one.nodes() == other.nodes() && one.backing_inode() == other.backing_inode();
 }
 
 bool is_holder(const Epoch& epoch, const Residence& residence) {
@@ -54,8 +54,10 @@ Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache) {
   if (!fs::exists(cache.journal(), error) && !is_needed) return legacy;
   const auto ledger = Ledger::open(cache.journal(), size_t{1} << 20U);
   if (!ledger) {
-    return fail(EIO, "can't read the journal in {}: {}; use another --cache, or delete that one to give up what it holds",
-                printable(cache.path().native()), ledger.error().text());
+    return fail(
+        EIO,
+        "can't read the journal in {}: {}; use another --cache, or delete that one to give up what it holds",
+        printable(cache.path().native()), ledger.error().text());
   }
   if (Epoch epoch = ledger->epoch(); epoch.number() > 0) legacy.journal_epoch = std::move(epoch);
   legacy.last_seq = ledger->last_seq();
@@ -91,13 +93,15 @@ Result<> move_in(Premises& premises, const MountOptions& options) {
   now.set_cache_size(cache.size());
 
   LET(const auto legacy, find_legacy(cache));
-  const bool goes_on = legacy && legacy->epoch && !legacy->epoch->members().empty() && serves_same_job(legacy->residence, now);
+  const bool goes_on =
+      legacy && legacy->epoch && !legacy->epoch->members().empty() && serves_same_job(legacy->residence, now);
   const bool is_bound = legacy && !legacy->is_worthless();
   if (is_bound && !goes_on && legacy->holds_data) {
-    return fail(EEXIST,
-                "the cache {} holds undrained data of another mount whose daemon died, and is left untouched; drain "
-                "it with `cistern recover --cache {}`, or use another --cache",
-                printable(cache.path().native()), printable(cache.path().parent_path().native()));
+    return fail(
+        EEXIST,
+        "the cache {} holds undrained data of another mount whose daemon died, and is left untouched; drain "
+        "it with `cistern recover --cache {}`, or use another --cache",
+        printable(cache.path().native()), printable(cache.path().parent_path().native()));
   }
   premises.heritage = {is_bound && goes_on, goes_on ? legacy->last_seq : 0};
   if (!premises.heritage.bound) cache.clear();

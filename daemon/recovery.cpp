@@ -17,16 +17,24 @@ Result<fs::path> find_cache(const std::string& given) {
   for (const std::string& folder : {given, given.substr(0, given.rfind(':'))}) {
     const fs::path path = resolve_mount_point(folder);
     if (fs::exists(path / CacheDirectory::kName / "format", error)) return path;
-    if (path.filename() == CacheDirectory::kName && fs::exists(path / "format", error)) return path.parent_path();
+    if (path.filename() == CacheDirectory::kName && fs::exists(path / "format", error))
+      return path.parent_path();
   }
-  return fail(ENOENT, "{} is no cache of yours; give the folder that `cistern mount` was given with --cache, or that `cistern drain` names", printable(given));
+  return fail(ENOENT,
+              "{} is no cache of yours; give the folder that `cistern mount` was given with --cache, or that "
+              "`cistern drain` names",
+              printable(given));
 }
 
 MountOptions options_of(const Residence& residence, const RecoverOptions& asked) {
-  MountOptions options{.backing = residence.backing(), .mount_point = residence.mount_point(), .job = residence.job(),
-                       .nodes = residence.nodes(), .rank = residence.rank(),
+  MountOptions options{.backing = residence.backing(),
+                       .mount_point = residence.mount_point(),
+                       .job = residence.job(),
+                       .nodes = residence.nodes(),
+                       .rank = residence.rank(),
                        .listen = asked.listen.empty() ? residence.listen() : asked.listen,
-                       .peer_timeout_seconds = residence.peer_timeout_seconds(), .meet_timeout_seconds = asked.meet_timeout_seconds,
+                       .peer_timeout_seconds = residence.peer_timeout_seconds(),
+                       .meet_timeout_seconds = asked.meet_timeout_seconds,
                        .copies = residence.copies()};
   options.foreground = true;
   return options;
@@ -36,28 +44,32 @@ std::string describe(const Ledger& ledger, const Record& record) {
   static constexpr std::array kVerbs{"make", "remove", "rename", "write", "set", "link"};
   const Entry& entry = record.entry();
   const auto path = [&](FileId directory, const std::string& name) {
-    return (directory == kRoot || directory == kAboveRoot ? "" : ledger.describe(directory) + "/") + printable(name);
+    return (directory == kRoot || directory == kAboveRoot ? "" : ledger.describe(directory) + "/") +
+           printable(name);
   };
   std::string line = fmt::format("  {:<6} ", kVerbs.at(std::min<size_t>(record.kind(), kVerbs.size() - 1)));
   if (record.kind() == Record::RENAME) line += path(FileId{record.old_parent()}, record.old_name()) + " to ";
   line += path(parent_of(entry), entry.name());
   if (record.kind() != Record::WRITE) return line;
-  return fmt::format("{} ({} from rank {}{})", line, format_size(stored_bytes(record.patch())), record.origin(),
-                     record.confirmed() || record.flushed() ? "" : ", not closed");
+  return fmt::format("{} ({} from rank {}{})", line, format_size(stored_bytes(record.patch())),
+                     record.origin(), record.confirmed() || record.flushed() ? "" : ", not closed");
 }
 
 Result<> list(const CacheDirectory& cache, const Legacy& legacy) {
   const Residence& residence = legacy.residence;
-  std::string text = fmt::format("{}: rank {} of {} in the job {} on {}\n", printable(cache.path().native()), residence.rank(),
-                                 residence.nodes(), printable(residence.job()), printable(residence.backing()));
-  const bool is_current = legacy.journal_epoch && (!legacy.epoch || legacy.epoch->term() == legacy.journal_epoch->term());
+  std::string text = fmt::format("{}: rank {} of {} in the job {} on {}\n", printable(cache.path().native()),
+                                 residence.rank(), residence.nodes(), printable(residence.job()),
+                                 printable(residence.backing()));
+  const bool is_current =
+      legacy.journal_epoch && (!legacy.epoch || legacy.epoch->term() == legacy.journal_epoch->term());
   if (is_current) {
     LET(const Ledger ledger, Ledger::open(cache.journal(), size_t{1} << 20U));
     text += fmt::format("{} changes are undrained\n", ledger.pending().size());
     for (const auto& [seq, record] : ledger.pending()) text += describe(ledger, record) + "\n";
   } else {
-    text += fmt::format("it holds written data; which of that is undrained is in the journal{}\n",
-                        legacy.epoch ? ", with " + Meeting::describe_holders(*legacy.epoch) : " of another node");
+    text +=
+        fmt::format("it holds written data; which of that is undrained is in the journal{}\n",
+                    legacy.epoch ? ", with " + Meeting::describe_holders(*legacy.epoch) : " of another node");
   }
   fmt::print("{}", text);
   return {};
@@ -80,7 +92,8 @@ class Recovery {
     const auto joined = co_await participation_.join(options_.meet_timeout(), never_);
     if (failed_with(joined, ECANCELED) || (failed_with(joined, ENODATA) && gives_up_)) {
       frees_cache_ = true;
-      co_return Outcome{kDone, joined.error().code == ENODATA ? "its journal is gone; gave up on what the cache held" : ""};
+      co_return Outcome{
+          kDone, joined.error().code == ENODATA ? "its journal is gone; gave up on what the cache held" : ""};
     }
     if (!joined) co_return Outcome{kDataRemains, joined.error().text()};
 
@@ -105,19 +118,24 @@ class Recovery {
     std::string last_error;
     const Participation::Progress progress = [&](const DrainState& state) {
       has_losses = !state.lost().empty();
-      if (!state.lasting() && !state.error().empty() && state.error() != std::exchange(last_error, state.error())) complain("still trying: " + state.error());
+      if (!state.lasting() && !state.error().empty() &&
+          state.error() != std::exchange(last_error, state.error()))
+        complain("still trying: " + state.error());
       return true;
     };
     // The node that has what seems lost may be about to come.
     const Instant deadline = Clock::now() + options_.peer_timeout();
     Outcome outcome = co_await participation_.drain(Scope::kWholeJob, progress);
-    while (outcome.status != kDone && has_losses && !node_.cluster.epoch().lost().empty() && Clock::now() < deadline) {
+    while (outcome.status != kDone && has_losses && !node_.cluster.epoch().lost().empty() &&
+           Clock::now() < deadline) {
       co_await node_.loop.sleep(200ms);
       outcome = co_await participation_.drain(Scope::kWholeJob, progress);
     }
-    if (outcome.status != kDone && gives_up_) outcome = co_await participation_.drain(Scope::kGivingUp, progress);
+    if (outcome.status != kDone && gives_up_)
+      outcome = co_await participation_.drain(Scope::kGivingUp, progress);
     constexpr std::string_view kWithMount = "`cistern drain --give-up`";
-    if (const size_t hint = outcome.message.find(kWithMount); hint != std::string::npos) outcome.message.replace(hint, kWithMount.size(), "`cistern recover --give-up`");
+    if (const size_t hint = outcome.message.find(kWithMount); hint != std::string::npos)
+      outcome.message.replace(hint, kWithMount.size(), "`cistern recover --give-up`");
     co_return outcome;
   }
 
@@ -136,7 +154,8 @@ Result<Outcome> take_part(const Premises& premises, const MountOptions& options,
     BufferPool buffers(kTransferBuffers);
     Loop loop;
     NoKernel kernel;
-    LET(const auto node, Node::assemble(loop, buffers, kernel, options, premises, Node::over_ucx(loop, buffers, options)));
+    LET(const auto node,
+        Node::assemble(loop, buffers, kernel, options, premises, Node::over_ucx(loop, buffers, options)));
     Recovery recovery(*node, premises, options, gives_up);
     loop.spawn([&]() -> Task<> {
       outcome = co_await recovery.run();
@@ -166,8 +185,13 @@ Result<Outcome> recover(const RecoverOptions& asked) {
   Residence& residence = legacy->residence;
   auto backing = Backing::open(residence.backing());
   if (!backing || backing->inode_number() != residence.backing_inode()) {
-    return Outcome{kDataRemains, fmt::format("the backing directory {} {}; make it available again, or delete {} to give up its data", printable(residence.backing()),
-                                             backing ? "is not the one that the job had" : "can't be opened: " + backing.error().text(), name)};
+    return Outcome{
+        kDataRemains,
+        fmt::format(
+            "the backing directory {} {}; make it available again, or delete {} to give up its data",
+            printable(residence.backing()),
+            backing ? "is not the one that the job had" : "can't be opened: " + backing.error().text(),
+            name)};
   }
   const MountOptions options = options_of(residence, asked);
   cache.set_size(residence.cache_size());
@@ -176,12 +200,14 @@ Result<Outcome> recover(const RecoverOptions& asked) {
   TRY(legacy->epoch ? cache.set_residence(residence) : reopen_job(cache, *legacy));
   TRY(cache.prepare());
 
-  Premises premises{options.mount_point, options.backing, std::move(*backing), std::move(cache), residence.job_directory(), this_machine(), {true, legacy->last_seq}};
+  Premises premises{options.mount_point,       options.backing, std::move(*backing),     std::move(cache),
+                    residence.job_directory(), this_machine(),  {true, legacy->last_seq}};
   premises.self.set_rank(residence.rank());
   premises.self.set_cache(residence.cache());
   premises.self.set_start(residence.start());
   LET(Outcome outcome, take_part(premises, options, asked.give_up));
-  outcome.message = fmt::format("{}: {}", name, outcome.message.empty() ? "all has drained" : outcome.message);
+  outcome.message =
+      fmt::format("{}: {}", name, outcome.message.empty() ? "all has drained" : outcome.message);
   return outcome;
 }
 

@@ -10,8 +10,9 @@ Task<Json> report_status(Node& node, const Premises& premises, const Mount& moun
   const DrainState job = asked.value_or(DrainState());
   const Result<>& prospects = node.succession.prospects();
   const std::string error = !prospects ? prospects.error().text()
-                            : asked    ? job.error()
-                                       : fmt::format("rank {}, the sequencer, is out of reach", epoch.sequencer());
+                            : asked
+                                ? job.error()
+                                : fmt::format("rank {}, the sequencer, is out of reach", epoch.sequencer());
   const uint64_t home = node.chunks.bytes(Use::kHome);
   const uint64_t copies = node.chunks.bytes(Use::kCopy);
 
@@ -46,14 +47,17 @@ Task<Json> report_status(Node& node, const Premises& premises, const Mount& moun
   cache["copy_bytes"] = copies;
   const uint64_t for_others = node.buffer.partner_bytes();
   cache["partner_bytes"] = for_others;
-  cache["written_bytes"] = std::max(node.store.used(), home + copies + for_others) - home - copies - for_others;
+  cache["written_bytes"] =
+      std::max(node.store.used(), home + copies + for_others) - home - copies - for_others;
   Json& drain = status["drain"];
   drain["pending_bytes"] = node.buffer.undrained_bytes();
   drain["job_pending_bytes"] = job.pending_bytes();
   drain["pending_records"] = job.pending_records();
   const bool wants_copies = epoch.charter().copies() > 1;
   drain["copies"] = epoch.charter().copies();
-  drain["unprotected_bytes"] = !wants_copies ? 0 : asked ? job.own_unprotected_bytes() + node.buffer.unjournaled_bytes() : node.buffer.undrained_bytes();
+  drain["unprotected_bytes"] = !wants_copies ? 0
+                               : asked       ? job.own_unprotected_bytes() + node.buffer.unjournaled_bytes()
+                                             : node.buffer.undrained_bytes();
   drain["job_unprotected_bytes"] = job.unprotected_bytes();
   drain["lost"] = std::vector<std::string>(job.lost().begin(), job.lost().end());
   drain["error"] = error.empty() ? Json() : Json(error);

@@ -11,7 +11,9 @@ RunningChecksum::RunningChecksum() : state_(XXH3_createState()) {
   XXH3_64bits_reset(state_.get());
 }
 
-void RunningChecksum::add(std::string_view bytes) { XXH3_64bits_update(state_.get(), bytes.data(), bytes.size()); }
+void RunningChecksum::add(std::string_view bytes) {
+  XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
+}
 
 uint64_t RunningChecksum::take() {
   const uint64_t sum = XXH3_64bits_digest(state_.get());

@@ -50,7 +50,8 @@ void check(const MountOptions& options) {
                       options.nodes - 1));
   require(options.copies_wanted() >= 1 && options.copies_wanted() <= options.nodes, "--copies",
           fmt::format("give a number from 1 to that of the nodes, which is {}", options.nodes));
-  require(options.fsync == "local" || options.fsync == "peer" || options.fsync == "backing", "--fsync", "give local, peer or backing");
+  require(options.fsync == "local" || options.fsync == "peer" || options.fsync == "backing", "--fsync",
+          "give local, peer or backing");
   require(is_timeout(options.peer_timeout_seconds), "--peer-timeout", "give seconds from 0.1 to 86400");
   require(is_timeout(options.meet_timeout_seconds.value_or(1)), "--meet-timeout",
           "give seconds from 0.1 to 86400");
@@ -107,8 +108,12 @@ void declare_mount_options(CLI::App& command, MountOptions& options) {
       command.add_option("--listen", options.listen,
                          "An IPv4 address or an interface (default: the address of the host's name)"),
       "ADDRESS[:PORT]");
-  with_variable(command.add_option("--copies", options.copies, "Nodes that hold undrained data (default: 2, or 1 on one node)"), "N");
-  with_variable(command.add_option("--fsync", options.fsync, "What fsync waits for (default: local)")->transform([](std::string word) { return CLI::detail::to_lower(std::move(word)); }), "local|peer|backing");
+  with_variable(command.add_option("--copies", options.copies,
+                                   "Nodes that hold undrained data (default: 2, or 1 on one node)"),
+                "N");
+  with_variable(command.add_option("--fsync", options.fsync, "What fsync waits for (default: local)")
+                    ->transform([](std::string word) { return CLI::detail::to_lower(std::move(word)); }),
+                "local|peer|backing");
   with_variable(command.add_option("--peer-timeout", options.peer_timeout_seconds,
                                    "How long a node may be silent (default: 10)"),
                 "SECONDS");
@@ -136,14 +141,24 @@ void declare_mount_options(CLI::App& command, MountOptions& options) {
 }
 
 void declare_recover_options(CLI::App& command, RecoverOptions& options) {
-  command.add_option("--cache", options.caches, "As it was given to `mount`; once for each of the job's caches that this machine has")
+  command
+      .add_option("--cache", options.caches,
+                  "As it was given to `mount`; once for each of the job's caches that this machine has")
       ->required()
       ->envname("CISTERN_CACHE")
       ->type_name("DIR");
   CLI::Option* const list = command.add_flag("--list", options.list, "Only show what is there");
-  command.add_flag("--give-up", options.give_up, "Give up on what is lost or in conflict, and let the rest through")->excludes(list);
-  command.add_option("--listen", options.listen, "An IPv4 address or an interface (default: as the mount had it)")->type_name("ADDRESS[:PORT]");
-  command.add_option("--meet-timeout", options.meet_timeout_seconds, "How long to wait for the journal's node (default: 5 peer timeouts)")
+  command
+      .add_flag("--give-up", options.give_up,
+                "Give up on what is lost or in conflict, and let the rest through")
+      ->excludes(list);
+  command
+      .add_option("--listen", options.listen,
+                  "An IPv4 address or an interface (default: as the mount had it)")
+      ->type_name("ADDRESS[:PORT]");
+  command
+      .add_option("--meet-timeout", options.meet_timeout_seconds,
+                  "How long to wait for the journal's node (default: 5 peer timeouts)")
       ->type_name("SECONDS")
       ->check(CLI::Range(0.1, 86400.0).description(""));
 }

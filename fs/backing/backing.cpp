@@ -2,20 +2,19 @@
 
 #include <fcntl.h>
 
-
 #include <array>
 
-#include "meta/journal/xattrs.hpp"
 #include "meta/cluster/cluster.hpp"
+#include "meta/journal/xattrs.hpp"
 
 namespace cistern {
 namespace {
 
-
-
 // Found out without writing anything.
 Traits traits_of(const BackingHandle& root, const struct stat& status) {
-  const auto knows = [&](std::string_view key) { return !failed_with(root.get_xattr({}, std::string(key)), EOPNOTSUPP); };
+  const auto knows = [&](std::string_view key) {
+    return !failed_with(root.get_xattr({}, std::string(key)), EOPNOTSUPP);
+  };
   const auto mounted = root.space();
   return {.whole_seconds = status.st_ctim.tv_nsec == 0,
           .user_xattrs = knows("user.cistern"),
@@ -26,8 +25,8 @@ Traits traits_of(const BackingHandle& root, const struct stat& status) {
 }  // namespace
 
 bool is_transient(const Error& error) {
-  constexpr std::array kTransient{ENOSPC, EDQUOT, EIO,    ESTALE,   ETIMEDOUT,    EINTR,     EAGAIN,
-                                  EBUSY,  ENOMEM, EMFILE, ENOTCONN, EHOSTUNREACH, ESHUTDOWN, ENFILE, kWrongNode};
+  constexpr std::array kTransient{ENOSPC, EDQUOT, EIO,      ESTALE,       ETIMEDOUT, EINTR,  EAGAIN,    EBUSY,
+                                  ENOMEM, EMFILE, ENOTCONN, EHOSTUNREACH, ESHUTDOWN, ENFILE, kWrongNode};
   return std::ranges::find(kTransient, error.code) != kTransient.end();
 }
 
@@ -62,8 +61,6 @@ std::optional<uint64_t> Backing::identity_of(const std::filesystem::path& path) 
   return found ? std::optional(found->base().identity()) : std::nullopt;
 }
 
-Result<struct statvfs> Backing::space() const {
-  return root_.handle_->space();
-}
+Result<struct statvfs> Backing::space() const { return root_.handle_->space(); }
 
 }  // namespace cistern

@@ -5,15 +5,13 @@
 #include <filesystem>
 
 #include "fs/backing/backing_file.hpp"
-#include "fs/backing/traits.hpp"
 #include "fs/backing/hidden_names.hpp"
+#include "fs/backing/traits.hpp"
 
 namespace cistern {
 
 // Names from the backing directory down.
 using Path = std::vector<std::string>;
-
-
 
 // The backing directory. It is opened once, before mounting, and never reached by its path again.
 class Backing {

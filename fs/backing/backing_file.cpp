@@ -24,7 +24,9 @@ Result<Entry> BackingFile::stat(const std::string& name) const {
   return handle_->stat(name, false);
 }
 
-Result<size_t> BackingFile::read(std::span<char> buffer, uint64_t offset) const { return handle_->read(buffer, offset); }
+Result<size_t> BackingFile::read(std::span<char> buffer, uint64_t offset) const {
+  return handle_->read(buffer, offset);
+}
 
 Result<> BackingFile::write(std::span<const char> data, uint64_t offset) const {
   TRY(may_change());
@@ -88,7 +90,8 @@ Result<> BackingFile::make(const std::string& name, const Entry& entry) const {
   return handle_->make(name, entry);
 }
 
-Result<> BackingFile::link(const std::string& name, const BackingFile& to, const std::string& new_name) const {
+Result<> BackingFile::link(const std::string& name, const BackingFile& to,
+                           const std::string& new_name) const {
   TRY(may_change(name, new_name));
   auto linked = handle_->link(name, *to.handle_, new_name);
   if (linked) return linked;
@@ -100,7 +103,8 @@ Result<> BackingFile::link(const std::string& name, const BackingFile& to, const
   return is_transient(unknown) ? Failure(unknown) : linked;
 }
 
-Result<> BackingFile::rename(const std::string& name, const BackingFile& to, const std::string& new_name, bool replace) const {
+Result<> BackingFile::rename(const std::string& name, const BackingFile& to, const std::string& new_name,
+                             bool replace) const {
   if (!replace) {
     TRY(may_change(name, new_name));
     auto renamed = handle_->rename(name, *to.handle_, new_name, false);

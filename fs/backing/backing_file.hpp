@@ -18,7 +18,8 @@ class BackingFile {
   // Asked before every change, from any thread. It passes to what is opened from here.
   using Fence = std::shared_ptr<const std::function<bool()>>;
 
-  BackingFile(std::shared_ptr<BackingHandle> handle, Fence fence) : handle_(std::move(handle)), fence_(std::move(fence)) {}
+  BackingFile(std::shared_ptr<BackingHandle> handle, Fence fence)
+      : handle_(std::move(handle)), fence_(std::move(fence)) {}
 
   // An empty name stands for this object itself.
   [[nodiscard]] Result<Entry> stat(const std::string& name = {}) const;

@@ -36,7 +36,8 @@ Result<> BackingFile::read_xattrs(const std::string& name, Entry& entry) const {
   return {};
 }
 
-Result<> BackingFile::write_xattr(const std::string& name, const Entry& wanted, const std::string& key) const {
+Result<> BackingFile::write_xattr(const std::string& name, const Entry& wanted,
+                                  const std::string& key) const {
   TRY(may_change(name));
   const auto value = xattr_value(wanted, key);
   auto written = handle_->set_xattr(name, key, value);
@@ -46,7 +47,8 @@ Result<> BackingFile::write_xattr(const std::string& name, const Entry& wanted, 
 }
 
 // In this order, because each may undo the ones after it.
-Result<> BackingFile::set_attributes(const std::string& name, const Entry& present, const Entry& wanted) const {
+Result<> BackingFile::set_attributes(const std::string& name, const Entry& present,
+                                     const Entry& wanted) const {
   Result<> outcome;
   // An error that will pass must not hide behind one that is skipped.
   const auto note = [&](const Result<>& step) {
@@ -64,7 +66,8 @@ Result<> BackingFile::set_attributes(const std::string& name, const Entry& prese
   bool mode_differs = present.mode() != wanted.mode();
   if (present.uid() != wanted.uid() || present.gid() != wanted.gid()) {
     TRY(may_change(name));
-    note(handle_->set_owner(name, if_changed(present.uid(), wanted.uid()), if_changed(present.gid(), wanted.gid())));
+    note(handle_->set_owner(name, if_changed(present.uid(), wanted.uid()),
+                            if_changed(present.gid(), wanted.gid())));
     mode_differs = mode_differs || (wanted.mode() & (S_ISUID | S_ISGID)) != 0;
   }
   for (const Xattr& xattr : wanted.xattrs()) {
@@ -79,9 +82,11 @@ Result<> BackingFile::set_attributes(const std::string& name, const Entry& prese
   }
   if (mode_differs && !S_ISLNK(wanted.mode())) note(set_mode(wanted.mode()));
   if (present.atime() != wanted.atime() || present.mtime() != wanted.mtime()) {
-    const auto timed = set_times(if_changed(present.atime(), wanted.atime()), if_changed(present.mtime(), wanted.mtime()));
+    const auto timed =
+        set_times(if_changed(present.atime(), wanted.atime()), if_changed(present.mtime(), wanted.mtime()));
     // Whoever may write another's file may `touch` it, but not choose the time.
-    if (failed_with(timed, EPERM) && is_file(wanted) && wanted.mtime() > present.mtime()) std::ignore = set_times({}, {});
+    if (failed_with(timed, EPERM) && is_file(wanted) && wanted.mtime() > present.mtime())
+      std::ignore = set_times({}, {});
     note(timed);
   }
   return outcome;

@@ -42,18 +42,22 @@ class BackingHandle {
   [[nodiscard]] virtual Result<> access(Name name, unsigned rights) const = 0;
   [[nodiscard]] virtual Result<> make(Name name, const Entry& entry) const = 0;
   [[nodiscard]] virtual Result<> link(Name name, const BackingHandle& to, Name new_name) const = 0;
-  [[nodiscard]] virtual Result<> rename(Name name, const BackingHandle& to, Name new_name, bool replace) const = 0;
+  [[nodiscard]] virtual Result<> rename(Name name, const BackingHandle& to, Name new_name,
+                                        bool replace) const = 0;
   [[nodiscard]] virtual Result<> remove(Name name, bool directory) const = 0;
 
   // What is not given stays. Without either time, both become the present.
-  [[nodiscard]] virtual Result<> set_owner(Name name, std::optional<uid_t> user, std::optional<gid_t> group) const = 0;
+  [[nodiscard]] virtual Result<> set_owner(Name name, std::optional<uid_t> user,
+                                           std::optional<gid_t> group) const = 0;
   [[nodiscard]] virtual Result<> set_mode(Name name, mode_t mode) const = 0;
-  [[nodiscard]] virtual Result<> set_times(Name name, std::optional<FileTime> atime, std::optional<FileTime> mtime) const = 0;
+  [[nodiscard]] virtual Result<> set_times(Name name, std::optional<FileTime> atime,
+                                           std::optional<FileTime> mtime) const = 0;
 
   // Each key ends with a zero byte.
   [[nodiscard]] virtual Result<std::string> list_xattrs(Name name) const = 0;
   [[nodiscard]] virtual Result<std::string> get_xattr(Name name, Name key) const = 0;
-  [[nodiscard]] virtual Result<> set_xattr(Name name, Name key, const std::optional<std::string>& value) const = 0;
+  [[nodiscard]] virtual Result<> set_xattr(Name name, Name key,
+                                           const std::optional<std::string>& value) const = 0;
 };
 
 // On a real file system.

@@ -12,11 +12,15 @@ namespace {
 constexpr std::string_view kHiddenPrefix = ".cistern-";
 constexpr size_t kDigits = 16;
 
-uint64_t job_of(const std::string& hidden) { return std::stoull(hidden.substr(kHiddenPrefix.size(), kDigits), nullptr, 16); }
+uint64_t job_of(const std::string& hidden) {
+  return std::stoull(hidden.substr(kHiddenPrefix.size(), kDigits), nullptr, 16);
+}
 
 }  // namespace
 
-std::string hidden_name(uint64_t job, uint64_t number) { return fmt::format("{}{:016x}{:016x}", kHiddenPrefix, job, number); }
+std::string hidden_name(uint64_t job, uint64_t number) {
+  return fmt::format("{}{:016x}{:016x}", kHiddenPrefix, job, number);
+}
 
 bool is_hidden(std::string_view name) {
   return name.starts_with(kHiddenPrefix) && name.size() == kHiddenPrefix.size() + 2 * kDigits &&

@@ -15,8 +15,8 @@ bool is_reserved(const Place& place);
 // A job renews the hidden files that it keeps for long well within this.
 constexpr Duration kLeftoverAge = 7 * 24h;
 
-// Whether `job` may remove it: its own job is an earlier user of the same job directory, or has not touched it
-// for `kLeftoverAge`.
+// Whether `job` may remove it: its own job is an earlier user of the same job directory, or has not touched
+// it for `kLeftoverAge`.
 bool is_leftover(const std::string& name, const Entry& found, uint64_t job, FileTime now);
 
 // Removes it if it is one, and this user's. Blocks.

@@ -28,7 +28,12 @@ std::optional<unsigned> doubtful_rights(const Entry& entry, const Chain& directo
 }  // namespace
 
 Lister::Lister(Cluster& cluster, const Backing& backing, Locator& locator, BlockingPool& pool, bool tidies)
-    : cluster_(cluster), backing_(backing), locator_(locator), pool_(pool), tidies_(tidies), listings_(cluster.loop(), kMostListings) {}
+    : cluster_(cluster),
+      backing_(backing),
+      locator_(locator),
+      pool_(pool),
+      tidies_(tidies),
+      listings_(cluster.loop(), kMostListings) {}
 
 Result<Entry> Lister::describe(const BackingFile& directory, const Chain& chain, const std::string& name,
                                Stat stat) const {

@@ -65,8 +65,7 @@ Async<> Locator::visit(const Chain& chain, int flags, Work work) {
     if (failed_with(located, ENOENT)) co_return fail(ESTALE);
     if (!located) co_return Failure(located.error());
     const std::string answer = located->SerializeAsString();
-    const bool repeated =
-        std::exchange(last_answer, answer) == answer;
+    const bool repeated = std::exchange(last_answer, answer) == answer;
     if (repeated && attempt.afresh && (!located->draining() || 2 * pause > kMovePatience))
       co_return fail(ESTALE);
     if (repeated && attempt.afresh) co_await cluster_.loop().sleep(pause);

@@ -65,7 +65,8 @@ class PosixHandle final : public BackingHandle {
   }
 
   Result<Entry> stat(Name name, bool uncached) const override {
-    const int flags = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT | (uncached ? AT_STATX_FORCE_SYNC : 0);
+    const int flags =
+        AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT | (uncached ? AT_STATX_FORCE_SYNC : 0);
     struct statx status{};
     TRY(check(::statx(fd(), name.c_str(), flags, STATX_BASIC_STATS | STATX_BTIME, &status)));
     Entry entry = to_entry(status);
@@ -92,12 +93,19 @@ class PosixHandle final : public BackingHandle {
   Result<> sync() const override { return check(::fsync(fd())); }
   Result<> close() override { return check(::close(descriptor_.release())); }
 
-  Result<size_t> read(std::span<char> buffer, uint64_t offset) const override { return descriptor_.read_at(buffer, offset); }
-  Result<> write(std::span<const char> data, uint64_t offset) const override { return descriptor_.write_at(data, offset); }
-  Result<> truncate(uint64_t size) const override { return check(::ftruncate(fd(), static_cast<off_t>(size))); }
+  Result<size_t> read(std::span<char> buffer, uint64_t offset) const override {
+    return descriptor_.read_at(buffer, offset);
+  }
+  Result<> write(std::span<const char> data, uint64_t offset) const override {
+    return descriptor_.write_at(data, offset);
+  }
+  Result<> truncate(uint64_t size) const override {
+    return check(::ftruncate(fd(), static_cast<off_t>(size)));
+  }
 
   Result<> punch(uint64_t from, uint64_t to) const override {
-    return check(::fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(from), static_cast<off_t>(to - from)));
+    return check(::fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(from),
+                             static_cast<off_t>(to - from)));
   }
 
   Result<uint64_t> seek(uint64_t offset, bool data) const override {
@@ -150,7 +158,8 @@ class PosixHandle final : public BackingHandle {
   }
 
   Result<> set_owner(Name name, std::optional<uid_t> user, std::optional<gid_t> group) const override {
-    return check(::fchownat(fd(), name.c_str(), user.value_or(-1U), group.value_or(-1U), AT_SYMLINK_NOFOLLOW));
+    return check(
+        ::fchownat(fd(), name.c_str(), user.value_or(-1U), group.value_or(-1U), AT_SYMLINK_NOFOLLOW));
   }
 
   // Not every C library can be told not to follow a link here.
@@ -165,17 +174,21 @@ class PosixHandle final : public BackingHandle {
       return time ? to_timespec(*time) : timespec{.tv_sec = 0, .tv_nsec = UTIME_OMIT};
     };
     const std::array times{given(atime), given(mtime)};
-    return check(::utimensat(fd(), name.c_str(), atime || mtime ? times.data() : nullptr, AT_SYMLINK_NOFOLLOW));
+    return check(
+        ::utimensat(fd(), name.c_str(), atime || mtime ? times.data() : nullptr, AT_SYMLINK_NOFOLLOW));
   }
 
   Result<std::string> list_xattrs(Name name) const override {
     const auto call = name.empty() ? ::listxattr : ::llistxattr;
-    return read_sized([&, path = path_of(name)](char* into, size_t room) { return call(path.c_str(), into, room); });
+    return read_sized(
+        [&, path = path_of(name)](char* into, size_t room) { return call(path.c_str(), into, room); });
   }
 
   Result<std::string> get_xattr(Name name, Name key) const override {
     const auto call = name.empty() ? ::getxattr : ::lgetxattr;
-    return read_sized([&, path = path_of(name)](char* into, size_t room) { return call(path.c_str(), key.c_str(), into, room); });
+    return read_sized([&, path = path_of(name)](char* into, size_t room) {
+      return call(path.c_str(), key.c_str(), into, room);
+    });
   }
 
   Result<> set_xattr(Name name, Name key, const std::optional<std::string>& value) const override {

@@ -12,11 +12,14 @@ constexpr std::string_view kBlobPrefix = "blob-";
 }  // namespace
 
 Blob::Blob(Store& store, BlobId blob_id, bool written_here)
-    : id(blob_id), file(store, fmt::format("{}{:016x}", kBlobPrefix, raw(blob_id))), written_here_(written_here) {}
+    : id(blob_id),
+      file(store, fmt::format("{}{:016x}", kBlobPrefix, raw(blob_id))),
+      written_here_(written_here) {}
 
 std::optional<BlobId> Blob::id_of_file(std::string_view name) {
   uint64_t number = 0;
-  if (!name.starts_with(kBlobPrefix) || std::from_chars(name.begin() + kBlobPrefix.size(), name.end(), number, 16).ptr != name.end())
+  if (!name.starts_with(kBlobPrefix) ||
+      std::from_chars(name.begin() + kBlobPrefix.size(), name.end(), number, 16).ptr != name.end())
     return std::nullopt;
   return BlobId{number};
 }
@@ -70,7 +73,8 @@ Result<Bytes> Blob::read_checked(uint64_t from, uint64_t to, BufferPool& pool) {
   const auto bytes = read_unchecked(start, reached, pool);
   if (!bytes && bytes.error().code != EIO) return bytes;
   std::erase_if(wanted, [&](const auto& seal) {
-    return bytes && checksum(bytes->view.substr(seal.first - start, seal.second.end - seal.first)) == seal.second.checksum;
+    return bytes && checksum(bytes->view.substr(seal.first - start, seal.second.end - seal.first)) ==
+                        seal.second.checksum;
   });
   if (wanted.empty()) return Bytes{bytes->owner, bytes->view.substr(from - start, to - from)};
   lock.lock();

@@ -11,8 +11,8 @@ struct BlobPin;
 
 inline uint64_t end_of(const Seal& seal) { return seal.offset() + seal.length(); }
 
-// Written bytes of one file, on the node that wrote them or as a copy. What has been frozen never changes, and
-// has seals. Thread-safe.
+// Written bytes of one file, on the node that wrote them or as a copy. What has been frozen never changes,
+// and has seals. Thread-safe.
 class Blob {
  public:
   // One that is not `written_here` has only what its seals cover.

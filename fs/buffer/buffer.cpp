@@ -85,7 +85,8 @@ Async<Bytes> Buffer::read(const Piece& piece) {
 
 bool Buffer::Undrained::is_damaged() const {
   return std::ranges::any_of(seals, [&](const Seal& seal) {
-    const auto blob = std::ranges::find(blobs, BlobId{seal.blob()}, [](const auto& held) { return held->id; });
+    const auto blob =
+        std::ranges::find(blobs, BlobId{seal.blob()}, [](const auto& held) { return held->id; });
     return blob != blobs.end() && (*blob)->is_damaged(seal.offset());
   });
 }

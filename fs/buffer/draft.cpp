@@ -42,8 +42,6 @@ Result<> Draft::write_to_blob(uint64_t offset, std::string_view data) {
   return written;
 }
 
-
-
 void Draft::add(const Piece& piece, std::string_view data, bool append) {
   sealer_.add(piece.blob, piece.blob_offset, data);
   const auto fresh = static_cast<int64_t>(uncovered(patch_, piece.offset, piece.end()));

@@ -56,7 +56,7 @@ class Draft {
   static constexpr size_t kMostSeals = 100'000;
 
   Result<> write_to_blob(uint64_t offset, std::string_view data);
-  
+
   Result<> prepare_blob(uint64_t offset, uint64_t end);
   Result<> reserve(uint64_t offset, uint64_t end);
   void leave_blob();

@@ -19,7 +19,8 @@ bool matches(std::span<const Seal* const> run, std::string_view bytes) {
 std::vector<std::vector<const Seal*>> split_into_runs(const Consignment& consignment) {
   std::vector<std::vector<const Seal*>> runs;
   for (const Seal& seal : consignment.seals()) {
-    const bool continues = !runs.empty() && runs.back().back()->blob() == seal.blob() && end_of(*runs.back().back()) == seal.offset() &&
+    const bool continues = !runs.empty() && runs.back().back()->blob() == seal.blob() &&
+                           end_of(*runs.back().back()) == seal.offset() &&
                            end_of(seal) - runs.back().front()->offset() <= kBulkSize;
     (continues ? runs.back() : runs.emplace_back()).push_back(&seal);
   }
@@ -37,11 +38,12 @@ Partner::Partner(Cluster& cluster, Buffer& buffer, BufferPool& buffers, Blocking
 Async<Taken> Partner::on_take(const TakeCopies& request) {
   Taken taken;
   while (taken.errors_size() < request.consignments_size()) taken.add_errors(0);
-  std::ignore = co_await for_each_concurrently(cluster_.loop(), request.consignments_size(), kConsignmentsAtOnce, [&](size_t index) -> Async<> {
-    const auto kept = co_await take(request.consignments(static_cast<int>(index)));
-    if (!kept) taken.set_errors(static_cast<int>(index), kept.error().code);
-    co_return Result<>{};
-  });
+  std::ignore = co_await for_each_concurrently(
+      cluster_.loop(), request.consignments_size(), kConsignmentsAtOnce, [&](size_t index) -> Async<> {
+        const auto kept = co_await take(request.consignments(static_cast<int>(index)));
+        if (!kept) taken.set_errors(static_cast<int>(index), kept.error().code);
+        co_return Result<>{};
+      });
   co_return taken;
 }
 
@@ -55,7 +57,9 @@ Async<> Partner::take(const Consignment& consignment) {
     if (!blob->has_seal(seal) && !buffer_.is_stray(blob->id)) fresh_bytes += seal.length();
   }
   // The rest is for this node's own writes.
-  if (fresh_bytes > 0 && buffer_.partner_bytes() + arriving_bytes_ + fresh_bytes > buffer_.store().capacity() / 2) co_return fail(ENOSPC);
+  if (fresh_bytes > 0 &&
+      buffer_.partner_bytes() + arriving_bytes_ + fresh_bytes > buffer_.store().capacity() / 2)
+    co_return fail(ENOSPC);
 
   arriving_bytes_ += fresh_bytes;
   const auto runs = split_into_runs(consignment);
@@ -101,7 +105,8 @@ Result<> Partner::store(Blob& blob, Seals run, std::string_view bytes) {
   if (!matches(run, bytes)) return fail(EBADMSG);
   const uint64_t start = run.front()->offset();
   // The block in which it starts has been paid for by the bytes before it, if there are any.
-  const uint64_t space = blob.has_seal(*run.front()) ? 0 : in_whole_blocks(start + bytes.size()) - in_whole_blocks(start);
+  const uint64_t space =
+      blob.has_seal(*run.front()) ? 0 : in_whole_blocks(start + bytes.size()) - in_whole_blocks(start);
   if (!buffer_.store().reserve(space, Use::kUndrained)) return fail(ENOSPC);
   blob.file.charge(space);
   LET(const auto descriptor, blob.file.open());
@@ -115,7 +120,9 @@ Result<> Partner::store(Blob& blob, Seals run, std::string_view bytes) {
 Async<Bytes> Partner::on_read(const ReadSealed& request) {
   if (request.seals().empty()) co_return fail(EPROTO);
   const Seal& first = request.seals(0);
-  const Piece run{.length = end_of(*request.seals().rbegin()) - first.offset(), .blob = BlobId{first.blob()}, .blob_offset = first.offset()};
+  const Piece run{.length = end_of(*request.seals().rbegin()) - first.offset(),
+                  .blob = BlobId{first.blob()},
+                  .blob_offset = first.offset()};
   if (run.length > kBulkSize) co_return fail(EPROTO);
   if (!request.suspected()) {
     auto bytes = co_await disk_.run([&]() -> Result<Bytes> {

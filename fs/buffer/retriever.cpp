@@ -7,11 +7,13 @@ namespace {
 
 // The part of `piece` that lies in a range of its blob.
 Piece within_blob(const Piece& piece, uint64_t from, uint64_t to) {
-  const auto in_file = [&](uint64_t offset) { return piece.offset + std::max(offset, piece.blob_offset) - piece.blob_offset; };
+  const auto in_file = [&](uint64_t offset) {
+    return piece.offset + std::max(offset, piece.blob_offset) - piece.blob_offset;
+  };
   return piece.clipped(in_file(from), in_file(to));
 }
 
-Failure lost() { return fail(ENODATA, "its data is lost: no node has an intact copy"); }
+Failure lost() { return fail(ENODATA, "no intact copy of its data is left"); }
 
 }  // namespace
 

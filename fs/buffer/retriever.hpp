@@ -5,13 +5,15 @@
 
 namespace cistern {
 
-// Gets written bytes, checked against their seals, from wherever they are: their writer, a partner, or a spill.
+// Gets written bytes, checked against their seals, from wherever they are: their writer, a partner, or a
+// spill.
 class Retriever {
  public:
   // Reads a range of the file, all of which has drained.
   using FromStore = std::function<Async<Bytes>(uint64_t offset, uint64_t length)>;
 
-  Retriever(Cluster& cluster, Buffer& buffer, Spills& spills) : cluster_(cluster), buffer_(buffer), spills_(spills) {}
+  Retriever(Cluster& cluster, Buffer& buffer, Spills& spills)
+      : cluster_(cluster), buffer_(buffer), spills_(spills) {}
 
   // At most kBulkSize bytes. ENOENT if they have drained and gone; ENODATA if they are lost.
   Async<Bytes> read(Piece piece, FromStore from_store = {});

@@ -19,7 +19,8 @@ void Sealer::finish_running() {
 void Sealer::add(BlobId blob, uint64_t offset, std::string_view bytes) {
   if (!sum_) sum_.emplace();
   while (!bytes.empty()) {
-    if (running_ && (running_->blob != blob || running_->end() != offset || offset % kLongest == 0)) finish_running();
+    if (running_ && (running_->blob != blob || running_->end() != offset || offset % kLongest == 0))
+      finish_running();
     if (!running_) running_ = Piece{.offset = offset, .blob = blob};
     const std::string_view part = bytes.substr(0, kLongest - offset % kLongest);
     sum_->add(part);
@@ -32,7 +33,9 @@ void Sealer::add(BlobId blob, uint64_t offset, std::string_view bytes) {
 Result<> Sealer::open(BlobId blob, uint64_t from, uint64_t to, const ReadBack& read_back) {
   if (running_ && running_->blob == blob && running_->offset < to && from < running_->end()) finish_running();
   auto next = seals_.upper_bound({blob, from});
-  if (next != seals_.begin() && std::prev(next)->first.first == blob && end_of(std::prev(next)->second) > from) --next;
+  if (next != seals_.begin() && std::prev(next)->first.first == blob &&
+      end_of(std::prev(next)->second) > from)
+    --next;
 
   // Only the first and the last can stick out, and nothing changes before both have been read.
   std::vector<std::pair<uint64_t, std::string>> remains;

@@ -7,7 +7,10 @@
 namespace cistern {
 
 Spills::Spills(Cluster& cluster, const Backing& backing, BufferPool& buffers, BlockingPool& pool)
-    : cluster_(cluster), backing_(backing.fenced([&cluster] { return cluster.has_lease(); })), buffers_(buffers), pool_(pool) {}
+    : cluster_(cluster),
+      backing_(backing.fenced([&cluster] { return cluster.has_lease(); })),
+      buffers_(buffers),
+      pool_(pool) {}
 
 Async<Piece> Spills::append(std::optional<Open>& spill, std::string_view bytes) {
   const BlobId fresh{random_number()};
@@ -27,7 +30,10 @@ Async<Piece> Spills::append(std::optional<Open>& spill, std::string_view bytes) 
   } while (failed_with(written, ETIMEDOUT) && !cluster_.has_lease());
   CO_TRY(written);
   spill->size += bytes.size();
-  co_return Piece{.length = bytes.size(), .holder = kSpilled, .blob = spill->blob, .blob_offset = spill->size - bytes.size()};
+  co_return Piece{.length = bytes.size(),
+                  .holder = kSpilled,
+                  .blob = spill->blob,
+                  .blob_offset = spill->size - bytes.size()};
 }
 
 Async<> Spills::finish(Open spill) {

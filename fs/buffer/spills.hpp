@@ -29,7 +29,9 @@ class Spills {
   Async<> remove(BlobId blob);
 
  private:
-  [[nodiscard]] std::string name_of(BlobId blob) const { return hidden_name(cluster_.epoch().job(), raw(blob)); }
+  [[nodiscard]] std::string name_of(BlobId blob) const {
+    return hidden_name(cluster_.epoch().job(), raw(blob));
+  }
 
   Cluster& cluster_;
   Backing backing_;

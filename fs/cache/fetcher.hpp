@@ -38,7 +38,7 @@ class Fetcher {
   Async<Slice> fetch_once(Route& route, const Source& source, uint64_t index, Use use,
                           std::function<Async<Bytes>()> fetch);
   Async<Slice> from_backing(const Source& source, uint64_t index);
-  
+
   Async<Bytes> ask_home(const Source& source, uint64_t index);
   Result<Bytes> count_from_peer(Result<Bytes> bytes, uint64_t expected);
   Task<> keep(ChunkKey key, uint64_t source_size, Bytes bytes, Use use, Semaphore::Permit permit);

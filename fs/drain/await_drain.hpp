@@ -5,9 +5,10 @@
 
 namespace cistern {
 
-// From any node: waits until the drain has passed the journal's present end, or with `request.origin` all that
-// depends on that node. `progress` hears of each state, and ends the wait by returning false.
-inline Async<DrainState> await_drain(Cluster& cluster, AwaitDrain request, std::function<bool(const DrainState&)> progress) {
+// From any node: waits until the drain has passed the journal's present end, or with `request.origin` all
+// that depends on that node. `progress` hears of each state, and ends the wait by returning false.
+inline Async<DrainState> await_drain(Cluster& cluster, AwaitDrain request,
+                                     std::function<bool(const DrainState&)> progress) {
   for (;;) {
     CO_LET(const DrainState state, co_await cluster.call_sequencer<DrainState>(request));
     if (state.done() || !progress(state) || state.conflict()) co_return state;

@@ -36,8 +36,12 @@ Task<> Custody::run() {
 
 void Custody::assign(Seq seq) {
   Charge& charge = charges_.at(seq);
-  const auto may_take = [&](Rank rank) { return !charge.refused_until.contains(rank) || Clock::now() >= charge.refused_until.at(rank); };
-  const auto lacks_copies = [&] { return charge.holders.size() + charge.takers.size() < cluster_.epoch().charter().copies(); };
+  const auto may_take = [&](Rank rank) {
+    return !charge.refused_until.contains(rank) || Clock::now() >= charge.refused_until.at(rank);
+  };
+  const auto lacks_copies = [&] {
+    return charge.holders.size() + charge.takers.size() < cluster_.epoch().charter().copies();
+  };
   for (const Rank suspect : std::set(charge.suspects)) {
     if (may_take(suspect)) enqueue(seq, suspect);
   }
@@ -65,7 +69,9 @@ Task<> Custody::send_queue(Rank taker) {
   std::deque<Seq>& queue = queues_.at(taker);
   while (!queue.empty()) {
     std::vector<Seq> records;
-    for (uint64_t bytes = 0; !queue.empty() && records.size() < kMostRecordsInRequest && bytes < kMostBytesInRequest; queue.pop_front()) {
+    for (uint64_t bytes = 0;
+         !queue.empty() && records.size() < kMostRecordsInRequest && bytes < kMostBytesInRequest;
+         queue.pop_front()) {
       const auto charge = charges_.find(queue.front());
       if (charge == charges_.end() || !charge->second.takers.contains(taker)) continue;
       records.push_back(queue.front());

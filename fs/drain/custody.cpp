@@ -31,7 +31,9 @@ void Custody::start_epoch(const Epoch& before) {
   }
   note_new_records();
 
-  const auto has_gone = [&](Rank rank) { return !cluster_.is_member(rank) || cluster_.has_arrived(rank, before); };
+  const auto has_gone = [&](Rank rank) {
+    return !cluster_.is_member(rank) || cluster_.has_arrived(rank, before);
+  };
   std::erase_if(tickets_, [&](const auto& item) { return has_gone(item.first); });
   std::erase_if(unmustered_, has_gone);
   for (auto& [seq, charge] : charges_) {
@@ -106,7 +108,8 @@ Task<> Custody::muster(Rank rank, uint64_t ticket) {
     if (seq != by_freeze_.end() && !item.damaged()) add_holder(charges_.at(seq->second), rank);
   }
   for (const uint64_t blob : roll->stray_blobs()) {
-    for (auto sealed = seals_.lower_bound({blob, 0}); sealed != seals_.end() && sealed->first.first == blob; ++sealed)
+    for (auto sealed = seals_.lower_bound({blob, 0}); sealed != seals_.end() && sealed->first.first == blob;
+         ++sealed)
       doubtful.push_back(sealed->second.seq);
   }
   for (const Seq seq : std::set(doubtful.begin(), doubtful.end())) {
@@ -115,8 +118,10 @@ Task<> Custody::muster(Rank rank, uint64_t ticket) {
   co_await changed_.wait_until([&] { return !is_current() || !queues_.contains(rank); });
 
   // A stray that could not be checked just now stays.
-  unneeded.set_strays(std::ranges::none_of(charges_, [&](const auto& item) { return item.second.suspects.contains(rank); }));
-  if (is_current() && (!unneeded.freezes().empty() || !roll->stray_blobs().empty())) std::ignore = co_await cluster_.insist(rank, unneeded);
+  unneeded.set_strays(
+      std::ranges::none_of(charges_, [&](const auto& item) { return item.second.suspects.contains(rank); }));
+  if (is_current() && (!unneeded.freezes().empty() || !roll->stray_blobs().empty()))
+    std::ignore = co_await cluster_.insist(rank, unneeded);
   if (is_current()) unmustered_.erase(rank);
   sequencer_.progressed().notify_all();
 }
@@ -160,9 +165,10 @@ bool Custody::is_protected(FileId file, size_t copies) const {
   if (!ledger_.is_draining(file)) return true;
   const Records& pending = ledger_.pending();
   const auto is_unnoted = [&](const auto& item) { return file_of(item.second.entry()) == file; };
-  return std::none_of(pending.upper_bound(noted_), pending.end(), is_unnoted) && std::ranges::none_of(charges_, [&](const auto& item) {
-    return item.second.file == file && item.second.bytes > 0 && item.second.holders.size() < copies;
-  });
+  return std::none_of(pending.upper_bound(noted_), pending.end(), is_unnoted) &&
+         std::ranges::none_of(charges_, [&](const auto& item) {
+           return item.second.file == file && item.second.bytes > 0 && item.second.holders.size() < copies;
+         });
 }
 
 Task<std::vector<BlobId>> Custody::release(std::vector<Record> records, bool drop_blobs) {
@@ -192,7 +198,8 @@ Task<std::vector<BlobId>> Custody::release(std::vector<Record> records, bool dro
   std::vector<Rank> ranks;
   for (const auto& [rank, request] : requests) ranks.push_back(rank);
   // One that misses it is put right when it is next mustered.
-  co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> { std::ignore = co_await cluster_.insist(rank, requests.at(rank)); });
+  co_await cluster_.on_each(
+      ranks, [&](Rank rank) -> Task<> { std::ignore = co_await cluster_.insist(rank, requests.at(rank)); });
   co_return spills;
 }
 
@@ -201,16 +208,18 @@ Async<Keepers> Custody::on_find(const FindKeepers& request) {
   note_new_records();
   const Extent& extent = request.extent();
   auto sealed = seals_.upper_bound({extent.blob(), extent.blob_offset()});
-  if (sealed != seals_.begin() && std::prev(sealed)->first.first == extent.blob() && end_of(std::prev(sealed)->second.seal) > extent.blob_offset())
+  if (sealed != seals_.begin() && std::prev(sealed)->first.first == extent.blob() &&
+      end_of(std::prev(sealed)->second.seal) > extent.blob_offset())
     --sealed;
   Keepers keepers;
-  for (const std::pair end{extent.blob(), extent.blob_offset() + extent.length()}; sealed != seals_.end() && sealed->first < end; ++sealed) {
+  for (const std::pair end{extent.blob(), extent.blob_offset() + extent.length()};
+       sealed != seals_.end() && sealed->first < end; ++sealed) {
     Keepers::Part& part = *keepers.add_parts();
     *part.mutable_seal() = sealed->second.seal;
     if (sealed->second.spilled) continue;
     const Charge& charge = charges_.at(sealed->second.seq);
     for (const Rank rank : charge.holders) part.add_ranks(raw(rank));
-    
+
     part.set_lost(is_lost(charge));
   }
   co_return keepers;
@@ -235,10 +244,12 @@ Async<CopyState> Custody::on_await(const AwaitCopies& request) {
   const auto is_stuck = [&] {
     return std::ranges::any_of(charges_, [&](const auto& item) {
       const Charge& charge = item.second;
-      return charge.file == file && charge.bytes > 0 && charge.holders.size() < copies && charge.takers.empty() && !wanting_.contains(item.first);
+      return charge.file == file && charge.bytes > 0 && charge.holders.size() < copies &&
+             charge.takers.empty() && !wanting_.contains(item.first);
     });
   };
-  co_await changed_.wait_until([&] { return !cluster_.is_sequencer() || is_protected(file, copies) || is_stuck(); }, 500ms);
+  co_await changed_.wait_until(
+      [&] { return !cluster_.is_sequencer() || is_protected(file, copies) || is_stuck(); }, 500ms);
   if (!sequencer_.in_office()) co_return fail(kWrongNode);
   CopyState state;
   state.set_done(is_protected(file, copies));

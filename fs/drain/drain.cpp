@@ -13,7 +13,11 @@ constexpr Duration kSweepInterval = 2s;
 }  // namespace
 
 Drain::Drain(Cluster& cluster, Parts parts)
-    : cluster_(cluster), parts_(parts), ledger_(parts.ledger), wanted_(cluster.loop()), advanced_(cluster.loop()) {
+    : cluster_(cluster),
+      parts_(parts),
+      ledger_(parts.ledger),
+      wanted_(cluster.loop()),
+      advanced_(cluster.loop()) {
   cluster.rpc().serve(this, &Drain::on_await);
   cluster.rpc().serve(this, &Drain::on_writing);
   cluster.on_epoch([this](const Epoch& before) {
@@ -54,7 +58,8 @@ Task<> Drain::watch_members() {
     std::ignore = parts_.orphans.confirm_closed();
     const auto is_new = [&](const Member& member) { return member.joined() > term_.orphans_settled; };
     Result<std::vector<BlobId>> spills;
-    if (std::ranges::any_of(cluster_.epoch().members(), is_new)) spills = co_await parts_.orphans.undo_unfinished();
+    if (std::ranges::any_of(cluster_.epoch().members(), is_new))
+      spills = co_await parts_.orphans.undo_unfinished();
     if (spills) term_.spills.insert(term_.spills.end(), spills->begin(), spills->end());
     if (spills) term_.orphans_settled = epoch;
     if (!spills) co_await cluster_.epoch_changed().wait(kTick);
@@ -92,7 +97,8 @@ Task<> Drain::serve_term() {
 
 void Drain::note_new_records() {
   const Records& pending = ledger_.pending();
-  for (auto item = pending.upper_bound(term_.noted); item != pending.end(); ++item) term_.bursts.note(item->second, Clock::now());
+  for (auto item = pending.upper_bound(term_.noted); item != pending.end(); ++item)
+    term_.bursts.note(item->second, Clock::now());
   term_.noted = ledger_.last_seq();
 }
 
@@ -104,7 +110,9 @@ bool Drain::has_work(Seq cut) const {
   return false;
 }
 
-bool Drain::needs_sweep() const { return !parts_.graveyard.empty() || parts_.staging.has_litter() || !term_.spills.empty(); }
+bool Drain::needs_sweep() const {
+  return !parts_.graveyard.empty() || parts_.staging.has_litter() || !term_.spills.empty();
+}
 
 Task<> Drain::advance() {
   const FileTime attempted = file_time_now();
@@ -119,7 +127,8 @@ Task<> Drain::advance() {
   if (term_.burst) co_return co_await publish(true);
 
   note_new_records();
-  Seq cut = std::min(std::max({term_.bursts.cut(Clock::now()), term_.forced, term_.settled}), parts_.sequencer.visible_seq());
+  Seq cut = std::min(std::max({term_.bursts.cut(Clock::now()), term_.forced, term_.settled}),
+                     parts_.sequencer.visible_seq());
   if (has_work(cut)) co_await settle(cut);
   // Until all members have answered, nobody can tell what is lost.
   if (!cluster_.is_sequencer() || !parts_.custody.is_complete() || (has_work(cut) && term_.settled < cut)) {
@@ -131,8 +140,11 @@ Task<> Drain::advance() {
   if (has_work(cut)) co_return co_await drain_burst(plan(ledger_.pending(), cut, losses), cut);
 
   // One that is waited for comes after the records that are, which may be the last to need a hidden file.
-  if (term_.sweep_wanted ? !has_work(std::min(term_.forced, losses.safe_cut)) : Clock::now() >= term_.next_sweep && needs_sweep()) co_await sweep();
-  if (!losses.files.empty() && !has_work(losses.safe_cut)) co_return co_await hold(describe(losses), attempted);
+  if (term_.sweep_wanted ? !has_work(std::min(term_.forced, losses.safe_cut))
+                         : Clock::now() >= term_.next_sweep && needs_sweep())
+    co_await sweep();
+  if (!losses.files.empty() && !has_work(losses.safe_cut))
+    co_return co_await hold(describe(losses), attempted);
   if (!losses.files.empty()) term_.forced = std::max(term_.forced, losses.safe_cut);
   term_.setback.reset();
   term_.lost.clear();
@@ -168,9 +180,11 @@ Task<> Drain::settle(Seq cut) {
 
 Plan Drain::plan(const Records& records, Seq cut, const Losses& losses) const {
   const Publisher& publisher = parts_.publisher;
-  Plan planned = plan_burst(records, cut, [&](FileId file) { return publisher.has_landed(file); }, losses.has_outdated);
+  Plan planned =
+      plan_burst(records, cut, [&](FileId file) { return publisher.has_landed(file); }, losses.has_outdated);
   for (Step& step : planned.steps) {
-    if (step.kind == Step::Kind::kPut && publisher.must_write_in_place(step.entry)) step.kind = Step::Kind::kPatch;
+    if (step.kind == Step::Kind::kPut && publisher.must_write_in_place(step.entry))
+      step.kind = Step::Kind::kPatch;
   }
   return planned;
 }
@@ -179,7 +193,8 @@ Task<> Drain::upload_ahead(const Losses& losses) {
   const Seq cut = parts_.sequencer.visible_seq();
   const Instant began = Clock::now();
   if (began < term_.next_look_ahead || !losses.files.empty()) co_return;
-  const auto waiting = std::ranges::count_if(ledger_.pending(), [](const auto& item) { return is_unconfirmed(item.second); });
+  const auto waiting =
+      std::ranges::count_if(ledger_.pending(), [](const auto& item) { return is_unconfirmed(item.second); });
   const std::pair<Seq, size_t> journal{cut, waiting};
   if (std::exchange(term_.looked_ahead_at, journal) == journal) co_return;
 

@@ -12,8 +12,8 @@
 namespace cistern {
 
 // The job's drain, which runs on the sequencer's node: cut a burst, plan it, wait for its uploads, check it,
-// publish it, retire its records. Between bursts it uploads ahead. Whatever fails is retried, and holds back all
-// behind it. A new sequencer goes on where the last one was.
+// publish it, retire its records. Between bursts it uploads ahead. Whatever fails is retried, and holds back
+// all behind it. A new sequencer goes on where the last one was.
 class Drain final : public Duties {
  public:
   struct Parts {

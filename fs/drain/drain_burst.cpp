@@ -19,7 +19,8 @@ Task<> Drain::drain_burst(Plan burst, Seq cut) {
   if (failed_with(ready, ENODATA) && assess().safe_cut < cut) co_return;
   if (ready) ready = co_await parts_.publisher.check(burst.steps, false);
   // Dead daemons' versions may have been undone meanwhile.
-  if (!std::ranges::all_of(burst.consumed, [&](Seq seq) { return ledger_.pending().contains(seq); })) co_return;
+  if (!std::ranges::all_of(burst.consumed, [&](Seq seq) { return ledger_.pending().contains(seq); }))
+    co_return;
   if (ready) ready = parts_.log.begin(burst);
   if (!ready) co_return co_await hold(ready.error(), attempted);
 
@@ -37,7 +38,6 @@ Async<> Drain::await_uploads(const Plan& burst) {
   while (!suspended_ && cluster_.is_sequencer()) {
     CO_LET(const bool uploaded, co_await parts_.staging.await(burst, 500ms));
     if (uploaded) break;
-    
   }
   co_return Result<>{};
 }
@@ -62,7 +62,6 @@ Task<> Drain::publish(bool repeats) {
   if (goes_on && log.steps_done() <= steps) {
     co_await parts_.graveyard.prepare(burst);
     while (goes_on && log.steps_done() < steps) {
-      
       goes_on = co_await insist([&] { return parts_.publisher.perform(burst.steps[log.steps_done()]); });
     }
     if (goes_on) goes_on = co_await insist([&] { return parts_.graveyard.complete(burst); });
@@ -107,7 +106,8 @@ Async<> Drain::retire(std::vector<Seq> records, bool published) {
 Task<> Drain::rebase(const Plan& burst) {
   std::map<FileId, FileId> names_by_file;
   for (const Step& step : burst.steps) {
-    if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch) names_by_file[file_of(step.entry)] = id_of(step.entry);
+    if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch)
+      names_by_file[file_of(step.entry)] = id_of(step.entry);
   }
   for (const auto& [file, name] : names_by_file) {
     if (ledger_.object(file).value_or(Entry()).content().extents_size() <= kMostDrainedExtents) continue;

@@ -64,11 +64,14 @@ DrainState Drain::report(const AwaitDrain& request, Seq upto, FileTime since) co
     state.set_conflict(setback->is_lasting() && setback->attempted >= since && is_final && !settling_);
     state.mutable_lost()->Assign(term_.lost.begin(), term_.lost.end());
   }
-  if (const auto stall = parts_.tree.longest_call(); !state.lasting() && stall > kHung && !ledger_.pending().empty()) {
+  if (const auto stall = parts_.tree.longest_call();
+      !state.lasting() && stall > kHung && !ledger_.pending().empty()) {
     const size_t step = parts_.log.steps_done();
     const bool publishes = term_.burst && step < term_.burst->steps.size();
-    const Entry& entry = publishes ? term_.burst->steps[step].entry : ledger_.pending().begin()->second.entry();
-    state.set_error(fmt::format("can't drain {}: the backing store does not answer", ledger_.describe(id_of(entry))));
+    const Entry& entry =
+        publishes ? term_.burst->steps[step].entry : ledger_.pending().begin()->second.entry();
+    state.set_error(
+        fmt::format("can't drain {}: the backing store does not answer", ledger_.describe(id_of(entry))));
   }
   return state;
 }
@@ -81,20 +84,26 @@ Async<DrainState> Drain::on_await(const AwaitDrain& request) {
     upto = parts_.custody.last_depending_on(Rank{request.origin()}, true);
 
   if (request.urgency() == AwaitDrain::READY) {
-    co_await advanced_.wait_until([&] { return term_.orphans_settled == cluster_.epoch().number(); }, cluster_.peer_timeout());
+    co_await advanced_.wait_until([&] { return term_.orphans_settled == cluster_.epoch().number(); },
+                                  cluster_.peer_timeout());
   } else if (request.urgency() != AwaitDrain::NONE) {
     note_new_records();
     if (request.urgency() == AwaitDrain::FOR_SPACE)
-      upto = std::min(upto, std::max({term_.bursts.cut(Clock::now()), term_.bursts.cut_for_space(), term_.forced}));
+      upto = std::min(upto,
+                      std::max({term_.bursts.cut(Clock::now()), term_.bursts.cut_for_space(), term_.forced}));
     term_.forced = std::max(term_.forced, upto);
     if (request.urgency() == AwaitDrain::GIVE_UP) term_.give_up_asked = std::max(term_.give_up_asked, since);
     // A new wait also retries at once whatever has failed, so that it reports the present.
     if (!request.has_upto() && (request.urgency() != AwaitDrain::FOR_SPACE || !term_.setback)) {
       if (request.urgency() != AwaitDrain::FOR_SPACE) term_.retry_asked = since;
-      if (request.urgency() != AwaitDrain::FOR_SPACE && (has_work(upto) || needs_sweep())) term_.sweep_wanted = true;
+      if (request.urgency() != AwaitDrain::FOR_SPACE && (has_work(upto) || needs_sweep()))
+        term_.sweep_wanted = true;
       wanted_.notify_all();
     }
-    const auto has_news = [&] { return is_done(upto) || (term_.setback && term_.setback->is_lasting() && report(request, upto, since).conflict()); };
+    const auto has_news = [&] {
+      return is_done(upto) ||
+             (term_.setback && term_.setback->is_lasting() && report(request, upto, since).conflict());
+    };
     co_await advanced_.wait_until(has_news, kLongestAnswer);
   }
   if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
@@ -104,7 +113,8 @@ Async<DrainState> Drain::on_await(const AwaitDrain& request) {
 Async<> Drain::on_writing(const Writing& report) {
   if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
   note_new_records();
-  for (const uint64_t directory : report.directories()) term_.bursts.note_writing(FileId{directory}, Clock::now());
+  for (const uint64_t directory : report.directories())
+    term_.bursts.note_writing(FileId{directory}, Clock::now());
   co_return Result<>{};
 }
 

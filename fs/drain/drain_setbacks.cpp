@@ -28,30 +28,35 @@ Error Drain::describe(const Losses& losses) const {
     ranks.insert(ledger_.pending().at(seq).origin());
   }
   const size_t more = losses.files.size() - std::min(losses.files.size(), kMostNamesInMessage);
-  return {ENODATA, fmt::format("no intact copy is left of {}{}; bring back the cache of rank {} if it still exists",
-                               fmt::join(names, ", "), more > 0 ? fmt::format(" and {} more", more) : "", fmt::join(ranks, ", "))};
+  return {ENODATA,
+          fmt::format("no intact copy is left of {}{}; bring back the cache of rank {} if it still exists",
+                      fmt::join(names, ", "), more > 0 ? fmt::format(" and {} more", more) : "",
+                      fmt::join(ranks, ", "))};
 }
 
 Task<> Drain::hold(Error error, FileTime attempted) {
   if (!cluster_.is_sequencer()) co_return;
   if (!is_transient(error) && ledger_.database().health()) {
     if (!term_.burst && !parts_.log.is_giving_up()) co_await drain_logs();
-    const auto copied = co_await parts_.rescue.copy();
-    std::set<FileId> lost = parts_.rescue.lost();
-    for (const auto& [file, seq] : assess().files) lost.insert(file);
+    const Losses losses = assess();
+    const auto copied = co_await parts_.rescue.copy(losses);
     term_.lost.clear();
-    for (const FileId file : lost) {
+    for (const FileId file : parts_.rescue.lost()) {
       if (term_.lost.size() < kMostNamesInStatus) term_.lost.push_back(ledger_.describe(file));
     }
     error.message = error.text() + "; or else `cistern drain --give-up` lets the rest through";
     if (!copied) error.message += fmt::format(" (no rescue copies could be made: {})", copied.error().text());
-    if (copied && !parts_.rescue.folder().empty()) error.message += fmt::format(" (the undrained files are also in {})", parts_.rescue.folder());
+    if (copied && !parts_.rescue.folder().empty())
+      error.message += fmt::format(" (the undrained files are also in {})", parts_.rescue.folder());
   }
-  if (!term_.setback || term_.setback->error.text() != error.text()) spdlog::error("the drain is held up: {}", error.text());
-  const Duration pause = term_.setback ? std::min(2 * term_.setback->pause, kLongestRetryPause) : kFirstRetryPause;
+  if (!term_.setback || term_.setback->error.text() != error.text())
+    spdlog::error("the drain is held up: {}", error.text());
+  const Duration pause =
+      term_.setback ? std::min(2 * term_.setback->pause, kLongestRetryPause) : kFirstRetryPause;
   term_.setback = {std::move(error), attempted, pause};
   advanced_.notify_all();
-  if (parts_.log.is_giving_up() || (!must_give_up() && term_.retry_asked <= attempted)) co_await wanted_.wait(pause);
+  if (parts_.log.is_giving_up() || (!must_give_up() && term_.retry_asked <= attempted))
+    co_await wanted_.wait(pause);
 }
 
 // They are what tells the user that something is wrong.
@@ -61,9 +66,13 @@ Task<> Drain::drain_logs() {
   std::set<FileId> others;
   for (const auto& [seq, record] : ledger_.pending()) {
     const FileId id = id_of(record.entry());
-    const bool adds_lines = record.kind() == Record::WRITE && record.background() && !record.patch().has_kept() && !record.entry().linked() &&
-                            !record.entry().removed() && parts_.publisher.has_landed(id) && std::ranges::count(lost, seq) == 0;
-    const bool is_at_end = adds_lines && (record.append() || Layout(record.patch()).pieces(0, parts_.tree.present(id)->base().size()).empty());
+    const bool adds_lines = record.kind() == Record::WRITE && record.background() &&
+                            !record.patch().has_kept() && !record.entry().linked() &&
+                            !record.entry().removed() && parts_.publisher.has_landed(id) &&
+                            std::ranges::count(lost, seq) == 0;
+    const bool is_at_end =
+        adds_lines &&
+        (record.append() || Layout(record.patch()).pieces(0, parts_.tree.present(id)->base().size()).empty());
     if (!is_at_end || seq > parts_.sequencer.visible_seq()) others.insert(id);
     if (!others.contains(id)) logs.emplace(seq, record);
   }
@@ -77,7 +86,9 @@ Task<> Drain::drain_logs() {
 
 bool Drain::must_give_up() const {
   const auto& setback = term_.setback;
-  return parts_.log.is_giving_up() || (setback && setback->is_lasting() && term_.give_up_asked > term_.given_up && setback->attempted >= term_.give_up_asked);
+  return parts_.log.is_giving_up() ||
+         (setback && setback->is_lasting() && term_.give_up_asked > term_.given_up &&
+          setback->attempted >= term_.give_up_asked);
 }
 
 Async<> Drain::give_up() {
@@ -88,16 +99,15 @@ Async<> Drain::give_up() {
   const Plan nothing;
   const Plan& burst = term_.burst ? *term_.burst : nothing;
   CO_TRY(co_await parts_.publisher.undo_half_built(burst.steps));
-  
-  CO_TRY(co_await parts_.rescue.copy());
-  std::set<FileId> lost;
-  for (const auto& [file, seq] : assess().files) lost.insert(file);
-  lost.insert(parts_.rescue.lost().begin(), parts_.rescue.lost().end());
+
+  const Losses losses = assess();
+  CO_TRY(co_await parts_.rescue.copy(losses));
+  const std::set<FileId> lost = parts_.rescue.lost();
   std::set<std::string> names;
   for (const FileId file : lost) {
     if (names.size() < kMostNamesInMessage) names.insert(ledger_.describe(file));
   }
-  CO_LET(const Rescue::Settlement settlement, co_await parts_.rescue.settle(lost));
+  CO_LET(const Rescue::Settlement settlement, co_await parts_.rescue.settle());
 
   std::vector<Seq> records;
   for (const auto& [seq, record] : ledger_.pending()) {
@@ -110,18 +120,23 @@ Async<> Drain::give_up() {
   for (const Place& place : settlement.outdated) {
     auto reverted = retired;
     if (reverted) reverted = co_await parts_.observer.revert(place);
-    for (Duration pause = kFirstRetryPause; !reverted && retired && cluster_.is_sequencer() && pause < 10 * kLongestRetryPause; pause *= 2) {
+    for (Duration pause = kFirstRetryPause;
+         !reverted && retired && cluster_.is_sequencer() && pause < 10 * kLongestRetryPause; pause *= 2) {
       co_await cluster_.loop().sleep(pause);
       reverted = co_await parts_.observer.revert(place);
     }
-    if (!reverted) spdlog::warn("the mount may show {} as it is not on the backing store: {}", printable(place.second), reverted.error().text());
+    if (!reverted)
+      spdlog::warn("the mount may show {} as it is not on the backing store: {}", printable(place.second),
+                   reverted.error().text());
   }
   settling_ = false;
   CO_TRY(retired);
 
-  term_.settlement = fmt::format("{} lost{}{}; {} published; {} set aside{}; nothing on the backing store was replaced, moved or deleted",
-                                 lost.size(), lost.empty() ? "" : ": ", fmt::join(names, ", "), settlement.published, settlement.set_aside,
-                                 settlement.set_aside > 0 ? " in " + parts_.rescue.folder() : "");
+  term_.settlement = fmt::format(
+      "{} lost{}{}; {} published; {} set aside{}; nothing on the backing store was replaced, moved or "
+      "deleted",
+      lost.size(), lost.empty() ? "" : ": ", fmt::join(names, ", "), settlement.published,
+      settlement.set_aside, settlement.set_aside > 0 ? " in " + parts_.rescue.folder() : "");
   spdlog::warn("gave up on undrained files: {}", term_.settlement);
   parts_.rescue.forget();
   term_.setback.reset();

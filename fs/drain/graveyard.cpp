@@ -150,13 +150,14 @@ Task<> Graveyard::sweep() {
   if (Clock::now() < next_renewal_) co_return;
   next_renewal_ = Clock::now() + kLeftoverAge / 7;
   for (const Entry& grave : ledger_.graves()) {
-    std::ignore = co_await tree_.in_directory(parent_of(grave), [&](const BackingFile& directory) -> Result<> {
-      LET(const Entry found, directory.stat(grave.name()));
-      // Setting its mode again shows other jobs that it is no leftover.
-      Entry unknown = found;
-      unknown.clear_mode();
-      return directory.set_attributes(grave.name(), unknown, found);
-    });
+    std::ignore =
+        co_await tree_.in_directory(parent_of(grave), [&](const BackingFile& directory) -> Result<> {
+          LET(const Entry found, directory.stat(grave.name()));
+          // Setting its mode again shows other jobs that it is no leftover.
+          Entry unknown = found;
+          unknown.clear_mode();
+          return directory.set_attributes(grave.name(), unknown, found);
+        });
   }
 }
 

@@ -28,7 +28,9 @@ class Graveyard {
  private:
   using Openers = std::map<FileId, std::set<Rank>>;
 
-  [[nodiscard]] std::string name_for(FileId file) const { return tree_.hidden_name(StoreTree::Hiding::kGrave, raw(file)); }
+  [[nodiscard]] std::string name_for(FileId file) const {
+    return tree_.hidden_name(StoreTree::Hiding::kGrave, raw(file));
+  }
   Task<Openers> find_open(const std::set<FileId>& files);
   [[nodiscard]] bool has_unseen_names(FileId orphan) const;
   [[nodiscard]] bool wants(const Entry& landed) const;

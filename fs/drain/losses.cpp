@@ -14,13 +14,16 @@ Verdict judge(const Records& pending, const Record& lost, const Epoch& epoch) {
   for (auto item = pending.upper_bound(lost.seq()); item != pending.end(); ++item) {
     const Record& later = item->second;
     const bool writes = later.kind() == Record::WRITE && file_of(later.entry()) == file && later.confirmed();
-    const bool ends_it = (writes && later.patch().has_kept() && later.patch().kept() == 0) || (FileId{later.loser()} == file && later.orphaned());
+    const bool ends_it = (writes && later.patch().has_kept() && later.patch().kept() == 0) ||
+                         (FileId{later.loser()} == file && later.orphaned());
     if (!ends_it) {
       closed = closed || writes;
       continue;
     }
     if (!closed) return Verdict::kUnneeded;
-    const bool same_daemon = later.origin() == lost.origin() && is_from_earlier_daemon(epoch, lost.origin(), lost.seq()) == is_from_earlier_daemon(epoch, later.origin(), later.seq());
+    const bool same_daemon =
+        later.origin() == lost.origin() && is_from_earlier_daemon(epoch, lost.origin(), lost.seq()) ==
+                                               is_from_earlier_daemon(epoch, later.origin(), later.seq());
     return same_daemon ? Verdict::kOutdated : Verdict::kLost;
   }
   return closed ? Verdict::kLost : Verdict::kUnneeded;
@@ -39,7 +42,8 @@ Seq cut_before(const Records& pending, const Record& lost) {
       directory = parent_of(earlier.entry());
     }
     // However long the file took to write.
-    const bool own = file_of(earlier.entry()) == file_of(lost.entry()) && (earlier.kind() != Record::WRITE || !earlier.confirmed());
+    const bool own = file_of(earlier.entry()) == file_of(lost.entry()) &&
+                     (earlier.kind() != Record::WRITE || !earlier.confirmed());
     if (!earlier.background() && (own || (began - earlier.time()) * 1ns <= Bursts::kPause)) {
       burst = earlier.seq();
       began = earlier.time();
@@ -67,7 +71,8 @@ Losses assess_losses(const Records& pending, const std::vector<Seq>& lost, const
     losses.has_outdated = losses.has_outdated || verdict == Verdict::kOutdated;
     if (verdict != Verdict::kLost) continue;
     losses.files[id] = seq;
-    if (directories.insert(parent_of(record.entry())).second) losses.safe_cut = std::min(losses.safe_cut, cut_before(pending, record));
+    if (directories.insert(parent_of(record.entry())).second)
+      losses.safe_cut = std::min(losses.safe_cut, cut_before(pending, record));
   }
   return losses;
 }

@@ -4,7 +4,8 @@
 
 namespace cistern {
 
-Observer::Observer(Cluster& cluster, Sequencer& sequencer, const Ledger& ledger, const StoreTree& tree, ListingSource& source)
+Observer::Observer(Cluster& cluster, Sequencer& sequencer, const Ledger& ledger, const StoreTree& tree,
+                   ListingSource& source)
     : cluster_(cluster), sequencer_(sequencer), ledger_(ledger), tree_(tree), source_(source) {
   cluster.rpc().serve(this, &Observer::on_verify);
 }
@@ -63,7 +64,8 @@ Async<> Observer::revert(Place place) {
   if (!named) co_return Result<>{};
   Result<Entry> found = fail(ENOENT);
   if (tree_.present(place.first)) found = co_await source_.find(directory, place.second);
-  if (!found && found.error().code != ENOENT && found.error().code != ESTALE && found.error().code != ENAMETOOLONG)
+  if (!found && found.error().code != ENOENT && found.error().code != ESTALE &&
+      found.error().code != ENAMETOOLONG)
     co_return Failure(found.error());
 
   Change change;

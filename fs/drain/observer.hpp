@@ -2,8 +2,8 @@
 
 #include "fs/drain/store_tree.hpp"
 #include "meta/cluster/cluster.hpp"
-#include "meta/shard/listing_source.hpp"
 #include "meta/journal/sequencer.hpp"
+#include "meta/shard/listing_source.hpp"
 
 namespace cistern {
 
@@ -11,7 +11,8 @@ namespace cistern {
 // those from what the drain has yet to do.
 class Observer {
  public:
-  Observer(Cluster& cluster, Sequencer& sequencer, const Ledger& ledger, const StoreTree& tree, ListingSource& source);
+  Observer(Cluster& cluster, Sequencer& sequencer, const Ledger& ledger, const StoreTree& tree,
+           ListingSource& source);
 
   // Makes the name stand for what the backing store has there, whatever the job has done to it.
   Async<> revert(Place place);

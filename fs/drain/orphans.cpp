@@ -9,21 +9,27 @@ namespace cistern {
 Result<> Orphans::confirm_closed() {
   const Epoch& epoch = cluster_.epoch();
   for (const auto& [seq, record] : ledger_.pending()) {
-    if (!is_unconfirmed(record) || !(record.flushed() || (record.append() && !record.patch().extents().empty()))) continue;
-    if (!cluster_.is_member(Rank{record.origin()}) || is_from_earlier_daemon(epoch, record.origin(), seq)) TRY(ledger_.confirm(seq));
+    if (!is_unconfirmed(record) ||
+        !(record.flushed() || (record.append() && !record.patch().extents().empty())))
+      continue;
+    if (!cluster_.is_member(Rank{record.origin()}) || is_from_earlier_daemon(epoch, record.origin(), seq))
+      TRY(ledger_.confirm(seq));
   }
   return {};
 }
 
 bool Orphans::has_version(FileId file) const {
   return tree_.present(file) || std::ranges::any_of(ledger_.pending(), [&](const auto& item) {
-           return file_of(item.second.entry()) == file && (item.second.kind() == Record::WRITE || item.second.replaced() != 0);
+           return file_of(item.second.entry()) == file &&
+                  (item.second.kind() == Record::WRITE || item.second.replaced() != 0);
          });
 }
 
 Async<> Orphans::remove(Entry file) {
-  if (file.removed() || file.linked() || !made_by_job(id_of(file)) || has_version(id_of(file))) co_return Result<>{};
-  spdlog::warn("{} was never closed by the daemon that made it, and is removed", ledger_.describe(id_of(file)));
+  if (file.removed() || file.linked() || !made_by_job(id_of(file)) || has_version(id_of(file)))
+    co_return Result<>{};
+  spdlog::warn("{} was never closed by the daemon that made it, and is removed",
+               ledger_.describe(id_of(file)));
   Change change;
   change.mutable_remove()->set_parent(file.parent());
   change.mutable_remove()->set_name(file.name());
@@ -59,9 +65,12 @@ Async<std::vector<BlobId>> Orphans::undo_unfinished() {
   // A mount of one node keeps no list of a file's writers.
   std::vector<Entry> abandoned;
   ledger_.for_each_name([&](const Entry& entry) {
-    const auto is_dead = [&](uint32_t rank) { return is_from_earlier_daemon(cluster_.epoch(), rank, entry.content_seq()); };
+    const auto is_dead = [&](uint32_t rank) {
+      return is_from_earlier_daemon(cluster_.epoch(), rank, entry.content_seq());
+    };
     const bool alone = cluster_.epoch().charter().nodes() == 1;
-    if (is_file(entry) && entry.content().size() == 0 && (alone ? is_dead(0) : !entry.writers().empty() && std::ranges::all_of(entry.writers(), is_dead)))
+    if (is_file(entry) && entry.content().size() == 0 &&
+        (alone ? is_dead(0) : !entry.writers().empty() && std::ranges::all_of(entry.writers(), is_dead)))
       abandoned.push_back(entry);
   });
   for (const Entry& file : abandoned) CO_TRY(co_await remove(file));

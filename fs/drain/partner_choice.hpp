@@ -24,7 +24,8 @@ class PartnerChoice {
 
   // Of the members that `may_take` it: one on a host that none of `holders` is on, if there is any; and of
   // those the one that holds the fewest bytes, and then the fewest versions.
-  [[nodiscard]] std::optional<Rank> choose(const Epoch& epoch, const std::set<Rank>& holders, const std::function<bool(Rank)>& may_take) const {
+  [[nodiscard]] std::optional<Rank> choose(const Epoch& epoch, const std::set<Rank>& holders,
+                                           const std::function<bool(Rank)>& may_take) const {
     std::set<std::string_view> hosts;
     for (const Rank rank : holders) {
       if (const Member* const member = find_member(epoch, rank)) hosts.insert(member->host());
@@ -33,7 +34,8 @@ class PartnerChoice {
     for (const Member& member : epoch.members()) {
       const Rank rank{member.rank()};
       if (holders.contains(rank) || !may_take(rank)) continue;
-      const std::tuple merit{hosts.contains(member.host()), loads_.contains(rank) ? loads_.at(rank) : Load(), rank};
+      const std::tuple merit{hosts.contains(member.host()), loads_.contains(rank) ? loads_.at(rank) : Load(),
+                             rank};
       if (!best || merit < *best) best = merit;
     }
     return best ? std::optional(std::get<Rank>(*best)) : std::nullopt;

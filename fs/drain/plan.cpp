@@ -14,7 +14,8 @@ constexpr int kMostPuts = 3;
 
 class Planner {
  public:
-  Planner(std::span<const Record* const> records, const std::function<bool(FileId)>& has_landed, bool as_if_behind)
+  Planner(std::span<const Record* const> records, const std::function<bool(FileId)>& has_landed,
+          bool as_if_behind)
       : records_(records), survey_(records, as_if_behind), has_landed_(has_landed) {}
 
   Plan run() {
@@ -212,7 +213,8 @@ class Planner {
 
 }  // namespace
 
-Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed, bool as_if_behind) {
+Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed,
+                bool as_if_behind) {
   std::vector<const Record*> records;
   for (auto item = pending.begin(); item != pending.end() && item->first <= cut; ++item) {
     records.push_back(&item->second);

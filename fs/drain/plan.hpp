@@ -45,7 +45,8 @@ struct Plan {
 // It leaves out versions that nothing depends on. If the drain has fallen behind, it leaves out all that is
 // already deleted, and then holds older deletes back. `has_landed` says whether a file has a version there.
 // With `as_if_behind` it does that anyway.
-Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed, bool as_if_behind = false);
+Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed,
+                bool as_if_behind = false);
 
 // Makes a directory that is built, or taken apart, by consecutive steps appear or vanish by one rename.
 std::vector<Step> hide_partial_directories(std::vector<Step> steps);

@@ -20,11 +20,11 @@ class Expectations {
   Expectations(const Ledger& ledger, const StoreTree& tree) : ledger_(ledger), tree_(tree) {}
 
   void add(const Step& step, bool is_strict) {
-    
     const FileId id = id_of(step.entry);
     const auto landed = tree_.present(id);
     const auto replaced = tree_.present(step.replaced);
-    const Place place = places_.try_emplace(id, place_of(ledger_.landed(id).value_or(step.entry))).first->second;
+    const Place place =
+        places_.try_emplace(id, place_of(ledger_.landed(id).value_or(step.entry))).first->second;
 
     if (step.kind == Kind::kMake && is_file(step.entry)) return;
     if ((step.kind == Kind::kMake || step.kind == Kind::kMakeHidden) && is_directory(step.entry)) {
@@ -39,7 +39,8 @@ class Expectations {
       if (exists) touched_.insert(place);
       if (exists || replaced) expect(id, place_of(step.entry), replaced);
       places_[id] = place_of(step.entry);
-    } else if (landed && (step.kind == Kind::kRemove || (step.kind == Kind::kPatch && is_strict && !step.appends))) {
+    } else if (landed &&
+               (step.kind == Kind::kRemove || (step.kind == Kind::kPatch && is_strict && !step.appends))) {
       expect(id, place, landed);
     } else if (step.kind != Kind::kSetAttributes) {
       touched_.insert(place);
@@ -55,7 +56,8 @@ class Expectations {
     return path ? std::optional(std::move(*path)) : std::nullopt;
   }
 
-  void expect(FileId id, const Place& place, const std::optional<Entry>& occupant, bool takes_directory = false) {
+  void expect(FileId id, const Place& place, const std::optional<Entry>& occupant,
+              bool takes_directory = false) {
     const auto path = touched_.insert(place).second ? path_of(place.first) : std::nullopt;
     if (path) by_directory[*path].push_back({id, place.second, occupant, takes_directory});
   }
@@ -71,7 +73,8 @@ class Expectations {
 
 bool is_met(const BackingFile& directory, const Expectation& expected) {
   const auto fits = [&](const Result<Entry>& found) {
-    return !found || (expected.occupant ? is_as_left(*found, *expected.occupant) : expected.takes_directory && is_directory(*found));
+    return !found || (expected.occupant ? is_as_left(*found, *expected.occupant)
+                                        : expected.takes_directory && is_directory(*found));
   };
   return fits(directory.stat_uncached(expected.name)) || fits(directory.stat_afresh(expected.name));
 }
@@ -95,11 +98,14 @@ Async<> Publisher::check(std::span<const Step> steps, bool repeats) {
     const Expectation* unmet = nullptr;
     // Other errors are for the steps to meet.
     std::ignore = co_await tree_.at_path(path, [&](const BackingFile& directory) -> Result<> {
-      const auto found = std::ranges::find_if(expected, [&](const Expectation& one) { return !is_met(directory, one); });
+      const auto found =
+          std::ranges::find_if(expected, [&](const Expectation& one) { return !is_met(directory, one); });
       if (found != expected.end()) unmet = &*found;
       return {};
     });
-    if (unmet != nullptr) co_return fail(EEXIST, "can't publish {}: {}", ledger_.describe(unmet->object), conflict().error().text());
+    if (unmet != nullptr)
+      co_return fail(EEXIST, "can't publish {}: {}", ledger_.describe(unmet->object),
+                     conflict().error().text());
   }
   co_return Result<>{};
 }

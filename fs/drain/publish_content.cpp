@@ -56,19 +56,21 @@ Async<> Publisher::finish_upload(const Step& step, const Entry& before, const En
     if (!kept && is_transient(kept.error())) co_return kept;
   }
   if (!has_own_atime) wanted.set_atime(staged.atime());
-  if (wanted.seq() == staged.seq() && (made_by_job(file_of(landed)) || !has_own_atime) && wanted.mode() == staged.mode() &&
-      wanted.gid() == staged.gid() && wanted.xattrs_size() <= landed.xattrs_size()) {
+  if (wanted.seq() == staged.seq() && (made_by_job(file_of(landed)) || !has_own_atime) &&
+      wanted.mode() == staged.mode() && wanted.gid() == staged.gid() &&
+      wanted.xattrs_size() <= landed.xattrs_size()) {
     co_return Result<>{};
   }
 
   const Stamp uploaded = staged.base();
-  const auto set = co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
-    TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
-    TRY(set_attributes_leniently(directory, staged.name(), staged, wanted));
-    LET(const Entry found, directory.stat(staged.name()));
-    *staged.mutable_base() = found.base();
-    return {};
-  });
+  const auto set =
+      co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
+        TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
+        TRY(set_attributes_leniently(directory, staged.name(), staged, wanted));
+        LET(const Entry found, directory.stat(staged.name()));
+        *staged.mutable_base() = found.base();
+        return {};
+      });
   // It may have taken its name at an earlier attempt.
   if (!set) co_return failed_with(set, ENOENT) ? Result<>{} : set;
   co_return same_version(uploaded, staged.base()) ? Result<>{} : staging_.restate(step, staged);
@@ -163,7 +165,8 @@ Async<> Publisher::set_attributes(const Entry& wanted, Entry& landed) {
     retimed.mutable_base()->set_mtime(landed.mtime());
     const bool as_left = is_as_left(*there, before) || is_as_left(*there, retimed);
     if (!same_type(*there, before) ||
-        (!is_directory(before) && there->base().identity() != before.base().identity()) || (inherited && !as_left)) {
+        (!is_directory(before) && there->base().identity() != before.base().identity()) ||
+        (inherited && !as_left)) {
       spdlog::warn("{} has been replaced on the backing store, so its new attributes are skipped",
                    printable(landed.name()));
       return {};

@@ -1,5 +1,5 @@
-#include <spdlog/spdlog.h>
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 
 #include "fs/drain/publisher.hpp"
 
@@ -18,7 +18,7 @@ Async<> Publisher::make(const Step& step, Entry& landed) {
   CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
     auto found = directory.stat(landed.name());
     if (!failed_with(found, ENOENT)) found = directory.stat_afresh(landed.name());
-    
+
     const bool fresh = failed_with(found, ENOENT);
     if (fresh) {
       if (step.kind == Step::Kind::kMakeHidden) landed.set_name(hidden);
@@ -133,7 +133,9 @@ Async<> Publisher::undo_half_built(std::span<const Step> steps) {
     const bool is_top = step.kind == Step::Kind::kMakeHidden && landed && is_hidden(landed->name());
     if (!landed || (!is_top && !inside.contains(parent_of(*landed)))) continue;
     if (is_top) {
-      const auto removed = co_await tree_.in_directory(parent_of(*landed), [&](const BackingFile& directory) { return remove_tree(directory, landed->name()); });
+      const auto removed = co_await tree_.in_directory(parent_of(*landed), [&](const BackingFile& directory) {
+        return remove_tree(directory, landed->name());
+      });
       if (!removed && is_transient(removed.error())) co_return removed;
     }
     inside.insert(id_of(*landed));

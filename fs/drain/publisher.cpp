@@ -9,9 +9,15 @@ std::string LinkTargets::translate(const std::string& target) const {
   return inside ? backing.native() + target.substr(prefix.size()) : target;
 }
 
-Publisher::Publisher(Cluster& cluster, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging, Graveyard& graveyard,
-                     LinkTargets links)
-    : cluster_(cluster), ledger_(ledger), log_(log), tree_(tree), staging_(staging), graveyard_(graveyard), links_(std::move(links)) {}
+Publisher::Publisher(Cluster& cluster, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging,
+                     Graveyard& graveyard, LinkTargets links)
+    : cluster_(cluster),
+      ledger_(ledger),
+      log_(log),
+      tree_(tree),
+      staging_(staging),
+      graveyard_(graveyard),
+      links_(std::move(links)) {}
 
 bool Publisher::has_landed(FileId file) const {
   const auto landed = tree_.present(file);
@@ -63,7 +69,8 @@ Async<> Publisher::perform_on(const Step& step, FileId id) {
   auto done = ledger_.database().health();
   // A put does that once it has its upload.
   const bool only_notes = step.kind == Step::Kind::kMake && is_file(step.entry);
-  if (done && !only_notes && step.kind != Step::Kind::kPut) done = co_await log_.secure_for(step, place_of(landed));
+  if (done && !only_notes && step.kind != Step::Kind::kPut)
+    done = co_await log_.secure_for(step, place_of(landed));
   if (done) done = co_await dispatch(step, landed);
   if (failed_with(done, ENOENT)) {
     // A directory on the way has been deleted, or the upload has.

@@ -18,7 +18,8 @@ struct LinkTargets {
 // What someone else has deleted holds nothing up. A step that failed may be repeated.
 class Publisher {
  public:
-  Publisher(Cluster& cluster, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging, Graveyard& graveyard, LinkTargets links);
+  Publisher(Cluster& cluster, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging,
+            Graveyard& graveyard, LinkTargets links);
 
   // Finds, without changing anything, the conflicts that `steps` would meet. With `repeats`, the first may be
   // half done.

@@ -2,8 +2,8 @@
 
 #include <fmt/ranges.h>
 
-#include <ranges>
 #include <fcntl.h>
+#include <ranges>
 
 #include "transport/secret.hpp"
 
@@ -14,7 +14,9 @@ namespace {
 constexpr size_t kSafeNameLength = 140;
 
 std::string shortened(const std::string& name) {
-  return name.size() <= kSafeNameLength ? name : fmt::format("{}~{:016x}", name.substr(0, kSafeNameLength - 17), stable_hash({}, name));
+  return name.size() <= kSafeNameLength
+             ? name
+             : fmt::format("{}~{:016x}", name.substr(0, kSafeNameLength - 17), stable_hash({}, name));
 }
 
 Entry directory_with(mode_t mode) {
@@ -47,7 +49,9 @@ Async<> Rescue::make_folder() {
     LET(BackingFile above, backing.open(".", O_PATH | O_DIRECTORY));
     for (const std::string& name : made) {
       // Other users' jobs need these too.
-      if (auto shared = above.make(name, directory_with(itself.mode() & 07777U)); !failed_with(shared, EEXIST)) TRY(shared);
+      if (auto shared = above.make(name, directory_with(itself.mode() & 07777U));
+          !failed_with(shared, EEXIST))
+        TRY(shared);
       LET(above, above.open_existing(name, O_PATH | O_DIRECTORY));
     }
     for (int number = 1;; ++number) {
@@ -87,22 +91,26 @@ Async<Entry> Rescue::make_directories(Path path) {
   co_return deepest;
 }
 
-Async<> Rescue::copy() {
+Async<> Rescue::copy(const Losses& losses) {
   struct Version {
     Layout written;
     Layout closed;
     std::optional<Entry> entry;
+    Seq whole_since = 0;
   };
   std::map<FileId, Version> versions;
   for (const auto& [seq, record] : ledger_.pending()) {
     if (record.kind() != Record::WRITE || record.entry().removed()) continue;
     const auto landed = tree_.present(id_of(record.entry()));
     // The burst that is held up may have got that far.
-    if (landed && landed->content_seq() >= seq && ledger_.landed_path(id_of(*landed)).value_or(Path()) == ledger_.path(id_of(*landed))) continue;
+    if (landed && landed->content_seq() >= seq &&
+        ledger_.landed_path(id_of(*landed)).value_or(Path()) == ledger_.path(id_of(*landed)))
+      continue;
     const auto [place, first] = versions.try_emplace(id_of(record.entry()));
     Version& version = place->second;
     if (first && (!landed || is_stand_in(*landed))) version.written.truncate(0);
     version.written.apply(Layout(record.patch()));
+    if (Layout(record.patch()).whole()) version.whole_since = seq;
     if (record.confirmed()) version.closed = version.written;
     if (record.confirmed()) version.entry = record.entry();
   }
@@ -120,9 +128,13 @@ Async<> Rescue::copy() {
     copies_.erase(id);
   }
   lost_.clear();
+  for (const auto& [id, seq] : losses.files) lost_.insert(id);
   std::vector<const Version*> outdated;
   for (const auto& [id, version] : versions) {
-    if (!copies_.contains(id) || copies_.at(id).version != version.entry->content_seq()) outdated.push_back(&version);
+    // It may have been written anew since.
+    if (losses.files.contains(id) && version.whole_since <= losses.files.at(id)) continue;
+    if (!copies_.contains(id) || copies_.at(id).version != version.entry->content_seq())
+      outdated.push_back(&version);
   }
   if (!outdated.empty()) CO_TRY(co_await make_folder());
   co_return co_await for_each_concurrently(cluster_.loop(), outdated.size(), 8, [&](size_t index) {
@@ -172,7 +184,8 @@ Task<> Rescue::prune() {
   for (Path path = folder_; !path.empty(); path.pop_back()) directories_.insert(path);
   for (const Path& path : directories_ | std::views::reverse) {
     const Path above(path.begin(), path.end() - 1);
-    std::ignore = co_await tree_.at_path(above, [&](const BackingFile& opened) { return opened.remove(path.back(), true); });
+    std::ignore = co_await tree_.at_path(
+        above, [&](const BackingFile& opened) { return opened.remove(path.back(), true); });
   }
   tree_.note_disturbance(kRoot);
 }

@@ -1,21 +1,21 @@
 #pragma once
 
-
+#include "fs/drain/losses.hpp"
 #include "fs/drain/staging.hpp"
 
 namespace cistern {
 
-// For a drain that can't go on: copies the undrained files to a folder of their own on the backing store, where
-// they outlast the job, and at the user's word settles what becomes of them.
+// For a drain that can't go on: copies the undrained files to a folder of their own on the backing store,
+// where they outlast the job, and at the user's word settles what becomes of them.
 class Rescue {
  public:
-  Rescue(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging,  std::string job_name);
+  Rescue(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging, std::string job_name);
 
-  // Brings the folder up to date with the last closed version of every undrained file.
-  Async<> copy();
+  // Brings the folder up to date with the last closed version of every undrained file that is not `lost`.
+  Async<> copy(const Losses& losses);
   // Below the backing directory. Empty if there is none.
   [[nodiscard]] std::string folder() const;
-  // Those that turned out to be lost.
+  // Those, and any that turned out to be lost.
   [[nodiscard]] const std::set<FileId>& lost() const { return lost_; }
 
   // The drain has gone on: removes the copies that nobody has touched.
@@ -33,8 +33,8 @@ class Rescue {
   };
 
   // After `copy`: gives their names to those new files and directories that can have them without replacing
-  // anything, and that have nothing to do with `lost` files.
-  Async<Settlement> settle(std::set<FileId> lost);
+  // anything, and that have nothing to do with lost files.
+  Async<Settlement> settle();
 
  private:
   struct Copy {
@@ -54,7 +54,8 @@ class Rescue {
   Task<> prune();
 
   // settlement.cpp
-  [[nodiscard]] std::set<FileId> find_tainted(const std::set<FileId>& lost, const std::map<FileId, Entry>& objects) const;
+  [[nodiscard]] std::set<FileId> find_tainted(const std::set<FileId>& lost,
+                                              const std::map<FileId, Entry>& objects) const;
   Async<bool> promote(Entry top, std::vector<Entry> tree);
 
   Cluster& cluster_;

@@ -10,14 +10,16 @@
 namespace cistern {
 
 // New things that would pass for complete, or say that something else is.
-std::set<FileId> Rescue::find_tainted(const std::set<FileId>& lost, const std::map<FileId, Entry>& objects) const {
+std::set<FileId> Rescue::find_tainted(const std::set<FileId>& lost,
+                                      const std::map<FileId, Entry>& objects) const {
   std::set<FileId> tainted;
   for (const auto& [id, object] : objects) {
     const auto landed = tree_.present(id);
     const bool is_missing = lost.contains(id) || (landed && place_of(*landed) != place_of(object));
     if (!is_missing) continue;
     tainted.insert(id);
-    for (auto above = ledger_.object(parent_of(object)); above && made_by_job(id_of(*above)); above = ledger_.object(parent_of(*above)))
+    for (auto above = ledger_.object(parent_of(object)); above && made_by_job(id_of(*above));
+         above = ledger_.object(parent_of(*above)))
       tainted.insert(id_of(*above));
   }
   // Any file beside them may be a marker.
@@ -56,9 +58,11 @@ Async<bool> Rescue::promote(Entry top, std::vector<Entry> tree) {
   const Path from = path_for(id_of(top));
   const Path above(from.begin(), from.end() - 1);
   CO_LET(const Path to, ledger_.landed_path(parent_of(top)));
-  const auto moved = co_await tree_.between(above, to, [&](const BackingFile& source, const BackingFile& destination) {
-    return rename_over(source, from.back(), tree.front().base().identity(), destination, top.name(), std::nullopt);
-  });
+  const auto moved =
+      co_await tree_.between(above, to, [&](const BackingFile& source, const BackingFile& destination) {
+        return rename_over(source, from.back(), tree.front().base().identity(), destination, top.name(),
+                           std::nullopt);
+      });
   if (!moved && is_transient(moved.error())) co_return Failure(moved.error());
   if (!moved) co_return false;
   tree_.note_addition(parent_of(top));
@@ -72,15 +76,16 @@ Async<bool> Rescue::promote(Entry top, std::vector<Entry> tree) {
   co_return true;
 }
 
-Async<Rescue::Settlement> Rescue::settle(std::set<FileId> lost) {
-  lost.insert(lost_.begin(), lost_.end());
+Async<Rescue::Settlement> Rescue::settle() {
+  const std::set<FileId>& lost = lost_;
   Settlement settlement;
   std::map<FileId, Entry> objects;
   std::map<FileId, Seq> last_records;
   for (const auto& [seq, record] : ledger_.pending()) {
     const FileId id = id_of(record.entry());
     settlement.outdated.insert(place_of(record.entry()));
-    if (record.kind() == Record::RENAME) settlement.outdated.emplace(FileId{record.old_parent()}, record.old_name());
+    if (record.kind() == Record::RENAME)
+      settlement.outdated.emplace(FileId{record.old_parent()}, record.old_name());
     if (auto object = ledger_.object(id); object && !object->removed()) objects[id] = std::move(*object);
     last_records[id] = seq;
   }
@@ -112,8 +117,10 @@ Async<Rescue::Settlement> Rescue::settle(std::set<FileId> lost) {
   std::set<FileId> in_place;
   for (const auto& [id, object] : objects) {
     const auto landed = ledger_.landed(id);
-    const bool is_unfinished = landed && landed->removed() && landed->content_seq() == 0 && tree_.present(parent_of(object));
-    const bool stands = landed && (!landed->removed() || is_unfinished) && place_of(*landed) == place_of(object);
+    const bool is_unfinished =
+        landed && landed->removed() && landed->content_seq() == 0 && tree_.present(parent_of(object));
+    const bool stands =
+        landed && (!landed->removed() || is_unfinished) && place_of(*landed) == place_of(object);
     if (stands && !lost.contains(id) && !copies_.contains(id)) in_place.insert(id);
     settlement.outdated.insert(place_of(object));
   }

@@ -18,18 +18,26 @@ std::string row_of(const Entry& hidden) { return row_key(kUploadRow, 0, hidden.n
 }  // namespace
 
 Staging::Staging(Cluster& cluster, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree)
-    : cluster_(cluster), ledger_(ledger), replication_(replication), log_(log), tree_(tree), changed_(cluster.loop()) {}
+    : cluster_(cluster),
+      ledger_(ledger),
+      replication_(replication),
+      log_(log),
+      tree_(tree),
+      changed_(cluster.loop()) {}
 
 Task<> Staging::take_over() {
   const EndOldUploads request;
   if (cluster_.members_have_changed())
-    co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> { std::ignore = co_await cluster_.insist(rank, request); });
+    co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
+      std::ignore = co_await cluster_.insist(rank, request);
+    });
   ledger_.database().scan({kUploadRow}, {}, [&](std::string_view, std::string_view value) {
     auto hidden = parse_row<Entry>(value);
     if (!hidden.has_base() || versions_.contains(hidden.content_seq())) {
       litter_.push_back(std::move(hidden));
     } else {
-      versions_[hidden.content_seq()] = std::make_shared<Version>(Version{.state = Version::State::kStaged, .file = id_of(hidden), .staged = hidden});
+      versions_[hidden.content_seq()] = std::make_shared<Version>(
+          Version{.state = Version::State::kStaged, .file = id_of(hidden), .staged = hidden});
     }
     return true;
   });
@@ -92,8 +100,8 @@ Task<> Staging::upload(VersionPtr version) {
   version->state = Version::State::kUploading;
   auto uploaded = co_await attempt(*version, 0);
   // The drain may have moved the directory just then, or someone else may have deleted it.
-  for (size_t skip = 1; !uploaded && !is_transient(uploaded.error()) && uploaded.error().code != ENODATA && parent_of(version->staged) != kRoot &&
-                        !version->abandoned;
+  for (size_t skip = 1; !uploaded && !is_transient(uploaded.error()) && uploaded.error().code != ENODATA &&
+                        parent_of(version->staged) != kRoot && !version->abandoned;
        ++skip) {
     uploaded = co_await attempt(*version, skip);
   }
@@ -223,11 +231,12 @@ Task<> Staging::discard_if(std::function<bool(Seq, const Version&)> unneeded) {
 
 Task<> Staging::clear_litter() {
   const std::vector<Entry> litter = std::exchange(litter_, {});
-  std::ignore = co_await for_each_concurrently(cluster_.loop(), litter.size(), kFilesPerNode, [&](size_t index) -> Async<> {
-    const auto erased = co_await erase(litter[index]);
-    if (!erased) litter_.push_back(litter[index]);
-    co_return Result<>{};
-  });
+  std::ignore = co_await for_each_concurrently(cluster_.loop(), litter.size(), kFilesPerNode,
+                                               [&](size_t index) -> Async<> {
+                                                 const auto erased = co_await erase(litter[index]);
+                                                 if (!erased) litter_.push_back(litter[index]);
+                                                 co_return Result<>{};
+                                               });
 }
 
 Task<> Staging::stop(std::vector<VersionPtr> versions) {
@@ -246,10 +255,11 @@ Task<> Staging::stop(std::vector<VersionPtr> versions) {
 
 Async<> Staging::erase(Entry hidden) {
   tree_.note_disturbance(parent_of(hidden));
-  const auto erased = co_await tree_.in_closed_directory(parent_of(hidden), [&](const BackingFile& directory) -> Result<> {
-    TRY(directory.stat_expecting(hidden.name(), hidden.base().identity()));
-    return directory.remove(hidden.name(), false);
-  });
+  const auto erased =
+      co_await tree_.in_closed_directory(parent_of(hidden), [&](const BackingFile& directory) -> Result<> {
+        TRY(directory.stat_expecting(hidden.name(), hidden.base().identity()));
+        return directory.remove(hidden.name(), false);
+      });
   if (!erased && is_transient(erased.error())) co_return erased;
   if (!erased && erased.error().code != ENOENT)
     spdlog::warn("can't remove {} from the backing store: {}", hidden.name(), erased.error().text());
@@ -265,7 +275,8 @@ Async<> Staging::vacate(FileId directory) {
   }
   co_await stop(inside);
   co_await clear_litter();
-  if (std::ranges::count(litter_, directory, parent_of) > 0) co_return fail(EAGAIN, "a hidden file in it can't be removed yet");
+  if (std::ranges::count(litter_, directory, parent_of) > 0)
+    co_return fail(EAGAIN, "a hidden file in it can't be removed yet");
   for (const VersionPtr& version : inside) {
     if (version->state != Version::State::kStaged) continue;
     CO_LET(const Entry refuge, nearest_directory(version->file));

@@ -25,7 +25,8 @@ BurstLog::Memo memo_of(const Copies& copies) {
 }
 
 // What someone else has changed or added since the copy was made stays where it was.
-Result<> remove_original(const BackingFile& directory, const Entry& object, const std::string& hidden, const Copies& copies) {
+Result<> remove_original(const BackingFile& directory, const Entry& object, const std::string& hidden,
+                         const Copies& copies) {
   std::map<uint64_t, const Entry*> originals;
   for (const auto& [original, stamp] : copies) originals[original.base().identity()] = &original;
   const auto was_copied = [&](const Entry& found) {
@@ -38,7 +39,8 @@ Result<> remove_original(const BackingFile& directory, const Entry& object, cons
     TRY(rename_over(directory, object.name(), identity, directory, name, std::nullopt));
   auto removed = remove_tree(directory, name, was_copied);
   if (removed || is_transient(removed.error())) return removed;
-  if (name != object.name()) TRY(rename_over(directory, name, identity, directory, object.name(), std::nullopt));
+  if (name != object.name())
+    TRY(rename_over(directory, name, identity, directory, object.name(), std::nullopt));
   return failed_with(removed, ENOTEMPTY) ? conflict() : removed;
 }
 
@@ -61,7 +63,8 @@ Async<Copies> StoreTree::copy(const Entry& object, const Place& to, const std::o
 
   const Copies copies = copies_of(*log_.recall(identity));
   const auto named = co_await in_directory(to.first, [&](const BackingFile& destination) -> Result<> {
-    auto renamed = rename_over(destination, hidden, copies.back().second.identity(), destination, to.second, occupant);
+    auto renamed =
+        rename_over(destination, hidden, copies.back().second.identity(), destination, to.second, occupant);
     if (!renamed && !is_transient(renamed.error())) std::ignore = remove_tree(destination, hidden);
     return failed_with(renamed, EEXIST) ? conflict() : renamed;
   });
@@ -76,9 +79,10 @@ Async<StoreTree::Arrival> StoreTree::move_by_copy(Entry object, Place to, std::o
   CO_LET(const Copies copies, co_await copy(object, to, occupant));
   CO_TRY(co_await sync());
   const std::string hidden = hidden_name(Hiding::kCopied, object.base().identity());
-  const auto removed = co_await in_directory(parent_of(object), [&](const BackingFile& directory) -> Result<> {
-    return remove_original(directory, object, hidden, copies);
-  });
+  const auto removed =
+      co_await in_directory(parent_of(object), [&](const BackingFile& directory) -> Result<> {
+        return remove_original(directory, object, hidden, copies);
+      });
   if (!removed && removed.error().code != ENOENT) co_return Failure(removed.error());
   note_change(parent_of(object));
   log_.forget(object.base().identity());

@@ -20,7 +20,8 @@ Result<> rename_over(const BackingFile& source, const std::string& name, uint64_
     if (!arrived && is_transient(arrived.error())) return Failure(arrived.error());
     if (!arrived || arrived->base().identity() != identity) return false;
     // Where a link stands in for the rename, its second half may be left.
-    if (auto removed = is_hidden(name) ? source.remove(name, false) : Result<>{}; !removed && is_transient(removed.error()))
+    if (auto removed = is_hidden(name) ? source.remove(name, false) : Result<>{};
+        !removed && is_transient(removed.error()))
       return Failure(removed.error());
     return true;
   };
@@ -48,7 +49,6 @@ Result<> rename_over(const BackingFile& source, const std::string& name, uint64_
   return arrived ? Result<>{} : moved;
 }
 
-
 bool is_as_left(const Entry& found, const Entry& landed) {
   if (is_directory(found) && is_directory(landed)) return true;  // Only an empty one is ever removed.
   // A linked file's stamp is noted under only one of its names.
@@ -56,7 +56,9 @@ bool is_as_left(const Entry& found, const Entry& landed) {
   return same_version(found.base(), landed.base());
 }
 
-Failure half_built_is_gone() { return fail(EEXIST, "the hidden directory in which it was being built has been removed"); }
+Failure half_built_is_gone() {
+  return fail(EEXIST, "the hidden directory in which it was being built has been removed");
+}
 
 Failure conflict() {
   return fail(EEXIST,
@@ -72,8 +74,13 @@ Result<bool> check_occupant(const BackingFile& directory, const std::string& nam
   return true;
 }
 
-StoreTree::StoreTree(Cluster& cluster, Ledger& ledger, BurstLog& log, const Backing& backing, BlockingPool& pool)
-    : cluster_(cluster), ledger_(ledger), log_(log), backing_(backing.fenced([&cluster] { return cluster.has_lease(); })), pool_(pool) {}
+StoreTree::StoreTree(Cluster& cluster, Ledger& ledger, BurstLog& log, const Backing& backing,
+                     BlockingPool& pool)
+    : cluster_(cluster),
+      ledger_(ledger),
+      log_(log),
+      backing_(backing.fenced([&cluster] { return cluster.has_lease(); })),
+      pool_(pool) {}
 
 std::string StoreTree::hidden_name(Hiding purpose, uint64_t object) const {
   return cistern::hidden_name(cluster_.epoch().job(), stable_hash({std::to_underlying(purpose), object}));
@@ -162,7 +169,9 @@ Async<StoreTree::Arrival> StoreTree::transfer(const Entry& object, const Place& 
     if (!arrived && is_transient(arrived.error())) return Failure(arrived.error());
     // An upload may have been cleared away, and its inode number have gone to someone else's file.
     const bool is_upload = is_hidden(object.name()) && is_file(object) && !object.linked();
-    if (arrived && (is_upload ? same_version(arrived->base(), object.base()) : arrived->base().identity() == identity)) return {};
+    if (arrived &&
+        (is_upload ? same_version(arrived->base(), object.base()) : arrived->base().identity() == identity))
+      return {};
     found = !failed_with(there, ENOENT);
     if (!found) return {};
     return there ? conflict() : Failure(there.error());

@@ -4,9 +4,9 @@
 
 #include "fs/backing/backing.hpp"
 #include "fs/backing/copy.hpp"
+#include "fs/drain/burst_log.hpp"
 #include "meta/journal/ledger.hpp"
 #include "transport/runtime/blocking_pool.hpp"
-#include "fs/drain/burst_log.hpp"
 
 namespace cistern {
 
@@ -26,7 +26,6 @@ class StoreTree {
   StoreTree(Cluster& cluster, Ledger& ledger, BurstLog& log, const Backing& backing, BlockingPool& pool);
 
   [[nodiscard]] std::string hidden_name(Hiding purpose, uint64_t object) const;
-  
 
   [[nodiscard]] std::optional<Entry> present(std::optional<FileId> id) const;
   Async<> in_directory(FileId directory, Work work);
@@ -56,8 +55,6 @@ class StoreTree {
   Async<> finish(const std::map<FileId, FileTime>& directory_times);
 
  private:
-  
-
   Async<Arrival> transfer(const Entry& object, const Place& to, WorkInTwo work);
   Async<Copies> copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant);
   Async<> sync();
@@ -71,18 +68,17 @@ class StoreTree {
   std::set<FileId> unsynced_;
   std::set<FileId> disturbed_;
   bool added_since_sync_ = false;
-  
 };
 
 Failure conflict();
 Failure half_built_is_gone();
 // Moves the object with `identity`, and replaces only `occupant`. It tells whether a rename that has reported
 // failure has worked.
-Result<> rename_over(const BackingFile& source, const std::string& name, uint64_t identity, const BackingFile& destination,
-                     const std::string& new_name, const std::optional<Entry>& occupant);
+Result<> rename_over(const BackingFile& source, const std::string& name, uint64_t identity,
+                     const BackingFile& destination, const std::string& new_name,
+                     const std::optional<Entry>& occupant);
 bool is_as_left(const Entry& found, const Entry& landed);
 // Returns whether the name is taken, as it should be unless someone has deleted it already.
 Result<bool> check_occupant(const BackingFile& directory, const std::string& name, const Entry& expected);
-
 
 }  // namespace cistern

@@ -13,7 +13,8 @@ constexpr size_t kMostOutdatedVersions = 64;
 
 }  // namespace
 
-Survey::Survey(std::span<const Record* const> records, bool as_if_behind) : records_(records), behind_(as_if_behind) {
+Survey::Survey(std::span<const Record* const> records, bool as_if_behind)
+    : records_(records), behind_(as_if_behind) {
   trace_lives();
   weigh_backlog();
   // What comes and goes counts as left out, until it is known whether it is.

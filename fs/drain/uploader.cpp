@@ -84,7 +84,9 @@ Rank best_uploader(const Upload& upload, const Cluster& cluster) {
   std::map<Rank, uint64_t> held{{cluster.self(), 0}};
   for (const Piece& piece : Layout(upload.layout()).pieces()) {
     // Any node can get at the rest.
-    if (!piece.is_hole()) held[cluster.is_member(piece.holder) ? piece.holder : home_of(cluster.epoch(), raw(piece.blob))] += piece.length;
+    if (!piece.is_hole())
+      held[cluster.is_member(piece.holder) ? piece.holder : home_of(cluster.epoch(), raw(piece.blob))] +=
+          piece.length;
   }
   return std::ranges::max_element(held, {}, [](const auto& item) { return item.second; })->first;
 }
@@ -114,20 +116,24 @@ Async<Entry> Uploader::on_upload(const Upload& upload) {
   while (outcomes_.contains(key) && !outcomes_.at(key)) co_await ended_.wait();
   if (!outcomes_.contains(key)) co_return fail(kWrongNode);
   const Result<Entry> outcome = *outcomes_.at(key);
-  for (auto oldest = outcomes_.begin(); outcomes_.size() > kRememberedOutcomes && oldest->second; oldest = outcomes_.erase(oldest))
+  for (auto oldest = outcomes_.begin(); outcomes_.size() > kRememberedOutcomes && oldest->second;
+       oldest = outcomes_.erase(oldest))
     forgotten_up_to_ = oldest->first;
   co_return outcome;
 }
 
 Async<> Uploader::on_end_old(const EndOldUploads& /*request*/) {
-  const auto is_old = [&](const auto& item) { return !item.second && item.first.first != cluster_.epoch().term(); };
+  const auto is_old = [&](const auto& item) {
+    return !item.second && item.first.first != cluster_.epoch().term();
+  };
   while (std::ranges::any_of(outcomes_, is_old)) co_await ended_.wait();
   co_return Result<>{};
 }
 
 Async<Entry> Uploader::carry_out(const Upload& upload) {
   CO_TRY(co_await cluster_.await_lease());
-  const Backing backing = backing_.fenced([this, term = upload.term()] { return cluster_.has_lease_in(term); });
+  const Backing backing =
+      backing_.fenced([this, term = upload.term()] { return cluster_.has_lease_in(term); });
   const Path path(upload.directory().begin(), upload.directory().end());
   const bool never = false;
   const bool& cancelled = upload.in_place() ? never : cancelled_[upload.name()];

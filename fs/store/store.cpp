@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include <optional>
-#include <filesystem>
-#include <sys/stat.h>
 #include <spdlog/spdlog.h>
+#include <sys/stat.h>
+#include <filesystem>
+#include <optional>
 
 namespace cistern {
 namespace {
@@ -56,15 +56,18 @@ void Store::note_full_disk() {
   const uint64_t used = used_;
   // What is charged includes the writes that have just failed.
   capacity_ = std::min(capacity_.load(), used - std::min(used, kBulkSize));
-  if (reserve_) spdlog::warn("the cache's disk is full; the cache is held to {} bytes from now on", capacity_.load());
+  if (reserve_)
+    spdlog::warn("the cache's disk is full; the cache is held to {} bytes from now on", capacity_.load());
   reserve_ = {};
 }
 
 std::map<std::string, uint64_t> Store::find_files() const {
   std::map<std::string, uint64_t> files;
   std::error_code error;
-  for (const auto& file : std::filesystem::directory_iterator(fmt::format("/proc/self/fd/{}", directory_.get()), error)) {
-    if (struct stat status{}; ::lstat(file.path().c_str(), &status) == 0) files[file.path().filename()] = status.st_blocks * 512;
+  for (const auto& file :
+       std::filesystem::directory_iterator(fmt::format("/proc/self/fd/{}", directory_.get()), error)) {
+    if (struct stat status{}; ::lstat(file.path().c_str(), &status) == 0)
+      files[file.path().filename()] = status.st_blocks * 512;
   }
   return files;
 }

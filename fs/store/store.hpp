@@ -4,9 +4,9 @@
 #include <atomic>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <map>
 
 #include "transport/bytes.hpp"
 #include "transport/runtime/descriptor.hpp"

@@ -28,7 +28,8 @@ Changes::Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingP
       settings_(settings),
       changed_(cluster.loop()) {
   cluster.on_epoch([this](const Epoch& before) {
-    if (before.number() > 0 && cluster_.has_arrived(cluster_.self(), before)) cluster_.loop().spawn([this] { return forget_everything(); });
+    if (before.number() > 0 && cluster_.has_arrived(cluster_.self(), before))
+      cluster_.loop().spawn([this] { return forget_everything(); });
   });
 }
 
@@ -43,7 +44,8 @@ Task<> Changes::forget_everything() {
   for (const auto& [inode, place] : known) kernel_.forget_attributes(inode->node);
   co_await invalidators_.run([&] {
     for (const auto& [inode, place] : known) {
-      if (const InodePtr directory = inodes_.find(place.first)) kernel_.forget_name(directory->node, place.second);
+      if (const InodePtr directory = inodes_.find(place.first))
+        kernel_.forget_name(directory->node, place.second);
     }
   });
 }
@@ -58,7 +60,6 @@ void Changes::add_known(Change& change, const Entry& entry) {
 }
 
 Async<Changed> Changes::submit(Change change) {
-  
   change.set_time(settings_.store.rounded(file_time_now()));
   const std::vector<FileId> locked = locked_by(change);
   held_.insert(locked.begin(), locked.end());

@@ -3,8 +3,8 @@
 #include "fs/vfs/inode_table.hpp"
 #include "fs/vfs/permissions.hpp"
 #include "fs/vfs/settings.hpp"
-#include "meta/shard/names.hpp"
 #include "meta/journal/submitter.hpp"
+#include "meta/shard/names.hpp"
 
 namespace cistern {
 

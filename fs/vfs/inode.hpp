@@ -1,11 +1,11 @@
 #pragma once
 
 #include "fs/buffer/draft.hpp"
+#include "fs/buffer/spills.hpp"
 #include "fs/cache/read_ahead.hpp"
 #include "fs/vfs/kernel.hpp"
 #include "fs/vfs/recheck_policy.hpp"
 #include "fs/vfs/write_session.hpp"
-#include "fs/buffer/spills.hpp"
 
 namespace cistern {
 

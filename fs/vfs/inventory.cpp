@@ -4,9 +4,15 @@
 
 namespace cistern {
 
-Inventory::Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const Custody& custody, const InodeTable& inodes,
-                     const ChunkIndex& chunks, const Buffer& buffer)
-    : cluster_(cluster), names_(names), ledger_(ledger), custody_(custody), inodes_(inodes), chunks_(chunks), buffer_(buffer) {
+Inventory::Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const Custody& custody,
+                     const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer)
+    : cluster_(cluster),
+      names_(names),
+      ledger_(ledger),
+      custody_(custody),
+      inodes_(inodes),
+      chunks_(chunks),
+      buffer_(buffer) {
   cluster.rpc().serve(this, &Inventory::on_count);
 }
 
@@ -71,7 +77,9 @@ Async<Holdings> Inventory::on_count(const CountHoldings& request) {
     if (is_file(entry) && !content.whole()) cached += chunks_.bytes_of(base_key(entry));
     for (const Piece& piece : content.pieces()) {
       if (piece.is_hole()) continue;
-      if (const auto blob = buffer_.find(piece.blob); blob && blob->holds(piece.blob_offset, piece.blob_offset + piece.length)) written += piece.length;
+      if (const auto blob = buffer_.find(piece.blob);
+          blob && blob->holds(piece.blob_offset, piece.blob_offset + piece.length))
+        written += piece.length;
       cached += chunks_.bytes_of(piece_key(piece));
     }
   }

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "fs/cache/chunk_index.hpp"
+#include "fs/drain/custody.hpp"
 #include "fs/vfs/inode_table.hpp"
 #include "fs/vfs/paths.hpp"
 #include "fs/vfs/vfs.pb.h"
 #include "meta/journal/ledger.hpp"
-#include "fs/drain/custody.hpp"
 
 namespace cistern {
 
@@ -23,8 +23,8 @@ struct Whereabouts {
 // Which nodes hold what. Both ends.
 class Inventory {
  public:
-  Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const Custody& custody, const InodeTable& inodes,
-            const ChunkIndex& chunks, const Buffer& buffer);
+  Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const Custody& custody,
+            const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer);
 
   Async<Whereabouts> locate(const Path& path);
 

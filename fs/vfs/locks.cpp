@@ -26,7 +26,8 @@ void Locks::forfeit() {
     const InodePtr inode = inodes_.find(FileId{lock.file()});
     if (!inode) continue;
     const std::scoped_lock inode_lock(inode->mutex);
-    const Error error{EIO, fmt::format("the lock on {} was lost while this node was out of the job", printable(inode->entry.name()))};
+    const Error error{EIO, fmt::format("the lock on {} was lost while this node was out of the job",
+                                       printable(inode->entry.name()))};
     spdlog::warn("{}", error.message);
     if (inode->writing && inode->writing->writers > 0) inode->writing->failure = error;
   }
@@ -48,8 +49,7 @@ Async<std::optional<Lock>> Locks::ask(const Lock& lock, bool only_test, bool wai
   request.set_only_test(only_test);
   request.set_wait(wait);
   for (;;) {
-    const auto answer =
-        co_await cluster_.call_home<LockAnswer>(lock.file(), request);
+    const auto answer = co_await cluster_.call_home<LockAnswer>(lock.file(), request);
     if (!answer) co_return fail(ENOLCK, "can't lock: {}", answer.error().text());
     if (answer->has_conflict()) co_return answer->conflict();
     // The next home may have gathered this node's locks without it.

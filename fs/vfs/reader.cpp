@@ -6,8 +6,8 @@
 
 namespace cistern {
 
-Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever, ChunkIndex& index,
-               Fetcher& fetcher)
+Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever,
+               ChunkIndex& index, Fetcher& fetcher)
     : loop_(loop),
       inodes_(inodes),
       freshness_(freshness),

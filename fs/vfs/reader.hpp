@@ -1,8 +1,8 @@
 #pragma once
 
+#include "fs/buffer/retriever.hpp"
 #include "fs/cache/fetcher.hpp"
 #include "fs/vfs/freshness.hpp"
-#include "fs/buffer/retriever.hpp"
 
 namespace cistern {
 
@@ -11,8 +11,8 @@ using Slices = std::vector<Slice>;
 // Reads a file's present version: its pieces from the blobs that hold them, and the rest from its base.
 class Reader {
  public:
-  Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever, ChunkIndex& index,
-         Fetcher& fetcher);
+  Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever,
+         ChunkIndex& index, Fetcher& fetcher);
 
   // From any thread. Empty unless all of it is on this node. Starts read-ahead either way.
   std::optional<Slices> read_here(Handle& handle, uint64_t offset, size_t size);

@@ -19,7 +19,8 @@ bool may_be_first_half(uint64_t offset, size_t size) {
 
 }  // namespace
 
-Writer::Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer, Spills& spills, BlockingPool& disk, const Settings& settings)
+Writer::Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
+               Spills& spills, BlockingPool& disk, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
       freshness_(freshness),
@@ -44,7 +45,8 @@ void Writer::add_writer(Handle& handle, int open_flags, bool created) {
   handle.writes = true;
   handle.wrote = created || (open_flags & O_TRUNC) != 0;
   if (created) state.claimed = settings_.shared;
-  // What could not be journaled is given up with its last writer, and must not pass for part of the next one's.
+  // What could not be journaled is given up with its last writer, and must not pass for part of the next
+  // one's.
   if (state.writers == 0 && std::exchange(state.failure, std::nullopt)) {
     state.unconfirmed = 0;
     state.draft.discard();
@@ -102,12 +104,14 @@ void Writer::remove_writer(Handle& handle) {
   });
 }
 
-Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append, std::optional<Piece> spilled) {
+Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
+                              std::optional<Piece> spilled) {
   Inode& inode = *handle.inode;
   const std::scoped_lock lock(inode.mutex);
   WriteState& state = state_of(inode);
   if (state.failure) return Failure(*state.failure);
-  if (handle.flushed != 0 || state.draft.is_full() || (settings_.shared && (!state.claimed || state.draft.would_mix(append))))
+  if (handle.flushed != 0 || state.draft.is_full() ||
+      (settings_.shared && (!state.claimed || state.draft.would_mix(append))))
     return fail(kNotReady);
   const bool may_be_cut =
       append && settings_.shared && !handle.direct && may_be_first_half(offset, data.size());
@@ -122,21 +126,23 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view 
     state.draft.add(piece, data, append);
   } else {
     const auto written = state.draft.write(offset, data, append);
-    if (!written) return fail(written.error().code == ENOSPC ? ENOSPC : kDiskFailed, "{}", written.error().text());
+    if (!written)
+      return fail(written.error().code == ENOSPC ? ENOSPC : kDiskFailed, "{}", written.error().text());
     piece = *written;
   }
   state.session.note_write(data.size(), offset == inode.view().size());
   if (!inode.drafted) inode.drafted = inode.content;
   inode.drafted->put(piece);
   handle.wrote = true;
-  
+
   return {};
 }
 
 std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std::span<const char> data,
                                            bool append) {
   auto written = add_to_draft(handle, offset, {data.data(), data.size()}, append);
-  if (failed_with(written, ENOSPC) || failed_with(written, kNotReady) || failed_with(written, kDiskFailed)) return std::nullopt;
+  if (failed_with(written, ENOSPC) || failed_with(written, kNotReady) || failed_with(written, kDiskFailed))
+    return std::nullopt;
   return written;
 }
 
@@ -217,16 +223,19 @@ Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool 
     if (!failed_with(written, ENOSPC) && !failed_with(written, kDiskFailed)) co_return written;
     const bool is_full = written.error().code == ENOSPC;
     if (is_full && may_wait) {
-      CO_LET(may_wait, co_await await_space(unspilled ? AwaitDrain::NOW : AwaitDrain::FOR_SPACE, drained_up_to));
+      CO_LET(may_wait,
+             co_await await_space(unspilled ? AwaitDrain::NOW : AwaitDrain::FOR_SPACE, drained_up_to));
       continue;
     }
     if (unspilled) {
-      co_return fail(is_full ? ENOSPC : EIO, "the cache can't take a write ({}), and neither can the backing directory ({})",
+      co_return fail(is_full ? ENOSPC : EIO,
+                     "the cache can't take a write ({}), and neither can the backing directory ({})",
                      written.error().text(), unspilled->text());
     }
 
     if (!std::exchange(handle->inode->writing->spills, true))
-      spdlog::warn("a file spills to the backing store: {}", is_full ? "the cache is full" : written.error().text());
+      spdlog::warn("a file spills to the backing store: {}",
+                   is_full ? "the cache is full" : written.error().text());
     written = co_await spill(handle, offset, data, append);
     if (written) co_return written;
     if (written.error().code == kNotReady) continue;

@@ -19,7 +19,8 @@ namespace cistern {
 // to ask.
 class Writer {
  public:
-  Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer, Spills& spills, BlockingPool& disk, const Settings& settings);
+  Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
+         Spills& spills, BlockingPool& disk, const Settings& settings);
 
   // From any thread, with the inode's lock held.
   void add_writer(Handle& handle, int open_flags, bool created);
@@ -55,7 +56,8 @@ class Writer {
   WriteState& state_of(Inode& inode);
   void truncate_draft(Inode& inode, uint64_t size);
   // `spilled` is where the bytes are already, if they are.
-  Result<> add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append, std::optional<Piece> spilled = {});
+  Result<> add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
+                        std::optional<Piece> spilled = {});
   Async<> prepare(HandlePtr handle, bool append);
   Async<bool> await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to);
   Async<> spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append);

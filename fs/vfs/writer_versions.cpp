@@ -56,7 +56,8 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
   lock.lock();
   // Another node's lines must not come between the halves.
   for (const Instant give_up = Clock::now() + 10 * kCutAppendPatience;
-       state.cut_append != nullptr && state.cut_append != closing && Clock::now() < std::min(give_up, state.cut_at + kCutAppendPatience);) {
+       state.cut_append != nullptr && state.cut_append != closing &&
+       Clock::now() < std::min(give_up, state.cut_at + kCutAppendPatience);) {
     lock.unlock();
     co_await cluster_.loop().sleep(1ms);
     lock.lock();
@@ -69,9 +70,12 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
     auto finishing = spills_.finish(*std::exchange(state.spill, std::nullopt));
     const auto finished = co_await std::move(finishing);
     lock.lock();
-    if (!finished) state.failure = Error{finished.error().code, "can't spill to the backing store: " + finished.error().text()};
+    if (!finished)
+      state.failure =
+          Error{finished.error().code, "can't spill to the backing store: " + finished.error().text()};
   }
-  if (state.draft.is_spoilt() && !state.failure) state.failure = Error{EIO, "the cache has lost bytes of " + printable(inode->entry.name())};
+  if (state.draft.is_spoilt() && !state.failure)
+    state.failure = Error{EIO, "the cache has lost bytes of " + printable(inode->entry.name())};
   if (state.failure) co_return Failure(*state.failure);
   const bool confirmed = confirmation == Confirmation::kAlways ||
                          (confirmation == Confirmation::kIfClosed && state.writers == 0);
@@ -229,7 +233,8 @@ Task<> Writer::watch_open_files() {
       cluster_.loop().spawn([this, inode]() -> Task<> { std::ignore = co_await commit(inode, true); });
     }
     if (!writing.directories().empty())
-      std::ignore = co_await cluster_.call(Rank{cluster_.epoch().sequencer()}, writing, cluster_.peer_timeout());
+      std::ignore =
+          co_await cluster_.call(Rank{cluster_.epoch().sequencer()}, writing, cluster_.peer_timeout());
   }
   watching_ = false;
 }

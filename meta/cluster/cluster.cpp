@@ -10,7 +10,12 @@ constexpr Duration kLongestPause = 200ms;
 }  // namespace
 
 Cluster::Cluster(Loop& loop, Rpc& rpc, Member self, Duration peer_timeout)
-    : loop_(loop), rpc_(rpc), self_(std::move(self)), peer_timeout_(peer_timeout), lease_end_(Clock::now()), epoch_changed_(loop) {
+    : loop_(loop),
+      rpc_(rpc),
+      self_(std::move(self)),
+      peer_timeout_(peer_timeout),
+      lease_end_(Clock::now()),
+      epoch_changed_(loop) {
   self_.set_address(rpc.address());
   rpc.serve(this, &Cluster::on_announce);
 }
@@ -18,13 +23,14 @@ Cluster::Cluster(Loop& loop, Rpc& rpc, Member self, Duration peer_timeout)
 void Cluster::adopt(const Epoch& epoch) {
   const Member* const own = find_member(epoch, self());
   const bool is_in = own != nullptr && same_process(*own, self_);
-  if (epoch.number() <= epoch_.number() || (epoch_.number() == 0 ? !is_in : epoch.job() != epoch_.job())) return;
+  if (epoch.number() <= epoch_.number() || (epoch_.number() == 0 ? !is_in : epoch.job() != epoch_.job()))
+    return;
   const Epoch before = std::exchange(epoch_, epoch);
   is_in_ = is_in;
   settle_lease(before);
   term_ = epoch.term();
-  spdlog::info("epoch {}: {} members, sequencer {}{}", epoch.number(), epoch.members_size(), epoch.sequencer(),
-               is_in ? "" : ", without this node");
+  spdlog::info("epoch {}: {} members, sequencer {}{}", epoch.number(), epoch.members_size(),
+               epoch.sequencer(), is_in ? "" : ", without this node");
   for (const Member& member : before.members()) {
     const Member* const now = find_member(epoch_, Rank{member.rank()});
     if (!is_in || now == nullptr || !same_process(*now, member)) rpc_.hang_up(member.address());

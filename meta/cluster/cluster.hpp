@@ -28,9 +28,13 @@ class Cluster {
   [[nodiscard]] Duration patience() const { return 3 * peer_timeout_ + 5s; }
 
   [[nodiscard]] const Epoch& epoch() const { return epoch_; }
-  [[nodiscard]] bool is_member(Rank rank) const { return rank == self() ? is_in_ : find_member(epoch_, rank) != nullptr; }
+  [[nodiscard]] bool is_member(Rank rank) const {
+    return rank == self() ? is_in_ : find_member(epoch_, rank) != nullptr;
+  }
   [[nodiscard]] bool is_sequencer() const { return is_in_ && epoch_.sequencer() == self_.rank(); }
-  [[nodiscard]] bool is_follower() const { return is_in_ && !is_sequencer() && holds_journal(epoch_, self_.rank()); }
+  [[nodiscard]] bool is_follower() const {
+    return is_in_ && !is_sequencer() && holds_journal(epoch_, self_.rank());
+  }
   [[nodiscard]] bool is_home(uint64_t key) const { return is_in_ && home_of(epoch_, key) == self(); }
   [[nodiscard]] std::vector<Rank> ranks() const;
   [[nodiscard]] bool members_have_changed() const { return epoch_.number() > 1; }
@@ -68,7 +72,8 @@ class Cluster {
   Async<Reply> insist(Rank rank, const Rpc::Message& request) {
     for (const uint64_t joined = joined_in(rank);;) {
       auto reply = co_await call<Reply>(rank, request, kNoDeadline);
-      if (reply || !is_unreachable(reply.error()) || !co_await is_worth_waiting_for(rank, joined)) co_return reply;
+      if (reply || !is_unreachable(reply.error()) || !co_await is_worth_waiting_for(rank, joined))
+        co_return reply;
     }
   }
 

@@ -16,7 +16,8 @@ void Heartbeats::start_epoch(const Epoch& before) {
     if (member.joined() > before.number()) heard_[Rank{member.rank()}] = Clock::now();
   }
   // A new follower may grant a lease before its own first heartbeat arrives.
-  if (cluster_.epoch().has_follower() && !before.has_follower()) heard_[Rank{cluster_.epoch().follower()}] = Clock::now();
+  if (cluster_.epoch().has_follower() && !before.has_follower())
+    heard_[Rank{cluster_.epoch().follower()}] = Clock::now();
 }
 
 Task<> Heartbeats::run() {
@@ -33,7 +34,8 @@ Task<> Heartbeats::run() {
     }
     in_minority_ = 2 * heard < cluster_.epoch().members_size();
     hurry = cluster_.has_lease() ? 2ms : std::min(2 * hurry, interval());
-    const Duration pause = cluster_.epoch().members_size() == 1 && cluster_.has_lease() ? kNoDeadline : interval();
+    const Duration pause =
+        cluster_.epoch().members_size() == 1 && cluster_.has_lease() ? kNoDeadline : interval();
     if (co_await cluster_.epoch_changed().wait(cluster_.has_lease() ? pause : hurry)) hurry = 2ms;
   }
 }
@@ -43,7 +45,8 @@ Task<> Heartbeats::beat(Member holder) {
   *heartbeat.mutable_member() = cluster_.process();
   heartbeat.set_epoch(cluster_.epoch().number());
   const Instant asked = Clock::now();
-  const auto pulse = co_await cluster_.rpc().call<Pulse>(holder.address(), heartbeat, cluster_.peer_timeout());
+  const auto pulse =
+      co_await cluster_.rpc().call<Pulse>(holder.address(), heartbeat, cluster_.peer_timeout());
   // A connection that has been stuck is slow to come back, and calls on it would wait for ever.
   if (failed_with(pulse, ETIMEDOUT)) cluster_.rpc().hang_up(holder.address());
   if (!pulse) co_return;
@@ -59,7 +62,8 @@ Async<Pulse> Heartbeats::on_heartbeat(const Heartbeat& heartbeat) {
   if (epoch.number() > heartbeat.epoch()) *pulse.mutable_epoch() = epoch;
   if (member == nullptr || !same_process(*member, heartbeat.member()) || silent_) co_return pulse;
   heard_[rank] = Clock::now();
-  const bool may_grant = cluster_.is_sequencer() ? cluster_.has_lease() : cluster_.is_follower() && raw(rank) == epoch.sequencer();
+  const bool may_grant = cluster_.is_sequencer() ? cluster_.has_lease()
+                                                 : cluster_.is_follower() && raw(rank) == epoch.sequencer();
   pulse.set_granted(may_grant && !is_condemned(rank) && epoch.number() == heartbeat.epoch());
   co_return pulse;
 }

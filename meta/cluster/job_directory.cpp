@@ -52,10 +52,12 @@ Result<Secret> JobDirectory::secret() {
   LET(std::string key, claim("secret", random_bytes(Secret::kSize)));
   // By a file just made, since the store may map this user to another, or keep no modes.
   const std::string draft = fmt::format("claim-{:016x}", random_number());
-  const Descriptor sample(::openat(directory_.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  const Descriptor sample(
+      ::openat(directory_.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   struct stat own{};
   struct stat found{};
-  const bool known = sample && ::fstat(sample.get(), &own) == 0 && ::fstatat(directory_.get(), "secret", &found, AT_SYMLINK_NOFOLLOW) == 0;
+  const bool known = sample && ::fstat(sample.get(), &own) == 0 &&
+                     ::fstatat(directory_.get(), "secret", &found, AT_SYMLINK_NOFOLLOW) == 0;
   ::unlinkat(directory_.get(), draft.c_str(), 0);
   if (known && (found.st_uid != own.st_uid || (found.st_mode & ~own.st_mode & 077U) != 0))
     return fail(EACCES, "{} is not yours alone", printable((path_ / "secret").native()));
@@ -79,7 +81,8 @@ Result<Epoch> JobDirectory::claim_epoch(const Epoch& epoch) {
     erase_starting("epoch-");
   } else if (const auto last = read_epoch(epoch.number() - 1); !last || last->job() != epoch.job()) {
     if (!last && last.error().code != ENOENT) return last;
-    return fail(ESTALE, "the job directory {} has been removed, or taken over by another job", printable(path_.native()));
+    return fail(ESTALE, "the job directory {} has been removed, or taken over by another job",
+                printable(path_.native()));
   }
   TRY(plant_epoch(epoch));
   return read_epoch(epoch.number());
@@ -101,7 +104,8 @@ Result<Epoch> JobDirectory::read_epoch(uint64_t number) {
   LET(const std::string content, read(epoch_file(number)));
   Epoch epoch;
   if (!epoch.ParseFromString(content) || epoch.format() != kEpochFormat || epoch.number() != number) {
-    return fail(EPROTO, "{} is damaged, or has a newer format, and is left untouched", printable((path_ / epoch_file(number)).native()));
+    return fail(EPROTO, "{} is damaged, or has a newer format, and is left untouched",
+                printable((path_ / epoch_file(number)).native()));
   }
   return epoch;
 }

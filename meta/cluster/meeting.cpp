@@ -41,8 +41,9 @@ Async<> Meeting::claim_rank(Instant deadline) {
     if (holder == own) co_return Result<>{};
     CO_LET(const Epoch epoch, co_await pool_.run([&] { return directory_.latest_epoch(); }));
     const Member* const member = find_member(epoch, rank);
-    const bool is_gone = std::ranges::count(epoch.lost(), holder, &Member::address) > 0 ||
-                         (member != nullptr && member->address() == holder && member->cache() == cluster_.process().cache());
+    const bool is_gone =
+        std::ranges::count(epoch.lost(), holder, &Member::address) > 0 ||
+        (member != nullptr && member->address() == holder && member->cache() == cluster_.process().cache());
     const Identify identify;
     Result<Member> living = fail(EHOSTUNREACH);
     if (!is_gone) living = co_await cluster_.rpc().call<Member>(holder, identify, cluster_.peer_timeout());
@@ -50,10 +51,11 @@ Async<> Meeting::claim_rank(Instant deadline) {
     const bool silent = failed_with(living, ETIMEDOUT);
     if (silent && member != nullptr && !replace && Clock::now() < deadline) continue;
     if (std::exchange(replace, true) || silent || (living && living->rank() == raw(rank))) {
-      co_return fail(EEXIST,
-                     "rank {} of the job in {} is taken by the daemon at {}; give each node its own --rank, and "
-                     "each job its own --job",
-                     raw(rank), printable(directory_.path().native()), holder);
+      co_return fail(
+          EEXIST,
+          "rank {} of the job in {} is taken by the daemon at {}; give each node its own --rank, and "
+          "each job its own --job",
+          raw(rank), printable(directory_.path().native()), holder);
     }
   }
 }
@@ -70,7 +72,8 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
     job_is_running_ = false;
     if (!is_in() && !latest.members().empty()) CO_TRY(co_await return_to(latest, heritage));
     if (is_in()) co_return Result<>{};
-    if (heritage.bound && latest.number() > 0 && latest.members().empty()) co_return fail(ECANCELED, "its job has just ended; try again");
+    if (heritage.bound && latest.number() > 0 && latest.members().empty())
+      co_return fail(ECANCELED, "its job has just ended; try again");
 
     Result<Joined> joined = fail(ENOENT);
     if (!heritage.bound && !job_is_running_) joined = co_await report();
@@ -78,22 +81,25 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
     if (is_in()) co_return Result<>{};
     if (joined) {
       const auto shown = std::span(joined->missing().data(), std::min(joined->missing_size(), 16));
-      cause = fmt::format("{} of {} nodes never arrived (rank {})", joined->missing_size(), charter_.nodes(), fmt::join(shown, ", "));
+      cause = fmt::format("{} of {} nodes never arrived (rank {})", joined->missing_size(), charter_.nodes(),
+                          fmt::join(shown, ", "));
       continue;
     }
     const Error& error = joined.error();
     if (error.code == EINVAL) co_return Failure(error);
     // Rank 0's file may be missing, or left by an earlier job.
-    if (error.code != ENOENT && !cause.contains(" of ")) cause = "rank 0 never arrived (" + error.text() + ")";
+    if (error.code != ENOENT && !cause.contains(" of "))
+      cause = "rank 0 never arrived (" + error.text() + ")";
     co_await cluster_.epoch_changed().wait(pause);
   }
   if (is_in()) co_return Result<>{};
   if (heritage.bound) {
-    co_return fail(ENODATA,
-                   "the cache holds data of a job whose journal is with {}, which did not come within {} s; run "
-                   "the same command on all of the job's nodes at once, or, if that journal is gone, `cistern "
-                   "recover --give-up --cache DIR`",
-                   describe_holders(latest), timeout / 1s);
+    co_return fail(
+        ENODATA,
+        "the cache holds data of a job whose journal is with {}, which did not come within {} s; run "
+        "the same command on all of the job's nodes at once, or, if that journal is gone, `cistern "
+        "recover --give-up --cache DIR`",
+        describe_holders(latest), timeout / 1s);
   }
   if (job_is_running_) cause = "the running job did not take this node in";
   co_return fail(ETIMEDOUT,
@@ -122,7 +128,8 @@ std::vector<uint32_t> Meeting::missing() const {
 Async<> Meeting::found() {
   Epoch first = following({});
   const Member& self = cluster_.process();
-  const uint64_t seat = stable_hash({charter_.nodes() == 1 ? stable_hash({}, self.host()) : 0}, directory_.path().native());
+  const uint64_t seat =
+      stable_hash({charter_.nodes() == 1 ? stable_hash({}, self.host()) : 0}, directory_.path().native());
   first.set_job(seat << 32U | random_number() >> 32U);
   *first.mutable_charter() = charter_;
   for (const auto& [rank, arrival] : arrivals_) admit(first, arrival.member, 0);
@@ -144,11 +151,13 @@ Async<> Meeting::found() {
 Result<> Meeting::check(const Member& member, const Charter& charter) const {
   const uint32_t self = raw(cluster_.self());
   if (charter.nodes() != charter_.nodes() || member.rank() >= charter_.nodes())
-    return fail(EINVAL, "rank {} was started with --nodes {}; give all nodes the same number", self, charter_.nodes());
+    return fail(EINVAL, "rank {} was started with --nodes {}; give all nodes the same number", self,
+                charter_.nodes());
   if (charter.backing() != charter_.backing())
     return fail(EINVAL, "rank {} mounts another backing directory; give each job its own --job", self);
   if (charter.copies() != charter_.copies())
-    return fail(EINVAL, "rank {} was started with --copies {}; give all nodes the same number", self, charter_.copies());
+    return fail(EINVAL, "rank {} was started with --copies {}; give all nodes the same number", self,
+                charter_.copies());
   return {};
 }
 

@@ -16,8 +16,9 @@ struct Heritage {
   uint64_t last_seq = 0;
 };
 
-// How a daemon comes to be a member. It claims its rank in the job directory, and then, whichever works first:
-// is taken in by a running job; resumes a dead one whose journal it holds; or founds one with all other ranks.
+// How a daemon comes to be a member. It claims its rank in the job directory, and then, whichever works
+// first: is taken in by a running job; resumes a dead one whose journal it holds; or founds one with all
+// other ranks.
 class Meeting {
  public:
   Meeting(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, Charter charter);
@@ -58,7 +59,6 @@ class Meeting {
   Async<> return_to(Epoch epoch, Heritage heritage);
   [[nodiscard]] bool may_resume(const Epoch& epoch) const;
   [[nodiscard]] Epoch resumed(const Epoch& epoch, uint64_t last_seq) const;
-  
 
   Cluster& cluster_;
   JobDirectory& directory_;

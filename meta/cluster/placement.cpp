@@ -26,7 +26,9 @@ const Member* find_member(const Epoch& epoch, Rank rank) {
 }
 
 bool mentions(const Epoch& epoch, uint64_t cache) {
-  return std::ranges::count(epoch.members(), cache, &Member::cache) + std::ranges::count(epoch.lost(), cache, &Member::cache) > 0;
+  return std::ranges::count(epoch.members(), cache, &Member::cache) +
+             std::ranges::count(epoch.lost(), cache, &Member::cache) >
+         0;
 }
 
 Epoch following(Epoch epoch) {

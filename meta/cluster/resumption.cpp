@@ -30,7 +30,8 @@ Async<bool> Meeting::ask_holders(Epoch epoch) {
     if (holder == nullptr || holder->cache() == cluster_.process().cache()) co_return;
     // One that has restarted listens elsewhere.
     Address address = holder->address();
-    if (!request.veteran()) address = (co_await pool_.run([&] { return directory_.address_of(rank); })).value_or(address);
+    if (!request.veteran())
+      address = (co_await pool_.run([&] { return directory_.address_of(rank); })).value_or(address);
     if (address == cluster_.process().address()) address = holder->address();
     const auto joined = co_await cluster_.rpc().call<Joined>(address, request, cluster_.peer_timeout() / 2);
     if (failed_with(joined, ETIMEDOUT)) cluster_.rpc().hang_up(address);
@@ -49,7 +50,8 @@ Async<> Meeting::ask_to_return() {
 Async<> Meeting::return_to(Epoch epoch, Heritage heritage) {
   CO_LET(job_is_running_, co_await ask_holders(epoch));
   if (job_is_running_) holder_heard_ = Clock::now();
-  if (!heritage.bound || job_is_running_ || cluster_.is_member(cluster_.self()) || !may_resume(epoch)) co_return Result<>{};
+  if (!heritage.bound || job_is_running_ || cluster_.is_member(cluster_.self()) || !may_resume(epoch))
+    co_return Result<>{};
   const Epoch next = resumed(epoch, heritage.last_seq);
   const auto winner = co_await pool_.run([&] { return directory_.claim_epoch(next); });
   if (winner) cluster_.adopt(*winner);
@@ -61,15 +63,18 @@ Async<> Meeting::return_to(Epoch epoch, Heritage heritage) {
 bool Meeting::may_resume(const Epoch& epoch) const {
   const Member& self = cluster_.process();
   const Member* const earlier = find_member(epoch, cluster_.self());
-  if (earlier == nullptr || earlier->cache() != self.cache() || !holds_journal(epoch, self.rank())) return false;
+  if (earlier == nullptr || earlier->cache() != self.cache() || !holds_journal(epoch, self.rank()))
+    return false;
   if (epoch.members_size() == 1) return true;
   const bool was_sequencer = self.rank() == epoch.sequencer();
   // All leases of those that the next epoch excludes must have ended: see `resumed`.
   const bool excludes_nobody_alive =
       was_sequencer && (earlier->boot() == self.boot() || epoch.members_size() == 2) &&
-      (epoch.has_follower() ? has_restarted(*find_member(epoch, Rank{epoch.follower()})) : earlier->boot() == self.boot());
+      (epoch.has_follower() ? has_restarted(*find_member(epoch, Rank{epoch.follower()}))
+                            : earlier->boot() == self.boot());
   // The sequencer goes first, since its journal may be the longer.
-  return excludes_nobody_alive || Clock::now() - holder_heard_ > cluster_.peer_timeout() * (was_sequencer ? 2 : 3) / 2;
+  return excludes_nobody_alive ||
+         Clock::now() - holder_heard_ > cluster_.peer_timeout() * (was_sequencer ? 2 : 3) / 2;
 }
 
 Epoch Meeting::resumed(const Epoch& epoch, uint64_t last_seq) const {
@@ -83,7 +88,8 @@ Epoch Meeting::resumed(const Epoch& epoch, uint64_t last_seq) const {
   for (Member& lost : *next.mutable_lost()) lost.set_barred(lost.barred() || rebooted);
   // With them at once, so that their data is not taken for lost.
   for (const Member& member : epoch.members()) {
-    if (has_restarted(member) && restarted_.at(member.cache()).rank() == member.rank()) admit(next, restarted_.at(member.cache()), last_seq);
+    if (has_restarted(member) && restarted_.at(member.cache()).rank() == member.rank())
+      admit(next, restarted_.at(member.cache()), last_seq);
   }
   admit(next, self, last_seq);
   appoint_sequencer(next, cluster_.self());
@@ -94,7 +100,8 @@ std::string Meeting::describe_holders(const Epoch& epoch) {
   std::string text;
   for (const Member& member : epoch.members()) {
     if (holds_journal(epoch, member.rank()))
-      text += fmt::format("{}rank {} on {}", text.empty() ? "" : " or ", member.rank(), printable(member.host()));
+      text +=
+          fmt::format("{}rank {} on {}", text.empty() ? "" : " or ", member.rank(), printable(member.host()));
   }
   return text.empty() ? "another node" : text;
 }

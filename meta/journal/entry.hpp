@@ -42,7 +42,9 @@ inline bool shares_content(const Entry& entry) {
 }
 
 // A file that was renamed over another before it had a version leaves that one standing in for it.
-inline bool is_stand_in(const Entry& landed) { return made_by_job(id_of(landed)) && landed.content_seq() == 0; }
+inline bool is_stand_in(const Entry& landed) {
+  return made_by_job(id_of(landed)) && landed.content_seq() == 0;
+}
 
 inline bool same_version(const Stamp& one, const Stamp& other) {
   return one.identity() == other.identity() && one.size() == other.size() && one.mtime() == other.mtime();

@@ -15,11 +15,14 @@ constexpr Duration kBatchWindow = 50ms;
 Task<> Succession::govern() {
   if (auto next = plan_members()) co_return co_await claim(std::move(*next));
   if (!sequencer_.is_installed()) co_return;
-  if (const auto candidate = cluster_.epoch().has_follower() ? std::nullopt : choose_follower()) co_return co_await recruit(*candidate);
+  if (const auto candidate = cluster_.epoch().has_follower() ? std::nullopt : choose_follower())
+    co_return co_await recruit(*candidate);
   sequencer_.open(cluster_.epoch().number());
 
-  const bool has_heir = cluster_.epoch().has_follower() && !leavers_.contains(Rank{cluster_.epoch().follower()});
-  const bool leaves = leavers_.contains(cluster_.self()) && has_heir && Clock::now() - first_leaver_at_ >= kBatchWindow;
+  const bool has_heir =
+      cluster_.epoch().has_follower() && !leavers_.contains(Rank{cluster_.epoch().follower()});
+  const bool leaves =
+      leavers_.contains(cluster_.self()) && has_heir && Clock::now() - first_leaver_at_ >= kBatchWindow;
   if (leaves || handover_epoch_ == cluster_.epoch().number()) co_await hand_over();
 }
 
@@ -31,7 +34,8 @@ std::optional<Epoch> Succession::plan_members() {
   for (const Member& member : epoch.members()) {
     const Rank rank{member.rank()};
     if (rank == cluster_.self()) continue;
-    const bool leaves = leavers_.contains(rank) && Clock::now() - first_leaver_at_ >= kBatchWindow && duties_.may_leave(rank);
+    const bool leaves =
+        leavers_.contains(rank) && Clock::now() - first_leaver_at_ >= kBatchWindow && duties_.may_leave(rank);
     if (!leaves && !heartbeats_.is_lost(rank) && !meeting_.has_restarted(member)) continue;
     if (!leaves) spdlog::warn("rank {} is lost", raw(rank));
     heartbeats_.condemn(rank);
@@ -41,7 +45,8 @@ std::optional<Epoch> Succession::plan_members() {
   }
   for (const auto& [rank, applicant] : std::exchange(applicants_, {})) {
     const bool still_asks = Clock::now() - applicant.asked < cluster_.peer_timeout();
-    if (!still_asks || find_member(next, rank) != nullptr || (leaving_ && epoch.members_size() == 1)) continue;
+    if (!still_asks || find_member(next, rank) != nullptr || (leaving_ && epoch.members_size() == 1))
+      continue;
     admit(next, applicant.member, ledger_.last_seq());
     changes = true;
   }
@@ -55,7 +60,8 @@ std::optional<Rank> Succession::choose_follower() const {
     const Rank rank{member.rank()};
     const bool unfit = unfit_.contains(rank) && Clock::now() < unfit_.at(rank);
     if (rank == cluster_.self() || leavers_.contains(rank) || unfit) continue;
-    const std::tuple merit{heartbeats_.silence_of(rank) > 3 * heartbeats_.interval(), member.host() == cluster_.process().host(), rank};
+    const std::tuple merit{heartbeats_.silence_of(rank) > 3 * heartbeats_.interval(),
+                           member.host() == cluster_.process().host(), rank};
     if (!best || merit < *best) best = merit;
   }
   return best ? std::optional(std::get<Rank>(*best)) : std::nullopt;
@@ -80,7 +86,9 @@ Task<> Succession::prepare_handover() {
   if (at_rest) {
     const auto paused = co_await sequencer_.pause();
     const auto flushed = co_await replication_.flush(false);
-    const auto heir_stays = [&] { return cluster_.epoch().has_follower() && !leavers_.contains(Rank{cluster_.epoch().follower()}); };
+    const auto heir_stays = [&] {
+      return cluster_.epoch().has_follower() && !leavers_.contains(Rank{cluster_.epoch().follower()});
+    };
     if (flushed && heir_stays()) handover_epoch_ = cluster_.epoch().number();
     while (handover_epoch_ == cluster_.epoch().number()) co_await cluster_.epoch_changed().wait();
   }

@@ -66,7 +66,6 @@ class Layout {
   void move_to(uint64_t offset);
 
  private:
-
   uint64_t size_ = 0;
   std::optional<uint64_t> kept_;
   std::map<uint64_t, Piece> pieces_;

@@ -1,7 +1,7 @@
 #include "meta/journal/ledger.hpp"
 
-#include <algorithm>
 #include <fmt/ranges.h>
+#include <algorithm>
 
 namespace cistern {
 namespace {
@@ -226,7 +226,8 @@ bool Ledger::may_move(const Entry& landed, const Chain& chain) const {
 
 std::vector<std::string> Ledger::path(FileId id) const {
   std::vector<std::string> names;
-  for (auto entry = object(id); entry && id_of(*entry) != kRoot && names.size() < kDeepest; entry = object(parent_of(*entry)))
+  for (auto entry = object(id); entry && id_of(*entry) != kRoot && names.size() < kDeepest;
+       entry = object(parent_of(*entry)))
     names.push_back(entry->name());
   std::ranges::reverse(names);
   return names;
@@ -297,7 +298,9 @@ Result<> Ledger::note_fate(const Confirm& report) {
   return write(batch);
 }
 
-void Ledger::put_landed(Batch& batch, const Entry& entry) { put_row(batch, row_key(kLanded, entry.id()), entry); }
+void Ledger::put_landed(Batch& batch, const Entry& entry) {
+  put_row(batch, row_key(kLanded, entry.id()), entry);
+}
 
 void Ledger::erase_landed(Batch& batch, FileId id) { erase_row(batch, row_key(kLanded, raw(id))); }
 

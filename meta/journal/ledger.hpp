@@ -4,8 +4,8 @@
 #include <span>
 #include <unordered_map>
 
-#include "meta/journal/database.hpp"
 #include "meta/cluster/placement.hpp"
+#include "meta/journal/database.hpp"
 
 namespace cistern {
 

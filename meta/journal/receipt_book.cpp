@@ -30,7 +30,8 @@ void ReceiptBook::load() {
 std::optional<ReceiptBook::Answer> ReceiptBook::answer_to(const Change& change) const {
   const Ticket& ticket = change.ticket();
   const auto book = by_origin_.find(change.origin());
-  if (!change.has_ticket() || book == by_origin_.end() || !same_sender(book->second.latest(), ticket)) return std::nullopt;
+  if (!change.has_ticket() || book == by_origin_.end() || !same_sender(book->second.latest(), ticket))
+    return std::nullopt;
   if (ticket.number() < book->second.latest().oldest()) return Answer{fail(EALREADY)};
   const auto& receipts = book->second.receipts();
   const auto receipt = std::ranges::find(receipts, ticket.number(), &Receipts::Receipt::number);
@@ -52,7 +53,8 @@ Batch ReceiptBook::note(const Change& change, const Result<Decision>& decision) 
   if (!decision) receipt.set_error(decision.error().code);
   if (!decision) return batch;
   receipt.mutable_changed()->set_seq(decision->seq);
-  for (const Entry& object : decision->objects) *receipt.mutable_changed()->add_objects() = outline_of(object);
+  for (const Entry& object : decision->objects)
+    *receipt.mutable_changed()->add_objects() = outline_of(object);
   for (const Effect& effect : decision->effects) {
     Effect& noted = *receipt.add_effects();
     *noted.mutable_entry() = outline_of(effect.entry());
@@ -86,7 +88,8 @@ ReceiptBook::Answer ReceiptBook::answer_of(const Receipts::Receipt& receipt) con
 std::vector<Effect> ReceiptBook::recent_effects() const {
   std::vector<Effect> effects;
   for (const auto& [origin, book] : by_origin_) {
-    for (const Receipts::Receipt& receipt : book.receipts()) std::ranges::move(answer_of(receipt).effects, std::back_inserter(effects));
+    for (const Receipts::Receipt& receipt : book.receipts())
+      std::ranges::move(answer_of(receipt).effects, std::back_inserter(effects));
   }
   return effects;
 }

@@ -10,7 +10,12 @@ constexpr uint32_t kNoOrigin = UINT32_MAX;
 }  // namespace
 
 Sequencer::Sequencer(Cluster& cluster, Ledger& ledger, Replication& replication)
-    : cluster_(cluster), ledger_(ledger), replication_(replication), receipts_(ledger), progressed_(cluster.loop()), pause_(cluster.loop(), 1) {
+    : cluster_(cluster),
+      ledger_(ledger),
+      replication_(replication),
+      receipts_(ledger),
+      progressed_(cluster.loop()),
+      pause_(cluster.loop(), 1) {
   Rpc& rpc = cluster.rpc();
   rpc.serve(this, &Sequencer::on_change);
   rpc.serve(this, &Sequencer::on_confirm);
@@ -86,7 +91,8 @@ Async<> Sequencer::enter(bool heeds_pause) {
 Async<> Sequencer::spread(std::vector<Effect> effects, uint32_t origin) {
   CO_TRY(co_await replication_.flush(false));
   const auto destination = [&](const Effect& effect) {
-    return effect.everywhere() ? std::nullopt : std::optional(home_of(cluster_.epoch(), effect.entry().parent()));
+    return effect.everywhere() ? std::nullopt
+                               : std::optional(home_of(cluster_.epoch(), effect.entry().parent()));
   };
   Result<> outcome;
   for (auto first = effects.begin(); first != effects.end();) {
@@ -94,14 +100,16 @@ Async<> Sequencer::spread(std::vector<Effect> effects, uint32_t origin) {
     const std::optional<Rank> home = destination(*first);
     Apply apply;
     apply.set_origin(origin);
-    for (auto effect = first; effect != effects.end() && destination(*effect) == home; ++effect) *apply.add_effects() = *effect;
+    for (auto effect = first; effect != effects.end() && destination(*effect) == home; ++effect)
+      *apply.add_effects() = *effect;
 
     const std::vector<Rank> ranks = home ? std::vector{*home} : cluster_.ranks();
     const uint64_t epoch = cluster_.epoch().number();
     bool missed = false;
     co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
       auto applied = co_await cluster_.insist(rank, apply);
-      const bool unheard = !applied && (is_unreachable(applied.error()) || applied.error().code == kWrongNode);
+      const bool unheard =
+          !applied && (is_unreachable(applied.error()) || applied.error().code == kWrongNode);
       missed = missed || unheard;
       if (outcome && !unheard) outcome = std::move(applied);
     });
@@ -151,7 +159,8 @@ Async<> Sequencer::decree(Change change) {
 Async<Changed> Sequencer::on_change(const Change& change) {
   CO_TRY(co_await enter(true));
   const Member* const origin = find_member(cluster_.epoch(), Rank{change.origin()});
-  if (origin == nullptr || origin->cache() != change.ticket().cache() || origin->start() != change.ticket().start())
+  if (origin == nullptr || origin->cache() != change.ticket().cache() ||
+      origin->start() != change.ticket().start())
     co_return fail(kWrongNode);
   // With a follower, this node's own failing disk is about to cost it its role.
   if (const auto healthy = ledger_.database().health(); !healthy)

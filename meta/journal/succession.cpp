@@ -4,10 +4,18 @@
 
 namespace cistern {
 
-Succession::Succession(Cluster& cluster, Heartbeats& heartbeats, Meeting& meeting, JobDirectory& directory, BlockingPool& pool,
-                       Ledger& ledger, Replication& replication, Sequencer& sequencer, Duties& duties)
-    : cluster_(cluster), heartbeats_(heartbeats), meeting_(meeting), directory_(directory), pool_(pool), ledger_(ledger),
-      replication_(replication), sequencer_(sequencer), duties_(duties) {
+Succession::Succession(Cluster& cluster, Heartbeats& heartbeats, Meeting& meeting, JobDirectory& directory,
+                       BlockingPool& pool, Ledger& ledger, Replication& replication, Sequencer& sequencer,
+                       Duties& duties)
+    : cluster_(cluster),
+      heartbeats_(heartbeats),
+      meeting_(meeting),
+      directory_(directory),
+      pool_(pool),
+      ledger_(ledger),
+      replication_(replication),
+      sequencer_(sequencer),
+      duties_(duties) {
   cluster.rpc().serve(this, &Succession::on_rejoin);
   cluster.rpc().serve(this, &Succession::on_leave);
 }
@@ -47,7 +55,8 @@ Task<> Succession::claim(Epoch next) {
 
 Task<> Succession::watch_sequencer() {
   const Rank sequencer{cluster_.epoch().sequencer()};
-  if (!heartbeats_.is_lost(sequencer) && !meeting_.has_restarted(*find_member(cluster_.epoch(), sequencer))) co_return;
+  if (!heartbeats_.is_lost(sequencer) && !meeting_.has_restarted(*find_member(cluster_.epoch(), sequencer)))
+    co_return;
   spdlog::warn("rank {}, the sequencer, is lost; this node takes its place", raw(sequencer));
   heartbeats_.condemn(sequencer);
   Epoch next = following(cluster_.epoch());
@@ -59,7 +68,8 @@ Task<> Succession::watch_sequencer() {
 Task<> Succession::look_for_the_job() {
   if (Clock::now() < next_look_) co_return;
   // At first the lease is most likely just on its way.
-  const bool is_first = Clock::now() > next_look_ + cluster_.peer_timeout() && cluster_.is_member(cluster_.self());
+  const bool is_first =
+      Clock::now() > next_look_ + cluster_.peer_timeout() && cluster_.is_member(cluster_.self());
   if (!is_first) {
     const auto latest = co_await pool_.run([this] { return directory_.latest_epoch(); });
     if (latest) cluster_.adopt(*latest);
@@ -79,7 +89,8 @@ Async<Joined> Succession::on_rejoin(const Rejoin& request) {
   meeting_.note_restart(member);
   if (!cluster_.is_sequencer() && !cluster_.is_follower()) co_return fail(kWrongNode);
   if (request.veteran() && !may_return(cluster_.epoch(), member)) {
-    co_return fail(EPERM, "the job has gone on without this daemon, and can't take it back; stop it, and mount again");
+    co_return fail(
+        EPERM, "the job has gone on without this daemon, and can't take it back; stop it, and mount again");
   }
   const auto is_in = [&] {
     const Member* const present = find_member(cluster_.epoch(), Rank{member.rank()});
@@ -87,7 +98,8 @@ Async<Joined> Succession::on_rejoin(const Rejoin& request) {
   };
   if (!is_in() && !meeting_.has_restarted(member)) applicants_[Rank{member.rank()}] = {member, Clock::now()};
   cluster_.epoch_changed().notify_all();
-  co_await cluster_.epoch_changed().wait_until([&] { return is_in() && sequencer_.is_installed(); }, heartbeats_.interval());
+  co_await cluster_.epoch_changed().wait_until([&] { return is_in() && sequencer_.is_installed(); },
+                                               heartbeats_.interval());
   Joined joined;
   if (is_in() && sequencer_.is_installed()) *joined.mutable_epoch() = cluster_.epoch();
   co_return joined;
@@ -99,7 +111,8 @@ Async<> Succession::leave() {
   request.set_rank(raw(cluster_.self()));
   while (cluster_.is_member(cluster_.self()) && cluster_.epoch().members_size() > 1) {
     CO_TRY(prospects_);
-    const auto next = co_await cluster_.call<Epoch>(Rank{cluster_.epoch().sequencer()}, request, cluster_.peer_timeout());
+    const auto next =
+        co_await cluster_.call<Epoch>(Rank{cluster_.epoch().sequencer()}, request, cluster_.peer_timeout());
     if (next) cluster_.adopt(*next);
     if (next) continue;
     if (cluster_.is_cut_off()) co_return Failure(next.error());

@@ -23,8 +23,9 @@ class Duties {
 // recruits a follower; the follower replaces a silent sequencer; a node that was excluded asks to return.
 class Succession {
  public:
-  Succession(Cluster& cluster, Heartbeats& heartbeats, Meeting& meeting, JobDirectory& directory, BlockingPool& pool,
-             Ledger& ledger, Replication& replication, Sequencer& sequencer, Duties& duties);
+  Succession(Cluster& cluster, Heartbeats& heartbeats, Meeting& meeting, JobDirectory& directory,
+             BlockingPool& pool, Ledger& ledger, Replication& replication, Sequencer& sequencer,
+             Duties& duties);
 
   // A node that is not `healthy` falls silent, so that the others take over.
   Task<> run(std::function<Result<>()> healthy);

@@ -27,7 +27,8 @@ void Shard::compare(Findings& findings, Entry found, bool again, bool forced) co
   auto row = rows_.at(place_of(found));
   if (row && row->seq() != 0) {
     const bool differs = row->removed() != found.removed() || (!found.removed() && !looks_like(found, *row));
-    if ((again || directories_.at(parent_of(found)).inherited) && (differs || forced)) *findings.suspects.add_entries() = *row;
+    if ((again || directories_.at(parent_of(found)).inherited) && (differs || forced))
+      *findings.suspects.add_entries() = *row;
     row->set_checked(found.checked());
     return Rows::put(findings.rows, *row);
   }

@@ -40,7 +40,8 @@ Async<> Shard::inherit(FileId id) {
     const uint64_t epoch = cluster_.epoch().number();
     const auto read = co_await read_history(id);
     if (epoch != cluster_.epoch().number() && directory.history != Directory::History::kAskedFor) continue;
-    directory.history = read && epoch == cluster_.epoch().number() ? Directory::History::kKnown : Directory::History::kMissing;
+    directory.history = read && epoch == cluster_.epoch().number() ? Directory::History::kKnown
+                                                                   : Directory::History::kMissing;
     progressed_.notify_all();
     CO_TRY(read);
   }
@@ -53,7 +54,8 @@ Async<> Shard::read_history(FileId id) {
   request.set_directory(raw(id));
   request.set_epoch(cluster_.epoch().number());
   for (;;) {
-    CO_LET(const Apply page, co_await cluster_.call<Apply>(Rank{cluster_.epoch().sequencer()}, request, kNoDeadline));
+    CO_LET(const Apply page,
+           co_await cluster_.call<Apply>(Rank{cluster_.epoch().sequencer()}, request, kNoDeadline));
     if (page.effects().empty()) co_return Result<>{};
     Batch batch;
     for (const Effect& effect : page.effects()) rows_.put(batch, effect);

@@ -46,7 +46,9 @@ class Shard {
 
   // shard.cpp
   void start_epoch(const Epoch& before);
-  [[nodiscard]] bool serves(FileId directory) const { return cluster_.is_home(raw(directory)) && cluster_.has_lease(); }
+  [[nodiscard]] bool serves(FileId directory) const {
+    return cluster_.is_home(raw(directory)) && cluster_.has_lease();
+  }
   Directory& directory_at(FileId id);
   Async<> inherit(FileId id);
   Async<> read_history(FileId id);

@@ -6,7 +6,9 @@ namespace cistern::simulation {
 namespace {
 
 // A directory's may end with a slash.
-std::filesystem::path trimmed(const std::string& path) { return path.ends_with('/') ? path.substr(0, path.size() - 1) : path; }
+std::filesystem::path trimmed(const std::string& path) {
+  return path.ends_with('/') ? path.substr(0, path.size() - 1) : path;
+}
 
 Async<InodePtr> walk(Node& node, std::filesystem::path path) {
   InodePtr reached = node.inodes.at(kRootNode);
@@ -22,7 +24,8 @@ Async<HandlePtr> open_file(Node& node, std::filesystem::path path, int flags) {
   const std::string name = path.filename();
   auto entry = co_await node.tree.find(directory, name);
   const bool creates = failed_with(entry, ENOENT) && (flags & O_CREAT) != 0;
-  const NewObject file{.mode = S_IFREG | 0644, .uid = node.user.uid(), .gid = node.user.gid(), .opened = true};
+  const NewObject file{
+      .mode = S_IFREG | 0644, .uid = node.user.uid(), .gid = node.user.gid(), .opened = true};
   if (creates) entry = co_await node.tree.make(directory, name, file);
   if (!entry) co_return Failure(entry.error());
   const InodePtr inode = node.inodes.remember(*entry);
@@ -34,11 +37,14 @@ Async<HandlePtr> open_file(Node& node, std::filesystem::path path, int flags) {
 
 // After an error the file stays open, as if its writer had been stopped there.
 Async<> write_file(Node& node, FileWrite writing) {
-  CO_LET(const HandlePtr handle, co_await open_file(node, writing.path, writing.offset ? O_WRONLY : O_WRONLY | O_CREAT | O_TRUNC));
+  CO_LET(const HandlePtr handle,
+         co_await open_file(node, writing.path, writing.offset ? O_WRONLY : O_WRONLY | O_CREAT | O_TRUNC));
   const size_t half = writing.offset ? 0 : writing.bytes.size() / 2;
-  for (const auto& [from, to] : {std::pair<size_t, size_t>(half, writing.bytes.size()), std::pair<size_t, size_t>(0, half)}) {
+  for (const auto& [from, to] :
+       {std::pair<size_t, size_t>(half, writing.bytes.size()), std::pair<size_t, size_t>(0, half)}) {
     const std::string part = writing.bytes.substr(from, to - from);
-    if (!part.empty()) CO_TRY(co_await node.writer.write(handle, writing.offset.value_or(0) + from, part, false));
+    if (!part.empty())
+      CO_TRY(co_await node.writer.write(handle, writing.offset.value_or(0) + from, part, false));
     // As when another node looks at it.
     if (from > 0 && writing.bytes.size() % 3 == 0) CO_TRY(co_await node.writer.share(handle->inode));
   }
@@ -59,7 +65,9 @@ Async<std::string> read_file(Node& node, std::string path) {
   std::string bytes;
   BufferPool pool(1);
   for (const Slice& slice : *slices) {
-    CO_LET(const Bytes loaded, slice.file || slice.memory != nullptr ? slice.load(pool) : Bytes::from(std::string(slice.size, '\0')));
+    CO_LET(const Bytes loaded, slice.file || slice.memory != nullptr
+                                   ? slice.load(pool)
+                                   : Bytes::from(std::string(slice.size, '\0')));
     bytes += loaded.view;
   }
   co_return bytes;
@@ -80,7 +88,8 @@ Async<> remove_path(Node& node, std::string path) {
 Async<> rename_path(Node& node, std::string from, std::string to) {
   CO_LET(const InodePtr source, co_await walk(node, trimmed(from).parent_path()));
   CO_LET(const InodePtr destination, co_await walk(node, trimmed(to).parent_path()));
-  co_return co_await node.tree.rename(source, trimmed(from).filename(), destination, trimmed(to).filename(), false);
+  co_return co_await node.tree.rename(source, trimmed(from).filename(), destination, trimmed(to).filename(),
+                                      false);
 }
 
 }  // namespace cistern::simulation

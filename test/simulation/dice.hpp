@@ -14,7 +14,9 @@ class Dice {
   uint64_t roll() { return engine_(); }
   uint64_t below(uint64_t limit) { return roll() % limit; }
   bool one_in(uint64_t times) { return times > 0 && below(times) == 0; }
-  Duration between(Duration least, Duration most) { return least + Duration(below((most - least).count() + 1)); }
+  Duration between(Duration least, Duration most) {
+    return least + Duration(below((most - least).count() + 1));
+  }
 
   template <class Range>
   auto pick(const Range& range) {

@@ -5,23 +5,29 @@
 
 namespace cistern::simulation {
 
-Duration Story::any_pause() { return world_.dice.between(1ms, world_.dice.one_in(2) ? World::kPeerTimeout / 2 : 3 * World::kPeerTimeout); }
+Duration Story::any_pause() {
+  return world_.dice.between(1ms, world_.dice.one_in(2) ? World::kPeerTimeout / 2 : 3 * World::kPeerTimeout);
+}
 
 // Whether any one node could go, with all that it holds.
 bool Story::is_all_copied() {
   const Machine* const sequencer = world_.sequencer();
-  return sequencer != nullptr && world_.epoch.has_follower() && world_.epoch.members_size() == static_cast<int>(world_.nodes) && leaving_ == 0 &&
-         world_.damaged.empty() && std::ranges::all_of(world_.machines, &Machine::is_well) && sequencer->node().custody.is_complete() &&
+  return sequencer != nullptr && world_.epoch.has_follower() &&
+         world_.epoch.members_size() == static_cast<int>(world_.nodes) && leaving_ == 0 &&
+         world_.damaged.empty() && std::ranges::all_of(world_.machines, &Machine::is_well) &&
+         sequencer->node().custody.is_complete() &&
          sequencer->node().custody.unprotected_bytes(std::nullopt) == 0;
 }
 
 void Story::destroy(Machine& victim, Machine::End how) {
   const bool is_harmless = is_all_copied() && !workload_.is_writing_on(victim.rank);
   // The last journal is never wiped, nor one that a claim under way may make the last.
-  const bool has_spare_journal = world_.epoch.has_follower() && leaving_ == 0 && std::ranges::all_of(world_.machines, &Machine::is_well) &&
+  const bool has_spare_journal = world_.epoch.has_follower() && leaving_ == 0 &&
+                                 std::ranges::all_of(world_.machines, &Machine::is_well) &&
                                  world_.sequencer() != nullptr && world_.network.cut.empty();
   if (how == Machine::End::kWiped && !has_spare_journal) return;
-  ++counts[fmt::format("{} {}", how == Machine::End::kWiped ? "wipes" : "power cuts", is_harmless ? "with copies" : "without")];
+  ++counts[fmt::format("{} {}", how == Machine::End::kWiped ? "wipes" : "power cuts",
+                       is_harmless ? "with copies" : "without")];
   if (!is_harmless) {
     world_.may_have_lost = calm_ = true;
     synced_is_safe_ = synced_is_safe_ && how != Machine::End::kWiped && world_.damaged.empty();
@@ -61,11 +67,13 @@ void Story::inflict_one() {
   } else if (kind < 14) {
     std::set<std::pair<size_t, size_t>> links;
     for (size_t other = 0; other < world_.nodes; ++other) {
-      if (other != victim.rank && (kind < 13 || dice.one_in(2))) links.insert(std::minmax<size_t>({victim.rank, other}));
+      if (other != victim.rank && (kind < 13 || dice.one_in(2)))
+        links.insert(std::minmax<size_t>({victim.rank, other}));
     }
     cut_links(std::move(links));
   } else if (kind < 18) {
-    if (is_all_copied() || dice.one_in(4)) destroy(victim, kind < 17 ? Machine::End::kWiped : Machine::End::kPowerCut);
+    if (is_all_copied() || dice.one_in(4))
+      destroy(victim, kind < 17 ? Machine::End::kWiped : Machine::End::kPowerCut);
   } else if (kind == 18 && dice.one_in(2)) {
     destroy(victim, Machine::End::kPowerCut);
     world_.may_have_lost = calm_ = true;
@@ -81,7 +89,8 @@ void Story::inflict_one() {
     spdlog::info("the buffer of rank {} is damaged", victim.rank);
     world_.damaged.insert(victim.rank);
     damage_blobs(victim.cache(), dice);
-  } else if (kind == 21 && victim.is_well() && world_.epoch.members_size() > 1 && world_.epoch.lost().empty() && leaving_ == 0 && !workload_.is_writing_on(victim.rank)) {
+  } else if (kind == 21 && victim.is_well() && world_.epoch.members_size() > 1 &&
+             world_.epoch.lost().empty() && leaving_ == 0 && !workload_.is_writing_on(victim.rank)) {
     ++counts["departures"];
     ++leaving_;
     world_.loop.spawn([this, &victim]() -> Task<> {

@@ -16,7 +16,8 @@ std::mutex syncs_mutex;
 std::map<fs::path, std::string> synced_contents;
 
 bool is_at_risk(const fs::path& file) {
-  return file.filename().native().starts_with("blob-") || (file.extension() == ".log" && file.parent_path().filename() == "journal");
+  return file.filename().native().starts_with("blob-") ||
+         (file.extension() == ".log" && file.parent_path().filename() == "journal");
 }
 
 std::string read_whole(const fs::path& file) {
@@ -38,7 +39,8 @@ int note_sync(int descriptor) {
   const fs::path file = fs::read_symlink("/proc/self/fd/" + std::to_string(descriptor), error);
   const std::scoped_lock lock(syncs_mutex);
   // A log only grows, so its length says it all.
-  if (is_at_risk(file) && file.extension() == ".log") synced_contents[file] = std::to_string(fs::file_size(file, error));
+  if (is_at_risk(file) && file.extension() == ".log")
+    synced_contents[file] = std::to_string(fs::file_size(file, error));
   if (is_at_risk(file) && file.extension() != ".log") synced_contents[file] = read_whole(file);
   return 0;
 }
@@ -68,7 +70,9 @@ void damage_blobs(const fs::path& cache, Dice& dice) {
     std::string bytes = file.extension() == ".log" ? "" : read_whole(file);
     if (bytes.empty()) continue;
     const size_t offset = bytes.size() - 1 - dice.below(std::min<size_t>(bytes.size(), 8));
-    std::fstream(file, std::ios::binary | std::ios::in | std::ios::out).seekp(static_cast<std::streamoff>(offset)).put(static_cast<char>(bytes[offset] ^ 1));
+    std::fstream(file, std::ios::binary | std::ios::in | std::ios::out)
+        .seekp(static_cast<std::streamoff>(offset))
+        .put(static_cast<char>(bytes[offset] ^ 1));
   }
 }
 

@@ -7,7 +7,8 @@
 
 namespace cistern::simulation {
 
-Machine::Machine(World& world, uint32_t own_rank) : rank(own_rank), world_(world), cache_(world.folder / fmt::format("cache{}", rank)) {
+Machine::Machine(World& world, uint32_t own_rank)
+    : rank(own_rank), world_(world), cache_(world.folder / fmt::format("cache{}", rank)) {
   options_.nodes = world.nodes;
   options_.rank = rank;
   options_.job_dir = world.folder / "job";
@@ -22,15 +23,20 @@ Result<> Machine::start() {
   Member self;
   self.set_host(fmt::format("host{}", rank));
   self.set_boot(boot_);
-  daemon_ = std::make_unique<Daemon>(Premises{"/mount", "/store", world_.store.connect(*this), std::move(cache), options_.job_dir, self});
+  daemon_ = std::make_unique<Daemon>(
+      Premises{"/mount", "/store", world_.store.connect(*this), std::move(cache), options_.job_dir, self});
   Daemon& daemon = *daemon_;
   TRY(move_in(daemon.premises, options_));
   cache_id_ = daemon.premises.self.cache();
-  const Node::Listen listen = [&](const Secret&) { return world_.network.attach(rank, daemon.loop, [this] { due_ = {}; }); };
-  LET(daemon.node, Node::assemble(daemon.loop, daemon.buffers, daemon.kernel, options_, daemon.premises, listen));
+  const Node::Listen listen = [&](const Secret&) {
+    return world_.network.attach(rank, daemon.loop, [this] { due_ = {}; });
+  };
+  LET(daemon.node,
+      Node::assemble(daemon.loop, daemon.buffers, daemon.kernel, options_, daemon.premises, listen));
   daemon.node->cluster.on_epoch([this](const Epoch&) { world_.note_epoch(node().cluster.epoch()); });
   Store& store = daemon.node->store;
-  if (world_.cramped && !store.reserve(store.capacity() - store.used() - 24 * 1024, Use::kUndrained)) return fail(ENOSPC);
+  if (world_.cramped && !store.reserve(store.capacity() - store.used() - 24 * 1024, Use::kUndrained))
+    return fail(ENOSPC);
   daemon.participation.emplace(*daemon.node, daemon.premises);
   daemon.loop.spawn([this, &daemon]() -> Task<> {
     const auto joined = co_await daemon.participation->join(options_.meet_timeout(), never_);
@@ -56,7 +62,8 @@ Instant Machine::run() {
 
 void Machine::end(End how, Duration pause) {
   if (ending_) return;
-  spdlog::info("rank {} ends: {}", rank, std::array{"killed", "power cut", "wiped"}.at(std::to_underlying(how)));
+  spdlog::info("rank {} ends: {}", rank,
+               std::array{"killed", "power cut", "wiped"}.at(std::to_underlying(how)));
   ending_ = how;
   restart_at_ = Clock::now() + pause;
   if (daemon_) daemon_->loop.stop();
@@ -133,7 +140,8 @@ Result<> Machine::before(MemoryStore::Effect effect) {
 Result<> Machine::after(std::string_view call, const std::string& name) {
   spdlog::debug("store: {} {}", call, name);
   world_.note_change(daemon_->premises.self, call, name);
-  if (changes_left_ > 0 && --changes_left_ == 0) end(End::kKilled, world_.dice.between(1ms, 2 * World::kPeerTimeout));
+  if (changes_left_ > 0 && --changes_left_ == 0)
+    end(End::kKilled, world_.dice.between(1ms, 2 * World::kPeerTimeout));
   if (ending_ || world_.dice.one_in(world_.store_failures)) return fail(EIO);
   return {};
 }

@@ -18,7 +18,8 @@ class Machine final : public MemoryStore::Client {
   // Does what is due, restarting the daemon too. Returns when more will be.
   Instant run();
 
-  // The daemon ends at once, even in the middle of its calls on the store, and is started again after `pause`.
+  // The daemon ends at once, even in the middle of its calls on the store, and is started again after
+  // `pause`.
   enum class End { kKilled, kPowerCut, kWiped };
   void end(End how, Duration pause);
   void end_after_changes(uint64_t changes) { changes_left_ = changes; }
@@ -34,8 +35,12 @@ class Machine final : public MemoryStore::Client {
 
   [[nodiscard]] bool is_up() const { return daemon_ && daemon_->joined && !ending_; }
   // It is a member with a lease, and is not stopped.
-  [[nodiscard]] bool is_well() const { return is_up() && node().cluster.has_lease() && Clock::now() >= stopped_until_; }
-  [[nodiscard]] bool is_woken() const { return ending_ || (daemon_ && due_ == Instant() && Clock::now() >= stopped_until_); }
+  [[nodiscard]] bool is_well() const {
+    return is_up() && node().cluster.has_lease() && Clock::now() >= stopped_until_;
+  }
+  [[nodiscard]] bool is_woken() const {
+    return ending_ || (daemon_ && due_ == Instant() && Clock::now() >= stopped_until_);
+  }
   [[nodiscard]] Node& node() const { return *daemon_->node; }
   [[nodiscard]] uint64_t cache_id() const { return cache_id_; }
   [[nodiscard]] const std::filesystem::path& cache() const { return cache_; }

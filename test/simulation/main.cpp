@@ -15,7 +15,8 @@ struct Run {
   uint64_t fingerprint = 0;
 };
 
-Run run_seed(uint64_t seed, bool sabotage, const std::filesystem::path& scratch, std::map<std::string, uint64_t>& counts) {
+Run run_seed(uint64_t seed, bool sabotage, const std::filesystem::path& scratch,
+             std::map<std::string, uint64_t>& counts) {
   auto world = std::make_unique<World>(seed, scratch / "world");
   Story story(*world, sabotage);
   const auto verdict = world->run([&] { return story.tell(); });
@@ -51,14 +52,18 @@ int main(int argc, char** argv) {
   uint64_t failures = 0;
   for (uint64_t seed = first; seed < first + seeds; ++seed) {
     Run run = run_seed(seed, sabotage, scratch.path(), counts);
-    if (twice && run_seed(seed, sabotage, scratch.path(), counts).fingerprint != run.fingerprint) run.verdict = cistern::fail(EIO, "a second run differs");
+    if (twice && run_seed(seed, sabotage, scratch.path(), counts).fingerprint != run.fingerprint)
+      run.verdict = cistern::fail(EIO, "a second run differs");
     const std::string text = run.verdict ? "all went well" : run.verdict.error().text();
-    const bool passes = sabotage ? text.contains("torn") || text.contains("not whole") || text.contains("no prefix") : run.verdict.has_value();
+    const bool passes =
+        sabotage ? text.contains("torn") || text.contains("not whole") || text.contains("no prefix")
+                 : run.verdict.has_value();
     if (!passes || sabotage) fmt::print("seed {}: {}\n", seed, text);
     std::fflush(stdout);
     failures += passes ? 0 : 1;
   }
   for (const auto& [what, count] : counts) fmt::print("{:>9} {}\n", count, what);
-  fmt::print("{} of {} seeds failed{}\n", failures, seeds, failures > 0 ? "; replay one with --seed N --verbose" : "");
+  fmt::print("{} of {} seeds failed{}\n", failures, seeds,
+             failures > 0 ? "; replay one with --seed N --verbose" : "");
   return failures > 0 ? 1 : 0;
 }

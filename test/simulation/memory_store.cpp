@@ -14,7 +14,8 @@ FileTime whole_seconds(FileTime time) { return Traits{.whole_seconds = true}.rou
 
 class MemoryHandle final : public BackingHandle {
  public:
-  MemoryHandle(MemoryStore& store, MemoryStore::Client& client, ObjectPtr object) : store_(store), client_(client), self_(std::move(object)) {}
+  MemoryHandle(MemoryStore& store, MemoryStore::Client& client, ObjectPtr object)
+      : store_(store), client_(client), self_(std::move(object)) {}
 
   Result<Entry> stat(Name name, bool /*uncached*/) const override {
     TRY(client_.before(Effect::kNone));
@@ -134,10 +135,14 @@ class MemoryHandle final : public BackingHandle {
     return client_.after("remove", name);
   }
 
-  Result<> set_owner(Name /*name*/, std::optional<uid_t> /*user*/, std::optional<gid_t> /*group*/) const override { return fail(EPERM); }
+  Result<> set_owner(Name /*name*/, std::optional<uid_t> /*user*/,
+                     std::optional<gid_t> /*group*/) const override {
+    return fail(EPERM);
+  }
 
   Result<> set_mode(Name name, mode_t mode) const override {
-    return change_attributes(name, [&](Entry& entry) { entry.set_mode((entry.mode() & S_IFMT) | (mode & 07777U)); });
+    return change_attributes(
+        name, [&](Entry& entry) { entry.set_mode((entry.mode() & S_IFMT) | (mode & 07777U)); });
   }
 
   Result<> set_times(Name name, std::optional<FileTime> atime, std::optional<FileTime> mtime) const override {
@@ -149,12 +154,17 @@ class MemoryHandle final : public BackingHandle {
 
   Result<std::string> list_xattrs(Name /*name*/) const override { return fail(EOPNOTSUPP); }
   Result<std::string> get_xattr(Name /*name*/, Name /*key*/) const override { return fail(EOPNOTSUPP); }
-  Result<> set_xattr(Name /*name*/, Name /*key*/, const std::optional<std::string>& /*value*/) const override { return fail(EOPNOTSUPP); }
+  Result<> set_xattr(Name /*name*/, Name /*key*/,
+                     const std::optional<std::string>& /*value*/) const override {
+    return fail(EOPNOTSUPP);
+  }
 
  private:
   using statvfs_t = struct statvfs;
 
-  static Object& object_of(const BackingHandle& other) { return *static_cast<const MemoryHandle&>(other).self_; }
+  static Object& object_of(const BackingHandle& other) {
+    return *static_cast<const MemoryHandle&>(other).self_;
+  }
 
   static Result<> check_removable(const Object& object, bool as_directory) {
     if (is_directory(object.attributes) != as_directory) return fail(as_directory ? ENOTDIR : EISDIR);
@@ -233,7 +243,8 @@ Backing MemoryStore::connect(Client& client) {
 
 void MemoryStore::crash(const Client& client) {
   for (const auto& known : objects_) {
-    if (const ObjectPtr object = known.lock(); object && object->writer == &client) object->bytes = object->synced;
+    if (const ObjectPtr object = known.lock(); object && object->writer == &client)
+      object->bytes = object->synced;
   }
 }
 

@@ -10,8 +10,8 @@ namespace cistern::simulation {
 // Paths, and a file's bytes. A directory's path ends with a slash.
 using Picture = std::map<std::string, std::string>;
 
-// A backing store in memory, with times in whole seconds, that gives every inode number out again as soon as it
-// can, and loses what a client that crashes has not synced.
+// A backing store in memory, with times in whole seconds, that gives every inode number out again as soon as
+// it can, and loses what a client that crashes has not synced.
 class MemoryStore {
  public:
   enum class Effect { kNone, kChange };

@@ -5,7 +5,11 @@ namespace cistern::simulation {
 class Network::Port final : public Transport {
  public:
   Port(Network& network, size_t host, Loop& loop, std::function<void()> woken)
-      : network_(network), host_(host), address_(fmt::format("{}:{}", host, ++network.last_port_)), loop_(loop), woken_(std::move(woken)) {
+      : network_(network),
+        host_(host),
+        address_(fmt::format("{}:{}", host, ++network.last_port_)),
+        loop_(loop),
+        woken_(std::move(woken)) {
     network.ports_[address_] = this;
   }
 
@@ -24,11 +28,15 @@ class Network::Port final : public Transport {
     calls_[id] = {peer, alarm, fail(ETIMEDOUT)};
     const Caller caller{network_, address_, host_, id};
     const auto broken = [caller] { caller.answer(fail(EHOSTUNREACH)); };
-    network_.send(host_, std::stoul(peer), [=] {
-      const auto port = caller.network.ports_.find(peer);
-      if (port == caller.network.ports_.end()) return caller.network.carry(std::stoul(peer), caller.host, 1ms, broken);
-      port->second->receive(caller, method, request);
-    }, broken);
+    network_.send(
+        host_, std::stoul(peer),
+        [=] {
+          const auto port = caller.network.ports_.find(peer);
+          if (port == caller.network.ports_.end())
+            return caller.network.carry(std::stoul(peer), caller.host, 1ms, broken);
+          port->second->receive(caller, method, request);
+        },
+        broken);
     co_await Loop::wait(*alarm);
     co_return std::move(calls_.extract(id).mapped().reply);
   }
@@ -76,7 +84,9 @@ class Network::Port final : public Transport {
       auto reply = co_await handler_(method, request);
       // The sender's memory goes with it.
       if (reply) reply = Bytes::from(std::string(reply->view));
-      network_.send(host_, caller.host, [caller, reply] { caller.answer(reply); }, [caller] { caller.answer(fail(EHOSTUNREACH)); });
+      network_.send(
+          host_, caller.host, [caller, reply] { caller.answer(reply); },
+          [caller] { caller.answer(fail(EHOSTUNREACH)); });
     });
     woken_();
   }
@@ -111,7 +121,8 @@ void Network::carry(size_t from, size_t to, Duration delay, std::function<void()
 }
 
 Instant Network::deliver() {
-  while (!under_way_.empty() && under_way_.begin()->first <= Clock::now()) under_way_.extract(under_way_.begin()).mapped()();
+  while (!under_way_.empty() && under_way_.begin()->first <= Clock::now())
+    under_way_.extract(under_way_.begin()).mapped()();
   return under_way_.empty() ? Instant::max() : under_way_.begin()->first;
 }
 

@@ -6,7 +6,8 @@ namespace {
 std::string difference(const Picture& shown, const Picture& wanted) {
   std::string text;
   for (const auto& [path, bytes] : shown) {
-    if (!wanted.contains(path) || wanted.at(path) != bytes) text += fmt::format(" {}{}({})", wanted.contains(path) ? "~" : "+", path, bytes.size());
+    if (!wanted.contains(path) || wanted.at(path) != bytes)
+      text += fmt::format(" {}{}({})", wanted.contains(path) ? "~" : "+", path, bytes.size());
   }
   for (const auto& [path, bytes] : wanted) {
     if (!shown.contains(path)) text += " -" + path;
@@ -17,7 +18,8 @@ std::string difference(const Picture& shown, const Picture& wanted) {
 bool is_complete(const Picture& shown, const std::string& checkpoint) {
   for (int shard = 0; shard < Oracle::kShards; ++shard) {
     const std::string path = fmt::format("{}shard{}", checkpoint, shard);
-    if (!shown.contains(path) || !shown.at(path).starts_with(path) || !shown.at(path).ends_with("$")) return false;
+    if (!shown.contains(path) || !shown.at(path).starts_with(path) || !shown.at(path).ends_with("$"))
+      return false;
   }
   return true;
 }
@@ -25,10 +27,12 @@ bool is_complete(const Picture& shown, const std::string& checkpoint) {
 // By its marker, or by the pointer, a restarted job must find a whole checkpoint.
 Result<> audit_checkpoints(const Picture& shown) {
   for (const auto& [path, bytes] : shown) {
-    if (path.ends_with("/done") && !is_complete(shown, path.substr(0, path.rfind('/') + 1))) return fail(EIO, "{} marks a torn checkpoint", path);
+    if (path.ends_with("/done") && !is_complete(shown, path.substr(0, path.rfind('/') + 1)))
+      return fail(EIO, "{} marks a torn checkpoint", path);
   }
   const std::string latest = shown.contains("ck/latest") ? shown.at("ck/latest") : "nothing";
-  if (!is_complete(shown, latest)) return fail(EIO, "ck/latest points at '{}', which is not whole", printable(latest));
+  if (!is_complete(shown, latest))
+    return fail(EIO, "ck/latest points at '{}', which is not whole", printable(latest));
   return {};
 }
 
@@ -39,12 +43,15 @@ Result<> Oracle::audit(const Picture& shown) {
   const auto found = std::find(history_.begin() + static_cast<ptrdiff_t>(reached_), history_.end(), shown);
   if (found != history_.end()) reached_ = found - history_.begin();
   if (found != history_.end() || !wants_prefix_) return {};
-  return fail(EIO, "the store shows no prefix of the job's {} changes; since change {}:{}", history_.size() - 1, reached_, difference(shown, history_[reached_]));
+  return fail(EIO, "the store shows no prefix of the job's {} changes; since change {}:{}",
+              history_.size() - 1, reached_, difference(shown, history_[reached_]));
 }
 
 Result<> Oracle::audit_end(const Picture& shown, bool all_was_safe, bool synced_was_safe) const {
-  if (all_was_safe && shown != present()) return fail(EIO, "the store ends up without the job's last changes:{}", difference(shown, present()));
-  if (synced_was_safe && std::find(history_.begin() + static_cast<ptrdiff_t>(durable_), history_.end(), shown) == history_.end())
+  if (all_was_safe && shown != present())
+    return fail(EIO, "the store ends up without the job's last changes:{}", difference(shown, present()));
+  if (synced_was_safe &&
+      std::find(history_.begin() + static_cast<ptrdiff_t>(durable_), history_.end(), shown) == history_.end())
     return fail(EIO, "what was synced is lost:{}", difference(shown, history_[durable_]));
   return {};
 }

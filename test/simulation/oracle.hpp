@@ -12,7 +12,7 @@ class Oracle {
   [[nodiscard]] const Picture& present() const { return history_.back(); }
   // Before the call that does it begins, since the drain may be quicker than its answer.
   void expect(Picture next) { history_.push_back(std::move(next)); }
-  
+
   // All so far has been synced, or drained.
   void note_durable() { durable_ = history_.size() - 1; }
 

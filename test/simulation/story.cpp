@@ -23,7 +23,8 @@ Task<> Story::mend() {
   world_.network.lost = world_.network.late = world_.network.repeated = world_.store_failures = 0;
   world_.store_full_until = {};
   const auto is_whole = [&] {
-    return leaving_ == 0 && world_.network.cut.empty() && std::ranges::all_of(world_.machines, &Machine::is_well) && world_.sequencer() != nullptr;
+    return leaving_ == 0 && world_.network.cut.empty() &&
+           std::ranges::all_of(world_.machines, &Machine::is_well) && world_.sequencer() != nullptr;
   };
   // A verdict that was on its way may still exclude one of them.
   for (int quiet = 0; quiet < 3; quiet = is_whole() ? quiet + 1 : 0) {
@@ -42,7 +43,8 @@ Task<> Story::drain() {
     world_.oracle.expect_no_prefix();
     outcome = co_await machine.drain(Participation::Scope::kGivingUp);
     const Picture after = world_.store.picture();
-    if (!std::ranges::includes(after, before)) world_.check(fail(EIO, "giving up has changed what was on the store"));
+    if (!std::ranges::includes(after, before))
+      world_.check(fail(EIO, "giving up has changed what was on the store"));
     // The job goes on from what the store has.
     world_.oracle.expect(after);
     world_.may_have_lost = false;
@@ -58,7 +60,8 @@ Task<> Story::end_job() {
     world_.loop.spawn([&, leaver = &machine]() -> Task<> {
       co_await world_.loop.sleep(world_.dice.between(0ms, world_.dice.one_in(2) ? 10ms : 1s));
       const Outcome outcome = co_await leaver->leave(kNoDeadline);
-      if (outcome.status != kDone) world_.check(fail(EIO, "rank {} can't leave: {}", leaver->rank, outcome.message));
+      if (outcome.status != kDone)
+        world_.check(fail(EIO, "rank {} can't leave: {}", leaver->rank, outcome.message));
       ++left;
     });
   }

@@ -17,8 +17,10 @@ Task<Machine*> Workload::any_machine() {
 // Until what it had sent has arrived, or never will.
 Task<> Workload::recover_from(Machine& machine, const Error& error) {
   spdlog::info("failed: {}", error.text());
-  const bool is_explained = error.code == ECONNABORTED || error.code == EIO || error.code == ENOSPC || is_unreachable(error);
-  if (!is_explained && !halted_) world_.check(fail(EIO, "a call on rank {} has failed: {}", machine.rank, error.text()));
+  const bool is_explained =
+      error.code == ECONNABORTED || error.code == EIO || error.code == ENOSPC || is_unreachable(error);
+  if (!is_explained && !halted_)
+    world_.check(fail(EIO, "a call on rank {} has failed: {}", machine.rank, error.text()));
   if (error.code != ECONNABORTED) machine.end(Machine::End::kKilled, 10ms);
   do {
     co_await world_.loop.sleep(200ms);
@@ -44,8 +46,8 @@ Task<> Workload::write(std::string path, std::string bytes, std::optional<uint64
   if (!offset) next[path] = bytes;
   bool may_be_closed = false;
   const FileWrite writing{path, bytes, offset, always_syncs_ || world_.dice.one_in(4), [&] {
-    if (!std::exchange(may_be_closed, true)) world_.oracle.expect(next);
-  }};
+                            if (!std::exchange(may_be_closed, true)) world_.oracle.expect(next);
+                          }};
   for (;;) {
     Machine* const machine = co_await any_machine();
     if (machine == nullptr) co_return;
@@ -77,7 +79,9 @@ Task<> Workload::remove(std::string path) {
 
 Task<> Workload::rename(std::string from, std::string to) {
   Picture next;
-  const auto moves = [&](const std::string& path) { return path == from || (from.ends_with('/') && path.starts_with(from)); };
+  const auto moves = [&](const std::string& path) {
+    return path == from || (from.ends_with('/') && path.starts_with(from));
+  };
   for (const auto& [path, bytes] : world_.oracle.present()) {
     if (moves(path)) next[to + path.substr(from.size())] = bytes;
     if (!moves(path) && path != to) next[path] = bytes;
@@ -96,7 +100,8 @@ Task<> Workload::save(int step) {
   const std::string work = world_.dice.one_in(2) ? checkpoint : fmt::format("ck/{}.tmp/", step);
   co_await make(work);
   for (int shard = 0; shard < Oracle::kShards; ++shard)
-    co_await write(fmt::format("{}shard{}", work, shard), content(fmt::format("{}shard{}", checkpoint, shard)));
+    co_await write(fmt::format("{}shard{}", work, shard),
+                   content(fmt::format("{}shard{}", checkpoint, shard)));
   auto committing = work == checkpoint ? write(work + "done", "done") : rename(work, checkpoint);
   co_await std::move(committing);
 
@@ -117,7 +122,8 @@ Task<> Workload::shuffle() {
   const auto any_directory = [&] { return fmt::format("work/d{}/", dice.below(2)); };
   const auto any_file = [&] {
     const std::string directory = any_directory();
-    return (present.contains(directory) && dice.one_in(2) ? directory : "work/") + static_cast<char>('a' + dice.below(3));
+    return (present.contains(directory) && dice.one_in(2) ? directory : "work/") +
+           static_cast<char>('a' + dice.below(3));
   };
   const std::string file = any_file();
   const std::string other_file = any_file();
@@ -129,7 +135,8 @@ Task<> Workload::shuffle() {
     co_await make(directory);
   } else if (kind == 0 && !present.contains(other_directory)) {
     co_await rename(directory, other_directory);
-  } else if (kind == 0 && (present.upper_bound(directory) == present.end() || !present.upper_bound(directory)->first.starts_with(directory))) {
+  } else if (kind == 0 && (present.upper_bound(directory) == present.end() ||
+                           !present.upper_bound(directory)->first.starts_with(directory))) {
     co_await remove(directory);
   } else if (kind <= 2 || !present.contains(file)) {
     co_await write(file, content(file));
@@ -143,7 +150,8 @@ Task<> Workload::shuffle() {
 }
 
 Task<> Workload::verify(Machine& machine, size_t files) {
-  std::vector<std::pair<std::string, std::string>> wanted(world_.oracle.present().begin(), world_.oracle.present().end());
+  std::vector<std::pair<std::string, std::string>> wanted(world_.oracle.present().begin(),
+                                                          world_.oracle.present().end());
   for (size_t index = 0; index < std::min(files, wanted.size()); ++index) {
     const auto [path, bytes] = files < wanted.size() ? world_.dice.pick(wanted) : wanted[index];
     // A node reads its own buffer unchecked.
@@ -154,10 +162,12 @@ Task<> Workload::verify(Machine& machine, size_t files) {
       co_return Result<>{};
     });
     if (!read) spdlog::info("can't read {} on rank {}: {}", path, machine.rank, read.error().text());
-    const bool is_excused = failed_with(read, ECONNABORTED) || (!read && world_.may_fail_reads(machine, path));
+    const bool is_excused =
+        failed_with(read, ECONNABORTED) || (!read && world_.may_fail_reads(machine, path));
     if (halted_ && world_.may_have_lost) co_return;
     if (!is_excused && (!read || found != bytes))
-      world_.check(fail(EIO, "{} on rank {} {}", path, machine.rank, read ? "has the wrong bytes" : "can't be read: " + read.error().text()));
+      world_.check(fail(EIO, "{} on rank {} {}", path, machine.rank,
+                        read ? "has the wrong bytes" : "can't be read: " + read.error().text()));
   }
 }
 

@@ -4,9 +4,9 @@
 
 namespace cistern::simulation {
 
-// A job that saves and rotates checkpoints, shuffles other files about, and reads. It makes one call at a time,
-// each on any node, as ranks do between barriers. When a call fails, its node is restarted and the call is made
-// again.
+// A job that saves and rotates checkpoints, shuffles other files about, and reads. It makes one call at a
+// time, each on any node, as ranks do between barriers. When a call fails, its node is restarted and the call
+// is made again.
 class Workload {
  public:
   explicit Workload(World& world) : world_(world), always_syncs_(world.dice.one_in(3)) {}

@@ -18,7 +18,11 @@ void make_randomness_repeatable() {
   static randombytes_implementation from_dice{
       .implementation_name = [] { return "dice"; },
       .random = [] { return static_cast<uint32_t>(current_dice->roll()); },
-      .buf = [](void* bytes, size_t size) { std::generate_n(static_cast<char*>(bytes), size, [] { return static_cast<char>(current_dice->roll()); }); }};
+      .buf =
+          [](void* bytes, size_t size) {
+            std::generate_n(static_cast<char*>(bytes), size,
+                            [] { return static_cast<char>(current_dice->roll()); });
+          }};
   static const bool installed = [] {
     Dice for_start(0);
     current_dice = &for_start;
@@ -35,8 +39,10 @@ SimulatedTime begin_time(SimulatedTime& time, Dice& dice) {
 }
 
 Picture fill(MemoryStore& store) {
-  for (int index = 0; index < 6; ++index) store.put(fmt::format("data/{}/sample", index), fmt::format("sample {}", index));
-  for (int shard = 0; shard < Oracle::kShards; ++shard) store.put(fmt::format("ck/0/shard{}", shard), fmt::format("ck/0/shard{}$", shard));
+  for (int index = 0; index < 6; ++index)
+    store.put(fmt::format("data/{}/sample", index), fmt::format("sample {}", index));
+  for (int shard = 0; shard < Oracle::kShards; ++shard)
+    store.put(fmt::format("ck/0/shard{}", shard), fmt::format("ck/0/shard{}$", shard));
   store.put("ck/0/done", "done");
   store.put("ck/latest", "ck/0/");
   store.put("work/a", "there before the job");
@@ -46,8 +52,14 @@ Picture fill(MemoryStore& store) {
 }  // namespace
 
 World::World(uint64_t seed, std::filesystem::path scratch)
-    : dice(seed), time(begin_time(time, dice)), folder(std::move(scratch)), nodes(dice.pick(std::array{1U, 2U, 2U, 3U, 3U, 3U, 4U, 4U})),
-      cramped(dice.one_in(5)), store(dice.one_in(2)), oracle(fill(store)), network(dice) {
+    : dice(seed),
+      time(begin_time(time, dice)),
+      folder(std::move(scratch)),
+      nodes(dice.pick(std::array{1U, 2U, 2U, 3U, 3U, 3U, 4U, 4U})),
+      cramped(dice.one_in(5)),
+      store(dice.one_in(2)),
+      oracle(fill(store)),
+      network(dice) {
   time.now += 1h;
   std::filesystem::create_directories(folder);
   for (uint32_t rank = 0; rank < nodes; ++rank) machines.emplace_back(*this, rank);
@@ -93,20 +105,24 @@ void World::note_epoch(const Epoch& adopted) {
 void World::note_change(const Member& by, std::string_view call, const std::string& name) {
   ++changes;
   // Not hidden names, which have the scratch folder's in them.
-  fingerprint = stable_hash({fingerprint, by.rank(), static_cast<uint64_t>(file_time_now())}, is_hidden(name) ? call : name);
+  fingerprint = stable_hash({fingerprint, by.rank(), static_cast<uint64_t>(file_time_now())},
+                            is_hidden(name) ? call : name);
   const Member* const member = find_member(epoch, Rank{by.rank()});
-  if (member == nullptr || !same_process(*member, by)) check(fail(EIO, "rank {} has changed the store after it was excluded", by.rank()));
+  if (member == nullptr || !same_process(*member, by))
+    check(fail(EIO, "rank {} has changed the store after it was excluded", by.rank()));
   check(oracle.audit(store.picture()));
 }
 
 void World::speak_as(std::string_view speaker) const {
-  if (spdlog::should_log(spdlog::level::info)) spdlog::set_pattern(fmt::format("{:9.4f} {:<7} %v", (time.now - kStart - 1h) / 1.0s, speaker));
+  if (spdlog::should_log(spdlog::level::info))
+    spdlog::set_pattern(fmt::format("{:9.4f} {:<7} %v", (time.now - kStart - 1h) / 1.0s, speaker));
 }
 
 // The dataset is never out of reach, and other files only while all that hold them are.
 bool World::may_fail_reads(const Machine& reader, const std::string& path) {
   if (store_failures > 0 || !reader.is_well()) return true;
-  return !path.starts_with("data/") && (!epoch.lost().empty() || !network.cut.empty() || !std::ranges::all_of(machines, &Machine::is_well));
+  return !path.starts_with("data/") &&
+         (!epoch.lost().empty() || !network.cut.empty() || !std::ranges::all_of(machines, &Machine::is_well));
 }
 
 Machine* World::sequencer() {

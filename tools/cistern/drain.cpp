@@ -12,11 +12,13 @@ Command add_drain(CLI::App& app) {
   parser->add_option("--timeout", *timeout, "Give up after this long, with exit status 3; the drain goes on")
       ->type_name("SECONDS");
   const auto gives_up = std::make_shared<bool>();
-  parser->add_flag("--give-up", *gives_up, "If data is lost or in conflict, give up on it and let the rest through; this replaces and deletes nothing on the backing store");
+  parser->add_flag("--give-up", *gives_up,
+                   "If data is lost or in conflict, give up on it and let the rest through; this replaces "
+                   "and deletes nothing on the backing store");
   return {parser, [=] {
             Json request{{"command", "drain"}};
             if (*gives_up) request["give_up"] = true;
-if (*timeout) request["timeout"] = **timeout;
+            if (*timeout) request["timeout"] = **timeout;
             if (timeout->value_or(0) >= 0) return wait_for_daemon(*mount_point, request);
             return conclude({kWrongUsage, "--timeout: give seconds, from 0"});
           }};

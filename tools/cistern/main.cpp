@@ -11,7 +11,8 @@ int main(int argc, char** argv) {
                             add_unmount(app),
                             add_status(app),
                             add_where(app),
-                            add_refresh(app), add_recover(app)};
+                            add_refresh(app),
+                            add_recover(app)};
   if (const auto status = parse_arguments(app, argc, argv)) return *status;
   for (const Command& command : commands) {
     if (command.parser->parsed()) return command.run();

@@ -44,8 +44,10 @@ Command add_mount(CLI::App& app, std::span<char*> arguments) {
   CLI::App* const parser = app.add_subcommand(
       "mount", "Start this node's daemon; return when all nodes have met and the mount is usable");
   declare_mount_options(*parser, *options);
-  return {parser,
-          [=] { return conclude(options->foreground ? become_daemon(arguments.subspan(2)) : start_daemon(arguments)); }};
+  return {
+      parser, [=] {
+        return conclude(options->foreground ? become_daemon(arguments.subspan(2)) : start_daemon(arguments));
+      }};
 }
 
 }  // namespace cistern

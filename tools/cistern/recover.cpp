@@ -16,7 +16,8 @@ pid_t start_recovery(const std::string& cache, const RecoverOptions& options) {
   if (options.list) words.emplace_back("--list");
   if (options.give_up) words.emplace_back("--give-up");
   if (!options.listen.empty()) words.push_back("--listen=" + options.listen);
-  if (options.meet_timeout_seconds) words.push_back(fmt::format("--meet-timeout={}", *options.meet_timeout_seconds));
+  if (options.meet_timeout_seconds)
+    words.push_back(fmt::format("--meet-timeout={}", *options.meet_timeout_seconds));
   std::vector<char*> arguments;
   arguments.reserve(words.size());
   for (std::string& word : words) arguments.push_back(word.data());
@@ -53,7 +54,9 @@ int recover_caches(const RecoverOptions& options) {
 
 Command add_recover(CLI::App& app) {
   const auto options = std::make_shared<RecoverOptions>();
-  CLI::App* const parser = app.add_subcommand("recover", "Drain what a dead daemon left, without mounting; for a dead job, run it on all nodes at once");
+  CLI::App* const parser = app.add_subcommand(
+      "recover",
+      "Drain what a dead daemon left, without mounting; for a dead job, run it on all nodes at once");
   declare_recover_options(*parser, *options);
   return {parser, [=] { return recover_caches(*options); }};
 }

@@ -18,7 +18,8 @@ void print_for_people(const Json& status) {
   fmt::print("node         rank {}, one of {}; sequencer {}; pid {}\n", number("rank"), number("members"),
              number("sequencer"), number("pid"));
   if (!status.value("in_touch", true)) fmt::print("             out of touch with the job\n");
-  if (const auto lost = status.value("lost_ranks", std::vector<uint32_t>()); !lost.empty()) fmt::print("lost         rank {}\n", fmt::join(lost, ", "));
+  if (const auto lost = status.value("lost_ranks", std::vector<uint32_t>()); !lost.empty())
+    fmt::print("lost         rank {}\n", fmt::join(lost, ", "));
   fmt::print("transport    {} at {}\n", text("transport"), text("address"));
   fmt::print("passthrough  {}: {}\n", status.value("passthrough", false) ? "on" : "off",
              text("passthrough_reason"));
@@ -30,8 +31,9 @@ void print_for_people(const Json& status) {
              size("cache", "capacity_bytes"));
   fmt::print("undrained    {} here; {} in {} changes in the whole job\n", size("drain", "pending_bytes"),
              size("drain", "job_pending_bytes"), drain.value("pending_records", uint64_t{0}));
-  fmt::print("copies       {} wanted; {} here and {} in the whole job have fewer; {} held for other nodes\n", drain.value("copies", 1),
-             size("drain", "unprotected_bytes"), size("drain", "job_unprotected_bytes"), size("cache", "partner_bytes"));
+  fmt::print("copies       {} wanted; {} here and {} in the whole job have fewer; {} held for other nodes\n",
+             drain.value("copies", 1), size("drain", "unprotected_bytes"),
+             size("drain", "job_unprotected_bytes"), size("cache", "partner_bytes"));
   if (drain.at("error").is_string()) fmt::print("held up by   {}\n", drain.value("error", ""));
   fmt::print("log          {}\n", text("log"));
 }

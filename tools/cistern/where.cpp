@@ -14,7 +14,9 @@ void print_whereabouts(const Json& where) {
   fmt::print("{}: {}{}, {}\n", where.value("path", ""), size(where, "bytes"),
              files == 1 ? "" : fmt::format(" in {} files", files),
              where.at("state") == "drained" ? "drained: on the backing store"
-                                            : where.at("state") == "copied" ? "copied: on several nodes, and not yet on the backing store as it is here" : "buffered: not yet on the backing store as it is here");
+             : where.at("state") == "copied"
+                 ? "copied: on several nodes, and not yet on the backing store as it is here"
+                 : "buffered: not yet on the backing store as it is here");
   for (const Json& node : where.at("nodes")) {
     fmt::print("  rank {}, tier {}: {} written there, {} cached\n", node.value("rank", 0),
                node.value("tier", 0), size(node, "written_bytes"), size(node, "cached_bytes"));

@@ -27,7 +27,9 @@ class BlockingPool {
   }
 
   // For how long work has been waiting with none of it finishing.
-  [[nodiscard]] Duration longest_wait() const { return unfinished_ == 0 ? Duration() : Clock::now() - last_progress_; }
+  [[nodiscard]] Duration longest_wait() const {
+    return unfinished_ == 0 ? Duration() : Clock::now() - last_progress_;
+  }
 
   // Drops queued work and waits for running work. Comes before Loop::abandon.
   void join();

@@ -11,8 +11,8 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
-#include <optional>
 #include <map>
+#include <optional>
 
 namespace cistern {
 namespace asio = boost::asio;

@@ -6,9 +6,9 @@
 #include <map>
 #include <optional>
 
+#include "transport/checksum.hpp"
 #include "transport/runtime/waiting.hpp"
 #include "transport/ucx/worker.hpp"
-#include "transport/checksum.hpp"
 
 namespace cistern {
 namespace {
@@ -63,7 +63,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
 
   void hang_up(const Address& peer) override {
     const auto known = outgoing_.find(peer);
-    if (known != outgoing_.end()) drop(known->second, {EHOSTUNREACH, silence(*known->second).error().message});
+    if (known != outgoing_.end())
+      drop(known->second, {EHOSTUNREACH, silence(*known->second).error().message});
   }
 
   void serve(Handler handler) override { handler_ = std::move(handler); }
@@ -154,7 +155,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     if (connection->failure) co_return;
     if (reply && reply->size() > kLargestMessage) reply = fail(EMSGSIZE, "a reply is too large");
     send(*connection, {kProtocolVersion, kReply, header.call, 0, reply ? 0 : reply.error().code},
-                  reply ? std::move(*reply) : Bytes::from(reply.error().message));
+         reply ? std::move(*reply) : Bytes::from(reply.error().message));
   }
 
   Result<Bytes> answer_handshake(Connection& connection, uint32_t kind, std::string_view payload) {
