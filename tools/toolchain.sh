@@ -23,6 +23,7 @@ apt_install() {
 need_fuse() {
   command -v fusermount3 >/dev/null || apt_install fuse3
   ((EUID != 0)) || command -v ip >/dev/null || apt_install iproute2
+  ((EUID != 0)) || command -v nft >/dev/null || apt_install nftables
 }
 
 # make_environment FILE PREFIX

@@ -12,6 +12,9 @@ STORES = "plain", "lustre", "beegfs", "nfs"
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 KEEP_SIZE, PUNCH_HOLE, COLLAPSE_RANGE, ZERO_RANGE = 1, 2, 8, 16
 
+# For tests that wait for a node to count as lost.
+QUICK = "--peer-timeout", 2
+
 on_any_kernel = pytest.mark.parametrize("kernel", [(), ("--without", "all")], ids=["new kernel", "old kernel"])
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -60,3 +63,14 @@ def copy_file_range(source, target, length):
     count = _libc.copy_file_range(source, None, target, None, ctypes.c_size_t(length), 0)
     _check(min(count, 0))
     return count
+
+
+def hidden_files(store):
+    return list(store.disk.rglob(".cistern-*"))
+
+
+def write_synced(path, content):
+    with open(path, "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

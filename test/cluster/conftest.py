@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import Job, SlowStore
+from harness import Hosts, Job, SlowStore
 
 DEADLINE_SECONDS = 150
 
-pytest.register_assert_rewrite("checks")
+pytest.register_assert_rewrite("checkpoints", "checks")
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -28,6 +28,16 @@ def folder():
     path = Path(tempfile.mkdtemp(prefix="cistern-test-")).resolve()
     yield path
     shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def hosts(folder):
+    """It must come before `store` among a test's arguments."""
+    if os.geteuid() != 0 or not shutil.which("ip") or not shutil.which("nft"):
+        pytest.skip("needs root, iproute2 and nftables")
+    hosts = Hosts(folder)
+    yield hosts
+    hosts.close()
 
 
 @pytest.fixture

@@ -1,11 +1,14 @@
 """What someone else does to the backing store is never overwritten, and never blocks the drain for good."""
 
+import errno
 import os
 import shutil
 
 import pytest
 
-from harness import cistern, wait_for
+from checkpoints import visible
+from checks import assert_all_agree
+from harness import cistern, snapshot, wait_for
 
 
 @pytest.mark.parametrize("change", ["create", "rewrite", "delete"])
@@ -76,3 +79,51 @@ def test_deleting_a_tree_leaves_a_file_that_the_job_never_saw_where_it_is(start,
     (store.path / "d/inner/theirs").unlink()
     b.drain()
     assert os.listdir(store.disk) == [".cistern"]
+
+
+@pytest.mark.parametrize(
+    ("name", "failure", "code"),
+    [("closed/file", "fail_closed", errno.EACCES), ("n" * 200, "fail_long", errno.ENAMETOOLONG)],
+    ids=["EACCES", "ENAMETOOLONG"],
+)
+@pytest.mark.parametrize("end", ["mended", "given up"])
+def test_a_change_that_the_store_refuses_is_rescued_and_holds_back_the_later_ones(
+    start, store, name, failure, code, end
+):
+    (store.disk / "closed").mkdir()
+    (store.disk / "old").write_bytes(b"old")
+    job = a, b = start(2)
+    store.set(**{failure: code})
+    (b / name).write_bytes(b"refused")
+    (a / "old").unlink()
+    (a / "later").write_bytes(b"later")
+    result = cistern("drain", b.path, check=False)
+    assert (result.returncode, name in result.stderr, os.strerror(code) in result.stderr) == (3, True, True)
+    assert visible(store.disk) == ["closed", "old"]
+
+    def rescued():
+        return sorted(path.read_bytes() for path in (store.disk / ".cistern/rescue").rglob("*") if path.is_file())
+
+    assert rescued() == [b"later", b"refused"]
+    if end == "mended":
+        store.set(**{failure: 0})
+        assert_all_agree(job, store)
+        wait_for(lambda: not (store.disk / ".cistern/rescue").exists(), "the rescue copies to go")
+    else:
+        assert "1 published; 1 set aside" in cistern("drain", a.path, "--give-up").stdout
+        assert (visible(store.disk), rescued()) == (["closed", "later", "old"], [b"refused"])
+        assert snapshot(b.path, times=False) == snapshot(store.disk, times=False)
+
+
+def test_a_conflict_late_in_a_burst_is_found_before_any_of_it_is_published(start, store):
+    (node,) = start(1)
+    os.listdir(node.path)
+    (store.path / "ck").mkdir()
+    (store.path / "ck/shard1").write_bytes(b"another job's")
+    (node / "ck").mkdir()
+    for name in "shard0", "shard1":
+        (node / "ck" / name).write_bytes(b"this job's")
+    assert cistern("drain", node.path, check=False).returncode == 3
+    cistern("drain", node.path, "--give-up")
+    assert os.listdir(store.disk / "ck") == os.listdir(node / "ck") == ["shard1"]
+    assert sorted(os.listdir(store.disk / ".cistern/rescue/default/ck")) == ["shard0", "shard1"]

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from harness import BUILD, MIB, blob, cistern, detach, is_mounted, snapshot, wait_for
+from harness import BUILD, MIB, blob, cistern, is_mounted, snapshot, wait_for
 
 
 def end_by_unmount(node):
@@ -158,65 +158,17 @@ def test_a_busy_mount_stays_mounted_and_says_so(start):
     assert is_mounted(node.path)
 
 
-def test_what_a_killed_daemon_had_not_drained_is_kept_and_named(start, store):
-    (node,) = start(1)
-    store.set(steps=0)
-    (node / "precious").write_bytes(b"precious")
-    node.kill()
-    store.set(steps=-1)
-    node.wait_for_exit()
-    result = cistern("drain", node.path, check=False)
-    assert (result.returncode, str(node.cache) in result.stderr) == (3, True)
-    assert "fusermount3 -u" in cistern("mount", store.path, node.path, check=False).stderr
-    detach(node.path)
-    result = cistern("mount", store.path, node.path, "--cache", node.cache, check=False)
-    assert (result.returncode, "undrained" in result.stderr) == (1, True)
-    assert [file.read_bytes() for file in (node.cache / "cistern-cache/data").iterdir()] == [b"precious"]
-
-
-def test_a_job_starts_over_what_a_killed_one_left(start, store):
-    killed = start(2)
-    killed.close()
-    killed.each(lambda node: node.wait_for_exit())
+@pytest.mark.parametrize("wipe", [False, True])
+def test_a_job_starts_over_what_a_killed_one_left(start, store, wipe):
+    start(2).each(lambda node: node.crash(wipe))
     a, b = start(2)
     (a / "file").write_bytes(b"data")
     assert (b / "file").read_bytes() == b"data"
 
 
-@pytest.fixture
-def namespaces(folder):
-    """Two hosts on a private link. Gives the prefix that runs a command on each, with its mounts seen from here."""
-    if os.geteuid() != 0 or not shutil.which("ip"):
-        pytest.skip("needs root and iproute2")
-    names = [f"cistern-{os.getpid()}-{index}" for index in range(2)]
-    try:
-        subprocess.run(["mount", "--bind", "--make-shared", folder, folder], check=True)
-        for name in names:
-            subprocess.run(["ip", "netns", "add", name], check=True)
-        link = ["link", "add", "wire0", "netns", names[0], "type", "veth", "peer", "wire1", "netns", names[1]]
-        subprocess.run(["ip", *link], check=True)
-        for index, name in enumerate(names):
-            setup = f"addr add 10.77.0.{index + 1}/24 dev wire{index}\nlink set wire{index} up\nlink set lo up\n"
-            subprocess.run(["ip", "-n", name, "-batch", "-"], input=setup, text=True, check=True)
-        # UCX finds its devices in /sys, so that must be the namespace's own.
-        own_devices = 'mount --make-rprivate /sys && mount -t sysfs none /sys && exec "$@"'
-        private = ["unshare", "--mount", "--propagation=unchanged", "sh", "-c", own_devices, "-"]
-        yield [["nsenter", f"--net=/run/netns/{name}", *private] for name in names]
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=False)
-        for name in names:
-            subprocess.run(["ip", "netns", "delete", name], check=False)
-
-
-def test_nodes_in_separate_network_namespaces_work_together(namespaces, plan_job, store):
+def test_nodes_in_separate_network_namespaces_work_together(hosts, start, store):
     (store.disk / "data").write_bytes(blob("data", 20 * MIB))
-    job = a, b = plan_job(2)
-
-    def mount(node):
-        options = ["--cache", node.cache, "--nodes", 2, "--rank", node.rank, "--listen", f"wire{node.rank}"]
-        node.mount(store.path, *options, prefix=namespaces[node.rank])
-
-    job.each(mount)
+    job = a, b = start(2, hosts=hosts.add(2))
     assert job.each(lambda node: (node / "data").read_bytes() == blob("data", 20 * MIB)) == [True, True]
     assert job.total("read_bytes", "backing") == job.total("read_bytes", "peer") == 20 * MIB
     (b / "new").write_bytes(blob("new", 5 * MIB))

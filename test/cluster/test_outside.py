@@ -248,7 +248,12 @@ def test_where_names_the_nodes_that_hold_a_file_and_whether_it_has_drained(start
     store.set(steps=0)
     (b / "d").mkdir()
     (b / "d/f").write_bytes(bytes(1000))
-    assert where(a / "d/f") == ("buffered", {1: (1000, 0)})
+    b.await_copies()
+    assert where(a / "d/f") == ("copied", {0: (1000, 0), 1: (1000, 0)})
+    with open(b / "d/open", "wb", buffering=0) as unfinished:
+        unfinished.write(b"x")
+        assert where(a / "d/open") == ("buffered", {1: (1, 0)})
+    (b / "d/open").unlink()
     store.set(steps=-1)
     a.drain()
     (a / "d/f").read_bytes()

@@ -164,13 +164,12 @@ def test_a_link_into_the_mount_drains_as_one_into_the_backing_directory(start, s
     assert os.readlink(store.disk / "beside") == f"{node.path}x"
 
 
-def test_writing_more_than_the_cache_holds_waits_for_the_drain(start, store):
+def test_more_can_be_written_than_the_cache_holds(start, store):
     job = a, _ = start(2, cache="24M")
     for index in range(8):
         (a / f"part{index}").write_bytes(blob(index, 9 * MIB))
     assert_all_agree(job, store)
     assert all((store.disk / f"part{index}").read_bytes() == blob(index, 9 * MIB) for index in range(8))
-    refused(errno.ENOSPC, (a / "too large").write_bytes, bytes(30 * MIB))
 
 
 def test_writers_that_compete_for_a_full_cache_all_get_their_turn(start, store):

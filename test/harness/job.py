@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,7 @@ class Node:
         self.path = folder / f"mount{rank}"
         self.cache = folder / f"cache{rank}"
         self.pid = None
+        self.command = None
 
     def __truediv__(self, name):
         return self.path / name
@@ -33,6 +35,12 @@ class Node:
     def mount(self, backing, *options, **how):
         cistern("mount", backing, self.path, *options, **how)
         self.pid = self.status()["pid"]
+        self.command = backing, options, how
+
+    def mount_again(self):
+        """With the same command."""
+        backing, options, how = self.command
+        self.mount(backing, *options, **how)
 
     def status(self):
         return json.loads(cistern("status", self.path, "--json").stdout)
@@ -62,6 +70,33 @@ class Node:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
 
+    def crash(self, wipe=False):
+        self.kill()
+        self.wait_for_exit()
+        if wipe:
+            shutil.rmtree(self.cache)
+
+    @contextlib.contextmanager
+    def stopped(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
+
+    def blobs(self):
+        return sorted((self.cache / "cistern-cache/data").glob("blob-*"))
+
+    def await_members(self, count, timeout=30):
+        def is_settled():
+            status = self.status()
+            return status["members"] == count and status["in_touch"] and (count == 1 or status["follower"] is not None)
+
+        wait_for(is_settled, f"rank {self.rank} to be one of {count}", timeout)
+
+    def await_copies(self):
+        wait_for(lambda: self.status()["drain"]["job_unprotected_bytes"] == 0, "the copies")
+
     def log(self, name="cisternd.log"):
         path = self.cache / "cistern-cache" / name
         return path.read_text(errors="replace") if path.exists() else ""
@@ -83,10 +118,11 @@ class Job:
         with ThreadPoolExecutor(len(self.nodes)) as pool:
             return list(pool.map(work, self.nodes))
 
-    def mount(self, *options, cache="1G"):
+    def mount(self, *options, cache="1G", hosts=None):
         def mount(node):
-            place = ["--nodes", len(self.nodes), "--rank", node.rank, "--listen", "127.0.0.1"]
-            node.mount(self.backing, "--cache", f"{node.cache}:{cache}", *place, *options)
+            place = ["--nodes", len(self.nodes), "--rank", node.rank, "--listen", "wire" if hosts else "127.0.0.1"]
+            prefix = hosts.prefix(node.rank) if hosts else ()
+            node.mount(self.backing, "--cache", f"{node.cache}:{cache}", *place, *options, prefix=prefix)
 
         self.each(mount)
         return self

@@ -7,15 +7,29 @@
 namespace cistern {
 namespace {
 
+Member daemon_of(uint32_t rank, uint64_t cache, uint64_t start = 1) {
+  Member member;
+  member.set_rank(rank);
+  member.set_cache(cache);
+  member.set_start(start);
+  return member;
+}
+
 Epoch epoch_of(uint32_t nodes) {
-  Epoch epoch;
-  for (uint32_t rank = 0; rank < nodes; ++rank) epoch.add_members()->set_rank(rank);
-  return without(epoch, {});
+  Epoch epoch = following({});
+  for (uint32_t rank = 0; rank < nodes; ++rank) admit(epoch, daemon_of(rank, 100 + rank), 0);
+  return epoch;
+}
+
+Epoch without(const Epoch& epoch, Rank rank, bool lost = false) {
+  Epoch next = following(epoch);
+  exclude(next, rank, lost);
+  return next;
 }
 
 TEST_CASE("keys spread evenly, and only a leaver's move") {
   const Epoch before = epoch_of(5);
-  const Epoch after = without(before, {Rank{2}});
+  const Epoch after = without(before, Rank{2});
   std::map<Rank, int> shares;
   int strays = 0;
   for (uint64_t key = 0; key < 5000; ++key) {
@@ -27,14 +41,23 @@ TEST_CASE("keys spread evenly, and only a leaver's move") {
   for (const auto& [rank, share] : shares) CHECK(std::abs(share - 1000) < 150);
 }
 
-TEST_CASE("the follower succeeds the sequencer, and nobody else's leaving moves a role") {
-  const Epoch first = epoch_of(4);
-  const auto roles = [](const Epoch& epoch) { return std::pair(epoch.sequencer(), epoch.follower()); };
-  CHECK(roles(first) == std::pair(0U, 1U));
-  CHECK(roles(without(first, {Rank{0}})) == std::pair(1U, 2U));
-  CHECK(roles(without(first, {Rank{2}})) == std::pair(0U, 1U));
-  CHECK(roles(without(first, {Rank{0}, Rank{1}})) == std::pair(2U, 3U));
-  CHECK_FALSE(without(first, {Rank{0}, Rank{1}, Rank{3}}).has_follower());
+TEST_CASE("a daemon that was lost may return, unless another has had its rank meanwhile") {
+  const Member veteran = daemon_of(2, 102);
+  Epoch epoch = without(epoch_of(3), Rank{2}, true);
+  CHECK(may_return(epoch, veteran));
+  CHECK_FALSE(may_return(without(epoch_of(3), Rank{2}), veteran));
+
+  SECTION("its records are still its own") {
+    admit(epoch, veteran, 50);
+    CHECK(find_member(epoch, Rank{2})->since() == 0);
+    CHECK(epoch.lost().empty());
+  }
+  SECTION("a replacement bars it, even after leaving") {
+    admit(epoch, daemon_of(2, 999), 50);
+    CHECK(find_member(epoch, Rank{2})->since() == 50);
+    CHECK_FALSE(may_return(without(epoch, Rank{2}), veteran));
+    CHECK(mentions(epoch, veteran.cache()));
+  }
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ namespace slow_store {
 //   paused=0|1       all calls wait
 //   steps=N          let N more changes through, one at a time, then hold them; -1 for no limit
 //   fail_CALL=ERRNO  that call fails; 0 to mend it
+//   fail_closed, fail_long  the same for changes of names below /closed, and of those over 143 bytes
 // Counts: each call by its name, read_bytes, write_bytes, changes (finished), held (waiting for a step).
 class Conditions {
  public:

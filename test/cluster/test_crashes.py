@@ -1,0 +1,221 @@
+"""A daemon that is killed, with its cache intact."""
+
+import errno
+import os
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from checkpoints import audit_checkpoints, prepare_checkpoint, save, visible
+from checks import QUICK, assert_all_agree, hidden_files, on_stores, write_synced
+from harness import BUILD, MIB, blob, cistern, detach, snapshot, wait_for
+
+
+def caches(*nodes):
+    return [word for node in nodes for word in ("--cache", node.cache)]
+
+
+def die_undrained(job, store, work):
+    store.set(fail_create=errno.EIO)
+    work()
+    job.each(lambda node: node.kill())
+    job.each(lambda node: (node.crash(), detach(node.path)))
+    store.set(fail_create=0)
+
+
+@pytest.mark.parametrize(("nodes", "rank"), [(1, 0), (3, 0), (3, 1), (3, 2)])
+def test_the_same_command_mounts_again_and_a_synced_file_is_whole_and_drains(start, store, nodes, rank):
+    job = start(nodes, "--copies", 1)
+    node = job[rank]
+    (node / "ck").mkdir()
+    store.set(fail_write=errno.EIO)
+    write_synced(node / "ck/file", blob("file", 5 * MIB))
+    node.kill()
+    node.mount_again()
+    assert job.each(lambda reader: (reader / "ck/file").read_bytes() == blob("file", 5 * MIB)) == [True] * nodes
+    store.set(fail_write=0)
+    assert_all_agree(job, store)
+    assert hidden_files(store) == []
+    node.await_members(nodes)
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_what_was_being_written_is_undone_and_the_old_file_stays(start, store, nodes):
+    (store.disk / "model").write_bytes(b"good")
+    job = start(nodes)
+    node = job[-1]
+    descriptors = [os.open(node / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) for name in ("model", "new")]
+    for descriptor in descriptors:
+        os.write(descriptor, b"half")
+        os.close(os.dup(descriptor))
+        os.write(descriptor, b" and more")
+    node.crash()
+    node.mount_again()
+    for descriptor in descriptors:
+        with pytest.raises(OSError):
+            os.close(descriptor)
+    assert (os.listdir(node.path), (node / "model").read_bytes()) == (["model"], b"good")
+    assert_all_agree(job, store)
+
+
+@on_stores("plain", "lustre", "nfs")
+@pytest.mark.deadline(280)
+def test_a_daemon_that_is_killed_after_every_call_on_the_store_still_finishes(start, store):
+    prepare_checkpoint(store, 1)
+    for name in "project1/tree", "project2":
+        (store.disk / name).mkdir(parents=True)
+    for name in "project1/tree/file", "log":
+        (store.disk / name).write_bytes(b"old")
+    job = (node,) = start(1)
+    list(os.walk(node.path))
+    store.set(fail_create=errno.EIO)
+    save(job, 1)
+    (node / "a").write_bytes(b"first")
+    (node / "a").rename(node / "b")
+    (node / "a").write_bytes(b"second")
+    os.link(node / "a", node / "c")
+    with open(node / "log", "ab") as log:
+        log.write(b" line")
+    (node / "project1/tree").rename(node / "project2/tree")
+    wanted = snapshot(node.path, times=False)
+
+    # An upload is two changes, and starts afresh unless it is complete.
+    store.set(steps=0, fail_create=0)
+    for kills in range(100):
+        with subprocess.Popen([BUILD / "cistern", "drain", node.path], stderr=subprocess.DEVNULL) as drain:
+            for _ in range(1 if kills else 9):
+                if wait_for(lambda: drain.poll() is not None or store.counts()["held"], "a change") is not True:
+                    before = store.counts()["changes"]
+                    store.set(steps=1)
+                    wait_for(lambda before=before: store.counts()["changes"] > before, "the change to end")
+            if wait_for(lambda: drain.poll() is not None or store.counts()["held"], "a change") is True:
+                break
+            node.kill()
+            store.set(steps=store.counts()["held"])
+            node.wait_for_exit()
+        store.set(steps=0)
+        audit_checkpoints(store, 1)
+        node.mount_again()
+    store.set(steps=-1)
+    assert (drain.returncode, kills > 4) == (0, True)
+    assert snapshot(store.disk, times=False) == wanted
+
+
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_a_whole_job_that_was_killed_goes_on_when_it_is_mounted_again(start, store, nodes):
+    prepare_checkpoint(store, nodes)
+    job = start(nodes, "--copies", 1, *QUICK)
+    die_undrained(job, store, lambda: save(job, 1))
+    job.each(lambda node: node.mount_again())
+    assert_all_agree(job, store)
+    assert audit_checkpoints(store, nodes) == 1
+
+
+@pytest.mark.parametrize("nodes", [1, 3])
+@pytest.mark.parametrize("purged", [False, True])
+def test_recover_drains_what_a_dead_job_left(start, store, nodes, purged):
+    prepare_checkpoint(store, nodes)
+    job = start(nodes, "--copies", 1, *QUICK)
+    die_undrained(job, store, lambda: save(job, 1))
+    if purged:
+        shutil.rmtree(store.path / ".cistern", ignore_errors=True)
+    result = cistern("drain", job[0].path, check=False)
+    assert (result.returncode, f"recover --cache {job[0].cache}" in result.stderr) == (3, True)
+
+    before = snapshot(store.disk)
+    assert "write  ck-1/shard0 (1000 B from rank 0" in cistern("recover", "--list", *caches(*job)).stdout
+    assert snapshot(store.disk) == before
+
+    cistern("recover", *caches(*job))
+    assert (audit_checkpoints(store, nodes), os.listdir(store.disk)) == (1, ["ck-1"])
+    assert cistern("recover", *caches(*job)).stdout.count("nothing") == nodes
+    assert [node.blobs() for node in job] == [[]] * nodes
+
+
+def test_recover_needs_only_one_of_two_caches_and_frees_the_other_later(start, store):
+    prepare_checkpoint(store, 2)
+    job = a, b = start(2, *QUICK)
+    die_undrained(job, store, lambda: (save(job, 1), a.await_copies()))
+    cistern("recover", *caches(b))
+    assert audit_checkpoints(store, 2) == 1
+    shutil.rmtree(store.path / "ck-1")
+    assert "nothing" in cistern("recover", *caches(a)).stdout
+    assert visible(store.disk) == []
+
+
+def test_recover_says_where_the_journal_is(start, store):
+    job = start(3, *QUICK)
+    die_undrained(job, store, lambda: (job[2] / "file").write_bytes(b"data"))
+    result = cistern("recover", *caches(job[2]), "--meet-timeout", 0.5, check=False)
+    assert (result.returncode, "rank 0 on" in result.stderr) == (3, True)
+    assert job[2].blobs()
+
+
+def test_recover_refuses_what_is_no_cache_or_is_in_use(start, folder):
+    (node,) = start(1)
+    for cache, cause in (folder / "missing", "no cache"), (node.cache, "in use"):
+        result = cistern("recover", "--cache", cache, check=False)
+        assert (result.returncode, cause in result.stderr, result.stderr.count("\n")) == (1, True, 1)
+    assert not (folder / "missing").exists()
+
+
+def test_another_mount_leaves_a_dead_daemons_data_alone(start, store, folder):
+    job = (node,) = start(1)
+    die_undrained(job, store, lambda: (node / "precious").write_bytes(b"precious"))
+    (folder / "other").mkdir()
+    result = cistern("mount", folder / "other", node.path, "--cache", node.cache, check=False)
+    assert (result.returncode, "cistern recover" in result.stderr) == (1, True)
+    assert [file.read_bytes() for file in node.blobs()] == [b"precious"]
+
+
+def rewrite(root):
+    (root / "latest").write_bytes(b"old job")
+
+
+def patch(root):
+    with open(root / "latest", "r+b") as file:
+        file.write(b"O")
+
+
+@on_stores("plain", "lustre")
+@pytest.mark.parametrize(
+    "change", [rewrite, patch, lambda root: (root / "latest").unlink()], ids=["rewrite", "patch", "delete"]
+)
+def test_a_journal_that_is_found_later_neither_overwrites_nor_deletes_newer_work(start, store, change):
+    prepare_checkpoint(store, 1)
+    (store.disk / "latest").write_bytes(b"first")
+    job = (node,) = start(1)
+    die_undrained(job, store, lambda: (save(job, 1), change(node.path)))
+    time.sleep(1.1)
+    (store.path / "latest").write_bytes(b"newer")
+
+    result = cistern("recover", *caches(node), check=False)
+    assert (result.returncode, "latest" in result.stderr, "recover --give-up" in result.stderr) == (3, True, True)
+    assert visible(store.disk) == ["ck-0", "latest"]
+    assert (store.disk / ".cistern/rescue/default/ck-1/shard0").exists()
+
+    cistern("recover", *caches(node), "--give-up")
+    assert (visible(store.disk), (store.disk / "latest").read_bytes()) == (["ck-0", "ck-1", "latest"], b"newer")
+    assert (audit_checkpoints(store, 1), hidden_files(store)) == (1, [])
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_hidden_files_of_a_dead_job_are_removed_by_the_next_but_not_by_another(start, store, folder, nodes):
+    (store.disk / "run").mkdir()
+    job = start(nodes)
+    (job[0] / "run/ck").mkdir()
+    (job[0] / "run/ck/shard").write_bytes(b"data")
+    left = wait_for(lambda: hidden_files(store), "the upload")
+
+    cistern("mount", store.path, folder / "other", "--cache", folder / "other cache")
+    try:
+        assert os.listdir(folder / "other/run") == []
+    finally:
+        cistern("unmount", folder / "other")
+    assert hidden_files(store) == left
+
+    job.each(lambda node: node.crash(wipe=True))
+    assert os.listdir(start(nodes)[0] / "run") == []
+    assert hidden_files(store) == []

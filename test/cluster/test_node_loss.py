@@ -1,0 +1,178 @@
+"""A node that is wiped, stopped or cut off."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import subprocess
+import sys
+
+import pytest
+
+from checkpoints import audit_checkpoints, prepare_checkpoint, save, shard, visible
+from checks import QUICK, assert_all_agree, hidden_files, refused
+from harness import MIB, blob, cistern, snapshot, wait_for
+
+HOLD_LOCK = "import fcntl, sys; f = open(sys.argv[1]); fcntl.flock(f, fcntl.LOCK_EX); print(flush=True); input()"
+
+
+@contextlib.contextmanager
+def wiped(node):
+    node.crash(wipe=True)
+    yield
+    node.mount_again()
+
+
+@pytest.mark.parametrize("rank", [0, 1, 2], ids=["sequencer", "follower", "other"])
+@pytest.mark.parametrize("fault", ["wiped", "stopped", "cut off"])
+def test_the_others_take_over_from_a_lost_node_and_it_can_come_back(hosts, start, store, fault, rank):
+    prepare_checkpoint(store, 3, MIB)
+    for index in range(12):
+        (store.disk / f"data{index}").mkdir()
+        (store.disk / f"data{index}/file").write_bytes(blob(index, 50_000))
+    job = start(3, *QUICK, hosts=hosts.add(3))
+    victim = job[rank]
+    one, other = (node for node in job if node is not victim)
+    store.set(fail_write=errno.EIO)
+    save(job, 1, MIB)
+    (victim / "data0").rename(victim / "moved")
+    victim.await_copies()
+    assert (victim / "data1/file").read_bytes() == blob(1, 50_000)
+
+    locker = subprocess.Popen([sys.executable, "-c", HOLD_LOCK, victim / "data2/file"], stdin=-1, stdout=-1)
+    locker.stdout.readline()
+    with {"wiped": wiped(victim), "stopped": victim.stopped(), "cut off": hosts.cut_off(rank)}[fault]:
+        for index in range(1, 12):
+            assert (one / f"data{index}/file").read_bytes() == blob(index, 50_000)
+        assert (other / f"ck-1/shard{rank}").read_bytes() == shard(1, rank, MIB)
+        with open(other / "data2/file") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        one.await_members(2)
+        assert one.status()["lost_ranks"] == [rank]
+        store.set(fail_write=0)
+        other.drain()
+        assert (audit_checkpoints(store, 3, MIB), "moved" in visible(store.disk)) == (1, True)
+        (one / "data1/file").write_bytes(b"changed while it was away")
+        (one / "data3/file").unlink()
+    locker.communicate(b"\n")
+
+    victim.await_members(3)
+    wait_for(lambda: (victim / "data1/file").read_bytes() == b"changed while it was away", "it to see the change")
+    save(job, 2, MIB)
+    assert_all_agree(job, store)
+    job.unmount()
+    assert (hidden_files(store), (store.disk / ".cistern").exists()) == ([], False)
+
+
+def test_a_sequencer_that_comes_back_from_a_stop_starts_no_stale_call(start, store):
+    a, b = start(2, *QUICK)
+    for index in range(30):
+        (a / f"file{index}").write_bytes(b"old")
+    a.await_copies()
+    store.set(latency_us=10_000)
+    cistern("drain", a.path, "--timeout", 0, check=False)
+    wait_for(lambda: visible(store.disk), "the publishing to begin")
+    with a.stopped():
+        assert len(visible(store.disk)) < 30
+        store.set(latency_us=0)
+        for index in range(30):
+            (b / f"file{index}").write_bytes(b"new")
+        b.drain()
+        changes = store.counts()["changes"]
+        settled = snapshot(store.disk)
+    a.await_members(2)
+    assert snapshot(store.disk) == settled
+    epochs = 2
+    assert store.counts()["changes"] - changes == 4 * epochs, "only the job directory is written"
+
+
+def test_a_lock_that_was_lost_with_the_node_fails_its_writer(start, store):
+    a, b = start(2, *QUICK)
+    (a / "db").write_bytes(b"first")
+    descriptor = os.open(b / "db", os.O_RDWR)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    # A child would close its copy of the descriptor, and so wait for the stopped daemon.
+    with b.stopped(), open(a / "db", "r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(b"other")
+    b.await_members(2)
+    refused(errno.EIO, os.write, descriptor, b"stale")
+    with contextlib.suppress(OSError):
+        os.close(descriptor)
+    assert (b / "db").read_bytes() == b"other"
+
+
+def test_a_log_that_has_partly_drained_outlives_its_writer(start, store):
+    a, b = start(2, *QUICK)
+    for line in b"drained\n", b"copied\n":
+        a.drain()
+        store.set(fail_write=errno.EIO if line == b"copied\n" else 0)
+        with open(b / "log", "ab") as log:
+            log.write(line)
+    a.await_copies()
+    b.crash(wipe=True)
+    assert (a / "log").read_bytes() == b"drained\ncopied\n"
+    store.set(fail_write=0)
+    a.drain()
+    assert (store.disk / "log").read_bytes() == b"drained\ncopied\n"
+
+
+@pytest.fixture
+def bereaved(start, store):
+    """Rank 0 of a job that has lost a shard of ck-1, after it had deleted ck-0."""
+    prepare_checkpoint(store, 2)
+    for name in "latest", "log":
+        (store.disk / name).write_bytes(b"0")
+    job = a, b = start(2, "--copies", 1, *QUICK)
+    store.set(fail_write=errno.EIO)
+    (a / "before").write_bytes(b"before")
+    save(job, 1)
+    (a / "latest").write_bytes(b"1")
+    (a / "after").write_bytes(b"after")
+    with open(a / "log", "ab") as log:
+        log.write(b" line")
+    b.crash()
+    b.cache.rename(b.cache.with_name("away"))
+    store.set(fail_write=0)
+    return job
+
+
+def test_data_with_no_copy_left_holds_the_store_at_the_last_good_point_until_it_is_given_up(bereaved, store):
+    node = bereaved[0]
+    refused(errno.EIO, (node / "ck-1/shard1").read_bytes)
+    for command in "drain", "unmount":
+        result = cistern(command, node.path, check=False)
+        assert (result.returncode, "ck-1/shard1" in result.stderr, "--give-up" in result.stderr) == (3, True, True)
+    assert node.status()["drain"]["lost"] == ["ck-1/shard1"]
+    assert visible(store.disk) == ["before", "ck-0", "latest", "log"]
+    assert (store.disk / "log").read_bytes() == b"0 line"
+
+    assert "1 lost: ck-1/shard1" in cistern("drain", node.path, "--give-up").stdout
+    assert visible(store.disk) == ["after", "before", "ck-0", "latest", "log"]
+    assert (audit_checkpoints(store, 2), (store.disk / "latest").read_bytes()) == (0, b"0")
+    assert sorted(snapshot(store.disk / ".cistern/rescue/default")) == ["ck-1", "ck-1/shard0", "latest"]
+    assert snapshot(node.path, times=False) == snapshot(store.disk, times=False)
+
+    bereaved[1].mount_again()
+    save(bereaved, 1)
+    assert_all_agree(bereaved, store)
+    assert hidden_files(store) == []
+
+
+def test_deleting_the_damaged_checkpoint_does_not_cost_the_last_good_one(bereaved, store):
+    node = bereaved[0]
+    subprocess.run(["rm", "-r", node / "ck-1"], check=True)
+    assert cistern("drain", node.path, check=False).returncode == 3
+    cistern("drain", node.path, "--give-up")
+    assert audit_checkpoints(store, 2) == 0
+
+
+@pytest.mark.parametrize("way", ["mount", "recover"])
+def test_data_that_seemed_lost_drains_when_its_cache_comes_back(bereaved, store, way):
+    a, b = bereaved
+    assert cistern("drain", a.path, check=False).returncode == 3
+    b.cache.with_name("away").rename(b.cache)
+    b.mount_again() if way == "mount" else cistern("recover", "--cache", b.cache)
+    a.drain()
+    assert audit_checkpoints(store, 2) == 1
+    wait_for(lambda: not (store.disk / ".cistern/rescue").exists(), "the rescue copies to go")

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <future>
+#include <thread>
+
+#include "transport/ucx/ucx_transport.hpp"
+
+namespace cistern {
+
+constexpr Method kEcho{1};
+constexpr Method kRefuse{2};
+constexpr Method kStall{3};
+
+// A transport with a loop and a thread of its own, as in a daemon.
+class Peer {
+ public:
+  explicit Peer(char key) {
+    const Secret secret = Secret::from_bytes(std::string(Secret::kSize, key)).value();
+    transport_ = listen_with_ucx(loop_, pool_, resolve_address("127.0.0.1").value(), secret, 10s).value();
+    transport_->serve([this](Method method, Bytes request) { return answer(method, std::move(request)); });
+    thread_ = std::jthread([this] { loop_.run(); });
+  }
+
+  ~Peer() {
+    loop_.post([this] { loop_.stop(); });
+    thread_.join();
+    loop_.abandon();
+  }
+
+  Result<std::string> call(const Address& peer, Method method, const std::string& request,
+                           Duration timeout = 20s) {
+    const auto reply = std::make_shared<std::promise<Result<std::string>>>();
+    loop_.spawn([&, reply]() -> Task<> {
+      const auto bytes = co_await transport_->call(peer, method, Bytes::from(request), timeout);
+      reply->set_value(bytes ? Result<std::string>(bytes->view) : Failure(bytes.error()));
+    });
+    return reply->get_future().get();
+  }
+
+  // Makes the loop slow, so that events overtake what it has queued.
+  void dawdle() {
+    loop_.post([this] {
+      std::this_thread::sleep_for(5ms);
+      dawdle();
+    });
+  }
+
+  [[nodiscard]] Address address() const { return transport_->address(); }
+  std::atomic<int> served = 0;
+
+ private:
+  Async<Bytes> answer(Method method, Bytes request) {
+    ++served;
+    if (method == kRefuse) co_return fail(EDQUOT, "over quota");
+    if (method == kStall) co_await loop_.sleep(kNoDeadline);
+    co_return request;
+  }
+
+  BufferPool pool_{2};
+  Loop loop_;
+  std::unique_ptr<Transport> transport_;
+  std::jthread thread_;
+};
+
+}  // namespace cistern
