@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(cistern VERSION 0.1.0 LANGUAGES CXX)
 
 option(CISTERN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(CISTERN_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
+option(CISTERN_FUZZ "Build for libFuzzer, which needs clang" OFF)
 option(CISTERN_WERROR "Treat warnings as errors" OFF)
 option(CISTERN_UNITY "Compile each folder as one unit" ON)
 option(BUILD_TESTING "Build the tests, the slow backing store and the benchmark" ON)

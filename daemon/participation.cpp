@@ -11,6 +11,11 @@ Async<> Participation::join(Duration timeout, const bool& cancelled) {
   loop.spawn([this] { return node_.custody.run(); });
   loop.spawn([this] { return node_.drain.run(); });
   CO_TRY(co_await node_.meeting.attend(premises_.heritage, timeout, cancelled));
+  auto residence = premises_.cache.residence();
+  if (residence && *residence) {
+    (*residence)->set_job_id(node_.cluster.epoch().job());
+    std::ignore = co_await node_.disk_threads.run([&] { return premises_.cache.set_residence(**residence); });
+  }
   loop.spawn([this] {
     return node_.succession.run([this]() -> Result<> {
       TRY(node_.ledger.database().health());
@@ -45,8 +50,9 @@ Task<Outcome> Participation::drain(Scope scope, Progress progress) {
   if (state->done() && !stuck_here)
     co_return Outcome{kDone,
                       state->given_up().empty() ? "" : "gave up on undrained files: " + state->given_up()};
-  const std::string cause =
-      state->error().empty() ? "the time is up; run `cistern drain` again" : state->error();
+  std::string cause = state->error().empty() ? "the time is up; run `cistern drain` again" : state->error();
+  if (state->lasting() && scope != Scope::kGivingUp)
+    cause += fmt::format("; or else `cistern {} --give-up` lets the rest through", command_);
   co_return Outcome{kDataRemains,
                     fmt::format("{} in {} changes remain undrained: {}", format_size(state->pending_bytes()),
                                 state->pending_records(), cause)};

@@ -12,7 +12,9 @@ class Participation {
   // Hears how a drain is getting on, and ends the wait by returning false.
   using Progress = std::function<bool(const DrainState&)>;
 
-  Participation(Node& node, const Premises& premises) : node_(node), premises_(premises) {}
+  // `command` is the one whose --give-up its messages suggest.
+  Participation(Node& node, const Premises& premises, std::string_view command = "drain")
+      : node_(node), premises_(premises), command_(command) {}
 
   // Returns once this node is a member, and what an earlier daemon left half written has been undone.
   Async<> join(Duration timeout, const bool& cancelled);
@@ -28,6 +30,7 @@ class Participation {
  private:
   Node& node_;
   const Premises& premises_;
+  std::string_view command_;
   bool has_left_ = false;
 };
 

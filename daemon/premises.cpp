@@ -17,6 +17,12 @@ bool serves_same_job(const Residence& one, const Residence& other) {
          one.nodes() == other.nodes() && one.backing_inode() == other.backing_inode();
 }
 
+// Whether the job has ended on a journal that may be older than what this cache holds.
+bool may_have_missed(const Epoch& epoch, const Legacy& legacy) {
+  return epoch.members().empty() && epoch.planted() > 0 &&
+         !(legacy.journal_epoch && legacy.journal_epoch->number() <= epoch.planted());
+}
+
 bool is_holder(const Epoch& epoch, const Residence& residence) {
   const Member* const member = find_member(epoch, Rank{residence.rank()});
   return member != nullptr && member->cache() == residence.cache() && holds_journal(epoch, residence.rank());
@@ -27,41 +33,44 @@ bool is_holder(const Epoch& epoch, const Residence& residence) {
 bool Legacy::is_worthless() const {
   if (epoch && epoch->members().empty()) return true;
   // Other nodes may still be waiting for a journal, even one with no records.
-  return !holds_data && !(epoch && residence.nodes() > 1 && is_holder(*epoch, residence));
+  return !holds_data && !(epoch && journal_epoch && residence.nodes() > 1 && is_holder(*epoch, residence));
 }
 
 fs::path recovery_directory(const Residence& residence) {
-  constexpr std::string_view kSuffix = ".recovery";
+  const std::string suffix = fmt::format(".recovery-{:x}", residence.job_id());
   const std::string& own = residence.job_directory();
-  return own.ends_with(kSuffix) ? own : own + std::string(kSuffix);
+  return own.ends_with(suffix) ? own : own + suffix;
 }
 
 Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache) {
   LET(const auto residence, cache.residence());
   if (!residence) return std::nullopt;
   Legacy legacy{*residence};
-  for (const fs::path& directory : {fs::path(residence->job_directory()), recovery_directory(*residence)}) {
+  std::error_code error;
+  if (fs::exists(cache.journal(), error)) {
+    const auto ledger = Ledger::open(cache.journal(), size_t{1} << 20U);
+    if (!ledger) {
+      return fail(EIO,
+                  "can't read the journal in {}: {}; use another --cache, or delete that one to give up what "
+                  "it holds",
+                  printable(cache.path().native()), ledger.error().text());
+    }
+    if (Epoch epoch = ledger->epoch(); epoch.number() > 0) legacy.journal_epoch = std::move(epoch);
+    if (legacy.journal_epoch) legacy.residence.set_job_id(legacy.journal_epoch->job());
+    legacy.last_seq = ledger->last_seq();
+    legacy.holds_data = !ledger->pending().empty();
+  }
+  // The journal that says which of these have drained may be elsewhere.
+  if (residence->nodes() > 1 || !legacy.journal_epoch)
+    legacy.holds_data = legacy.holds_data || cache.has_blobs();
+
+  for (const fs::path& directory :
+       {fs::path(residence->job_directory()), recovery_directory(legacy.residence)}) {
     LET(Epoch epoch, JobDirectory::inspect(directory));
-    if (legacy.epoch || !mentions(epoch, residence->cache())) continue;
+    if (legacy.epoch || !mentions(epoch, residence->cache()) || may_have_missed(epoch, legacy)) continue;
     legacy.epoch = std::move(epoch);
     legacy.residence.set_job_directory(directory);
   }
-  // With other nodes, the journal that says which of these have drained may be elsewhere.
-  legacy.holds_data = residence->nodes() > 1 && cache.has_blobs();
-
-  std::error_code error;
-  const bool is_needed = legacy.epoch && is_holder(*legacy.epoch, *residence);
-  if (!fs::exists(cache.journal(), error) && !is_needed) return legacy;
-  const auto ledger = Ledger::open(cache.journal(), size_t{1} << 20U);
-  if (!ledger) {
-    return fail(
-        EIO,
-        "can't read the journal in {}: {}; use another --cache, or delete that one to give up what it holds",
-        printable(cache.path().native()), ledger.error().text());
-  }
-  if (Epoch epoch = ledger->epoch(); epoch.number() > 0) legacy.journal_epoch = std::move(epoch);
-  legacy.last_seq = ledger->last_seq();
-  legacy.holds_data = legacy.holds_data || !ledger->pending().empty();
   return legacy;
 }
 
@@ -103,7 +112,8 @@ Result<> move_in(Premises& premises, const MountOptions& options) {
         "it with `cistern recover --cache {}`, or use another --cache",
         printable(cache.path().native()), printable(cache.path().parent_path().native()));
   }
-  premises.heritage = {is_bound && goes_on, goes_on ? legacy->last_seq : 0};
+  if (is_bound && goes_on) premises.heritage = legacy->heritage();
+  if (goes_on) now.set_job_id(legacy->residence.job_id());
   if (!premises.heritage.bound) cache.clear();
   // By its id, the job knows at once that the last daemon is dead.
   const bool keeps_id = goes_on && (is_bound || options.nodes > 1);

@@ -31,6 +31,7 @@ struct Legacy {
 
   // The job has got along without this cache, or never needed it.
   [[nodiscard]] bool is_worthless() const;
+  [[nodiscard]] Heritage heritage() const { return {true, journal_epoch.has_value(), last_seq}; }
 };
 
 // Empty after a clean end.

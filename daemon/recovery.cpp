@@ -79,14 +79,21 @@ Result<> list(const CacheDirectory& cache, const Legacy& legacy) {
 Result<> reopen_job(const CacheDirectory& cache, Legacy& legacy) {
   legacy.residence.set_job_directory(recovery_directory(legacy.residence));
   LET(JobDirectory directory, JobDirectory::open(legacy.residence.job_directory()));
-  if (legacy.journal_epoch) TRY(directory.plant_epoch(*legacy.journal_epoch));
+  if (legacy.journal_epoch) {
+    LET(const Epoch latest, directory.latest_epoch());
+    // It has ended on an older journal.
+    if (latest.number() > 0 && latest.members().empty()) directory.forget_epochs();
+    Epoch first = *legacy.journal_epoch;
+    first.set_planted(first.number());
+    TRY(directory.plant_epoch(first));
+  }
   return cache.set_residence(legacy.residence);
 }
 
 class Recovery {
  public:
   Recovery(Node& node, const Premises& premises, const MountOptions& options, bool gives_up)
-      : node_(node), participation_(node, premises), options_(options), gives_up_(gives_up) {}
+      : node_(node), participation_(node, premises, "recover"), options_(options), gives_up_(gives_up) {}
 
   Task<Outcome> run() {
     const auto joined = co_await participation_.join(options_.meet_timeout(), never_);
@@ -133,9 +140,7 @@ class Recovery {
     }
     if (outcome.status != kDone && gives_up_)
       outcome = co_await participation_.drain(Scope::kGivingUp, progress);
-    constexpr std::string_view kWithMount = "`cistern drain --give-up`";
-    if (const size_t hint = outcome.message.find(kWithMount); hint != std::string::npos)
-      outcome.message.replace(hint, kWithMount.size(), "`cistern recover --give-up`");
+
     co_return outcome;
   }
 
@@ -200,8 +205,8 @@ Result<Outcome> recover(const RecoverOptions& asked) {
   TRY(legacy->epoch ? cache.set_residence(residence) : reopen_job(cache, *legacy));
   TRY(cache.prepare());
 
-  Premises premises{options.mount_point,       options.backing, std::move(*backing),     std::move(cache),
-                    residence.job_directory(), this_machine(),  {true, legacy->last_seq}};
+  Premises premises{options.mount_point,       options.backing, std::move(*backing), std::move(cache),
+                    residence.job_directory(), this_machine(),  legacy->heritage()};
   premises.self.set_rank(residence.rank());
   premises.self.set_cache(residence.cache());
   premises.self.set_start(residence.start());

@@ -9,7 +9,9 @@ Task<Json> report_status(Node& node, const Premises& premises, const Mount& moun
   const auto asked = co_await node.cluster.call<DrainState>(Rank{epoch.sequencer()}, only_report, 1s);
   const DrainState job = asked.value_or(DrainState());
   const Result<>& prospects = node.succession.prospects();
+  const auto& obstacle = node.succession.obstacle();
   const std::string error = !prospects ? prospects.error().text()
+                            : obstacle ? "the members can't change: " + obstacle->text()
                             : asked
                                 ? job.error()
                                 : fmt::format("rank {}, the sequencer, is out of reach", epoch.sequencer());

@@ -32,7 +32,9 @@ add_test(NAME simulation_catches_a_broken_order COMMAND simulation --seeds 10 --
 
 # Protocol Buffers' headers annotate containers that its uninstrumented library then grows.
 get_directory_property(all_tests TESTS)
-set_tests_properties(${all_tests} PROPERTIES ENVIRONMENT "ASAN_OPTIONS=detect_container_overflow=0;UCX_MEM_EVENTS=n")
+set(environment ASAN_OPTIONS=detect_container_overflow=0 UCX_MEM_EVENTS=n
+  TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/thread_sanitizer.supp)
+set_tests_properties(${all_tests} PROPERTIES ENVIRONMENT "${environment}")
 
 add_executable(slow_store slow_store/calls.cpp slow_store/conditions.cpp slow_store/imitation.cpp slow_store/main.cpp)
 target_link_libraries(slow_store PRIVATE PkgConfig::fuse fmt::fmt Threads::Threads)
@@ -40,3 +42,18 @@ cistern_compile_by_folder(slow_store)
 
 add_executable(workload bench/workload.cpp)
 target_link_libraries(workload PRIVATE fmt::fmt Threads::Threads)
+
+# Without CISTERN_FUZZ it is only compiled.
+add_library(fuzzed_decoders OBJECT fuzz/decoders.cpp)
+target_link_libraries(fuzzed_decoders PUBLIC cistern_meta)
+add_dependencies(fuzzed_decoders cistern_messages)
+if(CISTERN_FUZZ)
+  foreach(stem fs/buffer/buffer fs/cache/cache fs/drain/drain fs/vfs/vfs daemon/residence)
+    list(APPEND messages ${PROJECT_BINARY_DIR}/generated/${stem}.pb.cc)
+  endforeach()
+  add_executable(fuzz_decoders ${messages})
+  set_source_files_properties(${messages} PROPERTIES GENERATED ON)
+  target_link_libraries(fuzz_decoders PRIVATE fuzzed_decoders)
+  target_link_options(fuzz_decoders PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzz_decoders cistern_messages)
+endif()

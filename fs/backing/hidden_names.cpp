@@ -11,6 +11,8 @@ namespace {
 
 constexpr std::string_view kHiddenPrefix = ".cistern-";
 constexpr size_t kDigits = 16;
+// With this bit turned over, a job seems to be of another job directory.
+constexpr uint64_t kLastingBit = uint64_t{1} << 63U;
 
 uint64_t job_of(const std::string& hidden) {
   return std::stoull(hidden.substr(kHiddenPrefix.size(), kDigits), nullptr, 16);
@@ -20,6 +22,10 @@ uint64_t job_of(const std::string& hidden) {
 
 std::string hidden_name(uint64_t job, uint64_t number) {
   return fmt::format("{}{:016x}{:016x}", kHiddenPrefix, job, number);
+}
+
+std::string lasting_hidden_name(uint64_t job, uint64_t number) {
+  return hidden_name(job ^ kLastingBit, number);
 }
 
 bool is_hidden(std::string_view name) {
@@ -34,7 +40,7 @@ bool is_reserved(const Place& place) {
 }
 
 bool is_leftover(const std::string& name, const Entry& found, uint64_t job, FileTime now) {
-  if (!is_hidden(name) || job_of(name) == job) return false;
+  if (!is_hidden(name) || (job_of(name) | kLastingBit) == (job | kLastingBit)) return false;
   return job_of(name) >> 32U == job >> 32U || (now - found.ctime()) * 1ns > kLeftoverAge;
 }
 

@@ -6,6 +6,8 @@
 namespace cistern {
 
 std::string hidden_name(uint64_t job, uint64_t number);
+// For the only copy of some data, which a recovery may need after the next job has begun.
+std::string lasting_hidden_name(uint64_t job, uint64_t number);
 bool is_hidden(std::string_view name);
 bool is_hidden_by(const std::string& name, uint64_t job);
 

@@ -30,7 +30,7 @@ class Spills {
 
  private:
   [[nodiscard]] std::string name_of(BlobId blob) const {
-    return hidden_name(cluster_.epoch().job(), raw(blob));
+    return lasting_hidden_name(cluster_.epoch().job(), raw(blob));
   }
 
   Cluster& cluster_;

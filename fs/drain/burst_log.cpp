@@ -88,12 +88,14 @@ std::optional<BurstLog::Memo> BurstLog::recall(uint64_t key) const {
 Async<> BurstLog::remember(uint64_t key, Memo memo) {
   memo.set_time(file_time_now());
   (*position_.mutable_memos())[key] = std::move(memo);
-  CO_TRY(write_position({}));
+  // The copy of a huge tree. If this node ends just then, the next finds a conflict.
+  if (position_.ByteSizeLong() < kLargestMessage / 4) CO_TRY(write_position({}));
   co_return co_await secure();
 }
 
 Async<> BurstLog::begin_giving_up() {
   position_.set_giving_up(true);
+  position_.clear_memos();
   CO_TRY(write_position({}));
   co_return co_await secure();
 }
@@ -111,9 +113,9 @@ Result<> BurstLog::write_position(Batch batch) {
 
 Batch BurstLog::erasure() {
   Batch batch;
+  for (size_t index = 0; index < steps_; ++index) erase_row(batch, row_key(kStepRow, index));
   erase_row(batch, row_key(kBurstRow, 0));
   erase_row(batch, row_key(kPositionRow, 0));
-  for (size_t index = 0; index < steps_; ++index) erase_row(batch, row_key(kStepRow, index));
   position_.Clear();
   return batch;
 }

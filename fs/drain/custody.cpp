@@ -19,6 +19,7 @@ void Custody::start_epoch(const Epoch& before) {
   if (new_term) {
     charges_.clear();
     by_freeze_.clear();
+    by_file_.clear();
     seals_.clear();
     tickets_.clear();
     unmustered_.clear();
@@ -72,6 +73,7 @@ void Custody::add_charge(const Record& record, bool at_origin) {
     charge.bytes += seal.length();
   }
   by_freeze_[record.freeze()] = record.seq();
+  by_file_[charge.file].insert(record.seq());
   if (at_origin) add_holder(charge, Rank{record.origin()});
   wanting_.insert(record.seq());
 }
@@ -134,7 +136,8 @@ std::vector<Seq> Custody::lost() const {
   std::vector<Seq> records;
   for (const std::set<Seq>* short_of_copies : {&postponed_, &wanting_}) {
     for (const Seq seq : *short_of_copies) {
-      if (charges_.contains(seq) && is_lost(charges_.at(seq))) records.push_back(seq);
+      if (charges_.contains(seq) && ledger_.pending().contains(seq) && is_lost(charges_.at(seq)))
+        records.push_back(seq);
     }
   }
   return records;
@@ -161,14 +164,18 @@ uint64_t Custody::unprotected_bytes(std::optional<Rank> origin) const {
   return bytes;
 }
 
+bool Custody::any_of_file(FileId file, const std::function<bool(Seq, const Charge&)>& test) const {
+  return by_file_.contains(file) && std::ranges::any_of(by_file_.at(file), [&](Seq seq) {
+           return charges_.at(seq).bytes > 0 && test(seq, charges_.at(seq));
+         });
+}
+
 bool Custody::is_protected(FileId file, size_t copies) const {
   if (!ledger_.is_draining(file)) return true;
   const Records& pending = ledger_.pending();
   const auto is_unnoted = [&](const auto& item) { return file_of(item.second.entry()) == file; };
   return std::none_of(pending.upper_bound(noted_), pending.end(), is_unnoted) &&
-         std::ranges::none_of(charges_, [&](const auto& item) {
-           return item.second.file == file && item.second.bytes > 0 && item.second.holders.size() < copies;
-         });
+         !any_of_file(file, [&](Seq, const Charge& charge) { return charge.holders.size() < copies; });
 }
 
 Task<std::vector<BlobId>> Custody::release(std::vector<Record> records, bool drop_blobs) {
@@ -191,6 +198,8 @@ Task<std::vector<BlobId>> Custody::release(std::vector<Record> records, bool dro
     }
     for (const Seal& seal : record.seals()) seals_.erase({seal.blob(), seal.offset()});
     by_freeze_.erase(record.freeze());
+    by_file_[charge.file].erase(record.seq());
+    if (by_file_[charge.file].empty()) by_file_.erase(charge.file);
     charges_.erase(record.seq());
   }
   changed_.notify_all();
@@ -242,10 +251,8 @@ Async<CopyState> Custody::on_await(const AwaitCopies& request) {
   const FileId file{request.file()};
   const size_t copies = std::max(cluster_.epoch().charter().copies(), 2U);
   const auto is_stuck = [&] {
-    return std::ranges::any_of(charges_, [&](const auto& item) {
-      const Charge& charge = item.second;
-      return charge.file == file && charge.bytes > 0 && charge.holders.size() < copies &&
-             charge.takers.empty() && !wanting_.contains(item.first);
+    return any_of_file(file, [&](Seq seq, const Charge& charge) {
+      return charge.holders.size() < copies && charge.takers.empty() && !wanting_.contains(seq);
     });
   };
   co_await changed_.wait_until(

@@ -55,6 +55,7 @@ class Custody {
   void add_charge(const Record& record, bool at_origin);
   void add_holder(Charge& charge, Rank rank);
   void forget_holder(Seq seq, Rank rank);
+  [[nodiscard]] bool any_of_file(FileId file, const std::function<bool(Seq, const Charge&)>& test) const;
   [[nodiscard]] bool is_lost(const Charge& charge) const;
   Task<> muster(Rank rank, uint64_t ticket);
   Async<Keepers> on_find(const FindKeepers& request);
@@ -75,6 +76,7 @@ class Custody {
   Seq noted_ = 0;
   std::map<Seq, Charge> charges_;
   std::map<uint64_t, Seq> by_freeze_;
+  std::map<FileId, std::set<Seq>> by_file_;
   std::map<std::pair<uint64_t, uint64_t>, Sealed> seals_;  // by blob and offset
   PartnerChoice choice_;
   // Each arrival of a member has its own ticket, which outdates what was asked of it before.

@@ -38,6 +38,7 @@ Async<> Drain::await_uploads(const Plan& burst) {
   while (!suspended_ && cluster_.is_sequencer()) {
     CO_LET(const bool uploaded, co_await parts_.staging.await(burst, 500ms));
     if (uploaded) break;
+    parts_.tree.probe();
   }
   co_return Result<>{};
 }

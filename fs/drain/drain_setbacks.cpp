@@ -16,8 +16,9 @@ constexpr size_t kMostNamesInStatus = 1000;
 }  // namespace
 
 Losses Drain::assess() const {
-  return assess_losses(ledger_.pending(), parts_.custody.lost(), cluster_.epoch(),
-                       [this](FileId file) { return parts_.staging.staged_version(file); });
+  const std::vector<Seq> lost = parts_.custody.lost();
+  if (lost.empty()) return {};
+  return assess_losses(ledger_.pending(), lost, cluster_.epoch(), parts_.staging.staged_versions());
 }
 
 Error Drain::describe(const Losses& losses) const {
@@ -44,7 +45,7 @@ Task<> Drain::hold(Error error, FileTime attempted) {
     for (const FileId file : parts_.rescue.lost()) {
       if (term_.lost.size() < kMostNamesInStatus) term_.lost.push_back(ledger_.describe(file));
     }
-    error.message = error.text() + "; or else `cistern drain --give-up` lets the rest through";
+    error.message = error.text();
     if (!copied) error.message += fmt::format(" (no rescue copies could be made: {})", copied.error().text());
     if (copied && !parts_.rescue.folder().empty())
       error.message += fmt::format(" (the undrained files are also in {})", parts_.rescue.folder());
@@ -61,7 +62,8 @@ Task<> Drain::hold(Error error, FileTime attempted) {
 
 // They are what tells the user that something is wrong.
 Task<> Drain::drain_logs() {
-  const std::vector<Seq> lost = parts_.custody.lost();
+  const std::vector<Seq> gone = parts_.custody.lost();
+  const std::set lost(gone.begin(), gone.end());
   Records logs;
   std::set<FileId> others;
   for (const auto& [seq, record] : ledger_.pending()) {
@@ -69,7 +71,7 @@ Task<> Drain::drain_logs() {
     const bool adds_lines = record.kind() == Record::WRITE && record.background() &&
                             !record.patch().has_kept() && !record.entry().linked() &&
                             !record.entry().removed() && parts_.publisher.has_landed(id) &&
-                            std::ranges::count(lost, seq) == 0;
+                            !lost.contains(seq);
     const bool is_at_end =
         adds_lines &&
         (record.append() || Layout(record.patch()).pieces(0, parts_.tree.present(id)->base().size()).empty());
@@ -93,6 +95,10 @@ bool Drain::must_give_up() const {
 
 Async<> Drain::give_up() {
   term_.given_up = file_time_now();
+  // If that can't be done, the drain stays as it is.
+  const Losses so_far = assess();
+  CO_TRY(co_await parts_.rescue.make_folder());
+  CO_TRY(co_await parts_.rescue.copy(so_far));
   const auto paused = co_await parts_.sequencer.pause();
   // From here on the records no longer fit the store, so a successor must do nothing but finish this.
   CO_TRY(co_await parts_.log.begin_giving_up());

@@ -8,8 +8,6 @@ namespace {
 
 using Kind = Step::Kind;
 
-bool only_notes(const Step& step) { return step.kind == Kind::kMake && is_file(step.entry); }
-
 // Builds the directory of steps[first] under a hidden name, if steps within it follow. Returns the next step.
 size_t build_hidden(std::vector<Step>& steps, size_t first, std::vector<Step>& result) {
   const Entry directory = steps[first].entry;

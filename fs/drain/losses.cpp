@@ -1,18 +1,22 @@
 #include "fs/drain/losses.hpp"
 
 #include "fs/drain/bursts.hpp"
+#include "fs/drain/plan.hpp"
 
 namespace cistern {
 namespace {
 
+// The records of one object, and those that take a name from it.
+using Life = std::vector<const Record*>;
+
 enum class Verdict { kUnneeded, kOutdated, kLost };
 
 // Someone else may have deleted it just because it is lost, and that must not let older deletes through.
-Verdict judge(const Records& pending, const Record& lost, const Epoch& epoch) {
+Verdict judge(const Life& life, const Record& lost, const Epoch& epoch) {
   const FileId file = file_of(lost.entry());
   bool closed = lost.confirmed();
-  for (auto item = pending.upper_bound(lost.seq()); item != pending.end(); ++item) {
-    const Record& later = item->second;
+  for (auto item = std::ranges::upper_bound(life, lost.seq(), {}, &Record::seq); item != life.end(); ++item) {
+    const Record& later = **item;
     const bool writes = later.kind() == Record::WRITE && file_of(later.entry()) == file && later.confirmed();
     const bool ends_it = (writes && later.patch().has_kept() && later.patch().kept() == 0) ||
                          (FileId{later.loser()} == file && later.orphaned());
@@ -29,27 +33,29 @@ Verdict judge(const Records& pending, const Record& lost, const Epoch& epoch) {
   return closed ? Verdict::kLost : Verdict::kUnneeded;
 }
 
-// Before the outermost new directory that the file is in; or, if there is none, before its burst.
-Seq cut_before(const Records& pending, const Record& lost) {
-  FileId directory = parent_of(lost.entry());
-  std::optional<Seq> first;
-  Seq burst = lost.seq();
-  FileTime began = lost.time();
+// The record that made the outermost new directory that the file is in.
+std::optional<Seq> outermost_new_directory(const std::map<FileId, Life>& lives, const Record& lost) {
+  Seq first = lost.seq();
+  for (auto life = lives.find(parent_of(lost.entry())); life != lives.end();
+       life = lives.find(parent_of(life->second.front()->entry()))) {
+    const Record& birth = *life->second.front();
+    if (birth.kind() != Record::MAKE || birth.seq() > first) break;
+    first = birth.seq();
+  }
+  return first == lost.seq() ? std::nullopt : std::optional(first);
+}
+
+Seq start_of_burst(const Records& pending, const Record& lost) {
+  const Record* first = &lost;
   for (auto item = std::make_reverse_iterator(pending.find(lost.seq())); item != pending.rend(); ++item) {
     const Record& earlier = item->second;
-    if (earlier.kind() == Record::MAKE && id_of(earlier.entry()) == directory) {
-      first = earlier.seq();
-      directory = parent_of(earlier.entry());
-    }
     // However long the file took to write.
     const bool own = file_of(earlier.entry()) == file_of(lost.entry()) &&
-                     (earlier.kind() != Record::WRITE || !earlier.confirmed());
-    if (!earlier.background() && (own || (began - earlier.time()) * 1ns <= Bursts::kPause)) {
-      burst = earlier.seq();
-      began = earlier.time();
-    }
+                     (earlier.kind() == Record::MAKE || is_unconfirmed(earlier));
+    if (!earlier.background() && (own || (first->time() - earlier.time()) * 1ns <= Bursts::kPause))
+      first = &earlier;
   }
-  return first.value_or(burst) - 1;
+  return first->seq();
 }
 
 }  // namespace
@@ -60,19 +66,28 @@ bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq) {
 }
 
 Losses assess_losses(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
-                     const std::function<Seq(FileId)>& staged_version) {
+                     const std::map<FileId, Seq>& staged) {
+  std::map<FileId, Life> lives;
+  for (const auto& [seq, record] : pending) {
+    lives[file_of(record.entry())].push_back(&record);
+    if (record.loser() != 0 && FileId{record.loser()} != file_of(record.entry()))
+      lives[FileId{record.loser()}].push_back(&record);
+  }
   Losses losses;
-  std::set<FileId> directories;
+  bool has_burst = false;
   for (const Seq seq : std::set(lost.begin(), lost.end())) {
     const Record& record = pending.at(seq);
     const FileId id = id_of(record.entry());
-    if (record.entry().removed() || losses.files.contains(id) || staged_version(id) >= seq) continue;
-    const Verdict verdict = judge(pending, record, epoch);
+    if (record.entry().removed() || losses.files.contains(id) ||
+        (staged.contains(id) && staged.at(id) >= seq))
+      continue;
+    const Verdict verdict = judge(lives.at(file_of(record.entry())), record, epoch);
     losses.has_outdated = losses.has_outdated || verdict == Verdict::kOutdated;
     if (verdict != Verdict::kLost) continue;
     losses.files[id] = seq;
-    if (directories.insert(parent_of(record.entry())).second)
-      losses.safe_cut = std::min(losses.safe_cut, cut_before(pending, record));
+    auto first = outermost_new_directory(lives, record);
+    if (!first && !std::exchange(has_burst, true)) first = start_of_burst(pending, record);
+    if (first) losses.safe_cut = std::min(losses.safe_cut, *first - 1);
   }
   return losses;
 }

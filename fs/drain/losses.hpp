@@ -16,9 +16,9 @@ struct Losses {
   Seq safe_cut = UINT64_MAX;
 };
 
-// `staged_version` gives a file's last version that has been uploaded.
+// `staged` has each file's last version that has been uploaded.
 Losses assess_losses(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
-                     const std::function<Seq(FileId)>& staged_version);
+                     const std::map<FileId, Seq>& staged);
 
 // Whether a daemon that has been replaced made that rank's record `seq`.
 bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq);

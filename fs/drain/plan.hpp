@@ -34,6 +34,8 @@ struct Step {
   bool appends = false;
 };
 
+inline bool only_notes(const Step& step) { return step.kind == Step::Kind::kMake && is_file(step.entry); }
+
 struct Plan {
   std::vector<Step> steps;
   // The records that are done with afterwards. The others are unconfirmed, and move to a later burst.

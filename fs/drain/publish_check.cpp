@@ -13,6 +13,8 @@ struct Expectation {
   std::string name;
   std::optional<Entry> occupant;
   bool takes_directory = false;
+  // A linked file is known by its identity alone, which rewriting it leaves as it is.
+  FileTime not_after = INT64_MAX;
 };
 
 class Expectations {
@@ -26,7 +28,7 @@ class Expectations {
     const Place place =
         places_.try_emplace(id, place_of(ledger_.landed(id).value_or(step.entry))).first->second;
 
-    if (step.kind == Kind::kMake && is_file(step.entry)) return;
+    if (only_notes(step)) return;
     if ((step.kind == Kind::kMake || step.kind == Kind::kMakeHidden) && is_directory(step.entry)) {
       auto& path = new_directories_[id] = touched_.contains(place) ? std::nullopt : path_of(place.first);
       if (path) path->push_back(place.second);
@@ -41,7 +43,8 @@ class Expectations {
       places_[id] = place_of(step.entry);
     } else if (landed &&
                (step.kind == Kind::kRemove || (step.kind == Kind::kPatch && is_strict && !step.appends))) {
-      expect(id, place, landed);
+      expect(id, place, landed, false,
+             is_strict && landed->linked() ? std::max(step.entry.mtime(), step.entry.ctime()) : INT64_MAX);
     } else if (step.kind != Kind::kSetAttributes) {
       touched_.insert(place);
     }
@@ -57,9 +60,9 @@ class Expectations {
   }
 
   void expect(FileId id, const Place& place, const std::optional<Entry>& occupant,
-              bool takes_directory = false) {
+              bool takes_directory = false, FileTime not_after = INT64_MAX) {
     const auto path = touched_.insert(place).second ? path_of(place.first) : std::nullopt;
-    if (path) by_directory[*path].push_back({id, place.second, occupant, takes_directory});
+    if (path) by_directory[*path].push_back({id, place.second, occupant, takes_directory, not_after});
   }
 
   const Ledger& ledger_;
@@ -73,7 +76,9 @@ class Expectations {
 
 bool is_met(const BackingFile& directory, const Expectation& expected) {
   const auto fits = [&](const Result<Entry>& found) {
-    return !found || (expected.occupant ? is_as_left(*found, *expected.occupant)
+    return !found || (expected.occupant ? is_as_left(*found, *expected.occupant) &&
+                                              (found->mtime() <= expected.not_after ||
+                                               same_version(found->base(), expected.occupant->base()))
                                         : expected.takes_directory && is_directory(*found));
   };
   return fits(directory.stat_uncached(expected.name)) || fits(directory.stat_afresh(expected.name));
@@ -87,11 +92,10 @@ Async<> Publisher::check(std::span<const Step> steps, bool repeats) {
   bool may_be_done = repeats;
   bool only_puts = true;
   for (const Step& step : steps) {
-    const bool only_notes = step.kind == Step::Kind::kMake && is_file(step.entry);
-    if (may_be_done && !only_notes && !only_puts) may_be_done = false;
+    if (may_be_done && !only_notes(step) && !only_puts) may_be_done = false;
     expectations.add(step, is_inherited(step.entry));
     if (may_be_done) expectations.by_directory.clear();
-    only_puts = only_puts && (only_notes || step.kind == Step::Kind::kPut);
+    only_puts = only_puts && (only_notes(step) || step.kind == Step::Kind::kPut);
   }
 
   for (const auto& [path, expected] : expectations.by_directory) {

@@ -7,8 +7,14 @@
 namespace cistern {
 namespace {
 
-// A file that changed this long after a patch to it began has been changed by someone else.
-constexpr Duration kLongestPatch = 1h;
+// Whether `found` may be what an attempt at a patch has left, rather than someone else's later work. The memo
+// has the file as it was before, and, if the attempt ended, as that left it.
+bool is_own_attempt(const BurstLog::Memo& memo, const Entry& found, const Layout& patch) {
+  constexpr uint64_t kSlowestBytesPerSecond = 1 << 20U;
+  if (memo.stamps_size() > 1) return same_version(found.base(), memo.stamps(1));
+  return found.base().identity() == memo.stamps(0).identity() &&
+         (found.ctime() - memo.time()) * 1ns < 30s + 1s * (patch.stored_bytes() / kSlowestBytesPerSecond);
+}
 
 // Where a patch goes whose file has been deleted: under its own name it would pass for the whole file.
 Result<std::string> rescue_file(const BackingFile& directory, const std::string& name) {
@@ -100,12 +106,35 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   co_return Result<>{};
 }
 
+// Returns the file as it was before the first attempt, which may have changed it and then failed.
+Async<Stamp> Publisher::begin_patch(const Step& step, const Entry& landed, const Entry& found) {
+  const bool inherited = is_inherited(step.entry);
+  const auto earlier = log_.recall(landed.id());
+  const bool repeats =
+      earlier && (is_own_attempt(*earlier, found, step.layout) || (!inherited && !step.appends));
+  if (inherited && !repeats && !step.appends && !is_as_left(found, landed)) co_return conflict();
+  BurstLog::Memo memo;
+  const Stamp before = *memo.add_stamps() = repeats ? earlier->stamps(0) : found.base();
+  CO_TRY(co_await log_.remember(landed.id(), std::move(memo)));
+  co_return before;
+}
+
+Task<> Publisher::note_failed_patch(const Entry& landed) {
+  auto memo = log_.recall(landed.id());
+  if (!memo) co_return;
+  const auto seen =
+      co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
+        LET(const Entry left, directory.stat_afresh(landed.name()));
+        *memo->add_stamps() = left.base();
+        return {};
+      });
+  if (seen) std::ignore = co_await log_.remember(landed.id(), std::move(*memo));
+}
+
 Async<> Publisher::patch(const Step& step, Entry& landed) {
   take_attributes(landed, step.entry);
   Entry target = landed;
-  std::optional<Stamp> before;
-  FileTime changed = 0;
-  bool as_left = false;
+  std::optional<Entry> present;
   CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
     const auto found = directory.stat_expecting(
         landed.name(), [&](const Entry& is) { return same_version(is.base(), landed.base()); });
@@ -114,36 +143,27 @@ Async<> Publisher::patch(const Step& step, Entry& landed) {
       LET(*target.mutable_name(), rescue_file(directory, landed.name()));
       return {};
     }
-    before = found->base();
-    changed = found->ctime();
-    as_left = is_as_left(*found, landed);
+    present = *found;
     // An append overwrites nothing, so it may go to a log that has been rotated.
     return found->base().identity() == landed.base().identity() || (step.appends && is_file(*found))
                ? Result<>{}
                : conflict();
   }));
+
   Layout layout = step.layout;
-  if (before) {
-    // An attempt that failed halfway has changed the file itself.
-    const auto memo = log_.recall(landed.id());
-    const bool is_newer_work = memo ? (changed - memo->time()) * 1ns > kLongestPatch : !as_left;
-    if (is_newer_work && !step.appends && is_inherited(step.entry)) co_return conflict();
-    if (memo) before = memo->stamps(0);
-    if (!memo) {
-      BurstLog::Memo first;
-      *first.add_stamps() = *before;
-      CO_TRY(co_await log_.remember(landed.id(), std::move(first)));
-    }
+  if (present) {
+    CO_LET(const Stamp before, co_await begin_patch(step, landed, *present));
+    *present->mutable_base() = before;
     const auto first = layout.piece_from(0);
-    const bool moves = step.appends && first && first->offset != before->size();
-    if (moves) layout.move_to(before->size());
-    Entry was = landed;
-    *was.mutable_base() = *before;
-    landed.set_diverged(!layout.whole() && (landed.diverged() || moves || !is_as_left(was, landed)));
+    const bool moves = step.appends && first && first->offset != present->base().size();
+    if (moves) layout.move_to(present->base().size());
+    landed.set_diverged(!layout.whole() && (landed.diverged() || moves || !is_as_left(*present, landed)));
   }
-  CO_LET(const Entry found, co_await staging_.write_in_place(target, layout));
-  *landed.mutable_base() = found.base();
-  landed.set_allocated(found.allocated());
+  const auto written = co_await staging_.write_in_place(target, layout);
+  if (!written && present) co_await note_failed_patch(landed);
+  if (!written) co_return Failure(written.error());
+  *landed.mutable_base() = written->base();
+  landed.set_allocated(written->allocated());
   landed.set_content_seq(step.entry.content_seq());
   co_return Result<>{};
 }

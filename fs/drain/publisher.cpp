@@ -68,8 +68,8 @@ Async<> Publisher::perform_on(const Step& step, FileId id) {
   Entry landed = ledger_.landed(id).value_or(step.entry);
   auto done = ledger_.database().health();
   // A put does that once it has its upload.
-  const bool only_notes = step.kind == Step::Kind::kMake && is_file(step.entry);
-  if (done && !only_notes && step.kind != Step::Kind::kPut)
+
+  if (done && !only_notes(step) && step.kind != Step::Kind::kPut)
     done = co_await log_.secure_for(step, place_of(landed));
   if (done) done = co_await dispatch(step, landed);
   if (failed_with(done, ENOENT)) {

@@ -39,12 +39,24 @@ void Rescue::forget() {
   lost_.clear();
 }
 
-// One that an earlier job of the same name has left stays as it is.
 Async<> Rescue::make_folder() {
   if (!folder_.empty()) co_return Result<>{};
+  const Path used =
+      ledger_.pending().empty() ? Path() : ledger_.path(parent_of(ledger_.pending().begin()->second.entry()));
+  Path base;
+  auto made = co_await make_folder_in(base);
+  while (!made && !is_transient(made.error()) && base.size() < used.size()) {
+    base.push_back(used[base.size()]);
+    made = co_await make_folder_in(base);
+  }
+  if (made) co_return made;
+  co_return fail(made.error().code, "can't make a folder for rescue copies: {}", made.error().text());
+}
+
+// One that an earlier job of the same name has left stays as it is.
+Async<> Rescue::make_folder_in(Path base) {
   Path made{".cistern", "rescue"};
-  const Path root;
-  CO_TRY(co_await tree_.at_path(root, [&](const BackingFile& backing) -> Result<> {
+  CO_TRY(co_await tree_.at_path(base, [&](const BackingFile& backing) -> Result<> {
     LET(const Entry itself, backing.stat());
     LET(BackingFile above, backing.open(".", O_PATH | O_DIRECTORY));
     for (const std::string& name : made) {
@@ -61,7 +73,9 @@ Async<> Rescue::make_folder() {
       if (!failed_with(own, EEXIST)) return own;
     }
   }));
-  folder_ = std::move(made);
+  base_depth_ = base.size();
+  folder_ = std::move(base);
+  folder_.insert(folder_.end(), made.begin(), made.end());
   co_return Result<>{};
 }
 
@@ -87,7 +101,7 @@ Async<Entry> Rescue::make_directories(Path path) {
     LET(deepest, above.stat());
     return {};
   }));
-  for (; !path.empty(); path.pop_back()) directories_.insert(path);
+  for (; path.size() > base_depth_; path.pop_back()) directories_.insert(path);
   co_return deepest;
 }
 
@@ -181,7 +195,7 @@ Task<> Rescue::erase(Copy copy) {
 
 // Removes the directories that are empty.
 Task<> Rescue::prune() {
-  for (Path path = folder_; !path.empty(); path.pop_back()) directories_.insert(path);
+  for (Path path = folder_; path.size() > base_depth_; path.pop_back()) directories_.insert(path);
   for (const Path& path : directories_ | std::views::reverse) {
     const Path above(path.begin(), path.end() - 1);
     std::ignore = co_await tree_.at_path(

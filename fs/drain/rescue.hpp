@@ -11,6 +11,10 @@ class Rescue {
  public:
   Rescue(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging, std::string job_name);
 
+  // In the backing directory; or, if this user can't write there, in the first below it that the job has
+  // used.
+  Async<> make_folder();
+
   // Brings the folder up to date with the last closed version of every undrained file that is not `lost`.
   Async<> copy(const Losses& losses);
   // Below the backing directory. Empty if there is none.
@@ -46,7 +50,7 @@ class Rescue {
   };
 
   // rescue.cpp
-  Async<> make_folder();
+  Async<> make_folder_in(Path base);
   Async<Entry> make_directories(Path path);
   [[nodiscard]] Path path_for(FileId id) const;
   Async<> copy_file(Entry version, Layout layout);
@@ -64,6 +68,8 @@ class Rescue {
   Staging& staging_;
   std::string job_name_;
   Path folder_;
+  // How many of its names were there before.
+  size_t base_depth_ = 0;
   std::map<FileId, Copy> copies_;
   std::set<Path> directories_;
   std::set<FileId> lost_;

@@ -22,16 +22,24 @@ std::set<FileId> Rescue::find_tainted(const std::set<FileId>& lost,
          above = ledger_.object(parent_of(*above)))
       tainted.insert(id_of(*above));
   }
-  // Any file beside them may be a marker.
+
+  const auto stem_of = [](const Entry& entry) {
+    return Place(parent_of(entry), entry.name().substr(0, entry.name().find('.', 1)));
+  };
+  std::set<Place> stems;
   for (const auto& [id, object] : objects) {
-    if (!is_directory(object) && tainted.contains(parent_of(object))) tainted.insert(id);
+    if (tainted.contains(id)) stems.insert(stem_of(object));
+  }
+  // A marker is in one of those directories, or is named like what it marks: `ckpt-2.index`, `ckpt-2.data`.
+  for (const auto& [id, object] : objects) {
+    if (!is_directory(object) && (tainted.contains(parent_of(object)) || stems.contains(stem_of(object))))
+      tainted.insert(id);
   }
   return tainted;
 }
 
 // `tree` has `top` and all below it, parents first. Returns false if its name is taken or refused.
 Async<bool> Rescue::promote(Entry top, std::vector<Entry> tree) {
-  CO_TRY(co_await make_folder());
   for (Entry& entry : tree) {
     const Path path = path_for(id_of(entry));
     if (path.back() != entry.name() && id_of(entry) != id_of(top)) co_return false;

@@ -64,19 +64,20 @@ void Staging::forget(const Step& put, Batch& batch) {
   if (const auto version = versions_.extract(key_of(put))) erase_row(batch, row_of(version.mapped()->staged));
 }
 
-Seq Staging::staged_version(FileId file) const {
-  Seq last = 0;
+std::map<FileId, Seq> Staging::staged_versions() const {
+  std::map<FileId, Seq> last;
   for (const auto& [seq, version] : versions_) {
-    if (version->file == file && version->state == Version::State::kStaged) last = seq;
+    if (version->state == Version::State::kStaged) last[version->file] = seq;
   }
   return last;
 }
 
 Async<Entry> Staging::send(Upload upload, std::optional<Rank> worker) {
-  upload.set_term(cluster_.epoch().term());
+  if (!worker) worker = best_uploader(upload, cluster_);
+  upload.set_tenure(cluster_.tenure_of(*worker));
   upload.set_number(++last_number_);
   if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
-  co_return co_await cluster_.insist<Entry>(worker.value_or(best_uploader(upload, cluster_)), upload);
+  co_return co_await cluster_.insist<Entry>(*worker, upload);
 }
 
 void Staging::start(const Plan& plan) {

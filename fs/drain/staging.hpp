@@ -28,8 +28,8 @@ class Staging {
   // The hidden file has taken its name, or has vanished. That counts once `batch` is written.
   void forget(const Step& put, Batch& batch);
 
-  // The last version of the file that is on the store already, or 0.
-  [[nodiscard]] Seq staged_version(FileId file) const;
+  // The last version of each file that is on the store already.
+  [[nodiscard]] std::map<FileId, Seq> staged_versions() const;
   [[nodiscard]] bool has_litter() const { return !litter_.empty(); }
   // Removes what failed uploads have left.
   Task<> clear_litter();

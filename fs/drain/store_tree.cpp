@@ -224,6 +224,14 @@ Async<> StoreTree::restore(FileId directory) {
   co_return ledger_.set_landed(*landed);
 }
 
+void StoreTree::probe() {
+  if (std::exchange(probing_, true)) return;
+  cluster_.loop().spawn([this]() -> Task<> {
+    std::ignore = co_await pool_.run([this] { return backing_.space(); });
+    probing_ = false;
+  });
+}
+
 void StoreTree::note_change(FileId directory) {
   unsynced_.insert(directory);
   note_disturbance(directory);

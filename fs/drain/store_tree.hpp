@@ -45,6 +45,9 @@ class StoreTree {
   // How long the oldest call of this node on the store has been under way.
   [[nodiscard]] Duration longest_call() const { return pool_.longest_wait(); }
 
+  // Makes a call in the background, so that `longest_call` shows a store that hangs on other nodes too.
+  void probe();
+
   void note_addition(FileId directory);
   void note_change(FileId directory);
   // A hidden file has changed its time.
@@ -68,6 +71,7 @@ class StoreTree {
   std::set<FileId> unsynced_;
   std::set<FileId> disturbed_;
   bool added_since_sync_ = false;
+  bool probing_ = false;
 };
 
 Failure conflict();

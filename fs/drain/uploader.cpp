@@ -104,8 +104,9 @@ Uploader::Uploader(Cluster& cluster, const Backing& backing, Retriever& retrieve
 }
 
 Async<Entry> Uploader::on_upload(const Upload& upload) {
-  const std::pair key{upload.term(), upload.number()};
-  if (upload.term() != cluster_.epoch().term() || key <= forgotten_up_to_) co_return fail(kWrongNode);
+  const std::pair key{upload.tenure(), upload.number()};
+  if (upload.tenure() != cluster_.tenure_of(cluster_.self()) || key <= forgotten_up_to_)
+    co_return fail(kWrongNode);
   if (outcomes_.try_emplace(key).second) {
     auto written = co_await carry_out(upload);
     // To the sequencer, those would say that this request may not have arrived.
@@ -124,7 +125,7 @@ Async<Entry> Uploader::on_upload(const Upload& upload) {
 
 Async<> Uploader::on_end_old(const EndOldUploads& /*request*/) {
   const auto is_old = [&](const auto& item) {
-    return !item.second && item.first.first != cluster_.epoch().term();
+    return !item.second && item.first.first != cluster_.tenure_of(cluster_.self());
   };
   while (std::ranges::any_of(outcomes_, is_old)) co_await ended_.wait();
   co_return Result<>{};
@@ -133,7 +134,7 @@ Async<> Uploader::on_end_old(const EndOldUploads& /*request*/) {
 Async<Entry> Uploader::carry_out(const Upload& upload) {
   CO_TRY(co_await cluster_.await_lease());
   const Backing backing =
-      backing_.fenced([this, term = upload.term()] { return cluster_.has_lease_in(term); });
+      backing_.fenced([this, tenure = upload.tenure()] { return cluster_.has_lease_in(tenure); });
   const Path path(upload.directory().begin(), upload.directory().end());
   const bool never = false;
   const bool& cancelled = upload.in_place() ? never : cancelled_[upload.name()];

@@ -25,7 +25,7 @@ class Uploader {
   BlockingPool& pool_;
   Semaphore transfers_;
   std::map<std::string, bool> cancelled_;  // of the uploads under way
-  // By term and number; empty while under way.
+  // By tenure and number; empty while under way.
   std::map<std::pair<uint64_t, uint64_t>, std::optional<Result<Entry>>> outcomes_;
   std::pair<uint64_t, uint64_t> forgotten_up_to_;
   Signal ended_;

@@ -201,7 +201,8 @@ Async<bool> Writer::await_space(AwaitDrain::Urgency urgency, std::optional<Seq>&
   request.set_origin(raw(cluster_.self()));
   CO_LET(const DrainState state, co_await cluster_.call_sequencer<DrainState>(request));
   // Another writer may take the space that was freed, and close a file that can drain in its turn.
-  co_return !state.lasting() && (!state.done() || std::exchange(drained_up_to, state.upto()) != state.upto());
+  co_return state.error().empty() &&
+      (!state.done() || std::exchange(drained_up_to, state.upto()) != state.upto());
 }
 
 Async<> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append) {
@@ -216,6 +217,7 @@ Async<> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, 
 Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
   std::optional<Seq> drained_up_to;
   std::optional<Error> unspilled;
+  const Instant give_up = Clock::now() + cluster_.patience();
   for (bool may_wait = !handle->inode->writing->spills;;) {
     CO_TRY(co_await prepare(handle, append));
     auto written = co_await disk_.run([&] { return add_to_draft(*handle, offset, data, append); });
@@ -239,6 +241,12 @@ Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool 
     written = co_await spill(handle, offset, data, append);
     if (written) co_return written;
     if (written.error().code == kNotReady) continue;
+    const int code = written.error().code;
+    if (is_transient(written.error()) && code != ENOSPC && code != EDQUOT && !cluster_.is_cut_off() &&
+        Clock::now() < give_up) {
+      co_await cluster_.loop().sleep(200ms);
+      continue;
+    }
     unspilled = written.error();
     may_wait = true;
     drained_up_to.reset();

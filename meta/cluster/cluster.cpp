@@ -27,8 +27,8 @@ void Cluster::adopt(const Epoch& epoch) {
     return;
   const Epoch before = std::exchange(epoch_, epoch);
   is_in_ = is_in;
+  tenure_ = is_in ? tenure_of(self()) : 0;
   settle_lease(before);
-  term_ = epoch.term();
   spdlog::info("epoch {}: {} members, sequencer {}{}", epoch.number(), epoch.members_size(),
                epoch.sequencer(), is_in ? "" : ", without this node");
   for (const Member& member : before.members()) {

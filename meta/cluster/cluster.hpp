@@ -41,6 +41,9 @@ class Cluster {
   // Whether it is a member now that was none in `before`, or has been away since.
   [[nodiscard]] bool has_arrived(Rank rank, const Epoch& before) const;
 
+  // The epoch since which both that member and the sequencer have been what they are.
+  [[nodiscard]] uint64_t tenure_of(Rank rank) const { return std::max(epoch_.term(), joined_in(rank)); }
+
   // Ignores an epoch that is not newer, or is another job's; and a first one that lacks this process.
   void adopt(const Epoch& epoch);
   // `listener` is called on the spot, before anything else sees the new epoch.
@@ -50,7 +53,7 @@ class Cluster {
 
   // While the lease lasts, no epoch can exclude this node. These two may be called from any thread.
   [[nodiscard]] bool has_lease() const { return Clock::now() < lease_end_.load(); }
-  [[nodiscard]] bool has_lease_in(uint64_t term) const { return term_ == term && has_lease(); }
+  [[nodiscard]] bool has_lease_in(uint64_t tenure) const { return tenure_ == tenure && has_lease(); }
   // A lease that was asked for at `asked` has been granted.
   void renew_lease(Instant asked);
   // For a sequencer that is about to get a follower, and with it someone who may take its place.
@@ -127,7 +130,7 @@ class Cluster {
   Duration peer_timeout_;
   Epoch epoch_;
   bool is_in_ = false;
-  std::atomic<uint64_t> term_ = 0;
+  std::atomic<uint64_t> tenure_ = 0;
   std::atomic<Instant> lease_end_;
   std::vector<Listener> listeners_;
   Signal epoch_changed_;

@@ -78,7 +78,7 @@ void JobDirectory::remove_if_unused() {
 
 Result<Epoch> JobDirectory::claim_epoch(const Epoch& epoch) {
   if (epoch.number() == 1) {
-    erase_starting("epoch-");
+    forget_epochs();
   } else if (const auto last = read_epoch(epoch.number() - 1); !last || last->job() != epoch.job()) {
     if (!last && last.error().code != ENOENT) return last;
     return fail(ESTALE, "the job directory {} has been removed, or taken over by another job",

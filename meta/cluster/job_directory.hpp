@@ -34,6 +34,7 @@ class JobDirectory {
   Result<Epoch> latest_epoch();
   // For a journal whose own job directory has gone: makes `epoch` one that can be followed.
   Result<> plant_epoch(const Epoch& epoch);
+  void forget_epochs() { erase_starting("epoch-"); }
   // Leaves alone what is not Cistern's.
   void remove();
   void remove_if_unused();

@@ -72,7 +72,8 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
     job_is_running_ = false;
     if (!is_in() && !latest.members().empty()) CO_TRY(co_await return_to(latest, heritage));
     if (is_in()) co_return Result<>{};
-    if (heritage.bound && latest.number() > 0 && latest.members().empty())
+    if (heritage.bound && latest.members().empty() && latest.planted() == 0 &&
+        mentions(latest, cluster_.process().cache()))
       co_return fail(ECANCELED, "its job has just ended; try again");
 
     Result<Joined> joined = fail(ENOENT);
@@ -93,7 +94,7 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
     co_await cluster_.epoch_changed().wait(pause);
   }
   if (is_in()) co_return Result<>{};
-  if (heritage.bound) {
+  if (heritage.bound && !job_is_running_) {
     co_return fail(
         ENODATA,
         "the cache holds data of a job whose journal is with {}, which did not come within {} s; run "

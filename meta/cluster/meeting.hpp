@@ -12,7 +12,8 @@ namespace cistern {
 struct Heritage {
   // It may hold some of that job's data, and so takes part in no other.
   bool bound = false;
-  // The last record of its journal.
+  // It has a whole journal of that job, with this last record.
+  bool has_journal = false;
   uint64_t last_seq = 0;
 };
 

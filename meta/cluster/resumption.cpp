@@ -50,7 +50,8 @@ Async<> Meeting::ask_to_return() {
 Async<> Meeting::return_to(Epoch epoch, Heritage heritage) {
   CO_LET(job_is_running_, co_await ask_holders(epoch));
   if (job_is_running_) holder_heard_ = Clock::now();
-  if (!heritage.bound || job_is_running_ || cluster_.is_member(cluster_.self()) || !may_resume(epoch))
+  if (!heritage.bound || !heritage.has_journal || job_is_running_ || cluster_.is_member(cluster_.self()) ||
+      !may_resume(epoch))
     co_return Result<>{};
   const Epoch next = resumed(epoch, heritage.last_seq);
   const auto winner = co_await pool_.run([&] { return directory_.claim_epoch(next); });

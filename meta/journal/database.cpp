@@ -1,9 +1,11 @@
 #include "meta/journal/database.hpp"
 
 #include <rocksdb/db.h>
+#include <rocksdb/listener.h>
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
+#include <mutex>
 
 namespace cistern {
 namespace {
@@ -12,6 +14,14 @@ Result<> check(const rocksdb::Status& status) {
   if (status.ok()) return {};
   return fail(status.IsNoSpace() ? ENOSPC : EIO, "RocksDB: {}", status.ToString());
 }
+
+// RocksDB's own recovery from a full disk waits for a timer, and refuses to be hurried.
+struct NoOwnRecovery final : rocksdb::EventListener {
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason /*reason*/, rocksdb::Status /*error*/,
+                            bool* automatic) override {
+    *automatic = false;
+  }
+};
 
 rocksdb::Status open_rocksdb(const rocksdb::Options& options, const std::string& path,
                              std::unique_ptr<rocksdb::DB>& database) {
@@ -31,6 +41,9 @@ struct Database::State {
   std::unique_ptr<rocksdb::DB> rocks;
   rocksdb::WriteOptions writing;
   std::function<void()> make_room;
+  // Held from a write until the database has recovered from it.
+  std::mutex writing_mutex;
+  uint64_t recoveries = 0;
   Result<> health;
   std::atomic<bool> sync_failed = false;
 
@@ -56,6 +69,9 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   options.avoid_flush_during_shutdown = true;
+  options.listeners.push_back(std::make_shared<NoOwnRecovery>());
+  // By default, damage in the middle of the log would pass for its end.
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   auto state = std::make_unique<State>();
   state->writing.disableWAL = kind == Kind::kDerived;
   TRY(check(open_rocksdb(options, path, state->rocks)));
@@ -88,9 +104,11 @@ Result<> Database::write(const Batch& batch) {
     state_->note(row.has_value() ? rows.Put(row.key(), row.value()) : rows.Delete(row.key()));
   }
   TRY(health());
+  const std::scoped_lock lock(state_->writing_mutex);
   auto status = state_->rocks->Write(state_->writing, &rows);
   if (status.IsNoSpace() && state_->make_room) {
     state_->make_room();
+    ++state_->recoveries;
     if (state_->rocks->Resume().ok()) status = state_->rocks->Write(state_->writing, &rows);
   }
   state_->note(status);
@@ -105,7 +123,13 @@ Result<> Database::health() const {
 }
 
 Result<> Database::sync() {
+  std::unique_lock lock(state_->writing_mutex);
+  const uint64_t recoveries = state_->recoveries;
+  lock.unlock();
   auto synced = check(state_->rocks->SyncWAL());
+  if (!synced) lock.lock();
+  // The log that failed has been replaced, and its rows are in a synced table.
+  if (!synced && state_->recoveries != recoveries) synced = check(state_->rocks->SyncWAL());
   if (!synced) state_->sync_failed = true;
   return synced;
 }

@@ -12,6 +12,10 @@ constexpr Duration kBatchWindow = 50ms;
 
 }  // namespace
 
+bool Succession::has_heir() const {
+  return cluster_.epoch().has_follower() && !leavers_.contains(Rank{cluster_.epoch().follower()});
+}
+
 Task<> Succession::govern() {
   if (auto next = plan_members()) co_return co_await claim(std::move(*next));
   if (!sequencer_.is_installed()) co_return;
@@ -19,10 +23,8 @@ Task<> Succession::govern() {
     co_return co_await recruit(*candidate);
   sequencer_.open(cluster_.epoch().number());
 
-  const bool has_heir =
-      cluster_.epoch().has_follower() && !leavers_.contains(Rank{cluster_.epoch().follower()});
   const bool leaves =
-      leavers_.contains(cluster_.self()) && has_heir && Clock::now() - first_leaver_at_ >= kBatchWindow;
+      leavers_.contains(cluster_.self()) && has_heir() && Clock::now() - first_leaver_at_ >= kBatchWindow;
   if (leaves || handover_epoch_ == cluster_.epoch().number()) co_await hand_over();
 }
 
@@ -86,10 +88,8 @@ Task<> Succession::prepare_handover() {
   if (at_rest) {
     const auto paused = co_await sequencer_.pause();
     const auto flushed = co_await replication_.flush(false);
-    const auto heir_stays = [&] {
-      return cluster_.epoch().has_follower() && !leavers_.contains(Rank{cluster_.epoch().follower()});
-    };
-    if (flushed && heir_stays()) handover_epoch_ = cluster_.epoch().number();
+
+    if (flushed && has_heir()) handover_epoch_ = cluster_.epoch().number();
     while (handover_epoch_ == cluster_.epoch().number()) co_await cluster_.epoch_changed().wait();
   }
   duties_.resume();

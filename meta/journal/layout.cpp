@@ -38,8 +38,14 @@ uint64_t stored_bytes(const StoredLayout& layout) {
 
 Layout::Layout(const StoredLayout& stored) : size_(stored.size()) {
   if (stored.has_kept()) kept_ = stored.kept();
-  for (const Extent& extent : stored.extents())
-    pieces_.emplace_hint(pieces_.end(), extent.offset(), to_piece(extent));
+  uint64_t reached = 0;
+  for (const Extent& extent : stored.extents()) {
+    const Piece piece = to_piece(extent);
+    // No daemon makes these, and everything here relies on there being none.
+    if (piece.offset < reached || piece.end() <= piece.offset) continue;
+    pieces_.emplace_hint(pieces_.end(), piece.offset, piece);
+    reached = piece.end();
+  }
 }
 
 StoredLayout Layout::store() const {

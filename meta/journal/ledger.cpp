@@ -1,5 +1,7 @@
 #include "meta/journal/ledger.hpp"
 
+#include "transport/transport.hpp"
+
 #include <fmt/ranges.h>
 #include <algorithm>
 
@@ -339,9 +341,11 @@ Result<> Ledger::note_copies(std::span<const std::pair<Entry, Stamp>> copies) {
   return write(batch);
 }
 
-Result<> Ledger::retire(std::span<const Seq> records, Batch batch) {
-  for (const Seq seq : records) erase_row(batch, row_key(kRecord, seq));
-  TRY(write(batch));
+Result<> Ledger::retire(std::span<const Seq> records, const Batch& batch) {
+  Batch rows;
+  for (const Seq seq : records) erase_row(rows, row_key(kRecord, seq));
+  rows.MergeFrom(batch);
+  TRY(write(rows));
   forget(records);
   return {};
 }
@@ -354,12 +358,18 @@ void Ledger::forget(std::span<const Seq> records) {
 
 Result<> Ledger::write(const Batch& batch) {
   TRY(database_.write(batch));
-  if (unreplicated_.empty() || last_batch_bytes_ > kLargestBatch) {
-    unreplicated_.emplace_back();
-    last_batch_bytes_ = 0;
+  const size_t bytes = batch.ByteSizeLong();
+  // One that is too large for a message reaches the follower in parts.
+  const bool is_split = bytes > kLargestMessage / 2;
+  for (bool first = true; const Batch::Row& row : batch.rows()) {
+    if (unreplicated_.empty() || ((first || is_split) && last_batch_bytes_ > kLargestBatch)) {
+      unreplicated_.emplace_back();
+      last_batch_bytes_ = 0;
+    }
+    first = false;
+    *unreplicated_.back().add_rows() = row;
+    last_batch_bytes_ += row.key().size() + row.value().size();
   }
-  unreplicated_.back().MergeFrom(batch);
-  last_batch_bytes_ += batch.ByteSizeLong();
   return {};
 }
 

@@ -96,7 +96,7 @@ class Ledger {
   Result<> set_grave(const Entry& entry);
   // The drain has moved these objects, which have their names but no ids, by copying them.
   Result<> note_copies(std::span<const std::pair<Entry, Stamp>> copies);
-  Result<> retire(std::span<const Seq> records, Batch batch = {});
+  Result<> retire(std::span<const Seq> records, const Batch& batch = {});
 
   // For the rows of other tables, which are replicated with the rest.
   Result<> write(const Batch& batch);

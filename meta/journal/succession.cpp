@@ -43,7 +43,9 @@ Task<> Succession::run(std::function<Result<>()> healthy) {
 Task<> Succession::claim(Epoch next) {
   for (bool first = true; cluster_.epoch().number() < next.number(); first = false) {
     const auto winner = co_await pool_.run([&] { return directory_.claim_epoch(next); });
+    obstacle_.reset();
     if (winner) co_return cluster_.adopt(*winner);
+    obstacle_ = winner.error();
     if (failed_with(winner, ESTALE) || failed_with(winner, EPROTO)) {
       prospects_ = Failure(winner.error());
       co_return;

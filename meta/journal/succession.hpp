@@ -38,6 +38,9 @@ class Succession {
   // Why this node will never be a member again, if that is known.
   [[nodiscard]] const Result<>& prospects() const { return prospects_; }
 
+  // What keeps it from starting an epoch.
+  [[nodiscard]] const std::optional<Error>& obstacle() const { return obstacle_; }
+
  private:
   // succession.cpp
   Task<> claim(Epoch next);
@@ -46,6 +49,7 @@ class Succession {
   Async<Joined> on_rejoin(const Rejoin& request);
 
   // government.cpp
+  [[nodiscard]] bool has_heir() const;
   Task<> govern();
   std::optional<Epoch> plan_members();
   [[nodiscard]] std::optional<Rank> choose_follower() const;
@@ -76,6 +80,7 @@ class Succession {
   std::map<Rank, Instant> unfit_;
   Instant next_look_;
   Result<> prospects_;
+  std::optional<Error> obstacle_;
   bool leaving_ = false;
   bool preparing_handover_ = false;
   // In this epoch all is at rest, and the follower has the whole journal.

@@ -8,6 +8,7 @@ bool reaches(const std::optional<std::string>& end, const std::string& name) { r
 }  // namespace
 
 void Lease::add(const Page& page) {
+  if (!page.reaches_end() && page.entries().empty()) return;
   for (const Entry& entry : page.entries()) entries_.emplace(entry.name(), entry);
   std::string first = page.first();
   End end;

@@ -87,6 +87,27 @@ def checkpoints(folder, node):
     compare(CHECKPOINT, lambda: write(folder), {name: (0.25, lambda: write(node.path))})
 
 
+def partner_copies(without, with_copies):
+    """The partner shares this machine's cores, so the copies of the first shards compete with writing the last."""
+
+    def stall(node, shards):
+        files = [node / f"shard{index}" for index in range(shards)]
+        seconds = timed("write", *files, CHECKPOINT // shards)
+        node.await_copies()
+        node.drain()
+        for file in files:
+            file.unlink()
+        node.drain()
+        return seconds
+
+    for shards in 1, 8:
+        rounds = [(stall(without, shards), stall(with_copies, shards)) for _ in range(2 * ROUNDS + 1)][1:]
+        ratios = [copied / plain for plain, copied in rounds]
+        added = statistics.median(ratios) - 1
+        detail = f"{min(ratios) - 1:+.0%} to {max(ratios) - 1:+.0%}"
+        report(f"copies' part in the stall, 176 MiB in {shards}", f"{added:+.0%}", detail, "up to 25%", added <= 0.25)
+
+
 def peer_reads(writer, reader):
     def read():
         timed("write", writer / "shard", PEER)
@@ -157,7 +178,7 @@ def main():
             (folder / name).mkdir()
             job = Job(folder / name, disk, nodes)
             cleanup.callback(job.close)
-            return job.mount(*options, cache="2G")
+            return job.mount(*options, "--job", name, cache="2G")
 
         disk = folder / "backing"
         (disk / "small").mkdir(parents=True)
@@ -182,6 +203,9 @@ def main():
         ready = time.monotonic() - began
         peer_reads(*pair)
         idleness(pair)
+        single = mount("single", 2, "--no-passthrough", "--copies", 1)
+        partner_copies(single[1], pair[1])
+        single.unmount()
         report("mount of two nodes", f"{ready:.2f} s", "until both answer `status`", "under 2", ready < 2)
         pair.unmount()
         unpacking(folder / "unpacking", cleanup)

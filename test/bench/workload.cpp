@@ -1,7 +1,7 @@
 // The timed calls of the benchmark. Prints the seconds that they took.
 //
 //   workload read FILE...      reads each file whole
-//   workload write FILE BYTES  writes a new file and closes it
+//   workload write FILE... BYTES  writes that much to each new file and closes it
 //   workload tcp BYTES         sends them to another thread over loopback
 
 #include <fcntl.h>
@@ -63,13 +63,14 @@ int main(int argc, char** argv) {
   if (words.size() >= 2 && words[0] == "read") {
     for (const std::string& file : std::span(words).subspan(1))
       consume(must(::open(file.c_str(), O_RDONLY), "open"), block);
-  } else if (words.size() == 3 && words[0] == "write") {
-    produce(must(::open(words[1].c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644), "open"), block,
-            std::stoull(words[2]));
+  } else if (words.size() >= 3 && words[0] == "write") {
+    for (const std::string& file : std::span(words).subspan(1, words.size() - 2))
+      produce(must(::open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644), "open"), block,
+              std::stoull(words.back()));
   } else if (words.size() == 2 && words[0] == "tcp") {
     send_over_loopback(block, other_block, std::stoull(words[1]));
   } else {
-    fmt::print(stderr, "usage: workload read FILE... | write FILE BYTES | tcp BYTES\n");
+    fmt::print(stderr, "usage: workload read FILE... | write FILE... BYTES | tcp BYTES\n");
     return 2;
   }
   fmt::print("{}\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());

@@ -127,9 +127,7 @@ def test_no_checkpoint_is_torn_and_none_is_lost_that_had_its_copies(hosts, start
     if drained.returncode != 0:
         assert seed % 4 == 1, "only a wipe loses anything"
         lost = survivor.status()["drain"]["lost"]
-        assert lost and not [
-            name for name in lost if name.startswith("run/") and int(name.split("/")[1]) <= trainer.saved
-        ]
+        assert lost and all(int(name.split("/")[1]) > trainer.saved for name in lost if name.startswith("run/"))
         cistern("drain", survivor.path, "--give-up")
     assert audit(store) >= trainer.saved
     assert snapshot(victim / "run", times=False) == snapshot(survivor / "run", times=False)

@@ -127,3 +127,16 @@ def test_a_conflict_late_in_a_burst_is_found_before_any_of_it_is_published(start
     cistern("drain", node.path, "--give-up")
     assert os.listdir(store.disk / "ck") == os.listdir(node / "ck") == ["shard1"]
     assert sorted(os.listdir(store.disk / ".cistern/rescue/default/ck")) == ["shard0", "shard1"]
+
+
+def test_a_give_up_that_fails_leaves_the_drain_able_to_go_on(start, store):
+    (node,) = start(1)
+    os.listdir(node.path)
+    (store.path / "file").write_bytes(b"someone else's")
+    (node / "file").write_bytes(b"the job's")
+    store.set(fail_mkdir=errno.EACCES)
+    result = cistern("drain", node.path, "--give-up", check=False)
+    assert (result.returncode, "rescue copies" in result.stderr) == (3, True)
+    (store.path / "file").unlink()
+    node.drain()
+    assert (store.disk / "file").read_bytes() == b"the job's"

@@ -39,7 +39,7 @@ def test_as_many_nodes_hold_a_file_as_were_asked_for(start, store, copies):
 
 
 def test_a_lost_copy_is_made_again_and_then_stands_in_for_its_writer(start, store):
-    job = start(4, *QUICK)
+    job = start(4, *QUICK, apart=True)
     writer = job[3]
     (writer / "ck").mkdir()
     writer.drain()

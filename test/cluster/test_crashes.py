@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from checkpoints import audit_checkpoints, prepare_checkpoint, save, visible
+from checkpoints import audit_checkpoints, prepare_checkpoint, save, visible, visible_tree
 from checks import QUICK, assert_all_agree, hidden_files, on_stores, write_synced
 from harness import BUILD, MIB, blob, cistern, detach, snapshot, wait_for
 
@@ -27,7 +27,7 @@ def die_undrained(job, store, work):
 
 @pytest.mark.parametrize(("nodes", "rank"), [(1, 0), (3, 0), (3, 1), (3, 2)])
 def test_the_same_command_mounts_again_and_a_synced_file_is_whole_and_drains(start, store, nodes, rank):
-    job = start(nodes, "--copies", 1)
+    job = start(nodes, "--copies", 1, apart=True)
     node = job[rank]
     (node / "ck").mkdir()
     store.set(fail_write=errno.EIO)
@@ -81,11 +81,14 @@ def test_a_daemon_that_is_killed_after_every_call_on_the_store_still_finishes(st
     (node / "project1/tree").rename(node / "project2/tree")
     wanted = snapshot(node.path, times=False)
 
-    # An upload is two changes, and starts afresh unless it is complete.
+    # An upload or a copy starts afresh, and so gets more calls each time until it shows.
     store.set(steps=0, fail_create=0)
-    for kills in range(100):
+    shown, calls, kills = None, 0, 0
+    for kills in range(100):  # noqa: B007
+        before, shown = shown, visible_tree(store.disk)
+        calls = calls + 1 if shown == before else 0
         with subprocess.Popen([BUILD / "cistern", "drain", node.path], stderr=subprocess.DEVNULL) as drain:
-            for _ in range(1 if kills else 9):
+            for _ in range(calls):
                 if wait_for(lambda: drain.poll() is not None or store.counts()["held"], "a change") is not True:
                     before = store.counts()["changes"]
                     store.set(steps=1)
@@ -219,3 +222,55 @@ def test_hidden_files_of_a_dead_job_are_removed_by_the_next_but_not_by_another(s
     job.each(lambda node: node.crash(wipe=True))
     assert os.listdir(start(nodes)[0] / "run") == []
     assert hidden_files(store) == []
+
+
+def test_an_append_that_is_recovered_later_goes_behind_a_later_jobs_lines(start, store):
+    (store.disk / "log").write_bytes(b"first\n")
+    (node,) = start(1)
+    store.set(fail_write=errno.EDQUOT)
+    with open(node / "log", "ab") as log:
+        log.write(b"the dead job's\n")
+    assert "quota" in cistern("drain", node.path, "--timeout", 1, check=False).stderr
+    node.crash()
+    store.set(fail_write=0)
+    with open(store.path / "log", "ab") as log:
+        log.write(b"later\n")
+    cistern("recover", *caches(node))
+    assert (store.disk / "log").read_bytes() == b"first\nlater\nthe dead job's\n"
+
+
+def test_a_linked_file_that_a_later_job_has_rewritten_is_left_alone(start, store):
+    (store.disk / "last").write_bytes(b"first")
+    os.link(store.disk / "last", store.disk / "best")
+    job = (node,) = start(1)
+    die_undrained(job, store, lambda: ((node / "ck").touch(), (node / "last").write_bytes(b"stale")))
+    (store.path / "last").write_bytes(b"newer")
+    assert cistern("recover", *caches(node), check=False).returncode == 3
+    assert (store.disk / "best").read_bytes() == b"newer"
+
+
+def test_recovering_one_dead_job_frees_no_cache_of_another_with_the_same_name(start, store, folder):
+    for name in "first", "second":
+        job = start(2, *QUICK)
+        die_undrained(job, store, lambda job=job, name=name: (job[0] / name).write_bytes(b"data"))
+        job[0].cache.rename(folder / name)
+        shutil.rmtree(job[1].cache)
+    shutil.rmtree(store.path / ".cistern")
+    for name in "first", "second":
+        cistern("recover", "--cache", folder / name)
+    assert visible(store.disk) == ["first", "second"]
+
+
+@pytest.mark.parametrize("harm", ["deleted", "damaged"])
+def test_a_journal_that_is_missing_or_damaged_does_not_pass_for_an_empty_one(start, store, harm):
+    job = (node,) = start(1, *QUICK)
+    die_undrained(job, store, lambda: [(node / str(index)).write_bytes(b"data") for index in range(50)])
+    journal = node.cache / "cistern-cache/journal"
+    if harm == "deleted":
+        shutil.rmtree(journal)
+    for log in journal.glob("*.log"):
+        with open(log, "r+b") as file:
+            file.seek(1000)
+            file.write(b"rot")
+    result = cistern("recover", *caches(node), "--meet-timeout", 0.5, check=False)
+    assert (result.returncode != 0, "journal" in result.stderr, len(node.blobs())) == (True, True, 50)

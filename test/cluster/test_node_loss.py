@@ -30,7 +30,7 @@ def test_the_others_take_over_from_a_lost_node_and_it_can_come_back(hosts, start
     for index in range(12):
         (store.disk / f"data{index}").mkdir()
         (store.disk / f"data{index}/file").write_bytes(blob(index, 50_000))
-    job = start(3, *QUICK, hosts=hosts.add(3))
+    job = start(3, *QUICK, hosts=hosts.add(3), apart=True)
     victim = job[rank]
     one, other = (node for node in job if node is not victim)
     store.set(fail_write=errno.EIO)
@@ -61,7 +61,7 @@ def test_the_others_take_over_from_a_lost_node_and_it_can_come_back(hosts, start
     save(job, 2, MIB)
     assert_all_agree(job, store)
     job.unmount()
-    assert (hidden_files(store), (store.disk / ".cistern").exists()) == ([], False)
+    assert (hidden_files(store), (job.folder / "job").exists()) == ([], False)
 
 
 def test_a_sequencer_that_comes_back_from_a_stop_starts_no_stale_call(start, store):
@@ -102,8 +102,36 @@ def test_a_lock_that_was_lost_with_the_node_fails_its_writer(start, store):
     assert (b / "db").read_bytes() == b"other"
 
 
-def test_a_log_that_has_partly_drained_outlives_its_writer(start, store):
+def test_a_node_that_is_lost_while_the_store_is_full_is_got_over_when_there_is_room(start, store):
     a, b = start(2, *QUICK)
+    store.set(fail_write=errno.EDQUOT)
+    (a / "file").write_bytes(b"data")
+    a.await_copies()
+    a.crash(wipe=True)
+    wait_for(lambda: "quota" in str(b.status()["drain"]["error"]), "the cause")
+    store.set(fail_write=0)
+    b.drain()
+    assert (store.disk / "file").read_bytes() == b"data"
+
+
+@pytest.mark.parametrize("marker", ["ckpt-2.index", "ckpt-2/done"])
+def test_giving_up_publishes_no_marker_of_what_is_lost(start, store, marker):
+    (store.disk / "out").mkdir()
+    a, b = start(2, "--copies", 1, *QUICK, apart=True)
+    (a / "out/ckpt-2").mkdir()
+    a.drain()
+    store.set(fail_write=errno.EIO)
+    (b / "out" / marker).with_suffix(".data").write_bytes(b"lost")
+    (a / "out" / marker).write_bytes(b"marker")
+    (a / "out/notes").write_bytes(b"notes")
+    b.crash(wipe=True)
+    store.set(fail_write=0)
+    cistern("drain", a.path, "--give-up")
+    assert sorted(snapshot(store.disk / "out")) == ["ckpt-2", "notes"]
+
+
+def test_a_log_that_has_partly_drained_outlives_its_writer(start, store):
+    a, b = start(2, *QUICK, apart=True)
     for line in b"drained\n", b"copied\n":
         a.drain()
         store.set(fail_write=errno.EIO if line == b"copied\n" else 0)

@@ -26,7 +26,7 @@ def test_a_daemon_with_another_secret_is_refused_and_logged(start, store, folder
 def test_garbage_on_a_daemons_port_is_refused_and_logged(start, store):
     job = a, b = start(2)
     if "UCX 1.13 aborts" in a.log():
-        return
+        return  # With that version the warning is all that is promised.
     host, port = a.status()["address"].split(":")
     for garbage in b"GET / HTTP/1.0\r\n\r\n" * 10, bytes(1000), *(blob(seed, 5000) for seed in range(20)):
         with socket.create_connection((host, int(port))) as stranger, contextlib.suppress(OSError):

@@ -25,7 +25,8 @@ TEST_CASE("no name or path that a peer may send reaches outside the backing dire
   Entry open_to_all;
   open_to_all.set_mode(S_IFREG | 0666);
 
-  for (const std::string& name : {std::string(".."), std::string("..\0x", 4), std::string("../outside"), std::string("up/outside"), outside.string()}) {
+  for (const std::string& name : {std::string(".."), std::string("..\0x", 4), std::string("../outside"),
+                                  std::string("up/outside"), outside.string()}) {
     CAPTURE(name);
     CHECK_FALSE(backing.directory(Path{name}));
     CHECK_FALSE(root.stat(name));
@@ -45,7 +46,8 @@ TEST_CASE("no name or path that a peer may send reaches outside the backing dire
 TEST_CASE("a fence stops changes through files that are open already, and no reads") {
   const ScratchFolder folder;
   bool permitted = true;
-  const BackingFile root = Backing::open(folder.path()).value().fenced([&] { return permitted; }).directory({}).value();
+  const BackingFile root =
+      Backing::open(folder.path()).value().fenced([&] { return permitted; }).directory({}).value();
   const BackingFile file = root.open("file", O_WRONLY | O_CREAT, 0600).value();
   permitted = false;
   CHECK(failed_with(file.write(std::string_view("x"), 0), ETIMEDOUT));
@@ -63,6 +65,9 @@ TEST_CASE("a hidden file is a leftover if its job directory has passed on, or it
   CHECK(is_leftover(hidden_name(kJob - 1, 5), found, kJob, 0));
   CHECK_FALSE(is_leftover(hidden_name(2 * kJob, 5), found, kJob, old - 1));
   CHECK(is_leftover(hidden_name(2 * kJob, 5), found, kJob, old));
+  CHECK_FALSE(is_leftover(lasting_hidden_name(kJob, 5), found, kJob, old));
+  CHECK_FALSE(is_leftover(lasting_hidden_name(kJob - 1, 5), found, kJob, old - 1));
+  CHECK(is_leftover(lasting_hidden_name(kJob - 1, 5), found, kJob, old));
   CHECK_FALSE(is_leftover(".cistern-notes", found, kJob, old));
 }
 

@@ -11,7 +11,8 @@ constexpr BlobId kBlob{7};
 
 struct SealedBytes {
   Result<> write(uint64_t offset, const std::string& data) {
-    TRY(sealer.open(kBlob, offset, offset + data.size(), [&](uint64_t from, uint64_t length) { return bytes.substr(from, length); }));
+    TRY(sealer.open(kBlob, offset, offset + data.size(),
+                    [&](uint64_t from, uint64_t length) { return bytes.substr(from, length); }));
     bytes.replace(offset, data.size(), data);
     sealer.add(kBlob, offset, data);
     return {};
@@ -27,7 +28,8 @@ TEST_CASE("after writes in any order, the seals cover just what was written, and
   uint64_t next = 0;
   for (int turn = 0; turn < 40; ++turn) {
     const size_t length = 1 + random() % (random() % 4 == 0 ? Sealer::kLongest : 5000);
-    if (random() % 2 == 0 || next + length > blob.bytes.size()) next = random() % (blob.bytes.size() - length);
+    if (random() % 2 == 0 || next + length > blob.bytes.size())
+      next = random() % (blob.bytes.size() - length);
     REQUIRE(blob.write(next, std::string(length, static_cast<char>(1 + turn))));
     next += length;
   }

@@ -104,7 +104,7 @@ class Node:
 
 class Job:
     def __init__(self, folder, backing, nodes):
-        self.backing = backing
+        self.folder, self.backing = folder, backing
         self.nodes = [Node(folder, rank) for rank in range(nodes)]
 
     def __iter__(self):
@@ -118,7 +118,11 @@ class Job:
         with ThreadPoolExecutor(len(self.nodes)) as pool:
             return list(pool.map(work, self.nodes))
 
-    def mount(self, *options, cache="1G", hosts=None):
+    def mount(self, *options, cache="1G", hosts=None, apart=False):
+        """With `apart`, the job directory does not share the store's faults."""
+        if apart:
+            options = *options, "--job-dir", self.folder / "job"
+
         def mount(node):
             place = ["--nodes", len(self.nodes), "--rank", node.rank, "--listen", "wire" if hosts else "127.0.0.1"]
             prefix = hosts.prefix(node.rank) if hosts else ()

@@ -27,7 +27,7 @@ Result<> Machine::start() {
       Premises{"/mount", "/store", world_.store.connect(*this), std::move(cache), options_.job_dir, self});
   Daemon& daemon = *daemon_;
   TRY(move_in(daemon.premises, options_));
-  cache_id_ = daemon.premises.self.cache();
+
   const Node::Listen listen = [&](const Secret&) {
     return world_.network.attach(rank, daemon.loop, [this] { due_ = {}; });
   };
@@ -77,6 +77,7 @@ void Machine::bury() {
   if (has_left) daemon_->premises.cache.clear();
   daemon_.reset();
   ++lives_;
+  leaving_ = false;
   stopped_until_ = {};
   changes_left_ = 0;
   world_.changed.notify_all();
@@ -86,7 +87,6 @@ void Machine::bury() {
   world_.oracle.allow_relapse();
   if (how == End::kPowerCut) cut_power(cache_, world_.dice);
   if (how == End::kWiped) std::filesystem::remove_all(cache_);
-  if (how == End::kWiped) cache_id_ = 0;
 }
 
 void Machine::cancel_faults() {
@@ -119,7 +119,9 @@ Task<Outcome> Machine::drain(Participation::Scope scope) {
 }
 
 Task<Outcome> Machine::leave(Duration pause) {
+  leaving_ = true;
   Outcome outcome = co_await drain(Participation::Scope::kOwn);
+  leaving_ = outcome.status == kDone && is_up();
   if (outcome.status != kDone) co_return outcome;
   outcome = {kFailed, "the daemon has ended"};
   std::ignore = co_await perform([&](Node& leaver) -> Async<> {

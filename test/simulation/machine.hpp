@@ -24,7 +24,7 @@ class Machine final : public MemoryStore::Client {
   void end(End how, Duration pause);
   void end_after_changes(uint64_t changes) { changes_left_ = changes; }
   void stop_for(Duration pause) { stopped_until_ = Clock::now() + pause; }
-  void stay_down() { restart_at_ = Instant::max(); }
+
   void cancel_faults();
 
   // Runs `work` in the daemon. ECONNABORTED if that ends first.
@@ -34,6 +34,8 @@ class Machine final : public MemoryStore::Client {
   Task<Outcome> drain(Participation::Scope scope);
 
   [[nodiscard]] bool is_up() const { return daemon_ && daemon_->joined && !ending_; }
+  // A node that leaves has unmounted.
+  [[nodiscard]] bool is_mounted() const { return is_up() && !leaving_; }
   // It is a member with a lease, and is not stopped.
   [[nodiscard]] bool is_well() const {
     return is_up() && node().cluster.has_lease() && Clock::now() >= stopped_until_;
@@ -42,7 +44,7 @@ class Machine final : public MemoryStore::Client {
     return ending_ || (daemon_ && due_ == Instant() && Clock::now() >= stopped_until_);
   }
   [[nodiscard]] Node& node() const { return *daemon_->node; }
-  [[nodiscard]] uint64_t cache_id() const { return cache_id_; }
+
   [[nodiscard]] const std::filesystem::path& cache() const { return cache_; }
 
   Result<> before(MemoryStore::Effect effect) override;
@@ -70,8 +72,9 @@ class Machine final : public MemoryStore::Client {
   std::unique_ptr<Daemon> daemon_;
   std::optional<End> ending_;
   uint64_t boot_ = 1;
-  uint64_t cache_id_ = 0;
+
   uint64_t lives_ = 0;
+  bool leaving_ = false;
   uint64_t changes_left_ = 0;
   Instant restart_at_;
   Instant stopped_until_;

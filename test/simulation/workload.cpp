@@ -9,7 +9,7 @@ namespace cistern::simulation {
 Task<Machine*> Workload::any_machine() {
   for (;;) {
     Machine& machine = world_.machine(world_.dice.below(world_.nodes));
-    if (machine.is_up() || halted_) co_return halted_ ? nullptr : &machine;
+    if (machine.is_mounted() || halted_) co_return halted_ ? nullptr : &machine;
     co_await world_.loop.sleep(50ms);
   }
 }

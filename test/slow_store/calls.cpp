@@ -39,8 +39,9 @@ template <class Call>
 int change_name(const char* name, const char* path, Call call) {
   constexpr size_t kShortName = 143;
   const std::string_view whole = path;
-  const int refusal = whole.starts_with("/closed/") ? conditions.failure("closed")
-                      : whole.size() - whole.rfind('/') - 1 > kShortName ? conditions.failure("long") : 0;
+  const int refusal = whole.starts_with("/closed/")                      ? conditions.failure("closed")
+                      : whole.size() - whole.rfind('/') - 1 > kShortName ? conditions.failure("long")
+                                                                         : 0;
   if (refusal != 0) return refusal;
   const int result = perform(name, Effect::kChange, call);
   imitation.refresh(caller(), directory_of(relative(path)));

@@ -1,10 +1,10 @@
 // What a daemon does with messages that no daemon of its job and version would send.
 
 #include "test/catch.hpp"
+#include "test/transport/peer.hpp"
 #include "transport/checksum.hpp"
 #include "transport/ucx/ucx_transport.hpp"
 #include "transport/ucx/worker.hpp"
-#include "test/transport/peer.hpp"
 
 namespace cistern {
 namespace {
@@ -14,8 +14,10 @@ class Stranger final : ucx::WorkerEvents {
  public:
   // The error in the answer, or ECONNRESET if the connection ends.
   int send(const Address& peer, ucx::Header header, std::string payload) {
-    const auto worker = ucx::Worker::listen(loop_, pool_, resolve_address("127.0.0.1").value(), *this).value();
-    worker->send(worker->connect(resolve_address(peer).value()).value(), header, Bytes::from(std::move(payload)));
+    const auto worker =
+        ucx::Worker::listen(loop_, pool_, resolve_address("127.0.0.1").value(), *this).value();
+    worker->send(worker->connect(resolve_address(peer).value()).value(), header,
+                 Bytes::from(std::move(payload)));
     loop_.spawn([this]() -> Task<> {
       co_await loop_.sleep(20s);
       loop_.stop();
@@ -29,7 +31,9 @@ class Stranger final : ucx::WorkerEvents {
   void on_accepted(ucx::Endpoint /*endpoint*/) override {}
   bool admits(ucx::Endpoint /*endpoint*/, size_t /*size*/) override { return true; }
   void on_broken(ucx::Endpoint /*endpoint*/, std::string_view /*reason*/) override { end(ECONNRESET); }
-  void on_message(ucx::Endpoint /*endpoint*/, const ucx::Header& header, Bytes /*payload*/) override { end(header.error); }
+  void on_message(ucx::Endpoint /*endpoint*/, const ucx::Header& header, Bytes /*payload*/) override {
+    end(header.error);
+  }
 
   void end(int outcome) {
     outcome_ = outcome;

@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "test/catch.hpp"
-#include "transport/runtime/waiting.hpp"
 #include "test/transport/peer.hpp"
+#include "transport/runtime/waiting.hpp"
 
 namespace cistern {
 namespace {

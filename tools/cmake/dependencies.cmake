@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(fuse REQUIRED IMPORTED_TARGET fuse3>=3.14)
-pkg_check_modules(ucx REQUIRED IMPORTED_TARGET ucx>=1.13)
+pkg_check_modules(ucx REQUIRED IMPORTED_TARGET ucx>=1.13 ucx-ucs)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 find_package(fmt 9 REQUIRED)

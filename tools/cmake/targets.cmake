@@ -13,6 +13,15 @@ if(CISTERN_SANITIZE)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
 endif()
 
+if(CISTERN_SANITIZE_THREADS)
+  # GCC warns that it does not follow Asio's fences.
+  add_compile_options(-fsanitize=thread $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+  add_link_options(-fsanitize=thread)
+endif()
+if(CISTERN_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 add_custom_target(cistern_messages)
 
 # Compiles .proto files of the current folder into TARGET.

@@ -174,7 +174,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
 
   // Whoever waits on the connection tries again, on a new one.
   void refuse(Endpoint endpoint, std::string_view what) {
-    if (!connections_.at(endpoint)->failure) spdlog::warn("refused a peer: it sent {}", what);
+    if (connections_.at(endpoint)->trusted) spdlog::warn("refused a peer: it sent {}", what);
     on_broken(endpoint, what);
   }
 
@@ -204,6 +204,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     const ConnectionPtr connection = connections_.at(endpoint);
     Error error{EHOSTUNREACH, fmt::format("can't reach the daemon at {}: {}", connection->peer, reason)};
     // At once: a send on an endpoint that has failed while connecting never returns in UCX 1.22.
+    if (!connection->failure && !connection->trusted && connection->peer.empty())
+      spdlog::warn("refused a peer that did not prove that it knows the job's secret: {}", reason);
     connection->failure = error;
     loop_.post([this, connection, error = std::move(error)] { drop(connection, error); });
   }

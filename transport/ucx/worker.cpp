@@ -7,6 +7,14 @@
 #include <sstream>
 #include <unordered_map>
 
+#include <array>
+#include <mutex>
+
+extern "C" {
+#include <ucs/config/global_opts.h>
+#include <ucs/debug/log_def.h>
+}
+
 namespace cistern::ucx {
 namespace {
 
@@ -32,6 +40,33 @@ void set_defaults(const sockaddr_in& address) {
   if (is_loopback(address)) prefer("UCX_NET_DEVICES", "lo");
 }
 
+// UCX drops what is not a connection request, and says so only among its debugging messages.
+ucs_log_func_rc_t notice_garbage(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                                 ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
+                                 const char* format, va_list arguments) {
+  // An accepted socket on which no whole request has come.
+  constexpr std::string_view kUnintroduced = "state=17): remote peer ";
+  if (level <= UCS_LOG_LEVEL_WARN || level == UCS_LOG_LEVEL_PRINT) return UCS_LOG_FUNC_RC_CONTINUE;
+  std::array<char, 256> text{};
+  if (std::string_view(format).contains("disconnected/rejected"))
+    std::vsnprintf(text.data(), text.size(), format, arguments);
+  const std::string_view line = text.data();
+  if (const size_t found = line.find(kUnintroduced); found != std::string_view::npos) {
+    const std::string_view rest = line.substr(found + kUnintroduced.size());
+    spdlog::warn("refused a peer {}: it does not speak this version of UCX", rest.substr(0, rest.find(' ')));
+  }
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
+void log_garbage() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    if (std::getenv("UCX_LOG_LEVEL") != nullptr) return;
+    ::ucs_log_push_handler(notice_garbage);
+    ::ucs_global_opts_set_value("LOG_LEVEL", "debug");
+  });
+}
+
 class UcpWorker final : public Worker, Poller {
  public:
   UcpWorker(Loop& loop, BufferPool& pool, WorkerEvents& events) : loop_(loop), pool_(pool), events_(events) {}
@@ -52,6 +87,7 @@ class UcpWorker final : public Worker, Poller {
     set_defaults(address);
     TRY(create_worker());
     TRY(create_listener(address));
+    log_garbage();
     loop_.set_poller(this);
     return {};
   }

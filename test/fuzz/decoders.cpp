@@ -1,0 +1,109 @@
+// A libFuzzer target for all that a daemon decodes: messages from other nodes, and what it has stored. The
+// first byte chooses the type.
+
+#include "daemon/residence.pb.h"
+#include "fs/buffer/buffer.pb.h"
+#include "fs/cache/cache.pb.h"
+#include "fs/drain/drain.pb.h"
+#include "fs/vfs/vfs.pb.h"
+#include "meta/journal/layout.hpp"
+#include "meta/journal/rules.hpp"
+#include "meta/journal/xattrs.hpp"
+#include "meta/shard/lease.hpp"
+#include "meta/shard/lock_table.hpp"
+#include "meta/shard/locks.pb.h"
+#include "test/meta/test_journal.hpp"
+
+namespace cistern {
+namespace {
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+// What takes a decoded message apart further.
+void interpret(const google::protobuf::MessageLite& /*message*/) {}
+
+void interpret(const StoredLayout& stored) {
+  Layout layout(stored);
+  uint64_t reached = 0;
+  for (const Piece& piece : layout.pieces()) {
+    require(piece.offset >= reached && piece.end() > piece.offset);
+    reached = piece.end();
+  }
+  layout.apply(Layout(stored));
+  layout.truncate(stored.size() / 2);
+  require(Layout(layout.store()).pieces() == layout.pieces());
+}
+
+void interpret(const Entry& entry) {
+  interpret(entry.content());
+  Entry child;
+  child.set_mode(S_IFDIR | 0777);
+  inherit_permissions(child, entry, 022);
+  for (const Xattr& xattr : entry.xattrs()) set_xattr(child, xattr);
+  std::ignore = xattr_value(child, kAccessAcl);
+  require(!printable(entry.name()).contains('\n'));
+}
+
+void interpret(const Record& record) {
+  interpret(record.entry());
+  interpret(record.patch());
+}
+
+void interpret(const Change& change) {
+  static TestJournal journal;
+  static const bool filled =
+      journal.make("d", S_IFDIR) && journal.write("d/f", 100) && journal.link("d/f", "g");
+  require(filled);
+  std::ignore = decide(journal.ledger(), change);
+}
+
+void interpret(const Epoch& epoch) {
+  Epoch next = following(epoch);
+  exclude(next, home_of(epoch, 1), true);
+  if (!epoch.lost().empty()) admit(next, epoch.lost(0), 0);
+}
+
+void interpret(const Page& page) {
+  Lease lease;
+  lease.add(page);
+  std::ignore = lease.read(page.first(), 2);
+}
+
+void interpret(const LockList& list) {
+  LockTable table;
+  for (const Lock& lock : list.locks()) {
+    if (!table.conflict(lock)) table.set(lock);
+  }
+}
+
+template <class Message>
+void decode(std::span<const uint8_t> bytes) {
+  Message message;
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return;
+  require(Message().ParseFromString(message.SerializeAsString()));
+  interpret(message);
+}
+
+template <class... Messages>
+void decode_any(size_t type, std::span<const uint8_t> bytes) {
+  constexpr std::array kDecoders{decode<Messages>...};
+  kDecoders.at(type % kDecoders.size())(bytes);
+}
+
+}  // namespace
+}  // namespace cistern
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace cistern;
+  if (size == 0) return 0;
+  decode_any<Change, Record, Entry, StoredLayout, Epoch, Page, LockList, Changed, Confirm, Describe, Locate,
+             Located, Verify, Apply, Batch, Receipts, ReadChanges, Join, Rejoin, Joined, Announce, Leave,
+             Heartbeat, Pulse, ReadNames, Recheck, Rechecked, Recall, SetLock, LockAnswer, ListLocks,
+             FetchChunk, ReadExtent, ReadSealed, FindKeepers, Keepers, TakeCopies, Taken, Roll, ReportDamage,
+             Retire, Upload, CancelUpload, Writing, FindOpen, AwaitDrain, DrainState, AwaitCopies, CopyState,
+             StoredBurst, StoredStep, Position, Share, Shared, CountHoldings, Holdings, Residence>(
+      data[0], {data + 1, size - 1});
+  return 0;
+}
