@@ -30,6 +30,13 @@ bool is_holder(const Epoch& epoch, const Residence& residence) {
 
 }  // namespace
 
+void Premises::identify(const Residence& residence) {
+  self.set_rank(residence.rank());
+  self.set_cache(residence.cache());
+  self.set_start(residence.start());
+  self.set_cache_place(stable_hash({}, cache.path().native()));
+}
+
 bool Legacy::is_worthless() const {
   if (epoch && epoch->members().empty()) return true;
   // Other nodes may still be waiting for a journal, even one with no records.
@@ -120,9 +127,7 @@ Result<> move_in(Premises& premises, const MountOptions& options) {
   now.set_cache(keeps_id ? legacy->residence.cache() : random_number() | 1U);
   now.set_start(keeps_id ? legacy->residence.start() + 1 : 1);
 
-  premises.self.set_rank(now.rank());
-  premises.self.set_cache(now.cache());
-  premises.self.set_start(now.start());
+  premises.identify(now);
   TRY(cache.prepare());
   return cache.set_residence(now);
 }

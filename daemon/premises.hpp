@@ -17,6 +17,9 @@ struct Premises {
   // Without an address.
   Member self;
   Heritage heritage;
+
+  // Completes `self`.
+  void identify(const Residence& residence);
 };
 
 // What the cache's last daemon has left, if it did not end well.

@@ -207,9 +207,7 @@ Result<Outcome> recover(const RecoverOptions& asked) {
 
   Premises premises{options.mount_point,       options.backing, std::move(*backing), std::move(cache),
                     residence.job_directory(), this_machine(),  legacy->heritage()};
-  premises.self.set_rank(residence.rank());
-  premises.self.set_cache(residence.cache());
-  premises.self.set_start(residence.start());
+  premises.identify(residence);
   LET(Outcome outcome, take_part(premises, options, asked.give_up));
   outcome.message =
       fmt::format("{}: {}", name, outcome.message.empty() ? "all has drained" : outcome.message);

@@ -13,7 +13,8 @@ bool is_own_attempt(const BurstLog::Memo& memo, const Entry& found, const Layout
   constexpr uint64_t kSlowestBytesPerSecond = 1 << 20U;
   if (memo.stamps_size() > 1) return same_version(found.base(), memo.stamps(1));
   return found.base().identity() == memo.stamps(0).identity() &&
-         (found.ctime() - memo.time()) * 1ns < 30s + 1s * (patch.stored_bytes() / kSlowestBytesPerSecond);
+         (found.ctime() - memo.time()) * 1ns <
+             30s + 1s * static_cast<int64_t>(patch.stored_bytes() / kSlowestBytesPerSecond);
 }
 
 // Where a patch goes whose file has been deleted: under its own name it would pass for the whole file.

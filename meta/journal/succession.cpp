@@ -127,8 +127,9 @@ Async<> Succession::end_job() {
   CO_TRY(co_await duties_.suspend());
   Epoch last = following(cluster_.epoch());
   exclude(last, cluster_.self(), false);
-  if (!last.lost().empty()) co_await claim(last);
-  if (last.lost().empty()) co_await pool_.run([this] { directory_.remove(); });
+  const bool caches_remain = std::ranges::any_of(last.lost(), &Member::cache_place);
+  if (caches_remain) co_await claim(last);
+  if (!caches_remain) co_await pool_.run([this] { directory_.remove(); });
   co_return Result<>{};
 }
 

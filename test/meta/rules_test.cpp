@@ -47,7 +47,7 @@ TEST_CASE("a follower that takes the rows has the same journal") {
 
   const ScratchFolder folder;
   Ledger follower = Ledger::open(folder.path(), size_t{1} << 20U).value();
-for (const Batch& batch : journal.ledger().take_unreplicated())   REQUIRE(follower.database().write(batch));
+  for (const Batch& batch : journal.ledger().take_unreplicated()) REQUIRE(follower.database().write(batch));
   follower.load();
   CHECK(follower.last_seq() == 4);
   CHECK(follower.pending().size() == 3);

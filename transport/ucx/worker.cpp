@@ -33,6 +33,8 @@ void set_defaults(const sockaddr_in& address) {
   prefer("UCX_RNDV_THRESH", "256k");
   prefer("UCX_TCP_CM_REUSEADDR", "y");
   prefer("UCX_SOCKADDR_TLS_PRIORITY", "tcp");
+  // Else it prints tables at the level of logging that `log_garbage` needs.
+  prefer("UCX_PROTO_INFO", "n");
 
   // Shared memory loses wake-ups between network namespaces.
   prefer("UCX_TLS", "^sm");
