@@ -19,7 +19,7 @@ Async<InodePtr> walk(Node& node, std::filesystem::path path) {
   co_return reached;
 }
 
-Async<HandlePtr> open_file(Node& node, std::filesystem::path path, int flags) {
+Async<HandlePtr> try_to_open(Node& node, std::filesystem::path path, int flags) {
   CO_LET(const InodePtr directory, co_await walk(node, path.parent_path()));
   const std::string name = path.filename();
   auto entry = co_await node.tree.find(directory, name);
@@ -31,6 +31,13 @@ Async<HandlePtr> open_file(Node& node, std::filesystem::path path, int flags) {
   const InodePtr inode = node.inodes.remember(*entry);
   CO_LET(const Opened opened, co_await node.files.open(inode, flags, creates));
   co_return node.files.at(opened.handle);
+}
+
+// The kernel looks the path up once more.
+Async<HandlePtr> open_file(Node& node, std::filesystem::path path, int flags) {
+  auto opened = co_await try_to_open(node, path, flags);
+  if (failed_with(opened, ESTALE)) opened = co_await try_to_open(node, path, flags);
+  co_return opened;
 }
 
 }  // namespace

@@ -153,7 +153,9 @@ Task<> Workload::verify(Machine& machine, size_t files) {
   std::vector<std::pair<std::string, std::string>> wanted(world_.oracle.present().begin(),
                                                           world_.oracle.present().end());
   for (size_t index = 0; index < std::min(files, wanted.size()); ++index) {
-    const auto [path, bytes] = files < wanted.size() ? world_.dice.pick(wanted) : wanted[index];
+    const size_t chosen = files < wanted.size() ? world_.dice.below(wanted.size()) : index;
+    const std::string& path = wanted[chosen].first;
+    const std::string& bytes = wanted[chosen].second;
     // A node reads its own buffer unchecked.
     if (path.ends_with('/') || world_.damaged.contains(machine.rank)) continue;
     std::string found;
