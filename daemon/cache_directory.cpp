@@ -115,6 +115,13 @@ size_t CacheDirectory::memory_per_database() const {
   return std::clamp<uint64_t>(size_ / 200, uint64_t{64} << 10U, uint64_t{16} << 20U);
 }
 
+Result<fs::path> CacheDirectory::set_aside() const {
+  std::string folder = path_.parent_path() / "given-up-XXXXXX";
+  if (::mkdtemp(folder.data()) == nullptr || ::rename(path_.c_str(), (fs::path(folder) / kName).c_str()) != 0)
+    return fail_errno("can't set the cache aside");
+  return folder;
+}
+
 void CacheDirectory::clear() const {
   std::error_code ignored;
   for (const fs::path& part : {path_ / "residence", journal(), data(), shard(), job()})

@@ -43,6 +43,8 @@ class CacheDirectory {
   // Of the metadata's share, what is held back for when the disk is full.
   [[nodiscard]] uint64_t reserve() const { return 4 * memory_per_database(); }
 
+  // Moves all of it out of the way of the next daemon. Returns the folder that it is in then.
+  [[nodiscard]] Result<std::filesystem::path> set_aside() const;
   // Removes all but the logs.
   void clear() const;
 

@@ -88,9 +88,12 @@ Task<Outcome> Lifetime::run() {
                                     format_size(unjournaled))};
     }
   }
-  if (outcome.status == kDataRemains)
+  if (failed_with(node_.succession.prospects(), ESHUTDOWN)) {
+    outcome.message += ", and has drained or given up all that was closed here; what was still open is lost";
+  } else if (outcome.status == kDataRemains) {
     outcome.message += fmt::format("; the data is kept for `cistern recover --cache {}`",
                                    printable(premises_.cache.path().parent_path().native()));
+  }
   co_await node_.transport->close();
   co_return outcome;
 }

@@ -39,11 +39,10 @@ Task<Outcome> Participation::drain(Scope scope, Progress progress) {
     state = Failure(prospects.error());
   if (state) state = co_await await_drain(node_.cluster, request, std::move(progress));
   if (!state) {
-    const bool nothing_here = scope == Scope::kOwn && node_.buffer.undrained_bytes() == 0;
-    co_return Outcome{
-        nothing_here ? kFailed : kDataRemains,
-        fmt::format("can't drain: {}; if the job is dead, run `cistern recover` on all its nodes",
-                    state.error().text())};
+    const bool is_needed = scope != Scope::kOwn || node_.cluster.is_sequencer() ||
+                           node_.cluster.is_follower() ||
+                           node_.buffer.undrained_bytes() + node_.buffer.partner_bytes() > 0;
+    co_return Outcome{is_needed ? kDataRemains : kFailed, "can't drain: " + explain(state.error())};
   }
   // The others' data depends on the sequencer.
   const bool stuck_here = state->lasting() && node_.cluster.is_sequencer() && scope == Scope::kOwn;
@@ -56,6 +55,17 @@ Task<Outcome> Participation::drain(Scope scope, Progress progress) {
   co_return Outcome{kDataRemains,
                     fmt::format("{} in {} changes remain undrained: {}", format_size(state->pending_bytes()),
                                 state->pending_records(), cause)};
+}
+
+std::string Participation::explain(const Error& error) const {
+  if (!node_.succession.prospects()) return error.text();
+  if (const auto obstacle = node_.succession.obstacle())
+    return fmt::format("a node is lost, and the members can't change: {}; mend that, and the job goes on",
+                       obstacle->text());
+  return fmt::format(
+      "{}; the job gets over a lost node once {} can be written; if it is dead, run `cistern recover` on all "
+      "its nodes",
+      error.text(), printable(premises_.job_directory.native()));
 }
 
 Task<Outcome> Participation::leave() {

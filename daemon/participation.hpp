@@ -28,6 +28,8 @@ class Participation {
   [[nodiscard]] bool has_left() const { return has_left_; }
 
  private:
+  // Why the sequencer did not answer, and what to do.
+  [[nodiscard]] std::string explain(const Error& error) const;
   Node& node_;
   const Premises& premises_;
   std::string_view command_;

@@ -20,7 +20,7 @@ bool serves_same_job(const Residence& one, const Residence& other) {
 // Whether the job has ended on a journal that may be older than what this cache holds.
 bool may_have_missed(const Epoch& epoch, const Legacy& legacy) {
   return epoch.members().empty() && epoch.planted() > 0 &&
-         !(legacy.journal_epoch && legacy.journal_epoch->number() <= epoch.planted());
+         (!legacy.journal_epoch || legacy.journal_epoch->number() > epoch.planted());
 }
 
 bool is_holder(const Epoch& epoch, const Residence& residence) {
@@ -34,13 +34,13 @@ void Premises::identify(const Residence& residence) {
   self.set_rank(residence.rank());
   self.set_cache(residence.cache());
   self.set_start(residence.start());
-  self.set_cache_place(stable_hash({}, cache.path().native()));
 }
 
 bool Legacy::is_worthless() const {
   if (epoch && epoch->members().empty()) return true;
   // Other nodes may still be waiting for a journal, even one with no records.
-  return !holds_data && !(epoch && journal_epoch && residence.nodes() > 1 && is_holder(*epoch, residence));
+  const bool is_awaited = epoch && journal_epoch && residence.nodes() > 1 && is_holder(*epoch, residence);
+  return !holds_data && !is_awaited;
 }
 
 fs::path recovery_directory(const Residence& residence) {
@@ -78,6 +78,11 @@ Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache) {
     legacy.epoch = std::move(epoch);
     legacy.residence.set_job_directory(directory);
   }
+  LET(Epoch last, JobDirectory::inspect(residence->job_directory(), legacy.residence.job_id()));
+  if (legacy.epoch || std::ranges::count(last.lost(), residence->cache(), &Member::cache) == 0) return legacy;
+  // Its job went on without it, and has drained some or all of what this journal holds.
+  legacy.journal_epoch.reset();
+  if (last.members().empty()) legacy.epoch = std::move(last);
   return legacy;
 }
 

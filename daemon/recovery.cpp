@@ -1,6 +1,7 @@
 #include "daemon/recovery.hpp"
 
 #include "daemon/control/sizes.hpp"
+#include "daemon/mount_point.hpp"
 #include "daemon/participation.hpp"
 #include "daemon/process.hpp"
 #include "fs/vfs/no_kernel.hpp"
@@ -15,7 +16,7 @@ namespace {
 Result<fs::path> find_cache(const std::string& given) {
   std::error_code error;
   for (const std::string& folder : {given, given.substr(0, given.rfind(':'))}) {
-    const fs::path path = resolve_mount_point(folder);
+    fs::path path = resolve_mount_point(folder);
     if (fs::exists(path / CacheDirectory::kName / "format", error)) return path;
     if (path.filename() == CacheDirectory::kName && fs::exists(path / "format", error))
       return path.parent_path();
@@ -65,7 +66,12 @@ Result<> list(const CacheDirectory& cache, const Legacy& legacy) {
   if (is_current) {
     LET(const Ledger ledger, Ledger::open(cache.journal(), size_t{1} << 20U));
     text += fmt::format("{} changes are undrained\n", ledger.pending().size());
-    for (const auto& [seq, record] : ledger.pending()) text += describe(ledger, record) + "\n";
+    for (const auto& [seq, record] : ledger.pending()) {
+      // Every file begins with such a version.
+      const bool is_empty_draft =
+          is_unconfirmed(record) && !record.flushed() && stored_bytes(record.patch()) == 0;
+      if (!is_empty_draft) text += describe(ledger, record) + "\n";
+    }
   } else {
     text +=
         fmt::format("it holds written data; which of that is undrained is in the journal{}\n",
@@ -97,11 +103,9 @@ class Recovery {
 
   Task<Outcome> run() {
     const auto joined = co_await participation_.join(options_.meet_timeout(), never_);
-    if (failed_with(joined, ECANCELED) || (failed_with(joined, ENODATA) && gives_up_)) {
-      frees_cache_ = true;
-      co_return Outcome{
-          kDone, joined.error().code == ENODATA ? "its journal is gone; gave up on what the cache held" : ""};
-    }
+    frees_cache_ = failed_with(joined, ECANCELED);
+    lacks_journal_ = failed_with(joined, ENODATA);
+    if (frees_cache_) co_return Outcome{};
     if (!joined) co_return Outcome{kDataRemains, joined.error().text()};
 
     Outcome outcome = co_await drain();
@@ -117,6 +121,7 @@ class Recovery {
   }
 
   [[nodiscard]] bool frees_cache() const { return frees_cache_; }
+  [[nodiscard]] bool lacks_journal() const { return lacks_journal_; }
 
  private:
   Task<Outcome> drain() {
@@ -149,11 +154,13 @@ class Recovery {
   const MountOptions& options_;
   const bool gives_up_;
   const bool never_ = false;
+  bool lacks_journal_ = false;
   bool frees_cache_ = false;
 };
 
 Result<Outcome> take_part(const Premises& premises, const MountOptions& options, bool gives_up) {
   bool frees_cache = false;
+  bool lacks_journal = false;
   Outcome outcome;
   {
     BufferPool buffers(kTransferBuffers);
@@ -168,9 +175,25 @@ Result<Outcome> take_part(const Premises& premises, const MountOptions& options,
     });
     loop.run();
     frees_cache = recovery.frees_cache();
+    lacks_journal = recovery.lacks_journal();
   }
   if (frees_cache) premises.cache.clear();
-  return outcome;
+  if (!lacks_journal || !gives_up) return outcome;
+  // The journal may only be late.
+  LET(const fs::path aside, premises.cache.set_aside());
+  return Outcome{kDone,
+                 fmt::format("its journal did not come, so nothing has drained; the cache is free, and what "
+                             "it held is in {}: recover that together with the journal's cache, or delete it",
+                             printable(aside.native()))};
+}
+
+// So that `drain` and `unmount` no longer send the user here.
+void bury_mount(const fs::path& mount_point, const fs::path& cache) {
+  auto rendezvous = Rendezvous::of(mount_point);
+  const auto last = rendezvous ? rendezvous->last_outcome() : std::nullopt;
+  if (!last || !last->message.contains(printable(cache.native()) + "`") || !rendezvous->claim()) return;
+  clear_dead_mount(mount_point);
+  rendezvous->record({});
 }
 
 Result<Outcome> recover(const RecoverOptions& asked) {
@@ -180,6 +203,7 @@ Result<Outcome> recover(const RecoverOptions& asked) {
   const std::string name = printable(cache.path().native());
   if (!legacy || legacy->is_worthless()) {
     if (!asked.list) cache.clear();
+    if (!asked.list && legacy) bury_mount(legacy->residence.mount_point(), folder);
     return Outcome{kDone, name + " holds nothing that is undrained"};
   }
   if (asked.list) {
@@ -209,6 +233,7 @@ Result<Outcome> recover(const RecoverOptions& asked) {
                     residence.job_directory(), this_machine(),  legacy->heritage()};
   premises.identify(residence);
   LET(Outcome outcome, take_part(premises, options, asked.give_up));
+  if (outcome.status == kDone) bury_mount(premises.mount_point, folder);
   outcome.message =
       fmt::format("{}: {}", name, outcome.message.empty() ? "all has drained" : outcome.message);
   return outcome;

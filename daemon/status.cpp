@@ -9,7 +9,7 @@ Task<Json> report_status(Node& node, const Premises& premises, const Mount& moun
   const auto asked = co_await node.cluster.call<DrainState>(Rank{epoch.sequencer()}, only_report, 1s);
   const DrainState job = asked.value_or(DrainState());
   const Result<>& prospects = node.succession.prospects();
-  const auto& obstacle = node.succession.obstacle();
+  const auto obstacle = node.succession.obstacle();
   const std::string error = !prospects ? prospects.error().text()
                             : obstacle ? "the members can't change: " + obstacle->text()
                             : asked
@@ -69,7 +69,10 @@ Task<Json> report_status(Node& node, const Premises& premises, const Mount& moun
 
 Json report_whereabouts(const Whereabouts& found) {
   Json where;
-  where["state"] = !found.undrained ? "drained" : found.unprotected ? "buffered" : "copied";
+  where["state"] = !found.undrained    ? "drained"
+                   : found.lost        ? "lost"
+                   : found.unprotected ? "buffered"
+                                       : "copied";
   where["files"] = found.files;
   where["bytes"] = found.bytes;
   where["nodes"] = Json::array();

@@ -205,6 +205,7 @@ Task<std::vector<BlobId>> Custody::release(std::vector<Record> records, bool dro
   changed_.notify_all();
 
   std::vector<Rank> ranks;
+  ranks.reserve(requests.size());
   for (const auto& [rank, request] : requests) ranks.push_back(rank);
   // One that misses it is put right when it is next mustered.
   co_await cluster_.on_each(

@@ -13,6 +13,18 @@ constexpr Duration kLongestRetryPause = 3s;
 constexpr size_t kMostNamesInMessage = 20;
 constexpr size_t kMostNamesInStatus = 1000;
 
+std::string list_names(const std::set<std::string>& names) {
+  const std::vector shown(names.begin(), std::ranges::next(names.begin(), kMostNamesInMessage, names.end()));
+  const size_t more = names.size() - shown.size();
+  return fmt::format("{}{}", fmt::join(shown, ", "), more > 0 ? fmt::format(" and {} more", more) : "");
+}
+
+// Logs them all.
+std::string account_for(const std::set<std::string>& names, std::string_view fate) {
+  for (const std::string& name : names) spdlog::warn("{}: {}", fate, name);
+  return fmt::format("{} {}{}{}", names.size(), fate, names.empty() ? "" : ": ", list_names(names));
+}
+
 }  // namespace
 
 Losses Drain::assess() const {
@@ -25,14 +37,12 @@ Error Drain::describe(const Losses& losses) const {
   std::set<std::string> names;
   std::set<uint32_t> ranks;
   for (const auto& [file, seq] : losses.files) {
-    if (names.size() < kMostNamesInMessage) names.insert(ledger_.describe(file));
+    names.insert(ledger_.describe(file));
     ranks.insert(ledger_.pending().at(seq).origin());
   }
-  const size_t more = losses.files.size() - std::min(losses.files.size(), kMostNamesInMessage);
   return {ENODATA,
-          fmt::format("no intact copy is left of {}{}; bring back the cache of rank {} if it still exists",
-                      fmt::join(names, ", "), more > 0 ? fmt::format(" and {} more", more) : "",
-                      fmt::join(ranks, ", "))};
+          fmt::format("no intact copy is left of {}; bring back the cache of rank {} if it still exists",
+                      list_names(names), fmt::join(ranks, ", "))};
 }
 
 Task<> Drain::hold(Error error, FileTime attempted) {
@@ -108,11 +118,6 @@ Async<> Drain::give_up() {
 
   const Losses losses = assess();
   CO_TRY(co_await parts_.rescue.copy(losses));
-  const std::set<FileId> lost = parts_.rescue.lost();
-  std::set<std::string> names;
-  for (const FileId file : lost) {
-    if (names.size() < kMostNamesInMessage) names.insert(ledger_.describe(file));
-  }
   CO_LET(const Rescue::Settlement settlement, co_await parts_.rescue.settle());
 
   std::vector<Seq> records;
@@ -123,7 +128,11 @@ Async<> Drain::give_up() {
   const auto retired = co_await retire(std::move(records), false);
   term_.burst.reset();
   co_await parts_.staging.discard_unneeded(nothing, UINT64_MAX);
-  for (const Place& place : settlement.outdated) {
+  // What is in a directory goes before that does, or an open file would have a name that nothing leads to.
+  std::multimap<size_t, Place, std::greater<>> deepest_first;
+  for (const Place& place : settlement.outdated)
+    deepest_first.emplace(ledger_.path(place.first).size(), place);
+  for (const auto& [depth, place] : deepest_first) {
     auto reverted = retired;
     if (reverted) reverted = co_await parts_.observer.revert(place);
     for (Duration pause = kFirstRetryPause;
@@ -138,11 +147,12 @@ Async<> Drain::give_up() {
   settling_ = false;
   CO_TRY(retired);
 
+  const std::string aside =
+      settlement.set_aside.empty() ? "set aside" : "set aside in " + parts_.rescue.folder();
   term_.settlement = fmt::format(
-      "{} lost{}{}; {} published; {} set aside{}; nothing on the backing store was replaced, moved or "
-      "deleted",
-      lost.size(), lost.empty() ? "" : ": ", fmt::join(names, ", "), settlement.published,
-      settlement.set_aside, settlement.set_aside > 0 ? " in " + parts_.rescue.folder() : "");
+      "{}; {} published; {}; {}; nothing on the backing store was replaced, moved or deleted",
+      account_for(settlement.lost, "lost"), settlement.published, account_for(settlement.set_aside, aside),
+      account_for(settlement.dropped, "with changes dropped"));
   spdlog::warn("gave up on undrained files: {}", term_.settlement);
   parts_.rescue.forget();
   term_.setback.reset();

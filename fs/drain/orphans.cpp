@@ -9,9 +9,8 @@ namespace cistern {
 Result<> Orphans::confirm_closed() {
   const Epoch& epoch = cluster_.epoch();
   for (const auto& [seq, record] : ledger_.pending()) {
-    if (!is_unconfirmed(record) ||
-        !(record.flushed() || (record.append() && !record.patch().extents().empty())))
-      continue;
+    const bool is_complete = record.flushed() || (record.append() && !record.patch().extents().empty());
+    if (!is_unconfirmed(record) || !is_complete) continue;
     if (!cluster_.is_member(Rank{record.origin()}) || is_from_earlier_daemon(epoch, record.origin(), seq))
       TRY(ledger_.confirm(seq));
   }

@@ -33,7 +33,10 @@ class Rescue {
     // Names at which the mount differs from the store.
     std::set<Place> outdated;
     size_t published = 0;
-    size_t set_aside = 0;
+    // Paths, for people.
+    std::set<std::string> lost;
+    std::set<std::string> set_aside;
+    std::set<std::string> dropped;
   };
 
   // After `copy`: gives their names to those new files and directories that can have them without replacing

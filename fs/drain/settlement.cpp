@@ -1,8 +1,6 @@
 // What becomes of the undrained changes when the user gives up on some. Nothing that is on the backing store
 // is replaced, moved or deleted, since any of it may be the last good checkpoint.
 
-#include <spdlog/spdlog.h>
-
 #include <ranges>
 
 #include "fs/drain/rescue.hpp"
@@ -23,16 +21,18 @@ std::set<FileId> Rescue::find_tainted(const std::set<FileId>& lost,
       tainted.insert(id_of(*above));
   }
 
-  const auto stem_of = [](const Entry& entry) {
-    return Place(parent_of(entry), entry.name().substr(0, entry.name().find('.', 1)));
+  const auto stem_of = [](const Entry& entry, const std::string& name) {
+    return Place(parent_of(entry), name.substr(0, name.find_first_of("./", 1)));
   };
   std::set<Place> stems;
   for (const auto& [id, object] : objects) {
-    if (tainted.contains(id)) stems.insert(stem_of(object));
+    if (tainted.contains(id)) stems.insert(stem_of(object, object.name()));
   }
   // A marker is in one of those directories, or is named like what it marks: `ckpt-2.index`, `ckpt-2.data`.
   for (const auto& [id, object] : objects) {
-    if (!is_directory(object) && (tainted.contains(parent_of(object)) || stems.contains(stem_of(object))))
+    const bool points_at_one = S_ISLNK(object.mode()) && stems.contains(stem_of(object, object.target()));
+    if (points_at_one || (!is_directory(object) && (tainted.contains(parent_of(object)) ||
+                                                    stems.contains(stem_of(object, object.name())))))
       tainted.insert(id);
   }
   return tainted;
@@ -113,7 +113,10 @@ Async<Rescue::Settlement> Rescue::settle() {
       for (auto child = from; child != to; ++child) tree.push_back(*child->second);
     }
     // A further name of a file has no content of its own to be copied.
-    if (std::ranges::none_of(tree, &Entry::linked)) trees[last] = std::move(tree);
+    const auto is_further_name = [&](const Entry& entry) {
+      return entry.linked() && !copies_.contains(id_of(entry));
+    };
+    if (std::ranges::none_of(tree, is_further_name)) trees[last] = std::move(tree);
   }
   for (const auto& [last, tree] : trees) {
     const size_t before = copies_.size();
@@ -138,8 +141,13 @@ Async<Rescue::Settlement> Rescue::settle() {
     settlement.outdated.erase(place_of(objects.at(id)));
     if (is_unconfirmed(record) && seq > ledger_.landed(id)->content_seq()) settlement.kept.insert(seq);
   }
-  settlement.set_aside = copies_.size();
-  for (const FileId id : lost) spdlog::error("given up as lost: {}", ledger_.describe(id));
+  for (const auto& [id, object] : objects) {
+    if (!lost.contains(id) && !in_place.contains(id) && !is_directory(object) && !copies_.contains(id)) {
+      settlement.dropped.insert(ledger_.describe(id));
+    }
+  }
+  for (const FileId id : lost) settlement.lost.insert(ledger_.describe(id));
+  for (const auto& [id, copy] : copies_) settlement.set_aside.insert(ledger_.describe(id));
   co_await prune();
   co_return settlement;
 }

@@ -40,6 +40,7 @@ Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries
       outcome = fail(held.error().code, "rank {} does not answer: {}", raw(rank), held.error().text());
     total.undrained = total.undrained || (held && held->undrained());
     total.unprotected = total.unprotected || (held && held->unprotected());
+    total.lost = total.lost || (held && held->lost());
     if (!held || held->written_bytes() + held->cached_bytes() == 0) co_return;
     Holdings& sum = total.nodes[rank];
     sum.set_written_bytes(sum.written_bytes() + held->written_bytes());
@@ -88,6 +89,10 @@ Async<Holdings> Inventory::on_count(const CountHoldings& request) {
   holdings.set_cached_bytes(cached);
   holdings.set_undrained(undrained);
   holdings.set_unprotected(unprotected);
+  for (const Seq seq : cluster_.is_sequencer() ? custody_.lost() : std::vector<Seq>()) {
+    if (std::ranges::count(request.entries(), id_of(ledger_.pending().at(seq).entry()), id_of) > 0)
+      holdings.set_lost(true);
+  }
   co_return holdings;
 }
 

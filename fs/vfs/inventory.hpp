@@ -16,6 +16,8 @@ struct Whereabouts {
   bool undrained = false;
   // Some of it has fewer copies than two, or than were asked for.
   bool unprotected = false;
+  // Some of it has no copy left.
+  bool lost = false;
   // Only nodes that hold any of it.
   std::map<Rank, Holdings> nodes;
 };

@@ -10,6 +10,7 @@ namespace {
 constexpr std::string_view kSharedFolder = ".cistern";
 
 std::string epoch_file(uint64_t number) { return fmt::format("epoch-{}", number); }
+std::string former_file(uint64_t job) { return fmt::format("former-{:016x}", job); }
 std::string rank_file(Rank rank) { return fmt::format("rank-{}", raw(rank)); }
 
 // NFS keeps saying that a name is absent until its directory is opened again.
@@ -38,12 +39,12 @@ Result<JobDirectory> JobDirectory::open(const std::filesystem::path& path) {
   return job;
 }
 
-Result<Epoch> JobDirectory::inspect(const std::filesystem::path& path) {
+Result<Epoch> JobDirectory::inspect(const std::filesystem::path& path, std::optional<uint64_t> former_job) {
   look_again(AT_FDCWD, path.parent_path().c_str());
   JobDirectory job;
   job.path_ = path;
   job.directory_ = Descriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (job.directory_) return job.latest_epoch();
+  if (job.directory_) return former_job ? job.former_epoch(*former_job) : job.latest_epoch();
   if (errno == ENOENT) return Epoch();
   return fail_errno("can't open the job directory " + printable(path.native()));
 }
@@ -78,14 +79,17 @@ void JobDirectory::remove_if_unused() {
 
 Result<Epoch> JobDirectory::claim_epoch(const Epoch& epoch) {
   if (epoch.number() == 1) {
+    LET(const Epoch earlier, latest_epoch());
+    if (!earlier.lost().empty()) TRY(claim(former_file(earlier.job()), earlier.SerializeAsString()));
     forget_epochs();
-  } else if (const auto last = read_epoch(epoch.number() - 1); !last || last->job() != epoch.job()) {
+  } else if (const auto last = read_epoch(epoch_file(epoch.number() - 1));
+             !last || last->job() != epoch.job()) {
     if (!last && last.error().code != ENOENT) return last;
     return fail(ESTALE, "the job directory {} has been removed, or taken over by another job",
                 printable(path_.native()));
   }
   TRY(plant_epoch(epoch));
-  return read_epoch(epoch.number());
+  return read_epoch(epoch_file(epoch.number()));
 }
 
 Result<> JobDirectory::plant_epoch(const Epoch& epoch) {
@@ -97,15 +101,21 @@ Result<Epoch> JobDirectory::latest_epoch() {
   uint64_t latest = 0;
   for (const std::string& name : names_starting("epoch-"))
     latest = std::max<uint64_t>(latest, std::strtoull(&name[name.find('-') + 1], nullptr, 10));
-  return latest == 0 ? Epoch() : read_epoch(latest);
+  return latest == 0 ? Epoch() : read_epoch(epoch_file(latest));
 }
 
-Result<Epoch> JobDirectory::read_epoch(uint64_t number) {
-  LET(const std::string content, read(epoch_file(number)));
+Result<Epoch> JobDirectory::former_epoch(uint64_t job) {
+  auto epoch = read_epoch(former_file(job));
+  return failed_with(epoch, ENOENT) ? Epoch() : epoch;
+}
+
+Result<Epoch> JobDirectory::read_epoch(const std::string& name) {
+  LET(const std::string content, read(name));
   Epoch epoch;
-  if (!epoch.ParseFromString(content) || epoch.format() != kEpochFormat || epoch.number() != number) {
+  if (!epoch.ParseFromString(content) || epoch.format() != kEpochFormat ||
+      (name != epoch_file(epoch.number()) && name != former_file(epoch.job()))) {
     return fail(EPROTO, "{} is damaged, or has a newer format, and is left untouched",
-                printable((path_ / epoch_file(number)).native()));
+                printable((path_ / name).native()));
   }
   return epoch;
 }

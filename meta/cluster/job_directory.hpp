@@ -10,14 +10,16 @@
 
 namespace cistern {
 
-// The folder on shared storage where a job's nodes meet. It holds `secret`, `rank-R` (a node's address) and
-// `epoch-N`. The file system arbitrates: a file appears whole, and for one claimant only. Calls block.
+// The folder on shared storage where a job's nodes meet. It holds `secret`, `rank-R` (a node's address),
+// `epoch-N` and `former-JOB`. The file system arbitrates: a file appears whole, and for one claimant only.
+// Calls block.
 class JobDirectory {
  public:
   // Makes it if it is missing.
   static Result<JobDirectory> open(const std::filesystem::path& path);
-  // The latest epoch there. Makes nothing.
-  static Result<Epoch> inspect(const std::filesystem::path& path);
+  // The latest epoch there; or the last of `former_job`, which is kept if that job had lost a node. Makes
+  // nothing.
+  static Result<Epoch> inspect(const std::filesystem::path& path, std::optional<uint64_t> former_job = {});
 
   // The first node to ask makes it. EACCES if another user has, or can read it.
   Result<Secret> secret();
@@ -44,7 +46,8 @@ class JobDirectory {
  private:
   Result<std::string> claim(const std::string& name, std::string_view content);
   Result<std::string> read(const std::string& name);
-  Result<Epoch> read_epoch(uint64_t number);
+  Result<Epoch> read_epoch(const std::string& name);
+  Result<Epoch> former_epoch(uint64_t job);
   std::vector<std::string> names_starting(std::string_view prefix);
   void erase_starting(std::string_view prefix);
 

@@ -54,8 +54,6 @@ void admit(Epoch& next, Member member, uint64_t last_seq) {
   for (Member& earlier : lost) {
     if (same_process(earlier, member)) member.set_since(earlier.since());
     if (earlier.rank() == member.rank()) earlier.set_barred(true);
-    if (earlier.host() == member.host() && earlier.cache_place() == member.cache_place())
-      earlier.clear_cache_place();
   }
   const auto is_back = [&](const Member& earlier) { return earlier.cache() == member.cache(); };
   lost.erase(std::remove_if(lost.begin(), lost.end(), is_back), lost.end());

@@ -39,6 +39,12 @@ Task<> Succession::run(std::function<Result<>()> healthy) {
   spdlog::error("{}", prospects_.error().text());
 }
 
+std::optional<Error> Succession::obstacle() const {
+  if (pool_.longest_wait() < cluster_.peer_timeout() / 2) return obstacle_;
+  return Error{ETIMEDOUT,
+               fmt::format("the job directory {} does not answer", printable(directory_.path().native()))};
+}
+
 // A claim that fails may still have won, so nothing else is done until that is known.
 Task<> Succession::claim(Epoch next) {
   for (bool first = true; cluster_.epoch().number() < next.number(); first = false) {
@@ -127,7 +133,7 @@ Async<> Succession::end_job() {
   CO_TRY(co_await duties_.suspend());
   Epoch last = following(cluster_.epoch());
   exclude(last, cluster_.self(), false);
-  const bool caches_remain = std::ranges::any_of(last.lost(), &Member::cache_place);
+  const bool caches_remain = !last.lost().empty();
   if (caches_remain) co_await claim(last);
   if (!caches_remain) co_await pool_.run([this] { directory_.remove(); });
   co_return Result<>{};

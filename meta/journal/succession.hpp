@@ -39,7 +39,7 @@ class Succession {
   [[nodiscard]] const Result<>& prospects() const { return prospects_; }
 
   // What keeps it from starting an epoch.
-  [[nodiscard]] const std::optional<Error>& obstacle() const { return obstacle_; }
+  [[nodiscard]] std::optional<Error> obstacle() const;
 
  private:
   // succession.cpp

@@ -135,6 +135,7 @@ def test_recover_drains_what_a_dead_job_left(start, store, nodes, purged):
     assert (audit_checkpoints(store, nodes), os.listdir(store.disk)) == (1, ["ck-1"])
     assert cistern("recover", *caches(*job)).stdout.count("nothing") == nodes
     assert [node.blobs() for node in job] == [[]] * nodes
+    cistern("unmount", job[0].path)
 
 
 def test_recover_needs_only_one_of_two_caches_and_frees_the_other_later(start, store):
@@ -154,6 +155,31 @@ def test_recover_says_where_the_journal_is(start, store):
     result = cistern("recover", *caches(job[2]), "--meet-timeout", 0.5, check=False)
     assert (result.returncode, "rank 0 on" in result.stderr) == (3, True)
     assert job[2].blobs()
+
+    assert "did not come" in cistern("recover", *caches(job[2]), "--meet-timeout", 0.5, "--give-up").stdout
+    (aside,) = job[2].cache.iterdir()
+    cistern("recover", *caches(job[0]), "--cache", aside)
+    assert (store.disk / "file").read_bytes() == b"data"
+
+
+@pytest.mark.parametrize("afterwards", ["ended", "ended and ran again", "died and ran again"])
+def test_the_journal_of_a_node_that_was_replaced_is_not_replayed(start, store, folder, afterwards):
+    job = a, b = start(2, *QUICK, apart=True)
+    store.set(fail_create=errno.EIO)
+    (a / "STOP").write_bytes(b"stale")
+    a.await_copies()
+    a.crash()
+    a.cache.rename(folder / "old")
+    store.set(fail_create=0)
+    a.mount_again()
+    b.drain()
+    (b / "STOP").unlink()
+    b.drain()
+    job.unmount() if afterwards.startswith("ended") else job.each(lambda node: node.crash(wipe=True))
+    if afterwards.endswith("again"):
+        start(2, apart=True).unmount()
+    result = cistern("recover", "--cache", folder / "old", "--meet-timeout", 2, check=False)
+    assert (result.returncode, visible(store.disk)) == (0 if afterwards.startswith("ended") else 3, [])
 
 
 def test_recover_refuses_what_is_no_cache_or_is_in_use(start, folder):

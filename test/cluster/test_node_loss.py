@@ -61,7 +61,7 @@ def test_the_others_take_over_from_a_lost_node_and_it_can_come_back(hosts, start
     save(job, 2, MIB)
     assert_all_agree(job, store)
     job.unmount()
-    assert (hidden_files(store), (job.folder / "job").exists()) == ([], False)
+    assert (hidden_files(store), (job.folder / "job").exists()) == ([], fault == "wiped")
 
 
 def test_a_sequencer_that_comes_back_from_a_stop_starts_no_stale_call(start, store):
@@ -109,6 +109,8 @@ def test_a_node_that_is_lost_while_the_store_is_full_is_got_over_when_there_is_r
     a.await_copies()
     a.crash(wipe=True)
     wait_for(lambda: "quota" in str(b.status()["drain"]["error"]), "the cause")
+    result = cistern("unmount", b.path, check=False)
+    assert (result.returncode, "quota" in result.stderr, b.alive()) == (3, True, True)
     store.set(fail_write=0)
     b.drain()
     assert (store.disk / "file").read_bytes() == b"data"
@@ -172,10 +174,12 @@ def test_data_with_no_copy_left_holds_the_store_at_the_last_good_point_until_it_
         result = cistern(command, node.path, check=False)
         assert (result.returncode, "ck-1/shard1" in result.stderr, "--give-up" in result.stderr) == (3, True, True)
     assert node.status()["drain"]["lost"] == ["ck-1/shard1"]
+    assert ", lost:" in cistern("where", node / "ck-1").stdout
     assert visible(store.disk) == ["before", "ck-0", "latest", "log"]
     assert (store.disk / "log").read_bytes() == b"0 line"
 
-    assert "1 lost: ck-1/shard1" in cistern("drain", node.path, "--give-up").stdout
+    account = cistern("drain", node.path, "--give-up").stdout
+    assert "1 lost: ck-1/shard1; 1 published; 2 set aside in .cistern/rescue/default: ck-1/shard0, latest;" in account
     assert visible(store.disk) == ["after", "before", "ck-0", "latest", "log"]
     assert (audit_checkpoints(store, 2), (store.disk / "latest").read_bytes()) == (0, b"0")
     assert sorted(snapshot(store.disk / ".cistern/rescue/default")) == ["ck-1", "ck-1/shard0", "latest"]
@@ -204,3 +208,35 @@ def test_data_that_seemed_lost_drains_when_its_cache_comes_back(bereaved, store,
     a.drain()
     assert audit_checkpoints(store, 2) == 1
     wait_for(lambda: not (store.disk / ".cistern/rescue").exists(), "the rescue copies to go")
+
+
+def test_a_log_that_is_open_in_a_checkpoint_that_is_given_up_holds_nothing_back(bereaved, store):
+    node = bereaved[0]
+    with open(node / "ck-1/out.log", "ab", buffering=0) as log:
+        log.write(b"before")
+        cistern("drain", node.path, "--give-up")
+        log.write(b"after")
+    (node / "next").write_bytes(b"next")
+    assert_all_agree([node], store)
+    assert "next" in visible(store.disk)
+
+
+def test_giving_up_publishes_a_linked_checkpoint_and_no_pointer_at_a_lost_one(bereaved, store):
+    node = bereaved[0]
+    (node / "ck-2").mkdir()
+    (node / "ck-2/weights").write_bytes(b"good")
+    os.link(node / "ck-2/weights", node / "best")
+    for name, target in ("bad", "ck-1"), ("good", "ck-2"):
+        (node / name).symlink_to(target)
+    assert "2 with changes dropped: bad, best;" in cistern("drain", node.path, "--give-up").stdout
+    assert ((store.disk / "good/weights").read_bytes(), "bad" in visible(store.disk)) == (b"good", False)
+    (node / "ck-2/weights").write_bytes(b"better")
+    node.drain()
+    assert snapshot(node.path, times=False) == snapshot(store.disk, times=False)
+
+
+def test_a_job_directory_that_hangs_is_named_when_a_node_is_lost(start, store):
+    a, b = start(2, *QUICK)
+    with store.paused():
+        a.crash()
+        wait_for(lambda: "job directory" in str(b.status()["drain"]["error"]), "the cause")

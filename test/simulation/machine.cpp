@@ -142,8 +142,8 @@ Result<> Machine::before(MemoryStore::Effect effect) {
 Result<> Machine::after(std::string_view call, const std::string& name) {
   spdlog::debug("store: {} {}", call, name);
   world_.note_change(daemon_->premises.self, call, name);
-  if (changes_left_ > 0 && --changes_left_ == 0)
-    end(End::kKilled, world_.dice.between(1ms, 2 * World::kPeerTimeout));
+  if (changes_left_ == 1) end(End::kKilled, world_.dice.between(1ms, 2 * World::kPeerTimeout));
+  if (changes_left_ > 0) --changes_left_;
   if (ending_ || world_.dice.one_in(world_.store_failures)) return fail(EIO);
   return {};
 }

@@ -14,6 +14,7 @@ void print_whereabouts(const Json& where) {
   fmt::print("{}: {}{}, {}\n", where.value("path", ""), size(where, "bytes"),
              files == 1 ? "" : fmt::format(" in {} files", files),
              where.at("state") == "drained" ? "drained: on the backing store"
+             : where.at("state") == "lost"  ? "lost: some of it has no copy left; see `cistern drain`"
              : where.at("state") == "copied"
                  ? "copied: on several nodes, and not yet on the backing store as it is here"
                  : "buffered: not yet on the backing store as it is here");
