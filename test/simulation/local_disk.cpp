@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <sys/stat.h>
 #include <fstream>
 #include <map>
 #include <mutex>
@@ -13,7 +14,14 @@ namespace {
 
 // RocksDB syncs from threads of its own too.
 std::mutex syncs_mutex;
-std::map<fs::path, std::string> synced_contents;
+// By inode too, since a cache that is wiped uses the same names again.
+std::map<std::pair<fs::path, ino_t>, std::string> synced_contents;
+
+std::string& synced_content(const fs::path& file) {
+  struct stat status{};
+  ::stat(file.c_str(), &status);
+  return synced_contents[{file, status.st_ino}];
+}
 
 bool is_at_risk(const fs::path& file) {
   return file.filename().native().starts_with("blob-") ||
@@ -40,8 +48,8 @@ int note_sync(int descriptor) {
   const std::scoped_lock lock(syncs_mutex);
   // A log only grows, so its length says it all.
   if (is_at_risk(file) && file.extension() == ".log")
-    synced_contents[file] = std::to_string(fs::file_size(file, error));
-  if (is_at_risk(file) && file.extension() != ".log") synced_contents[file] = read_whole(file);
+    synced_content(file) = std::to_string(fs::file_size(file, error));
+  if (is_at_risk(file) && file.extension() != ".log") synced_content(file) = read_whole(file);
   return 0;
 }
 
@@ -52,7 +60,7 @@ void cut_power(const fs::path& cache, Dice& dice) {
   // By a die of their own, since the length of a log may differ between runs of one seed.
   Dice own(dice.roll());
   for (const fs::path& file : files_at_risk(cache)) {
-    const std::string& synced = synced_contents[file];
+    const std::string& synced = synced_content(file);
     const uint64_t size = fs::file_size(file);
     if (file.extension() == ".log") {
       const uint64_t safe = synced.empty() ? 0 : std::stoull(synced);
