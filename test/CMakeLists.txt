@@ -5,7 +5,7 @@ add_executable(unit_tests
   fs/backing_test.cpp fs/bursts_test.cpp fs/chunk_index_test.cpp fs/partner_choice_test.cpp fs/permissions_test.cpp
   fs/plan_test.cpp fs/recheck_policy_test.cpp fs/sealer_test.cpp
   meta/difference_test.cpp meta/layout_test.cpp meta/lease_test.cpp meta/lock_table_test.cpp meta/placement_test.cpp meta/rules_test.cpp
-  meta/xattrs_test.cpp
+  meta/shard_test.cpp meta/xattrs_test.cpp
   transport/stranger_test.cpp transport/ucx_transport_test.cpp)
 cistern_compile_by_folder(unit_tests)
 target_link_libraries(unit_tests PRIVATE cistern_fs cistern_control)

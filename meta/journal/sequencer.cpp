@@ -58,7 +58,9 @@ Task<> Sequencer::install(Epoch epoch) {
   const auto is_current = [&] { return cluster_.epoch().number() == epoch.number(); };
   if (!is_current()) co_return;
   while (caught_up_ != epoch.term() && is_current()) {
-    const auto finished = co_await spread(receipts_.recent_effects(), kNoOrigin);
+    // A journal that a power cut has wiped out would leave the job with no holder.
+    auto finished = co_await replication_.flush(true);
+    if (!failed_with(finished, kWrongNode)) finished = co_await spread(receipts_.recent_effects(), kNoOrigin);
     if (!failed_with(finished, kWrongNode)) caught_up_ = epoch.term();
   }
   if (is_current()) installed_ = epoch.number();

@@ -25,7 +25,10 @@ void Shard::start_epoch(const Epoch& before) {
   // In an epoch that this node has missed, any directory may have been elsewhere.
   const bool missed_one = cluster_.epoch().number() != before.number() + 1;
   for (auto& [id, directory] : directories_) {
-    if (missed_one || !cluster_.is_home(raw(id))) directory.history = Directory::History::kMissing;
+    // A change may have come for it before this node knew of the epoch that makes it the home.
+    const bool was_elsewhere = !before.members().empty() && home_of(before, raw(id)) != cluster_.self();
+    if (missed_one || was_elsewhere || !cluster_.is_home(raw(id)))
+      directory.history = Directory::History::kMissing;
   }
 }
 
