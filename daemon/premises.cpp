@@ -23,6 +23,13 @@ bool may_have_missed(const Epoch& epoch, const Legacy& legacy) {
          (!legacy.journal_epoch || legacy.journal_epoch->number() > epoch.planted());
 }
 
+// It was killed just after the job had let it go.
+bool has_left(const Epoch& epoch, const Legacy& legacy) {
+  return epoch.job() == legacy.residence.job_id() && epoch.planted() == 0 &&
+         !mentions(epoch, legacy.residence.cache()) &&
+         epoch.number() > legacy.journal_epoch.value_or(Epoch()).number();
+}
+
 bool is_holder(const Epoch& epoch, const Residence& residence) {
   const Member* const member = find_member(epoch, Rank{residence.rank()});
   return member != nullptr && member->cache() == residence.cache() && holds_journal(epoch, residence.rank());
@@ -74,6 +81,7 @@ Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache) {
   for (const fs::path& directory :
        {fs::path(residence->job_directory()), recovery_directory(legacy.residence)}) {
     LET(Epoch epoch, JobDirectory::inspect(directory));
+    if (has_left(epoch, legacy)) legacy.epoch.emplace();
     if (legacy.epoch || !mentions(epoch, residence->cache()) || may_have_missed(epoch, legacy)) continue;
     legacy.epoch = std::move(epoch);
     legacy.residence.set_job_directory(directory);

@@ -25,7 +25,8 @@ struct Premises {
 // What the cache's last daemon has left, if it did not end well.
 struct Legacy {
   Residence residence;
-  // That job's latest epoch, if its job directory still has that.
+  // That job's latest epoch, if its job directory still has that. Without members if it is over for this
+  // cache.
   std::optional<Epoch> epoch;
   // The epoch as of which the cache has a whole journal, if it has.
   std::optional<Epoch> journal_epoch;

@@ -65,6 +65,23 @@ void Custody::enqueue(Seq seq, Rank taker) {
   if (idle) cluster_.loop().spawn([this, taker] { return send_queue(taker); });
 }
 
+bool Custody::check_originals(Rank leaver) {
+  const auto origin_of = [](const Charge& charge) { return Rank{charge.consignment.origin()}; };
+  const auto [checked, first] = checked_for_.try_emplace(leaver);
+  for (auto item = charges_.begin(); first && item != charges_.end(); ++item) {
+    const auto& [seq, charge] = *item;
+    if (origin_of(charge) == leaver || !charge.holders.contains(leaver) ||
+        !charge.holders.contains(origin_of(charge)))
+      continue;
+    forget_holder(seq, origin_of(charge));
+    enqueue(seq, origin_of(charge));
+    checked->second.push_back(seq);
+  }
+  return std::ranges::none_of(checked->second, [&](Seq seq) {
+    return charges_.contains(seq) && charges_.at(seq).takers.contains(origin_of(charges_.at(seq)));
+  });
+}
+
 Task<> Custody::send_queue(Rank taker) {
   std::deque<Seq>& queue = queues_.at(taker);
   while (!queue.empty()) {

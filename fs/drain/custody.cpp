@@ -23,6 +23,7 @@ void Custody::start_epoch(const Epoch& before) {
     seals_.clear();
     tickets_.clear();
     unmustered_.clear();
+    checked_for_.clear();
     choice_ = {};
   }
   if (!cluster_.is_sequencer()) return;
@@ -37,6 +38,7 @@ void Custody::start_epoch(const Epoch& before) {
   };
   std::erase_if(tickets_, [&](const auto& item) { return has_gone(item.first); });
   std::erase_if(unmustered_, has_gone);
+  std::erase_if(checked_for_, [&](const auto& item) { return has_gone(item.first); });
   for (auto& [seq, charge] : charges_) {
     for (const std::set<Rank>& ranks : {charge.holders, charge.takers, charge.suspects}) {
       for (const Rank rank : ranks) {

@@ -23,6 +23,10 @@ class Custody {
 
   // The last record that this rank has made, or holds in its writer's stead.
   [[nodiscard]] Seq last_depending_on(Rank rank, bool own_too) const;
+  // Has the writers check their own bytes of what a node that is about to leave has copies of, and mend them
+  // from
+  // there. Returns whether that is over.
+  bool check_originals(Rank leaver);
   [[nodiscard]] uint64_t unprotected_bytes(std::optional<Rank> origin) const;
   [[nodiscard]] bool is_protected(FileId file, size_t copies) const;
 
@@ -83,6 +87,8 @@ class Custody {
   std::map<Rank, uint64_t> tickets_;
   uint64_t last_ticket_ = 0;
   std::set<Rank> unmustered_;
+  // The records that were being checked for each leaver's sake.
+  std::map<Rank, std::vector<Seq>> checked_for_;
   // The last record from before the last muster began.
   Seq mustered_at_ = 0;
 

@@ -12,8 +12,9 @@ constexpr Duration kHung = 3s;
 }  // namespace
 
 Result<> Drain::may_leave(Rank rank) {
+  if (!parts_.custody.is_complete() || !parts_.custody.check_originals(rank)) return fail(EBUSY);
   const Seq needed = parts_.custody.last_depending_on(rank, false);
-  if (parts_.custody.is_complete() && !has_work(needed)) return {};
+  if (!has_work(needed)) return {};
   term_.forced = std::max(term_.forced, needed);
   return fail(EBUSY);
 }

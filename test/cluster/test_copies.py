@@ -112,6 +112,18 @@ def test_a_damaged_buffer_is_replaced_from_its_copy(start, store, harm):
     assert "is damaged" in b.log()
 
 
+def test_a_partner_that_leaves_takes_no_last_good_copy_with_it(start, store):
+    a, b = start(2, apart=True)
+    store.set(fail_create=errno.EIO)
+    (a / "file").write_bytes(blob("file", 3 * MIB))
+    a.await_copies()
+    damage(*a.blobs())
+    b.unmount()
+    store.set(fail_create=0)
+    a.drain()
+    assert (store.disk / "file").read_bytes() == blob("file", 3 * MIB)
+
+
 def test_a_damaged_buffer_without_a_copy_is_never_published(start, store):
     (store.disk / "file").write_bytes(b"good")
     (node,) = start(1)

@@ -300,3 +300,18 @@ def test_a_journal_that_is_missing_or_damaged_does_not_pass_for_an_empty_one(sta
             file.write(b"rot")
     result = cistern("recover", *caches(node), "--meet-timeout", 0.5, check=False)
     assert (result.returncode != 0, "journal" in result.stderr, len(node.blobs())) == (True, True, 50)
+
+
+def test_the_cache_of_a_node_that_was_killed_as_it_left_is_free(start, store, folder):
+    a, b = start(2, *QUICK, apart=True)
+    store.set(fail_create=errno.EIO)
+    (a / "STOP").write_bytes(b"stale")
+    a.await_copies()
+    with b.stopped():
+        shutil.copytree(b.cache, folder / "as it was")
+    b.unmount()
+    store.set(fail_create=0)
+    (a / "STOP").unlink()
+    a.drain()
+    assert "nothing" in cistern("recover", "--cache", folder / "as it was").stdout
+    assert visible(store.disk) == []

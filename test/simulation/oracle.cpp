@@ -38,11 +38,33 @@ Result<> audit_checkpoints(const Picture& shown) {
 
 }  // namespace
 
-Result<> Oracle::audit(const Picture& shown) {
+// Each path is as at one moment, or else is as before that while its version of that moment did not last.
+bool Oracle::is_prefix_with_gaps(const Picture& shown) const {
+  const auto at = [](const Picture& picture, const std::string& path) {
+    return picture.contains(path) ? std::optional(picture.at(path)) : std::nullopt;
+  };
+  for (auto moment = history_.begin() + static_cast<ptrdiff_t>(reached_); moment != history_.end();
+       ++moment) {
+    const auto fits = [&](const auto& item) {
+      const auto has_shown = [&](const Picture& picture) {
+        return at(picture, item.first) == at(shown, item.first);
+      };
+      const auto outdates = [&](const Picture& picture) {
+        return at(picture, item.first) != at(*moment, item.first);
+      };
+      return has_shown(*moment) || (std::any_of(history_.begin(), moment, has_shown) &&
+                                    std::any_of(moment, history_.end(), outdates));
+    };
+    if (std::ranges::all_of(shown, fits) && std::ranges::all_of(*moment, fits)) return true;
+  }
+  return false;
+}
+
+Result<> Oracle::audit(const Picture& shown, bool may_skip) {
   TRY(audit_checkpoints(shown));
   const auto found = std::find(history_.begin() + static_cast<ptrdiff_t>(reached_), history_.end(), shown);
   if (found != history_.end()) reached_ = found - history_.begin();
-  if (found != history_.end() || !wants_prefix_) return {};
+  if (found != history_.end() || !wants_prefix_ || (may_skip && is_prefix_with_gaps(shown))) return {};
   return fail(EIO, "the store shows no prefix of the job's {} changes; since change {}:{}",
               history_.size() - 1, reached_, difference(shown, history_[reached_]));
 }

@@ -21,7 +21,8 @@ class Oracle {
   // Data is lost, so the store may show something that the job never had, but still no torn checkpoint.
   void expect_no_prefix() { wants_prefix_ = false; }
 
-  Result<> audit(const Picture& shown);
+  // The drain `may_skip` versions that are lost, if the job has replaced or deleted them since.
+  Result<> audit(const Picture& shown, bool may_skip);
   // Once all that can be has drained.
   [[nodiscard]] Result<> audit_end(const Picture& shown, bool all_was_safe, bool synced_was_safe) const;
 
@@ -29,6 +30,7 @@ class Oracle {
   static constexpr int kShards = 2;
 
  private:
+  [[nodiscard]] bool is_prefix_with_gaps(const Picture& shown) const;
   std::vector<Picture> history_;
   size_t reached_ = 0;
   size_t durable_ = 0;

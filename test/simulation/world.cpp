@@ -110,7 +110,7 @@ void World::note_change(const Member& by, std::string_view call, const std::stri
   const Member* const member = find_member(epoch, Rank{by.rank()});
   if (member == nullptr || !same_process(*member, by))
     check(fail(EIO, "rank {} has changed the store after it was excluded", by.rank()));
-  check(oracle.audit(store.picture()));
+  check(oracle.audit(store.picture(), may_have_lost));
 }
 
 void World::speak_as(std::string_view speaker) const {
