@@ -117,7 +117,7 @@ Entry Ruling::unname(const Entry& loser) {
   gone.set_removed(true);
   if (loser.linked()) note_link(gone);
   Entry entry = loser;
-  entry.set_vanished(change_.has_observe() && loser.links() <= 1);
+  entry.set_vanished(change_.has_observe() && !change_.observe().reverts() && loser.links() <= 1);
   entry.set_ctime(change_.time());
   entry.set_links(loser.linked() && loser.links() > 0 ? loser.links() - 1 : 0);
   // The count may be from before someone else made a name that the job has used since.

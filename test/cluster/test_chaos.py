@@ -5,13 +5,13 @@ and `audit STORE`.
 """
 
 import contextlib
+import multiprocessing
 import os
 import random
 import shutil
 import signal
 import subprocess
 import sys
-import threading
 import time
 
 import pytest
@@ -23,19 +23,30 @@ from harness import MIB, blob, cistern, snapshot
 ROUNDS = [seed if seed < 4 else pytest.param(seed, marks=pytest.mark.slow) for seed in range(100)]
 SIZE = MIB
 
+# The other thread only waits for the deadline.
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 
-class Trainer(threading.Thread):
-    """Saves and rotates until a call fails. With `--fsync peer`, a save that has returned has its copies."""
+
+class Trainer(multiprocessing.get_context("fork").Process):
+    """Saves and rotates until a call fails. With `--fsync peer`, a save that has returned has its copies.
+
+    It is a process, since a command that the test starts would close its copies of a thread's files, and so wait for
+    a daemon that is stopped.
+    """
 
     def __init__(self, job):
-        super().__init__()
-        self.job, self.saved, self.ending = job, 0, threading.Event()
+        super().__init__(daemon=True)
+        self.job, self.last_step, self.ending = job, multiprocessing.Value("i"), multiprocessing.Event()
+
+    @property
+    def saved(self):
+        return self.last_step.value
 
     def save(self, step):
         (self.job[step % 3] / f"run/{step}").mkdir()
         self.job.each(lambda node: write_synced(node / f"run/{step}/{node.rank}", shard(step, node.rank, SIZE)))
         write_synced(self.job[step % 3] / f"run/{step}/done", b"")
-        self.saved = step
+        self.last_step.value = step
         (self.job[0] / f"run/{step - 1}/done").unlink()
         shutil.rmtree(self.job[0] / f"run/{step - 1}")
         # So that faults meet the publishing too.
@@ -120,6 +131,7 @@ def test_no_checkpoint_is_torn_and_none_is_lost_that_had_its_copies(hosts, start
         finally:
             trainer.ending.set()
     trainer.join()
+    assert trainer.exitcode == 0
 
     store.set(latency_us=0)
     drained = cistern("drain", survivor.path, check=False)

@@ -131,7 +131,7 @@ def test_recover_drains_what_a_dead_job_left(start, store, nodes, purged):
     assert "write  ck-1/shard0 (1000 B from rank 0" in cistern("recover", "--list", *caches(*job)).stdout
     assert snapshot(store.disk) == before
 
-    cistern("recover", *caches(*job))
+    assert cistern("recover", *caches(*job)).stdout.count("\n") == nodes
     assert (audit_checkpoints(store, nodes), os.listdir(store.disk)) == (1, ["ck-1"])
     assert cistern("recover", *caches(*job)).stdout.count("nothing") == nodes
     assert [node.blobs() for node in job] == [[]] * nodes

@@ -112,6 +112,7 @@ def test_a_node_that_is_lost_while_the_store_is_full_is_got_over_when_there_is_r
     result = cistern("unmount", b.path, check=False)
     assert (result.returncode, "quota" in result.stderr, b.alive()) == (3, True, True)
     store.set(fail_write=0)
+    b.await_members(1)
     b.drain()
     assert (store.disk / "file").read_bytes() == b"data"
 

@@ -34,7 +34,8 @@ void set_defaults(const sockaddr_in& address) {
   prefer("UCX_TCP_CM_REUSEADDR", "y");
   prefer("UCX_SOCKADDR_TLS_PRIORITY", "tcp");
   // Else it prints tables at the level of logging that `log_garbage` needs.
-  prefer("UCX_PROTO_INFO", "n");
+  if (UCP_API_VERSION >= UCP_VERSION(1, 14)) prefer("UCX_PROTO_INFO", "n");
+  if (UCP_API_VERSION >= UCP_VERSION(1, 22)) prefer("UCX_PRINT_TRANSPORT_TABLES", "n");
 
   // Shared memory loses wake-ups between network namespaces.
   prefer("UCX_TLS", "^sm");
