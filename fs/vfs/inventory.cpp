@@ -72,7 +72,9 @@ Async<Holdings> Inventory::on_count(const CountHoldings& request) {
     if (const InodePtr inode = inodes_.find(id_of(entry))) {
       const std::scoped_lock lock(inode->mutex);
       undrained = undrained || inode->has_unjournaled_writes();
-      unprotected = unprotected || inode->has_unjournaled_writes();
+      // Copies of a file that is still being written would not bring it back.
+      unprotected = unprotected || inode->has_unjournaled_writes() ||
+                    (inode->writing && inode->writing->unconfirmed != 0 && !inode->writing->flushed);
       if (inode->drafted) content = *inode->drafted;
     }
     if (is_file(entry) && !content.whole()) cached += chunks_.bytes_of(base_key(entry));

@@ -252,7 +252,10 @@ def test_where_names_the_nodes_that_hold_a_file_and_whether_it_has_drained(start
     assert where(a / "d/f") == ("copied", {0: (1000, 0), 1: (1000, 0)})
     with open(b / "d/open", "wb", buffering=0) as unfinished:
         unfinished.write(b"x")
-        assert where(b / "d/open") == ("buffered", {1: (1, 0)})
+        assert (a / "d/open").read_bytes() == b"x"
+        b.await_copies()
+        state, nodes = where(a / "d/open")
+        assert (state, nodes[1]) == ("buffered", (1, 0))
     (b / "d/open").unlink()
     store.set(steps=-1)
     a.drain()

@@ -38,7 +38,8 @@ Result<> audit_checkpoints(const Picture& shown) {
 
 }  // namespace
 
-// Each path is as at one moment, or else is as before that while its version of that moment did not last.
+// Each path is as at one moment, or else is as before that while its version of that moment did not last, or
+// its deletion is late.
 bool Oracle::is_prefix_with_gaps(const Picture& shown) const {
   const auto at = [](const Picture& picture, const std::string& path) {
     return picture.contains(path) ? std::optional(picture.at(path)) : std::nullopt;
@@ -52,8 +53,9 @@ bool Oracle::is_prefix_with_gaps(const Picture& shown) const {
       const auto outdates = [&](const Picture& picture) {
         return at(picture, item.first) != at(*moment, item.first);
       };
-      return has_shown(*moment) || (std::any_of(history_.begin(), moment, has_shown) &&
-                                    std::any_of(moment, history_.end(), outdates));
+      return has_shown(*moment) ||
+             (std::any_of(history_.begin(), moment, has_shown) &&
+              (!moment->contains(item.first) || std::any_of(moment, history_.end(), outdates)));
     };
     if (std::ranges::all_of(shown, fits) && std::ranges::all_of(*moment, fits)) return true;
   }
