@@ -5,6 +5,8 @@ import errno
 import json
 import os
 import shutil
+import subprocess
+import sys
 import time
 
 import pytest
@@ -250,8 +252,10 @@ def test_where_names_the_nodes_that_hold_a_file_and_whether_it_has_drained(start
     (b / "d/f").write_bytes(bytes(1000))
     b.await_copies()
     assert where(a / "d/f") == ("copied", {0: (1000, 0), 1: (1000, 0)})
-    with open(b / "d/open", "wb", buffering=0) as unfinished:
-        unfinished.write(b"x")
+    # In a process of its own, since each command that this one starts would close its copy of the file.
+    script = "import sys; file = open(sys.argv[1], 'wb', 0); file.write(b'x'); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([sys.executable, "-c", script, b / "d/open"], stdin=-1, stdout=-1) as unfinished:
+        unfinished.stdout.readline()
         assert (a / "d/open").read_bytes() == b"x"
         b.await_copies()
         state, nodes = where(a / "d/open")
