@@ -5,6 +5,7 @@
 
 #include "fs/buffer/blob.hpp"
 #include "fs/buffer/buffer.pb.h"
+#include "fs/buffer/writing_spell.hpp"
 #include "meta/cluster/cluster.hpp"
 #include "transport/runtime/blocking_pool.hpp"
 
@@ -45,6 +46,7 @@ class Buffer {
   void note_journaled(Freeze freeze);
   void retire(Freeze freeze);
 
+  [[nodiscard]] WritingSpell& spell() { return spell_; }
   void count_unfrozen(int64_t bytes) { unfrozen_bytes_ += bytes; }
   [[nodiscard]] uint64_t unfrozen_bytes() const { return unfrozen_bytes_; }
   // Written on this node.
@@ -81,6 +83,7 @@ class Buffer {
   BlockingPool& disk_;
   std::atomic<int64_t> unfrozen_bytes_ = 0;
   std::atomic<uint64_t> partner_bytes_ = 0;
+  WritingSpell spell_;
 
   mutable std::mutex mutex_;
   std::unordered_map<BlobId, std::weak_ptr<Blob>> blobs_;

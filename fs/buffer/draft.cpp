@@ -19,6 +19,7 @@ Result<Piece> Draft::write(uint64_t offset, std::string_view data, bool append) 
   TRY(prepare_blob(offset, offset + data.size()));
   TRY(reserve(offset, offset + data.size()));
   TRY(write_to_blob(offset, data));
+  buffer_.spell().note_write(Clock::now());
   if (patch_blobs_.empty() || patch_blobs_.back() != blob_) patch_blobs_.push_back(blob_);
   if (unsynced_.empty() || unsynced_.back().lock() != blob_) unsynced_.push_back(blob_);
   const Piece piece{offset, data.size(), buffer_.rank(), blob_->id, offset};

@@ -124,6 +124,8 @@ Async<Bytes> Partner::on_read(const ReadSealed& request) {
                   .blob = BlobId{first.blob()},
                   .blob_offset = first.offset()};
   if (run.length > kBulkSize) co_return fail(EPROTO);
+  while (buffer_.spell().has_precedence(Clock::now()))
+    co_await cluster_.loop().sleep(WritingSpell::kPause / 2);
   if (!request.suspected()) {
     auto bytes = co_await disk_.run([&]() -> Result<Bytes> {
       LET(const Slice slice, buffer_.slice(run));
