@@ -1,13 +1,16 @@
 # What the `cistern` command and the daemon both know. It links neither UCX nor RocksDB.
-add_library(cistern_control STATIC control/channel.cpp control/options.cpp control/sizes.cpp)
+add_library(cistern_control STATIC
+  control/arguments.cpp control/channel.cpp control/identity.cpp control/job_note.cpp control/launch.cpp
+  control/options.cpp control/progress.cpp control/rendezvous.cpp control/sizes.cpp control/times.cpp control/words.cpp)
 target_link_libraries(cistern_control PUBLIC cistern_error CLI11::CLI11 nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::xxhash)
 cistern_compile_by_folder(cistern_control)
 
 add_library(cistern_daemon STATIC
-  cache_directory.cpp control_server.cpp daemon.cpp lifetime.cpp mount_point.cpp node.cpp participation.cpp premises.cpp
-  process.cpp recovery.cpp scratch.cpp status.cpp)
-cistern_add_messages(cistern_daemon residence.proto)
+  cache_directory.cpp control_server.cpp daemon.cpp doctor.cpp job_notes.cpp lifetime.cpp mount_point.cpp node.cpp
+  participation.cpp premises.cpp preparation.cpp process.cpp recovery.cpp scratch.cpp status.cpp tenants.cpp
+  time_limit.cpp view.cpp warnings.cpp)
+cistern_add_messages(cistern_daemon residence.proto status.proto)
 target_link_libraries(cistern_daemon PUBLIC cistern_fs cistern_control)
 cistern_compile_by_folder(cistern_daemon)
 

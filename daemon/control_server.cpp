@@ -1,19 +1,18 @@
 #include "daemon/control_server.hpp"
 
+#include "daemon/warnings.hpp"
+
 #include <sys/socket.h>
 
-#include "daemon/status.hpp"
-
 namespace cistern {
+namespace {
 
-ControlServer::ControlServer(Node& node, const Premises& premises, const Mount& mount,
-                             Participation& participation, Lifetime& lifetime, Descriptor listener)
-    : node_(node),
-      premises_(premises),
-      mount_(mount),
-      participation_(participation),
-      lifetime_(lifetime),
-      listener_(std::move(listener)) {}
+// A client that is stopped gets no backlog.
+bool send_progress(Channel& client, const Json& line) {
+  return client.has_unsent() ? client.flush() : client.send(line);
+}
+
+}  // namespace
 
 ControlServer::~ControlServer() {
   for (Channel& client : clients_) client.keep_open();
@@ -21,70 +20,118 @@ ControlServer::~ControlServer() {
 }
 
 Task<> ControlServer::run() {
+  Loop& loop = parts_.node.loop;
   for (;;) {
-    co_await node_.loop.readable(listener_.get());
+    co_await loop.readable(listener_.get());
     Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket) {
-      co_await node_.loop.sleep(10ms);
+      co_await loop.sleep(10ms);
       continue;
     }
-    node_.loop.spawn([this, client = clients_.emplace(clients_.end(), std::move(socket))]() -> Task<> {
-      const auto outcome = co_await answer(*client);
+    loop.spawn([this, &loop, client = clients_.emplace(clients_.end(), std::move(socket))]() -> Task<> {
+      const Answer outcome = co_await answer(*client);
       if (!outcome) co_return;
-      std::ignore = client->send(to_json(*outcome));
+      for (bool listens = client->send(to_json(*outcome)); listens && client->has_unsent();
+           listens = client->flush())
+        co_await loop.sleep(2ms);
       clients_.erase(client);
     });
   }
 }
 
-Task<std::optional<Outcome>> ControlServer::answer(Channel& client) {
-  co_await node_.loop.readable(client.socket().get());
-  Json request = client.receive().value_or(Json::object());
-  if (request["command"] == "status") {
-    Json line;
-    line["status"] = co_await report_status(node_, premises_, mount_);
-    std::ignore = client.send(line);
-    co_return Outcome{};
+// Without a key if the client has gone.
+Task<Json> ControlServer::receive(Channel& client) const {
+  for (;;) {
+    if (auto line = client.receive()) co_return std::move(*line);
+    if (client.has_ended()) co_return Json::object();
+    if (!client.has_line()) co_await parts_.node.loop.readable(client.socket().get());
   }
-  if (const bool refreshes = request["command"] == "refresh"; refreshes || request["command"] == "where") {
-    co_return co_await answer_for_path(client, refreshes, to_names(request["path"]));
-  }
-  const bool unmounts = request["command"] == "unmount";
-  if (!unmounts && request["command"] != "drain")
-    co_return Outcome{kWrongUsage, "the daemon does not know this command; it may be older"};
+}
 
-  const std::chrono::duration<double> timeout(
-      request["timeout"].is_number() ? request["timeout"].get<double>() : 1e12);
+Task<ControlServer::Answer> ControlServer::answer(Channel& client) {
+  Json request = co_await receive(client);
+  const Json command = request["command"];
+  if (command == "status") co_return co_await answer_status(client, request["all"] == true);
+  if (command == "refresh" || command == "where")
+    co_return co_await answer_for_path(client, command == "refresh", to_names(request["path"]));
+  if (command == "drain" || command == "unmount") co_return co_await answer_drain(client, request);
+  if (command == "task") co_return co_await answer_task(client, request);
+  co_return Outcome{kWrongUsage, "the daemon does not know this command; it may be older"};
+}
+
+Task<Outcome> ControlServer::answer_status(Channel& client, bool of_all) const {
+  std::vector<Json> statuses;
+  if (of_all) statuses = co_await parts_.status.all();
+  if (!of_all) statuses.push_back(co_await parts_.status.own());
+  for (const Json& status : statuses) std::ignore = client.send({{"status", status}});
+  co_return Outcome{};
+}
+
+Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, const Json& request) const {
+  const bool unmounts = request.at("command") == "unmount";
+  if (unmounts && parts_.options.term == Term::kTasks && parts_.tenants.tasks() > 0) {
+    co_return Outcome{
+        kFailed,
+        "the mount belongs to `cistern run`, and ends with its command; `cistern drain` waits for the drain"};
+  }
+  const std::chrono::duration<double> timeout(request.value("timeout", 1e12));
   // First while still mounted, so that data which can't drain can be copied out.
-  using Scope = Participation::Scope;
-  const Scope scope = unmounts                     ? Scope::kOwn
-                      : request["give_up"] == true ? Scope::kGivingUp
-                                                   : Scope::kWholeJob;
-  Outcome outcome = co_await participation_.drain(scope, [&, began = Clock::now()](const DrainState& state) {
-    Json line;
-    line["progress"] = {{"bytes", state.pending_bytes()},
-                        {"records", state.pending_records()},
-                        {"error", state.lasting() ? "" : state.error()}};
-    return client.send(line) && Clock::now() - began < timeout;
-  });
+  const Scope scope = unmounts                      ? Scope::kOwn
+                      : request.contains("give_up") ? Scope::kGivingUp
+                                                    : Scope::kWholeJob;
+  const Participation::Progress progress = [&, began = Clock::now()](const DrainState& state) {
+    return send_progress(client, report_progress(state)) && Clock::now() - began < timeout;
+  };
+  Outcome outcome = co_await parts_.participation.drain(scope, progress);
   // One that is out of the job for good could only stay for ever.
-  if (!unmounts || (outcome.status == kDataRemains && node_.succession.prospects())) co_return outcome;
-  outcome = co_await lifetime_.unmount();
+  if (!unmounts || (outcome.status == kDataRemains && parts_.node.succession.prospects())) co_return outcome;
+  outcome = co_await parts_.lifetime.unmount();
   if (outcome.status != kDone) co_return outcome;
   co_return std::nullopt;
 }
 
-Task<Outcome> ControlServer::answer_for_path(Channel& client, bool refreshes, std::optional<Path> path) {
+// A task of `cistern run` stays connected. It passes on warnings, and then says how its command has ended.
+Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, const Json& request) const {
+  Tenants& tenants = parts_.tenants;
+  if (const auto admitted = tenants.admit(request, parts_.premises.backing_path); !admitted) {
+    if (admitted.error().code == ESHUTDOWN) co_return std::nullopt;
+    co_return Outcome{kFailed, admitted.error().text(), admitted.error().code};
+  }
+  std::ignore = client.send({{"entrances", parts_.entrances}});
+  Json word = co_await receive(client);
+  while (word.contains("warning")) {
+    co_await heed_warning(parts_.node);
+    std::ignore = client.send({{"warned", true}});
+    word = co_await receive(client);
+  }
+
+  const bool has_failed = word["succeeded"] != true;
+  const bool is_alone = tenants.is_last_task() && parts_.node.cluster.epoch().members_size() == 1;
+  if (!is_alone) co_await tenants.warn_of_departure(has_failed);
+  const Participation::Progress progress = [&](const DrainState& state) {
+    parts_.node.loop.spawn([&tenants, has_failed] { return tenants.warn_of_departure(has_failed); });
+    return send_progress(client, report_progress(state));
+  };
+  const Outcome outcome =
+      co_await parts_.participation.drain(is_alone ? Scope::kWholeJob : Scope::kInTurn, progress);
+  const bool ends_the_mount = co_await tenants.dismiss();
+  if (!ends_the_mount) co_return outcome;
+  // The daemon may end well, though another node's data has not drained.
+  std::ignore = client.send({{"drained", to_json(outcome)}});
+  co_return std::nullopt;
+}
+
+Task<Outcome> ControlServer::answer_for_path(Channel& client, bool refreshes,
+                                             std::optional<Path> path) const {
   if (!path) co_return Outcome{kWrongUsage, "the daemon can't read this path"};
+  Node& node = parts_.node;
   if (refreshes) {
-    const auto refreshed = co_await refresh_path(node_.loop, node_.names, *path);
+    const auto refreshed = co_await refresh_path(node.loop, node.names, *path);
     co_return refreshed ? Outcome{} : Outcome{kFailed, refreshed.error().text()};
   }
-  const auto found = co_await node_.inventory.locate(*path);
+  const auto found = co_await node.inventory.locate(*path);
   if (!found) co_return Outcome{kFailed, found.error().text()};
-  Json line;
-  line["where"] = report_whereabouts(*found);
-  std::ignore = client.send(line);
+  std::ignore = client.send({{"where", report_whereabouts(*found)}});
   co_return Outcome{};
 }
 

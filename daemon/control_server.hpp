@@ -2,31 +2,46 @@
 
 #include <list>
 
-#include "daemon/lifetime.hpp"
+#include "daemon/status.hpp"
+#include "daemon/tenants.hpp"
 
 namespace cistern {
 
 // Answers the `cistern` command.
 class ControlServer {
  public:
-  ControlServer(Node& node, const Premises& premises, const Mount& mount, Participation& participation,
-                Lifetime& lifetime, Descriptor listener);
+  struct Parts {
+    Node& node;
+    const Premises& premises;
+    const MountOptions& options;
+    Participation& participation;
+    Lifetime& lifetime;
+    Tenants& tenants;
+    StatusReporter& status;
+    // See View.
+    std::vector<std::string> entrances;
+  };
+
+  ControlServer(Parts parts, Descriptor listener)
+      : parts_(std::move(parts)), listener_(std::move(listener)) {}
   // Clients that still wait learn of the end from the process's own.
   ~ControlServer();
 
   Task<> run();
 
  private:
-  // Empty if the answer is the daemon's own outcome.
-  Task<std::optional<Outcome>> answer(Channel& client);
+  using Scope = Participation::Scope;
+  // Empty if it is the daemon's own outcome.
+  using Answer = std::optional<Outcome>;
 
-  Task<Outcome> answer_for_path(Channel& client, bool refreshes, std::optional<Path> path);
+  Task<Json> receive(Channel& client) const;
+  Task<Answer> answer(Channel& client);
+  Task<Outcome> answer_status(Channel& client, bool of_all) const;
+  Task<Answer> answer_drain(Channel& client, const Json& request) const;
+  Task<Answer> answer_task(Channel& client, const Json& request) const;
+  Task<Outcome> answer_for_path(Channel& client, bool refreshes, std::optional<Path> path) const;
 
-  Node& node_;
-  const Premises& premises_;
-  const Mount& mount_;
-  Participation& participation_;
-  Lifetime& lifetime_;
+  Parts parts_;
   Descriptor listener_;
   std::list<Channel> clients_;
 };

@@ -1,96 +1,60 @@
 #include "daemon/daemon.hpp"
 
 #include <fcntl.h>
-
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
-#include <thread>
 
+#include "daemon/control/arguments.hpp"
+#include "daemon/control/identity.hpp"
 #include "daemon/control_server.hpp"
+#include "daemon/doctor.hpp"
+#include "daemon/job_notes.hpp"
 #include "daemon/mount_point.hpp"
+#include "daemon/preparation.hpp"
 #include "daemon/process.hpp"
 #include "daemon/recovery.hpp"
-#include "daemon/scratch.hpp"
+#include "daemon/time_limit.hpp"
+#include "daemon/view.hpp"
+#include "daemon/warnings.hpp"
+#include "fs/fuse/privilege.hpp"
 
 namespace cistern {
 namespace fs = std::filesystem;
 namespace {
-
-// A daemon that has just been killed may have yet to let go.
-Result<> claim_soon(Rendezvous& rendezvous) {
-  auto claimed = rendezvous.claim();
-  for (const Instant deadline = Clock::now() + 2s; failed_with(claimed, EBUSY) && Clock::now() < deadline;
-       claimed = rendezvous.claim())
-    std::this_thread::sleep_for(10ms);
-  return claimed;
-}
-
-Result<Premises> open_premises(MountOptions& options, const fs::path& mount_point, Rendezvous& rendezvous) {
-  auto backing = Backing::open(options.backing);
-  if (!backing) {
-    return fail(backing.error().code,
-                "can't open the backing directory {}: {}; name a directory that exists and that you can read",
-                printable(options.backing), backing.error().text());
-  }
-  const fs::path backing_path = resolve_mount_point(options.backing);
-  const auto claimed = claim_soon(rendezvous);
-  if (claimed) clear_dead_mount(mount_point);
-  TRY(check_mount_point(mount_point, backing_path));
-  if (failed_with(claimed, EBUSY)) {
-    return fail(EBUSY,
-                "the mount point {0} is busy: another daemon is starting or draining there; wait for it with "
-                "`cistern unmount {0}`",
-                printable(mount_point.native()));
-  }
-  TRY(claimed);
-
-  if (!options.job_dir.empty()) options.job_dir = resolve_mount_point(options.job_dir);
-  if (options.cache.empty()) {
-    LET(const fs::path scratch, find_local_scratch({backing_path, mount_point}));
-    options.cache = scratch / mount_key(mount_point);
-  }
-  const fs::path cache_path = resolve_mount_point(options.cache);
-  if (is_within(cache_path, backing_path) || is_within(cache_path, mount_point)) {
-    return fail(
-        EINVAL,
-        "the cache {} is inside the backing directory or the mount point; name a local folder outside both",
-        printable(options.cache));
-  }
-  if (is_within(options.job_dir, mount_point) || options.job_dir == backing_path) {
-    return fail(
-        EINVAL,
-        "the job directory {} is the backing directory or inside the mount point; name a folder of its own",
-        printable(options.job_dir));
-  }
-  LET(CacheDirectory cache, CacheDirectory::open(cache_path, options.cache_size));
-  Premises premises{mount_point, backing_path, std::move(*backing), std::move(cache), {}, this_machine()};
-  premises.job_directory = job_directory_path(options, premises);
-  TRY(move_in(premises, options));
-  return premises;
-}
 
 class Daemon {
  public:
   explicit Daemon(MountOptions options) : options_(std::move(options)), signals_(take_over_signals()) {
     if (!options_.foreground && ::fcntl(kReadyDescriptor, F_SETFD, FD_CLOEXEC) == 0)
       starter_.emplace(Descriptor(kReadyDescriptor));
+    if (options_.foreground && options_.term == Term::kJob)
+      step_output_ = Descriptor(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
   }
 
   int run() {
-    const fs::path mount_point = resolve_mount_point(options_.mount_point);
-    auto rendezvous = Rendezvous::of(mount_point);
-    const auto served = rendezvous ? serve(mount_point, *rendezvous) : Failure(rendezvous.error());
-    const Outcome outcome = served ? *served : Outcome{kFailed, served.error().text()};
+    auto rendezvous = take_place();
+    const auto served = rendezvous ? serve(*rendezvous) : Failure(rendezvous.error());
+    const Outcome outcome = served ? *served : Outcome{kFailed, served.error().text(), served.error().code};
     if (served) rendezvous->record(outcome);
     if (rendezvous) rendezvous->release();
-    if (starter_) std::ignore = starter_->send(to_json(outcome));
-    if (!starter_ && outcome.status != kDone) complain(outcome.message);
+    if (outcome.status != kDone) announce(outcome);
     return outcome.status;
   }
 
  private:
+  Result<Rendezvous> take_place() {
+    TRY(choose_cpus(options_));
+    // It may be open to root alone.
+    LET(device_, open_device());
+    LET(const bool is_for_user, options_.user.empty() ? false : become_user(options_.user, true));
+    if (is_for_user) TRY(keep_only_mount_privilege());
+    mount_point_ = resolve_mount_point(options_.mount_point);
+    return Rendezvous::of(mount_point_, options_.view, is_for_user ? kRootsRendezvous : "/tmp");
+  }
+
   // An error means that nothing was mounted.
-  Result<Outcome> serve(const fs::path& mount_point, Rendezvous& rendezvous) {
-    LET(const Premises premises, open_premises(options_, mount_point, rendezvous));
+  Result<Outcome> serve(Rendezvous& rendezvous) {
+    LET(Premises premises, prepare_premises(options_, mount_point_, rendezvous));
     settle_process(options_, premises.cache);
     frees_cache_ = !premises.heritage.bound;
     auto outcome = run_node(premises, rendezvous);
@@ -99,18 +63,34 @@ class Daemon {
     return outcome;
   }
 
-  Result<Outcome> run_node(const Premises& premises, const Rendezvous& rendezvous) {
+  Result<std::unique_ptr<MountSite>> make_site(Premises& premises, const MountRules& rules) {
+    DeviceOptions device{premises.backing_path, rules.largest_request(), rules.read_only, rules.allow_other};
+    if (options_.view.empty())
+      return std::make_unique<SharedSite>(std::move(device_), mount_point_, std::move(device));
+    LET(auto view, View::create(mount_point_, device));
+    premises.hides_owners = view->has_user_namespace();
+    entrances_ = view->entrances();
+    return view;
+  }
+
+  Result<Outcome> run_node(Premises& premises, const Rendezvous& rendezvous) {
+    const MountRules rules = Lifetime::mount_rules(options_, premises.backing.traits());
+    LET(const auto site, make_site(premises, rules));
     LET(Descriptor listener, rendezvous.listen());
     BufferPool buffers(kTransferBuffers);
     Loop loop;
-    const auto mount = Mount::create(loop, Lifetime::mount_rules(options_, premises.backing.traits()));
+    const auto mount = Mount::create(loop, *site, rules);
     LET(const auto node,
         Node::assemble(loop, buffers, *mount, options_, premises, Node::over_ucx(loop, buffers, options_)));
     Participation participation(*node, premises);
     Lifetime lifetime(*node, participation, *mount, options_, premises);
-    ControlServer control(*node, premises, *mount, participation, lifetime, std::move(listener));
-    stop_when_readable(loop, lifetime, signals_.get());
-    if (starter_) give_up_with_starter(loop, lifetime);
+    Tenants tenants(*node, lifetime, options_);
+    StatusReporter status(*node, premises, options_, *mount);
+    ControlServer control({*node, premises, options_, participation, lifetime, tenants, status, entrances_},
+                          std::move(listener));
+    loop.spawn([&] { return heed_signals(signals_.get(), *node, lifetime, options_); });
+    if (starter_) loop.spawn([&] { return give_up_with_starter(loop, lifetime); });
+    if (starter_) loop.spawn([&] { return report_meeting(*node); });
 
     Result<Outcome> outcome;
     loop.spawn([&]() -> Task<> {
@@ -122,9 +102,12 @@ class Daemon {
           {kDataRemains, fmt::format("the daemon died, and may have left undrained data; run the same "
                                      "`cistern mount` again, or `cistern recover --cache {}`",
                                      printable(premises.cache.path().parent_path().native()))});
-      if (starter_) std::ignore = starter_->send(to_json(Outcome{}));
-      starter_.reset();
       loop.spawn([&] { return control.run(); });
+      announce({kDone, co_await find_leftovers(*node, premises)});
+      loop.spawn([&] { return tenants.run(); });
+      loop.spawn([&] { return keep_job_note(*node, premises, options_); });
+      loop.spawn([&] { return watch_time_limit(*node, options_.launch); });
+      loop.spawn([&] { return keep_logs_bounded(loop, premises.cache); });
       outcome = co_await lifetime.run();
       loop.stop();
     });
@@ -133,33 +116,74 @@ class Daemon {
     return outcome;
   }
 
-  static void stop_when_readable(Loop& loop, Lifetime& lifetime, int fd) {
-    loop.spawn([&loop, &lifetime, fd]() -> Task<> {
-      co_await loop.readable(fd);
-      lifetime.stop();
-    });
+  // To whoever has started the daemon, or waits for it.
+  void announce(const Outcome& outcome) {
+    if (starter_) {
+      std::ignore = starter_->send(to_json(outcome));
+    } else if (step_output_) {
+      Json named = to_json(outcome);
+      named["host"] = printable(host_name());
+      named["nodes"] = options_.nodes;
+      const std::string text = to_line(named);
+      std::ignore = ::write(step_output_.get(), text.data(), text.size());
+    } else {
+      complain_of(outcome);
+    }
+    starter_.reset();
+  }
+
+  static Task<std::string> find_leftovers(Node& node, const Premises& premises) {
+    if (node.cluster.self() != Rank{0} || node.cluster.members_have_changed()) co_return "";
+    const Epoch epoch = node.cluster.epoch();
+    const auto lines = co_await node.job_threads.run([&] { return name_leftovers(premises, epoch); });
+    for (const std::string& line : lines) spdlog::warn("{}", line);
+    co_return fmt::format("{}", fmt::join(lines, "\n"));
   }
 
   // Ctrl-C on `cistern mount` must not leave a daemon that mounts later.
-  void give_up_with_starter(Loop& loop, Lifetime& lifetime) {
-    loop.spawn([this, &loop, &lifetime]() -> Task<> {
-      if (starter_) co_await loop.readable(starter_->socket().get());
-      if (starter_) lifetime.stop();
-    });
+  Task<> give_up_with_starter(Loop& loop, Lifetime& lifetime) {
+    if (starter_) co_await loop.readable(starter_->socket().get());
+    if (starter_) lifetime.stop();
+  }
+
+  Task<> report_meeting(Node& node) {
+    for (;;) {
+      co_await node.loop.sleep(500ms);
+      if (!starter_) co_return;
+      const Json progress{{"arrived", node.meeting.arrived()},
+                          {"nodes", options_.nodes},
+                          {"patience", options_.meet_timeout() / 1.0s}};
+      std::ignore = starter_->send({{"progress", progress}});
+    }
+  }
+
+  static Task<> keep_logs_bounded(Loop& loop, const CacheDirectory& cache) {
+    for (;;) {
+      co_await loop.sleep(5s);
+      bound_crash_log(cache);
+    }
   }
 
   MountOptions options_;
   Descriptor signals_;
   std::optional<Channel> starter_;
+  // For `cistern start`, which reads what its step prints.
+  Descriptor step_output_;
+  Descriptor device_;
+  fs::path mount_point_;
+  std::vector<std::string> entrances_;
   bool frees_cache_ = false;
 };
 
 }  // namespace
 
 int run_daemon(int argc, char** argv) {
-  if (argc > 1 && argv[1] == kRecoverArgument) return run_recovery(argc - 1, argv + 1);
+  const std::span arguments(argv, argc);
+  if (argc > 1 && argv[1] == kRecoverArgument) return run_recovery(arguments.subspan(1));
+  if (argc > 1 && argv[1] == kDoctorArgument) return run_doctor(arguments.subspan(1));
   MountOptions options;
-  if (const auto status = parse_daemon_arguments(options, argc, argv)) return *status;
+  const auto declare = [&](CLI::App& app) { declare_mount_options(app, options, Starter::kAny); };
+  if (const auto status = parse_daemon_arguments(declare, arguments)) return *status;
   return Daemon(std::move(options)).run();
 }
 

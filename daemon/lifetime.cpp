@@ -43,19 +43,12 @@ Async<> Lifetime::start() {
 }
 
 Async<> Lifetime::mount() {
-  std::error_code error;
-  std::filesystem::create_directories(premises_.mount_point, error);
-  if (error) {
-    co_return fail(error.value(), "can't make the mount point {}: {}; choose a directory of your own",
-                   printable(premises_.mount_point.native()), error.message());
-  }
   const Vfs vfs{node_.settings, node_.inodes, node_.tree,  node_.attributes, node_.xattrs, node_.files,
                 node_.reader,   node_.writer, node_.holes, node_.locks,      node_.locator};
-  CO_TRY(mount_.start(vfs, premises_.mount_point, premises_.backing_path, premises_.cache.format_file().get(),
-                      [this] {
-                        mounted_ = false;
-                        changed_.notify_all();
-                      }));
+  CO_TRY(mount_.start(vfs, premises_.cache.format_file().get(), [this] {
+    mounted_ = false;
+    changed_.notify_all();
+  }));
   mounted_ = true;
   spdlog::info("mounted on {}; {}", printable(premises_.mount_point.native()), mount_.read_path());
   co_return Result<>{};
@@ -130,7 +123,7 @@ Task<Outcome> Lifetime::unmount() {
   co_return Outcome{
       kFailed,
       fmt::format(
-          "{0} is busy; close its files and leave its directories (`fuser -m`  names who), then try again",
+          "{0} is busy; close its files and leave its directories (`fuser -m` names who), then try again",
           name)};
 }
 

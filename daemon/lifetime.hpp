@@ -18,7 +18,9 @@ class Lifetime {
   // Serves until the mount ends, then drains and leaves.
   Task<Outcome> run();
 
-  // For a signal: unmounts, by force if the mount stays busy.
+  [[nodiscard]] bool is_serving() const { return mounted_ && !stopping_; }
+
+  // Unmounts, by force if the mount stays busy.
   void stop();
 
   // Fails if the mount is busy.

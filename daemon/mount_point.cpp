@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <mntent.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
+
 #include <sys/vfs.h>
 #include <array>
 #include <climits>
@@ -14,21 +14,6 @@
 
 namespace cistern {
 namespace fs = std::filesystem;
-namespace {
-
-Result<> check_fuse_device() {
-  constexpr unsigned kMiscMajor = 10;
-  const Descriptor device(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
-  struct stat status{};
-  if (device && ::fstat(device.get(), &status) == 0 && major(status.st_rdev) == kMiscMajor) return {};
-  return fail(ENODEV,
-              "can't use /dev/fuse ({}); ask an admin to load the fuse module and open the device to you, or "
-              "pass it into the container",
-              device ? "it is not the FUSE device" : describe_errno(errno));
-}
-
-}  // namespace
-
 void clear_dead_mount(const fs::path& mount_point) {
   const std::unique_ptr<FILE, int (*)(FILE*)> table(::setmntent("/proc/self/mounts", "re"), ::endmntent);
   std::array<char, size_t{4} * PATH_MAX> text{};
@@ -43,7 +28,7 @@ void clear_dead_mount(const fs::path& mount_point) {
     std::ignore = unmount_device(mount_point, true);
 }
 
-Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing) {
+Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing, bool may_cover) {
   const std::string name = printable(mount_point.native());
   if (is_within(mount_point, backing)) {
     return fail(
@@ -51,7 +36,7 @@ Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing)
         "the mount point {} is inside the backing directory; choose one outside it, such as under $TMPDIR",
         name);
   }
-  TRY(check_fuse_device());
+
   struct stat own{};
   struct stat parent{};
   if (::stat(mount_point.c_str(), &own) != 0) {
@@ -64,8 +49,10 @@ Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing)
   if (!S_ISDIR(own.st_mode))
     return fail(ENOTDIR, "the mount point {} is not a directory; choose an empty one", name);
   if (::stat(mount_point.parent_path().c_str(), &parent) == 0 && parent.st_dev != own.st_dev) {
-    return fail(
-        EBUSY, "the mount point {} is busy: something is mounted there; unmount it, or choose another", name);
+    if (may_cover) return {};
+    return fail(EADDRINUSE,
+                "the mount point {} is busy: something is mounted there; unmount it, or choose another",
+                name);
   }
   std::error_code error;
   if (!fs::is_empty(mount_point, error) && !error) {
@@ -75,6 +62,25 @@ Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing)
         name);
   }
   return {};
+}
+
+Result<> make_mount_point(const fs::path& mount_point) {
+  std::error_code error;
+  fs::create_directories(mount_point, error);
+  if (!error) return {};
+  return fail(error.value(), "can't make the mount point {}: {}; choose a directory of your own",
+              printable(mount_point.native()), error.message());
+}
+
+Result<Descriptor> SharedSite::attach() {
+  TRY(make_mount_point(mount_point_));
+  auto device = mount_device(std::move(device_), mount_point_, options_);
+  if (device) return device;
+  return fail(
+      EPERM,
+      "can't mount on {} ({}); check that it is yours to write, and that fusermount3 or fusermount is "
+      "installed setuid; `cistern run --in-place` needs neither",
+      printable(mount_point_.native()), device.error().text());
 }
 
 }  // namespace cistern

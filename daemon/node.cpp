@@ -8,7 +8,7 @@ namespace cistern {
 namespace {
 
 Result<sockaddr_in> listening_address(const MountOptions& options) {
-  const std::string fallback = options.nodes == 1 ? "127.0.0.1" : this_machine().host();
+  const std::string fallback = options.nodes == 1 ? "127.0.0.1" : host_name();
   const bool only_port = options.listen.empty() || options.listen.starts_with(':');
   LET(const sockaddr_in address, resolve_address(only_port ? fallback + options.listen : options.listen));
   if (address.sin_addr.s_addr == INADDR_ANY) return fail(EINVAL, "other nodes can't connect to 0.0.0.0");
@@ -20,6 +20,11 @@ Charter charter_of(const MountOptions& options, const Premises& premises) {
   charter.set_nodes(options.nodes);
   charter.set_copies(options.copies_wanted());
   charter.set_backing(premises.backing.inode_number());
+  const std::filesystem::path& folder = premises.job_directory;
+  // A job of one node may meet in its cache, whose path is the same on other hosts.
+  const uint64_t host = folder == premises.cache.job() ? stable_hash({}, premises.self.host()) : 0;
+  charter.set_seat(stable_hash(
+      {host}, (options.job_dir.empty() ? folder.parent_path() / options.lineage : folder).native()));
   return charter;
 }
 
@@ -75,7 +80,7 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
            const Premises& premises, Equipment equipment)
     : loop(event_loop),
       settings{options.nodes > 1, options.recheck_interval(), premises.backing.traits(),
-               durability_of(options)},
+               durability_of(options), premises.hides_owners},
       disk_threads(loop, 4),
       read_threads(loop, 24),
       drain_threads(loop, 12),
@@ -103,6 +108,7 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       spills(cluster, premises.backing, buffers, drain_threads),
       retriever(cluster, buffer, spills),
       partner(cluster, buffer, buffers, disk_threads),
+      endgame(cluster),
       uploader(cluster, premises.backing, retriever, drain_threads),
       custody(cluster, sequencer, ledger),
       burst_log(ledger, replication),
@@ -115,14 +121,14 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       orphans(cluster, sequencer, ledger, custody, store_tree),
       rescue(cluster, ledger, store_tree, staging, options.job),
       drain(cluster, {sequencer, ledger, replication, custody, spills, burst_log, store_tree, staging,
-                      graveyard, publisher, observer, orphans, rescue}),
+                      graveyard, publisher, observer, orphans, rescue, endgame}),
       succession(cluster, heartbeats, meeting, job_directory, job_threads, ledger, replication, sequencer,
                  drain),
       user(User::of_process()),
       changes(cluster, inodes, kernel, invalidation_threads, user, settings),
       freshness(cluster, inodes, names, settings),
       reader(loop, inodes, freshness, buffer, retriever, chunks, fetcher),
-      writer(cluster, inodes, freshness, changes, buffer, spills, disk_threads, settings),
+      writer(cluster, inodes, freshness, changes, buffer, spills, endgame, disk_threads, settings),
       tree(cluster, inodes, names, freshness, changes, writer, user, settings),
       attributes(inodes, freshness, changes, writer, user, settings),
       xattrs(inodes, freshness, attributes, locator, kernel, user, settings),

@@ -75,6 +75,7 @@ struct Node {
   Retriever retriever;
   Partner partner;
 
+  Endgame endgame;
   Uploader uploader;
   Custody custody;
   BurstLog burst_log;

@@ -32,7 +32,9 @@ Async<> Participation::join(Duration timeout, const bool& cancelled) {
 Task<Outcome> Participation::drain(Scope scope, Progress progress) {
   co_await node_.writer.settle();
   AwaitDrain request;
-  request.set_urgency(scope == Scope::kGivingUp ? AwaitDrain::GIVE_UP : AwaitDrain::NOW);
+  request.set_urgency(scope == Scope::kGivingUp ? AwaitDrain::GIVE_UP
+                      : scope == Scope::kInTurn ? AwaitDrain::IN_TURN
+                                                : AwaitDrain::NOW);
   if (scope == Scope::kOwn) request.set_origin(raw(node_.cluster.self()));
   Result<DrainState> state;
   if (const Result<>& prospects = node_.succession.prospects(); !prospects)

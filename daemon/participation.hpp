@@ -8,7 +8,8 @@ namespace cistern {
 // A node's part in its job, with a mount or without: joining, waiting for the drain, and leaving.
 class Participation {
  public:
-  enum class Scope { kOwn, kWholeJob, kGivingUp };
+  // With kInTurn, the whole job's bursts end by themselves.
+  enum class Scope { kOwn, kWholeJob, kInTurn, kGivingUp };
   // Hears how a drain is getting on, and ends the wait by returning false.
   using Progress = std::function<bool(const DrainState&)>;
 

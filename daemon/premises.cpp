@@ -1,9 +1,5 @@
 #include "daemon/premises.hpp"
 
-#include <unistd.h>
-
-#include <array>
-#include <climits>
 #include <fstream>
 
 #include "meta/journal/ledger.hpp"
@@ -41,6 +37,7 @@ void Premises::identify(const Residence& residence) {
   self.set_rank(residence.rank());
   self.set_cache(residence.cache());
   self.set_start(residence.start());
+  self.set_cache_folder(cache.path().parent_path());
 }
 
 bool Legacy::is_worthless() const {
@@ -94,18 +91,6 @@ Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache) {
   return legacy;
 }
 
-fs::path job_directory_path(const MountOptions& options, const Premises& premises) {
-  if (!options.job_dir.empty()) return options.job_dir;
-  if (options.nodes == 1) return premises.cache.job();
-  const fs::path usual = premises.backing_path / ".cistern";
-  const char* const home = std::getenv("HOME");
-  const bool writable =
-      ::access(premises.backing_path.c_str(), W_OK) == 0 || ::access(usual.c_str(), W_OK) == 0;
-  if (writable || home == nullptr) return usual / options.job;
-  // One job may mount several datasets.
-  return fs::path(home) / ".cistern" / fmt::format("{}-{:x}", options.job, premises.backing.inode_number());
-}
-
 Result<> move_in(Premises& premises, const MountOptions& options) {
   const CacheDirectory& cache = premises.cache;
   Residence now;
@@ -146,12 +131,10 @@ Result<> move_in(Premises& premises, const MountOptions& options) {
 }
 
 Member this_machine() {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  ::gethostname(host.data(), HOST_NAME_MAX);
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   Member machine;
-  machine.set_host(host.data());
+  machine.set_host(host_name());
   machine.set_boot(stable_hash({}, boot));
   return machine;
 }

@@ -17,6 +17,8 @@ struct Premises {
   // Without an address.
   Member self;
   Heritage heritage;
+  // See Settings.
+  bool hides_owners = false;
 
   // Completes `self`.
   void identify(const Residence& residence);
@@ -43,8 +45,6 @@ Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache);
 
 // Where a job is recovered whose own job directory has gone.
 std::filesystem::path recovery_directory(const Residence& residence);
-
-std::filesystem::path job_directory_path(const MountOptions& options, const Premises& premises);
 
 // Readies the cache for a daemon of the job in `premises.job_directory`, and sets `heritage` and the rest of
 // `self`. What it holds of that job is kept. EEXIST, untouched, if it holds undrained data of another.

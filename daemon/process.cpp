@@ -1,5 +1,7 @@
 #include "daemon/process.hpp"
 
+#include "daemon/control/signals.hpp"
+
 #include <fcntl.h>
 #include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/spdlog.h>
@@ -7,6 +9,7 @@
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 
+#include <sched.h>
 #include <csignal>
 
 namespace cistern {
@@ -17,31 +20,51 @@ constexpr size_t kLogSize = 128 << 10U;
 }  // namespace
 
 Descriptor take_over_signals() {
-  // Schedulers warn with the user signals, and a terminal may close.
-  for (const int ignored : {SIGPIPE, SIGHUP, SIGUSR1, SIGUSR2, SIGXFSZ}) std::signal(ignored, SIG_IGN);
-  sigset_t stopping;
-  ::sigemptyset(&stopping);
-  ::sigaddset(&stopping, SIGTERM);
-  ::sigaddset(&stopping, SIGINT);
-  ::pthread_sigmask(SIG_BLOCK, &stopping, nullptr);
-  return Descriptor(::signalfd(-1, &stopping, SFD_CLOEXEC));
+  for (const int ignored : {SIGPIPE, SIGXFSZ}) std::signal(ignored, SIG_IGN);
+  // Else it could not wait for its helpers.
+  std::signal(SIGCHLD, SIG_DFL);
+  const sigset_t heeded = job_signals();
+  ::pthread_sigmask(SIG_BLOCK, &heeded, nullptr);
+  return Descriptor(::signalfd(-1, &heeded, SFD_CLOEXEC | SFD_NONBLOCK));
+}
+
+Result<> choose_cpus(const MountOptions& options) {
+  if (options.cpus.empty() && !options.launch.is_task) return {};
+  const std::set<unsigned>& wanted = options.cpus.empty() ? options.launch.step_cpus : options.cpus;
+  // The kernel leaves out those that the job's control group lacks.
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  for (unsigned cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (wanted.empty() || wanted.contains(cpu)) CPU_SET(cpu, &cpus);
+  }
+  if (::sched_setaffinity(0, sizeof cpus, &cpus) == 0 || options.cpus.empty()) return {};
+  return fail(EINVAL,
+              "--cpus: the job may use none of those here; see `grep Cpus_allowed_list /proc/self/status`");
+}
+
+void bound_crash_log(const CacheDirectory& cache) {
+  std::error_code error;
+  if (std::filesystem::file_size(cache.crash_log(), error) > kLogSize && !error)
+    std::filesystem::resize_file(cache.crash_log(), 0, error);
 }
 
 void settle_process(const MountOptions& options, const CacheDirectory& cache) {
   spdlog::set_default_logger(spdlog::rotating_logger_mt("cisternd", cache.log().native(), kLogSize, 1));
   spdlog::flush_on(spdlog::level::info);
-  if (!options.foreground) {
+  if (!options.foreground || options.term == Term::kJob) {
     const Descriptor crashes(
-        ::open(cache.crash_log().c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+        ::open(cache.crash_log().c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600));
     ::dup2(crashes.get(), STDOUT_FILENO);
     ::dup2(crashes.get(), STDERR_FILENO);
   }
   // Each program's own umask is in the modes already.
   ::umask(0);
   std::ignore = ::chdir("/");
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &files);
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
+    rlimit limit{};
+    if (::getrlimit(resource, &limit) != 0) continue;
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(resource, &limit);
   }
 }
 

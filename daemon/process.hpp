@@ -8,10 +8,18 @@ namespace cistern {
 
 constexpr size_t kTransferBuffers = 24;
 
-// Before any thread starts, so that all of them inherit the mask. The result is readable once it is to stop.
+// Before any thread starts, so that all of them inherit the mask. The signals that stop or warn it are read
+// from the result.
 Descriptor take_over_signals();
+
+// As --cpus says; or else from those of the task that started it to all of the step. Before any thread
+// starts.
+Result<> choose_cpus(const MountOptions& options);
 
 // Its log, umask, working directory and limits.
 void settle_process(const MountOptions& options, const CacheDirectory& cache);
+
+// Empties the file that libraries print to whenever it has grown large.
+void bound_crash_log(const CacheDirectory& cache);
 
 }  // namespace cistern

@@ -1,9 +1,13 @@
 #include "daemon/recovery.hpp"
 
+#include "daemon/control/arguments.hpp"
+#include "daemon/control/progress.hpp"
+#include "daemon/control/rendezvous.hpp"
 #include "daemon/control/sizes.hpp"
 #include "daemon/mount_point.hpp"
 #include "daemon/participation.hpp"
 #include "daemon/process.hpp"
+#include "daemon/status.hpp"
 #include "fs/vfs/no_kernel.hpp"
 
 #include <csignal>
@@ -31,6 +35,7 @@ MountOptions options_of(const Residence& residence, const RecoverOptions& asked)
   MountOptions options{.backing = residence.backing(),
                        .mount_point = residence.mount_point(),
                        .job = residence.job(),
+                       .lineage = residence.job(),
                        .nodes = residence.nodes(),
                        .rank = residence.rank(),
                        .listen = asked.listen.empty() ? residence.listen() : asked.listen,
@@ -127,12 +132,10 @@ class Recovery {
   Task<Outcome> drain() {
     using Scope = Participation::Scope;
     bool has_losses = false;
-    std::string last_error;
+    ProgressBar bar;
     const Participation::Progress progress = [&](const DrainState& state) {
       has_losses = !state.lost().empty();
-      if (!state.lasting() && !state.error().empty() &&
-          state.error() != std::exchange(last_error, state.error()))
-        complain("still trying: " + state.error());
+      bar.show(report_progress(state));
       return true;
     };
     // The node that has what seems lost may be about to come.
@@ -189,7 +192,7 @@ Result<Outcome> take_part(const Premises& premises, const MountOptions& options,
 
 // So that `drain` and `unmount` no longer send the user here.
 void bury_mount(const fs::path& mount_point, const fs::path& cache) {
-  auto rendezvous = Rendezvous::of(mount_point);
+  auto rendezvous = Rendezvous::find(mount_point);
   const auto last = rendezvous ? rendezvous->last_outcome() : std::nullopt;
   if (!last || !last->message.contains(printable(cache.native()) + "`") || !rendezvous->claim()) return;
   clear_dead_mount(mount_point);
@@ -241,9 +244,10 @@ Result<Outcome> recover(const RecoverOptions& asked) {
 
 }  // namespace
 
-int run_recovery(int argc, char** argv) {
+int run_recovery(std::span<char*> arguments) {
   RecoverOptions options;
-  if (const auto status = parse_daemon_arguments(options, argc, argv)) return *status;
+  const auto declare = [&](CLI::App& app) { declare_recover_options(app, options); };
+  if (const auto status = parse_daemon_arguments(declare, arguments)) return *status;
   // Being killed loses nothing, so no signal is caught.
   std::signal(SIGPIPE, SIG_IGN);
   const auto recovered = recover(options);

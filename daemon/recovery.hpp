@@ -1,8 +1,10 @@
 #pragma once
 
+#include <span>
+
 namespace cistern {
 
 // `cistern recover` for one cache: takes part in its job once more, without a mount, until all has drained.
-int run_recovery(int argc, char** argv);
+int run_recovery(std::span<char*> arguments);
 
 }  // namespace cistern

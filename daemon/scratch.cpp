@@ -3,24 +3,41 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <fstream>
+#include <map>
 
-#include "daemon/control/channel.hpp"
+#include "daemon/control/rendezvous.hpp"
+#include "daemon/control/words.hpp"
+#include "daemon/premises.hpp"
 
 namespace cistern {
 namespace fs = std::filesystem;
 namespace {
 
-// There are too many network file systems to name, and few local ones.
-bool is_local(const fs::path& directory) {
-  constexpr std::array<uint32_t, 10> kLocal{0xef53 /* ext4 */,        0x58465342 /* xfs */,
-                                            0x9123683e /* btrfs */,   0xf2f52010 /* f2fs */,
-                                            0x2fc12fc1 /* zfs */,     0x3153464a /* jfs */,
-                                            0x01021994 /* tmpfs */,   0x858458f6 /* ramfs */,
-                                            0x794c7630 /* overlay */, 0xca451a4e /* bcachefs */};
-  struct statfs status{};
-  return ::statfs(directory.c_str(), &status) == 0 &&
-         std::ranges::count(kLocal, static_cast<uint32_t>(status.f_type)) > 0;
+bool is_old(const fs::path& path) {
+  std::error_code error;
+  const auto changed = fs::last_write_time(path, error);
+  return !error && fs::file_time_type::clock::now() - changed > std::chrono::days(7);
+}
+
+bool is_locked(const fs::path& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file && ::flock(file.get(), LOCK_EX | LOCK_NB) != 0;
+}
+
+void clear_old_cache(const fs::path& folder) {
+  std::error_code error;
+  const fs::path path = folder / CacheDirectory::kName;
+  const bool was_old = is_old(path);
+  const bool was_killed = fs::exists(path / "shard", error);
+  if ((!was_old && !was_killed) || is_locked(path / "format")) return;
+  const auto cache = CacheDirectory::open(folder, kSmallestCache);
+  if (!cache) return;
+  std::ignore = cache->prepare();
+  const auto legacy = was_old ? find_legacy(*cache) : fail(EAGAIN);
+  if (legacy && (!*legacy || (*legacy)->is_worthless())) fs::remove_all(folder, error);
 }
 
 // The lowest limit of this process's control groups, of either version, and of their ancestors.
@@ -48,14 +65,49 @@ bool is_within(const fs::path& path, const fs::path& directory) {
   return std::ranges::mismatch(directory, path).in1 == directory.end();
 }
 
-Result<fs::path> find_local_scratch(const std::vector<fs::path>& avoid) {
-  const std::array<const char*, 5> candidates{std::getenv("SLURM_TMPDIR"), std::getenv("TMPDIR"), "/tmp",
-                                              "/var/tmp", "/dev/shm"};
-  for (const char* candidate : candidates) {
+// There are too many network file systems to name, and few local ones.
+std::optional<std::string_view> local_file_system(const fs::path& directory) {
+  static const std::map<uint32_t, std::string_view> kLocal{
+      {0xef53, "ext4"},          {0x58465342, "xfs"},     {0x9123683e, "btrfs"}, {0xf2f52010, "f2fs"},
+      {0x2fc12fc1, "zfs"},       {0x3153464a, "jfs"},     {0x01021994, "tmpfs"}, {0x858458f6, "ramfs"},
+      {0x794c7630, "overlayfs"}, {0xca451a4e, "bcachefs"}};
+  struct statfs status{};
+  if (::statfs(directory.c_str(), &status) != 0 || !kLocal.contains(status.f_type)) return std::nullopt;
+  return kLocal.at(status.f_type);
+}
+
+void clear_old_files(const fs::path& folder) {
+  std::error_code error;
+  for (const auto& item : fs::directory_iterator(folder, error)) {
+    const fs::path& path = item.path();
+    if (path.filename().native().find_first_not_of("0123456789abcdef") < key_of("").size()) continue;
+    if (item.is_directory(error)) {
+      clear_old_cache(path);
+    } else if (is_old(path) && !is_locked(fs::path(path).replace_extension(".outcome")) && !is_locked(path)) {
+      fs::remove(path, error);
+    }
+  }
+}
+
+Result<fs::path> find_local_scratch(const std::string& given, const std::vector<fs::path>& avoid) {
+  if (!given.empty()) {
+    auto folder = private_folder(resolve_mount_point(given));
+    if (!folder)
+      return fail(folder.error().code, "{}; name a writable local folder with --scratch",
+                  folder.error().text());
+    return folder;
+  }
+  const std::array<std::optional<std::string>, 6> candidates{variable("SLURM_TMPDIR"),
+                                                             variable("LSF_JOB_TMPDIR"),
+                                                             variable("TMPDIR"),
+                                                             "/tmp",
+                                                             "/var/tmp",
+                                                             "/dev/shm"};
+  for (const auto& candidate : candidates) {
     std::error_code error;
-    const fs::path directory = candidate == nullptr ? fs::path() : fs::canonical(candidate, error);
+    const fs::path directory = candidate ? fs::canonical(*candidate, error) : fs::path();
     const auto holds_it = [&](const fs::path& other) { return is_within(directory, other); };
-    if (directory.empty() || !is_local(directory) || std::ranges::any_of(avoid, holds_it)) continue;
+    if (directory.empty() || !local_file_system(directory) || std::ranges::any_of(avoid, holds_it)) continue;
     if (auto folder = private_folder(directory)) return folder;
   }
   return fail(ENOENT,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "transport/runtime/error.hpp"
@@ -8,8 +9,15 @@
 // Where the cache goes, and how large it is, when the user has not said.
 namespace cistern {
 
-// A private folder in the first scratch directory that is on no network file system, and in none of `avoid`.
-Result<std::filesystem::path> find_local_scratch(const std::vector<std::filesystem::path>& avoid);
+// A private folder in `given`; or else in the first scratch directory that is on no network file system, and
+// in none of `avoid`.
+Result<std::filesystem::path> find_local_scratch(const std::string& given,
+                                                 const std::vector<std::filesystem::path>& avoid);
+// Removes from such a folder what killed daemons had cached of reads; and, after a week, all that is of no
+// worth.
+void clear_old_files(const std::filesystem::path& folder);
+// Empty for a network file system.
+std::optional<std::string_view> local_file_system(const std::filesystem::path& directory);
 // 80% of the free space; in memory, at most a quarter of what the job may use.
 Result<uint64_t> default_cache_size(const std::filesystem::path& directory);
 

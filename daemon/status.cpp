@@ -1,70 +1,131 @@
 #include "daemon/status.hpp"
 
+#include "daemon/control/times.hpp"
+
 namespace cistern {
 
-Task<Json> report_status(Node& node, const Premises& premises, const Mount& mount) {
+StatusReporter::StatusReporter(Node& node, const Premises& premises, const MountOptions& options,
+                               const Mount& mount)
+    : node_(node), premises_(premises), options_(options), mount_(mount) {
+  node.rpc.serve(this, &StatusReporter::on_report);
+}
+
+Task<Json> StatusReporter::own() {
   AwaitDrain only_report;
-  only_report.set_origin(raw(node.cluster.self()));
-  const Epoch& epoch = node.cluster.epoch();
-  const auto asked = co_await node.cluster.call<DrainState>(Rank{epoch.sequencer()}, only_report, 1s);
+  only_report.set_origin(raw(node_.cluster.self()));
+  const Epoch& epoch = node_.cluster.epoch();
+  const auto asked = co_await node_.cluster.call<DrainState>(Rank{epoch.sequencer()}, only_report, 1s);
   const DrainState job = asked.value_or(DrainState());
-  const Result<>& prospects = node.succession.prospects();
-  const auto obstacle = node.succession.obstacle();
+  const Result<>& prospects = node_.succession.prospects();
+  const auto obstacle = node_.succession.obstacle();
   const std::string error = !prospects ? prospects.error().text()
                             : obstacle ? "the members can't change: " + obstacle->text()
                             : asked
                                 ? job.error()
                                 : fmt::format("rank {}, the sequencer, is out of reach", epoch.sequencer());
-  const uint64_t home = node.chunks.bytes(Use::kHome);
-  const uint64_t copies = node.chunks.bytes(Use::kCopy);
+  const uint64_t home = node_.chunks.bytes(Use::kHome);
+  const uint64_t copies = node_.chunks.bytes(Use::kCopy);
 
   Json status;
   status["pid"] = ::getpid();
   status["version"] = CISTERN_VERSION;
-  status["mount_point"] = printable(premises.mount_point.native());
-  status["backing"] = printable(premises.backing_path.native());
-  status["rank"] = raw(node.cluster.self());
-  status["members"] = node.cluster.epoch().members_size();
-  status["sequencer"] = node.cluster.epoch().sequencer();
+  status["mount_point"] = printable(premises_.mount_point.native());
+  status["backing"] = printable(premises_.backing_path.native());
+  status["job"] = printable(options_.job);
+  status["job_dir"] = printable(premises_.job_directory.native());
+  status["host"] = printable(premises_.self.host());
+  status["ending"] = node_.endgame.is_on();
+  status["rank"] = raw(node_.cluster.self());
+  status["members"] = node_.cluster.epoch().members_size();
+  status["sequencer"] = node_.cluster.epoch().sequencer();
   status["follower"] = epoch.has_follower() ? Json(epoch.follower()) : Json();
   status["epoch"] = epoch.number();
-  status["in_touch"] = node.cluster.has_lease();
+  status["in_touch"] = node_.cluster.has_lease();
   std::set<uint32_t> lost_ranks;
   for (const Member& lost : epoch.lost()) {
     if (find_member(epoch, Rank{lost.rank()}) == nullptr) lost_ranks.insert(lost.rank());
   }
   status["lost_ranks"] = lost_ranks;
-  status["address"] = node.transport->address();
-  status["transport"] = node.transport->lanes();
-  status["passthrough"] = mount.has_passthrough();
-  status["passthrough_reason"] = mount.read_path();
-  status["read_bytes"]["local"] = node.reader.local_bytes();
-  status["read_bytes"]["peer"] = node.fetcher.peer_bytes();
-  status["read_bytes"]["backing"] = node.fetcher.backing_bytes();
+  status["address"] = node_.transport->address();
+  status["transport"] = node_.transport->lanes();
+  status["passthrough"] = mount_.has_passthrough();
+  status["passthrough_reason"] = mount_.read_path();
+  status["read_bytes"]["local"] = node_.reader.local_bytes();
+  status["read_bytes"]["peer"] = node_.fetcher.peer_bytes();
+  status["read_bytes"]["backing"] = node_.fetcher.backing_bytes();
   status["read_bytes_note"] = "reads that the kernel answers alone are not counted";
   Json& cache = status["cache"];
-  cache["path"] = printable(premises.cache.path().native());
-  cache["capacity_bytes"] = premises.cache.size();
+  cache["path"] = printable(premises_.cache.path().native());
+  cache["capacity_bytes"] = premises_.cache.size();
   cache["home_bytes"] = home;
   cache["copy_bytes"] = copies;
-  const uint64_t for_others = node.buffer.partner_bytes();
+  const uint64_t for_others = node_.buffer.partner_bytes();
   cache["partner_bytes"] = for_others;
   cache["written_bytes"] =
-      std::max(node.store.used(), home + copies + for_others) - home - copies - for_others;
-  Json& drain = status["drain"];
-  drain["pending_bytes"] = node.buffer.undrained_bytes();
+      std::max(node_.store.used(), home + copies + for_others) - home - copies - for_others;
+  Json& drain = status["drain"] = report_drain(job);
+  if (!asked) drain["activity"] = drain["complete_until"] = Json();
+  drain["pending_bytes"] = node_.buffer.undrained_bytes();
   drain["job_pending_bytes"] = job.pending_bytes();
-  drain["pending_records"] = job.pending_records();
+
   const bool wants_copies = epoch.charter().copies() > 1;
   drain["copies"] = epoch.charter().copies();
   drain["unprotected_bytes"] = !wants_copies ? 0
-                               : asked       ? job.own_unprotected_bytes() + node.buffer.unjournaled_bytes()
-                                             : node.buffer.undrained_bytes();
+                               : asked       ? job.own_unprotected_bytes() + node_.buffer.unjournaled_bytes()
+                                             : node_.buffer.undrained_bytes();
   drain["job_unprotected_bytes"] = job.unprotected_bytes();
   drain["lost"] = std::vector<std::string>(job.lost().begin(), job.lost().end());
   drain["error"] = error.empty() ? Json() : Json(error);
-  status["log"] = printable(premises.cache.log().native());
+  status["log"] = printable(premises_.cache.log().native());
   co_return status;
+}
+
+Async<Bytes> StatusReporter::on_report(const ReportStatus& /*request*/) {
+  co_return Bytes::from(to_line(co_await own()));
+}
+
+Task<std::vector<Json>> StatusReporter::all() {
+  std::map<Rank, Json> answers{{node_.cluster.self(), co_await own()}};
+  const ReportStatus request;
+  co_await node_.cluster.on_each(node_.cluster.ranks(), [&](Rank rank) -> Task<> {
+    if (answers.contains(rank)) co_return;
+    const auto bytes = co_await node_.cluster.call<Bytes>(rank, request, 2s);
+    Json status = bytes ? Json::parse(bytes->view, nullptr, false) : Json();
+    if (!status.is_object())
+      status = {{"rank", raw(rank)}, {"error", bytes ? "its answer is damaged" : bytes.error().text()}};
+    answers[rank] = std::move(status);
+  });
+  std::vector<Json> in_order;
+  in_order.reserve(answers.size());
+  for (auto& [rank, status] : answers) in_order.push_back(std::move(status));
+  co_return in_order;
+}
+
+Json report_drain(const DrainState& state) {
+  static constexpr std::array kActivities{"idle", "uploading", "publishing", "awaiting_pause",
+                                          "awaiting_close"};
+  Json drain;
+  drain["pending_bytes"] = state.pending_bytes();
+  drain["pending_records"] = state.pending_records();
+  drain["bytes_to_upload"] = state.bytes_to_upload();
+  drain["bytes_per_second"] =
+      state.has_bytes_per_second() ? Json(static_cast<uint64_t>(state.bytes_per_second())) : Json();
+  drain["seconds_left"] = state.has_seconds_left() ? Json(state.seconds_left()) : Json();
+  drain["activity"] = kActivities.at(static_cast<size_t>(state.activity()) % kActivities.size());
+  drain["complete_until"] =
+      state.has_complete_until() ? static_cast<double>(state.complete_until()) / 1e9 : seconds_now();
+  drain["paths"] = state.paths();
+  drain["first_paths"] = std::vector<std::string>(state.first_paths().begin(), state.first_paths().end());
+  drain["error"] = state.error().empty() ? Json() : Json(state.error());
+  return drain;
+}
+
+Json report_progress(const DrainState& state) {
+  Json line;
+  line["progress"]["drain"] = report_drain(state);
+  // That ends the wait, and is said then.
+  if (state.lasting()) line["progress"]["drain"]["error"] = Json();
+  return line;
 }
 
 Json report_whereabouts(const Whereabouts& found) {

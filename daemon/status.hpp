@@ -2,12 +2,33 @@
 
 #include "daemon/control/channel.hpp"
 #include "daemon/node.hpp"
+#include "daemon/status.pb.h"
 #include "fs/fuse/mount.hpp"
 
 namespace cistern {
 
 // What `cistern status --json` prints. It never waits for the backing store, and only briefly for a peer.
-Task<Json> report_status(Node& node, const Premises& premises, const Mount& mount);
+class StatusReporter {
+ public:
+  StatusReporter(Node& node, const Premises& premises, const MountOptions& options, const Mount& mount);
+
+  Task<Json> own();
+  // By rank. For a member that does not answer, only `rank` and `error`.
+  Task<std::vector<Json>> all();
+
+ private:
+  Async<Bytes> on_report(const ReportStatus& request);
+
+  Node& node_;
+  const Premises& premises_;
+  const MountOptions& options_;
+  const Mount& mount_;
+};
+
+// The part of a status that is about the whole job's drain.
+Json report_drain(const DrainState& state);
+// The same as a {"progress"} line.
+Json report_progress(const DrainState& state);
 
 // What `cistern where --json` prints of one path.
 Json report_whereabouts(const Whereabouts& found);

@@ -6,7 +6,7 @@ add_library(cistern_fs STATIC
   buffer/blob.cpp buffer/buffer.cpp buffer/draft.cpp buffer/partner.cpp buffer/retriever.cpp buffer/sealer.cpp
   buffer/spills.cpp
   drain/burst_log.cpp drain/bursts.cpp drain/copying.cpp drain/custody.cpp drain/drain.cpp drain/drain_burst.cpp
-  drain/drain_requests.cpp drain/drain_setbacks.cpp drain/graveyard.cpp drain/hiding.cpp drain/losses.cpp
+  drain/drain_closing.cpp drain/drain_report.cpp drain/drain_requests.cpp drain/endgame.cpp drain/drain_setbacks.cpp drain/graveyard.cpp drain/hiding.cpp drain/losses.cpp
   drain/observer.cpp drain/orphans.cpp drain/plan.cpp drain/publish_check.cpp drain/publish_content.cpp
   drain/publish_names.cpp drain/publisher.cpp drain/rescue.cpp drain/settlement.cpp drain/staging.cpp
   drain/store_copies.cpp drain/store_tree.cpp drain/survey.cpp drain/uploader.cpp
@@ -14,7 +14,7 @@ add_library(cistern_fs STATIC
   vfs/freshness.cpp vfs/holes.cpp vfs/inode.cpp vfs/inode_table.cpp vfs/inventory.cpp vfs/locks.cpp vfs/paths.cpp
   vfs/permissions.cpp vfs/reader.cpp vfs/tree.cpp vfs/writer.cpp vfs/writer_versions.cpp
   fuse/attribute_operations.cpp fuse/deferred.cpp fuse/device.cpp fuse/directory_operations.cpp
-  fuse/file_operations.cpp fuse/lock_operations.cpp fuse/mount.cpp fuse/name_operations.cpp fuse/request_threads.cpp)
+  fuse/file_operations.cpp fuse/lock_operations.cpp fuse/mount.cpp fuse/name_operations.cpp fuse/passthrough.cpp fuse/privilege.cpp fuse/request_threads.cpp)
 cistern_add_messages(cistern_fs cache/cache.proto buffer/buffer.proto drain/drain.proto vfs/vfs.proto)
 target_link_libraries(cistern_fs PUBLIC cistern_meta PRIVATE PkgConfig::fuse)
 cistern_compile_by_folder(cistern_fs)

@@ -1,9 +1,9 @@
 find_package(Catch2 REQUIRED)
 
 add_executable(unit_tests
-  daemon/sizes_test.cpp
+  daemon/launch_test.cpp daemon/sizes_test.cpp daemon/times_test.cpp
   fs/backing_test.cpp fs/bursts_test.cpp fs/chunk_index_test.cpp fs/partner_choice_test.cpp fs/permissions_test.cpp
-  fs/writing_spell_test.cpp fs/plan_test.cpp fs/recheck_policy_test.cpp fs/sealer_test.cpp
+  fs/plan_test.cpp fs/recheck_policy_test.cpp fs/sealer_test.cpp fs/upload_pace_test.cpp fs/writing_spell_test.cpp
   meta/difference_test.cpp meta/layout_test.cpp meta/lease_test.cpp meta/lock_table_test.cpp meta/placement_test.cpp meta/rules_test.cpp
   meta/shard_test.cpp meta/xattrs_test.cpp
   transport/stranger_test.cpp transport/ucx_transport_test.cpp)

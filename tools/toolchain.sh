@@ -26,6 +26,11 @@ need_fuse() {
   ((EUID != 0)) || command -v nft >/dev/null || apt_install nftables
 }
 
+# For the tests of completions and of the man page.
+need_shells() { command -v zsh >/dev/null && command -v groff >/dev/null || apt_install zsh groff-base; }
+
+need_launchers() { ((EUID != 0)) || apt_install slurmctld slurmd slurm-client munge openmpi-bin; }
+
 # make_environment FILE PREFIX
 make_environment() {
   cmp -s "$1" "$2/environment.yml" && return

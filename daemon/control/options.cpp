@@ -5,11 +5,12 @@
 #include <CLI/CLI.hpp>
 
 #include "daemon/control/sizes.hpp"
+#include "daemon/control/times.hpp"
+#include "daemon/control/words.hpp"
 
 namespace cistern {
 namespace {
 
-constexpr uint32_t kMostNodes = 2048;
 constexpr std::array<std::string_view, 6> kKernelFeatures{"passthrough",   "direct-mmap",    "no-flush",
                                                           "symlink-cache", "large-requests", "all"};
 
@@ -48,8 +49,9 @@ void check(const MountOptions& options) {
   require(options.rank < options.nodes, "--rank",
           fmt::format("ranks count from 0, so with --nodes {} give one up to {}", options.nodes,
                       options.nodes - 1));
-  require(options.copies_wanted() >= 1 && options.copies_wanted() <= options.nodes, "--copies",
-          fmt::format("give a number from 1 to that of the nodes, which is {}", options.nodes));
+  require(options.copies_wanted() >= 1 &&
+              (options.copies_wanted() <= options.nodes || options.launch.tasks_in_all),
+          "--copies", fmt::format("give a number from 1 to that of the nodes, which is {}", options.nodes));
   require(options.fsync == "local" || options.fsync == "peer" || options.fsync == "backing", "--fsync",
           "give local, peer or backing");
   require(is_timeout(options.peer_timeout_seconds), "--peer-timeout", "give seconds from 0.1 to 86400");
@@ -67,6 +69,84 @@ void check(const MountOptions& options) {
           "give two directories");
 }
 
+void with_variable(CLI::Option* option, const char* type) {
+  std::string name = "CISTERN_";
+  for (const unsigned char letter : option->get_lnames().front())
+    name += letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
+  option->envname(name)->type_name(type);
+}
+
+template <class Value>
+Value valid(const char* option, Result<Value> parsed) {
+  if (!parsed) throw CLI::ValidationError(option, parsed.error().text());
+  return std::move(*parsed);
+}
+
+// Fills in what has not been given.
+void take_launch(const CLI::App& command, MountOptions& options, Starter starter) {
+  const auto is_given = [&](const char* name) {
+    const CLI::Option* const option = command.get_option_no_throw(name);
+    return option != nullptr && option->count() > 0;
+  };
+  auto read = read_launch(variable, host_name());
+  // Nodes that are numbered by hand may be in different steps.
+  const bool by_hand = is_given("--nodes") || starter == Starter::kStart;
+  if (!read && !by_hand) throw CLI::ValidationError(read.error().text());
+  const std::optional<double> ends_at = options.launch.ends_at;
+  Launch& launch = options.launch = read.value_or(Launch());
+  if (ends_at) launch.ends_at = ends_at;
+  if (!is_given("--rank") && (!by_hand || options.nodes == launch.nodes)) options.rank = launch.rank;
+  if (!by_hand) options.nodes = launch.nodes;
+  if (by_hand) launch.tasks_in_all.reset();
+  const std::string& name =
+      by_hand && options.nodes != launch.nodes ? launch.allocation_name : launch.step_name;
+  options.lineage = is_given("--job") || name.empty() ? options.job : name;
+  if (!is_given("--job") && !name.empty())
+    options.job = launch.restart == 0 ? name : fmt::format("{}-r{}", name, launch.restart);
+  options.task_group = fmt::format("{}/{}/{}", options.job, options.rank, host_name());
+}
+
+void declare_cache_options(CLI::App& command, MountOptions& options) {
+  with_variable(command.add_option_function<std::string>(
+                    "--cache", [&](const std::string& text) { take_cache(options, text); },
+                    "Local storage (default: a private folder in local scratch, and 80% of its free space)"),
+                "DIR[:SIZE]");
+  with_variable(command.add_option("--scratch", options.scratch,
+                                   "Where that folder goes (default: the first local disk of the job's, "
+                                   "$TMPDIR, /tmp, /var/tmp and /dev/shm)"),
+                "DIR");
+}
+
+void declare_places(CLI::App& command, MountOptions& options, Starter starter) {
+  command.add_option("BACKING", options.backing, "The directory to show, on the shared file system")
+      ->required()
+      ->type_name("");
+  const bool may_cover = starter == Starter::kRun || starter == Starter::kAny;
+  command
+      .add_option("MOUNTPOINT", options.mount_point, "An empty directory outside it; made if it is missing")
+      ->required(!may_cover)
+      ->type_name("");
+  if (may_cover)
+    with_variable(
+        command.add_flag(
+            "--in-place", options.in_place,
+            "Cover BACKING itself, for COMMAND alone, so that no path changes; takes no MOUNTPOINT"),
+        "");
+}
+
+void settle_places(MountOptions& options) {
+  if (options.in_place && !options.mount_point.empty())
+    throw CLI::ValidationError("--in-place", "it covers BACKING itself; leave MOUNTPOINT out");
+  if (options.in_place) options.mount_point = options.backing;
+}
+
+// What the `cistern` command adds for the daemon.
+void declare_hidden_options(CLI::App& command, MountOptions& options) {
+  const std::map<std::string, Term> terms{{"tasks", Term::kTasks}, {"job", Term::kJob}};
+  command.add_option("--for", options.term)->transform(CLI::CheckedTransformer(terms))->group("");
+  command.add_option("--view", options.view)->group("");
+}
+
 }  // namespace
 
 Duration MountOptions::peer_timeout() const { return to_duration(peer_timeout_seconds); }
@@ -80,42 +160,54 @@ bool MountOptions::may_use(std::string_view kernel_feature) const {
   return std::ranges::count(without, kernel_feature) + std::ranges::count(without, "all") == 0;
 }
 
-void declare_mount_options(CLI::App& command, MountOptions& options) {
-  const auto with_variable = [](CLI::Option* option, const char* type) {
-    std::string name = "CISTERN_";
-    for (const unsigned char letter : option->get_lnames().front())
-      name += letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
-    option->envname(name)->type_name(type);
-  };
-  command.add_option("BACKING", options.backing, "The directory to show, on the shared file system")
-      ->required()
-      ->type_name("");
-  command.add_option("MOUNTPOINT", options.mount_point, "An empty directory; made if it is missing")
-      ->required()
-      ->type_name("");
-  with_variable(command.add_option_function<std::string>(
-                    "--cache", [&](const std::string& text) { take_cache(options, text); },
-                    "Local storage (default: a private folder in local scratch, and 80% of its free space)"),
-                "DIR[:SIZE]");
-  with_variable(command.add_option("--job", options.job, "The same on all nodes of a job (default: default)"),
-                "NAME");
-  with_variable(command.add_option("--nodes", options.nodes, "How many nodes take part (default: 1)"), "N");
-  with_variable(command.add_option("--rank", options.rank, "This node's number, from 0"), "R");
-  with_variable(command.add_option("--job-dir", options.job_dir,
-                                   "Where the nodes meet (default: BACKING/.cistern/JOB)"),
-                "DIR");
+void declare_launcher_option(CLI::App& command, std::string& launcher) {
   with_variable(
-      command.add_option("--listen", options.listen,
-                         "An IPv4 address or an interface (default: the address of the host's name)"),
-      "ADDRESS[:PORT]");
+      command.add_option(
+          "--launcher", launcher,
+          "A shell command that starts its arguments once on each node (default: srun, in a Slurm job)"),
+      "COMMAND");
+}
+
+void declare_user_option(CLI::App& command, std::string& user) {
+  with_variable(command.add_option("--user", user, "For root: act as this user"), "NAME");
+}
+
+void declare_mount_options(CLI::App& command, MountOptions& options, Starter starter) {
+  declare_places(command, options, starter);
+  declare_cache_options(command, options);
+  with_variable(command.add_option("--job", options.job,
+                                   "The same on all nodes, and different for jobs that share BACKING "
+                                   "(default: from the scheduler or launcher, else default)"),
+                "NAME");
+  if (starter != Starter::kStart) {
+    with_variable(
+        command.add_option("--nodes", options.nodes,
+                           "How many nodes take part, up to 2048 (default: from the launcher, else 1)"),
+        "N");
+    with_variable(
+        command.add_option("--rank", options.rank, "This node's number, from 0 (default: from the launcher)"),
+        "R");
+  }
+  with_variable(
+      command.add_option(
+          "--job-dir", options.job_dir,
+          "Where the nodes meet (default: BACKING/.cistern/JOB, or under ~/.cistern if that is read-only)"),
+      "DIR");
+  with_variable(command.add_option("--listen", options.listen,
+                                   "An IPv4 address, a host or an interface such as ib0 (default: the "
+                                   "address of the host's name, or loopback for one node; a free port)"),
+                "ADDRESS[:PORT]");
   with_variable(command.add_option("--copies", options.copies,
                                    "Nodes that hold undrained data (default: 2, or 1 on one node)"),
                 "N");
-  with_variable(command.add_option("--fsync", options.fsync, "What fsync waits for (default: local)")
+  with_variable(command
+                    .add_option("--fsync", options.fsync,
+                                "What fsync waits for: this node's disk, also the copies, or also the "
+                                "backing store (default: local)")
                     ->transform([](std::string word) { return CLI::detail::to_lower(std::move(word)); }),
                 "local|peer|backing");
   with_variable(command.add_option("--peer-timeout", options.peer_timeout_seconds,
-                                   "How long a node may be silent (default: 10)"),
+                                   "The silence after which a node counts as lost (default: 10)"),
                 "SECONDS");
   with_variable(command.add_option("--meet-timeout", options.meet_timeout_seconds,
                                    "How long to wait for all nodes (default: 5 peer timeouts)"),
@@ -136,8 +228,36 @@ void declare_mount_options(CLI::App& command, MountOptions& options) {
       "FEATURE,...");
   with_variable(
       command.add_flag("--no-passthrough", options.no_passthrough, "Serve all reads through the daemon"), "");
-  with_variable(command.add_flag("--foreground", options.foreground, "Stay until the mount ends"), "");
-  command.final_callback([&options] { check(options); });
+  with_variable(command.add_option_function<std::string>(
+                    "--time-left",
+                    [&](const std::string& text) {
+                      options.launch.ends_at = seconds_now() + valid("--time-left", parse_duration(text));
+                    },
+                    "When the job will be killed, as 90, 15m or 1-12:00:00 (default: Slurm's limit)"),
+                "TIME");
+  with_variable(
+      command.add_option_function<std::string>(
+          "--cpus", [&](const std::string& text) { options.cpus = valid("--cpus", parse_cpus(text)); },
+          "Where the daemon runs, as 0-3,8 (default: on all CPUs of the job's step)"),
+      "LIST");
+  if (starter == Starter::kMount || starter == Starter::kAny) {
+    declare_user_option(command, options.user);
+    with_variable(command.add_flag("--foreground", options.foreground,
+                                   "Stay until the mount ends, and exit with its status"),
+                  "");
+  }
+  if (starter == Starter::kStart || starter == Starter::kAny)
+    declare_launcher_option(command, options.launcher);
+  if (starter == Starter::kAny) declare_hidden_options(command, options);
+  command.final_callback([&command, &options, starter] {
+    // Those that a command does not have must not come from the environment either.
+    if (options.term == Term::kTasks) options.foreground = false;
+    if (options.term != Term::kUntilSignal) options.user.clear();
+    if (starter == Starter::kAny && options.term != Term::kTasks) options.in_place = false;
+    settle_places(options);
+    take_launch(command, options, starter);
+    check(options);
+  });
 }
 
 void declare_recover_options(CLI::App& command, RecoverOptions& options) {
@@ -163,33 +283,9 @@ void declare_recover_options(CLI::App& command, RecoverOptions& options) {
       ->check(CLI::Range(0.1, 86400.0).description(""));
 }
 
-std::optional<int> parse_arguments(CLI::App& app, int argc, char** argv) {
-  try {
-    app.parse(argc, argv);
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
-    const auto commands = app.get_subcommands();
-    const bool has_remedy = dynamic_cast<const CLI::ValidationError*>(&error) != nullptr;
-    const std::string help =
-        fmt::format("; see `cistern {}--help`", commands.empty() ? "" : commands[0]->get_name() + " ");
-    std::string_view cause = error.what();
-    if (cause.starts_with("cistern: ")) cause.remove_prefix(cause.find(' ') + 1);
-    complain(has_remedy ? std::string(cause) : printable(cause) + help);
-    return kWrongUsage;
-  }
-}
-
-std::optional<int> parse_daemon_arguments(MountOptions& options, int argc, char** argv) {
-  CLI::App app("Cistern's daemon. Start it with `cistern mount`.", "cisternd");
-  declare_mount_options(app, options);
-  return parse_arguments(app, argc, argv);
-}
-
-std::optional<int> parse_daemon_arguments(RecoverOptions& options, int argc, char** argv) {
-  CLI::App app("Cistern's daemon. Start it with `cistern recover`.", "cisternd");
-  declare_recover_options(app, options);
-  return parse_arguments(app, argc, argv);
+void declare_doctor_options(CLI::App& command, DoctorOptions& options) {
+  declare_cache_options(command, options.mount);
+  command.add_flag("--json", options.as_json, "Print one line of JSON: a list of the findings");
 }
 
 void complain(std::string_view message) { fmt::print(stderr, "cistern: {}\n", message); }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/control/launch.hpp"
 #include "transport/runtime/error.hpp"
 #include "transport/runtime/time.hpp"
 
@@ -17,14 +18,31 @@ namespace cistern {
 enum ExitStatus : int { kDone = 0, kFailed = 1, kWrongUsage = 2, kDataRemains = 3 };
 
 constexpr uint64_t kSmallestCache = uint64_t{16} << 20U;
+constexpr std::string_view kNamelessJob = "default";
+constexpr uint32_t kMostNodes = 2048;
 
-// The arguments of `cistern mount`, which it passes on to `cisternd` as they are.
+// Set in the processes that `cistern start` leaves running.
+constexpr const char* kStepVariable = "CISTERN_STEP";
+
+// What a mount lasts for, besides until `cistern unmount`.
+enum class Term {
+  kUntilSignal,
+  // Of `cistern run`.
+  kTasks,
+  // Of `cistern start`: after SIGTERM, until the job has no other process on the node.
+  kJob,
+};
+
+// The arguments of `cistern mount`, `run` or `start`, which pass them on to `cisternd` as they are.
 struct MountOptions {
   std::string backing;
   std::string mount_point;
   std::string cache;
   std::optional<uint64_t> cache_size;
-  std::string job = "default";
+  std::string scratch;
+  std::string job{kNamelessJob};
+  // The same in each restart of the job.
+  std::string lineage{kNamelessJob};
   uint32_t nodes = 1;
   uint32_t rank = 0;
   std::string job_dir;
@@ -39,6 +57,17 @@ struct MountOptions {
   bool allow_other = false;
   bool no_passthrough = false;
   bool foreground = false;
+  bool in_place = false;
+  std::string user;
+  std::set<unsigned> cpus;
+  std::string launcher;
+  Term term = Term::kUntilSignal;
+  // The same for the tasks that share a daemon. Several nodes may be on one machine.
+  std::string task_group;
+  // If the mount is to be in a view of its own.
+  std::string view;
+  // With what the options say instead.
+  Launch launch;
 
   [[nodiscard]] uint32_t copies_wanted() const { return copies.value_or(nodes > 1 ? 2 : 1); }
   [[nodiscard]] Duration peer_timeout() const;
@@ -47,7 +76,12 @@ struct MountOptions {
   [[nodiscard]] bool may_use(std::string_view kernel_feature) const;
 };
 
-void declare_mount_options(CLI::App& command, MountOptions& options);
+enum class Starter { kMount, kRun, kStart, kAny };
+
+void declare_mount_options(CLI::App& command, MountOptions& options, Starter starter);
+void declare_launcher_option(CLI::App& command, std::string& launcher);
+void declare_user_option(CLI::App& command, std::string& user);
+
 // The arguments of `cistern recover`, which starts one `cisternd` for each cache.
 struct RecoverOptions {
   std::vector<std::string> caches;
@@ -57,16 +91,18 @@ struct RecoverOptions {
   bool give_up = false;
 };
 
-// The first argument of `cisternd` for that.
+// The first argument of `cisternd` for that, and for `cistern doctor`.
 constexpr std::string_view kRecoverArgument = "--recover";
+constexpr std::string_view kDoctorArgument = "--doctor";
 
 void declare_recover_options(CLI::App& command, RecoverOptions& options);
 
-// Returns the status to exit with, after help or a one-line complaint; nothing if the program is to go on.
-std::optional<int> parse_arguments(CLI::App& app, int argc, char** argv);
-std::optional<int> parse_daemon_arguments(MountOptions& options, int argc, char** argv);
+struct DoctorOptions {
+  MountOptions mount;
+  bool as_json = false;
+};
 
-std::optional<int> parse_daemon_arguments(RecoverOptions& options, int argc, char** argv);
+void declare_doctor_options(CLI::App& command, DoctorOptions& options);
 
 // The one line on standard error.
 void complain(std::string_view message);

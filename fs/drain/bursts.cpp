@@ -9,15 +9,18 @@ constexpr int kMostRecordsOfOneName = 6;
 
 }  // namespace
 
-bool Bursts::is_over(const Run& run, Instant now) {
-  return now - run.active >= (run.new_directory ? kPauseInNewDirectory : kPause);
+bool Bursts::is_over(const Run& run, Instant now) const {
+  return now - run.active >= (run.new_directory && !hurried_ ? kPauseInNewDirectory : kPause);
 }
 
-bool Bursts::may_split(const Run& run, Instant now) {
-  return run.endless || now - run.began >= (run.new_directory ? kLongestInNewDirectory : kLongest);
+bool Bursts::may_split(const Run& run, Instant now) const {
+  const Duration longest = run.new_directory ? kLongestInNewDirectory
+                           : hurried_        ? kLongestInAHurry
+                                             : kLongest;
+  return run.endless || now - run.began >= longest;
 }
 
-bool Bursts::is_repetitive(Run& run, const std::string& name) {
+bool Bursts::is_repetitive(Run& run, const std::string& name) const {
   if (may_split(run, run.active)) run.records_by_name.clear();
   return ++run.records_by_name[name] > kMostRecordsOfOneName;
 }

@@ -19,6 +19,8 @@ class Bursts {
   // The pause that ends a run, and the length from which it may be split.
   static constexpr Duration kPause = 2s;
   static constexpr Duration kLongest = 30s;
+  // Well within the time that a scheduler leaves between its warning and the kill.
+  static constexpr Duration kLongestInAHurry = 10s;
   // The same for the run that makes a directory.
   static constexpr Duration kPauseInNewDirectory = 30s;
   static constexpr Duration kLongestInNewDirectory = 5min;
@@ -26,6 +28,10 @@ class Bursts {
   void note(const Record& record, Instant now);
   // Open files are being written there.
   void note_writing(FileId directory, Instant now);
+
+  // While the job may be killed soon, a new directory gets no longer pause than anything else, and other runs
+  // are split sooner.
+  void set_hurried(bool hurried) { hurried_ = hurried; }
 
   Seq cut(Instant now);
   // For a full buffer: all but the newest directory that may be incomplete.
@@ -52,15 +58,16 @@ class Bursts {
     Instant began;
   };
 
-  static bool is_over(const Run& run, Instant now);
-  static bool may_split(const Run& run, Instant now);
-  static bool is_repetitive(Run& run, const std::string& name);
+  [[nodiscard]] bool is_over(const Run& run, Instant now) const;
+  [[nodiscard]] bool may_split(const Run& run, Instant now) const;
+  bool is_repetitive(Run& run, const std::string& name) const;
   Run& run_in(FileId directory, Instant now);
   void restart(Run& run, Instant now);
   static void complete(Run& run, Instant now);
   void end(const Run& run);
   void note_removal(const Entry& removed, Instant now);
 
+  bool hurried_ = false;
   Seq last_seq_ = 0;
   Seq aged_seq_ = 0;
   std::deque<std::pair<Seq, Instant>> young_;

@@ -20,6 +20,7 @@ Drain::Drain(Cluster& cluster, Parts parts)
       advanced_(cluster.loop()) {
   cluster.rpc().serve(this, &Drain::on_await);
   cluster.rpc().serve(this, &Drain::on_writing);
+  cluster.rpc().serve(this, &Drain::on_await_uploads);
   cluster.on_epoch([this](const Epoch& before) {
     if (cluster_.epoch().term() != before.term() && cluster_.is_sequencer()) term_ = {};
     wanted_.notify_all();
@@ -76,6 +77,7 @@ Task<> Drain::serve_term() {
   if (cluster_.is_sequencer()) {
     co_await parts_.staging.take_over();
     term_.burst = parts_.log.load();
+    term_.taken_over = true;
   }
   while (cluster_.is_sequencer()) {
     busy_ = false;
@@ -96,6 +98,7 @@ Task<> Drain::serve_term() {
 }
 
 void Drain::note_new_records() {
+  term_.bursts.set_hurried(parts_.endgame.is_on());
   const Records& pending = ledger_.pending();
   for (auto item = pending.upper_bound(term_.noted); item != pending.end(); ++item)
     term_.bursts.note(item->second, Clock::now());

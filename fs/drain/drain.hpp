@@ -2,6 +2,7 @@
 
 #include "fs/buffer/spills.hpp"
 #include "fs/drain/bursts.hpp"
+#include "fs/drain/endgame.hpp"
 #include "fs/drain/losses.hpp"
 #include "fs/drain/observer.hpp"
 #include "fs/drain/orphans.hpp"
@@ -30,11 +31,15 @@ class Drain final : public Duties {
     Observer& observer;
     Orphans& orphans;
     Rescue& rescue;
+    const Endgame& endgame;
   };
 
   Drain(Cluster& cluster, Parts parts);
 
   Task<> run();
+
+  // What is undrained, and how long that will take. Only the sequencer knows.
+  [[nodiscard]] DrainState outlook() const;
 
   Result<> may_leave(Rank rank) override;
   // Returns when no burst is half published and no hidden file is left.
@@ -76,6 +81,11 @@ class Drain final : public Duties {
     FileTime give_up_failed = 0;
     std::string settlement;
     bool sweep_wanted = false;
+    // The last sequencer's uploads and burst are known.
+    bool taken_over = false;
+    // The uploads that calls of `close` wait for.
+    std::shared_ptr<const Plan> closing;
+    Instant next_closing_plan;
   };
 
   // drain.cpp
@@ -109,9 +119,19 @@ class Drain final : public Duties {
 
   // drain_requests.cpp
   [[nodiscard]] bool is_done(Seq upto) const;
-  [[nodiscard]] DrainState report(const AwaitDrain& request, Seq upto, FileTime since) const;
+
   Async<DrainState> on_await(const AwaitDrain& request);
   Async<> on_writing(const Writing& report);
+
+  // drain_closing.cpp
+  [[nodiscard]] bool may_plan_closing(Seq closing) const;
+  void plan_closing();
+  Async<UploadState> on_await_uploads(const AwaitUploads& request);
+
+  // drain_report.cpp
+  [[nodiscard]] DrainState report(const AwaitDrain& request, Seq upto, FileTime since) const;
+
+  void add_paths(DrainState& state) const;
 
   Cluster& cluster_;
   Parts parts_;
@@ -120,6 +140,7 @@ class Drain final : public Duties {
   Signal advanced_;
   Term term_;
   size_t tasks_ = 0;
+  uint64_t largest_burst_bytes_ = 0;
   bool busy_ = false;
   // The records have been given up, and the mount is being made to agree.
   bool settling_ = false;

@@ -26,6 +26,9 @@ Task<> Drain::drain_burst(Plan burst, Seq cut) {
 
   term_.setback.reset();
   term_.lost.clear();
+  uint64_t bytes = 0;
+  for (const Step& step : burst.steps) bytes += step.layout.stored_bytes();
+  largest_burst_bytes_ = std::max(largest_burst_bytes_, bytes);
   term_.burst = std::move(burst);
   co_await publish(false);
   if (term_.burst) co_return;

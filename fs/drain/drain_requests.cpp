@@ -6,8 +6,6 @@ namespace cistern {
 namespace {
 
 constexpr Duration kLongestAnswer = 500ms;
-// A call on the store that takes longer is reported.
-constexpr Duration kHung = 3s;
 
 }  // namespace
 
@@ -44,39 +42,6 @@ void Drain::resume() {
 
 bool Drain::is_done(Seq upto) const { return !has_work(upto) && !term_.sweep_wanted && !settling_; }
 
-DrainState Drain::report(const AwaitDrain& request, Seq upto, FileTime since) const {
-  DrainState state;
-  state.set_upto(upto);
-  state.set_since(since);
-  state.set_done(is_done(upto));
-  state.set_pending_records(ledger_.pending().size());
-  uint64_t bytes = 0;
-  for (const auto& [seq, record] : ledger_.pending()) bytes += stored_bytes(record.patch());
-  state.set_pending_bytes(bytes);
-  if (request.urgency() == AwaitDrain::NONE) {
-    state.set_unprotected_bytes(parts_.custody.unprotected_bytes(std::nullopt));
-    state.set_own_unprotected_bytes(parts_.custody.unprotected_bytes(Rank{request.origin()}));
-  }
-  if (term_.given_up >= since) state.set_given_up(term_.settlement);
-  if (const auto& setback = term_.setback) {
-    state.set_error(setback->error.text());
-    state.set_lasting(setback->is_lasting());
-    const bool is_final = request.urgency() != AwaitDrain::GIVE_UP || term_.give_up_failed >= since;
-    state.set_conflict(setback->is_lasting() && setback->attempted >= since && is_final && !settling_);
-    state.mutable_lost()->Assign(term_.lost.begin(), term_.lost.end());
-  }
-  if (const auto stall = parts_.tree.longest_call();
-      !state.lasting() && stall > kHung && !ledger_.pending().empty()) {
-    const size_t step = parts_.log.steps_done();
-    const bool publishes = term_.burst && step < term_.burst->steps.size();
-    const Entry& entry =
-        publishes ? term_.burst->steps[step].entry : ledger_.pending().begin()->second.entry();
-    state.set_error(
-        fmt::format("can't drain {}: the backing store does not answer", ledger_.describe(id_of(entry))));
-  }
-  return state;
-}
-
 Async<DrainState> Drain::on_await(const AwaitDrain& request) {
   if (!parts_.sequencer.in_office()) co_return fail(kWrongNode);
   const FileTime since = request.has_upto() ? request.since() : file_time_now();
@@ -92,7 +57,7 @@ Async<DrainState> Drain::on_await(const AwaitDrain& request) {
     if (request.urgency() == AwaitDrain::FOR_SPACE)
       upto = std::min(upto,
                       std::max({term_.bursts.cut(Clock::now()), term_.bursts.cut_for_space(), term_.forced}));
-    term_.forced = std::max(term_.forced, upto);
+    if (request.urgency() != AwaitDrain::IN_TURN) term_.forced = std::max(term_.forced, upto);
     if (request.urgency() == AwaitDrain::GIVE_UP) term_.give_up_asked = std::max(term_.give_up_asked, since);
     // A new wait also retries at once whatever has failed, so that it reports the present.
     if (!request.has_upto() && (request.urgency() != AwaitDrain::FOR_SPACE || !term_.setback)) {

@@ -23,7 +23,9 @@ Staging::Staging(Cluster& cluster, Ledger& ledger, Replication& replication, Bur
       replication_(replication),
       log_(log),
       tree_(tree),
-      changed_(cluster.loop()) {}
+      changed_(cluster.loop()) {
+  cluster.rpc().serve(this, &Staging::on_progress);
+}
 
 Task<> Staging::take_over() {
   const EndOldUploads request;
@@ -77,7 +79,29 @@ Async<Entry> Staging::send(Upload upload, std::optional<Rank> worker) {
   upload.set_tenure(cluster_.tenure_of(*worker));
   upload.set_number(++last_number_);
   if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
-  co_return co_await cluster_.insist<Entry>(*worker, upload);
+  under_way_[upload.number()] = 0;
+  pace_.note_start(Clock::now());
+  auto uploaded = co_await cluster_.insist<Entry>(*worker, upload);
+  const uint64_t reported = under_way_.extract(upload.number()).mapped();
+  if (uploaded) pace_.note_bytes(std::max(stored_bytes(upload.layout()), reported) - reported, Clock::now());
+  pace_.note_end(uploaded.has_value(), Clock::now());
+  co_return uploaded;
+}
+
+Async<> Staging::on_progress(const UploadProgress& progress) {
+  if (const auto known = under_way_.find(progress.number());
+      known != under_way_.end() && known->second < progress.bytes())
+    pace_.note_bytes(progress.bytes() - std::exchange(known->second, progress.bytes()), Clock::now());
+  co_return Result<>{};
+}
+
+uint64_t Staging::uploaded_bytes() const {
+  uint64_t bytes = 0;
+  for (const auto& [number, written] : under_way_) bytes += written;
+  for (const auto& [seq, version] : versions_) {
+    if (version->state == Version::State::kStaged) bytes += stored_bytes(version->upload.layout());
+  }
+  return bytes;
 }
 
 void Staging::start(const Plan& plan) {
@@ -172,10 +196,11 @@ Result<Entry> Staging::nearest_directory(FileId file, size_t skip) const {
   return fail(EIO, "the journal has lost the file's directory");
 }
 
-Async<bool> Staging::await(const Plan& plan, Duration timeout) {
+Async<bool> Staging::await(const Plan& plan, Duration timeout, Seq last) {
   const Instant deadline = Clock::now() + timeout;
   for (const Step& step : plan.steps) {
-    if (step.kind != Step::Kind::kPut) continue;
+    if (step.kind != Step::Kind::kPut || key_of(step) > last) continue;
+    if (!versions_.contains(key_of(step))) co_return false;
     const VersionPtr version = versions_.at(key_of(step));
     const auto ended = [&] { return version->state >= Version::State::kStaged; };
     if (!co_await changed_.wait_until(ended, deadline - Clock::now())) co_return false;
@@ -202,7 +227,12 @@ Task<> Staging::discard_unneeded(const Plan& plan, Seq cut) {
   for (const Step& step : plan.steps) {
     if (step.kind == Step::Kind::kPut) needed.insert(key_of(step));
   }
-  const auto unneeded = [&](Seq seq, const Version&) { return seq <= cut && !needed.contains(seq); };
+  const auto unneeded = [&](Seq seq, const Version&) {
+    const auto record = ledger_.pending().find(seq);
+    const bool is_closing =
+        record != ledger_.pending().end() && is_unconfirmed(record->second) && record->second.flushed();
+    return seq <= cut && !needed.contains(seq) && !is_closing;
+  };
   co_await discard_if(unneeded);
 }
 

@@ -2,6 +2,7 @@
 
 #include "fs/drain/plan.hpp"
 #include "fs/drain/store_tree.hpp"
+#include "fs/drain/upload_pace.hpp"
 #include "fs/drain/uploader.hpp"
 
 namespace cistern {
@@ -18,8 +19,8 @@ class Staging {
 
   // Starts, in order, the uploads that `plan` needs, and tries those again that failed.
   void start(const Plan& plan);
-  // Waits a while for them. Returns whether all are there, or the error of one.
-  Async<bool> await(const Plan& plan, Duration timeout);
+  // Waits a while for those of the versions up to `last`. Returns whether all are there, or the error of one.
+  Async<bool> await(const Plan& plan, Duration timeout, Seq last = UINT64_MAX);
   // The hidden file, with the number of the record whose attributes it has. Uploads it first, if it has been
   // forgotten.
   Async<Entry> staged(const Step& put);
@@ -30,11 +31,15 @@ class Staging {
 
   // The last version of each file that is on the store already.
   [[nodiscard]] std::map<FileId, Seq> staged_versions() const;
+  // Of the versions that have yet to take their names.
+  [[nodiscard]] uint64_t uploaded_bytes() const;
+  [[nodiscard]] const UploadPace& pace() const { return pace_; }
   [[nodiscard]] bool has_litter() const { return !litter_.empty(); }
   // Removes what failed uploads have left.
   Task<> clear_litter();
 
-  // Stops and deletes the versions up to `cut` that `plan` does not need.
+  // Stops and deletes the versions up to `cut` that `plan` does not need, and that no `close` may be waiting
+  // for.
   Task<> discard_unneeded(const Plan& plan, Seq cut);
   // Clears a directory that is about to be removed, or closed to writing.
   Async<> vacate(FileId directory);
@@ -67,6 +72,7 @@ class Staging {
   Task<> stop(std::vector<VersionPtr> versions);
   Result<> note(const Entry& hidden);
   Async<> erase(Entry hidden);
+  Async<> on_progress(const UploadProgress& progress);
 
   Cluster& cluster_;
   Ledger& ledger_;
@@ -78,6 +84,9 @@ class Staging {
   std::map<Rank, Semaphore> slots_;
   std::vector<Entry> litter_;
   uint64_t last_number_ = 0;
+  // The bytes that each upload under way has written, by its number.
+  std::map<uint64_t, uint64_t> under_way_;
+  UploadPace pace_;
 };
 
 }  // namespace cistern

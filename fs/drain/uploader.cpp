@@ -11,6 +11,7 @@ constexpr uint64_t kRangeSize = 8 * kBulkSize;
 constexpr size_t kStreamsPerFile = 4;
 constexpr size_t kTransfersPerNode = 8;
 constexpr size_t kRememberedOutcomes = 1024;
+constexpr Duration kProgressInterval = 500ms;
 
 std::vector<std::vector<Piece>> split_into_ranges(const Layout& layout) {
   std::vector<std::vector<Piece>> ranges;
@@ -160,9 +161,11 @@ Async<Entry> Uploader::write_version(const Upload& upload, const BackingFile& di
                                      const bool& cancelled) {
   CO_LET(BackingFile file, co_await pool_.run([&] { return begin(upload, directory); }));
   const auto ranges = split_into_ranges(Layout(upload.layout()));
+  Transfer transfer{cancelled, {}, Clock::now()};
+  transfer.progress.set_number(upload.number());
   const auto written = co_await for_each_concurrently(
       cluster_.loop(), ranges.size(), kStreamsPerFile,
-      [&](size_t index) { return write_range(file, ranges[index], cancelled); });
+      [&](size_t index) { return write_range(file, ranges[index], transfer); });
   co_return co_await pool_.run([&]() -> Result<Entry> {
     BackingFile closing = std::move(file);
     if (!written) return Failure(written.error());
@@ -170,11 +173,10 @@ Async<Entry> Uploader::write_version(const Upload& upload, const BackingFile& di
   });
 }
 
-Async<> Uploader::write_range(const BackingFile& file, const std::vector<Piece>& pieces,
-                              const bool& cancelled) {
+Async<> Uploader::write_range(const BackingFile& file, const std::vector<Piece>& pieces, Transfer& transfer) {
   for (auto piece = pieces.begin(); piece != pieces.end();) {
     const auto permit = co_await transfers_.acquire();
-    if (cancelled) co_return fail(ECANCELED);
+    if (transfer.cancelled) co_return fail(ECANCELED);
     const uint64_t offset = piece->offset;
     CO_LET(Bytes bytes, co_await retriever_.read(*piece));
     // Records that several nodes wrote in turn go in one write.
@@ -187,8 +189,19 @@ Async<> Uploader::write_range(const BackingFile& file, const std::vector<Piece>&
       joined += bytes.view;
     }
     CO_TRY(co_await pool_.run([&] { return file.write(joined.empty() ? bytes.view : joined, offset); }));
+    note_progress(transfer, std::prev(piece)->end() - offset);
   }
   co_return Result<>{};
+}
+
+void Uploader::note_progress(Transfer& transfer, uint64_t bytes) {
+  transfer.progress.set_bytes(transfer.progress.bytes() + bytes);
+  if (Clock::now() - transfer.reported < kProgressInterval) return;
+  transfer.reported = Clock::now();
+  cluster_.loop().spawn([this, progress = transfer.progress]() -> Task<> {
+    std::ignore =
+        co_await cluster_.call(Rank{cluster_.epoch().sequencer()}, progress, cluster_.peer_timeout());
+  });
 }
 
 Async<> Uploader::on_cancel(const CancelUpload& request) {

@@ -12,8 +12,15 @@ class Uploader {
   Uploader(Cluster& cluster, const Backing& backing, Retriever& retriever, BlockingPool& pool);
 
  private:
+  // One upload that is under way.
+  struct Transfer {
+    const bool& cancelled;
+    UploadProgress progress;
+    Instant reported;
+  };
   Async<Entry> write_version(const Upload& upload, const BackingFile& directory, const bool& cancelled);
-  Async<> write_range(const BackingFile& file, const std::vector<Piece>& pieces, const bool& cancelled);
+  Async<> write_range(const BackingFile& file, const std::vector<Piece>& pieces, Transfer& transfer);
+  void note_progress(Transfer& transfer, uint64_t bytes);
   Async<Entry> carry_out(const Upload& upload);
   Async<Entry> on_upload(const Upload& upload);
   Async<> on_end_old(const EndOldUploads& request);

@@ -15,7 +15,9 @@ namespace {
 bool is_dying(pid_t thread) {
   std::ifstream status(fmt::format("/proc/{}/status", thread));
   for (std::string key, value; status >> key && std::getline(status, value);) {
-    if (key == "SigPnd:") return (std::strtoull(value.c_str(), nullptr, 16) >> (SIGKILL - 1U) & 1U) != 0;
+    // One that is closing its files by now has taken its own, and only the process's is left.
+    const bool is_pending = key == "SigPnd:" || key == "ShdPnd:";
+    if (is_pending && (std::strtoull(value.c_str(), nullptr, 16) >> (SIGKILL - 1U) & 1U) != 0) return true;
   }
   return false;
 }

@@ -1,5 +1,7 @@
 #include "fs/fuse/device.hpp"
 
+#include "fs/fuse/privilege.hpp"
+
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -7,8 +9,11 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <array>
 #include <cstring>
+#include <fstream>
 #include <vector>
 
 namespace cistern {
@@ -57,35 +62,105 @@ Result<> run_any_helper(const std::vector<const char*>& arguments, const Descrip
   return older || failed_with(newer, ENOENT) ? older : newer;
 }
 
-Result<Descriptor> receive_descriptor(const Descriptor& socket) {
+// A message of one byte, with room for one descriptor.
+struct Envelope {
   char byte = 0;
   iovec data{&byte, 1};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr message{
       .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
-  if (::recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) <= 0 ||
-      message.msg_controllen < CMSG_LEN(sizeof(int))) {
-    return fail(EIO, "the mount helper handed over no descriptor");
+};
+
+// It goes on meaning that directory, whatever its user renames meanwhile.
+std::string path_through(const Descriptor& directory) {
+  return fmt::format("/proc/self/fd/{}", directory.get());
+}
+
+bool is_own_mount(const std::string& path) {
+  const Descriptor opened(::open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  std::ifstream facts(fmt::format("/proc/self/fdinfo/{}", opened.get()));
+  std::string id;
+  while (facts >> id && id != "mnt_id:") continue;
+  facts >> id;
+  std::ifstream mounts("/proc/self/mountinfo");
+  for (std::string line; facts && std::getline(mounts, line);) {
+    if (line.starts_with(id + " "))
+      return line.contains(" - fuse.cistern ") &&
+             line.substr(line.rfind(' ')).contains(fmt::format(",user_id={},", ::getuid()));
   }
-  int received = -1;
-  std::memcpy(&received, &control[CMSG_LEN(0)], sizeof received);
-  return Descriptor(received);
+  return false;
+}
+
+Result<> mount_by_call(const std::filesystem::path& mount_point, const DeviceOptions& options,
+                       const std::string& data) {
+  const Descriptor directory(::open(mount_point.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  struct stat status{};
+  if (!directory || ::fstat(directory.get(), &status) != 0) return fail(errno);
+  const MountPrivilege privilege;
+  if (privilege.is_borrowed() && status.st_uid != ::getuid()) return fail(EACCES, "it is not the user's own");
+  const unsigned flags = MS_NOSUID | MS_NODEV | (options.read_only ? MS_RDONLY : 0);
+  if (::mount(options.source.c_str(), path_through(directory).c_str(), "fuse.cistern", flags, data.c_str()) !=
+      0)
+    return fail(errno);
+  return {};
+}
+
+Result<> unmount_by_call(const std::filesystem::path& mount_point, bool detach) {
+  const Descriptor parent(::open(mount_point.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  if (!parent) return fail(errno);
+  const std::string path = path_through(parent) + "/" + mount_point.filename().native();
+  const MountPrivilege privilege;
+  if (privilege.is_borrowed() && !is_own_mount(path)) return fail(EINVAL);
+  if (::umount2(path.c_str(), UMOUNT_NOFOLLOW | (detach ? MNT_DETACH : 0)) != 0) return fail(errno);
+  return {};
 }
 
 }  // namespace
 
+Result<> send_descriptor(const Descriptor& socket, const Descriptor& sent) {
+  Envelope envelope;
+  const cmsghdr header{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  const int number = sent.get();
+  std::memcpy(envelope.control.data(), &header, sizeof header);
+  std::memcpy(&envelope.control[CMSG_LEN(0)], &number, sizeof number);
+  if (::sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL) <= 0)
+    return fail_errno("can't hand over a descriptor");
+  return {};
+}
+
+Result<Descriptor> receive_descriptor(const Descriptor& socket) {
+  Envelope envelope;
+  if (::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) <= 0 ||
+      envelope.message.msg_controllen < CMSG_LEN(sizeof(int))) {
+    return fail(EIO, "the mount helper handed over no descriptor");
+  }
+  int received = -1;
+  std::memcpy(&received, &envelope.control[CMSG_LEN(0)], sizeof received);
+  return Descriptor(received);
+}
+
+Result<Descriptor> open_device() {
+  constexpr unsigned kMiscMajor = 10;
+  Descriptor device(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
+  struct stat status{};
+  if (device && ::fstat(device.get(), &status) == 0 && major(status.st_rdev) == kMiscMajor) return device;
+  return fail(ENODEV,
+              "can't use /dev/fuse ({}); ask an admin to load the fuse module and open the device to you, or "
+              "pass it into the container",
+              device ? "it is not the FUSE device" : describe_errno(errno));
+}
+
 // Not auto_unmount, after which checkpoints would land unnoticed in the bare directory.
-Result<Descriptor> mount_device(const std::filesystem::path& mount_point, const DeviceOptions& options) {
+Result<Descriptor> mount_device(Descriptor device, const std::filesystem::path& mount_point,
+                                const DeviceOptions& options) {
   const std::string common = fmt::format("max_read={}{}", options.largest_read,
                                          options.allow_other ? ",allow_other,default_permissions" : "");
-  Descriptor device(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
-  if (!device) return fail_errno("/dev/fuse");
+
   const std::string own = fmt::format("fd={},rootmode=40000,user_id={},group_id={},{}", device.get(),
                                       ::getuid(), ::getgid(), common);
-  const unsigned flags = MS_NOSUID | MS_NODEV | (options.read_only ? MS_RDONLY : 0);
-  if (::mount(options.source.c_str(), mount_point.c_str(), "fuse.cistern", flags, own.c_str()) == 0)
-    return device;
-  if (errno != EPERM) return fail(errno);
+  const auto mounted = mount_by_call(mount_point, options, own);
+  if (mounted) return device;
+  if (mounted.error().code != EPERM) return Failure(mounted.error());
 
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return fail(errno);
@@ -99,8 +174,7 @@ Result<Descriptor> mount_device(const std::filesystem::path& mount_point, const 
 }
 
 Result<> unmount_device(const std::filesystem::path& mount_point, bool detach) {
-  if (::umount2(mount_point.c_str(), UMOUNT_NOFOLLOW | (detach ? MNT_DETACH : 0)) == 0) return {};
-  if (errno != EPERM) return fail(errno);
+  if (auto unmounted = unmount_by_call(mount_point, detach); !failed_with(unmounted, EPERM)) return unmounted;
   return run_any_helper({detach ? "-uz" : "-u", "--", mount_point.c_str()});
 }
 

@@ -15,9 +15,16 @@ struct DeviceOptions {
   bool allow_other = false;
 };
 
-// Returns the descriptor on which the kernel's requests come.
-Result<Descriptor> mount_device(const std::filesystem::path& mount_point, const DeviceOptions& options);
+Result<Descriptor> open_device();
+// Returns the descriptor on which the kernel's requests come: `device`, unless the helper has to make the
+// mount.
+Result<Descriptor> mount_device(Descriptor device, const std::filesystem::path& mount_point,
+                                const DeviceOptions& options);
 // EBUSY while anything in it is open, unless `detach`.
 Result<> unmount_device(const std::filesystem::path& mount_point, bool detach);
+
+// Between processes, over a Unix socket. Receiving does not wait.
+Result<> send_descriptor(const Descriptor& socket, const Descriptor& sent);
+Result<Descriptor> receive_descriptor(const Descriptor& socket);
 
 }  // namespace cistern

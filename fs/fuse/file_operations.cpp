@@ -130,7 +130,7 @@ void on_write(fuse_req_t request, fuse_ino_t /*node*/, const char* data, size_t 
 
 void on_flush(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
   const HandlePtr handle = handle_of(request, file);
-  const auto flushed = Writer::flush_here(*handle);
+  const auto flushed = adapter_of(request).vfs.writer.flush_here(*handle);
   if (flushed && !adapter_of(request).vfs.locks.holds_ranges(handle->inode->id, file->lock_owner)) {
     return *flushed ? reply_success(request) : reply_error(request, flushed->error());
   }

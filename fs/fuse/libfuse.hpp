@@ -14,6 +14,7 @@
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
+#include <cstdlib>
 #endif
 
 namespace cistern::libfuse {
@@ -58,6 +59,15 @@ inline void process(fuse_session* session, const fuse_buf& request) {
   constexpr uint32_t kStatx = 52;
   if (header_of(request).opcode == kStatx) return reply_without_libfuse(session, request, ENOSYS);
   ::fuse_session_process_buf(session, &request);
+}
+
+// Answers the kernel's first request. Returns whether the two agree.
+inline bool greet(fuse_session* session) {
+  fuse_buf greeting{};
+  const int size = ::fuse_session_receive_buf(session, &greeting);
+  if (size > 0) ::fuse_session_process_buf(session, &greeting);
+  std::free(greeting.mem);
+  return size > 0 && ::fuse_session_exited(session) == 0;
 }
 
 // Hands over the descriptor of a mount that has been made. libfuse 3.18 leaks its copy of this path.

@@ -2,12 +2,11 @@
 
 #include <poll.h>
 #include <spdlog/spdlog.h>
-#include <sys/ioctl.h>
 
 #include <shared_mutex>
 
-#include "fs/fuse/device.hpp"
 #include "fs/fuse/operations.hpp"
+#include "fs/fuse/passthrough.hpp"
 #include "fs/fuse/request_threads.hpp"
 
 namespace cistern {
@@ -16,15 +15,6 @@ namespace {
 // A splice needs a pipe that holds the request and a page more, and 1 MiB is the limit without privilege.
 constexpr unsigned kLargestRequest = 512 << 10U;
 constexpr unsigned kLargestRequestOfOldKernels = 128 << 10U;
-
-// libfuse's calls for these need a request, and passthrough is probed before there is any.
-struct BackingMap {
-  int32_t fd;
-  uint32_t flags;
-  uint64_t padding;
-};
-constexpr unsigned long kBackingOpen = _IOW(229, 1, BackingMap);
-constexpr unsigned long kBackingClose = _IOW(229, 2, uint32_t);
 
 thread_local std::string last_libfuse_message;
 
@@ -37,30 +27,24 @@ void log_libfuse(fuse_log_level /*level*/, const char* format, va_list arguments
 
 class FuseMount final : public Mount {
  public:
-  FuseMount(Loop& loop, MountRules rules) : loop_(loop), rules_(rules) {}
+  FuseMount(Loop& loop, MountSite& site, MountRules rules) : loop_(loop), site_(site), rules_(rules) {}
   ~FuseMount() override { close(); }
 
-  Result<> start(const Vfs& vfs, const std::filesystem::path& mount_point, const std::string& source,
-                 int probe, std::function<void()> ended) override {
-    mount_point_ = mount_point;
+  Result<> start(const Vfs& vfs, int probe, std::function<void()> ended) override {
     adapter_ = std::make_unique<Adapter>(
         vfs, Deferred(loop_), [this](fuse_conn_info& connection) { negotiate(connection); }, rules_.no_flush);
-    TRY(mount(source));
+    TRY(mount());
 
-    fuse_buf greeting{};
-    const int size = ::fuse_session_receive_buf(session_, &greeting);
-    if (size > 0) ::fuse_session_process_buf(session_, &greeting);
-    std::free(greeting.mem);
-    if (size <= 0 || ::fuse_session_exited(session_) != 0)
-      return fail(EIO, "the kernel's FUSE refused: {}", last_libfuse_message);
-    if (no_passthrough_because_.empty()) probe_passthrough(probe);
+    if (!libfuse::greet(session_)) return fail(EIO, "the kernel's FUSE refused: {}", last_libfuse_message);
+    if (no_passthrough_because_.empty())
+      no_passthrough_because_ = passthrough::refusal(::fuse_session_fd(session_), probe);
     threads_ = std::make_unique<RequestThreads>(session_, releases_,
                                                 [this, ended = std::move(ended)] { loop_.post(ended); });
     return {};
   }
 
   Result<> unmount(bool detach) override {
-    TRY(unmount_device(mount_point_, detach));
+    TRY(site_.detach(detach));
     attached_ = false;
     return {};
   }
@@ -102,17 +86,15 @@ class FuseMount final : public Mount {
   [[nodiscard]] bool has_coherent_direct_io() const override { return coherent_direct_io_; }
 
   std::optional<int> begin_passthrough(int fd) override {
-    BackingMap map{fd, 0, 0};
-    const int id = ::ioctl(::fuse_session_fd(session_), kBackingOpen, &map);
-    return id > 0 ? std::optional(id) : std::nullopt;
+    return passthrough::begin(::fuse_session_fd(session_), fd);
   }
 
   void end_passthrough(int id) override {
-    if (session_ != nullptr) ::ioctl(::fuse_session_fd(session_), kBackingClose, &id);
+    if (session_ != nullptr) passthrough::end(::fuse_session_fd(session_), id);
   }
 
  private:
-  Result<> mount(const std::string& source) {
+  Result<> mount() {
     fuse_lowlevel_ops operations{};
     operations.init = [](void* adapter, fuse_conn_info* connection) {
       static_cast<Adapter*>(adapter)->negotiate(*connection);
@@ -122,7 +104,7 @@ class FuseMount final : public Mount {
     add_attribute_operations(operations);
     add_file_operations(operations);
     add_lock_operations(operations);
-    std::string options = fmt::format("-omax_read={}", largest_request());
+    std::string options = fmt::format("-omax_read={}", rules_.largest_request());
     std::string program = "cisternd";
     std::array<char*, 2> words{program.data(), options.data()};
     fuse_args arguments = FUSE_ARGS_INIT(words.size(), words.data());
@@ -130,25 +112,14 @@ class FuseMount final : public Mount {
     session_ = ::fuse_session_new(&arguments, &operations, sizeof operations, adapter_.get());
     ::fuse_opt_free_args(&arguments);
     if (session_ == nullptr) return fail(EIO, "libfuse refused: {}", last_libfuse_message);
-    auto device =
-        mount_device(mount_point_, {source, largest_request(), rules_.read_only, rules_.allow_other});
-    if (!device) {
-      return fail(EPERM,
-                  "can't mount on {} ({}); check that it is yours to write, and that fusermount3 or "
-                  "fusermount is installed setuid",
-                  printable(mount_point_.native()), device.error().text());
-    }
+    LET(Descriptor device, site_.attach());
     attached_ = true;
-    if (libfuse::take_device(session_, device->release())) return {};
+    if (libfuse::take_device(session_, device.release())) return {};
     return fail(EIO, "libfuse refused: {}", last_libfuse_message);
   }
 
-  [[nodiscard]] unsigned largest_request() const {
-    return rules_.large_requests ? kLargestRequest : kLargestRequestOfOldKernels;
-  }
-
   void negotiate(fuse_conn_info& connection) {
-    connection.max_read = connection.max_write = largest_request();
+    connection.max_read = connection.max_write = rules_.largest_request();
     // Read-ahead that waits for a slow store must leave room for RELEASE.
     connection.max_background = connection.congestion_threshold = 1024;
     splices_ = libfuse::want(connection, FUSE_CAP_SPLICE_WRITE);
@@ -166,18 +137,9 @@ class FuseMount final : public Mount {
                           libfuse::want(connection, libfuse::kDirectIoAllowsMapping);
     if (!rules_.passthrough) {
       no_passthrough_because_ = "--no-passthrough or --without was given";
-    } else if (libfuse::kPassthrough == 0) {
-      no_passthrough_because_ = "this build's libfuse is older than 3.17";
-    } else if (!libfuse::want(connection, libfuse::kPassthrough)) {
-      no_passthrough_because_ = "this kernel lacks it (Linux 6.9 has it)";
+    } else if (libfuse::kPassthrough == 0 || !libfuse::want(connection, libfuse::kPassthrough)) {
+      no_passthrough_because_ = passthrough::lack();
     }
-  }
-
-  void probe_passthrough(int probe) {
-    if (const auto id = begin_passthrough(probe)) return end_passthrough(*id);
-    no_passthrough_because_ = errno == EPERM   ? "it needs CAP_SYS_ADMIN"
-                              : errno == ELOOP ? "the cache is on a stacked file system, such as overlayfs"
-                                               : "the kernel refused it: " + describe_errno(errno);
   }
 
   void close() {
@@ -200,9 +162,10 @@ class FuseMount final : public Mount {
   }
 
   Loop& loop_;
+  MountSite& site_;
   MountRules rules_;
   std::atomic<bool> attached_ = false;
-  std::filesystem::path mount_point_;
+
   std::string no_passthrough_because_;
 
   bool splices_ = false;
@@ -216,8 +179,12 @@ class FuseMount final : public Mount {
 
 }  // namespace
 
-std::unique_ptr<Mount> Mount::create(Loop& loop, MountRules rules) {
-  return std::make_unique<FuseMount>(loop, rules);
+unsigned MountRules::largest_request() const {
+  return large_requests ? kLargestRequest : kLargestRequestOfOldKernels;
+}
+
+std::unique_ptr<Mount> Mount::create(Loop& loop, MountSite& site, MountRules rules) {
+  return std::make_unique<FuseMount>(loop, site, rules);
 }
 
 }  // namespace cistern

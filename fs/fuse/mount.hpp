@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fs/fuse/device.hpp"
 #include "fs/fuse/vfs.hpp"
 
 namespace cistern {
@@ -13,17 +14,29 @@ struct MountRules {
   bool no_flush = true;
   bool symlink_cache = true;
   bool large_requests = true;
+
+  [[nodiscard]] unsigned largest_request() const;
+};
+
+// Where programs find the mount. These block.
+class MountSite {
+ public:
+  virtual ~MountSite() = default;
+
+  // Returns the descriptor on which the kernel's requests come.
+  virtual Result<Descriptor> attach() = 0;
+  // EBUSY while anything in it is open, unless `lazily`.
+  virtual Result<> detach(bool lazily) = 0;
 };
 
 // The FUSE mount, from mounting until the kernel lets go of it.
 class Mount : public Kernel {
  public:
-  static std::unique_ptr<Mount> create(Loop& loop, MountRules rules);
+  static std::unique_ptr<Mount> create(Loop& loop, MountSite& site, MountRules rules);
 
   // Mounts, and returns when requests are being served. `probe` is a file on the cache's disk, with which
   // passthrough is tried. `ended` is called on the loop when the kernel has ended the connection.
-  virtual Result<> start(const Vfs& vfs, const std::filesystem::path& mount_point, const std::string& source,
-                         int probe, std::function<void()> ended) = 0;
+  virtual Result<> start(const Vfs& vfs, int probe, std::function<void()> ended) = 0;
   // EBUSY while anything in it is open, unless `detach`. Blocks.
   virtual Result<> unmount(bool detach) = 0;
   // Takes no more requests, and ends the connection, so that calls on files that are still open fail.

@@ -40,8 +40,8 @@ Status Attributes::describe(const Inode& inode, Duration until_check) const {
   stat.st_ino = entry.id();
   stat.st_mode = entry.mode();
   stat.st_nlink = entry.links();
-  stat.st_uid = entry.uid();
-  stat.st_gid = entry.gid();
+  stat.st_uid = settings_.hides_owners ? user_.uid() : entry.uid();
+  stat.st_gid = settings_.hides_owners ? user_.gid() : entry.gid();
   stat.st_rdev = entry.device();
   stat.st_size = static_cast<off_t>(inode.view().size());
   stat.st_blksize = kPreferredTransfer;
@@ -95,6 +95,11 @@ Async<Status> Attributes::set(InodePtr inode, AttributeChange request) {
   auto caught_up = request.size ? freshness_.update(inode) : freshness_.pull(inode);
   CO_TRY(co_await std::move(caught_up));
   Change::SetAttributes& fields = request.fields;
+  // They can only be the ones that are shown, and `cp -a` must not take a file out of its project's group.
+  if (settings_.hides_owners) {
+    fields.clear_uid();
+    fields.clear_gid();
+  }
   const bool sets_fields = fields.ByteSizeLong() > 0;
   {
     const std::scoped_lock lock(inode->mutex);

@@ -15,6 +15,9 @@ struct Settings {
   Duration recheck_interval{};
   Traits store;
   Durability fsync = Durability::kLocal;
+  // The mount is in a user namespace that knows no ids but the user's own. The kernel would refuse all
+  // changes to a file with any other, so every file is shown as the user's.
+  bool hides_owners = false;
 };
 
 }  // namespace cistern

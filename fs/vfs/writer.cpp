@@ -20,13 +20,14 @@ bool may_be_first_half(uint64_t offset, size_t size) {
 }  // namespace
 
 Writer::Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
-               Spills& spills, BlockingPool& disk, const Settings& settings)
+               Spills& spills, const Endgame& endgame, BlockingPool& disk, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
       freshness_(freshness),
       changes_(changes),
       buffer_(buffer),
       spills_(spills),
+      endgame_(endgame),
       disk_(disk),
       settings_(settings),
       release_ended_(cluster.loop()) {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "fs/drain/drain.pb.h"
+#include "fs/drain/endgame.hpp"
 #include "fs/vfs/changes.hpp"
 #include "fs/vfs/freshness.hpp"
 #include "fs/vfs/vfs.pb.h"
@@ -20,7 +20,7 @@ namespace cistern {
 class Writer {
  public:
   Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
-         Spills& spills, BlockingPool& disk, const Settings& settings);
+         Spills& spills, const Endgame& endgame, BlockingPool& disk, const Settings& settings);
 
   // From any thread, with the inode's lock held.
   void add_writer(Handle& handle, int open_flags, bool created);
@@ -38,8 +38,8 @@ class Writer {
                                      bool append);
   Async<> write(HandlePtr handle, uint64_t offset, std::string data, bool append);
 
-  // From any thread. Empty if there is something to journal, which `flush` does.
-  static std::optional<Result<>> flush_here(Handle& handle);
+  // From any thread. Empty if there is something to journal or to wait for, which `flush` does.
+  std::optional<Result<>> flush_here(Handle& handle) const;
   Async<> flush(HandlePtr handle);
   // Journals what has been written, and confirms it if `even_if_open` or if no writer is left.
   Async<> commit(InodePtr inode, bool even_if_open);
@@ -68,6 +68,7 @@ class Writer {
   Async<Shared> on_share(const Share& request);
   Async<> report(Inode& inode, Seq seq, Confirm::Fate fate);
   Async<> make_durable(FileId file);
+  [[nodiscard]] bool closes_slowly(const Inode& inode) const;
   Task<> finish_release(InodePtr inode, Seq flushed, uint64_t ticket);
   Task<> watch_open_files();
   Async<> on_settle(const Settle& request);
@@ -78,6 +79,7 @@ class Writer {
   Changes& changes_;
   Buffer& buffer_;
   Spills& spills_;
+  const Endgame& endgame_;
   BlockingPool& disk_;
   const Settings& settings_;
   std::set<InodePtr> open_files_;

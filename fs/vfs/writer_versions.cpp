@@ -13,11 +13,15 @@ constexpr Duration kCutAppendPatience = 100ms;
 
 }  // namespace
 
-std::optional<Result<>> Writer::flush_here(Handle& handle) {
+bool Writer::closes_slowly(const Inode& inode) const {
+  return endgame_.is_on() && !inode.writing->session.is_log(Clock::now());
+}
+
+std::optional<Result<>> Writer::flush_here(Handle& handle) const {
   const Inode& inode = *handle.inode;
   const std::scoped_lock lock(inode.mutex);
   if (!handle.wrote) return Result<>{};
-  if (inode.has_unjournaled_writes()) return std::nullopt;
+  if (inode.has_unjournaled_writes() || closes_slowly(inode)) return std::nullopt;
   if (inode.writing->failure) return Failure(*inode.writing->failure);
   if (inode.writing->unconfirmed != 0 && !inode.writing->flushed) return std::nullopt;
   handle.flushed = inode.writing->unconfirmed;
@@ -26,8 +30,17 @@ std::optional<Result<>> Writer::flush_here(Handle& handle) {
 
 Async<> Writer::flush(HandlePtr handle) {
   CO_TRY(co_await freeze(handle->inode, Confirmation::kNone, handle.get()));
-  const std::scoped_lock lock(handle->inode->mutex);
-  handle->flushed = handle->inode->writing->unconfirmed;
+  const Inode& inode = *handle->inode;
+  std::unique_lock lock(inode.mutex);
+  handle->flushed = inode.writing->unconfirmed;
+  if (!closes_slowly(inode)) co_return Result<>{};
+  AwaitUploads request;
+  request.set_seq(inode.entry.content_seq());
+  request.set_directory(inode.entry.parent());
+  lock.unlock();
+  for (UploadState state; !state.done() && endgame_.is_on();) {
+    CO_LET(state, co_await cluster_.call_sequencer<UploadState>(request));
+  }
   co_return Result<>{};
 }
 

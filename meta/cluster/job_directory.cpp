@@ -13,6 +13,10 @@ std::string epoch_file(uint64_t number) { return fmt::format("epoch-{}", number)
 std::string former_file(uint64_t job) { return fmt::format("former-{:016x}", job); }
 std::string rank_file(Rank rank) { return fmt::format("rank-{}", raw(rank)); }
 
+Failure cannot_write(const std::filesystem::path& path) {
+  return fail_errno("can't write in the job directory " + printable(path.native()));
+}
+
 // NFS keeps saying that a name is absent until its directory is opened again.
 void look_again(int at, const char* directory) {
   const Descriptor opened(::openat(at, directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -120,25 +124,51 @@ Result<Epoch> JobDirectory::read_epoch(const std::string& name) {
   return epoch;
 }
 
+Result<std::map<uint64_t, uint32_t>> JobDirectory::answer_roll_call(uint64_t host, uint32_t tasks) {
+  const std::string own = fmt::format("host-{:016x}", host);
+  if (!read(own)) TRY(claim(own, std::to_string(tasks)));
+  std::map<uint64_t, uint32_t> hosts;
+  for (const std::string& name : names_starting("host-")) {
+    LET(const std::string count, read(name));
+    hosts[std::strtoull(&name[name.find('-') + 1], nullptr, 16)] = std::strtoul(count.c_str(), nullptr, 10);
+  }
+  return hosts;
+}
+
+Result<> JobDirectory::write_note(std::string_view content) {
+  LET(const std::string draft, write_draft(content));
+  if (::renameat(directory_.get(), draft.c_str(), directory_.get(), "status") == 0) return {};
+  const int error = errno;
+  ::unlinkat(directory_.get(), draft.c_str(), 0);
+  return fail(error);
+}
+
+void JobDirectory::erase_note() { ::unlinkat(directory_.get(), "status", 0); }
+
 void JobDirectory::remove() {
-  for (const std::string_view prefix : {"rank-", "epoch-", "claim-"}) erase_starting(prefix);
+  erase_note();
+  for (const std::string_view prefix : {"rank-", "epoch-", "claim-", "host-"}) erase_starting(prefix);
   ::unlinkat(directory_.get(), "secret", 0);
   ::rmdir(path_.c_str());
   if (path_.parent_path().filename() == kSharedFolder) ::rmdir(path_.parent_path().c_str());
 }
 
+Result<std::string> JobDirectory::write_draft(std::string_view content) {
+  std::string draft = fmt::format("claim-{:016x}", random_number());
+  const Descriptor file(
+      ::openat(directory_.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (file && file.write_at(content, 0) && ::fsync(file.get()) == 0) return draft;
+  Failure failure = cannot_write(path_);
+  ::unlinkat(directory_.get(), draft.c_str(), 0);
+  return failure;
+}
+
 Result<std::string> JobDirectory::claim(const std::string& name, std::string_view content) {
   const int folder = directory_.get();
-  const std::string draft = fmt::format("claim-{:016x}", random_number());
-  const Descriptor file(::openat(folder, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  const std::string what = "can't write in the job directory " + printable(path_.native());
-  if (!file) return fail_errno(what);
-  Result<> linked;
-  if (!file.write_at(content, 0) || ::fsync(file.get()) != 0 ||
-      ::linkat(folder, draft.c_str(), folder, name.c_str(), 0) != 0) {
-    linked = fail_errno(what);
-  }
-  ::unlinkat(folder, draft.c_str(), 0);
+  const auto draft = write_draft(content);
+  Result<> linked = draft.transform([](const std::string&) {});
+  if (draft && ::linkat(folder, draft->c_str(), folder, name.c_str(), 0) != 0) linked = cannot_write(path_);
+  if (draft) ::unlinkat(folder, draft->c_str(), 0);
   ::fsync(folder);
   // On NFS a link can succeed and report failure, so the file itself says who won.
   auto winner = read(name);

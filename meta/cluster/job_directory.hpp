@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -11,8 +12,8 @@
 namespace cistern {
 
 // The folder on shared storage where a job's nodes meet. It holds `secret`, `rank-R` (a node's address),
-// `epoch-N` and `former-JOB`. The file system arbitrates: a file appears whole, and for one claimant only.
-// Calls block.
+// `epoch-N`, `former-JOB`, `host-HASH` and `status`. The file system arbitrates: a file appears whole, and
+// for one claimant only. Calls block.
 class JobDirectory {
  public:
   // Makes it if it is missing.
@@ -37,6 +38,12 @@ class JobDirectory {
   // For a journal whose own job directory has gone: makes `epoch` one that can be followed.
   Result<> plant_epoch(const Epoch& epoch);
   void forget_epochs() { erase_starting("epoch-"); }
+  // For a launcher that numbers no nodes: says how many tasks this host has, and returns that of all hosts so
+  // far.
+  Result<std::map<uint64_t, uint32_t>> answer_roll_call(uint64_t host, uint32_t tasks);
+  // Replaces the note for people and for later jobs, in one step.
+  Result<> write_note(std::string_view content);
+  void erase_note();
   // Leaves alone what is not Cistern's.
   void remove();
   void remove_if_unused();
@@ -44,6 +51,8 @@ class JobDirectory {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
  private:
+  // Returns the name of a new file with that content.
+  Result<std::string> write_draft(std::string_view content);
   Result<std::string> claim(const std::string& name, std::string_view content);
   Result<std::string> read(const std::string& name);
   Result<Epoch> read_epoch(const std::string& name);

@@ -81,6 +81,7 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
     if (joined && joined->has_epoch()) cluster_.adopt(joined->epoch());
     if (is_in()) co_return Result<>{};
     if (joined) {
+      arrived_ = charter_.nodes() - joined->missing_size();
       const auto shown = std::span(joined->missing().data(), std::min(joined->missing_size(), 16));
       cause = fmt::format("{} of {} nodes never arrived (rank {})", joined->missing_size(), charter_.nodes(),
                           fmt::join(shown, ", "));
@@ -129,9 +130,7 @@ std::vector<uint32_t> Meeting::missing() const {
 Async<> Meeting::found() {
   Epoch first = following({});
   const Member& self = cluster_.process();
-  const uint64_t seat =
-      stable_hash({charter_.nodes() == 1 ? stable_hash({}, self.host()) : 0}, directory_.path().native());
-  first.set_job(seat << 32U | random_number() >> 32U);
+  first.set_job(charter_.seat() << 32U | random_number() >> 32U);
   *first.mutable_charter() = charter_;
   for (const auto& [rank, arrival] : arrivals_) admit(first, arrival.member, 0);
   appoint_sequencer(first, Rank{0});

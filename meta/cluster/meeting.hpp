@@ -27,6 +27,9 @@ class Meeting {
   // Returns with an epoch adopted. `cancelled` ends the wait early.
   Async<> attend(Heritage heritage, Duration timeout, const bool& cancelled);
 
+  // How many nodes were waiting when this one last asked.
+  [[nodiscard]] uint32_t arrived() const { return arrived_; }
+
   // For a node that has been excluded: asks once to be taken in again. EPERM if it never will be.
   Async<> ask_to_return();
 
@@ -69,6 +72,7 @@ class Meeting {
   std::map<uint64_t, Member> restarted_;  // by cache
   // When a holder of the journal was last heard, or this daemon started.
   Instant holder_heard_;
+  uint32_t arrived_ = 1;
   bool job_is_running_ = false;
   bool founding_ = false;
 };

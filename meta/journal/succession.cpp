@@ -40,7 +40,7 @@ Task<> Succession::run(std::function<Result<>()> healthy) {
 }
 
 std::optional<Error> Succession::obstacle() const {
-  if (pool_.longest_wait() < cluster_.peer_timeout() / 2) return obstacle_;
+  if (!claiming_ || pool_.longest_wait() < cluster_.peer_timeout() / 2) return obstacle_;
   return Error{ETIMEDOUT,
                fmt::format("the job directory {} does not answer", printable(directory_.path().native()))};
 }
@@ -48,7 +48,9 @@ std::optional<Error> Succession::obstacle() const {
 // A claim that fails may still have won, so nothing else is done until that is known.
 Task<> Succession::claim(Epoch next) {
   for (bool first = true; cluster_.epoch().number() < next.number(); first = false) {
+    claiming_ = true;
     const auto winner = co_await pool_.run([&] { return directory_.claim_epoch(next); });
+    claiming_ = false;
     obstacle_.reset();
     if (winner) co_return cluster_.adopt(*winner);
     obstacle_ = winner.error();
@@ -135,6 +137,7 @@ Async<> Succession::end_job() {
   exclude(last, cluster_.self(), false);
   const bool caches_remain = !last.lost().empty();
   if (caches_remain) co_await claim(last);
+  if (caches_remain) co_await pool_.run([this] { directory_.erase_note(); });
   if (!caches_remain) co_await pool_.run([this] { directory_.remove(); });
   co_return Result<>{};
 }

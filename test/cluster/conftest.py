@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Hosts, Job, SlowStore
+from harness import Guest, Hosts, Job, SlowStore, Tasks
 
 DEADLINE_SECONDS = 150
 
@@ -48,28 +48,40 @@ def store(folder, request):
     store.close()
 
 
-@pytest.fixture
-def plan_job(folder, store, request):
-    """Makes jobs that end with the test. A call on a hung mount can't be interrupted, so the deadline kills them."""
-    jobs = []
+def start_deadline(request, store, close):
+    """A call on a hung mount can't be interrupted, so the daemons are killed."""
     marked = request.node.get_closest_marker("deadline")
     seconds = marked.args[0] if marked else DEADLINE_SECONDS
-
-    def close():
-        for job in jobs:
-            job.close()
 
     def expire():
         print(f"the test ran for over {seconds} s; its daemons are killed")
         store.process.kill()  # first, since a daemon that waits for it can't die
         close()
 
+    deadline = threading.Timer(seconds, expire)
+    deadline.start()
+    return deadline
+
+
+def assert_no_report(printed):
+    for report in "Sanitizer", "runtime error", "Assertion", "terminate called":
+        assert report not in printed
+
+
+@pytest.fixture
+def plan_job(folder, store, request):
+    """Makes jobs that end with the test."""
+    jobs = []
+
+    def close():
+        for job in jobs:
+            job.close()
+
     def plan(nodes, backing=store.path):
         jobs.append(Job(folder, backing, nodes))
         return jobs[-1]
 
-    deadline = threading.Timer(seconds, expire)
-    deadline.start()
+    deadline = start_deadline(request, store, close)
     yield plan
     try:
         if not request.node.failed:
@@ -83,8 +95,28 @@ def plan_job(folder, store, request):
         for node in nodes:
             print(f"--- rank {node.rank}\n{node.log()}{node.log('stderr.log')}")
     for node in nodes:
-        for report in "Sanitizer", "runtime error", "Assertion", "terminate called":
-            assert report not in node.log("stderr.log")
+        assert_no_report(node.log("stderr.log"))
+
+
+@pytest.fixture
+def tasks(folder, store, request):
+    tasks = Tasks(folder)
+    deadline = start_deadline(request, store, tasks.close)
+    yield tasks
+    deadline.cancel()
+    store.set(paused=0)
+    tasks.close()
+    print(tasks.logs("cisternd.log"), tasks.logs("stderr.log"))
+    assert_no_report(tasks.logs("stderr.log"))
+
+
+@pytest.fixture
+def guest(folder, store):
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to be another user")
+    guest = Guest(folder)
+    yield guest
+    guest.close()
 
 
 @pytest.fixture

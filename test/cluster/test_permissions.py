@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from checks import refused
-from harness import NOBODY, Guest, as_user, cistern, snapshot
+from harness import NOBODY, as_user, cistern, snapshot
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to make other users' files")
 OTHER = 1234
@@ -70,13 +70,6 @@ def owners_and_acls(root):
         )
         for path in root.rglob("*")
     }
-
-
-@pytest.fixture
-def guest(folder):
-    guest = Guest(folder)
-    yield guest
-    guest.close()
 
 
 @contextlib.contextmanager

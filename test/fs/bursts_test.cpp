@@ -32,6 +32,20 @@ struct TimedJournal : TestJournal {
   Seq noted = 0;
 };
 
+TEST_CASE("in a hurry a checkpoint is cut after a short pause, even if the job keeps writing elsewhere") {
+  TimedJournal job;
+  job.bursts.set_hurried(true);
+  job.save(1);
+  const Seq saved = job.ledger().last_seq();
+  CHECK(job.pass(1s) == 0);
+  Seq cut = 0;
+  for (int second = 0; second < 10; ++second) {
+    job.bursts.note_writing(kRoot, job.now);
+    cut = job.pass(1s);
+  }
+  CHECK(cut == saved);
+}
+
 TEST_CASE("a burst ends after a short pause, unless files are still being written") {
   TimedJournal job;
   REQUIRE(job.write("shard0", 1));

@@ -4,7 +4,9 @@ from .guest import NOBODY, Guest, as_user
 from .hosts import Hosts
 from .job import Job, Node, cistern
 from .slow_store import SlowStore
+from .slurm import Slurm
 from .support import BUILD, MIB, blob, detach, evict, is_mounted, snapshot, wait_for, workspace
+from .tasks import Tasks, slurm_task
 
 __all__ = [
     "BUILD",
@@ -15,12 +17,15 @@ __all__ = [
     "Job",
     "Node",
     "SlowStore",
+    "Slurm",
+    "Tasks",
     "as_user",
     "blob",
     "cistern",
     "detach",
     "evict",
     "is_mounted",
+    "slurm_task",
     "snapshot",
     "wait_for",
     "workspace",

@@ -16,17 +16,21 @@ MIB = 1 << 20
 
 # Protocol Buffers' headers annotate containers that its uninstrumented library then grows.
 os.environ.setdefault("ASAN_OPTIONS", "detect_container_overflow=0")
+# These may run inside a job, but are no part of it.
+for _name in list(os.environ):
+    if _name.startswith(("SLURM_", "PBS_", "LSB_", "LSF_", "OMPI_", "TORCHELASTIC_")):
+        del os.environ[_name]
 
 
 def blob(seed, size):
     return random.Random(str(seed)).randbytes(size)
 
 
-def wait_for(condition, what, timeout=30):
+def wait_for(condition, what, timeout=30, pause=0.01):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.01)
+        time.sleep(pause)
     return result
 
 

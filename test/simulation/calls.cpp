@@ -57,7 +57,7 @@ Async<> write_file(Node& node, FileWrite writing) {
   }
   writing.closing();
   if (writing.syncs) CO_TRY(co_await node.writer.sync(handle->inode, handle));
-  auto flushed = Writer::flush_here(*handle);
+  auto flushed = node.writer.flush_here(*handle);
   if (!flushed) flushed = co_await node.writer.flush(handle);
   CO_TRY(*flushed);
   node.files.release(handle->id);

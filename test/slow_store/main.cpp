@@ -3,6 +3,8 @@
 
 #include <fmt/format.h>
 
+#include <sys/fsuid.h>
+#include <array>
 #include <atomic>
 #include <filesystem>
 #include <thread>
@@ -20,6 +22,8 @@ namespace {
       ++idle;
       std::thread(serve, session).detach();
     }
+    ::setfsgid(cistern::libfuse::header_of(request).gid);
+    ::setfsuid(cistern::libfuse::header_of(request).uid);
     cistern::libfuse::process(session, request);
   }
 }
@@ -34,7 +38,10 @@ int main(int argc, char** argv) {
     return 2;
   }
   ::umask(0);
-  fuse_args arguments = FUSE_ARGS_INIT(1, argv);
+  // Root's serves all users, each with their own rights.
+  std::string for_all = "-oallow_other";
+  std::array words{argv[0], for_all.data()};
+  fuse_args arguments = FUSE_ARGS_INIT(::geteuid() == 0 ? 2 : 1, words.data());
   fuse* const store = fuse_new(&arguments, &calls, sizeof calls, nullptr);
   if (store == nullptr || ::fuse_mount(store, mount_point.c_str()) != 0) return 1;
   serve(::fuse_get_session(store));

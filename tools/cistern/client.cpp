@@ -1,45 +1,81 @@
 #include "tools/cistern/client.hpp"
 
-#include "daemon/control/sizes.hpp"
+#include <poll.h>
+
+#include "daemon/control/identity.hpp"
+#include "daemon/control/progress.hpp"
 
 namespace cistern {
+namespace {
 
-Outcome ask_daemon(const std::string& mount_point, const Json& request,
-                   const std::function<void(const Json&)>& on_line) {
-  const auto rendezvous = Rendezvous::of(resolve_mount_point(mount_point));
-  if (!rendezvous) return {kFailed, rendezvous.error().text()};
-  if (auto daemon = rendezvous->connect(); daemon && daemon->send(request)) {
-    while (const auto line = daemon->receive()) {
-      if (const auto outcome = to_outcome(*line)) return *outcome;
-      on_line(*line);
+constexpr Duration kRedrawInterval = 500ms;
+
+bool is_readable(const Channel& daemon) {
+  pollfd socket{daemon.socket().get(), POLLIN, 0};
+  return daemon.has_line() || ::poll(&socket, 1, kRedrawInterval / 1ms) > 0;
+}
+
+}  // namespace
+
+Outcome await_outcome(Channel& daemon, const Rendezvous& rendezvous, const LineHandler& on_line,
+                      std::optional<Duration> patience) {
+  ProgressBar bar;
+  for (Instant heard = Clock::now();;) {
+    if (!is_readable(daemon)) {
+      if (patience && Clock::now() - heard > *patience)
+        return {kFailed,
+                "the daemon does not answer; if it has been stopped, let it go on with `kill -CONT`"};
+      if (Clock::now() - heard > 2 * kRedrawInterval) bar.show_waiting();
+      continue;
     }
+    heard = Clock::now();
+    const auto line = daemon.receive();
+    if (!line) return rendezvous.last_outcome().value_or(Outcome{kFailed, "the daemon has gone"});
+    if (const auto outcome = to_outcome(*line)) return *outcome;
+    bar.show(*line);
+    if (on_line) on_line(*line);
   }
+}
+
+Outcome ask_daemon(const std::string& mount_point, const Json& request, const LineHandler& on_line,
+                   std::optional<Duration> patience) {
+  const auto rendezvous = Rendezvous::find(mount_point);
+  if (!rendezvous) return {kFailed, rendezvous.error().text()};
+  if (auto daemon = rendezvous->connect(); daemon && daemon->send(request))
+    return await_outcome(*daemon, *rendezvous, on_line, patience);
   return rendezvous->last_outcome().value_or(Outcome{
       kFailed, fmt::format("{} is not one of your Cistern mounts; give the MOUNTPOINT of `cistern mount`",
                            printable(mount_point))});
 }
 
-int wait_for_daemon(const std::string& mount_point, const Json& request) {
-  const bool terminal = ::isatty(STDERR_FILENO) != 0;
-  const std::string_view wipe = terminal ? "\r\033[K" : "";
-  std::string last_error;
-  const Outcome outcome = ask_daemon(mount_point, request, [&](const Json& line) {
-    const Json progress = line.value("progress", Json::object());
-    const std::string error = progress.value("error", "");
-    fmt::print(stderr, "{}", wipe);
-    if (!error.empty() && error != std::exchange(last_error, error)) complain("still trying: " + error);
-    if (terminal) {
-      fmt::print(stderr, "draining {} in {} changes", format_size(progress.value("bytes", uint64_t{0})),
-                 progress.value("records", uint64_t{0}));
-    }
-  });
-  fmt::print(stderr, "{}", wipe);
-  if (outcome.status == kDone && !outcome.message.empty()) fmt::print("{}\n", outcome.message);
-  return conclude(outcome);
+void declare_drain_options(CLI::App& command, DrainOptions& options) {
+  command.add_option("MOUNTPOINT", options.mount_point, "As it was given to `mount`, `run` or `start`")
+      ->required()
+      ->type_name("");
+  command
+      .add_option("--timeout", options.timeout,
+                  "Stop waiting after this long, with exit status 3; the drain goes on")
+      ->type_name("SECONDS");
+  declare_user_option(command, options.user);
+}
+
+int wait_for_drain(const DrainOptions& options, Json request) {
+  if (!(options.timeout.value_or(0) >= 0)) return conclude({kWrongUsage, "--timeout: give seconds, from 0"});
+  if (options.timeout) request["timeout"] = std::min(*options.timeout, 1e9);
+  Outcome outcome = act_as(options.user);
+  if (outcome.status == kDone) outcome = ask_daemon(options.mount_point, request, {});
+  if (outcome.status != kDone) return conclude(outcome);
+  if (!outcome.message.empty()) fmt::print("{}\n", outcome.message);
+  return kDone;
+}
+
+Outcome act_as(const std::string& user) {
+  const auto changed = user.empty() ? false : become_user(user, false);
+  return changed ? Outcome{} : Outcome{kFailed, changed.error().text()};
 }
 
 int conclude(const Outcome& outcome) {
-  if (outcome.status != kDone) complain(outcome.message);
+  complain_of(outcome);
   return outcome.status;
 }
 

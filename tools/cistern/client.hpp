@@ -1,18 +1,36 @@
 #pragma once
 
-#include "daemon/control/channel.hpp"
+#include <CLI/CLI.hpp>
+
+#include "daemon/control/rendezvous.hpp"
 
 namespace cistern {
 
-// Sends `request` to the daemon of `mount_point`, and passes on each line before its outcome. If the daemon
-// has ended, or ends meanwhile, the outcome is that of its own last drain.
-Outcome ask_daemon(const std::string& mount_point, const Json& request,
-                   const std::function<void(const Json&)>& on_line);
+using LineHandler = std::function<void(const Json&)>;
 
-// The same for a request that waits for the drain, with progress on a terminal. Returns the exit status.
-int wait_for_daemon(const std::string& mount_point, const Json& request);
+// Passes on each line before the outcome, with progress on a terminal. If the daemon ends meanwhile, the
+// outcome is that of its own last drain. With `patience`, silence for that long is a failure.
+Outcome await_outcome(Channel& daemon, const Rendezvous& rendezvous, const LineHandler& on_line,
+                      std::optional<Duration> patience = {});
 
-// Complains unless all went well. Returns the exit status.
+// The same, after sending `request` to the daemon of `mount_point`, which may have ended.
+Outcome ask_daemon(const std::string& mount_point, const Json& request, const LineHandler& on_line,
+                   std::optional<Duration> patience = {});
+
+// For `drain` and `unmount`.
+struct DrainOptions {
+  std::string mount_point;
+  std::optional<double> timeout;
+  std::string user;
+};
+void declare_drain_options(CLI::App& command, DrainOptions& options);
+// Returns the exit status.
+int wait_for_drain(const DrainOptions& options, Json request);
+
+// For --user.
+Outcome act_as(const std::string& user);
+
+// Prints its message on standard error. Returns the exit status.
 int conclude(const Outcome& outcome);
 
 }  // namespace cistern

@@ -14,8 +14,10 @@ struct PathInMount {
 std::optional<PathInMount> find_mount(fs::path path) {
   std::vector<std::string> names;
   for (; path.has_relative_path(); path = path.parent_path()) {
-    const auto rendezvous = Rendezvous::of(path);
-    if (rendezvous && rendezvous->connect()) return PathInMount{path, names};
+    const auto rendezvous = Rendezvous::find(path);
+    // A link to a mount point is not that mount.
+    if (rendezvous && rendezvous->connect() && resolve_mount_point(path) == path)
+      return PathInMount{path, names};
     if (path.has_filename()) names.insert(names.begin(), path.filename());
   }
   return std::nullopt;

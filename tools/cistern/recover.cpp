@@ -1,12 +1,11 @@
 #include <sys/prctl.h>
-#include <sys/wait.h>
 
 #include <csignal>
 #include <set>
 
 #include "tools/cistern/client.hpp"
 #include "tools/cistern/commands.hpp"
-#include "tools/cistern/launch.hpp"
+#include "tools/cistern/daemon_process.hpp"
 
 namespace cistern {
 namespace {
@@ -18,20 +17,15 @@ pid_t start_recovery(const std::string& cache, const RecoverOptions& options) {
   if (!options.listen.empty()) words.push_back("--listen=" + options.listen);
   if (options.meet_timeout_seconds)
     words.push_back(fmt::format("--meet-timeout={}", *options.meet_timeout_seconds));
-  std::vector<char*> arguments;
-  arguments.reserve(words.size());
-  for (std::string& word : words) arguments.push_back(word.data());
 
   const pid_t child = ::fork();
   if (child != 0) return child;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  ::_exit(conclude(become_daemon(arguments)));
+  ::_exit(conclude(become_daemon(words)));
 }
 
 int await_recovery(pid_t child) {
-  int status = 0;
-  while (child > 0 && ::waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  if (child > 0 && WIFEXITED(status)) return WEXITSTATUS(status);
+  if (const int status = child > 0 ? await_child(child) : INT_MAX; status <= kDataRemains) return status;
   return conclude({kDataRemains, "the daemon that was to recover a cache died; run the same command again"});
 }
 
@@ -57,6 +51,7 @@ Command add_recover(CLI::App& app) {
   CLI::App* const parser = app.add_subcommand(
       "recover",
       "Drain what a dead daemon left, without mounting; for a dead job, run it on all nodes at once");
+  parser->footer("cistern recover --list --cache /local/ssd\nsrun cistern recover --cache /local/ssd");
   declare_recover_options(*parser, *options);
   return {parser, [=] { return recover_caches(*options); }};
 }

@@ -1,67 +1,95 @@
-#include "daemon/control/sizes.hpp"
+#include <thread>
+
+#include "daemon/control/job_note.hpp"
 #include "tools/cistern/client.hpp"
 #include "tools/cistern/commands.hpp"
-
-#include <fmt/ranges.h>
+#include "tools/cistern/status_text.hpp"
 
 namespace cistern {
 namespace {
 
-void print_for_people(const Json& status) {
-  const auto text = [&](const char* key) { return status.value(key, ""); };
-  const auto number = [&](const char* key) { return status.value(key, 0); };
-  const auto size = [&](const char* group, const char* key) {
-    return format_size(status.at(group).value(key, uint64_t{0}));
-  };
-  const Json& drain = status.at("drain");
-  fmt::print("mount        {} shows {}\n", text("mount_point"), text("backing"));
-  fmt::print("node         rank {}, one of {}; sequencer {}; pid {}\n", number("rank"), number("members"),
-             number("sequencer"), number("pid"));
-  if (!status.value("in_touch", true)) fmt::print("             out of touch with the job\n");
-  if (const auto lost = status.value("lost_ranks", std::vector<uint32_t>()); !lost.empty())
-    fmt::print("lost         rank {}\n", fmt::join(lost, ", "));
-  fmt::print("transport    {} at {}\n", text("transport"), text("address"));
-  fmt::print("passthrough  {}: {}\n", status.value("passthrough", false) ? "on" : "off",
-             text("passthrough_reason"));
-  fmt::print("read         {} local, {} from peers, {} from the backing store\n             ({})\n",
-             size("read_bytes", "local"), size("read_bytes", "peer"), size("read_bytes", "backing"),
-             text("read_bytes_note"));
-  fmt::print("cache        {} at home, {} of copies, {} written here, out of {}\n",
-             size("cache", "home_bytes"), size("cache", "copy_bytes"), size("cache", "written_bytes"),
-             size("cache", "capacity_bytes"));
-  fmt::print("undrained    {} here; {} in {} changes in the whole job\n", size("drain", "pending_bytes"),
-             size("drain", "job_pending_bytes"), drain.value("pending_records", uint64_t{0}));
-  fmt::print("copies       {} wanted; {} here and {} in the whole job have fewer; {} held for other nodes\n",
-             drain.value("copies", 1), size("drain", "unprotected_bytes"),
-             size("drain", "job_unprotected_bytes"), size("cache", "partner_bytes"));
-  if (drain.at("error").is_string()) fmt::print("held up by   {}\n", drain.value("error", ""));
-  fmt::print("log          {}\n", text("log"));
+constexpr Duration kPatienceForStatus = 5s;
+
+struct StatusOptions {
+  std::string mount_point;
+  std::string job_dir;
+  std::string user;
+  bool all = false;
+  bool as_json = false;
+  bool watches = false;
+};
+
+// ESHUTDOWN after a clean end.
+Result<std::string> status_of_mount(const StatusOptions& options) {
+  Json statuses = Json::array();
+  const Outcome outcome = ask_daemon(
+      options.mount_point, {{"command", "status"}, {"all", options.all}},
+      [&](const Json& line) { statuses.push_back(line.value("status", Json())); }, kPatienceForStatus);
+  if (statuses.empty() && outcome.status != kDone) return fail(EIO, "{}", outcome.message);
+  if (statuses.empty())
+    return fail(ESHUTDOWN, "{} is no longer mounted; its daemon drained and ended",
+                printable(options.mount_point));
+  if (options.as_json) return to_line(options.all ? statuses : statuses[0]);
+  return options.all ? describe_nodes(statuses) : describe_node(statuses[0]);
 }
 
-int show_status(const std::string& mount_point, bool as_json) {
-  Json status;
-  const Outcome outcome = ask_daemon(mount_point, {{"command", "status"}},
-                                     [&](const Json& line) { status = line.value("status", Json()); });
-  if (status.is_null()) {
-    return conclude(
-        {kFailed, outcome.status == kDone
-                      ? printable(mount_point) + " is no longer mounted; its daemon drained and ended"
-                      : outcome.message});
+Result<std::string> status_of_job(const StatusOptions& options) {
+  const auto note = read_note(options.job_dir);
+  if (note) return options.as_json ? to_line(*note) : describe_note(*note);
+  if (note.error().code == EPROTO) return Failure(note.error());
+  const std::string name = printable(options.job_dir);
+  if (note.error().code != ENOENT)
+    return fail(EIO, "can't read the status in {}: {}", name, note.error().text());
+  std::error_code error;
+  std::string others;
+  for (const auto& folder :
+       {std::filesystem::path(options.job_dir), std::filesystem::path(options.job_dir) / ".cistern"}) {
+    for (const auto& item : std::filesystem::directory_iterator(folder, error)) {
+      if (others.size() < 400 && exists(item.path() / "status", error))
+        others += (others.empty() ? "; these have one: " : ", ") + printable(item.path().native());
+    }
   }
-  if (as_json) fmt::print("{}\n", status.dump());
-  if (!as_json) print_for_people(status);
-  return kDone;
+  return fail(ESHUTDOWN,
+              "there is no status in {}: its job has drained and ended, or has not started, or that is not "
+              "its BACKING/.cistern/JOB{}",
+              name, others);
+}
+
+int show_status(const StatusOptions& options) {
+  if (options.mount_point.empty() == options.job_dir.empty())
+    return conclude({kWrongUsage, "give either MOUNTPOINT or --job-dir; see `cistern status --help`"});
+  if (const Outcome acting = act_as(options.user); acting.status != kDone) return conclude(acting);
+  const bool redraws = options.watches && !options.as_json && ::isatty(STDOUT_FILENO) != 0;
+  for (bool first = true;; first = false) {
+    const auto text = options.job_dir.empty() ? status_of_mount(options) : status_of_job(options);
+    if (!text)
+      return conclude({!first && text.error().code == ESHUTDOWN ? kDone : kFailed, text.error().text()});
+    fmt::print("{}{}", redraws ? "\033[H\033[J" : first || options.as_json ? "" : "\n", *text);
+    if (std::fflush(stdout) != 0 || !options.watches) return kDone;
+    std::this_thread::sleep_for(1s);
+  }
 }
 
 }  // namespace
 
 Command add_status(CLI::App& app) {
-  const auto mount_point = std::make_shared<std::string>();
-  const auto as_json = std::make_shared<bool>();
-  CLI::App* const parser = app.add_subcommand("status", "Show this node's reads, cache and drain");
-  parser->add_option("MOUNTPOINT", *mount_point)->required()->type_name("");
-  parser->add_flag("--json", *as_json, "Print one line of JSON");
-  return {parser, [=] { return show_status(*mount_point, *as_json); }};
+  const auto options = std::make_shared<StatusOptions>();
+  CLI::App* const parser =
+      app.add_subcommand("status", "Show where reads came from, and what has yet to drain");
+  parser->footer(
+      "cistern status /tmp/data --all --watch\ncistern status --job-dir "
+      "/lustre/project/.cistern/slurm-4711.0");
+  parser->add_option("MOUNTPOINT", options->mount_point, "As it was given to `mount`, `run` or `start`")
+      ->type_name("");
+  parser
+      ->add_option("--job-dir", options->job_dir,
+                   "Instead of MOUNTPOINT, on any machine: the last status of the job that meets there")
+      ->type_name("DIR");
+  parser->add_flag("--all", options->all, "Every node of the job");
+  parser->add_flag("--watch", options->watches, "Again every second, until the job ends");
+  parser->add_flag("--json", options->as_json, "Print one line of JSON; with --all, a list");
+  declare_user_option(*parser, options->user);
+  return {parser, [=] { return show_status(*options); }};
 }
 
 }  // namespace cistern

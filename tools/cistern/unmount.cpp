@@ -4,11 +4,12 @@
 namespace cistern {
 
 Command add_unmount(CLI::App& app) {
-  const auto mount_point = std::make_shared<std::string>();
+  const auto options = std::make_shared<DrainOptions>();
   CLI::App* const parser = app.add_subcommand("unmount", "Drain this node, unmount, and leave the job");
   parser->alias("umount");
-  parser->add_option("MOUNTPOINT", *mount_point)->required()->type_name("");
-  return {parser, [=] { return wait_for_daemon(*mount_point, {{"command", "unmount"}}); }};
+  parser->footer("cistern unmount /tmp/data");
+  declare_drain_options(*parser, *options);
+  return {parser, [=] { return wait_for_drain(*options, {{"command", "unmount"}}); }};
 }
 
 }  // namespace cistern

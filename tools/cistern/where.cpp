@@ -48,6 +48,7 @@ Command add_where(CLI::App& app) {
   const auto as_json = std::make_shared<bool>();
   CLI::App* const parser =
       app.add_subcommand("where", "Show which nodes hold a file or tree, and whether it has drained");
+  parser->footer("cistern where /tmp/data/run1/checkpoint-500");
   parser->add_option("PATH", *paths, "A file, or a directory and all below it, in a mount")
       ->required()
       ->type_name("");

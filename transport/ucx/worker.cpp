@@ -70,6 +70,29 @@ void log_garbage() {
   });
 }
 
+Result<ucp_context_h> start_ucx() {
+  ucp_params_t params{};
+  params.field_mask = UCP_PARAM_FIELD_FEATURES;
+  params.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
+  ucp_context_h context = nullptr;
+  TRY(check(::ucp_init(&params, nullptr, &context), "UCX does not start"));
+  return context;
+}
+
+std::vector<std::string> printed_lines(const std::function<void(FILE*)>& print) {
+  char* text = nullptr;
+  size_t size = 0;
+  FILE* const stream = ::open_memstream(&text, &size);
+  if (stream == nullptr) return {};
+  print(stream);
+  std::fclose(stream);
+  std::istringstream printed(std::string(text, size));
+  std::free(text);
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(printed, line);) lines.push_back(line);
+  return lines;
+}
+
 class UcpWorker final : public Worker, Poller {
  public:
   UcpWorker(Loop& loop, BufferPool& pool, WorkerEvents& events) : loop_(loop), pool_(pool), events_(events) {}
@@ -132,16 +155,10 @@ class UcpWorker final : public Worker, Poller {
 
   // Only the printed description names an endpoint's lanes in every supported version.
   [[nodiscard]] std::set<std::string> lanes(Endpoint endpoint) const override {
-    char* text = nullptr;
-    size_t size = 0;
-    FILE* const stream = ::open_memstream(&text, &size);
-    if (stream == nullptr) return {};
-    ::ucp_ep_print_info(endpoint, stream);
-    std::fclose(stream);
-    std::istringstream lines(std::string(text, size));
-    std::free(text);
     std::set<std::string> names;
-    for (std::string line; std::getline(lines, line);) {  // "lane[1]:  2:tcp/lo.0 md[1] ..."
+    for (const std::string& line : printed_lines([&](FILE* stream) {
+           ::ucp_ep_print_info(endpoint, stream);
+         })) {  // "lane[1]:  2:tcp/lo.0 md[1] ..."
       const size_t slash = line.find('/');
       if (!line.contains("lane[") || slash == std::string::npos) continue;
       const size_t start = line.rfind(':', slash) + 1;
@@ -165,10 +182,7 @@ class UcpWorker final : public Worker, Poller {
   [[nodiscard]] int wake_descriptor() const override { return wake_descriptor_; }
 
   Result<> create_worker() {
-    ucp_params_t params{};
-    params.field_mask = UCP_PARAM_FIELD_FEATURES;
-    params.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
-    TRY(check(::ucp_init(&params, nullptr, &context_), "UCX does not start"));
+    LET(context_, start_ucx());
 
     ucp_mem_map_params_t memory{};
     memory.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
@@ -322,5 +336,20 @@ Result<std::unique_ptr<Worker>> Worker::listen(Loop& loop, BufferPool& pool, soc
   TRY(worker->start(address));
   return worker;
 }
+
+Result<std::set<std::string>> find_lanes() {
+  set_defaults({});
+  LET(ucp_context* const context, start_ucx());
+  std::set<std::string> lanes;
+  for (const std::string& line :
+       printed_lines([&](FILE* stream) { ::ucp_context_print_info(context, stream); })) {
+    // "resource 1  :  md 1  dev 1  flags -- tcp/lo"
+    if (line.contains(" resource ")) lanes.insert(line.substr(line.rfind(' ') + 1));
+  }
+  ::ucp_cleanup(context);
+  return lanes;
+}
+
+std::string version() { return ::ucp_get_version_string(); }
 
 }  // namespace cistern::ucx

@@ -35,6 +35,10 @@ class WorkerEvents {
   virtual void on_message(Endpoint endpoint, const Header& header, Bytes payload) = 0;
 };
 
+// What UCX would use here, as "transport/device", and its version.
+Result<std::set<std::string>> find_lanes();
+std::string version();
+
 // One UCX worker and its listener, driven by the loop: the only code that includes UCX.
 class Worker {
  public:

@@ -1,0 +1,221 @@
+#include "daemon/control/launch.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <climits>
+#include <fstream>
+
+#include "daemon/control/rendezvous.hpp"
+#include "daemon/control/words.hpp"
+
+namespace cistern {
+namespace {
+
+std::string short_name(std::string_view host) {
+  std::string name(host.substr(0, host.find('.')));
+  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return name;
+}
+
+// "2(x3),1": three nodes with two tasks, then one with one.
+uint32_t tasks_on_node(std::string_view counts, uint64_t node) {
+  for (const std::string& run : split(counts, ",")) {
+    const auto numbers = split(run, "(x)");
+    const uint64_t repeats = numbers.size() > 1 ? to_number(numbers[1]).value_or(1) : 1;
+    if (node < repeats && !numbers.empty()) return to_number(numbers[0]).value_or(1);
+    node -= repeats;
+  }
+  return 1;
+}
+
+// "0x0F,0xF0"
+std::set<unsigned> cpus_of_masks(std::string_view masks) {
+  std::set<unsigned> cpus;
+  for (const std::string& mask : split(masks, ",")) {
+    unsigned first = 0;
+    for (auto digit = mask.rbegin(); digit != mask.rend() && std::isxdigit(*digit) != 0;
+         ++digit, first += 4) {
+      const auto bits = std::stoul(std::string(1, *digit), nullptr, 16);
+      for (unsigned bit = 0; bit < 4; ++bit) {
+        if ((bits >> bit & 1U) != 0) cpus.insert(first + bit);
+      }
+    }
+  }
+  return cpus;
+}
+
+class LaunchReader {
+ public:
+  LaunchReader(const Environment& environment, std::string_view host) : get_(environment), host_(host) {}
+
+  Result<Launch> read() {
+    TRY(get_("SLURM_JOB_ID") ? slurm_job()
+        : get_("PBS_JOBID")  ? pbs_job()
+        : get_("LSB_JOBID")  ? lsf_job()
+                             : Result<>{});
+    std::ranges::replace(launch_.allocation_name, '/', '_');
+    launch_.step_name = launch_.allocation_name;
+    launch_.is_task = true;
+    TRY(get_("TORCHELASTIC_RUN_ID")                         ? torchrun_task()
+        : get_("OMPI_COMM_WORLD_SIZE")                      ? open_mpi_task()
+        : launch_.slurm_job && get_("SLURM_STEP_NUM_NODES") ? slurm_task()
+                                                            : listed_task());
+    if (launch_.rank >= launch_.nodes) {
+      return fail(EINVAL, "the launcher's variables make this node number {} of {}; give --nodes and --rank",
+                  launch_.rank, launch_.nodes);
+    }
+    return launch_;
+  }
+
+ private:
+  [[nodiscard]] std::string text(const char* name) const { return get_(name).value_or(""); }
+
+  [[nodiscard]] Result<uint32_t> number(const char* name, std::optional<uint32_t> fallback = {}) const {
+    if (fallback && !get_(name)) return *fallback;
+    const auto found = to_number(text(name));
+    if (found && *found <= UINT32_MAX) return static_cast<uint32_t>(*found);
+    return fail(EINVAL, "the launcher's {} is '{}', and no number; give --nodes and --rank", name,
+                printable(text(name)));
+  }
+
+  void allocate(const char* name, std::string_view scheduler) {
+    launch_.allocation = fmt::format("{}={}", name, text(name));
+    launch_.allocation_name = fmt::format("{}-{}", scheduler, text(name));
+  }
+
+  void name_step(std::string_view launcher, std::string_view identity) {
+    launch_.step_name +=
+        fmt::format("{}{}-{}", launch_.step_name.empty() ? "" : ".", launcher, key_of(identity).substr(0, 8));
+  }
+
+  void add_host(std::string_view host) {
+    if (std::ranges::count(hosts_, short_name(host)) == 0) hosts_.push_back(short_name(host));
+  }
+
+  // Each element of an array has a job id of its own.
+  Result<> slurm_job() {
+    allocate("SLURM_JOB_ID", "slurm");
+    LET(launch_.slurm_job, number("SLURM_JOB_ID"));
+    LET(launch_.restart, number("SLURM_RESTART_COUNT", 0));
+    LET(launch_.allocated_nodes, number("SLURM_JOB_NUM_NODES", 1));
+    if (const auto end = to_number(text("SLURM_JOB_END_TIME")); end > 0) launch_.ends_at = *end;
+    return {};
+  }
+
+  // The node file names a host once for each of its slots.
+  Result<> pbs_job() {
+    allocate("PBS_JOBID", "pbs");
+    std::ifstream file(text("PBS_NODEFILE"));
+    for (std::string host; file >> host;) add_host(host);
+    LET(launch_.allocated_nodes,
+        hosts_.empty() ? number("PBS_NUM_NODES", 1) : static_cast<uint32_t>(hosts_.size()));
+    // The job's script is task 1.
+    is_listed_task_ = get_("PBS_TASKNUM") && to_number(text("PBS_TASKNUM")) != 1;
+    return {};
+  }
+
+  // The elements of an array share the job id. The hosts are "NAME SLOTS NAME SLOTS".
+  Result<> lsf_job() {
+    allocate("LSB_JOBID", "lsf");
+    LET(const uint32_t index, number("LSB_JOBINDEX", 0));
+    if (index > 0) launch_.allocation_name += fmt::format("_{}", index);
+    launch_.restart = get_("LSB_RESTART") ? 1 : 0;
+    const auto words = split(text("LSB_MCPU_HOSTS"), " \t");
+    for (size_t word = 0; word < words.size(); word += 2) add_host(words[word]);
+    launch_.allocated_nodes = std::max<size_t>(1, hosts_.size());
+    is_listed_task_ = get_("LSF_PM_TASKID").has_value();
+    return {};
+  }
+
+  // The node file may be on the first node alone.
+  Result<> numbered_pbs_task() {
+    if (!get_("PBS_NUM_NODES"))
+      return fail(EINVAL, "PBS_NODEFILE can't be read on this node; give --nodes and --rank");
+    launch_.nodes = launch_.allocated_nodes;
+    LET(launch_.rank, number("PBS_NODENUM"));
+    return {};
+  }
+
+  // Of pbsdsh or blaunch.
+  Result<> listed_task() {
+    launch_.is_task = is_listed_task_;
+    if (is_listed_task_ && hosts_.empty() && get_("PBS_JOBID")) return numbered_pbs_task();
+    if (!is_listed_task_ || hosts_.size() < 2) return {};
+    launch_.nodes = hosts_.size();
+    launch_.rank = std::ranges::find(hosts_, short_name(host_)) - hosts_.begin();
+    if (launch_.rank < launch_.nodes) return {};
+    return fail(EINVAL,
+                "this host, {}, is not on the scheduler's list under that name; give --nodes and --rank",
+                printable(host_));
+  }
+
+  Result<> slurm_task() {
+    LET(const uint32_t step, number("SLURM_STEP_ID", 0));
+    launch_.step_name += fmt::format(".{}", step);
+    LET(launch_.nodes, number("SLURM_STEP_NUM_NODES"));
+    LET(launch_.rank, number("SLURM_NODEID"));
+    launch_.tasks_here = tasks_on_node(text("SLURM_STEP_TASKS_PER_NODE"), launch_.rank);
+    if (text("SLURM_CPU_BIND_TYPE").starts_with("mask_cpu"))
+      launch_.step_cpus = cpus_of_masks(text("SLURM_CPU_BIND_LIST"));
+    if (text("SLURM_CPU_BIND_TYPE").starts_with("map_cpu"))
+      launch_.step_cpus = parse_cpus(text("SLURM_CPU_BIND_LIST")).value_or(std::set<unsigned>());
+    return {};
+  }
+
+  // Its OMPI_COMM_WORLD_NODE_RANK counts the processes on a node, not the nodes.
+  Result<> open_mpi_task() {
+    name_step("mpi", text("PMIX_NAMESPACE") + text("OMPI_MCA_orte_precondition_transports"));
+    LET(const uint32_t all, number("OMPI_COMM_WORLD_SIZE"));
+    LET(launch_.tasks_here, number("OMPI_COMM_WORLD_LOCAL_SIZE"));
+    if (launch_.tasks_here < all) launch_.tasks_in_all = all;
+    return {};
+  }
+
+  Result<> torchrun_task() {
+    LET(const uint32_t all, number("WORLD_SIZE"));
+    LET(launch_.tasks_here, number("LOCAL_WORLD_SIZE"));
+    LET(launch_.nodes, number("GROUP_WORLD_SIZE", all / std::max(1U, launch_.tasks_here)));
+    LET(launch_.rank, number("GROUP_RANK"));
+    // The run's id is "none" unless it is given. Each node counts restarts for itself.
+    const std::string own = launch_.nodes > 1 ? "" : host_ + " " + text("TORCHELASTIC_RESTART_COUNT");
+    name_step("torchrun", fmt::format("{} {} {} {}", text("TORCHELASTIC_RUN_ID"), text("MASTER_ADDR"),
+                                      text("MASTER_PORT"), own));
+    return {};
+  }
+
+  const Environment& get_;
+  std::string host_;
+  std::vector<std::string> hosts_;
+  bool is_listed_task_ = false;
+  Launch launch_;
+};
+
+}  // namespace
+
+Result<Launch> read_launch(const Environment& environment, std::string_view host) {
+  return LaunchReader(environment, host).read();
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  ::gethostname(host.data(), HOST_NAME_MAX);
+  return host.data();
+}
+
+Result<std::set<unsigned>> parse_cpus(std::string_view list) {
+  const Failure malformed = fail(EINVAL, "'{}' is not a list of CPUs from 0 to {}; write it as 0-3,8",
+                                 printable(list), CPU_SETSIZE - 1);
+  std::set<unsigned> cpus;
+  for (const std::string& range : split(list, ", ")) {
+    const size_t dash = range.find('-');
+    const auto first = to_number(range.substr(0, dash));
+    const auto last = dash == std::string::npos ? first : to_number(range.substr(dash + 1));
+    if (!first || !last || *first > *last || *last >= CPU_SETSIZE) return malformed;
+    for (uint64_t cpu = *first; cpu <= *last; ++cpu) cpus.insert(cpu);
+  }
+  if (cpus.empty()) return malformed;
+  return cpus;
+}
+
+}  // namespace cistern

@@ -1,0 +1,68 @@
+#include "daemon/control/progress.hpp"
+
+#include <sys/ioctl.h>
+
+#include "daemon/control/sizes.hpp"
+#include "daemon/control/times.hpp"
+
+namespace cistern {
+namespace {
+
+constexpr size_t kBarWidth = 20;
+
+}  // namespace
+
+void ProgressBar::wipe() {
+  if (std::exchange(drawn_, false)) fmt::print(stderr, "\r\033[K");
+}
+
+void ProgressBar::draw(std::string_view label, std::optional<double> fraction, const std::string& detail) {
+  winsize terminal{};
+  if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &terminal) != 0) return;
+  const std::string filled(static_cast<size_t>(std::clamp(fraction.value_or(0), 0.0, 1.0) * kBarWidth), '#');
+  const std::string bar = fraction ? fmt::format(" [{:-<{}}]", filled, kBarWidth) : "";
+  // A line that wraps can't be wiped.
+  fmt::print(
+      stderr, "\r{}\033[K",
+      fmt::format("{}{} {}", label, bar, detail).substr(0, terminal.ws_col > 0 ? terminal.ws_col - 1 : 200));
+  drawn_ = true;
+}
+
+void ProgressBar::show(const Json& line) {
+  const Json progress = line.value("progress", Json::object());
+  const double seconds = std::chrono::duration<double>(Clock::now() - began_).count();
+  if (progress.contains("drain")) {
+    show_drain(progress.at("drain"));
+  } else if (progress.contains("arrived")) {
+    const int arrived = progress.value("arrived", 0);
+    const int nodes = progress.value("nodes", 1);
+    draw("meeting", 1.0 * arrived / nodes,
+         fmt::format("{} of {} nodes, giving up in {}", arrived, nodes,
+                     format_duration(progress.value("patience", 0.0) - seconds)));
+  }
+}
+
+void ProgressBar::show_waiting() {
+  draw("waiting", std::nullopt, "for " + format_duration((Clock::now() - began_) / 1.0s));
+}
+
+void ProgressBar::show_drain(const Json& drain) {
+  const std::string error = drain.at("error").is_string() ? drain.value("error", "") : "";
+  if (!error.empty() && error != std::exchange(last_error_, error)) {
+    wipe();
+    complain("still trying: " + error);
+  }
+  const uint64_t left = drain.value("bytes_to_upload", uint64_t{0});
+  most_bytes_ = std::max(most_bytes_, left);
+  draw("draining", most_bytes_ == 0 ? 1 : 1 - static_cast<double>(left) / static_cast<double>(most_bytes_),
+       left > 0 ? format_size(left) + describe_pace(drain)
+                : fmt::format("{} changes to publish", drain.value("pending_records", uint64_t{0})));
+}
+
+std::string describe_pace(const Json& drain) {
+  if (!drain.at("seconds_left").is_number()) return "";
+  return fmt::format(" at {}/s, about {} left", format_size(drain.value("bytes_per_second", uint64_t{0})),
+                     format_duration(drain.value("seconds_left", 0.0)));
+}
+
+}  // namespace cistern

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "daemon/control/channel.hpp"
+
+namespace cistern {
+
+// Shows a daemon's {"progress"} lines on standard error: as a bar on a terminal, and anywhere what keeps
+// failing.
+class ProgressBar {
+ public:
+  ProgressBar() = default;
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() { wipe(); }
+
+  // Other lines are ignored.
+  void show(const Json& line);
+  // For a wait of which the daemon says nothing.
+  void show_waiting();
+  void wipe();
+
+ private:
+  void draw(std::string_view label, std::optional<double> fraction, const std::string& detail);
+  void show_drain(const Json& drain);
+
+  Instant began_ = Clock::now();
+  uint64_t most_bytes_ = 0;
+  std::string last_error_;
+  bool drawn_ = false;
+};
+
+// Of `drain` in a status: " at 2 GiB/s, about 12 s left", as far as that is known.
+std::string describe_pace(const Json& drain);
+
+}  // namespace cistern

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "transport/runtime/error.hpp"
+
+namespace cistern {
+
+// Seconds, from `90`, `15m`, `1.5h`, or Slurm's `MM:SS`, `HH:MM:SS` and `D-HH:MM:SS`.
+Result<double> parse_duration(std::string_view text);
+std::string format_duration(double seconds);
+
+// Since 1970.
+double seconds_now();
+// In local time, and how long ago.
+std::string format_moment(double seconds);
+
+}  // namespace cistern

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <span>
+
+namespace cistern {
+
+// `cistern doctor`: tries out what a daemon needs on this node, and prints each finding with its remedy.
+int run_doctor(std::span<char*> arguments);
+
+}  // namespace cistern

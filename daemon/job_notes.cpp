@@ -1,0 +1,126 @@
+#include "daemon/job_notes.hpp"
+
+#include <sys/stat.h>
+#include <csignal>
+
+#include "daemon/control/job_note.hpp"
+#include "daemon/control/sizes.hpp"
+#include "daemon/control/times.hpp"
+#include "daemon/preparation.hpp"
+#include "daemon/status.hpp"
+
+namespace cistern {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr Duration kShortestNoteInterval = 1s;
+constexpr size_t kMostNotesRead = 200;
+constexpr size_t kMostJobsNamed = 3;
+
+// While anything is undrained, the note is written this often, by which the next job tells whether this one
+// lives.
+Duration note_interval(bool is_ending) { return is_ending ? 2s : 10s; }
+
+std::string in_hex(uint64_t number) { return fmt::format("{:016x}", number); }
+
+Json holders_of(const Epoch& epoch, const DrainState& state) {
+  Json holders = Json::array();
+  for (const auto* members : {&epoch.members(), &epoch.lost()}) {
+    for (const Member& member : *members) {
+      const auto written = state.bytes_by_rank().find(member.rank());
+      const bool has_written = written != state.bytes_by_rank().end();
+      if (state.pending_records() == 0 || (!has_written && !holds_journal(epoch, member.rank()))) continue;
+      holders.push_back({{"rank", member.rank()},
+                         {"host", printable(member.host())},
+                         {"cache", printable(member.cache_folder())},
+                         {"bytes", has_written ? written->second : 0}});
+    }
+  }
+  return holders;
+}
+
+Json compose_note(const Node& node, const Premises& premises, const MountOptions& options,
+                  const DrainState& state) {
+  const Epoch& epoch = node.cluster.epoch();
+  return {{"format", kNoteFormat},
+          {"job", printable(options.job)},
+          {"id", in_hex(epoch.job())},
+          {"seat", in_hex(epoch.charter().seat())},
+          {"backing", printable(premises.backing_path.native())},
+          {"host", printable(premises.self.host())},
+          {"pid", ::getpid()},
+          {"written_at", seconds_now()},
+          {"ending", node.endgame.is_on()},
+          {"members", epoch.members_size()},
+          {"drain", report_drain(state)},
+          {"holders", holders_of(epoch, state)}};
+}
+
+// What is worth a write at once. Logs alone are not.
+Json gist_of(const Json& note) {
+  const Json& drain = note.at("drain");
+  return Json::array({note.at("ending"), note.at("members"), note.at("holders"), drain.at("paths"),
+                      drain.at("first_paths"), drain.at("error")});
+}
+
+bool is_dead(const Json& note, const Premises& premises, const Epoch& epoch) {
+  if (note.at("id") == in_hex(epoch.job())) return false;
+  if (note.at("seat") == in_hex(epoch.charter().seat())) return true;
+  if (note.at("host") == printable(premises.self.host()) && ::kill(note.value("pid", 0), 0) != 0 &&
+      errno == ESRCH)
+    return true;
+  return seconds_now() - note.value("written_at", 0.0) > 3 * note_interval(note.at("ending") == true) / 1.0s;
+}
+
+}  // namespace
+
+Task<> keep_job_note(Node& node, const Premises& premises, const MountOptions& options) {
+  if (premises.job_directory == premises.cache.job()) co_return;
+  Json written;
+  for (Instant due;; co_await node.loop.sleep(kShortestNoteInterval)) {
+    while (!node.cluster.is_sequencer()) co_await node.cluster.epoch_changed().wait();
+    const AwaitDrain only_report;
+    const auto state = co_await node.cluster.call<DrainState>(node.cluster.self(), only_report, kNoDeadline);
+    if (!state || !node.cluster.has_lease() || !node.cluster.is_sequencer()) continue;
+    const Json note = compose_note(node, premises, options, *state);
+    if (gist_of(note) == written && (state->pending_records() == 0 || Clock::now() < due)) continue;
+    due = Clock::now() + note_interval(node.endgame.is_on());
+    const auto kept =
+        co_await node.job_threads.run([&] { return node.job_directory.write_note(to_line(note)); });
+    if (kept) written = gist_of(note);
+  }
+}
+
+std::vector<std::string> name_leftovers(const Premises& premises, const Epoch& epoch) {
+  std::set<fs::path> directories{premises.job_directory};
+  std::error_code error;
+  for (const fs::path& place : meeting_places(premises.backing_path)) {
+    for (const auto& item : fs::directory_iterator(place, error)) {
+      struct stat status{};
+      if (directories.size() < kMostNotesRead && ::lstat(item.path().c_str(), &status) == 0 &&
+          status.st_uid == ::geteuid())
+        directories.insert(item);
+    }
+  }
+  std::multimap<double, std::string, std::greater<>> newest_first;
+  for (const fs::path& directory : directories) {
+    const auto note = read_note(directory);
+    if (!note || note->at("drain").at("pending_records") == 0 || !is_dead(*note, premises, epoch)) continue;
+    const double time = note->value("written_at", 0.0);
+    newest_first.emplace(
+        time, fmt::format(
+                  "the job {} had not drained {} at {}: {}; run `cistern recover --cache DIR` for {}{}",
+                  note->value("job", ""), format_size(note->at("drain").value("pending_bytes", uint64_t{0})),
+                  format_moment(time), describe_undrained_paths(*note), describe_holders(*note, 2),
+                  directory == premises.job_directory ? ""
+                                                      : fmt::format("; or, if the caches are gone, remove {}",
+                                                                    printable(directory.native()))));
+  }
+  std::vector<std::string> lines;
+  for (auto& [time, line] : newest_first) {
+    if (lines.size() < kMostJobsNamed) lines.push_back(std::move(line));
+  }
+  return lines;
+}
+
+}  // namespace cistern

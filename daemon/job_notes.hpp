@@ -1,0 +1,15 @@
+#pragma once
+
+#include "daemon/node.hpp"
+
+// The daemon's side of daemon/control/job_note.hpp.
+namespace cistern {
+
+// Writes the note whenever this node is the sequencer.
+Task<> keep_job_note(Node& node, const Premises& premises, const MountOptions& options);
+
+// A line for each of the last few dead jobs on this backing directory that left something undrained. Before
+// this job writes its own note. Blocks.
+std::vector<std::string> name_leftovers(const Premises& premises, const Epoch& epoch);
+
+}  // namespace cistern

@@ -1,0 +1,125 @@
+#include "daemon/preparation.hpp"
+
+#include <thread>
+
+#include "daemon/control/words.hpp"
+#include "daemon/mount_point.hpp"
+#include "daemon/scratch.hpp"
+
+namespace cistern {
+namespace fs = std::filesystem;
+namespace {
+
+Result<> claim_mount_point(const MountOptions& options, const fs::path& mount_point, const fs::path& backing,
+                           Rendezvous& rendezvous) {
+  auto claimed = rendezvous.claim();
+  // A daemon that has just been killed may have yet to let go.
+  for (const Instant deadline = Clock::now() + 2s; failed_with(claimed, EBUSY) && Clock::now() < deadline;
+       claimed = rendezvous.claim())
+    std::this_thread::sleep_for(10ms);
+  if (claimed && options.view.empty()) clear_dead_mount(mount_point);
+  if (!options.in_place) TRY(check_mount_point(mount_point, backing, !options.view.empty()));
+  if (!failed_with(claimed, EBUSY)) return claimed;
+  return fail(EADDRINUSE,
+              "the mount point {0} is busy: another daemon is starting or draining there; wait for it with "
+              "`cistern unmount {0}`",
+              printable(mount_point.native()));
+}
+
+Result<CacheDirectory> open_cache(MountOptions& options, const fs::path& mount_point,
+                                  const fs::path& backing) {
+  if (options.cache.empty()) {
+    LET(const fs::path scratch, find_local_scratch(options.scratch, {backing, mount_point}));
+
+    clear_old_files(scratch);
+    if (const auto meeting = private_folder("/tmp"); meeting && *meeting != scratch)
+      clear_old_files(*meeting);
+    options.cache = scratch / key_of(fmt::format("{}\n{}\n{}\n{}", mount_point.native(), backing.native(),
+                                                 options.job, options.view));
+  }
+  const fs::path path = resolve_mount_point(options.cache);
+  if (is_within(path, backing) || is_within(path, mount_point)) {
+    return fail(
+        EINVAL,
+        "the cache {} is inside the backing directory or the mount point; name a local folder outside both",
+        printable(options.cache));
+  }
+  return CacheDirectory::open(path, options.cache_size);
+}
+
+fs::path default_job_directory(const MountOptions& options, const Premises& premises) {
+  if (options.nodes == 1 && options.job == kNamelessJob) return premises.cache.job();
+  const auto places = meeting_places(premises.backing_path);
+  const bool writable =
+      ::access(premises.backing_path.c_str(), W_OK) == 0 || ::access(places.front().c_str(), W_OK) == 0;
+  if (writable) return places.front() / options.job;
+  std::error_code error;
+  fs::create_directories(places.back(), error);
+  return error && options.nodes == 1 ? premises.cache.job() : places.back() / options.job;
+}
+
+// The hosts are all there once their tasks add up.
+Result<> take_roll_call(MountOptions& options, const fs::path& job_directory) {
+  LET(JobDirectory directory, JobDirectory::open(job_directory));
+  const uint64_t own = stable_hash({}, host_name());
+  const uint32_t all = *options.launch.tasks_in_all;
+  const Instant deadline = Clock::now() + options.meet_timeout();
+  for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
+    LET(const auto hosts, directory.answer_roll_call(own, options.launch.tasks_here));
+    uint64_t tasks = 0;
+    for (const auto& [host, count] : hosts) tasks += count;
+    options.nodes = hosts.size();
+    options.rank = std::distance(hosts.begin(), hosts.find(own));
+    if (tasks == all) break;
+    if (tasks > all || Clock::now() > deadline) {
+      directory.remove_if_unused();
+      return fail(ETIMEDOUT,
+                  "the nodes that answered in {} have {} of the {} tasks; start Cistern in every task, or "
+                  "give --nodes and --rank",
+                  printable(job_directory.native()), tasks, all);
+    }
+    std::this_thread::sleep_for(pause);
+  }
+  if (options.nodes > kMostNodes) return fail(EINVAL, "a job may have at most {} nodes", kMostNodes);
+  if (options.copies_wanted() > options.nodes)
+    return fail(EINVAL, "--copies: give a number from 1 to that of the nodes, which is {}", options.nodes);
+  return {};
+}
+
+}  // namespace
+
+std::vector<fs::path> meeting_places(const fs::path& backing) {
+  std::vector places{backing / ".cistern"};
+  if (const auto home = variable("HOME"))
+    places.push_back(fs::path(*home) / ".cistern" / key_of(backing.native()));
+  return places;
+}
+
+Result<Premises> prepare_premises(MountOptions& options, const fs::path& mount_point,
+                                  Rendezvous& rendezvous) {
+  auto backing = Backing::open(options.backing);
+  if (!backing) {
+    return fail(backing.error().code,
+                "can't open the backing directory {}: {}; name a directory that exists and that you can read",
+                printable(options.backing), backing.error().text());
+  }
+  const fs::path backing_path = resolve_mount_point(options.backing);
+  TRY(claim_mount_point(options, mount_point, backing_path, rendezvous));
+  if (!options.job_dir.empty()) options.job_dir = resolve_mount_point(options.job_dir);
+  if ((is_within(options.job_dir, mount_point) && !options.in_place) || options.job_dir == backing_path) {
+    return fail(
+        EINVAL,
+        "the job directory {} is the backing directory or inside the mount point; name a folder of its own",
+        printable(options.job_dir));
+  }
+  LET(CacheDirectory cache, open_cache(options, mount_point, backing_path));
+  Premises premises{mount_point,      backing_path,    std::move(*backing),
+                    std::move(cache), options.job_dir, this_machine()};
+  if (options.launch.tasks_in_all) options.nodes = 2;  // at least
+  if (options.job_dir.empty()) premises.job_directory = default_job_directory(options, premises);
+  if (options.launch.tasks_in_all) TRY(take_roll_call(options, premises.job_directory));
+  TRY(move_in(premises, options));
+  return premises;
+}
+
+}  // namespace cistern

@@ -1,0 +1,116 @@
+#include "tools/cistern/child.hpp"
+
+#include "daemon/control/signals.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <fstream>
+#include <map>
+#include <thread>
+
+namespace cistern {
+namespace {
+
+// How long a scheduler may take to go through all of a step's processes.
+constexpr Duration kSpread = 50ms;
+
+// A terminal or a scheduler signals the command too, and a second signal makes some frameworks quit without
+// saving. So an idle process stands beside it, with its signals blocked: what is pending there was sent to
+// all.
+class Witness {
+ public:
+  Witness() {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) return;
+    const Descriptor input(ends[0]);
+    lifeline_ = Descriptor(ends[1]);
+    process_ = ::fork();
+    if (process_ != 0) return;
+    ::dup2(input.get(), STDIN_FILENO);
+    ::close(STDOUT_FILENO);
+    ::close(STDERR_FILENO);
+    ::open("/dev/null", O_WRONLY);
+    // Under another name, which `pkill cistern` passes over.
+    ::execlp("cat", "cat", nullptr);
+    ::_exit(kFailed);
+  }
+  Witness(const Witness&) = delete;
+  Witness& operator=(const Witness&) = delete;
+  ~Witness() {
+    if (process_ <= 0) return;
+    ::kill(process_, SIGKILL);
+    await_child(process_);
+  }
+
+  [[nodiscard]] bool has_seen(int signal) const {
+    std::ifstream status(fmt::format("/proc/{}/status", process_));
+    for (std::string key, value; status >> key && std::getline(status, value);) {
+      if (key == "ShdPnd:") return (std::strtoull(value.c_str(), nullptr, 16) >> (signal - 1U) & 1U) != 0;
+    }
+    return false;
+  }
+
+ private:
+  pid_t process_ = -1;
+  Descriptor lifeline_;
+};
+
+[[noreturn]] void become_command(Words command, const Tenancy& tenancy) {
+  if (const auto entered = tenancy.enter(); !entered) {
+    complain(entered.error().text());
+    ::_exit(kFailed);
+  }
+  // As if there were no process in between.
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ::execvp(command.front().c_str(), to_arguments(command).data());
+  const int error = errno;
+  complain(fmt::format("can't run {}: {}; check the command after `--`", printable(command.front()),
+                       describe_errno(error)));
+  ::_exit(error == ENOENT ? 127 : 126);
+}
+
+}  // namespace
+
+int run_child(Words command, Tenancy& tenancy) {
+  sigset_t heeded = job_signals();
+  sigset_t before;
+  ::sigaddset(&heeded, SIGCHLD);
+  ::sigprocmask(SIG_BLOCK, &heeded, &before);
+  const pid_t child = ::fork();
+  if (child < 0) {
+    complain(fail_errno("can't start the command").error().text());
+    return kFailed;
+  }
+  if (child == 0) {
+    ::sigprocmask(SIG_SETMASK, &before, nullptr);
+    become_command(std::move(command), tenancy);
+  }
+
+  // A pending signal can't be cleared from outside, so one that has been seen needs a new witness.
+  std::map<int, std::shared_ptr<Witness>> witnesses;
+  const auto first = std::make_shared<Witness>();
+  for (const int signal : kJobSignals) witnesses[signal] = first;
+  int status = 0;
+  while (::waitpid(child, &status, WNOHANG) == 0) {
+    const int signal = ::sigwaitinfo(&heeded, nullptr);
+    if (signal < 0 || signal == SIGCHLD) continue;
+    const Instant came = Clock::now();
+    if (is_warning(signal)) tenancy.warn();
+    std::this_thread::sleep_for(came + kSpread - Clock::now());
+    const bool went_to_all = witnesses.at(signal)->has_seen(signal);
+    if (went_to_all) witnesses[signal] = std::make_shared<Witness>();
+    if (!went_to_all || ::getpgid(child) != ::getpgrp()) ::kill(child, signal);
+  }
+  // The one that may have ended the command must not end this process too.
+  ::sigemptyset(&heeded);
+  ::sigaddset(&heeded, SIGINT);
+  const timespec at_once{};
+  ::sigtimedwait(&heeded, nullptr, &at_once);
+  ::sigprocmask(SIG_UNBLOCK, &heeded, nullptr);
+  return to_exit_status(status);
+}
+
+}  // namespace cistern

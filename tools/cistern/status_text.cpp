@@ -1,0 +1,136 @@
+#include "tools/cistern/status_text.hpp"
+
+#include <fmt/ranges.h>
+
+#include "daemon/control/job_note.hpp"
+#include "daemon/control/progress.hpp"
+#include "daemon/control/sizes.hpp"
+#include "daemon/control/times.hpp"
+
+namespace cistern {
+namespace {
+
+uint64_t count_of(const Json& group, const char* key) { return group.value(key, uint64_t{0}); }
+std::string size_of(const Json& group, const char* key) { return format_size(count_of(group, key)); }
+
+template <class... Values>
+std::string row(std::string_view label, fmt::format_string<Values...> format, Values&&... values) {
+  return fmt::format("{:<13}{}\n", label, fmt::format(format, std::forward<Values>(values)...));
+}
+
+std::string reads_row(const Json& reads) {
+  const double all =
+      static_cast<double>(count_of(reads, "local") + count_of(reads, "peer") + count_of(reads, "backing"));
+  if (all == 0) return row("read", "nothing yet");
+  const auto share = [&](const char* key) {
+    return fmt::format("{} ({:.0f}%)", size_of(reads, key),
+                       100 * static_cast<double>(count_of(reads, key)) / all);
+  };
+  return row("read", "{} local, {} from peers, {} from the backing store", share("local"), share("peer"),
+             share("backing"));
+}
+
+std::string outlook_of(const Json& drain) {
+  if (drain.at("activity") == "uploading")
+    return fmt::format("uploading {}{}", size_of(drain, "bytes_to_upload"), describe_pace(drain));
+  if (drain.at("activity") == "publishing") return "giving the uploaded files their names";
+  if (drain.at("activity") == "awaiting_close") return "waiting for files to be closed";
+  return "waiting for the writes to pause, so that a checkpoint appears whole: 2 s, or 30 s in a new "
+         "directory";
+}
+
+// `bytes` is the key of the whole job's.
+std::string drain_rows(const Json& report, const char* bytes, bool is_live) {
+  const Json& drain = report.at("drain");
+  const uint64_t records = count_of(drain, "pending_records");
+  std::string text;
+  if (drain.at("complete_until").is_null()) {
+    text += row("undrained", "unknown, without the sequencer");
+  } else if (records == 0) {
+    text += row("undrained", "nothing; the backing store {} all that the job {}", is_live ? "has" : "had",
+                is_live ? "has closed" : "had closed then");
+  } else {
+    text += row("undrained", "{} in {} change{} of the whole job: {}", size_of(drain, bytes), records,
+                records == 1 ? "" : "s", describe_undrained_paths(report));
+    if (is_live && drain.at("error").is_null()) text += row("drain", "{}", outlook_of(drain));
+    text += row("complete", "the backing store has all up to {}",
+                format_moment(drain.value("complete_until", 0.0)));
+  }
+  if (drain.at("error").is_string()) text += row("held up by", "{}", drain.value("error", ""));
+  if (report.value("ending", false))
+    text += row("ending", "{}",
+                is_live ? "the job may end soon, so `close` waits for the backing store"
+                        : "the job had been warned of its end");
+  return text;
+}
+
+std::string job_rows(const Json& status) {
+  const uint64_t members = count_of(status, "members");
+  std::string text =
+      row("mount", "{} shows {}", status.value("mount_point", ""), status.value("backing", "")) +
+      row("job", "{}, on {} node{}; the sequencer is rank {}", status.value("job", ""), members,
+          members == 1 ? "" : "s", count_of(status, "sequencer"));
+  if (const auto lost = status.value("lost_ranks", std::vector<uint32_t>()); !lost.empty())
+    text += row("lost", "rank {}", fmt::join(lost, ", "));
+  return text;
+}
+
+}  // namespace
+
+std::string describe_node(const Json& status) {
+  const Json& cache = status.at("cache");
+  const Json& drain = status.at("drain");
+  std::string text = job_rows(status);
+  text += row("node", "rank {} on {}, pid {}{}", count_of(status, "rank"), status.value("host", ""),
+              count_of(status, "pid"), status.value("in_touch", true) ? "" : "; out of touch with the job");
+  text += reads_row(status.at("read_bytes")) + row("", "({})", status.value("read_bytes_note", ""));
+  text +=
+      row("cache", "{} at home, {} of copies, {} written here, out of {}", size_of(cache, "home_bytes"),
+          size_of(cache, "copy_bytes"), size_of(cache, "written_bytes"), size_of(cache, "capacity_bytes"));
+  text += drain_rows(status, "job_pending_bytes", true);
+  text += row("copies", "{} wanted; {} of the {} undrained here has fewer; {} held for other nodes",
+              drain.value("copies", 1), size_of(drain, "unprotected_bytes"), size_of(drain, "pending_bytes"),
+              size_of(cache, "partner_bytes"));
+  text += row("transport", "{} at {}", status.value("transport", ""), status.value("address", ""));
+  text += row("passthrough", "{}: {}", status.value("passthrough", false) ? "on" : "off",
+              status.value("passthrough_reason", ""));
+  return text + row("log", "{}", status.value("log", ""));
+}
+
+std::string describe_nodes(const Json& statuses) {
+  constexpr std::string_view kColumns = "{:>4}  {:<16} {:>11} {:>11} {:>11} {:>11} {:>11}\n";
+  std::string table =
+      fmt::format(kColumns, "rank", "host", "read local", "from peers", "from store", "cached", "undrained");
+  Json reads = Json::object();
+  const Json* any = nullptr;
+  for (const Json& status : statuses) {
+    if (status.contains("error")) {
+      table +=
+          fmt::format("{:>4}  does not answer: {}\n", count_of(status, "rank"), status.value("error", ""));
+      continue;
+    }
+    if (any == nullptr) any = &status;
+    const Json& own = status.at("read_bytes");
+    const Json& cache = status.at("cache");
+    for (const char* source : {"local", "peer", "backing"})
+      reads[source] = count_of(reads, source) + count_of(own, source);
+    table += fmt::format(kColumns, count_of(status, "rank"), status.value("host", ""), size_of(own, "local"),
+                         size_of(own, "peer"), size_of(own, "backing"),
+                         format_size(count_of(cache, "home_bytes") + count_of(cache, "copy_bytes")),
+                         size_of(status.at("drain"), "pending_bytes"));
+  }
+  if (any == nullptr) return table;
+  return job_rows(*any) + reads_row(reads) + row("", "({})", any->value("read_bytes_note", "")) +
+         drain_rows(*any, "job_pending_bytes", true) + "\n" + table;
+}
+
+std::string describe_note(const Json& note) {
+  std::string text = row("job", "{} on {}", note.value("job", ""), note.value("backing", "")) +
+                     row("as of", "{}", format_moment(note.value("written_at", 0.0))) +
+                     drain_rows(note, "pending_bytes", false);
+  if (note.at("holders").empty()) return text;
+  return text + row("held by", "{}", describe_holders(note, SIZE_MAX)) +
+         row("", "if the job is dead, run `cistern recover --cache DIR` on all of those at once");
+}
+
+}  // namespace cistern

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "daemon/control/rendezvous.hpp"
+#include "tools/cistern/daemon_process.hpp"
+
+namespace cistern {
+
+// One task's share in its node's mount, which the first task starts and which ends with the last.
+class Tenancy {
+ public:
+  // `own` are the arguments from which `options` come.
+  static std::expected<Tenancy, Outcome> begin(const MountOptions& options, const Words& own);
+
+  // In the process that is to become the command.
+  [[nodiscard]] Result<> enter() const;
+  // The job may be killed soon. Returns once the daemon knows, or after a while.
+  void warn();
+  // Waits for the whole job's drain, and, if it is the last, for the daemon's end.
+  Outcome end(bool succeeded);
+
+ private:
+  Tenancy(Rendezvous rendezvous, std::filesystem::path mount_point, std::string view)
+      : rendezvous_(std::move(rendezvous)), mount_point_(std::move(mount_point)), view_(std::move(view)) {}
+  static std::expected<Tenancy, Outcome> begin_in(const std::string& view, const MountOptions& options,
+                                                  Words arguments);
+  // Empty if there is no daemon, or none any more.
+  std::optional<Outcome> join(const MountOptions& options);
+
+  Rendezvous rendezvous_;
+  std::filesystem::path mount_point_;
+  std::string view_;
+  std::optional<Channel> daemon_;
+  std::vector<Descriptor> entrances_;
+};
+
+}  // namespace cistern

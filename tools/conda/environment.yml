@@ -1,0 +1,5 @@
+name: cistern-packaging
+channels:
+  - conda-forge
+dependencies:
+  - rattler-build
