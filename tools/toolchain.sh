@@ -27,7 +27,10 @@ need_fuse() {
 }
 
 # For the tests of completions and of the man page.
-need_shells() { command -v zsh >/dev/null && command -v groff >/dev/null || apt_install zsh groff-base; }
+need_shells() {
+  command -v zsh >/dev/null || apt_install zsh
+  command -v groff >/dev/null || apt_install groff-base
+}
 
 need_launchers() { ((EUID != 0)) || apt_install slurmctld slurmd slurm-client munge openmpi-bin; }
 

@@ -22,7 +22,8 @@ def call(*command, **how):
 def assert_runs_a_job(tasks, store, prefix):
     """Two nodes read a file once between them, and save a checkpoint."""
     (store.disk / "data").write_bytes(blob(0, 8 * MIB))
-    script = f"command -v cistern; cd {store.path}; mkdir -p ck; cp data ck/$SLURM_NODEID; until [ $(ls ck | wc -l) = 2 ]; do sleep 0.1; done"
+    script = f"command -v cistern; cd {store.path}; mkdir -p ck; cp data ck/$SLURM_NODEID; "
+    script += "until [ $(ls ck | wc -l) = 2 ]; do sleep 0.1; done"
     command = "cistern", "run", "--in-place", store.path, "--", "sh", "-ec", script
     started = [
         tasks.spawn(*command, env=slurm_task(nodes=2, node=node, PATH=f"{prefix}/bin:/usr/bin:/bin"))

@@ -101,7 +101,8 @@ def test_one_rank_that_fails_loses_no_finished_checkpoint(slurm, store, option, 
 
 def test_start_serves_several_steps_and_a_container_that_binds_the_mount(slurm, store):
     (store.disk / "data").write_bytes(bytes(8 * MIB))
-    container = f"unshare --user --map-root-user --mount sh -ec 'mount --bind m {store.path}; cp {store.path}/data {store.path}/$SLURM_PROCID'"
+    container = f"unshare --user --map-root-user --mount sh -ec 'mount --bind m {store.path}; "
+    container += f"cp {store.path}/data {store.path}/$SLURM_PROCID'"
     script = f"""set -e
         cistern start {store.path} m
         srun cmp m/data {store.disk}/data
@@ -130,7 +131,8 @@ def test_a_started_mount_drains_when_the_job_ends_without_stop(slurm, store, end
 
 
 def test_the_elements_of_an_array_share_a_node_and_a_mount_point(slurm, store):
-    task = "echo > m/$SLURM_ARRAY_TASK_ID; touch at$SLURM_ARRAY_TASK_ID; until [ $(ls at? | wc -l) = 3 ]; do sleep 0.2; done; cistern status m"
+    task = "echo > m/$SLURM_ARRAY_TASK_ID; touch at$SLURM_ARRAY_TASK_ID; until [ $(ls at? | wc -l) = 3 ]; "
+    task += "do sleep 0.2; done; cistern status m"
     slurm.submit(
         "--array=0-2", "--nodelist=node0", "--time=0:30", script=f"srun cistern run {store.path} m -- sh -c '{task}'"
     )
@@ -139,7 +141,8 @@ def test_the_elements_of_an_array_share_a_node_and_a_mount_point(slurm, store):
 
 
 def test_the_daemon_has_the_cpus_of_all_the_steps_tasks(slurm, store):
-    task = "env -u OMP_NUM_THREADS nproc; taskset -cp $(cistern status m --json | cut -d, -f1 | cut -d: -f2) | tr , - | cut -d: -f2"
+    task = "env -u OMP_NUM_THREADS nproc; "
+    task += "taskset -cp $(cistern status m --json | cut -d, -f1 | cut -d: -f2) | tr , - | cut -d: -f2"
     job = slurm.submit(
         "--nodes=1", "--ntasks=2", script=f"srun --cpu-bind=threads cistern run {store.path} m -- sh -c '{task}'"
     )
@@ -181,7 +184,8 @@ def test_the_prolog_gives_passthrough_and_the_epilog_leaves_the_nodes_clean_and_
     "launch",
     [
         "mpirun --mca oob_tcp_if_include lo --oversubscribe --bind-to none --map-by node -n 4",
-        "srun --ntasks=2 --ntasks-per-node=1 torchrun --nnodes=2 --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=node0:29400 --no-python",
+        "srun --ntasks=2 --ntasks-per-node=1 torchrun --nnodes=2 --nproc-per-node=2 "
+        "--rdzv-backend=c10d --rdzv-endpoint=node0:29400 --no-python",
     ],
     ids=["mpirun", "torchrun"],
 )

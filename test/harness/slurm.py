@@ -56,7 +56,8 @@ class Slurm:
             "OMP_NUM_THREADS": "1",
         }
         # Slurm resolves no IPv4 name on a host that has only a loopback address.
-        setup = f"hostname head; ip link set lo up; ip address add 10.0.0.1/32 dev lo; mount --bind {self.folder}/hosts /etc/hosts; echo; exec cat"
+        setup = "hostname head; ip link set lo up; ip address add 10.0.0.1/32 dev lo; "
+        setup += f"mount --bind {self.folder}/hosts /etc/hosts; echo; exec cat"
         holder = tasks.spawn(*guest.as_root, "unshare", "--net", "--uts", "--mount", "sh", "-ec", setup)
         assert holder.stdout.readline(), holder.stderr.read()
         self.as_root = ["nsenter", f"--target={holder.pid}", "--net", "--uts", "--mount"]
