@@ -8,7 +8,7 @@ namespace {
 
 // Until an upload has shown better.
 constexpr double kAssumedBytesPerSecond = 100e6;
-constexpr Duration kMargin = Bursts::kPauseInNewDirectory + 5s;
+constexpr std::chrono::duration<double> kMargin = Bursts::kPauseInNewDirectory + 5s;
 // After that, the limit has been raised.
 constexpr double kLongestOverrunInSeconds = 600;
 
@@ -41,7 +41,7 @@ Task<> watch_time_limit(Node& node, const Launch& launch) {
   if (!end && launch.slurm_job)
     end = co_await node.read_threads.run([&] { return ask_slurm_for_end(*launch.slurm_job); });
   while (end && seconds_now() < *end + kLongestOverrunInSeconds) {
-    const double spare = *end - seconds_now() - 2 * seconds_to_drain(node.drain.outlook()) - kMargin / 1.0s;
+    const double spare = *end - seconds_now() - 2 * seconds_to_drain(node.drain.outlook()) - kMargin.count();
     if (spare <= 0 && node.cluster.is_sequencer()) co_await node.endgame.declare(60s);
     co_await node.loop.sleep(spare > 600 ? 5s : 500ms);
   }

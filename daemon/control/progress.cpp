@@ -30,7 +30,7 @@ void ProgressBar::draw(std::string_view label, std::optional<double> fraction, c
 
 void ProgressBar::show(const Json& line) {
   const Json progress = line.value("progress", Json::object());
-  const double seconds = std::chrono::duration<double>(Clock::now() - began_).count();
+
   if (progress.contains("drain")) {
     show_drain(progress.at("drain"));
   } else if (progress.contains("arrived")) {
@@ -38,12 +38,12 @@ void ProgressBar::show(const Json& line) {
     const int nodes = progress.value("nodes", 1);
     draw("meeting", 1.0 * arrived / nodes,
          fmt::format("{} of {} nodes, giving up in {}", arrived, nodes,
-                     format_duration(progress.value("patience", 0.0) - seconds)));
+                     format_duration(progress.value("patience", 0.0) - seconds_waited())));
   }
 }
 
 void ProgressBar::show_waiting() {
-  draw("waiting", std::nullopt, "for " + format_duration((Clock::now() - began_) / 1.0s));
+  draw("waiting", std::nullopt, "for " + format_duration(seconds_waited()));
 }
 
 void ProgressBar::show_drain(const Json& drain) {

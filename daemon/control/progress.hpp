@@ -22,6 +22,9 @@ class ProgressBar {
  private:
   void draw(std::string_view label, std::optional<double> fraction, const std::string& detail);
   void show_drain(const Json& drain);
+  [[nodiscard]] double seconds_waited() const {
+    return std::chrono::duration<double>(Clock::now() - began_).count();
+  }
 
   Instant began_ = Clock::now();
   uint64_t most_bytes_ = 0;

@@ -20,7 +20,8 @@ std::string wrap(std::string start, std::string_view text) {
   for (const std::string& word : split(text, " ")) {
     const bool is_first = column == indent.size();
     const bool breaks = !is_first && column + 1 + word.size() > kWidth;
-    start += (breaks ? "\n" + indent : is_first ? "" : " ") + word;
+    start += breaks ? "\n" + indent : is_first ? "" : " ";
+    start += word;
     column = (breaks ? indent.size() : column + (is_first ? 0 : 1)) + word.size();
   }
   return start + "\n";
