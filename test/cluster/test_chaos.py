@@ -86,8 +86,12 @@ def further_workload(job):
     with subprocess.Popen([sys.executable, client, "run", job[1].path, job[2].path], start_new_session=True) as running:
         try:
             yield
+            # Killed in the middle of rewriting a pointer, it would leave that empty, as on any disk.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                running.wait(20)
         finally:
-            os.killpg(running.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(running.pid, signal.SIGKILL)
 
 
 @contextlib.contextmanager
