@@ -1,6 +1,7 @@
 # What the `cistern` command and the daemon both know. It links neither UCX nor RocksDB.
 add_library(cistern_control STATIC
-  control/arguments.cpp control/channel.cpp control/identity.cpp control/job_note.cpp control/launch.cpp
+  control/arguments.cpp control/channel.cpp control/default_caches.cpp
+  control/identity.cpp control/job_note.cpp control/launch.cpp
   control/options.cpp control/progress.cpp control/rendezvous.cpp control/sizes.cpp control/times.cpp control/words.cpp)
 target_link_libraries(cistern_control PUBLIC cistern_error CLI11::CLI11 nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::xxhash)

@@ -100,7 +100,7 @@ class Daemon {
       }
       rendezvous.record(
           {kDataRemains, fmt::format("the daemon died, and may have left undrained data; run the same "
-                                     "`cistern mount` again, or `cistern recover --cache {}`",
+                                     "command again, or `cistern recover --cache {}`",
                                      printable(premises.cache.path().parent_path().native()))});
       loop.spawn([&] { return control.run(); });
       announce({kDone, co_await find_leftovers(*node, premises)});
@@ -132,10 +132,14 @@ class Daemon {
     starter_.reset();
   }
 
-  static Task<std::string> find_leftovers(Node& node, const Premises& premises) {
+  Task<std::string> find_leftovers(Node& node, const Premises& premises) {
+    if (premises.heritage.bound && node.cluster.epoch().charter().nodes() == 1)
+      co_return "going on with what a killed daemon left undrained in " +
+          printable(premises.self.cache_folder());
     if (node.cluster.self() != Rank{0} || node.cluster.members_have_changed()) co_return "";
     const Epoch epoch = node.cluster.epoch();
-    const auto lines = co_await node.job_threads.run([&] { return name_leftovers(premises, epoch); });
+    const auto lines =
+        co_await node.job_threads.run([&] { return name_leftovers(premises, options_, epoch); });
     for (const std::string& line : lines) spdlog::warn("{}", line);
     co_return fmt::format("{}", fmt::join(lines, "\n"));
   }

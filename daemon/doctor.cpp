@@ -208,6 +208,7 @@ int run_doctor(std::span<char*> arguments) {
   ::setenv("UCX_LOG_FILE", "stderr", 0);
   const std::vector<Finding> findings = Doctor().examine(options.mount);
   Json all = Json::array();
+  if (!options.as_json) fmt::print("on {}:\n", printable(host_name()));
   for (const Finding& finding : findings) {
     all.push_back({{"check", finding.check},
                    {"level", finding.level},

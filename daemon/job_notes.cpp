@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <csignal>
 
+#include "daemon/control/default_caches.hpp"
 #include "daemon/control/job_note.hpp"
 #include "daemon/control/sizes.hpp"
 #include "daemon/control/times.hpp"
@@ -77,7 +78,7 @@ bool is_dead(const Json& note, const Premises& premises, const Epoch& epoch) {
 Task<> keep_job_note(Node& node, const Premises& premises, const MountOptions& options) {
   if (premises.job_directory == premises.cache.job()) co_return;
   Json written;
-  for (Instant due;; co_await node.loop.sleep(kShortestNoteInterval)) {
+  for (Instant due;; co_await node.loop.sleep(due == Instant() ? 20ms : kShortestNoteInterval)) {
     while (!node.cluster.is_sequencer()) co_await node.cluster.epoch_changed().wait();
     const AwaitDrain only_report;
     const auto state = co_await node.cluster.call<DrainState>(node.cluster.self(), only_report, kNoDeadline);
@@ -91,7 +92,8 @@ Task<> keep_job_note(Node& node, const Premises& premises, const MountOptions& o
   }
 }
 
-std::vector<std::string> name_leftovers(const Premises& premises, const Epoch& epoch) {
+std::vector<std::string> name_leftovers(const Premises& premises, const MountOptions& options,
+                                        const Epoch& epoch) {
   std::set<fs::path> directories{premises.job_directory};
   std::error_code error;
   for (const fs::path& place : meeting_places(premises.backing_path)) {
@@ -108,17 +110,28 @@ std::vector<std::string> name_leftovers(const Premises& premises, const Epoch& e
     if (!note || note->at("drain").at("pending_records") == 0 || !is_dead(*note, premises, epoch)) continue;
     const double time = note->value("written_at", 0.0);
     newest_first.emplace(
-        time, fmt::format(
-                  "the job {} had not drained {} at {}: {}; run `cistern recover --cache DIR` for {}{}",
-                  note->value("job", ""), format_size(note->at("drain").value("pending_bytes", uint64_t{0})),
-                  format_moment(time), describe_undrained_paths(*note), describe_holders(*note, 2),
-                  directory == premises.job_directory ? ""
-                                                      : fmt::format("; or, if the caches are gone, remove {}",
-                                                                    printable(directory.native()))));
+        time,
+        fmt::format(
+            "the job {} had not drained {} at {}: {}; run `cistern recover` on its nodes at once ({}){}",
+            note->value("job", ""), format_size(note->at("drain").value("pending_bytes", uint64_t{0})),
+            format_moment(time), describe_undrained_paths(*note), describe_holders(*note, 2),
+            directory == premises.job_directory
+                ? ""
+                : fmt::format("; or, if the caches are gone, remove {}", printable(directory.native()))));
   }
   std::vector<std::string> lines;
   for (auto& [time, line] : newest_first) {
     if (lines.size() < kMostJobsNamed) lines.push_back(std::move(line));
+  }
+  // A nameless job of one node keeps no note.
+  for (const fs::path& folder : find_dead_caches(options.scratch)) {
+    if (lines.size() >= kMostJobsNamed || !fs::exists(folder / CacheDirectory::kName / "job", error))
+      continue;
+    const auto cache = CacheDirectory::open(folder, kSmallestCache);
+    const auto residence = cache ? cache->residence().value_or(std::nullopt) : std::nullopt;
+    if (residence && residence->backing() == premises.backing_path && cache->has_blobs())
+      lines.push_back(fmt::format("a killed daemon may have left undrained data in {}; run `cistern recover`",
+                                  printable(folder.native())));
   }
   return lines;
 }

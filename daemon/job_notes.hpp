@@ -10,6 +10,7 @@ Task<> keep_job_note(Node& node, const Premises& premises, const MountOptions& o
 
 // A line for each of the last few dead jobs on this backing directory that left something undrained. Before
 // this job writes its own note. Blocks.
-std::vector<std::string> name_leftovers(const Premises& premises, const Epoch& epoch);
+std::vector<std::string> name_leftovers(const Premises& premises, const MountOptions& options,
+                                        const Epoch& epoch);
 
 }  // namespace cistern

@@ -61,6 +61,7 @@ Task<Outcome> Lifetime::run() {
   co_await mount_.stop();
   // As for a killed writer, files that were still open count as closed.
   node_.files.release_all();
+  if (stopping_) participation_.suggest_recovery();
 
   Outcome outcome;
   for (bool in_conflict = true; in_conflict;) {
@@ -71,6 +72,7 @@ Task<Outcome> Lifetime::run() {
     });
     // The user may yet clear the conflict.
     if (in_conflict) co_await changed_.wait(1s);
+    if (stopping_) participation_.suggest_recovery();
   }
   if (const uint64_t unjournaled = node_.buffer.unjournaled_bytes(); outcome.status == kDone) {
     outcome = co_await participation_.leave();

@@ -31,10 +31,10 @@ void clear_dead_mount(const fs::path& mount_point) {
 Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing, bool may_cover) {
   const std::string name = printable(mount_point.native());
   if (is_within(mount_point, backing)) {
-    return fail(
-        EINVAL,
-        "the mount point {} is inside the backing directory; choose one outside it, such as under $TMPDIR",
-        name);
+    return fail(EINVAL,
+                "the mount point {} is inside the backing directory; choose one outside it, such as under "
+                "$TMPDIR, or use `cistern run --in-place`",
+                name);
   }
 
   struct stat own{};
@@ -65,17 +65,26 @@ Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing,
 }
 
 Result<> make_mount_point(const fs::path& mount_point) {
-  std::error_code error;
-  fs::create_directories(mount_point, error);
-  if (!error) return {};
-  return fail(error.value(), "can't make the mount point {}: {}; choose a directory of your own",
-              printable(mount_point.native()), error.message());
+  fs::path made;
+  for (const fs::path& name : mount_point) {
+    // The daemon has no umask.
+    if (::mkdir((made /= name).c_str(), 0755) == 0 || errno == EEXIST) continue;
+    const int error = errno;
+    if (::access(made.c_str(), F_OK) == 0) continue;
+    return fail(error, "can't make the mount point {}: {}; choose a directory of your own",
+                printable(mount_point.native()), describe_errno(error));
+  }
+  return {};
 }
 
 Result<Descriptor> SharedSite::attach() {
   TRY(make_mount_point(mount_point_));
   auto device = mount_device(std::move(device_), mount_point_, options_);
   if (device) return device;
+  if (device.error().text().contains("user_allow_other"))
+    return fail(
+        EPERM,
+        "--allow-other needs the line user_allow_other in /etc/fuse.conf; ask an admin, or leave it out");
   return fail(
       EPERM,
       "can't mount on {} ({}); check that it is yours to write, and that fusermount3 or fusermount is "

@@ -22,6 +22,9 @@ class Participation {
 
   Task<Outcome> drain(Scope scope, Progress progress);
 
+  // From now on there is no mount for `cistern drain` to ask.
+  void suggest_recovery() { command_ = "recover"; }
+
   // For a node that has drained its own. The last one drains what is left, and ends the job.
   Task<Outcome> leave();
 

@@ -26,7 +26,8 @@ Result<fs::path> find_cache(const std::string& given) {
       return path.parent_path();
   }
   return fail(ENOENT,
-              "{} is no cache of yours; give the folder that `cistern mount` was given with --cache, or that "
+              "{} is no cache of yours, or has been wiped; give the folder that `cistern mount` was given "
+              "with --cache, or that "
               "`cistern drain` names",
               printable(given));
 }

@@ -3,13 +3,11 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <fstream>
 #include <map>
 
+#include "daemon/control/default_caches.hpp"
 #include "daemon/control/rendezvous.hpp"
-#include "daemon/control/words.hpp"
 #include "daemon/premises.hpp"
 
 namespace cistern {
@@ -20,11 +18,6 @@ bool is_old(const fs::path& path) {
   std::error_code error;
   const auto changed = fs::last_write_time(path, error);
   return !error && fs::file_time_type::clock::now() - changed > std::chrono::days(7);
-}
-
-bool is_locked(const fs::path& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  return file && ::flock(file.get(), LOCK_EX | LOCK_NB) != 0;
 }
 
 void clear_old_cache(const fs::path& folder) {
@@ -97,17 +90,9 @@ Result<fs::path> find_local_scratch(const std::string& given, const std::vector<
                   folder.error().text());
     return folder;
   }
-  const std::array<std::optional<std::string>, 6> candidates{variable("SLURM_TMPDIR"),
-                                                             variable("LSF_JOB_TMPDIR"),
-                                                             variable("TMPDIR"),
-                                                             "/tmp",
-                                                             "/var/tmp",
-                                                             "/dev/shm"};
-  for (const auto& candidate : candidates) {
-    std::error_code error;
-    const fs::path directory = candidate ? fs::canonical(*candidate, error) : fs::path();
+  for (const fs::path& directory : scratch_folders({})) {
     const auto holds_it = [&](const fs::path& other) { return is_within(directory, other); };
-    if (directory.empty() || !local_file_system(directory) || std::ranges::any_of(avoid, holds_it)) continue;
+    if (!local_file_system(directory) || std::ranges::any_of(avoid, holds_it)) continue;
     if (auto folder = private_folder(directory)) return folder;
   }
   return fail(ENOENT,

@@ -30,6 +30,10 @@ Result<> Tenants::admit(const Json& request, const std::filesystem::path& backin
     return fail(EADDRINUSE, "the job {} has {} mounted there; choose another MOUNTPOINT",
                 printable(options_.job), printable(backing.native()));
   }
+  if (request.value("read_only", false) && !options_.read_only)
+    return fail(
+        EINVAL,
+        "--read-only: the mount that is there already can be written; give another --job and MOUNTPOINT");
   if (!lifetime_.is_serving()) return fail(ESHUTDOWN);
   ++tasks_;
   ++arrivals_;

@@ -41,6 +41,15 @@ std::optional<std::string> find_slip(const CLI::App& app, std::span<char*> words
   return std::nullopt;
 }
 
+// `cause` begins with an option, whose value the user may not have typed.
+std::string name_variable(const CLI::App& app, std::string_view cause) {
+  const auto commands = app.get_subcommands();
+  const CLI::Option* const option = (commands.empty() ? &app : commands[0])
+                                        ->get_option_no_throw(std::string(cause.substr(0, cause.find(':'))));
+  const bool is_set = option != nullptr && variable(option->get_envname().c_str());
+  return fmt::format("{}{}", cause, is_set ? fmt::format(" ({} is set)", option->get_envname()) : "");
+}
+
 }  // namespace
 
 std::optional<int> parse_arguments(CLI::App& app, std::span<char*> arguments) {
@@ -56,7 +65,7 @@ std::optional<int> parse_arguments(CLI::App& app, std::span<char*> arguments) {
         fmt::format("; see `cistern {}--help`", commands.empty() ? "" : commands[0]->get_name() + " ");
     std::string_view cause = error.what();
     if (cause.starts_with("cistern: ")) cause.remove_prefix(cause.find(' ') + 1);
-    complain(slip ? *slip + help : has_remedy ? std::string(cause) : printable(cause) + help);
+    complain(slip ? *slip + help : has_remedy ? name_variable(app, cause) : printable(cause) + help);
     return kWrongUsage;
   }
 }

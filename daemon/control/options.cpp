@@ -65,8 +65,8 @@ void check(const MountOptions& options) {
   require(!options.job.empty() && options.job.size() <= 200 && !options.job.contains('/') &&
               options.job != "." && options.job != "..",
           "--job", "give a name of 1 to 200 bytes without a slash");
-  require(!options.backing.empty() && !options.mount_point.empty(), "BACKING and MOUNTPOINT",
-          "give two directories");
+  require(!options.backing.empty(), "BACKING", "it is empty; name a directory");
+  require(!options.mount_point.empty(), "MOUNTPOINT", "name a directory, or use `cistern run --in-place`");
 }
 
 void with_variable(CLI::Option* option, const char* type) {
@@ -263,10 +263,13 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
 void declare_recover_options(CLI::App& command, RecoverOptions& options) {
   command
       .add_option("--cache", options.caches,
-                  "As it was given to `mount`; once for each of the job's caches that this machine has")
-      ->required()
+                  "As it was given to `mount`; once for each of the job's caches that this machine has "
+                  "(default: your default caches there that killed daemons left)")
       ->envname("CISTERN_CACHE")
       ->type_name("DIR");
+  with_variable(command.add_option("--scratch", options.scratch,
+                                   "Where to look for those, if the job was given this option"),
+                "DIR");
   CLI::Option* const list = command.add_flag("--list", options.list, "Only show what is there");
   command
       .add_flag("--give-up", options.give_up,

@@ -85,6 +85,7 @@ void declare_user_option(CLI::App& command, std::string& user);
 // The arguments of `cistern recover`, which starts one `cisternd` for each cache.
 struct RecoverOptions {
   std::vector<std::string> caches;
+  std::string scratch;
   std::string listen;
   std::optional<double> meet_timeout_seconds;
   bool list = false;

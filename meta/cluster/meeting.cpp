@@ -105,8 +105,8 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
   }
   if (job_is_running_) cause = "the running job did not take this node in";
   co_return fail(ETIMEDOUT,
-                 "{} within {} s; start all nodes with the same --job, --nodes and --job-dir ({}), or raise "
-                 "--meet-timeout",
+                 "{} within {} s; see whether another has failed, check that all can see {} and have the "
+                 "same --job and --nodes, or raise --meet-timeout",
                  cause, timeout / 1s, printable(directory_.path().native()));
 }
 

@@ -82,7 +82,7 @@ COMPLETIONS = [
 ]
 
 
-@pytest.mark.parametrize(("line", "offered"), COMPLETIONS)
+@pytest.mark.parametrize(("line", "offered"), [*COMPLETIONS, ("cistern run --fsync = p", {"peer"})])
 def test_bash_completes(line, offered):
     script = 'source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _cistern; echo "${COMPREPLY[@]}"'
     printed = subprocess.check_output(["bash", "-c", script, BUILD / "printed/cistern", *line.split(" ")], text=True)

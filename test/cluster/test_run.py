@@ -207,7 +207,7 @@ def test_a_requeued_job_works_and_is_told_what_its_last_life_left(tasks, store, 
     printed = [tasks.finish(task).stderr for task in launch("ls {0}; echo > {0}/new", 1)]
     assert ("ck/shard" in printed[0], caches[0] in printed[0], list(store.disk.glob(".cistern-*"))) == (True, True, [])
     if not wiped:
-        tasks.run("cistern", "recover", *(f"--cache={cache}" for cache in caches))
+        tasks.run("cistern", "recover")
         assert ((store.disk / "ck/shard").read_text(), (store.disk / ".cistern").exists()) == ("lost\n", False)
 
 
@@ -276,3 +276,55 @@ def test_old_default_caches_go_unless_they_hold_something(tasks, store):
         os.utime(cache, (0, time.time() - 8 * 86400))
     tasks.run(*run(store, "true", at="o"))
     assert (precious.exists(), empty.parent.exists()) == (True, False)
+
+
+def test_a_mount_point_that_is_made_is_not_open_to_others(tasks, store, folder):
+    tasks.run(*run(store, "true", at="above/m"))
+    assert [(folder / name).stat().st_mode & 0o022 for name in ("above", "above/m")] == [0, 0]
+
+
+def test_a_command_that_starts_in_the_mount_point_starts_in_the_mount(tasks, store, folder):
+    (folder / "m").mkdir()
+    tasks.run(*run(store, "echo > file", at="."), cwd=folder / "m")
+    assert (os.listdir(store.disk), os.listdir(folder / "m")) == (["file"], [])
+
+
+def test_a_batch_script_is_told_that_its_other_nodes_get_no_mount(tasks, store):
+    batch = {"SLURM_JOB_ID": "77", "SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_END_TIME": str(2**32)}
+    assert (
+        "after the launcher"
+        in tasks.run("cistern", "run", store.path, "m", "--", "srun", "x", env=batch, status=2).stderr
+    )
+    assert "only one" in tasks.run(*run(store, "true"), env=batch).stderr
+    assert tasks.run(*run(store, "true", "--nodes", 1), env=batch).stderr == ""
+
+
+def test_a_task_dies_of_ctrl_c_as_its_command_did_but_after_the_drain(tasks, store):
+    task = tasks.spawn(*run(store, "echo > m/file; echo; exec sleep 100"))
+    task.stdout.readline()
+    os.killpg(task.pid, signal.SIGINT)
+    task.wait(60)
+    assert (task.returncode, os.listdir(store.disk)) == (-signal.SIGINT, ["file"])
+
+
+def test_a_read_only_run_does_not_get_a_mount_that_can_be_written(tasks, store):
+    tasks.run("cistern", "mount", store.path, "m")
+    assert "--read-only" in tasks.run(*run(store, "echo > m/file", "--read-only"), status=1).stderr
+
+
+def test_what_a_nameless_job_left_is_named_and_the_advice_for_a_conflict_works(tasks, store):
+    task = tasks.spawn(*run(store, "mkdir m/ck; echo old > m/ck/file; echo; cat"))
+    task.stdout.readline()
+    tasks.kill()
+    wait_for(lambda: not tasks.processes(), "the job to die")
+    assert "cistern recover" in tasks.run(*run(store, "true", at="n")).stderr
+    (store.path / "ck").mkdir()
+    (store.path / "ck/file").write_text("newer")
+    errors = tasks.run(*run(store, "true"), status=3).stderr
+    assert ("killed daemon" in errors, "`cistern recover --give-up`" in errors, "cistern drain" in errors) == (
+        True,
+        True,
+        False,
+    )
+    tasks.run("cistern", "recover", "--give-up")
+    assert (tasks.run(*run(store, "true")).stderr, (store.disk / "ck/file").read_text()) == ("", "newer")

@@ -16,7 +16,8 @@ def test_a_mount_lasts_from_start_to_stop(tasks, store, folder, launcher):
         assert tasks.run("cistern", "start", store.path, "m", *launcher, status=1).stderr.count("\n") == 1
         (folder / "m" / turn).write_text(turn)
         with open(folder / "m" / turn):
-            assert "busy" in tasks.run("cistern", "stop", "m", status=1).stderr
+            errors = tasks.run("cistern", "stop", "m", status=1).stderr
+            assert ("busy" in errors, f"on {os.uname().nodename}:" in errors) == (True, bool(launcher))
         tasks.run("cistern", "stop", "m")
         assert (is_mounted(folder / "m"), tasks.processes(), (store.disk / turn).read_text()) == (False, [], turn)
 

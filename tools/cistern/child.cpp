@@ -82,7 +82,7 @@ int run_child(Words command, Tenancy& tenancy) {
   const pid_t child = ::fork();
   if (child < 0) {
     complain(fail_errno("can't start the command").error().text());
-    return kFailed;
+    return W_EXITCODE(kFailed, 0);
   }
   if (child == 0) {
     ::sigprocmask(SIG_SETMASK, &before, nullptr);
@@ -110,7 +110,7 @@ int run_child(Words command, Tenancy& tenancy) {
   const timespec at_once{};
   ::sigtimedwait(&heeded, nullptr, &at_once);
   ::sigprocmask(SIG_UNBLOCK, &heeded, nullptr);
-  return to_exit_status(status);
+  return status;
 }
 
 }  // namespace cistern

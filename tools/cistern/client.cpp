@@ -4,6 +4,7 @@
 
 #include "daemon/control/identity.hpp"
 #include "daemon/control/progress.hpp"
+#include "daemon/control/words.hpp"
 
 namespace cistern {
 namespace {
@@ -43,9 +44,10 @@ Outcome ask_daemon(const std::string& mount_point, const Json& request, const Li
   if (!rendezvous) return {kFailed, rendezvous.error().text()};
   if (auto daemon = rendezvous->connect(); daemon && daemon->send(request))
     return await_outcome(*daemon, *rendezvous, on_line, patience);
-  return rendezvous->last_outcome().value_or(Outcome{
-      kFailed, fmt::format("{} is not one of your Cistern mounts; give the MOUNTPOINT of `cistern mount`",
-                           printable(mount_point))});
+  return rendezvous->last_outcome().value_or(
+      Outcome{kFailed, fmt::format("{} is not one of your Cistern mounts on this machine; give the mount's "
+                                   "top directory, on one of the job's nodes (srun --jobid=JOB --overlap)",
+                                   printable(mount_point))});
 }
 
 void declare_drain_options(CLI::App& command, DrainOptions& options) {
@@ -64,6 +66,8 @@ int wait_for_drain(const DrainOptions& options, Json request) {
   if (options.timeout) request["timeout"] = std::min(*options.timeout, 1e9);
   Outcome outcome = act_as(options.user);
   if (outcome.status == kDone) outcome = ask_daemon(options.mount_point, request, {});
+  if (outcome.status != kDone && variable(kStepVariable))
+    outcome.message = fmt::format("on {}: {}", printable(host_name()), outcome.message);
   if (outcome.status != kDone) return conclude(outcome);
   if (!outcome.message.empty()) fmt::print("{}\n", outcome.message);
   return kDone;

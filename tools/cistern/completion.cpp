@@ -43,6 +43,9 @@ std::string bash_completion(const std::vector<HelpPage>& pages) {
 _cistern() {{
   local typed=${{COMP_WORDS[COMP_CWORD]}} before=${{COMP_WORDS[COMP_CWORD - 1]}} words=
   COMPREPLY=()
+  # Bash makes a word of the sign in --option=value.
+  [[ $typed != = ]] || typed=
+  [[ $before != = ]] || before=${{COMP_WORDS[COMP_CWORD - 2]}}
   if [[ $before == -- ]]; then
     mapfile -t COMPREPLY < <(compgen -c -- "$typed")
     return

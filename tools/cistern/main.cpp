@@ -37,7 +37,7 @@ int main(int argc, char** argv) {
       add_doctor(app, own),       add_completion(app), add_manual(app)};
   if (runs && command.empty() && std::ranges::count(own, "--help") + std::ranges::count(own, "-h") == 0) {
     complain(
-        "put `--` and the command to run last, as in `cistern run BACKING MOUNTPOINT -- python train.py`");
+        "put `--` and the command to run last, as in `cistern run --in-place BACKING -- python train.py`");
     return kWrongUsage;
   }
   std::vector<char*> arguments = to_arguments(words);

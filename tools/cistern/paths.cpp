@@ -45,9 +45,8 @@ Outcome ask_about_path(const std::string& path, const std::string& command,
   const auto found = path.empty() ? std::vector<PathInMount>() : meanings(path);
   if (found.empty()) {
     return {kFailed,
-            fmt::format(
-                "{} is in none of your Cistern mounts; give a path under the MOUNTPOINT of `cistern mount`",
-                printable(path))};
+            fmt::format("{} is in none of your Cistern mounts; give a path in one, on one of the job's nodes",
+                        printable(path))};
   }
   for (const PathInMount& meaning : found) {
     const Outcome outcome =

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <set>
 
+#include "daemon/control/default_caches.hpp"
 #include "tools/cistern/client.hpp"
 #include "tools/cistern/commands.hpp"
 #include "tools/cistern/daemon_process.hpp"
@@ -30,7 +31,14 @@ int await_recovery(pid_t child) {
 }
 
 // All at once, since each may have data that another's journal needs.
-int recover_caches(const RecoverOptions& options) {
+int recover_caches(RecoverOptions options) {
+  // CISTERN_CACHE may give only a size.
+  std::erase_if(options.caches, [](const std::string& cache) { return cache.starts_with(':'); });
+  if (options.caches.empty()) {
+    for (const auto& cache : find_dead_caches(options.scratch)) options.caches.push_back(cache);
+  }
+  if (options.caches.empty())
+    fmt::print("no killed daemon has left a default cache of yours on {}\n", printable(host_name()));
   int status = kDone;
   std::vector<pid_t> children;
   std::set<std::filesystem::path> seen;
@@ -51,7 +59,9 @@ Command add_recover(CLI::App& app) {
   CLI::App* const parser = app.add_subcommand(
       "recover",
       "Drain what a dead daemon left, without mounting; for a dead job, run it on all nodes at once");
-  parser->footer("cistern recover --list --cache /local/ssd\nsrun cistern recover --cache /local/ssd");
+  parser->footer(
+      "srun --nodelist=node[1-4] --ntasks-per-node=1 cistern recover\ncistern recover --list --cache "
+      "/local/ssd");
   declare_recover_options(*parser, *options);
   return {parser, [=] { return recover_caches(*options); }};
 }

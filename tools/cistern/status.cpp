@@ -41,6 +41,11 @@ Result<std::string> status_of_job(const StatusOptions& options) {
   if (note.error().code != ENOENT)
     return fail(EIO, "can't read the status in {}: {}", name, note.error().text());
   std::error_code error;
+  if (std::filesystem::exists(std::filesystem::path(options.job_dir) / "secret", error))
+    return fail(EIO,
+                "there is no status in {}: its job is starting, was killed as it started, or ended without a "
+                "node that it had lost",
+                name);
   std::string others;
   for (const auto& folder :
        {std::filesystem::path(options.job_dir), std::filesystem::path(options.job_dir) / ".cistern"}) {

@@ -128,9 +128,13 @@ std::string describe_note(const Json& note) {
   std::string text = row("job", "{} on {}", note.value("job", ""), note.value("backing", "")) +
                      row("as of", "{}", format_moment(note.value("written_at", 0.0))) +
                      drain_rows(note, "pending_bytes", false);
-  if (note.at("holders").empty()) return text;
+  if (note.at("holders").empty())
+    return text +
+           row("", "a clean end removes this status, so the job still runs, or was killed after that moment");
   return text + row("held by", "{}", describe_holders(note, SIZE_MAX)) +
-         row("", "if the job is dead, run `cistern recover --cache DIR` on all of those at once");
+         row("",
+             "if the job is dead, run `cistern recover` on all of those at once, with its --cache if it had "
+             "one");
 }
 
 }  // namespace cistern

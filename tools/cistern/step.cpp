@@ -121,11 +121,10 @@ Outcome Step::start(const std::string& launcher, const Words& arguments) {
   {
     const Descriptor output(::open(output_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
     if (::flock(output.get(), LOCK_EX | LOCK_NB) != 0)
-      return {
-          kFailed,
-          fmt::format(
-              "{0} has been started already; end that with `cistern stop {0}`, or choose another MOUNTPOINT",
-              printable(mount_point_.native()))};
+      return {kFailed,
+              fmt::format(
+                  "{0} has been started already; end that with `cistern stop`, or choose another MOUNTPOINT",
+                  printable(mount_point_.native()))};
     const bool is_noted =
         ::ftruncate(output.get(), 0) == 0 && output.write_at(to_line({{"launcher", launcher}}), 0);
     launch = is_noted ? ::fork() : -1;
@@ -174,7 +173,9 @@ Outcome Step::stop(const std::string& launcher) const {
   }
   // Each node has said what is wrong there.
   if (const int status = await_child(launch); status != kDone)
-    return {status == kDataRemains ? kDataRemains : kFailed};
+    return {status == kDataRemains ? kDataRemains : kFailed,
+            "only the nodes named above are still mounted; mend that, and run `cistern stop` again before "
+            "any further step"};
   const Descriptor output(::open(output_.c_str(), O_RDONLY | O_CLOEXEC));
   while (output && ::flock(output.get(), LOCK_EX) != 0 && errno == EINTR) continue;
   ::unlink(output_.c_str());

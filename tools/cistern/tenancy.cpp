@@ -86,6 +86,7 @@ std::expected<Tenancy, Outcome> Tenancy::begin_in(const std::string& view, const
 
 std::optional<Outcome> Tenancy::join(const MountOptions& options) {
   const Json request{{"command", "task"},
+                     {"read_only", options.read_only},
                      {"group", key_of(options.task_group)},
                      {"allocation", key_of(options.launch.allocation)},
                      {"backing", key_of(resolve_mount_point(options.backing).native())}};
@@ -102,10 +103,10 @@ std::optional<Outcome> Tenancy::join(const MountOptions& options) {
 }
 
 Result<> Tenancy::enter() const {
-  if (entrances_.empty()) return {};
   // By its name, since it may be under the mount.
   std::error_code error;
   const auto directory = std::filesystem::current_path(error);
+  if (entrances_.empty() && directory != mount_point_) return {};
   for (const Descriptor& entrance : entrances_) {
     if (::setns(entrance.get(), 0) != 0) return fail_errno("can't enter the mount's namespace");
   }
@@ -113,7 +114,8 @@ Result<> Tenancy::enter() const {
   std::ignore = std::filesystem::status(mount_point_, error);
   if (::chdir(directory.c_str()) != 0)
     return fail_errno("can't go back to the working directory " + printable(directory.native()));
-  ::setenv(kViewsVariable, fmt::format("{}:{}", view_, variable(kViewsVariable).value_or("")).c_str(), 1);
+  if (!view_.empty())
+    ::setenv(kViewsVariable, fmt::format("{}:{}", view_, variable(kViewsVariable).value_or("")).c_str(), 1);
   return {};
 }
 

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+namespace cistern {
+
+// The folders in which a default cache may go, best first: `given`, or else those of the job and the machine.
+std::vector<std::filesystem::path> scratch_folders(const std::string& given);
+
+// This user's default caches in any of them whose daemon did not end well, as --cache would name them.
+std::vector<std::filesystem::path> find_dead_caches(const std::string& given);
+
+bool is_locked(const std::filesystem::path& file);
+
+}  // namespace cistern
