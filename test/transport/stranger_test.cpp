@@ -3,6 +3,7 @@
 #include "test/catch.hpp"
 #include "test/transport/peer.hpp"
 #include "transport/checksum.hpp"
+#include "transport/runtime/descriptor.hpp"
 #include "transport/ucx/ucx_transport.hpp"
 #include "transport/ucx/worker.hpp"
 
@@ -59,6 +60,48 @@ TEST_CASE("a stranger's messages are refused, whatever is wrong with them, and t
   CHECK(answer({.version = 1}, std::string(32, 'x'), 1) == ECONNRESET);
   CHECK(answer({.version = 1}, std::string(1000, 'x')) == ECONNRESET);
   CHECK(server.served == 0);
+  CHECK(Peer('k').call(server.address(), kEcho, "hello").value() == "hello");
+}
+
+Descriptor tcp_socket() { return Descriptor(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
+
+// What UCX says first on a new connection.
+std::string overhear_connection_request() {
+  sockaddr_in address = resolve_address("127.0.0.1").value();
+  socklen_t size = sizeof address;
+  const Descriptor listener = tcp_socket();
+  REQUIRE(::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size) == 0);
+  REQUIRE(::listen(listener.get(), 1) == 0);
+  REQUIRE(::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size) == 0);
+  Peer caller('k');
+  REQUIRE(!caller.call(format_address(address), kEcho, "", 200ms));
+  const Descriptor accepted(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  std::string request(4096, '\0');
+  request.resize(std::max<ssize_t>(0, ::read(accepted.get(), request.data(), request.size())));
+  return request;
+}
+
+TEST_CASE("connection requests that arrive while a transport ends do it no harm") {
+  const std::string request = overhear_connection_request();
+  REQUIRE(!request.empty());
+  for (int round = 0; round < 5; ++round) {
+    auto server = std::make_unique<Peer>('k');
+    const sockaddr_in address = resolve_address(server->address()).value();
+    std::vector<Descriptor> callers(100);
+    for (Descriptor& caller : callers) {
+      caller = tcp_socket();
+      REQUIRE(::connect(caller.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
+    }
+    std::this_thread::sleep_for(20ms);
+    const std::jthread late([&] {
+      for (const Descriptor& caller : callers) {
+        ::send(caller.get(), request.data(), request.size(), MSG_NOSIGNAL);
+        std::this_thread::sleep_for(1us);
+      }
+    });
+    server.reset();
+  }
+  Peer server('k');
   CHECK(Peer('k').call(server.address(), kEcho, "hello").value() == "hello");
 }
 

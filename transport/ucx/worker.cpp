@@ -1,16 +1,20 @@
 #include "transport/ucx/worker.hpp"
 
 #include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
 #include <ucp/api/ucp.h>
 
+#include <array>
 #include <cstring>
+#include <mutex>
+#include <semaphore>
 #include <sstream>
 #include <unordered_map>
 
-#include <array>
-#include <mutex>
+#include "transport/runtime/descriptor.hpp"
 
 extern "C" {
+#include <ucs/async/async_fwd.h>
 #include <ucs/config/global_opts.h>
 #include <ucs/debug/log_def.h>
 }
@@ -93,12 +97,42 @@ std::vector<std::string> printed_lines(const std::function<void(FILE*)>& print) 
   return lines;
 }
 
+// Keeps UCX's own thread waiting. That thread hands the request on an accepted socket to its listener, even
+// to one that has been destroyed, until the worker is gone too.
+class EventThreadPause {
+ public:
+  EventThreadPause()
+      : paused_(event_ &&
+                ::ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_SPINLOCK, event_.get(),
+                                              UCS_EVENT_SET_EVREAD, wait, this, nullptr) == UCS_OK) {
+    if (paused_) entered_.acquire();
+  }
+  EventThreadPause(const EventThreadPause&) = delete;
+  ~EventThreadPause() {
+    ended_.release();
+    if (paused_) ::ucs_async_remove_handler(event_.get(), 1);
+  }
+
+ private:
+  static void wait(int event, ucs_event_set_types_t /*types*/, void* self) {
+    if (eventfd_t count = 0; ::eventfd_read(event, &count) != 0) return;
+    static_cast<EventThreadPause*>(self)->entered_.release();
+    static_cast<EventThreadPause*>(self)->ended_.acquire();
+  }
+
+  Descriptor event_{::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK)};
+  std::binary_semaphore entered_{0};
+  std::binary_semaphore ended_{0};
+  bool paused_;
+};
+
 class UcpWorker final : public Worker, Poller {
  public:
   UcpWorker(Loop& loop, BufferPool& pool, WorkerEvents& events) : loop_(loop), pool_(pool), events_(events) {}
 
   ~UcpWorker() override {
     loop_.set_poller(nullptr);
+    const EventThreadPause pause;
     if (listener_ != nullptr) ::ucp_listener_destroy(listener_);
     while (!endpoints_.empty()) disconnect(*endpoints_.begin());
     const Instant deadline = Clock::now() + 1s;
