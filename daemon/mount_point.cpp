@@ -67,8 +67,9 @@ Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing,
 Result<> make_mount_point(const fs::path& mount_point) {
   fs::path made;
   for (const fs::path& name : mount_point) {
+    made /= name;
     // The daemon has no umask.
-    if (::mkdir((made /= name).c_str(), 0755) == 0 || errno == EEXIST) continue;
+    if (::mkdir(made.c_str(), 0755) == 0 || errno == EEXIST) continue;
     const int error = errno;
     if (::access(made.c_str(), F_OK) == 0) continue;
     return fail(error, "can't make the mount point {}: {}; choose a directory of your own",

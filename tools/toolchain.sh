@@ -59,6 +59,8 @@ set_up_conda() {
 }
 
 set_up_system() {
+  # CMake looks for libraries beside all that is on PATH.
+  PATH=$(tr : '\n' <<<"$PATH" | grep -v '/cistern/conda/bin$' | paste -sd:)
   # Debian 12's g++ miscompiles coroutines, and its default Boost is too old.
   local boost=libboost-dev
   ! grep -qs bookworm /etc/os-release || boost=libboost1.81-dev

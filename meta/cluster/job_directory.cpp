@@ -166,7 +166,7 @@ Result<std::string> JobDirectory::write_draft(std::string_view content) {
 Result<std::string> JobDirectory::claim(const std::string& name, std::string_view content) {
   const int folder = directory_.get();
   const auto draft = write_draft(content);
-  Result<> linked = draft.transform([](const std::string&) {});
+  Result<> linked = draft ? Result<>{} : Failure(draft.error());
   if (draft && ::linkat(folder, draft->c_str(), folder, name.c_str(), 0) != 0) linked = cannot_write(path_);
   if (draft) ::unlinkat(folder, draft->c_str(), 0);
   ::fsync(folder);

@@ -40,7 +40,7 @@ Task<> Succession::run(std::function<Result<>()> healthy) {
 }
 
 std::optional<Error> Succession::obstacle() const {
-  if (!claiming_ || pool_.longest_wait() < cluster_.peer_timeout() / 2) return obstacle_;
+  if (!awaits_directory_ || pool_.longest_wait() < cluster_.peer_timeout() / 2) return obstacle_;
   return Error{ETIMEDOUT,
                fmt::format("the job directory {} does not answer", printable(directory_.path().native()))};
 }
@@ -48,9 +48,9 @@ std::optional<Error> Succession::obstacle() const {
 // A claim that fails may still have won, so nothing else is done until that is known.
 Task<> Succession::claim(Epoch next) {
   for (bool first = true; cluster_.epoch().number() < next.number(); first = false) {
-    claiming_ = true;
+    awaits_directory_ = true;
     const auto winner = co_await pool_.run([&] { return directory_.claim_epoch(next); });
-    claiming_ = false;
+    awaits_directory_ = false;
     obstacle_.reset();
     if (winner) co_return cluster_.adopt(*winner);
     obstacle_ = winner.error();
@@ -81,7 +81,9 @@ Task<> Succession::look_for_the_job() {
   const bool is_first =
       Clock::now() > next_look_ + cluster_.peer_timeout() && cluster_.is_member(cluster_.self());
   if (!is_first) {
+    awaits_directory_ = true;
     const auto latest = co_await pool_.run([this] { return directory_.latest_epoch(); });
+    awaits_directory_ = false;
     if (latest) cluster_.adopt(*latest);
   }
   next_look_ = Clock::now() + heartbeats_.interval();

@@ -81,7 +81,7 @@ class Succession {
   Instant next_look_;
   Result<> prospects_;
   std::optional<Error> obstacle_;
-  bool claiming_ = false;
+  bool awaits_directory_ = false;
   bool leaving_ = false;
   bool preparing_handover_ = false;
   // In this epoch all is at rest, and the follower has the whole journal.

@@ -96,7 +96,7 @@ def test_a_daemon_that_is_killed_after_every_call_on_the_store_still_finishes(st
             if wait_for(lambda: drain.poll() is not None or store.counts()["held"], "a change") is True:
                 break
             node.kill()
-            store.set(steps=store.counts()["held"])
+            store.set(steps=-1)  # It can't end while a call of its own is held.
             node.wait_for_exit()
         store.set(steps=0)
         audit_checkpoints(store, 1)

@@ -65,7 +65,7 @@ def test_the_others_take_over_from_a_lost_node_and_it_can_come_back(hosts, start
 
 
 def test_a_sequencer_that_comes_back_from_a_stop_starts_no_stale_call(start, store):
-    a, b = start(2, *QUICK)
+    a, b = start(2, *QUICK, apart=True)
     for index in range(30):
         (a / f"file{index}").write_bytes(b"old")
     a.await_copies()
@@ -82,8 +82,7 @@ def test_a_sequencer_that_comes_back_from_a_stop_starts_no_stale_call(start, sto
         settled = snapshot(store.disk)
     a.await_members(2)
     assert snapshot(store.disk) == settled
-    epochs = 2
-    assert store.counts()["changes"] - changes == 4 * epochs, "only the job directory is written"
+    assert store.counts()["changes"] == changes
 
 
 def test_a_lock_that_was_lost_with_the_node_fails_its_writer(start, store):
@@ -236,8 +235,10 @@ def test_giving_up_publishes_a_linked_checkpoint_and_no_pointer_at_a_lost_one(be
     assert snapshot(node.path, times=False) == snapshot(store.disk, times=False)
 
 
-def test_a_job_directory_that_hangs_is_named_when_a_node_is_lost(start, store):
-    a, b = start(2, *QUICK)
+@pytest.mark.parametrize("timeout", [1, 3])
+def test_a_job_directory_that_hangs_is_named_when_a_node_is_lost(start, store, timeout):
+    """With the longer one, the follower looks there for a newer epoch before it tries to claim one."""
+    a, b = start(2, "--peer-timeout", timeout)
     with store.paused():
         a.crash()
         wait_for(lambda: "job directory" in str(b.status()["drain"]["error"]), "the cause")

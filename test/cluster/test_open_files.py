@@ -71,7 +71,7 @@ def test_a_mapped_checkpoint_is_read_after_its_writer_has_rotated_it_away_and_le
 
 
 def test_a_file_is_written_and_synced_after_its_directory_has_gone_and_frees_its_space_at_close(start, store):
-    job = a, b = start(2)
+    job = a, b = start(2, apart=True)
     sent = store.counts()["write_bytes"]
     (a / "run").mkdir()
     with open(a / "run/log", "w+b", buffering=0) as file:

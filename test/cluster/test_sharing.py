@@ -12,7 +12,7 @@ from harness import MIB, blob, cistern, snapshot, wait_for
 
 
 def test_all_nodes_append_to_one_log_and_no_line_is_lost(start, store):
-    job = start(3)
+    job = start(3, apart=True)
 
     def log(node):
         for index in range(100):

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import random
+import signal
 import stat
 import subprocess
 import tempfile
@@ -16,6 +17,8 @@ MIB = 1 << 20
 
 # Protocol Buffers' headers annotate containers that its uninstrumented library then grows.
 os.environ.setdefault("ASAN_OPTIONS", "detect_container_overflow=0")
+# A shell has its background jobs ignore it, and so all that they start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # These may run inside a job, but are no part of it.
 for _name in list(os.environ):
     if _name.startswith(("SLURM_", "PBS_", "LSB_", "LSF_", "OMPI_", "TORCHELASTIC_")):

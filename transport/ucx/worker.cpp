@@ -104,25 +104,30 @@ class EventThreadPause {
   EventThreadPause()
       : paused_(event_ &&
                 ::ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_SPINLOCK, event_.get(),
-                                              UCS_EVENT_SET_EVREAD, wait, this, nullptr) == UCS_OK) {
-    if (paused_) entered_.acquire();
+                                              UCS_EVENT_SET_EVREAD, wait, nullptr, nullptr) == UCS_OK) {
+    if (paused_) entered.acquire();
   }
   EventThreadPause(const EventThreadPause&) = delete;
   ~EventThreadPause() {
-    ended_.release();
-    if (paused_) ::ucs_async_remove_handler(event_.get(), 1);
+    if (!paused_) return;
+    ended.release();
+    ::ucs_async_remove_handler(event_.get(), 1);
   }
 
  private:
-  static void wait(int event, ucs_event_set_types_t /*types*/, void* self) {
+  static void wait(int event, ucs_event_set_types_t /*types*/, void* /*argument*/) {
     if (eventfd_t count = 0; ::eventfd_read(event, &count) != 0) return;
-    static_cast<EventThreadPause*>(self)->entered_.release();
-    static_cast<EventThreadPause*>(self)->ended_.acquire();
+    entered.release();
+    ended.acquire();
   }
 
+  // A process has one such thread.
+  static inline std::mutex turn;
+  static inline std::binary_semaphore entered{0};
+  static inline std::binary_semaphore ended{0};
+
+  std::scoped_lock<std::mutex> own_turn_{turn};
   Descriptor event_{::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK)};
-  std::binary_semaphore entered_{0};
-  std::binary_semaphore ended_{0};
   bool paused_;
 };
 
