@@ -62,7 +62,8 @@ def test_a_command_that_fails_gives_its_status_after_the_drain(tasks, store, end
 )
 def test_bad_input_gets_one_line_and_leaves_nothing_running(tasks, store, words, status, cause):
     errors = tasks.run("cistern", "run", store.path, *words, status=status).stderr
-    assert (cause in errors, errors.count("\n"), tasks.daemons()) == (True, 1, [])
+    assert (cause in errors, errors.count("\n")) == (True, 1)
+    wait_for(lambda: not tasks.daemons(), "a daemon that has given its error to exit", 5)
 
 
 def test_data_that_cannot_drain_fails_a_command_that_succeeded(tasks, store):

@@ -127,7 +127,7 @@ def test_a_line_a_second_reaches_readers_and_the_store_though_the_log_never_clos
 
 @pytest.mark.parametrize("appends", [1000, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_a_log_that_is_reopened_for_every_line_costs_its_own_bytes(start, store, appends):
-    job = a, _ = start(2)
+    job = a, _ = start(2, apart=True)
     for index in range(appends):
         with open(a / "events", "ab") as file:
             file.write(b"%99d\n" % index)
