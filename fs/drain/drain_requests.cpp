@@ -12,7 +12,8 @@ constexpr Duration kLongestAnswer = 500ms;
 Result<> Drain::may_leave(Rank rank) {
   if (!parts_.custody.is_complete() || !parts_.custody.check_originals(rank)) return fail(EBUSY);
   const Seq needed = parts_.custody.last_depending_on(rank, false);
-  if (!has_work(needed)) return {};
+  if (!has_work(needed))
+    return rank == cluster_.self() || parts_.staging.release(rank) ? Result<>{} : fail(EBUSY);
   term_.forced = std::max(term_.forced, needed);
   return fail(EBUSY);
 }

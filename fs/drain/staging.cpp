@@ -74,14 +74,25 @@ std::map<FileId, Seq> Staging::staged_versions() const {
   return last;
 }
 
+bool Staging::release(Rank leaver) {
+  released_.emplace(leaver, cluster_.tenure_of(leaver));
+  return !working_.contains(leaver);
+}
+
+Rank Staging::unless_released(Rank worker) const {
+  return released_.contains({worker, cluster_.tenure_of(worker)}) ? cluster_.self() : worker;
+}
+
 Async<Entry> Staging::send(Upload upload, std::optional<Rank> worker) {
-  if (!worker) worker = best_uploader(upload, cluster_);
+  if (!worker) worker = unless_released(best_uploader(upload, cluster_));
   upload.set_tenure(cluster_.tenure_of(*worker));
   upload.set_number(++last_number_);
   if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
   under_way_[upload.number()] = 0;
   pace_.note_start(Clock::now());
+  const auto working = working_.insert(*worker);
   auto uploaded = co_await cluster_.insist<Entry>(*worker, upload);
+  working_.erase(working);
   const uint64_t reported = under_way_.extract(upload.number()).mapped();
   if (uploaded) pace_.note_bytes(std::max(stored_bytes(upload.layout()), reported) - reported, Clock::now());
   pace_.note_end(uploaded.has_value(), Clock::now());
@@ -155,6 +166,7 @@ Async<> Staging::attempt(Version& version, size_t skip) {
   auto uploaded = Result<Entry>();
   if (const auto known = co_await replication_.flush(false); !known) uploaded = Failure(known.error());
   if (!cluster_.is_member(version.worker)) version.worker = best_uploader(request, cluster_);
+  version.worker = unless_released(version.worker);
   if (uploaded) uploaded = co_await send(request, version.worker);
   tree_.note_disturbance(place.first);
   if (!uploaded && cluster_.is_sequencer()) litter_.push_back(version.staged);

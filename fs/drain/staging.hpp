@@ -16,6 +16,9 @@ class Staging {
   // For a new sequencer: goes on with the uploads that were complete, and removes the others.
   Task<> take_over();
   void abandon_all();
+  // Gives it no more uploads, and returns whether it has none. A leaver keeps its lease until it hears that
+  // it is out, so nothing else would keep it from writing after that.
+  bool release(Rank leaver);
 
   // Starts, in order, the uploads that `plan` needs, and tries those again that failed.
   void start(const Plan& plan);
@@ -48,6 +51,7 @@ class Staging {
   // Has the node that holds most of `patch` write it into a file that has landed. Returns what that is then.
   Async<Entry> write_in_place(const Entry& landed, const Layout& patch);
   // Has the node that holds most of it carry it out.
+  [[nodiscard]] Rank unless_released(Rank worker) const;
   Async<Entry> send(Upload upload, std::optional<Rank> worker = {});
 
   // The nearest that would take a hidden file; or, with `skip`, one further up.
@@ -86,6 +90,9 @@ class Staging {
   uint64_t last_number_ = 0;
   // The bytes that each upload under way has written, by its number.
   std::map<uint64_t, uint64_t> under_way_;
+  std::multiset<Rank> working_;
+  // With their tenure.
+  std::set<std::pair<Rank, uint64_t>> released_;
   UploadPace pace_;
 };
 
