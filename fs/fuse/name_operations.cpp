@@ -19,8 +19,11 @@ Async<Answer> answer_with_entry(Vfs& vfs, Async<Entry> work) {
 
 void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
   defer(request,
-        [directory = inode_of(request, parent), name = std::string(name)](Vfs& vfs) -> Async<Answer> {
+        [directory = inode_of(request, parent), name = std::string(name),
+         &last = adapter_of(request).last_lookups,
+         thread = static_cast<uint32_t>(::fuse_req_ctx(request)->pid)](Vfs& vfs) -> Async<Answer> {
           auto entry = co_await vfs.tree.find(directory, name);
+          if (vfs.settings.shared && last.note(thread, entry ? &*entry : nullptr)) co_return fail(ESTALE);
           if (entry) co_return entry_answer(vfs, std::move(*entry));
           if (entry.error().code != ENOENT || vfs.settings.shared) co_return Failure(entry.error());
           // Briefly, since asking again is what has the directory checked.

@@ -3,6 +3,7 @@
 #include "fs/fuse/deferred.hpp"
 #include "fs/fuse/vfs.hpp"
 #include "fs/vfs/directory_cursor.hpp"
+#include "fs/vfs/last_lookups.hpp"
 
 namespace cistern {
 
@@ -16,6 +17,7 @@ struct Adapter {
   bool may_skip_flush = true;
   // Used on the loop.
   std::map<uint64_t, std::shared_ptr<DirectoryCursor>> cursors;
+  LastLookups last_lookups;
   std::atomic<uint64_t> last_cursor = 0;
 };
 

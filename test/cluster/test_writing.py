@@ -1,9 +1,11 @@
 """Promises 1, 3 and 5: changes work as on a local disk, show on every node at once, and never wait for the store."""
 
+import contextlib
 import errno
 import os
 import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -89,6 +91,23 @@ def test_a_checkpoint_is_written_and_read_elsewhere_while_the_store_is_paused(st
         assert sorted(os.listdir(store.disk / "run")) == ["log", "old"]
     assert_all_agree(job, store)
     assert job.total("drain", "pending_bytes") == job.total("drain", "pending_records") == 0
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mknod])
+def test_a_rename_that_another_node_makes_between_its_two_lookups_fails(start, make):
+    """The loser starts later each time, so that some of its calls straddle the winner's."""
+    job = start(2)
+    for turn in range(150):
+        make(job[0] / f"tmp{turn}")
+
+        def rename(node, turn=turn):
+            time.sleep(node.rank * turn % 50 * 1e-4)
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(node / f"tmp{turn}", node / f"done{turn}")
+                return True
+            return False
+
+        assert sorted(job.each(rename)) == [False, True]
 
 
 def test_one_of_two_nodes_wins_a_race_to_rename_a_directory_with_both_their_files(start, store):
