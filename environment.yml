@@ -28,5 +28,8 @@ dependencies:
   - xxhash
   - nlohmann_json
   - libsodium
+  - libhwloc
+  - libxml2-devel
+  - libiconv
   - libprotobuf
   - zlib

@@ -2,13 +2,15 @@
 add_library(cistern_control STATIC
   control/arguments.cpp control/channel.cpp control/default_caches.cpp
   control/identity.cpp control/job_note.cpp control/launch.cpp
+  control/list_fields.cpp control/list_parser.cpp control/list_text.cpp
   control/options.cpp control/progress.cpp control/rendezvous.cpp control/sizes.cpp control/times.cpp control/words.cpp)
 target_link_libraries(cistern_control PUBLIC cistern_error CLI11::CLI11 nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::xxhash)
+  PRIVATE PkgConfig::xxhash Iconv::Iconv)
 cistern_compile_by_folder(cistern_control)
 
 add_library(cistern_daemon STATIC
-  cache_directory.cpp control_server.cpp daemon.cpp doctor.cpp job_notes.cpp lifetime.cpp mount_point.cpp node.cpp
+  cache_directory.cpp cache_status.cpp control_server.cpp conversation.cpp daemon.cpp doctor.cpp job_notes.cpp
+  lifetime.cpp list_commands.cpp mount_point.cpp node.cpp
   participation.cpp premises.cpp preparation.cpp process.cpp recovery.cpp scratch.cpp status.cpp tenants.cpp
   time_limit.cpp view.cpp warnings.cpp)
 cistern_add_messages(cistern_daemon residence.proto status.proto)

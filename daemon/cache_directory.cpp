@@ -2,13 +2,18 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <fstream>
 #include <thread>
 
 #include "daemon/control/options.hpp"
 #include "daemon/control/sizes.hpp"
 #include "daemon/scratch.hpp"
 
+#include "daemon/control/default_caches.hpp"
 #include "fs/buffer/blob.hpp"
+#include "fs/cache/catalogue.hpp"
+#include "fs/cache/shelf.hpp"
+#include "transport/secret.hpp"
 
 namespace cistern {
 namespace fs = std::filesystem;
@@ -36,7 +41,7 @@ Result<CacheDirectory> CacheDirectory::open(const fs::path& parent, std::optiona
   TRY(cache.lock());
   if ((status.st_mode & 077U) != 0) ::chmod(cache.path_.c_str(), S_IRWXU);
   if (!size) {
-    LET(size, default_cache_size(cache.path_));
+    LET(size, default_cache_size(cache.path_, space_taken_in(cache.data())));
   }
   cache.size_ = *size;
   if (*size < kSmallestCache) {
@@ -100,12 +105,48 @@ bool CacheDirectory::has_blobs() const {
   });
 }
 
+Result<> CacheDirectory::make_lasting() const {
+  if (lasting_id()) return {};
+  const Descriptor file(::open((path_ / "id").c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  if (!file || !file.write_at(fmt::format("{:016x}\n", random_number() | 1U), 0))
+    return fail_errno("can't write in the cache " + printable(path_.native()));
+  return {};
+}
+
+std::optional<uint64_t> CacheDirectory::lasting_id() const {
+  uint64_t id = 0;
+  std::ifstream(path_ / "id") >> std::hex >> id;
+  return id == 0 ? std::nullopt : std::optional(id);
+}
+
+bool CacheDirectory::has_chunks() const {
+  std::error_code error;
+  return std::ranges::any_of(fs::directory_iterator(data(), error), [](const auto& file) {
+    return ChunkFile::is_name(file.path().filename().native());
+  });
+}
+
+void CacheDirectory::point_to(const CacheDirectory& main) const {
+  std::error_code ignored;
+  fs::remove(path_ / kMainCacheLink, ignored);
+  if (&main != this) fs::create_directory_symlink(main.path().parent_path(), path_ / kMainCacheLink, ignored);
+}
+
+void CacheDirectory::remove_data(bool blobs) const {
+  const bool lasts = lasting_id().has_value();
+  std::error_code ignored;
+  for (const auto& file : fs::directory_iterator(data(), ignored)) {
+    const std::string name = file.path().filename();
+    const bool stays =
+        Blob::id_of_file(name) ? !blobs : lasts && (ChunkFile::is_name(name) || name == kCatalogueName);
+    if (!stays) fs::remove(file, ignored);
+  }
+}
+
 Result<> CacheDirectory::prepare() const {
   std::error_code ignored;
   fs::remove_all(shard(), ignored);
-  for (const auto& file : fs::directory_iterator(data(), ignored)) {
-    if (!Blob::id_of_file(file.path().filename().native())) fs::remove(file, ignored);
-  }
+  remove_data(false);
   if (::mkdir(data().c_str(), S_IRWXU) != 0 && errno != EEXIST)
     return fail_errno("can't write in the cache " + printable(path_.native()));
   return {};
@@ -124,8 +165,9 @@ Result<fs::path> CacheDirectory::set_aside() const {
 
 void CacheDirectory::clear() const {
   std::error_code ignored;
-  for (const fs::path& part : {path_ / "residence", journal(), data(), shard(), job()})
-    fs::remove_all(part, ignored);
+  for (const fs::path& part : {path_ / "residence", journal(), shard(), job()}) fs::remove_all(part, ignored);
+  remove_data(true);
+  if (!has_chunks()) fs::remove_all(data(), ignored);
 }
 
 }  // namespace cistern

@@ -21,7 +21,15 @@ class CacheDirectory {
   [[nodiscard]] Result<> set_residence(const Residence& residence) const;
   [[nodiscard]] bool has_blobs() const;
 
-  // Removes what can be made again, and makes sure that the rest has its folders.
+  // From now on what was read stays for later jobs.
+  [[nodiscard]] Result<> make_lasting() const;
+  // Empty unless it has been made lasting.
+  [[nodiscard]] std::optional<uint64_t> lasting_id() const;
+  [[nodiscard]] bool has_chunks() const;
+  // Notes which of a node's caches has its journal and its writes, which may be this one.
+  void point_to(const CacheDirectory& main) const;
+
+  // Removes what is of no use to another daemon, and makes sure that the rest has its folders.
   [[nodiscard]] Result<> prepare() const;
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
@@ -45,11 +53,12 @@ class CacheDirectory {
 
   // Moves all of it out of the way of the next daemon. Returns the folder that it is in then.
   [[nodiscard]] Result<std::filesystem::path> set_aside() const;
-  // Removes all but the logs.
+  // Removes all but the logs, and what lasts.
   void clear() const;
 
  private:
   Result<> lock();
+  void remove_data(bool blobs) const;
 
   std::filesystem::path path_;
   Descriptor format_;

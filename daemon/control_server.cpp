@@ -1,19 +1,12 @@
 #include "daemon/control_server.hpp"
 
+#include "daemon/conversation.hpp"
+#include "daemon/list_commands.hpp"
 #include "daemon/warnings.hpp"
 
 #include <sys/socket.h>
 
 namespace cistern {
-namespace {
-
-// A client that is stopped gets no backlog.
-bool send_progress(Channel& client, const Json& line) {
-  return client.has_unsent() ? client.flush() : client.send(line);
-}
-
-}  // namespace
-
 ControlServer::~ControlServer() {
   for (Channel& client : clients_) client.keep_open();
   listener_.release();
@@ -31,32 +24,29 @@ Task<> ControlServer::run() {
     loop.spawn([this, &loop, client = clients_.emplace(clients_.end(), std::move(socket))]() -> Task<> {
       const Answer outcome = co_await answer(*client);
       if (!outcome) co_return;
-      for (bool listens = client->send(to_json(*outcome)); listens && client->has_unsent();
-           listens = client->flush())
-        co_await loop.sleep(2ms);
+      co_await deliver(loop, *client, to_json(*outcome));
       clients_.erase(client);
     });
   }
 }
 
-// Without a key if the client has gone.
-Task<Json> ControlServer::receive(Channel& client) const {
-  for (;;) {
-    if (auto line = client.receive()) co_return std::move(*line);
-    if (client.has_ended()) co_return Json::object();
-    if (!client.has_line()) co_await parts_.node.loop.readable(client.socket().get());
-  }
-}
-
 Task<ControlServer::Answer> ControlServer::answer(Channel& client) {
-  Json request = co_await receive(client);
+  Json request = co_await receive_line(parts_.node.loop, client);
   const Json command = request["command"];
   if (command == "status") co_return co_await answer_status(client, request["all"] == true);
   if (command == "refresh" || command == "where")
     co_return co_await answer_for_path(client, command == "refresh", to_names(request["path"]));
   if (command == "drain" || command == "unmount") co_return co_await answer_drain(client, request);
+  if (command == "warm" || command == "plan" || command == "order")
+    co_return co_await answer_list_command(parts_.node, client, request);
+  if (command == "places") co_return answer_places(client);
   if (command == "task") co_return co_await answer_task(client, request);
   co_return Outcome{kWrongUsage, "the daemon does not know this command; it may be older"};
+}
+
+Outcome ControlServer::answer_places(Channel& client) const {
+  std::ignore = client.send({{"backing", printable(parts_.premises.backing_path.native())}});
+  return {};
 }
 
 Task<Outcome> ControlServer::answer_status(Channel& client, bool of_all) const {
@@ -80,7 +70,7 @@ Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, const J
                       : request.contains("give_up") ? Scope::kGivingUp
                                                     : Scope::kWholeJob;
   const Participation::Progress progress = [&, began = Clock::now()](const DrainState& state) {
-    return send_progress(client, report_progress(state)) && Clock::now() - began < timeout;
+    return client.offer(report_progress(state)) && Clock::now() - began < timeout;
   };
   Outcome outcome = co_await parts_.participation.drain(scope, progress);
   // One that is out of the job for good could only stay for ever.
@@ -98,11 +88,11 @@ Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, const Js
     co_return Outcome{kFailed, admitted.error().text(), admitted.error().code};
   }
   std::ignore = client.send({{"entrances", parts_.entrances}});
-  Json word = co_await receive(client);
+  Json word = co_await receive_line(parts_.node.loop, client);
   while (word.contains("warning")) {
     co_await heed_warning(parts_.node);
     std::ignore = client.send({{"warned", true}});
-    word = co_await receive(client);
+    word = co_await receive_line(parts_.node.loop, client);
   }
 
   const bool has_failed = word["succeeded"] != true;
@@ -110,7 +100,7 @@ Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, const Js
   if (!is_alone) co_await tenants.warn_of_departure(has_failed);
   const Participation::Progress progress = [&](const DrainState& state) {
     parts_.node.loop.spawn([&tenants, has_failed] { return tenants.warn_of_departure(has_failed); });
-    return send_progress(client, report_progress(state));
+    return client.offer(report_progress(state));
   };
   const Outcome outcome =
       co_await parts_.participation.drain(is_alone ? Scope::kWholeJob : Scope::kInTurn, progress);

@@ -34,7 +34,7 @@ class ControlServer {
   // Empty if it is the daemon's own outcome.
   using Answer = std::optional<Outcome>;
 
-  Task<Json> receive(Channel& client) const;
+  Outcome answer_places(Channel& client) const;
   Task<Answer> answer(Channel& client);
   Task<Outcome> answer_status(Channel& client, bool of_all) const;
   Task<Answer> answer_drain(Channel& client, const Json& request) const;

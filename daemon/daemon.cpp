@@ -55,10 +55,11 @@ class Daemon {
   // An error means that nothing was mounted.
   Result<Outcome> serve(Rendezvous& rendezvous) {
     LET(Premises premises, prepare_premises(options_, mount_point_, rendezvous));
-    settle_process(options_, premises.cache);
+    settle_process(options_, premises.first_cache());
     frees_cache_ = !premises.heritage.bound;
     auto outcome = run_node(premises, rendezvous);
     if (frees_cache_) premises.cache.clear();
+    for (const CacheDirectory& further : premises.further_caches) further.clear();
     if (outcome) spdlog::info("ended with status {}. {}", outcome->status, outcome->message);
     return outcome;
   }
@@ -99,15 +100,16 @@ class Daemon {
         co_return loop.stop();
       }
       rendezvous.record(
-          {kDataRemains, fmt::format("the daemon died, and may have left undrained data; run the same "
-                                     "command again, or `cistern recover --cache {}`",
-                                     printable(premises.cache.path().parent_path().native()))});
+          {kDataRemains,
+           fmt::format("the daemon died, and may have left undrained data; mount again with the same "
+                       "command, or run `cistern recover --cache {}`",
+                       printable(premises.cache.path().parent_path().native()))});
       loop.spawn([&] { return control.run(); });
       announce({kDone, co_await find_leftovers(*node, premises)});
       loop.spawn([&] { return tenants.run(); });
       loop.spawn([&] { return keep_job_note(*node, premises, options_); });
       loop.spawn([&] { return watch_time_limit(*node, options_.launch); });
-      loop.spawn([&] { return keep_logs_bounded(loop, premises.cache); });
+      loop.spawn([&] { return keep_logs_bounded(loop, premises.first_cache()); });
       outcome = co_await lifetime.run();
       loop.stop();
     });

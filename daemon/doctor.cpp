@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <sys/resource.h>
 
+#include "daemon/cache_directory.hpp"
 #include "daemon/control/arguments.hpp"
 #include "daemon/control/rendezvous.hpp"
 #include "daemon/control/sizes.hpp"
@@ -48,7 +49,8 @@ class TrialFolder {
 class Doctor {
  public:
   std::vector<Finding> examine(const MountOptions& options) {
-    const fs::path cache = check_cache(options);
+    fs::path cache;
+    for (const CacheOption& asked : options.caches) cache = check_cache(asked, options.scratch);
     check_mounting(cache);
     const bool has_rdma = check_network();
     check_limits(has_rdma);
@@ -71,17 +73,17 @@ class Doctor {
   }
 
   // Returns the nearest folder of it that exists.
-  fs::path check_cache(const MountOptions& options) {
+  fs::path check_cache(const CacheOption& asked, const std::string& scratch) {
     constexpr std::string_view kRemedy = "name a folder on a local SSD with --scratch or --cache";
-    auto folder =
-        options.cache.empty() ? find_local_scratch(options.scratch, {}) : resolve_mount_point(options.cache);
+    auto folder = asked.folder.empty() ? find_local_scratch(scratch, {}) : resolve_mount_point(asked.folder);
     if (!folder) problem("cache", folder.error());
     if (!folder) return {};
     std::error_code error;
     while (!fs::exists(*folder, error) && folder->has_relative_path()) *folder = folder->parent_path();
     const auto kind = local_file_system(*folder);
-    const uint64_t free = fs::space(*folder, error).available;
-    const uint64_t size = options.cache_size.value_or(default_cache_size(*folder).value_or(0));
+    const uint64_t own = space_taken_in(*folder / CacheDirectory::kName / "data");
+    const uint64_t free = fs::space(*folder, error).available + own;
+    const uint64_t size = asked.size.value_or(default_cache_size(*folder, own).value_or(0));
     const std::string text = fmt::format("{} in {}, on {}", format_size(size), printable(folder->native()),
                                          kind.value_or("a network file system"));
     if (TrialFolder(*folder).path().empty()) {
@@ -91,7 +93,7 @@ class Doctor {
     } else if (size > free) {
       note("cache", fmt::format("{}, which has only {} free", text, format_size(free)),
            "give it a smaller size, or free some space");
-    } else if (!kind || kind == "tmpfs" || kind == "ramfs") {
+    } else if (!kind || !outlasts_reboot(*folder)) {
       note("cache",
            text + (kind ? ", which takes the job's memory and does not outlast a reboot" : ", which is slow"),
            std::string(kRemedy));

@@ -34,6 +34,23 @@ Durability durability_of(const MountOptions& options) {
                                     : Durability::kLocal;
 }
 
+ReadSource read_source_of(const MountOptions& options) {
+  return options.read_source == "peers"     ? ReadSource::kPeers
+         : options.read_source == "backing" ? ReadSource::kBacking
+                                            : ReadSource::kAuto;
+}
+
+Result<Tiers> open_tiers(const Premises& premises) {
+  Tiers tiers;
+  for (const CacheDirectory* const cache : premises.tiers()) {
+    Descriptor data(::open(cache->data().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!data) return fail_errno("can't open the cache");
+    tiers.emplace_back(std::move(data), cache->size_for_data()).lasts = cache->lasting_id().has_value();
+  }
+  if (simulated_time == nullptr) survey_tiers(tiers);
+  return tiers;
+}
+
 template <class T>
 Result<T> with_remedy(Result<T> result, std::string_view remedy) {
   if (result) return result;
@@ -61,8 +78,7 @@ Result<std::unique_ptr<Node>> Node::assemble(Loop& loop, BufferPool& buffers, Ke
   LET(Database shard,
       with_remedy(Database::open(cache.shard(), Database::Kind::kDerived, cache.memory_per_database()),
                   kOtherCache));
-  Descriptor data(::open(cache.data().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!data) return fail_errno("can't open the cache");
+  LET(Tiers tiers, open_tiers(premises));
 
   LET(JobDirectory job, with_remedy(JobDirectory::open(premises.job_directory), kOtherFolder));
   LET(Secret secret, with_remedy(job.secret(), kOtherFolder));
@@ -71,9 +87,9 @@ Result<std::unique_ptr<Node>> Node::assemble(Loop& loop, BufferPool& buffers, Ke
     job.remove_if_unused();
     return Failure(transport.error());
   }
-  return std::make_unique<Node>(
-      loop, buffers, kernel, options, premises,
-      Equipment{std::move(job), std::move(*transport), std::move(ledger), std::move(shard), std::move(data)});
+  return std::make_unique<Node>(loop, buffers, kernel, options, premises,
+                                Equipment{std::move(job), std::move(*transport), std::move(ledger),
+                                          std::move(shard), std::move(tiers)});
 }
 
 Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options,
@@ -81,8 +97,8 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
     : loop(event_loop),
       settings{options.nodes > 1, options.recheck_interval(), premises.backing.traits(),
                durability_of(options), premises.hides_owners},
-      disk_threads(loop, 4),
-      read_threads(loop, 24),
+      disk_threads(loop, 4 * premises.tiers().size()),
+      read_threads(loop, 48),
       drain_threads(loop, 12),
       job_threads(loop, 1),
       invalidation_threads(loop, 4),
@@ -101,9 +117,11 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       shard(cluster, rows, lister, settings.recheck_interval),
       names(cluster, rows),
       lock_home(cluster),
-      store(std::move(equipment.data), premises.cache.size_for_data()),
-      chunks(store),
-      fetcher(cluster, chunks, locator, buffers, disk_threads),
+      tiers(std::move(equipment.tiers)),
+      store(tiers.at(premises.main_tier).store),
+      chunks(tiers),
+      fetcher(cluster, chunks, locator, buffers, disk_threads, read_source_of(options)),
+      chunk_server(cluster, chunks, fetcher, buffers, disk_threads),
       buffer(cluster, store, buffers, disk_threads),
       spills(cluster, premises.backing, buffers, drain_threads),
       retriever(cluster, buffer, spills),
@@ -127,7 +145,7 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       user(User::of_process()),
       changes(cluster, inodes, kernel, invalidation_threads, user, settings),
       freshness(cluster, inodes, names, settings),
-      reader(loop, inodes, freshness, buffer, retriever, chunks, fetcher),
+      reader(loop, inodes, freshness, buffer, retriever, chunks, fetcher, !options.no_fill),
       writer(cluster, inodes, freshness, changes, buffer, spills, endgame, disk_threads, settings),
       tree(cluster, inodes, names, freshness, changes, writer, user, settings),
       attributes(inodes, freshness, changes, writer, user, settings),
@@ -135,7 +153,15 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       holes(inodes, freshness, writer, locator, kernel, invalidation_threads),
       locks(cluster, inodes, freshness, kernel, invalidation_threads, settings),
       files(rpc, inodes, freshness, reader, writer, locks, buffer, kernel, user, settings),
-      inventory(cluster, names, ledger, custody, inodes, chunks, buffer) {
+      inventory(cluster, names, ledger, custody, inodes, chunks, buffer, premises.main_tier),
+      upkeep({cluster, tiers, chunks, buffer, locator, buffers, disk_threads}, premises.backing_path.native(),
+             settings.store.settling_time()),
+      preloader(loop, reader, chunks, fetcher, disk_threads),
+      folder_fill(cluster, names, reader, chunks, preloader),
+      finding{loop, names, disk_threads, premises.mount_point},
+      planner(finding, chunks, preloader, settings.shared),
+      warmer(cluster, finding, chunks, preloader),
+      orderer(cluster, finding, chunks, buffer) {
   names.set_sink(changes);
   lister.hide(job_directory.path());
   store.hold_in_reserve(premises.cache.reserve());
@@ -144,11 +170,12 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
 }
 
 Node::~Node() {
-  store.keep_files();
+  for (Tier& tier : tiers) tier.store.keep_files();
   for (BlockingPool* pool :
        {&disk_threads, &read_threads, &drain_threads, &job_threads, &invalidation_threads})
     pool->join();
   loop.abandon();
+  upkeep.save();
 }
 
 }  // namespace cistern

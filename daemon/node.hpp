@@ -3,7 +3,13 @@
 #include "daemon/premises.hpp"
 #include "fs/backing/lister.hpp"
 #include "fs/buffer/partner.hpp"
+#include "fs/cache/chunk_server.hpp"
 #include "fs/drain/drain.hpp"
+#include "fs/prefetch/folder_fill.hpp"
+#include "fs/prefetch/orderer.hpp"
+#include "fs/prefetch/planner.hpp"
+#include "fs/prefetch/upkeep.hpp"
+#include "fs/prefetch/warmer.hpp"
 #include "fs/vfs/extended_attributes.hpp"
 #include "fs/vfs/files.hpp"
 #include "fs/vfs/holes.hpp"
@@ -24,7 +30,7 @@ struct Node {
     std::unique_ptr<Transport> transport;
     Ledger ledger;
     Database shard;
-    Descriptor data;
+    Tiers tiers;
   };
 
   static Result<std::unique_ptr<Node>> assemble(Loop& loop, BufferPool& buffers, Kernel& kernel,
@@ -67,9 +73,12 @@ struct Node {
   Names names;
   LockHome lock_home;
 
-  Store store;
+  Tiers tiers;
+  // That of the journal and the writes.
+  Store& store;
   ChunkIndex chunks;
   Fetcher fetcher;
+  ChunkServer chunk_server;
   Buffer buffer;
   Spills spills;
   Retriever retriever;
@@ -102,6 +111,14 @@ struct Node {
   Locks locks;
   Files files;
   Inventory inventory;
+
+  Upkeep upkeep;
+  Preloader preloader;
+  FolderFill folder_fill;
+  ListFinder::Mount finding;
+  Planner planner;
+  Warmer warmer;
+  Orderer orderer;
 };
 
 }  // namespace cistern

@@ -11,6 +11,8 @@ Async<> Participation::join(Duration timeout, const bool& cancelled) {
   loop.spawn([this] { return node_.custody.run(); });
   loop.spawn([this] { return node_.drain.run(); });
   CO_TRY(co_await node_.meeting.attend(premises_.heritage, timeout, cancelled));
+  loop.spawn([this] { return node_.upkeep.run(); });
+  loop.spawn([this] { return node_.folder_fill.run(); });
   auto residence = premises_.cache.residence();
   if (residence && *residence) {
     (*residence)->set_job_id(node_.cluster.epoch().job());
@@ -71,6 +73,7 @@ std::string Participation::explain(const Error& error) const {
 }
 
 Task<Outcome> Participation::leave() {
+  co_await node_.upkeep.bequeath_written();
   const auto left = co_await node_.succession.leave();
   if (!left)
     co_return Outcome{kFailed, "drained, but can't hand over to the other nodes: " + left.error().text()};

@@ -31,13 +31,42 @@ bool is_holder(const Epoch& epoch, const Residence& residence) {
   return member != nullptr && member->cache() == residence.cache() && holds_journal(epoch, residence.rank());
 }
 
+Failure holds_undrained_data(const CacheDirectory& cache) {
+  return fail(
+      EEXIST,
+      "the cache {} holds undrained data of another mount whose daemon died, and is left untouched; drain "
+      "it with `cistern recover --cache {}`, or use another --cache",
+      printable(cache.path().native()), printable(cache.path().parent_path().native()));
+}
+
+Result<> clear_further_caches(const Premises& premises) {
+  for (const CacheDirectory& further : premises.further_caches) {
+    LET(const auto legacy, find_legacy(further));
+    if (legacy && !legacy->is_worthless() && legacy->holds_data) return holds_undrained_data(further);
+    further.clear();
+    TRY(further.prepare());
+  }
+  for (const CacheDirectory* const tier : premises.tiers()) tier->point_to(premises.cache);
+  return {};
+}
+
 }  // namespace
+
+std::vector<const CacheDirectory*> Premises::tiers() const {
+  std::vector<const CacheDirectory*> all;
+  all.reserve(further_caches.size() + 1);
+  for (const CacheDirectory& further : further_caches) all.push_back(&further);
+  all.insert(all.begin() + static_cast<ptrdiff_t>(main_tier), &cache);
+  return all;
+}
 
 void Premises::identify(const Residence& residence) {
   self.set_rank(residence.rank());
   self.set_cache(residence.cache());
   self.set_start(residence.start());
   self.set_cache_folder(cache.path().parent_path());
+  self.set_shelf(cache.lasting_id().value_or(0));
+  self.set_inherits(std::ranges::any_of(tiers(), &CacheDirectory::has_chunks));
 }
 
 bool Legacy::is_worthless() const {
@@ -110,13 +139,8 @@ Result<> move_in(Premises& premises, const MountOptions& options) {
   const bool goes_on =
       legacy && legacy->epoch && !legacy->epoch->members().empty() && serves_same_job(legacy->residence, now);
   const bool is_bound = legacy && !legacy->is_worthless();
-  if (is_bound && !goes_on && legacy->holds_data) {
-    return fail(
-        EEXIST,
-        "the cache {} holds undrained data of another mount whose daemon died, and is left untouched; drain "
-        "it with `cistern recover --cache {}`, or use another --cache",
-        printable(cache.path().native()), printable(cache.path().parent_path().native()));
-  }
+  if (is_bound && !goes_on && legacy->holds_data) return holds_undrained_data(cache);
+  TRY(clear_further_caches(premises));
   if (is_bound && goes_on) premises.heritage = legacy->heritage();
   if (goes_on) now.set_job_id(legacy->residence.job_id());
   if (!premises.heritage.bound) cache.clear();
@@ -125,8 +149,8 @@ Result<> move_in(Premises& premises, const MountOptions& options) {
   now.set_cache(keeps_id ? legacy->residence.cache() : random_number() | 1U);
   now.set_start(keeps_id ? legacy->residence.start() + 1 : 1);
 
-  premises.identify(now);
   TRY(cache.prepare());
+  premises.identify(now);
   return cache.set_residence(now);
 }
 

@@ -12,6 +12,7 @@ struct Premises {
   std::filesystem::path mount_point;
   std::filesystem::path backing_path;
   Backing backing;
+  // The one that has the journal and the writes.
   CacheDirectory cache;
   std::filesystem::path job_directory;
   // Without an address.
@@ -20,6 +21,13 @@ struct Premises {
   // See Settings.
   bool hides_owners = false;
 
+  // Those that only hold what was read, and the place of `cache` among them, as the user named them.
+  std::vector<CacheDirectory> further_caches;
+  size_t main_tier = 0;
+
+  [[nodiscard]] std::vector<const CacheDirectory*> tiers() const;
+  // The one that has the log.
+  [[nodiscard]] const CacheDirectory& first_cache() const { return *tiers().front(); }
   // Completes `self`.
   void identify(const Residence& residence);
 };

@@ -26,25 +26,56 @@ Result<> claim_mount_point(const MountOptions& options, const fs::path& mount_po
               printable(mount_point.native()));
 }
 
-Result<CacheDirectory> open_cache(MountOptions& options, const fs::path& mount_point,
-                                  const fs::path& backing) {
-  if (options.cache.empty()) {
-    LET(const fs::path scratch, find_local_scratch(options.scratch, {backing, mount_point}));
+Result<fs::path> default_cache(const MountOptions& options, const fs::path& mount_point,
+                               const fs::path& backing) {
+  LET(const fs::path scratch, find_local_scratch(options.scratch, {backing, mount_point}));
+  clear_old_files(scratch);
+  if (const auto meeting = private_folder("/tmp"); meeting && *meeting != scratch) clear_old_files(*meeting);
+  return scratch / key_of(fmt::format("{}\n{}\n{}\n{}", mount_point.native(), backing.native(), options.job,
+                                      options.view));
+}
 
-    clear_old_files(scratch);
-    if (const auto meeting = private_folder("/tmp"); meeting && *meeting != scratch)
-      clear_old_files(*meeting);
-    options.cache = scratch / key_of(fmt::format("{}\n{}\n{}\n{}", mount_point.native(), backing.native(),
-                                                 options.job, options.view));
+// Each has taken its default size from the same free space.
+void share_devices(const std::vector<CacheOption>& asked, std::vector<CacheDirectory>& caches) {
+  std::map<dev_t, std::vector<CacheDirectory*>> by_device;
+  for (size_t index = 0; index < caches.size(); ++index) {
+    if (struct stat status{}; !asked[index].size && ::stat(caches[index].path().c_str(), &status) == 0)
+      by_device[status.st_dev].push_back(&caches[index]);
   }
-  const fs::path path = resolve_mount_point(options.cache);
-  if (is_within(path, backing) || is_within(path, mount_point)) {
-    return fail(
-        EINVAL,
-        "the cache {} is inside the backing directory or the mount point; name a local folder outside both",
-        printable(options.cache));
+  for (const auto& [device, sharers] : by_device) {
+    if (sharers.size() == 1) continue;
+    uint64_t reusable = 0;
+    for (const CacheDirectory* const cache : sharers) reusable += space_taken_in(cache->data());
+    const uint64_t size =
+        default_cache_size(sharers.front()->path(), reusable).value_or(sharers.front()->size());
+    for (CacheDirectory* const cache : sharers) cache->set_size(size / sharers.size());
   }
-  return CacheDirectory::open(path, options.cache_size);
+}
+
+Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options, const fs::path& mount_point,
+                                                const fs::path& backing) {
+  std::vector<CacheDirectory> caches;
+  std::set<fs::path> paths;
+  for (const CacheOption& asked : options.caches) {
+    LET(const fs::path folder,
+        asked.folder.empty() ? default_cache(options, mount_point, backing) : fs::path(asked.folder));
+    const fs::path path = resolve_mount_point(folder);
+    if (is_within(path, backing) || is_within(path, mount_point)) {
+      return fail(
+          EINVAL,
+          "the cache {} is inside the backing directory or the mount point; name a local folder outside both",
+          printable(folder.native()));
+    }
+    if (!paths.insert(path).second)
+      return fail(EINVAL, "the cache {} is named twice; give each --cache a folder of its own",
+                  printable(folder.native()));
+    LET(CacheDirectory cache, CacheDirectory::open(path, asked.size));
+    // The default is keyed by the job, so no other would find it.
+    if (!asked.folder.empty()) TRY(cache.make_lasting());
+    caches.push_back(std::move(cache));
+  }
+  share_devices(options.caches, caches);
+  return caches;
 }
 
 fs::path default_job_directory(const MountOptions& options, const Premises& premises) {
@@ -112,9 +143,14 @@ Result<Premises> prepare_premises(MountOptions& options, const fs::path& mount_p
         "the job directory {} is the backing directory or inside the mount point; name a folder of its own",
         printable(options.job_dir));
   }
-  LET(CacheDirectory cache, open_cache(options, mount_point, backing_path));
+  LET(std::vector<CacheDirectory> caches, open_caches(options, mount_point, backing_path));
+  auto main = std::ranges::find_if(caches, outlasts_reboot, &CacheDirectory::path);
+  if (main == caches.end()) main = caches.begin();
   Premises premises{mount_point,      backing_path,    std::move(*backing),
-                    std::move(cache), options.job_dir, this_machine()};
+                    std::move(*main), options.job_dir, this_machine()};
+  premises.main_tier = main - caches.begin();
+  caches.erase(main);
+  premises.further_caches = std::move(caches);
   if (options.launch.tasks_in_all) options.nodes = 2;  // at least
   if (options.job_dir.empty()) premises.job_directory = default_job_directory(options, premises);
   if (options.launch.tasks_in_all) TRY(take_roll_call(options, premises.job_directory));

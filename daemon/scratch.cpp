@@ -99,11 +99,25 @@ Result<fs::path> find_local_scratch(const std::string& given, const std::vector<
               "found no writable local disk in $TMPDIR, /tmp, /var/tmp or /dev/shm; name one with --cache");
 }
 
-Result<uint64_t> default_cache_size(const fs::path& directory) {
+uint64_t space_taken_in(const fs::path& directory) {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (const auto& file : fs::directory_iterator(directory, error)) {
+    if (struct stat status{}; ::lstat(file.path().c_str(), &status) == 0) bytes += status.st_blocks * 512;
+  }
+  return bytes;
+}
+
+bool outlasts_reboot(const fs::path& directory) {
+  const auto kind = local_file_system(directory);
+  return kind != "tmpfs" && kind != "ramfs";
+}
+
+Result<uint64_t> default_cache_size(const fs::path& directory, uint64_t reusable) {
   struct statfs status{};
   if (::statfs(directory.c_str(), &status) != 0)
     return fail_errno("can't measure " + printable(directory.native()));
-  const uint64_t most = status.f_bavail * status.f_frsize / 5 * 4;
+  const uint64_t most = (status.f_bavail * status.f_frsize + reusable) / 5 * 4;
   const auto type = static_cast<uint32_t>(status.f_type);
   if (type == RAMFS_MAGIC) return memory_limit() / 4;
   return type == TMPFS_MAGIC ? std::min(most, memory_limit() / 4) : most;

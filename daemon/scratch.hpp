@@ -18,8 +18,12 @@ Result<std::filesystem::path> find_local_scratch(const std::string& given,
 void clear_old_files(const std::filesystem::path& folder);
 // Empty for a network file system.
 std::optional<std::string_view> local_file_system(const std::filesystem::path& directory);
-// 80% of the free space; in memory, at most a quarter of what the job may use.
-Result<uint64_t> default_cache_size(const std::filesystem::path& directory);
+// By the files that are directly in it.
+uint64_t space_taken_in(const std::filesystem::path& directory);
+bool outlasts_reboot(const std::filesystem::path& directory);
+// 80% of the free space, and of the `reusable` bytes that the cache has there already; in memory, at most a
+// quarter of what the job may use.
+Result<uint64_t> default_cache_size(const std::filesystem::path& directory, uint64_t reusable);
 
 bool is_within(const std::filesystem::path& path, const std::filesystem::path& directory);
 

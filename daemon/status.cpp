@@ -1,5 +1,6 @@
 #include "daemon/status.hpp"
 
+#include "daemon/cache_status.hpp"
 #include "daemon/control/times.hpp"
 
 namespace cistern {
@@ -23,8 +24,6 @@ Task<Json> StatusReporter::own() {
                             : asked
                                 ? job.error()
                                 : fmt::format("rank {}, the sequencer, is out of reach", epoch.sequencer());
-  const uint64_t home = node_.chunks.bytes(Use::kHome);
-  const uint64_t copies = node_.chunks.bytes(Use::kCopy);
 
   Json status;
   status["pid"] = ::getpid();
@@ -54,15 +53,9 @@ Task<Json> StatusReporter::own() {
   status["read_bytes"]["peer"] = node_.fetcher.peer_bytes();
   status["read_bytes"]["backing"] = node_.fetcher.backing_bytes();
   status["read_bytes_note"] = "reads that the kernel answers alone are not counted";
-  Json& cache = status["cache"];
-  cache["path"] = printable(premises_.cache.path().native());
-  cache["capacity_bytes"] = premises_.cache.size();
-  cache["home_bytes"] = home;
-  cache["copy_bytes"] = copies;
-  const uint64_t for_others = node_.buffer.partner_bytes();
-  cache["partner_bytes"] = for_others;
-  cache["written_bytes"] =
-      std::max(node_.store.used(), home + copies + for_others) - home - copies - for_others;
+  status["sources"] = report_sources(node_, options_);
+  status["cache"] = report_cache(node_, premises_);
+  status["plan"] = report_plan(node_);
   Json& drain = status["drain"] = report_drain(job);
   if (!asked) drain["activity"] = drain["complete_until"] = Json();
   drain["pending_bytes"] = node_.buffer.undrained_bytes();
@@ -76,7 +69,7 @@ Task<Json> StatusReporter::own() {
   drain["job_unprotected_bytes"] = job.unprotected_bytes();
   drain["lost"] = std::vector<std::string>(job.lost().begin(), job.lost().end());
   drain["error"] = error.empty() ? Json() : Json(error);
-  status["log"] = printable(premises_.cache.log().native());
+  status["log"] = printable(premises_.first_cache().log().native());
   co_return status;
 }
 
@@ -137,11 +130,11 @@ Json report_whereabouts(const Whereabouts& found) {
   where["files"] = found.files;
   where["bytes"] = found.bytes;
   where["nodes"] = Json::array();
-  for (const auto& [rank, held] : found.nodes) {
-    where["nodes"].push_back({{"rank", raw(rank)},
-                              {"tier", 0},
-                              {"written_bytes", held.written_bytes()},
-                              {"cached_bytes", held.cached_bytes()}});
+  for (const auto& [place, held] : found.places) {
+    where["nodes"].push_back({{"rank", raw(place.first)},
+                              {"tier", place.second},
+                              {"written_bytes", held.written},
+                              {"cached_bytes", held.cached}});
   }
   return where;
 }

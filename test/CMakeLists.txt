@@ -1,8 +1,9 @@
 find_package(Catch2 REQUIRED)
 
 add_executable(unit_tests
-  daemon/launch_test.cpp daemon/sizes_test.cpp daemon/times_test.cpp
-  fs/backing_test.cpp fs/bursts_test.cpp fs/chunk_index_test.cpp fs/partner_choice_test.cpp fs/permissions_test.cpp
+  daemon/launch_test.cpp daemon/list_parser_test.cpp daemon/sizes_test.cpp daemon/times_test.cpp
+  fs/admission_test.cpp fs/backing_test.cpp fs/bursts_test.cpp fs/cached_first_test.cpp fs/chunk_index_test.cpp
+  fs/folder_watch_test.cpp fs/read_plan_test.cpp fs/source_choice_test.cpp fs/spreading_test.cpp fs/tiers_test.cpp fs/partner_choice_test.cpp fs/permissions_test.cpp
   fs/plan_test.cpp fs/recheck_policy_test.cpp fs/sealer_test.cpp fs/upload_pace_test.cpp fs/writing_spell_test.cpp
   meta/difference_test.cpp meta/layout_test.cpp meta/lease_test.cpp meta/lock_table_test.cpp meta/placement_test.cpp meta/rules_test.cpp
   meta/shard_test.cpp meta/xattrs_test.cpp
@@ -48,7 +49,7 @@ add_library(fuzzed_decoders OBJECT fuzz/decoders.cpp)
 target_link_libraries(fuzzed_decoders PUBLIC cistern_meta)
 add_dependencies(fuzzed_decoders cistern_messages)
 if(CISTERN_FUZZ)
-  foreach(stem fs/buffer/buffer fs/cache/cache fs/drain/drain fs/vfs/vfs daemon/residence)
+  foreach(stem fs/buffer/buffer fs/cache/cache fs/drain/drain fs/prefetch/prefetch fs/vfs/vfs daemon/residence)
     list(APPEND messages ${PROJECT_BINARY_DIR}/generated/${stem}.pb.cc)
   endforeach()
   add_executable(fuzz_decoders ${messages})

@@ -18,15 +18,17 @@ BELOW: dict[str, list[str]] = {
     "fs/buffer": ["fs/backing", "fs/store"],
     "fs/drain": ["fs/buffer", "fs/cache"],
     "fs/vfs": ["fs/drain"],
+    "fs/prefetch": ["fs/vfs"],
     "fs/fuse": ["fs/vfs"],
     "daemon/control": ["transport/runtime"],
-    "daemon": ["daemon/control", "fs/fuse", "transport/ucx"],
+    "daemon": ["daemon/control", "fs/fuse", "fs/prefetch", "transport/ucx"],
     "tools/cistern": ["daemon/control"],
 }
 
 # Libraries that only one place may include.
 CONFINED: dict[str, str] = {
     "fuse": "fs/fuse/",
+    "hwloc": "fs/store/locality.cpp",
     "rocksdb/": "meta/journal/database.cpp",
     "ucp/": "transport/ucx/worker.cpp",
 }

@@ -49,6 +49,12 @@ need_pytorch() {
   export PYTORCH_PYTHON=$conda_prefix-pytorch/bin/python
 }
 
+need_rclone() {
+  [[ $toolchain == conda && -z ${RCLONE:-} ]] || return 0
+  make_environment test/bench/environment.yml "$conda_prefix-peers"
+  export RCLONE=$conda_prefix-peers/bin/rclone
+}
+
 set_up_conda() {
   conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/cistern/conda
   make_environment environment.yml "$conda_prefix"
@@ -66,7 +72,7 @@ set_up_system() {
   ! grep -qs bookworm /etc/os-release || boost=libboost1.81-dev
   apt_install clang-19 libclang-rt-19-dev g++ cmake ninja-build pkg-config ccache "$boost" libfuse3-dev libucx-dev \
     librocksdb-dev libfmt-dev libspdlog-dev catch2 libcli11-dev libxxhash-dev nlohmann-json3-dev libsodium-dev \
-    libprotobuf-dev protobuf-compiler python3-pytest python3-pytest-xdist
+    libhwloc-dev libprotobuf-dev protobuf-compiler python3-pytest python3-pytest-xdist
   python=/usr/bin/python3
   cmake_options=(-DCMAKE_CXX_COMPILER=clang++-19)
 }

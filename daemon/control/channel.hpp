@@ -43,6 +43,8 @@ class Channel {
   // still there.
   [[nodiscard]] bool send(const Json& line);
   [[nodiscard]] bool flush();
+  // For progress: dropped while earlier lines wait, so that a client that is stopped gets no backlog.
+  [[nodiscard]] bool offer(const Json& line) { return has_unsent() ? flush() : send(line); }
   [[nodiscard]] bool has_unsent() const { return !unsent_.empty(); }
   [[nodiscard]] bool has_ended() const { return has_ended_; }
   // Whether `receive` has a line without reading.

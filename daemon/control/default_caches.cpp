@@ -39,6 +39,15 @@ std::vector<fs::path> find_dead_caches(const std::string& given) {
   return caches;
 }
 
+std::string main_cache_of(const std::string& given) {
+  std::error_code error;
+  for (const fs::path folder : {given, given.substr(0, given.rfind(':'))}) {
+    const fs::path main = fs::read_symlink(folder / "cistern-cache" / kMainCacheLink, error);
+    if (!error) return main;
+  }
+  return given;
+}
+
 bool is_locked(const fs::path& file) {
   const Descriptor opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
   return opened && ::flock(opened.get(), LOCK_EX | LOCK_NB) != 0;

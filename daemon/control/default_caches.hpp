@@ -13,4 +13,9 @@ std::vector<std::filesystem::path> find_dead_caches(const std::string& given);
 
 bool is_locked(const std::filesystem::path& file);
 
+// In a further cache of a node: a link to the folder of the one that has its journal and its writes.
+constexpr const char* kMainCacheLink = "main";
+// `given` is a --cache, perhaps with a size.
+std::string main_cache_of(const std::string& given);
+
 }  // namespace cistern

@@ -18,25 +18,39 @@ Duration to_duration(double seconds) {
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
 }
 
-void take_cache(MountOptions& options, const std::string& text) {
+CacheOption parse_cache(const std::string& text) {
   // A colon in a folder's name is followed by a slash, or by the size's own colon.
   size_t colon = text.rfind(':');
   if (colon != std::string::npos && text.find('/', colon) != std::string::npos) colon = std::string::npos;
-  options.cache = text.substr(0, colon);
+
   if (colon == std::string::npos && parse_size(text).value_or(0) >= kSmallestCache) {
     throw CLI::ValidationError(
         "--cache",
         fmt::format("'{0}' is a size; write DIR:{0}, or :{0} for the default folder", printable(text)));
   }
-  if (colon == std::string::npos) return;
+  if (colon == std::string::npos) return {text};
+  for (const std::string& part : split(text.substr(0, text.rfind(',') + 1), ",")) {
+    if (part.contains(':') && parse_size(part.substr(part.rfind(':') + 1)))
+      throw CLI::ValidationError("--cache", "it takes one folder; repeat the option for each");
+  }
   const auto size = parse_size(text.substr(colon + 1));
   if (!size) throw CLI::ValidationError("--cache", size.error().text());
   if (*size < kSmallestCache) {
     throw CLI::ValidationError("--cache", fmt::format("{} is too small; give it at least {}",
                                                       format_size(*size), format_size(kSmallestCache)));
   }
-  options.cache_size = *size;
+  return {text.substr(0, colon), *size};
 }
+
+void take_caches(MountOptions& options, const std::vector<std::string>& texts) {
+  if (texts.size() > kMostCaches)
+    throw CLI::ValidationError("--cache", fmt::format("give at most {}", kMostCaches));
+  options.caches.clear();
+  for (const std::string& text : texts) options.caches.push_back(parse_cache(text));
+  if (options.caches.empty()) options.caches.emplace_back();
+}
+
+std::string in_lower_case(std::string word) { return CLI::detail::to_lower(std::move(word)); }
 
 // Checked here and not by CLI11's validators, which drop a bad value from the environment in silence.
 void check(const MountOptions& options) {
@@ -54,6 +68,8 @@ void check(const MountOptions& options) {
           "--copies", fmt::format("give a number from 1 to that of the nodes, which is {}", options.nodes));
   require(options.fsync == "local" || options.fsync == "peer" || options.fsync == "backing", "--fsync",
           "give local, peer or backing");
+  require(options.read_source == "auto" || options.read_source == "peers" || options.read_source == "backing",
+          "--read-source", "give auto, peers or backing");
   require(is_timeout(options.peer_timeout_seconds), "--peer-timeout", "give seconds from 0.1 to 86400");
   require(is_timeout(options.meet_timeout_seconds.value_or(1)), "--meet-timeout",
           "give seconds from 0.1 to 86400");
@@ -107,10 +123,14 @@ void take_launch(const CLI::App& command, MountOptions& options, Starter starter
 }
 
 void declare_cache_options(CLI::App& command, MountOptions& options) {
-  with_variable(command.add_option_function<std::string>(
-                    "--cache", [&](const std::string& text) { take_cache(options, text); },
-                    "Local storage (default: a private folder in local scratch, and 80% of its free space)"),
-                "DIR[:SIZE]");
+  with_variable(
+      command
+          .add_option_function<std::vector<std::string>>(
+              "--cache", [&](const std::vector<std::string>& texts) { take_caches(options, texts); },
+              "Local storage, in which what was read stays for the next job; repeat it for several "
+              "devices (default: a private folder in local scratch, and 80% of its free space)")
+          ->allow_extra_args(false),
+      "DIR[:SIZE]");
   with_variable(command.add_option("--scratch", options.scratch,
                                    "Where that folder goes (default: the first local disk of the job's, "
                                    "$TMPDIR, /tmp, /var/tmp and /dev/shm)"),
@@ -204,8 +224,18 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
                     .add_option("--fsync", options.fsync,
                                 "What fsync waits for: this node's disk, also the copies, or also the "
                                 "backing store (default: local)")
-                    ->transform([](std::string word) { return CLI::detail::to_lower(std::move(word)); }),
+                    ->transform(in_lower_case),
                 "local|peer|backing");
+  with_variable(
+      command
+          .add_option("--read-source", options.read_source,
+                      "Where to get what another node caches: from whichever is measured to be faster, "
+                      "always from that node, or always from the backing store (default: auto)")
+          ->transform(in_lower_case),
+      "auto|peers|backing");
+  with_variable(command.add_flag("--no-fill", options.no_fill,
+                                 "Do not fetch the other small files of a folder in which several are read"),
+                "");
   with_variable(command.add_option("--peer-timeout", options.peer_timeout_seconds,
                                    "The silence after which a node counts as lost (default: 10)"),
                 "SECONDS");

@@ -20,6 +20,7 @@ enum ExitStatus : int { kDone = 0, kFailed = 1, kWrongUsage = 2, kDataRemains = 
 constexpr uint64_t kSmallestCache = uint64_t{16} << 20U;
 constexpr std::string_view kNamelessJob = "default";
 constexpr uint32_t kMostNodes = 2048;
+constexpr size_t kMostCaches = 16;
 
 // Set in the processes that `cistern start` leaves running.
 constexpr const char* kStepVariable = "CISTERN_STEP";
@@ -33,12 +34,18 @@ enum class Term {
   kJob,
 };
 
+struct CacheOption {
+  // Empty for the default.
+  std::string folder;
+  std::optional<uint64_t> size;
+};
+
 // The arguments of `cistern mount`, `run` or `start`, which pass them on to `cisternd` as they are.
 struct MountOptions {
   std::string backing;
   std::string mount_point;
-  std::string cache;
-  std::optional<uint64_t> cache_size;
+  // At least one.
+  std::vector<CacheOption> caches{1};
   std::string scratch;
   std::string job{kNamelessJob};
   // The same in each restart of the job.
@@ -52,10 +59,12 @@ struct MountOptions {
   double recheck_seconds = 30;
   std::optional<uint32_t> copies;
   std::string fsync = "local";
+  std::string read_source = "auto";
   std::vector<std::string> without;
   bool read_only = false;
   bool allow_other = false;
   bool no_passthrough = false;
+  bool no_fill = false;
   bool foreground = false;
   bool in_place = false;
   std::string user;

@@ -33,6 +33,8 @@ void ProgressBar::show(const Json& line) {
 
   if (progress.contains("drain")) {
     show_drain(progress.at("drain"));
+  } else if (progress.contains("warm")) {
+    show_warm(progress.at("warm"));
   } else if (progress.contains("arrived")) {
     const int arrived = progress.value("arrived", 0);
     const int nodes = progress.value("nodes", 1);
@@ -57,6 +59,19 @@ void ProgressBar::show_drain(const Json& drain) {
   draw("draining", most_bytes_ == 0 ? 1 : 1 - static_cast<double>(left) / static_cast<double>(most_bytes_),
        left > 0 ? format_size(left) + describe_pace(drain)
                 : fmt::format("{} changes to publish", drain.value("pending_records", uint64_t{0})));
+}
+
+void ProgressBar::show_warm(const Json& tally) {
+  const auto bytes = [&](const char* key) { return tally.value(key, uint64_t{0}); };
+  const uint64_t done = bytes("loaded_bytes") + bytes("present_bytes") + bytes("unfitting_bytes");
+  const double rate = static_cast<double>(bytes("loaded_bytes")) / seconds_waited();
+  const std::string pace =
+      fmt::format("{} at {}/s", format_size(done), format_size(static_cast<uint64_t>(rate)));
+  const auto wanted = static_cast<double>(bytes("wanted_bytes"));
+  if (!tally.value("has_found_all", false) || rate == 0)
+    return draw("warming", std::nullopt, fmt::format("{}; {} files found so far", pace, bytes("files")));
+  draw("warming", static_cast<double>(done) / wanted,
+       fmt::format("{}, about {} left", pace, format_duration((wanted - static_cast<double>(done)) / rate)));
 }
 
 std::string describe_pace(const Json& drain) {

@@ -22,6 +22,7 @@ class ProgressBar {
  private:
   void draw(std::string_view label, std::optional<double> fraction, const std::string& detail);
   void show_drain(const Json& drain);
+  void show_warm(const Json& tally);
   [[nodiscard]] double seconds_waited() const {
     return std::chrono::duration<double>(Clock::now() - began_).count();
   }

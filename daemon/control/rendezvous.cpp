@@ -93,10 +93,10 @@ std::vector<Rendezvous> Rendezvous::in_sight(const fs::path& mount_point) {
 std::vector<Rendezvous> Rendezvous::in_any_view(const fs::path& mount_point) {
   std::vector<Rendezvous> found;
   std::error_code error;
+  const std::string start = key_of(mount_point.native()) + "-";
   for (const auto& item : fs::directory_iterator(private_folder("/tmp").value_or(""), error)) {
     const fs::path& file = item.path();
-    if (file.extension() == ".outcome" &&
-        file.filename().native().starts_with(key_of(mount_point.native()) + "-"))
+    if (file.native().ends_with(".outcome") && file.filename().native().starts_with(start))
       found.push_back(Rendezvous(file.parent_path() / file.stem()));
   }
   return found;

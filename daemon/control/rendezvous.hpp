@@ -29,6 +29,9 @@ class Rendezvous {
   // For a command: that of the daemon which the user means, or else of the last one that was there.
   static Result<Rendezvous> find(const std::filesystem::path& typed);
 
+  // Those that a mount there could have, if this process sees it. It is much quicker than `find`.
+  static std::vector<Rendezvous> in_sight(const std::filesystem::path& mount_point);
+
   // That of a mount which all of the node sees, whoever has started it.
   static Result<Rendezvous> find_shared(const std::filesystem::path& mount_point);
 
@@ -49,7 +52,7 @@ class Rendezvous {
  private:
   explicit Rendezvous(std::string stem) : stem_(std::move(stem)) {}
   static std::optional<Rendezvous> of_roots_daemon(const std::filesystem::path& mount_point);
-  static std::vector<Rendezvous> in_sight(const std::filesystem::path& mount_point);
+
   static std::vector<Rendezvous> in_any_view(const std::filesystem::path& mount_point);
 
   std::string stem_;

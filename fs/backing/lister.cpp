@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 
+#include <spdlog/spdlog.h>
 #include <future>
+#include <thread>
 
 namespace cistern {
 namespace {
@@ -23,6 +25,31 @@ std::optional<unsigned> doubtful_rights(const Entry& entry, const Chain& directo
   const bool limited = !directory.links().empty() && directory.links(0).has_granted();
   if (is_directory(entry) || limited || (entry.mode() & 0600U) != 0600U) return kAllRights;
   return std::nullopt;
+}
+
+// Lustre prefetches attributes only for a thread that asks for them in the order in which it listed. So
+// others help only where each is seen to take a round trip.
+void spread_if_slow(size_t count, bool may_spread, const std::function<void(size_t)>& work) {
+  constexpr size_t kSlowInARow = 8;
+  constexpr size_t kHelpers = 15;
+  constexpr Duration kRoundTrip = 500us;
+  std::atomic<size_t> next = 0;
+  for (size_t slow = 0; next < count && (slow < kSlowInARow || !may_spread);) {
+    const Instant began = Clock::now();
+    work(next++);
+    slow = Clock::now() - began > kRoundTrip ? slow + 1 : 0;
+  }
+  const auto work_on = [&] {
+    for (size_t index = next++; index < count; index = next++) work(index);
+  };
+  const size_t wanted = std::min(kHelpers, (count - next) / 4);
+  std::vector<std::jthread> helpers;
+  try {
+    while (helpers.size() < wanted) helpers.emplace_back(work_on);
+  } catch (const std::system_error& error) {
+    spdlog::debug("no thread to help with a listing: {}", error.what());
+  }
+  work_on();
 }
 
 }  // namespace
@@ -80,7 +107,6 @@ Async<Entry> Lister::find(const Chain& directory, const std::string& name) {
   co_return found;
 }
 
-// Lustre prefetches attributes only for a thread that asks for them in the order in which it listed.
 Async<Entry> Lister::list(const Chain& directory, bool thorough, Take take) {
   const auto permit = co_await listings_.acquire();
   Entry itself;
@@ -95,13 +121,18 @@ Async<Entry> Lister::list(const Chain& directory, bool thorough, Take take) {
     LET(itself, describe(opened, directory, ".", &BackingFile::stat_afresh));
     if (directory.links().empty()) return pass_on({itself});
     return opened.list([&](std::span<const std::string> names) -> Result<> {
-      std::vector<Entry> entries;
-      for (const std::string& name : names) {
+      std::vector<Result<Entry>> found(names.size());
+      spread_if_slow(names.size(), pool_.has_threads(), [&](size_t index) {
+        const std::string& name = names[index];
+        Result<Entry>& entry = found[index];
         if (tidies_ && is_hidden(name)) clear_leftover(opened, name, job);
-        auto entry =
+        entry =
             describe(opened, directory, name, thorough ? &BackingFile::stat_uncached : &BackingFile::stat);
         if (failed_with(entry, ENOENT) || failed_with(entry, ESTALE))
           entry = describe(opened, directory, name, &BackingFile::stat_afresh);
+      });
+      std::vector<Entry> entries;
+      for (Result<Entry>& entry : found) {
         if (entry) entries.push_back(std::move(*entry));
         if (!entry && entry.error().code != ENOENT) return Failure(entry.error());
       }

@@ -38,6 +38,7 @@ Entry to_entry(const struct statx& status) {
   entry.mutable_base()->set_identity(stable_hash({status.stx_ino, birth}));
   entry.mutable_base()->set_size(status.stx_size);
   entry.mutable_base()->set_mtime(entry.mtime());
+  entry.mutable_base()->set_ctime(entry.ctime());
   return entry;
 }
 

@@ -39,6 +39,12 @@ bool Blob::is_damaged(uint64_t offset) const {
   return seals_.contains(offset) && seals_.at(offset).damaged;
 }
 
+std::optional<uint64_t> Blob::checksum_of(uint64_t from, uint64_t to) const {
+  const std::scoped_lock lock(mutex_);
+  const auto seal = seals_.find(from);
+  return seal != seals_.end() && seal->second.end == to ? std::optional(seal->second.checksum) : std::nullopt;
+}
+
 Blob::Seals::const_iterator Blob::first_after(uint64_t offset) const {
   const auto next = seals_.upper_bound(offset);
   return next != seals_.begin() && std::prev(next)->second.end > offset ? std::prev(next) : next;

@@ -30,11 +30,19 @@ class Blob {
   Result<Bytes> read_unchecked(uint64_t from, uint64_t to, BufferPool& pool);
 
   [[nodiscard]] bool is_damaged(uint64_t offset) const;
+  // That of the seal that is just this range, if there is one.
+  [[nodiscard]] std::optional<uint64_t> checksum_of(uint64_t from, uint64_t to) const;
 
   const BlobId id;
   StoredFile file;
-  // Under the buffer's lock.
+  // Whose bytes these are, if this daemon has written them.
+  std::atomic<FileId> owner{};
+  // Since it last drained.
+  std::atomic<bool> was_read = false;
+  // These two are under the buffer's lock.
   std::weak_ptr<BlobPin> pin;
+  // Once this much has drained from the node, a later checkpoint has taken its place.
+  uint64_t outdated_at = UINT64_MAX;
 
  private:
   struct Sealed {

@@ -3,11 +3,13 @@
 #include "transport/secret.hpp"
 
 #include <spdlog/spdlog.h>
+#include <ranges>
 
 namespace cistern {
 
 Buffer::Buffer(Cluster& cluster, Store& store, BufferPool& buffers, BlockingPool& disk)
     : cluster_(cluster), store_(store), buffers_(buffers), disk_(disk) {
+  store.set_evictor(Use::kOutdated, [this] { return evict_outdated(); });
   store.set_evictor(Use::kDrained, [this] { return evict(); });
   cluster.rpc().serve(this, &Buffer::on_read);
   cluster.rpc().serve(this, &Buffer::on_muster);
@@ -52,21 +54,29 @@ std::shared_ptr<BlobPin> Buffer::pin(BlobId id) {
   return pin;
 }
 
+std::shared_ptr<Blob> Buffer::unkeep(Kept::iterator blob) {
+  std::shared_ptr<Blob> unkept = std::move(*blob);
+  kept_.erase(blob);
+  kept_at_.erase(unkept->id);
+  outdating_.erase({unkept->outdated_at, unkept->id});
+  return unkept;
+}
+
 void Buffer::drop(BlobId id) {
-  Kept dropped;  // deleted after the lock is released
+  std::shared_ptr<Blob> dropped;  // deleted after the lock is released
   std::shared_ptr<BlobPin> pin;
   const std::scoped_lock lock(mutex_);
-  const auto kept = kept_at_.extract(id);
-  if (!kept) return;
-  dropped.splice(dropped.end(), kept_, kept.mapped());
-  pin = dropped.front()->pin.lock();
-  if (pin) pin->kept = dropped.front();
+  if (!kept_at_.contains(id)) return;
+  dropped = unkeep(kept_at_.at(id));
+  pin = dropped->pin.lock();
+  if (pin) pin->kept = dropped;
 }
 
 Result<Slice> Buffer::slice(const Piece& piece) const {
   const auto blob = find(piece.blob);
   if (!blob || !blob->holds(piece.blob_offset, piece.blob_offset + piece.length)) return fail(ENOENT);
   LET(auto descriptor, blob->file.open());
+  blob->was_read = true;
   return Slice{
       .pin = blob, .file = std::move(descriptor), .file_offset = piece.blob_offset, .size = piece.length};
 }
@@ -76,6 +86,7 @@ Async<Bytes> Buffer::read(const Piece& piece) {
   auto bytes = co_await disk_.run([&]() -> Result<Bytes> {
     const auto blob = find(piece.blob);
     if (!blob) return fail(ENOENT);
+    blob->was_read = true;
     return blob->read_checked(piece.blob_offset, piece.blob_offset + piece.length, buffers_);
   });
   if (!failed_with(bytes, EBADMSG)) co_return bytes;
@@ -160,15 +171,57 @@ uint64_t Buffer::unjournaled_bytes() const {
   return bytes;
 }
 
+void Buffer::note_owner(Freeze freeze, FileId file) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& blob : undrained_.at(freeze).blobs) blob->owner = file;
+}
+
+std::vector<FileId> Buffer::drained_files() const {
+  std::vector<FileId> files;
+  std::set<FileId> seen{FileId{}};
+  const std::scoped_lock lock(mutex_);
+  for (const auto& blob : std::views::reverse(kept_)) {
+    if (seen.insert(blob->owner).second) files.push_back(blob->owner);
+  }
+  return files;
+}
+
+// What drains together is outdated once half as much again has drained; a log's few lines don't do that.
+void Buffer::note_drained(const Retire& request) {
+  const std::scoped_lock lock(mutex_);
+  uint64_t bytes = 0;
+  std::vector<Blob*> blobs;
+  for (const uint64_t freeze : request.freezes()) {
+    const auto drained = undrained_.find(Freeze{freeze});
+    if (drained == undrained_.end() || !drained->second.own) continue;
+    bytes += drained->second.bytes;
+    for (const auto& blob : drained->second.blobs) blobs.push_back(blob.get());
+  }
+  drained_bytes_ += bytes;
+  for (Blob* const blob : blobs) {
+    outdating_.erase({blob->outdated_at, blob->id});
+    blob->outdated_at = drained_bytes_ + bytes / 2 + 1;
+    if (kept_at_.contains(blob->id)) outdating_.emplace(blob->outdated_at, blob->id);
+    blob->was_read = false;
+  }
+}
+
+bool Buffer::evict_outdated() {
+  std::shared_ptr<Blob> victim;  // deleted after the lock is released
+  const std::scoped_lock lock(mutex_);
+  while (!victim && !outdating_.empty() && outdating_.begin()->first <= drained_bytes_) {
+    const auto blob = kept_at_.at(outdating_.extract(outdating_.begin()).value().second);
+    if (blob->use_count() == 1 && !(*blob)->was_read) victim = unkeep(blob);
+  }
+  return victim != nullptr;
+}
+
 bool Buffer::evict() {
   std::shared_ptr<Blob> victim;  // deleted after the lock is released
   const std::scoped_lock lock(mutex_);
   const auto unused = std::ranges::find_if(kept_, [](const auto& blob) { return blob.use_count() == 1; });
-  if (unused == kept_.end()) return false;
-  victim = std::move(*unused);
-  kept_at_.erase(victim->id);
-  kept_.erase(unused);
-  return true;
+  if (unused != kept_.end()) victim = unkeep(unused);
+  return victim != nullptr;
 }
 
 Async<Bytes> Buffer::on_read(const ReadExtent& request) {
@@ -195,6 +248,7 @@ Async<> Buffer::on_retire(const Retire& request) {
   co_return co_await disk_.run([&]() -> Result<> {
     // First, or one that was never published could be evicted.
     for (const uint64_t blob : request.dropped_blobs()) drop(BlobId{blob});
+    note_drained(request);
     for (const uint64_t freeze : request.freezes()) retire(Freeze{freeze});
     decltype(strays_) unneeded;  // deleted after the lock is released
     const std::scoped_lock lock(mutex_);

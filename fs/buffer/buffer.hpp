@@ -45,6 +45,9 @@ class Buffer {
   void keep_copy(const Consignment& consignment, const Blobs& blobs);
   void note_journaled(Freeze freeze);
   void retire(Freeze freeze);
+  void note_owner(Freeze freeze, FileId file);
+  // The files of which it has drained bytes, the latest first.
+  [[nodiscard]] std::vector<FileId> drained_files() const;
 
   [[nodiscard]] WritingSpell& spell() { return spell_; }
   void count_unfrozen(int64_t bytes) { unfrozen_bytes_ += bytes; }
@@ -70,6 +73,9 @@ class Buffer {
 
   std::shared_ptr<Blob> add_blob(BlobId id, bool written_here);
   void keep(Freeze freeze, Undrained undrained);
+  void note_drained(const Retire& request);
+  std::shared_ptr<Blob> unkeep(Kept::iterator blob);
+  bool evict_outdated();
   bool evict();
   void drop(BlobId id);
   Task<> report_damage(BlobId id);
@@ -90,6 +96,9 @@ class Buffer {
   size_t next_sweep_ = 0;
   std::map<Freeze, Undrained> undrained_;
   std::map<BlobId, std::shared_ptr<Blob>> strays_;
+  uint64_t drained_bytes_ = 0;
+  // Of `kept_`, by `outdated_at`.
+  std::set<std::pair<uint64_t, BlobId>> outdating_;
   Kept kept_;  // oldest first
   std::unordered_map<BlobId, Kept::iterator> kept_at_;
 };

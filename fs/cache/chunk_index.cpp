@@ -3,173 +3,225 @@
 namespace cistern {
 namespace {
 
-constexpr uint64_t kMostHeldBytes = 64 * kChunkSize;
-constexpr size_t kMostHeldChunks = 256;
-constexpr Duration kHoldTime = 5s;
+constexpr size_t kMostRising = 65'536;
+
+uint64_t capacity_of(const Tiers& tiers) {
+  uint64_t bytes = 0;
+  for (const Tier& tier : tiers) bytes += tier.store.capacity();
+  return bytes;
+}
 
 }  // namespace
 
-ChunkIndex::ChunkIndex(Store& store) : store_(store) {
-  for (const Use use : {Use::kCopy, Use::kHome}) store.set_evictor(use, [this, use] { return evict(use); });
+ChunkIndex::ChunkIndex(Tiers& tiers) : capacity_(capacity_of(tiers)), admission_(capacity_) {
+  for (Tier& tier : tiers) {
+    Shelf& shelf = shelves_.emplace_back(tier, shelves_.size());
+    for (const Use use : {Use::kCopy, Use::kHome})
+      tier.store.set_evictor(use, [this, &shelf, use] { return evict(shelf, use); });
+  }
 }
 
-std::shared_ptr<ChunkIndex::Chunk> ChunkIndex::chunk_at(ChunkKey key) const {
-  const auto file = files_.find(key.source);
-  if (file == files_.end()) return nullptr;
-  const auto chunk = file->second.chunks.find(key.index);
-  return chunk == file->second.chunks.end() ? nullptr : chunk->second;
+const ChunkIndex::Chunk* ChunkIndex::chunk_at(ChunkKey key) const {
+  const auto found = chunks_.find(key);
+  return found == chunks_.end() ? nullptr : &found->second;
+}
+
+ChunkIndex::Chunk* ChunkIndex::chunk_at(ChunkKey key) {
+  return const_cast<Chunk*>(std::as_const(*this).chunk_at(key));
+}
+
+void ChunkIndex::add(ChunkKey key, const Chunk& chunk) {
+  chunks_.emplace(key, chunk);
+  if (key.index == 0) by_label_[chunk.origin.label] = key.source;
+}
+
+void ChunkIndex::remove(Cell& cell) {
+  for (const ChunkKey key : cell.keys) {
+    const Chunk chunk = chunks_.extract(key).mapped();
+    if (chunk.usage.heat > 0) admission_.note_eviction(hash_of(key), chunk.usage);
+    const auto named = by_label_.find(chunk.origin.label);
+    if (key.index == 0 && named != by_label_.end() && named->second == key.source) by_label_.erase(named);
+  }
+  cell.file->shelf.remove(cell);
+  ++changes_;
+}
+
+// For one that is of no use. Nobody can be reading it.
+void ChunkIndex::forget(ChunkKey key, std::shared_ptr<Cell> cell) {
+  Cell& unpinned = *cell;
+  cell.reset();
+  chunks_.erase(key);
+  std::erase(unpinned.keys, key);
+  if (unpinned.keys.empty()) remove(unpinned);
+}
+
+// Those that give space back only together with `cell`, as all of a file do that the kernel was handed.
+std::vector<std::shared_ptr<Cell>> ChunkIndex::cells_tied_to(const Cell& cell) const {
+  const ChunkFile& file = *cell.file;
+  if (!file.handed_out) return {file.shelf.share(cell)};
+  std::vector<std::shared_ptr<Cell>> cells;
+  const ChunkKey known = cell.keys.front();
+  for (uint64_t index = chunk_count(chunks_.at(known).origin.size); index-- > 0;) {
+    const Chunk* const chunk = chunk_at({known.source, index});
+    if (chunk != nullptr && chunk->cell->file == cell.file &&
+        !Shelf::is_pinned(file.shelf.share(*chunk->cell)))
+      cells.push_back(file.shelf.share(*chunk->cell));
+  }
+  return cells;
+}
+
+// It may release the lock.
+std::optional<Slice> ChunkIndex::slice_of(ChunkKey key, const Chunk& chunk, Lock& lock) {
+  ChunkFile& file = *chunk.cell->file;
+  Slice slice{.pin = file.shelf.share(*chunk.cell),
+              .file = file.kept_open,
+              .file_offset = chunk.cell->offset + chunk.offset,
+              .size = chunk_length(chunk.origin.size, key.index)};
+  if (slice.file) return slice;
+  lock.unlock();
+  slice.file = file.stored.open().value_or(nullptr);
+  if (!slice.file) return std::nullopt;
+  if (file.source) return slice;
+  lock.lock();
+  file.shelf.keep_open(file, slice.file);
+  return slice;
 }
 
 std::optional<Slice> ChunkIndex::find(ChunkKey key) {
-  std::unique_lock lock(mutex_);
-  if (const auto held = held_.find(key); held != held_.end()) {
-    held->second.used = Clock::now();
-    return Slice::of(held->second.bytes);
-  }
-  const auto chunk = chunk_at(key);
-  if (!chunk || !chunk->written) return std::nullopt;
-  StoredFile& stored = files_.at(key.source).stored;
-  lock.unlock();
-  auto descriptor = stored.open();
-  if (!descriptor) return std::nullopt;
-  return Slice{.pin = chunk, .file = *descriptor, .file_offset = key.index * kChunkSize, .size = chunk->size};
+  Lock lock(mutex_);
+  if (const auto held = held_.find(key)) return Slice::of(*held);
+  const Chunk* const chunk = chunk_at(key);
+  if (chunk == nullptr || chunk->state != Chunk::State::kReady) return std::nullopt;
+  return slice_of(key, *chunk, lock);
 }
 
 bool ChunkIndex::contains(ChunkKey key) const {
   const std::scoped_lock lock(mutex_);
-  return held_.contains(key) || chunk_at(key);
+  const Chunk* const chunk = chunk_at(key);
+  return held_.is_unfinished(key) || (chunk != nullptr && chunk->state != Chunk::State::kUnverified);
 }
 
-std::shared_ptr<const Descriptor> ChunkIndex::hand_out(SourceKey source) {
+std::shared_ptr<const Descriptor> ChunkIndex::hand_out(SourceKey source, uint64_t size) {
   const std::scoped_lock lock(mutex_);
-  const auto file = files_.find(source);
-  if (file == files_.end() || file->second.missing > 0) return nullptr;
-  file->second.handed_out = true;
-  return file->second.stored.open().value_or(nullptr);
-}
-
-void ChunkIndex::hold(ChunkKey key, Bytes bytes) {
-  const std::scoped_lock lock(mutex_);
-  while (held_bytes_ > kMostHeldBytes || held_.size() > kMostHeldChunks) {
-    drop_held(std::ranges::min_element(held_, {}, [](const auto& held) { return held.second.used; }));
+  ChunkFile* file = nullptr;
+  for (uint64_t index = 0; index < chunk_count(size); ++index) {
+    const Chunk* const chunk = chunk_at({source, index});
+    if (chunk == nullptr || chunk->state != Chunk::State::kReady) return nullptr;
+    if (index > 0 && file != chunk->cell->file.get()) return nullptr;
+    file = chunk->cell->file.get();
+    if (file->is_whole) break;
   }
-  const size_t size = bytes.size();
-  if (held_.emplace(key, Held{std::move(bytes), Clock::now()}).second) held_bytes_ += size;
+  if (file == nullptr || !file->source) return nullptr;
+  file->is_whole = true;
+  if (!std::exchange(file->handed_out, true)) ++changes_;
+  return file->stored.open().value_or(nullptr);
+}
+
+Result<Bytes> ChunkIndex::load(ChunkKey key, const Slice& slice, BufferPool& buffers) {
+  Lock lock(mutex_);
+  const Chunk* const chunk = chunk_at(key);
+  const Tier* const tier = chunk == nullptr ? nullptr : &chunk->cell->file->shelf.tier;
+  lock.unlock();
+  if (tier != nullptr) tier->approach();
+  return slice.load(buffers);
+}
+
+void ChunkIndex::note_hit(ChunkKey key, Chunk& chunk) {
+  const uint64_t length = chunk_length(chunk.origin.size, key.index);
+  if (chunk.usage.last == 0) admission_.note_inherited_hit(length);
+  admission_.note_read(chunk.usage, length);
+  if (chunk.cell->file->shelf.tier.level > 0 && rising_.size() < kMostRising) rising_.insert(key);
+}
+
+void ChunkIndex::note_read(ChunkKey key, uint64_t length) {
+  const std::scoped_lock lock(mutex_);
+  if (Chunk* const chunk = chunk_at(key)) return note_hit(key, *chunk);
+  if (!held_.is_unfinished(key)) admission_.note_miss(hash_of(key), length);
+}
+
+void ChunkIndex::note_open(SourceKey source, uint64_t size) {
+  const std::scoped_lock lock(mutex_);
+  for (uint64_t index = 0; index < chunk_count(size); ++index) {
+    if (Chunk* const chunk = chunk_at({source, index})) note_hit({source, index}, *chunk);
+  }
+}
+
+// Its home and its path may have changed since it came.
+void ChunkIndex::update(Chunk& chunk, const Arrival& arrival) {
+  if (chunk.usage.last == 0) admission_.note_inherited_hit(arrival.length());
+  chunk.usage = {admission_.tick(), admission_.heat(chunk.usage)};
+  if (arrival.use > chunk.cell->use || (arrival.use < chunk.cell->use && chunk.cell->keys.size() == 1))
+    chunk.cell->file->shelf.change_use(*chunk.cell, arrival.use);
+  if (arrival.key.index == 0 && arrival.origin.label != chunk.origin.label) {
+    by_label_.erase(chunk.origin.label);
+    by_label_[arrival.origin.label] = arrival.key.source;
+  }
+  chunk.origin.label = arrival.origin.label;
+}
+
+bool ChunkIndex::renew(const Arrival& arrival) {
+  const std::scoped_lock lock(mutex_);
+  Chunk* const chunk = chunk_at(arrival.key);
+  if (chunk == nullptr || chunk->state == Chunk::State::kUnverified) return false;
+  update(*chunk, arrival);
+  return true;
+}
+
+void ChunkIndex::hold(ChunkKey key, Bytes bytes, bool early) {
+  const std::scoped_lock lock(mutex_);
+  held_.put(key, std::move(bytes), early);
 }
 
 void ChunkIndex::passed(ChunkKey key) {
   const std::scoped_lock lock(mutex_);
-  const auto held = held_.find(key);
-  if (held == held_.end()) return;
-  held->second.passed = true;
-  if (const auto chunk = chunk_at(key); chunk && chunk->written) drop_held(held);
+  const Chunk* const chunk = chunk_at(key);
+  chunk != nullptr && chunk->state == Chunk::State::kReady ? held_.drop(key) : held_.note_finished(key);
 }
 
 bool ChunkIndex::expire_held() {
   const std::scoped_lock lock(mutex_);
-  for (auto next = held_.begin(); next != held_.end();) {
-    const auto held = next++;
-    if (Clock::now() - held->second.used > kHoldTime) drop_held(held);
-  }
-  return !held_.empty();
+  return held_.expire();
 }
 
-void ChunkIndex::drop_held(std::map<ChunkKey, Held>::iterator held) {
-  held_bytes_ -= held->second.bytes.size();
-  held_.erase(held);
+void ChunkIndex::set_plan(ReadPlan plan, bool shared) {
+  const std::scoped_lock lock(mutex_);
+  std::swap(plan_, plan);
+  has_ordered_plan_ = plan_.is_ordered();
+  plan_spares_before_ = shared && plan_.is_ordered() ? admission_.tick() : 0;
 }
 
-Result<> ChunkIndex::store(ChunkKey key, uint64_t source_size, const Bytes& bytes, Use use) {
-  const uint64_t space = in_whole_blocks(bytes.size());
-  if (!store_.reserve(space, use)) return {};
-  std::unique_lock lock(mutex_);
-  if (chunk_at(key)) {
-    store_.release(space);
-    return {};
-  }
-  const auto [place, fresh] =
-      files_.try_emplace(key.source, store_, fmt::format("chunks-{:016x}", std::to_underlying(key.source)));
-  File& file = place->second;
-  if (fresh) file.missing = chunk_count(source_size);
-  file.stored.charge(space);
-  auto chunk = file.chunks[key.index] = std::make_shared<Chunk>(use, bytes.size());
-  queue(use).keys.push_back(key);
-  queue(use).bytes += space;
-  lock.unlock();
-
-  const auto descriptor = file.stored.open();
-  // A copy's reader is served from memory, while other peers soon come for a home's chunk.
-  const uint64_t offset = key.index * kChunkSize;
-  const bool hole = bytes.view.find_first_not_of('\0') == std::string_view::npos;
-  const bool direct = descriptor && (hole || (use == Use::kCopy && bytes.size() == kChunkSize)) &&
-                      ::ftruncate((*descriptor)->get(), static_cast<off_t>(source_size)) == 0 &&
-                      (hole || file.stored.write_directly(bytes.view, offset));
-  Result<> written = descriptor ? Result<>{} : Failure(descriptor.error());
-  if (written && !direct) written = (*descriptor)->write_at(bytes.view, offset);
-
-  if (failed_with(written, ENOSPC)) store_.note_full_disk();
-  lock.lock();
-  if (!written) {
-    chunk.reset();
-    if (discard(key)) return written;
-    // Its space stays charged until the file goes.
-    queue(use).bytes -= space;
-    file.chunks.erase(key.index);
-    return written;
-  }
-  chunk->written = true;
-  --file.missing;
-  if (const auto held = held_.find(key); held != held_.end() && (!direct || held->second.passed))
-    drop_held(held);
-  return {};
+uint64_t ChunkIndex::tick() {
+  const std::scoped_lock lock(mutex_);
+  return admission_.tick();
 }
 
 uint64_t ChunkIndex::bytes(Use use) const {
   const std::scoped_lock lock(mutex_);
-  return use == Use::kHome ? home_.bytes : copies_.bytes;
-}
-
-uint64_t ChunkIndex::bytes_of(SourceKey source) const {
-  const std::scoped_lock lock(mutex_);
-  const auto file = files_.find(source);
   uint64_t bytes = 0;
-  if (file == files_.end()) return bytes;
-  for (const auto& [index, chunk] : file->second.chunks) bytes += chunk->size;
+  for (const Shelf& shelf : shelves_) bytes += shelf.bytes(use);
   return bytes;
 }
 
-bool ChunkIndex::evict(Use use) {
+std::vector<uint64_t> ChunkIndex::bytes_of(SourceKey source, uint64_t size) const {
   const std::scoped_lock lock(mutex_);
-  std::deque<ChunkKey>& keys = queue(use).keys;
-  for (size_t left = keys.size(); left > 0; --left) {
-    const ChunkKey key = keys.front();
-    keys.pop_front();
-    if (const auto chunk = chunk_at(key); !chunk || chunk->use != use) continue;
-    if (discard(key)) return true;
-    keys.push_back(key);
+  std::vector<uint64_t> bytes(shelves_.size());
+  for (uint64_t index = 0; index < chunk_count(size); ++index) {
+    if (const Chunk* const chunk = chunk_at({source, index}))
+      bytes[chunk->cell->file->shelf.number] += chunk_length(size, index);
   }
-  return false;
+  return bytes;
 }
 
-// Returns false for a chunk that is in use.
-bool ChunkIndex::discard(ChunkKey key) {
-  File& file = files_.at(key.source);
-  const auto pinned = [](const auto& item) { return item.second.use_count() > 1; };
-  const auto forget = [&](const Chunk& chunk) { queue(chunk.use).bytes -= in_whole_blocks(chunk.size); };
-  const auto victim = file.chunks.find(key.index);
-  if (pinned(*victim)) return false;
-  const Chunk& chunk = *victim->second;
-  if (!file.handed_out && file.chunks.size() > 1 &&
-      file.stored.punch(key.index * kChunkSize, in_whole_blocks(chunk.size))) {
-    if (chunk.written) ++file.missing;
-    forget(chunk);
-    file.chunks.erase(victim);
-    return true;
+std::vector<uint64_t> ChunkIndex::files_with(std::span<const Label> labels) const {
+  std::vector<uint64_t> files;
+  files.reserve(labels.size());
+  const std::scoped_lock lock(mutex_);
+  for (const Label label : labels) {
+    const auto source = by_label_.find(label);
+    const Chunk* const first = source == by_label_.end() ? nullptr : chunk_at({source->second, 0});
+    files.push_back(first == nullptr ? 0 : first->cell->file->id);
   }
-  if ((file.handed_out && file.stored.is_open()) || std::ranges::any_of(file.chunks, pinned)) return false;
-  for (const auto& [index, other] : file.chunks) forget(*other);
-  files_.erase(key.source);
-  return true;
+  return files;
 }
 
 }  // namespace cistern

@@ -9,57 +9,110 @@ namespace {
 
 constexpr size_t kWidth = 16;
 
-uint64_t placement(const Source& source, uint64_t index) { return stable_hash({source.key(), index}); }
+// A file that had just changed may change again without its times showing it.
+bool is_lasting(const Entry& file) {
+  return file.has_base() && file.seq() == 0 && file.generation() == 0 && !file.unsettled();
+}
 
 }  // namespace
 
 Fetcher::Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers,
-                 BlockingPool& disk)
+                 BlockingPool& disk, ReadSource mode)
     : cluster_(cluster),
       index_(index),
       locator_(locator),
       buffers_(buffers),
       disk_(disk),
-      from_writers_{{cluster.loop(), kWidth}},
-      from_homes_{{cluster.loop(), 2 * kWidth}},
-      from_backing_{{cluster.loop(), kWidth}} {
-  cluster.rpc().serve(this, &Fetcher::on_fetch);
+      peers_(cluster),
+      inheritances_(cluster, index, disk),
+      choice_(mode),
+      from_writers_{{cluster.loop(), kWidth}, {cluster.loop(), kWidth}, {cluster.loop(), kWidth / 2}},
+      from_homes_{{cluster.loop(), 2 * kWidth}, {cluster.loop(), 8 * kWidth}, {cluster.loop(), kWidth / 2}},
+      from_backing_{{cluster.loop(), kWidth}, {cluster.loop(), kWidth}, {cluster.loop(), kWidth / 2}} {}
+
+ChunkIndex::Arrival Fetcher::arrival_of(const Want& want) const {
+  const ChunkKey key{SourceKey{want.source.key()}, want.index};
+  const Chain& chain = want.source.chain();
+  const bool is_home = chunk_home_of(cluster_.epoch(), hash_of(key)) == cluster_.self();
+  return {key,
+          {want.source.size(), label_of(chain), is_lasting(chain.links(0))},
+          is_home ? Use::kHome : Use::kCopy,
+          want.motive};
 }
 
-Async<Slice> Fetcher::get(const Source& source, uint64_t index, const FromWriter& from_writer) {
-  const uint64_t length = chunk_length(source.size(), index);
-  if (from_writer) {
-    auto chunk = co_await fetch_once(from_writers_, source, index, Use::kCopy, [&]() -> Async<Bytes> {
-      co_return count_from_peer(co_await from_writer(index * kChunkSize, length), length);
+Task<std::optional<Slice>> Fetcher::find(const Want& want) {
+  const ChunkKey key{SourceKey{want.source.key()}, want.index};
+  if (index_.is_unverified(key)) {
+    const ChunkIndex::Arrival arrival = arrival_of(want);
+    co_await disk_.run([&] { index_.verify(arrival, buffers_); });
+  }
+  co_return index_.find(key);
+}
+
+Task<std::optional<Slice>> Fetcher::await(const Want& want) {
+  const auto flying = from_homes_.flights.find({SourceKey{want.source.key()}, want.index});
+  if (flying == from_homes_.flights.end()) co_return co_await find(want);
+  const std::shared_ptr<Route::Flight> flight = flying->second;
+  while (!flight->bytes) co_await flight->landed.wait();
+  co_return *flight->bytes ? std::optional(Slice::of(**flight->bytes)) : std::nullopt;
+}
+
+Async<Slice> Fetcher::get(const Want& want) {
+  if (auto cached = co_await find(want)) co_return std::move(*cached);
+  if (want.from_writer) {
+    const uint64_t length = chunk_length(want.source.size(), want.index);
+    auto chunk = co_await fetch_once(from_writers_, want, [&]() -> Async<Bytes> {
+      CO_LET(Bytes bytes, co_await want.from_writer(want.index * kChunkSize, length));
+      if (bytes.size() != length) co_return fail(EIO, "a peer sent {} bytes of {}", bytes.size(), length);
+      peer_bytes_ += length;
+      co_return bytes;
     });
     // Only a writer that has let go of the bytes proves that they are on the backing store.
     if (!failed_with(chunk, ENOENT)) co_return chunk;
   }
-  if (!cluster_.is_home(placement(source, index))) {
-    auto chunk =
-        co_await fetch_once(from_homes_, source, index, Use::kCopy, [&] { return ask_home(source, index); });
+  const Rank home = chunk_home_of(cluster_.epoch(), hash_of({SourceKey{want.source.key()}, want.index}));
+  if (home != cluster_.self()) {
+    auto chunk = co_await fetch_once(from_homes_, want, [&] { return read_best_source(want, home); });
     if (chunk || !is_unreachable(chunk.error())) co_return chunk;
   }
-  co_return co_await from_backing(source, index);
+  co_return co_await get_at_home(want);
 }
 
-Async<Slice> Fetcher::fetch_once(Route& route, const Source& source, uint64_t index, Use use,
-                                 std::function<Async<Bytes>()> fetch) {
-  const ChunkKey key{SourceKey{source.key()}, index};
+Async<Slice> Fetcher::get_at_home(const Want& want) {
+  return fetch_once(from_backing_, want, [this, &want] { return read_for_home(want); });
+}
+
+Async<Slice> Fetcher::fetch_once(Route& route, const Want& want, std::function<Async<Bytes>()> fetch) {
+  ChunkIndex::Arrival arrival = arrival_of(want);
+  if (&route == &from_writers_) arrival.use = Use::kCopy;
+  const ChunkKey key = arrival.key;
+  // Before the flight begins, so that whoever joins it does not wait in another's queue.
+  Semaphore::Permit permit;
+  if (!route.flights.contains(key)) {
+    Semaphore& width = !want.motive.is_background()                      ? route.on_demand
+                       : arrival.length() <= PeerReads::kLargestGathered ? route.small_in_background
+                                                                         : route.bulk_in_background;
+    permit = co_await width.acquire();
+  }
   if (auto cached = index_.find(key)) co_return std::move(*cached);
   std::shared_ptr<Route::Flight> flight = route.flights[key];
-  if (!flight) {
+  if (flight) {
+    permit.reset();
+  } else {
     flight = route.flights[key] = std::make_shared<Route::Flight>(Signal(cluster_.loop()));
-    auto permit = co_await route.width.acquire();
     flight->bytes = co_await fetch();
     route.flights.erase(key);
     flight->landed.notify_all();
-    if (const Result<Bytes>& bytes = *flight->bytes) {
-      index_.hold(key, *bytes);
-      cluster_.loop().spawn(
-          [this, key, size = source.size(), bytes = *bytes, use, permit = std::move(permit)]() mutable {
-            return keep(key, size, std::move(bytes), use, std::move(permit));
-          });
+    if (!*flight->bytes) co_return Failure(flight->bytes->error());
+    const Bytes& bytes = **flight->bytes;
+    choice_.note_fetched(bytes.size());
+    index_.hold(key, bytes, want.motive.kind == Motive::Kind::kPlan);
+    if (want.motive.is_background()) {
+      co_await keep(arrival, bytes, std::move(permit));
+    } else {
+      cluster_.loop().spawn([this, arrival, bytes = bytes, permit = std::move(permit)]() mutable {
+        return keep(arrival, std::move(bytes), std::move(permit));
+      });
     }
   }
   while (!flight->bytes) co_await flight->landed.wait();
@@ -69,13 +122,15 @@ Async<Slice> Fetcher::fetch_once(Route& route, const Source& source, uint64_t in
 
 // The permit lasts until the chunk is on the disk, so that a slow disk slows fetching instead of filling
 // memory.
-Task<> Fetcher::keep(ChunkKey key, uint64_t source_size, Bytes bytes, Use use, Semaphore::Permit permit) {
-  const auto stored = co_await disk_.run([&] { return index_.store(key, source_size, bytes, use); });
+Task<> Fetcher::keep(ChunkIndex::Arrival arrival, Bytes bytes, Semaphore::Permit permit) {
+  const auto stored = co_await disk_.run([&] { return index_.store(arrival, bytes); });
   if (!stored && !disk_failed_) spdlog::warn("can't cache what is read: {}", stored.error().text());
   disk_failed_ = !stored;
   permit.reset();
-  bytes = {};
-  if (std::exchange(expiring_, true)) co_return;
+  if (!std::exchange(expiring_, true)) cluster_.loop().spawn([this] { return expire_held(); });
+}
+
+Task<> Fetcher::expire_held() {
   do {
     co_await cluster_.loop().sleep(1s);
   } while (index_.expire_held());
@@ -83,10 +138,14 @@ Task<> Fetcher::keep(ChunkKey key, uint64_t source_size, Bytes bytes, Use use, S
   ::malloc_trim(0);
 }
 
-Async<Slice> Fetcher::from_backing(const Source& source, uint64_t index) {
-  const Use use = cluster_.is_home(placement(source, index)) ? Use::kHome : Use::kCopy;
-  return fetch_once(from_backing_, source, index, use,
-                    [this, &source, index] { return read_backing(source, index); });
+Async<Bytes> Fetcher::read_for_home(const Want& want) {
+  const auto holder = co_await inheritances_.take_holder({SourceKey{want.source.key()}, want.index});
+  if (holder) {
+    const FetchChunk request = request_for(want, FetchChunk::PEEK);
+    auto bytes = co_await take_bytes(*holder, request);
+    if (bytes) co_return bytes;
+  }
+  co_return co_await read_backing(want.source, want.index);
 }
 
 Async<Bytes> Fetcher::read_backing(const Source& source, uint64_t index) {
@@ -96,7 +155,9 @@ Async<Bytes> Fetcher::read_backing(const Source& source, uint64_t index) {
     LET(count, file.read(space.span, source.file_offset() + index * kChunkSize));
     return {};
   };
+  const Instant began = Clock::now();
   CO_TRY(co_await locator_.visit(source.chain(), O_RDONLY, read));
+  choice_.note_time(std::nullopt, space.span.size(), Clock::now() - began, Clock::now());
   backing_bytes_ += count;
   if (count < space.span.size()) {
     if (!source.chain().links(0).has_base()) co_return fail(ESTALE);
@@ -104,31 +165,6 @@ Async<Bytes> Fetcher::read_backing(const Source& source, uint64_t index) {
     std::ranges::fill(space.span.subspan(count), '\0');
   }
   co_return space.first(space.span.size());
-}
-
-Async<Bytes> Fetcher::ask_home(const Source& source, uint64_t index) {
-  FetchChunk request;
-  *request.mutable_source() = source;
-  request.set_index(index);
-  const Rank home = home_of(cluster_.epoch(), placement(source, index));
-  // The home may itself be waiting for a slow store.
-  co_return count_from_peer(co_await cluster_.call<Bytes>(home, request, 6 * cluster_.peer_timeout()),
-                            chunk_length(source.size(), index));
-}
-
-Result<Bytes> Fetcher::count_from_peer(Result<Bytes> bytes, uint64_t expected) {
-  if (bytes && bytes->size() != expected)
-    return fail(EIO, "a peer sent {} bytes of {}", bytes->size(), expected);
-  if (bytes) peer_bytes_ += expected;
-  return bytes;
-}
-
-Async<Bytes> Fetcher::on_fetch(const FetchChunk& request) {
-  const Source& source = request.source();
-  if (source.chain().links().empty() || request.index() >= chunk_count(source.size())) co_return fail(EPROTO);
-  CO_LET(const Slice chunk, co_await from_backing(source, request.index()));
-  if (!chunk.file) co_return chunk.load(buffers_);
-  co_return co_await disk_.run([&] { return chunk.load(buffers_); });
 }
 
 }  // namespace cistern

@@ -1,62 +1,96 @@
 #pragma once
 
 #include "fs/backing/locator.hpp"
-#include "fs/cache/cache.pb.h"
-#include "fs/cache/chunk_index.hpp"
+#include "fs/cache/inheritances.hpp"
+#include "fs/cache/peer_reads.hpp"
+#include "fs/cache/source_choice.hpp"
 
 namespace cistern {
 
 // Brings in chunks that this node lacks. Only a chunk's home reads it from the backing store, once for all
-// who wait; other nodes ask the home, and go to the store themselves only if it fails them.
+// who wait. Other nodes ask the home, unless it fails them or the store is measurably faster.
 class Fetcher {
  public:
   // Reads a chunk from the node that wrote it.
   using FromWriter = std::function<Async<Bytes>(uint64_t offset, uint64_t length)>;
 
-  Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers, BlockingPool& disk);
+  struct Want {
+    const Source& source;
+    uint64_t index = 0;
+    Motive motive;
+    // If there is one, it is tried first.
+    FromWriter from_writer;
+  };
 
-  // `from_writer`, if there is one, is tried first.
-  Async<Slice> get(const Source& source, uint64_t index, const FromWriter& from_writer);
+  Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers, BlockingPool& disk,
+          ReadSource mode);
 
+  // In the background, it returns only once the chunk has been offered to the disk.
+  Async<Slice> get(const Want& want);
+  // The same, as its home, or as if it were.
+  Async<Slice> get_at_home(const Want& want);
+  // If it is on this node.
+  Task<std::optional<Slice>> find(const Want& want);
+  // The same, or if it is on its way from its home.
+  Task<std::optional<Slice>> await(const Want& want);
   // Past all caches.
   Async<Bytes> read_backing(const Source& source, uint64_t index);
 
+  [[nodiscard]] ChunkIndex::Arrival arrival_of(const Want& want) const;
   [[nodiscard]] uint64_t peer_bytes() const { return peer_bytes_; }
+  [[nodiscard]] uint64_t peer_requests() const { return peers_.messages(); }
   [[nodiscard]] uint64_t backing_bytes() const { return backing_bytes_; }
+  // Of those, what a peer would have been asked for if it were faster.
+  [[nodiscard]] uint64_t diverted_bytes() const { return diverted_bytes_; }
+  [[nodiscard]] const SourceChoice& choice() const { return choice_; }
 
  private:
-  // Chunks on their way from one kind of place. Each kind has its own limit, so a hung store stalls no peer.
+  // Chunks on their way from one kind of place. Each kind has its own limits, so a hung store stalls no peer,
+  // and prefetching no program.
   struct Route {
     struct Flight {
       Signal landed;
       std::optional<Result<Bytes>> bytes;
     };
-    Semaphore width;
+    Semaphore on_demand;
+    Semaphore small_in_background;
+    Semaphore bulk_in_background;
     std::map<ChunkKey, std::shared_ptr<Flight>> flights;
   };
+  // One chunk, asked of its home, of the store, or of both.
+  struct Race;
 
-  Async<Slice> fetch_once(Route& route, const Source& source, uint64_t index, Use use,
-                          std::function<Async<Bytes>()> fetch);
-  Async<Slice> from_backing(const Source& source, uint64_t index);
+  Async<Slice> fetch_once(Route& route, const Want& want, std::function<Async<Bytes>()> fetch);
+  Task<> keep(ChunkIndex::Arrival arrival, Bytes bytes, Semaphore::Permit permit);
+  Task<> expire_held();
+  Async<Bytes> read_for_home(const Want& want);
 
-  Async<Bytes> ask_home(const Source& source, uint64_t index);
-  Result<Bytes> count_from_peer(Result<Bytes> bytes, uint64_t expected);
-  Task<> keep(ChunkKey key, uint64_t source_size, Bytes bytes, Use use, Semaphore::Permit permit);
-  Async<Bytes> on_fetch(const FetchChunk& request);
+  // fetcher_sources.cpp
+  [[nodiscard]] FetchChunk request_for(const Want& want, FetchChunk::Kind kind) const;
+  Async<Bytes> take_bytes(Rank rank, const FetchChunk& request);
+  Async<Bytes> read_best_source(const Want& want, Rank home);
+  Async<Bytes> ask_home(Race& race);
+  void enter(const std::shared_ptr<Race>& race, bool store);
 
   Cluster& cluster_;
   ChunkIndex& index_;
   Locator& locator_;
   BufferPool& buffers_;
   BlockingPool& disk_;
+  PeerReads peers_;
+  Inheritances inheritances_;
+  SourceChoice choice_;
 
   Route from_writers_;
   Route from_homes_;
   Route from_backing_;
+  // Reads of the store for chunks whose home is elsewhere.
+  size_t side_reads_ = 0;
   bool expiring_ = false;
   bool disk_failed_ = false;
   uint64_t peer_bytes_ = 0;
   uint64_t backing_bytes_ = 0;
+  uint64_t diverted_bytes_ = 0;
 };
 
 }  // namespace cistern

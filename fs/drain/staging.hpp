@@ -50,8 +50,8 @@ class Staging {
   Task<> discard_within(FileId directory);
   // Has the node that holds most of `patch` write it into a file that has landed. Returns what that is then.
   Async<Entry> write_in_place(const Entry& landed, const Layout& patch);
-  // Has the node that holds most of it carry it out.
   [[nodiscard]] Rank unless_released(Rank worker) const;
+  // Has the node that holds most of it carry it out.
   Async<Entry> send(Upload upload, std::optional<Rank> worker = {});
 
   // The nearest that would take a hidden file; or, with `skip`, one further up.

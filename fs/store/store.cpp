@@ -110,12 +110,25 @@ bool StoredFile::write_directly(std::string_view bytes, uint64_t offset) const {
   return direct && direct.write_at(bytes, offset);
 }
 
-Result<> StoredFile::punch(uint64_t offset, uint64_t length) {
+Result<> StoredFile::link_to(const StoredFile& other) {
+  const int directory = store_.directory_.get();
+  if (::linkat(directory, other.name_.c_str(), directory, name_.c_str(), 0) != 0)
+    return fail_errno("link in the cache");
+  made_ = true;
+  return {};
+}
+
+Result<> StoredFile::clear(uint64_t offset, uint64_t length) {
   LET(const auto file, open());
   if (::fallocate(file->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
                   static_cast<off_t>(length)) != 0) {
     return fail_errno("free space in the cache");
   }
+  return {};
+}
+
+Result<> StoredFile::punch(uint64_t offset, uint64_t length) {
+  TRY(clear(offset, length));
   charged_ -= length;
   store_.release(length);
   return {};

@@ -15,7 +15,7 @@
 namespace cistern {
 
 // What space is used for, from the first to be given up to the last.
-enum class Use { kCopy, kDrained, kHome, kUndrained };
+enum class Use { kOutdated, kCopy, kDrained, kHome, kUndrained };
 
 inline uint64_t in_whole_blocks(uint64_t bytes) { return (bytes + 4095) / 4096 * 4096; }
 
@@ -44,6 +44,8 @@ class Store {
   [[nodiscard]] std::map<std::string, uint64_t> find_files() const;
   // From now on files stay on the disk when their objects end.
   void keep_files() { keeps_files_ = true; }
+  // For a small file of the store's own, which takes none of the budget.
+  [[nodiscard]] const Descriptor& directory() const { return directory_; }
 
  private:
   friend class StoredFile;
@@ -53,7 +55,7 @@ class Store {
   Descriptor reserve_;
   std::atomic<uint64_t> used_ = 0;
   std::atomic<bool> keeps_files_ = false;
-  std::array<Evictor, 3> evictors_;
+  std::array<Evictor, std::to_underlying(Use::kUndrained)> evictors_;
 };
 
 // A sparse file, and the reserved space that it has taken over. Both go with the object.
@@ -69,11 +71,15 @@ class StoredFile {
   void charge(uint64_t reserved) { charged_ += reserved; }
   // For one of `find_files`.
   void take_over(uint64_t bytes);
+  // Makes this, before its first use, a further name of `other` in the same store.
+  Result<> link_to(const StoredFile& other);
   // Writes past the page cache, which saves allocating and filling it. Returns false if the disk or the
   // bytes' alignment rule that out. The file must have been opened.
   [[nodiscard]] bool write_directly(std::string_view bytes, uint64_t offset) const;
   // Frees a range. Never for a file that the kernel was handed: a mapping of it would turn to zeros.
   Result<> punch(uint64_t offset, uint64_t length);
+  // The same for a range that was never charged.
+  Result<> clear(uint64_t offset, uint64_t length);
 
  private:
   Store& store_;

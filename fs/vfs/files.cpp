@@ -85,6 +85,7 @@ Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created)
     // Another open may rely on that only once this one is known to have reached the kernel.
     if (!opened.keeps_pages) handle->dropped_pages_for = inode->version;
   }
+  if (access != O_WRONLY) reader_.note_open(*handle);
   lock.unlock();
 
   const std::scoped_lock table_lock(mutex_);
@@ -136,6 +137,7 @@ void Files::release(HandleId id) {
     handle.released = true;
   }
   locks_.release(released.mapped());
+  reader_.note_close(inode);
   const std::scoped_lock lock(inode.mutex);
   if (handle.writes) writer_.remove_writer(handle);
   if (--inode.handles > 0) return;

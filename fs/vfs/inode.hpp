@@ -79,6 +79,8 @@ struct Inode {
   // Keeps the way to a linked file known, since the kernel may hold it by another of its names alone.
   std::shared_ptr<Inode> directory;
 
+  // When an `open` next counts as a read of all its chunks.
+  Instant next_counted;
   Visits visits;
   FileTime no_check_before = 0;
   // For a directory: when its names are next compared with the backing store, and how many are polled.
@@ -115,6 +117,7 @@ struct Handle {
   bool wrote = false;
   Seq flushed = 0;
   ReadAhead read_ahead;
+  std::array<ChunkKey, 2> last_chunks{};
   // Keeps the cache's file open, and with it the disk's own read-ahead.
   std::shared_ptr<const Descriptor> last_file;
 };

@@ -5,14 +5,16 @@
 namespace cistern {
 
 Inventory::Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const Custody& custody,
-                     const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer)
+                     const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer,
+                     size_t buffers_tier)
     : cluster_(cluster),
       names_(names),
       ledger_(ledger),
       custody_(custody),
       inodes_(inodes),
       chunks_(chunks),
-      buffer_(buffer) {
+      buffer_(buffer),
+      buffers_tier_(buffers_tier) {
   cluster.rpc().serve(this, &Inventory::on_count);
 }
 
@@ -41,10 +43,12 @@ Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries
     total.undrained = total.undrained || (held && held->undrained());
     total.unprotected = total.unprotected || (held && held->unprotected());
     total.lost = total.lost || (held && held->lost());
-    if (!held || held->written_bytes() + held->cached_bytes() == 0) co_return;
-    Holdings& sum = total.nodes[rank];
-    sum.set_written_bytes(sum.written_bytes() + held->written_bytes());
-    sum.set_cached_bytes(sum.cached_bytes() + held->cached_bytes());
+    if (!held) co_return;
+    if (held->written_bytes() > 0)
+      total.places[{rank, held->tier_of_written()}].written += held->written_bytes();
+    for (int tier = 0; tier < held->cached_bytes_size(); ++tier) {
+      if (held->cached_bytes(tier) > 0) total.places[{rank, tier}].cached += held->cached_bytes(tier);
+    }
   });
   CO_TRY(outcome);
   for (const Entry& entry : entries) {
@@ -58,7 +62,12 @@ Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries
 
 Async<Holdings> Inventory::on_count(const CountHoldings& request) {
   uint64_t written = 0;
-  uint64_t cached = 0;
+  std::vector<uint64_t> cached;
+  const auto count_cached = [&](SourceKey source, uint64_t size) {
+    const std::vector<uint64_t> bytes = chunks_.bytes_of(source, size);
+    cached.resize(bytes.size());
+    std::ranges::transform(cached, bytes, cached.begin(), std::plus());
+  };
   bool unprotected = cluster_.epoch().charter().copies() < 2;
   const auto is_draining = [&](uint64_t id) {
     return cluster_.is_sequencer() && ledger_.is_draining(FileId{id});
@@ -77,18 +86,19 @@ Async<Holdings> Inventory::on_count(const CountHoldings& request) {
                     (inode->writing && inode->writing->unconfirmed != 0 && !inode->writing->flushed);
       if (inode->drafted) content = *inode->drafted;
     }
-    if (is_file(entry) && !content.whole()) cached += chunks_.bytes_of(base_key(entry));
+    if (is_file(entry) && !content.whole()) count_cached(base_key(entry), entry.base().size());
     for (const Piece& piece : content.pieces()) {
       if (piece.is_hole()) continue;
       if (const auto blob = buffer_.find(piece.blob);
           blob && blob->holds(piece.blob_offset, piece.blob_offset + piece.length))
         written += piece.length;
-      cached += chunks_.bytes_of(piece_key(piece));
+      count_cached(piece_key(piece), piece.length);
     }
   }
   Holdings holdings;
   holdings.set_written_bytes(written);
-  holdings.set_cached_bytes(cached);
+  holdings.set_tier_of_written(buffers_tier_);
+  holdings.mutable_cached_bytes()->Add(cached.begin(), cached.end());
   holdings.set_undrained(undrained);
   holdings.set_unprotected(unprotected);
   for (const Seq seq : cluster_.is_sequencer() ? custody_.lost() : std::vector<Seq>()) {

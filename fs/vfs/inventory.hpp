@@ -18,15 +18,19 @@ struct Whereabouts {
   bool unprotected = false;
   // Some of it has no copy left.
   bool lost = false;
-  // Only nodes that hold any of it.
-  std::map<Rank, Holdings> nodes;
+  struct Held {
+    uint64_t written = 0;
+    uint64_t cached = 0;
+  };
+  // Only the nodes and tiers that hold any of it.
+  std::map<std::pair<Rank, uint32_t>, Held> places;
 };
 
 // Which nodes hold what. Both ends.
 class Inventory {
  public:
   Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const Custody& custody,
-            const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer);
+            const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer, size_t buffers_tier);
 
   Async<Whereabouts> locate(const Path& path);
 
@@ -41,6 +45,7 @@ class Inventory {
   const InodeTable& inodes_;
   const ChunkIndex& chunks_;
   const Buffer& buffer_;
+  size_t buffers_tier_;
 };
 
 }  // namespace cistern

@@ -2,44 +2,19 @@
 
 #include <sys/stat.h>
 
-#include "fs/vfs/source_keys.hpp"
-
 namespace cistern {
 
 Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever,
-               ChunkIndex& index, Fetcher& fetcher)
+               ChunkIndex& index, Fetcher& fetcher, bool fills)
     : loop_(loop),
       inodes_(inodes),
       freshness_(freshness),
       buffer_(buffer),
       retriever_(retriever),
       index_(index),
-      fetcher_(fetcher) {}
-
-std::vector<Reader::Part> Reader::parts_of(const Inode& inode, uint64_t from, uint64_t to) {
-  const Layout& layout = inode.view();
-  std::vector<Part> parts;
-  to = std::min(to, layout.size());
-  if (from >= to) return parts;
-  const auto extend = [&](Part::Kind kind, SourceKey key, const Piece& source, uint64_t end) {
-    for (end = std::min(end, to); from < end; from += parts.back().size) {
-      const uint64_t left_in_chunk = kChunkSize - (from - source.offset) % kChunkSize;
-      parts.push_back({kind, key, source, from, std::min(end - from, left_in_chunk)});
-    }
-  };
-  const auto extend_to_piece = [&](uint64_t end) {
-    const Stamp& base = inode.entry.base();
-    extend(Part::Kind::kBase, base_key(inode.entry), {.length = base.size()},
-           std::min(end, layout.kept().value_or(0)));
-    extend(Part::Kind::kZeros, {}, {}, end);
-  };
-  for (const Piece& piece : layout.pieces(from, to)) {
-    extend_to_piece(piece.offset);
-    extend(piece.is_hole() ? Part::Kind::kZeros : Part::Kind::kPiece, piece_key(piece), piece, piece.end());
-  }
-  extend_to_piece(to);
-  return parts;
-}
+      fetcher_(fetcher),
+      watch_(fills),
+      folder_became_busy_(loop) {}
 
 std::optional<Slice> Reader::find_here(const Part& part) {
   if (part.kind == Part::Kind::kZeros) return Slice{.size = part.size};
@@ -49,17 +24,42 @@ std::optional<Slice> Reader::find_here(const Part& part) {
   const auto chunk = index_.find(part.chunk());
   if (!chunk) return std::nullopt;
   if (!chunk->file && part.ends_chunk()) index_.passed(part.chunk());
-  return part.within(*chunk);
+  return chunk->part(part.offset_in_chunk(), part.size);
+}
+
+// The kernel's requests for two chunks may be mixed.
+void Reader::note_read(Handle& handle, const Part& part) {
+  if (part.kind == Part::Kind::kZeros || std::ranges::count(handle.last_chunks, part.chunk()) > 0) return;
+  handle.last_chunks = {part.chunk(), handle.last_chunks.front()};
+  if (part.kind == Part::Kind::kPiece && in_buffer(part.source)) return;
+  // `note_open` has counted it.
+  if (!handle.direct && part.kind == Part::Kind::kBase && index_.contains(part.chunk())) return;
+  index_.note_read(part.chunk(), part.chunk_size());
+}
+
+void Reader::note_open(const Handle& handle) {
+  const Entry& file = handle.inode->entry;
+  if (handle.direct || !file.has_base() || Clock::now() < handle.inode->next_counted) return;
+  index_.note_open(base_key(file), file.base().size());
+  // A loader may open a huge file for every sample.
+  handle.inode->next_counted = Clock::now() + 20us * static_cast<int64_t>(file.base().size() / kChunkSize);
+}
+
+void Reader::note_close(const Inode& inode) {
+  if (!index_.has_ordered_plan()) return;
+  const Label label = label_of(inodes_.chain(inode));
+  index_.with_plan([&](ReadPlan& plan) { plan.note_read(label); });
 }
 
 std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t size) {
   Inode& inode = *handle.inode;
   std::unique_lock lock(inode.mutex);
   if (handle.dropped_pages_for) inode.pages_version = *std::exchange(handle.dropped_pages_for, std::nullopt);
-  const auto parts = parts_of(inode, offset, offset + size);
+  const auto parts = parts_of(inode.entry, inode.view(), offset, offset + size);
   const SourceKey base = base_key(inode.entry);
   const auto [ahead_from, ahead_to] = handle.read_ahead.advance(offset, size);
-  const auto ahead = parts_of(inode, ahead_from, ahead_to);
+  const auto ahead = parts_of(inode.entry, inode.view(), ahead_from, ahead_to);
+  for (const Part& part : parts) note_read(handle, part);
   lock.unlock();
 
   read_ahead(handle.inode, ahead);
@@ -89,7 +89,7 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
   constexpr int kMostAttempts = 8;
   std::unique_lock lock(inode->mutex);
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-    const auto parts = parts_of(*inode, offset, offset + size);
+    const auto parts = parts_of(inode->entry, inode->view(), offset, offset + size);
     const SourceKey base = base_key(inode->entry);
     const auto state = [&] {
       return std::tuple(inode->version, inode->entry.ctime(), base_key(inode->entry));
@@ -120,29 +120,59 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
 
 Async<Slice> Reader::fetch(const Inode& inode, const Part& part) {
   if (auto slice = find_here(part)) co_return std::move(*slice);
+  const Source source = source_of(inodes_.chain(inode), part);
+  const Chain& chain = source.chain();
+  if (part.kind == Part::Kind::kBase && base_key(chain.links(0)) != part.key) co_return fail(ESTALE);
+  const FileId folder = parent_of(chain.links(0));
+  const bool is_small = part.kind == Part::Kind::kBase && source.size() < kChunkSize;
+  const FolderWatch::Miss miss = watch_.begin_miss(is_small ? std::optional(folder) : std::nullopt);
+  if (miss.makes_busy && chain.links_size() > 1) {
+    Chain& busy = busy_folders_.emplace_back(chain);
+    busy.mutable_links()->erase(busy.links().begin());
+    folder_became_busy_.notify_all();
+  }
+  const auto chunk = co_await fetch_chunk(source, part, {});
+  watch_.end_miss(miss);
+  if (!chunk) co_return Failure(chunk.error());
+  if (part.ends_chunk()) index_.passed(part.chunk());
+  // One that an earlier job left is read from this node too.
+  if (chunk->file) local_bytes_ += part.size;
+  co_return chunk->part(part.offset_in_chunk(), part.size);
+}
+
+Source Reader::source_of(Chain file, const Part& part) {
   Source source;
   source.set_key(raw(part.key));
   source.set_size(part.source.length);
   source.set_file_offset(part.source.offset);
-  *source.mutable_chain() = inodes_.chain(inode);
-  if (part.kind == Part::Kind::kBase && base_key(source.chain().links(0)) != part.key) co_return fail(ESTALE);
+  if (part.kind == Part::Kind::kPiece) file.mutable_links(0)->clear_base();
+  *source.mutable_chain() = std::move(file);
+  return source;
+}
+
+Async<Slice> Reader::fetch_chunk(const Source& source, const Part& part, Motive motive) {
   const Retriever::FromStore from_store = [&](uint64_t offset, uint64_t length) -> Async<Bytes> {
     Source drained = source;
     drained.set_file_offset(offset);
     drained.set_size(length);
     co_return co_await fetcher_.read_backing(drained, 0);
   };
-  Fetcher::FromWriter from_writer;
+  Fetcher::Want want{source, part.chunk().index, motive};
   if (part.kind == Part::Kind::kPiece) {
-    source.mutable_chain()->mutable_links(0)->clear_base();
-    from_writer = [&](uint64_t offset, uint64_t length) -> Async<Bytes> {
+    want.from_writer = [&](uint64_t offset, uint64_t length) -> Async<Bytes> {
       const uint64_t start = part.source.offset + offset;
       const Piece wanted = part.source.clipped(start, start + length);
       co_return co_await retriever_.read(wanted, from_store);
     };
   }
-  CO_LET(const Slice chunk, co_await fetcher_.get(source, part.chunk().index, from_writer));
-  co_return part.within(chunk);
+  co_return co_await fetcher_.get(want);
+}
+
+Task<Chain> Reader::next_busy_folder() {
+  while (busy_folders_.empty()) co_await folder_became_busy_.wait();
+  Chain folder = std::move(busy_folders_.front());
+  busy_folders_.pop_front();
+  co_return folder;
 }
 
 bool Reader::in_buffer(const Piece& piece) const {
@@ -154,10 +184,10 @@ std::optional<Slice> Reader::whole_file(const Inode& inode) {
   const auto pieces = layout.pieces();
   Slice whole;
   if (pieces.empty() && layout.kept() == layout.size()) {
-    whole.file = index_.hand_out(base_key(inode.entry));
+    whole.file = index_.hand_out(base_key(inode.entry), inode.entry.base().size());
   } else if (pieces.size() == 1 && pieces[0].length == layout.size() && !pieces[0].is_hole()) {
     if (pieces[0].holder == buffer_.rank()) whole = buffer_.slice(pieces[0]).value_or(Slice());
-    if (!whole.file) whole.file = index_.hand_out(piece_key(pieces[0]));
+    if (!whole.file) whole.file = index_.hand_out(piece_key(pieces[0]), pieces[0].length);
   }
   struct stat status{};
   if (!whole.file || whole.file_offset != 0 || ::fstat(whole.file->get(), &status) != 0 ||

@@ -2,7 +2,9 @@
 
 #include "fs/buffer/retriever.hpp"
 #include "fs/cache/fetcher.hpp"
+#include "fs/cache/folder_watch.hpp"
 #include "fs/vfs/freshness.hpp"
+#include "fs/vfs/parts.hpp"
 
 namespace cistern {
 
@@ -12,7 +14,7 @@ using Slices = std::vector<Slice>;
 class Reader {
  public:
   Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever,
-         ChunkIndex& index, Fetcher& fetcher);
+         ChunkIndex& index, Fetcher& fetcher, bool fills);
 
   // From any thread. Empty unless all of it is on this node. Starts read-ahead either way.
   std::optional<Slices> read_here(Handle& handle, uint64_t offset, size_t size);
@@ -22,27 +24,22 @@ class Reader {
   // A local file that has exactly the inode's bytes, if there is one. The inode's lock must be held.
   std::optional<Slice> whole_file(const Inode& inode);
 
+  // For the cache's policies. The first needs the inode's lock held, and the second does not.
+  void note_open(const Handle& handle);
+  void note_close(const Inode& inode);
+
+  // For reading with no program waiting.
+  static Source source_of(Chain file, const Part& part);
+  Async<Slice> fetch_chunk(const Source& source, const Part& part, Motive motive);
+  [[nodiscard]] bool in_buffer(const Piece& piece) const;
+  // One in which programs keep missing small files. Tell `watch` when it has been dealt with.
+  Task<Chain> next_busy_folder();
+  [[nodiscard]] FolderWatch& watch() { return watch_; }
+
   [[nodiscard]] uint64_t local_bytes() const { return local_bytes_; }
 
  private:
-  // A part of a read that lies in one chunk of one source, or in a hole.
-  struct Part {
-    enum class Kind { kZeros, kBase, kPiece } kind;
-    SourceKey key{};
-    // The source, as a range of the file.
-    Piece source;
-    uint64_t offset = 0;
-    uint64_t size = 0;
-
-    [[nodiscard]] ChunkKey chunk() const { return {key, (offset - source.offset) / kChunkSize}; }
-    [[nodiscard]] bool ends_chunk() const { return (offset + size - source.offset) % kChunkSize == 0; }
-    [[nodiscard]] Slice within(const Slice& chunk) const {
-      return chunk.part((offset - source.offset) % kChunkSize, size);
-    }
-  };
-
-  static std::vector<Part> parts_of(const Inode& inode, uint64_t from, uint64_t to);
-  [[nodiscard]] bool in_buffer(const Piece& piece) const;
+  void note_read(Handle& handle, const Part& part);
   std::optional<Slice> find_here(const Part& part);
   void read_ahead(const InodePtr& inode, const std::vector<Part>& parts);
   Async<Slice> fetch(const Inode& inode, const Part& part);
@@ -54,6 +51,9 @@ class Reader {
   Retriever& retriever_;
   ChunkIndex& index_;
   Fetcher& fetcher_;
+  FolderWatch watch_;
+  std::deque<Chain> busy_folders_;
+  Signal folder_became_busy_;
   std::atomic<uint64_t> local_bytes_ = 0;
 };
 

@@ -9,7 +9,8 @@ namespace cistern {
 inline SourceKey base_key(const Entry& file) {
   const Stamp& base = file.base();
   return SourceKey{stable_hash({base.identity(), base.size(), static_cast<uint64_t>(base.mtime()),
-                                base.serial(), static_cast<uint64_t>(file.generation())})};
+                                static_cast<uint64_t>(base.ctime()), base.serial(),
+                                static_cast<uint64_t>(file.generation())})};
 }
 
 inline SourceKey piece_key(const Piece& piece) {

@@ -101,6 +101,7 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
 
   const Instant now = Clock::now();
   const Draft::Frozen frozen = state.draft.freeze();
+  buffer_.note_owner(frozen.freeze, inode->id);
   Change change;
   Change::Write& write = *change.mutable_write();
   write.set_id(raw(inode->id));

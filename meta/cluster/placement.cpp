@@ -10,12 +10,26 @@ uint64_t stable_hash(std::initializer_list<uint64_t> numbers, std::string_view t
   return text.empty() ? seed : XXH3_64bits_withSeed(text.data(), text.size(), seed);
 }
 
-Rank home_of(const Epoch& epoch, uint64_t key) {
+namespace {
+
+template <class Seat>
+Rank highest(const Epoch& epoch, uint64_t key, Seat seat_of) {
   std::pair<uint64_t, uint32_t> best;
   for (const Member& member : epoch.members()) {
-    best = std::max(best, {stable_hash({key, member.rank()}), member.rank()});
+    best = std::max(best, {stable_hash({key, seat_of(member)}), member.rank()});
   }
   return Rank{best.second};
+}
+
+}  // namespace
+
+Rank home_of(const Epoch& epoch, uint64_t key) {
+  return highest(epoch, key, [](const Member& member) { return member.rank(); });
+}
+
+Rank chunk_home_of(const Epoch& epoch, uint64_t key) {
+  return highest(epoch, key,
+                 [](const Member& member) { return member.shelf() != 0 ? member.shelf() : member.rank(); });
 }
 
 const Member* find_member(const Epoch& epoch, Rank rank) {

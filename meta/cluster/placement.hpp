@@ -23,6 +23,8 @@ uint64_t stable_hash(std::initializer_list<uint64_t> numbers, std::string_view t
 
 // Rendezvous hashing: a change of members moves only the keys of the node concerned.
 Rank home_of(const Epoch& epoch, uint64_t key);
+// The same by the members' caches instead of their ranks.
+Rank chunk_home_of(const Epoch& epoch, uint64_t key);
 
 const Member* find_member(const Epoch& epoch, Rank rank);
 

@@ -26,6 +26,7 @@ Difference succeed(const Entry& row, Entry& found) {
       !same_object || found.id() != row.id() || found.target() != row.target() || has_new_content(found, row);
   found.set_generation(replaced ? found.checked() : row.generation());
   if (replaced) return Difference::kReplaced;
+  found.mutable_base()->set_ctime(row.base().ctime());
   return found.ctime() == row.ctime() && same_attributes(found, row) ? Difference::kNone
                                                                      : Difference::kAttributes;
 }

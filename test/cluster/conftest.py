@@ -123,3 +123,11 @@ def guest(folder, store):
 def start(plan_job):
     """start(nodes, *options) mounts a job over the slow store."""
     return lambda nodes, *options, **settings: plan_job(nodes).mount(*options, **settings)
+
+
+@pytest.fixture
+def slow_disk(folder):
+    """It must come before `start` and `plan_job` among a test's arguments."""
+    disk = SlowStore(folder / "slow")
+    yield disk
+    disk.close()

@@ -30,7 +30,7 @@ def end_by_signal(node):
 
 @pytest.mark.parametrize("nodes", [1, 3])
 @pytest.mark.parametrize("end", [end_by_unmount, end_by_fusermount, end_by_signal])
-def test_ending_at_once_loses_nothing_and_leaves_nothing(start, store, end, nodes):
+def test_ending_at_once_loses_nothing_and_leaves_only_what_is_cached(start, store, end, nodes):
     job = start(nodes)
     store.set(latency_us=3000)
     (job[0] / "out").mkdir()
@@ -42,7 +42,8 @@ def test_ending_at_once_loses_nothing_and_leaves_nothing(start, store, end, node
     assert os.listdir(store.disk) == ["out"]
     for node in job:
         assert not is_mounted(node.path)
-        assert sorted(os.listdir(node.cache / "cistern-cache")) == ["cisternd.log", "format", "stderr.log"]
+        left = {file.name.split("-")[0] for file in (node.cache / "cistern-cache").rglob("*")}
+        assert left - {"data", "catalogue", "chunks", "segment"} == {"cisternd.log", "format", "id", "stderr.log"}
 
 
 def test_a_signal_saves_even_a_file_that_is_still_open(start, store):

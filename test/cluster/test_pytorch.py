@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from checks import assert_all_agree, on_any_kernel
+from harness import Dataset
 
 PYTHON = os.environ.get("PYTORCH_PYTHON")
 SCRIPT = Path(__file__).parents[1] / "pytorch/train.py"
@@ -48,3 +49,14 @@ def test_training_that_saves_rotates_and_resumes_ends_as_on_a_plain_directory(st
         train(*roots)
     assert_all_agree(job, store)
     assert result(store.disk) == result(plain)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not PYTHON, reason="needs PYTORCH_PYTHON, which `tools/dev test --full` sets with conda")
+def test_the_example_sampler_gives_each_file_once_an_epoch_and_plans_it(tasks, store):
+    data = Dataset(store.disk, "train", 100, 5000, 3)
+    (store.disk / 'train/a "b",1').write_bytes(b"odd")
+    script = f"{PYTHON} {Path(__file__).parents[2]}/docs/example/cistern_sampler.py $0/train; cistern status $0"
+    printed = tasks.run("cistern", "run", "--in-place", store.path, "--", "sh", "-ec", script, store.path).stdout
+    assert printed.count(f"101 files, {data.bytes + 3} bytes") == 2
+    assert "101 of 101 reads made" in printed

@@ -52,7 +52,7 @@ def test_the_existing_tree_appears_as_it_is_with_nothing_preloaded(start, store,
 def test_four_nodes_read_each_byte_and_listing_once_and_nothing_in_the_second_epoch(start, store):
     files = make_dataset(store.disk)
     size = sum(map(len, files.values()))
-    job = start(4)
+    job = start(4, "--read-source", "peers", apart=True)
     store.set(latency_us=1000)
     before = store.counts()
     job.each(lambda node: read_epoch(node, files))
@@ -74,7 +74,7 @@ def test_four_nodes_read_each_byte_and_listing_once_and_nothing_in_the_second_ep
 def test_data_that_fits_only_all_caches_together_is_still_read_once(start, store):
     files = {"huge": blob("huge", 72 * MIB)}
     (store.disk / "huge").write_bytes(files["huge"])
-    job = start(4, cache="40M")
+    job = start(4, "--read-source", "peers", cache="40M")
     for _ in range(2):
         job.each(lambda node: read_epoch(node, files))
     assert job.total("read_bytes", "backing") == 72 * MIB

@@ -5,6 +5,7 @@
 #include "fs/buffer/buffer.pb.h"
 #include "fs/cache/cache.pb.h"
 #include "fs/drain/drain.pb.h"
+#include "fs/prefetch/prefetch.pb.h"
 #include "fs/vfs/vfs.pb.h"
 #include "meta/journal/layout.hpp"
 #include "meta/journal/rules.hpp"
@@ -103,7 +104,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
              Heartbeat, Pulse, ReadNames, Recheck, Rechecked, Recall, SetLock, LockAnswer, ListLocks,
              FetchChunk, ReadExtent, ReadSealed, FindKeepers, Keepers, TakeCopies, Taken, Roll, ReportDamage,
              Retire, Upload, CancelUpload, Writing, FindOpen, AwaitDrain, DrainState, AwaitCopies, CopyState,
-             StoredBurst, StoredStep, Position, Share, Shared, CountHoldings, Holdings, Residence>(
+             StoredBurst, StoredStep, Position, Share, Shared, CountHoldings, Holdings, Residence,
+             FetchChunks, Fetched, Referral, Inheritance, CataloguePage, Warm, Warmed, FindCached>(
       data[0], {data + 1, size - 1});
   return 0;
 }

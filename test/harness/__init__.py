@@ -1,5 +1,6 @@
 """Real daemons, mounts and a slow backing store, for the tests, the demo and the benchmark."""
 
+from .dataset import Dataset
 from .guest import NOBODY, Guest, as_user
 from .hosts import Hosts
 from .job import Job, Node, cistern
@@ -12,6 +13,7 @@ __all__ = [
     "BUILD",
     "MIB",
     "NOBODY",
+    "Dataset",
     "Guest",
     "Hosts",
     "Job",

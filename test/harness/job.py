@@ -26,6 +26,7 @@ class Node:
         self.rank = rank
         self.path = folder / f"mount{rank}"
         self.cache = folder / f"cache{rank}"
+        self.options = ()
         self.pid = None
         self.command = None
 
@@ -44,6 +45,9 @@ class Node:
 
     def status(self):
         return json.loads(cistern("status", self.path, "--json").stdout)
+
+    def read_bytes(self, source):
+        return self.status()["read_bytes"][source]
 
     def drain(self):
         cistern("drain", self.path)
@@ -126,7 +130,7 @@ class Job:
         def mount(node):
             place = ["--nodes", len(self.nodes), "--rank", node.rank, "--listen", "wire" if hosts else "127.0.0.1"]
             prefix = hosts.prefix(node.rank) if hosts else ()
-            node.mount(self.backing, "--cache", f"{node.cache}:{cache}", *place, *options, prefix=prefix)
+            node.mount(self.backing, "--cache", f"{node.cache}:{cache}", *place, *node.options, *options, prefix=prefix)
 
         self.each(mount)
         return self

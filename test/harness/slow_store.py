@@ -16,7 +16,7 @@ class SlowStore:
         self.kind = kind
         self.tick_ns = 10**9 if kind in ("lustre", "beegfs") else 1
         self.disk, self.path = folder / "disk", folder / "store"
-        self.disk.mkdir()
+        self.disk.mkdir(parents=True)
         self.path.mkdir()
         self.process = subprocess.Popen([BUILD / "slow_store", self.disk, self.path, kind])
         wait_for(lambda: is_mounted(self.path) or self.process.poll() is not None, "the slow store to mount")

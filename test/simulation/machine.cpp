@@ -20,6 +20,7 @@ Machine::~Machine() = default;
 Result<> Machine::start() {
   world_.network.dark.erase(rank);
   LET(CacheDirectory cache, CacheDirectory::open(cache_, uint64_t{256} << 20U));
+  TRY(cache.make_lasting());
   Member self;
   self.set_host(fmt::format("host{}", rank));
   self.set_boot(boot_);

@@ -31,10 +31,22 @@ int main(int argc, char** argv) {
   app.formatter_fn([](const CLI::App* shown, const std::string&, CLI::AppFormatMode) {
     return help_text(page_of(*shown));
   });
-  const std::array commands{
-      add_run(app, own, command), add_start(app, own), add_stop(app),  add_mount(app, own), add_drain(app),
-      add_unmount(app),           add_status(app),     add_where(app), add_refresh(app),    add_recover(app),
-      add_doctor(app, own),       add_completion(app), add_manual(app)};
+  const std::array commands{add_run(app, own, command),
+                            add_start(app, own),
+                            add_stop(app),
+                            add_mount(app, own),
+                            add_drain(app),
+                            add_unmount(app),
+                            add_status(app),
+                            add_where(app),
+                            add_refresh(app),
+                            add_warm(app),
+                            add_plan(app),
+                            add_order(app),
+                            add_recover(app),
+                            add_doctor(app, own),
+                            add_completion(app),
+                            add_manual(app)};
   if (runs && command.empty() && std::ranges::count(own, "--help") + std::ranges::count(own, "-h") == 0) {
     complain(
         "put `--` and the command to run last, as in `cistern run --in-place BACKING -- python train.py`");

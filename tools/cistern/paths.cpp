@@ -4,24 +4,28 @@
 
 namespace cistern {
 namespace fs = std::filesystem;
-namespace {
-
-struct PathInMount {
-  fs::path mount_point;
-  std::vector<std::string> names;
-};
-
-std::optional<PathInMount> find_mount(fs::path path) {
-  std::vector<std::string> names;
-  for (; path.has_relative_path(); path = path.parent_path()) {
-    const auto rendezvous = Rendezvous::find(path);
-    // A link to a mount point is not that mount.
-    if (rendezvous && rendezvous->connect() && resolve_mount_point(path) == path)
-      return PathInMount{path, names};
-    if (path.has_filename()) names.insert(names.begin(), path.filename());
+std::optional<PathInMount> find_mount(const fs::path& path) {
+  const auto answers = [](const Rendezvous& one) { return one.connect().has_value(); };
+  for (const bool in_any_view : {false, true}) {
+    std::vector<std::string> names;
+    for (fs::path top = path; top.has_relative_path(); top = top.parent_path()) {
+      const auto found = in_any_view ? Rendezvous::find(top) : fail(ENOENT);
+      const bool is_mount = found ? answers(*found) : std::ranges::any_of(Rendezvous::in_sight(top), answers);
+      // A link to a mount point is not that mount.
+      if (is_mount && resolve_mount_point(top) == top) return PathInMount{top, names};
+      if (top.has_filename()) names.insert(names.begin(), top.filename());
+    }
   }
   return std::nullopt;
 }
+
+Outcome not_in_a_mount(const std::string& path) {
+  return {kFailed,
+          fmt::format("{} is in none of your Cistern mounts; give a path in one, on one of the job's nodes",
+                      printable(path))};
+}
+
+namespace {
 
 // A symbolic link stands for itself too, since it may be what has changed.
 std::vector<PathInMount> meanings(const std::string& path) {
@@ -43,11 +47,7 @@ std::vector<PathInMount> meanings(const std::string& path) {
 Outcome ask_about_path(const std::string& path, const std::string& command,
                        const std::function<void(const Json&)>& on_line) {
   const auto found = path.empty() ? std::vector<PathInMount>() : meanings(path);
-  if (found.empty()) {
-    return {kFailed,
-            fmt::format("{} is in none of your Cistern mounts; give a path in one, on one of the job's nodes",
-                        printable(path))};
-  }
+  if (found.empty()) return not_in_a_mount(path);
   for (const PathInMount& meaning : found) {
     const Outcome outcome =
         ask_daemon(meaning.mount_point, {{"command", command}, {"path", to_json(meaning.names)}}, on_line);

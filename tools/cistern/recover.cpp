@@ -42,8 +42,12 @@ int recover_caches(RecoverOptions options) {
   int status = kDone;
   std::vector<pid_t> children;
   std::set<std::filesystem::path> seen;
-  for (const std::string& cache : options.caches) {
-    if (!seen.insert(resolve_mount_point(cache)).second) continue;
+  for (const std::string& given : options.caches) {
+    const std::string cache = main_cache_of(given);
+    std::error_code error;
+    const bool has_size = !std::filesystem::exists(cache, error);
+    if (!seen.insert(resolve_mount_point(has_size ? cache.substr(0, cache.rfind(':')) : cache)).second)
+      continue;
     const pid_t child = start_recovery(cache, options);
     if (options.list) status = std::max(status, await_recovery(child));
     if (!options.list) children.push_back(child);

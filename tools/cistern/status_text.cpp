@@ -30,6 +30,62 @@ std::string reads_row(const Json& reads) {
              share("backing"));
 }
 
+std::string describe_latency(const Json& figures) {
+  std::vector<std::string> kinds;
+  for (const char* kind : {"small", "bulk"}) {
+    const Json& one = figures.at(kind);
+    if (one.is_null()) continue;
+    kinds.push_back(fmt::format("{} reads {:.2f} ms ± {:.2f}{}", kind, 1e3 * one.value("median_seconds", 0.0),
+                                1e3 * one.value("spread_seconds", 0.0) / 2,
+                                one.value("avoided", false) ? " (avoided)" : ""));
+  }
+  return kinds.empty() ? "not measured yet" : fmt::format("{}", fmt::join(kinds, ", "));
+}
+
+std::string source_rows(const Json& sources) {
+  constexpr size_t kMostPeers = 4;
+  std::vector<Json> peers = sources.at("peers");
+  if (peers.empty()) return "";
+  const auto slowest = [](const Json& peer) {
+    const auto median = [&](const char* kind) {
+      return peer.at(kind).is_null() ? 0 : peer.at(kind).value("median_seconds", 0.0);
+    };
+    return std::max(median("small"), median("bulk"));
+  };
+  std::ranges::stable_sort(peers, std::greater(), slowest);
+  std::string text =
+      row("sources", "{}; {} taken from the store for its speed, {} asked of it as well",
+          sources.value("mode", ""), size_of(sources, "diverted_bytes"), size_of(sources, "hedged_bytes"));
+  text += row("", "backing store: {}", describe_latency(sources.at("backing")));
+  for (const Json& peer : std::span(peers).first(std::min(kMostPeers, peers.size())))
+    text += row("", "rank {}: {}", count_of(peer, "rank"), describe_latency(peer));
+  return peers.size() > kMostPeers ? text + row("", "and {} faster peers", peers.size() - kMostPeers) : text;
+}
+
+std::string tier_rows(const Json& tiers) {
+  std::string text;
+  for (size_t index = 0; tiers.size() > 1 && index < tiers.size(); ++index) {
+    const Json& tier = tiers[index];
+    text += row(fmt::format("tier {}", index), "{} of {} in {}; reads take {:.3f} ms, level {}{}",
+                size_of(tier, "used_bytes"), size_of(tier, "capacity_bytes"), tier.value("path", ""),
+                1e3 * tier.value("read_seconds", 0.0), count_of(tier, "level"),
+                tier.value("takes_writes", false) ? "; takes the writes" : "");
+  }
+  return text;
+}
+
+std::string plan_rows(const Json& plan) {
+  if (plan.is_null()) return "";
+  std::string text = plan.value("weighted", false)
+                         ? row("plan", "{} files by weight, of which the first {} have been dealt with",
+                               count_of(plan, "files"), count_of(plan, "reached"))
+                         : row("plan", "{} of {} reads made, and prefetched up to {}", count_of(plan, "read"),
+                               count_of(plan, "files"), count_of(plan, "reached"));
+  if (count_of(plan, "missing") == 0) return text;
+  return text +
+         row("", "{} not found, such as {}", count_of(plan, "missing"), plan.value("first_missing", ""));
+}
+
 std::string outlook_of(const Json& drain) {
   if (drain.at("activity") == "uploading")
     return fmt::format("uploading {}{}", size_of(drain, "bytes_to_upload"), describe_pace(drain));
@@ -87,6 +143,7 @@ std::string describe_node(const Json& status) {
   text +=
       row("cache", "{} at home, {} of copies, {} written here, out of {}", size_of(cache, "home_bytes"),
           size_of(cache, "copy_bytes"), size_of(cache, "written_bytes"), size_of(cache, "capacity_bytes"));
+  text += tier_rows(cache.at("tiers")) + source_rows(status.at("sources")) + plan_rows(status.at("plan"));
   text += drain_rows(status, "job_pending_bytes", true);
   text += row("copies", "{} wanted; {} of the {} undrained here has fewer; {} held for other nodes",
               drain.value("copies", 1), size_of(drain, "unprotected_bytes"), size_of(drain, "pending_bytes"),

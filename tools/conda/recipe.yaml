@@ -35,6 +35,9 @@ requirements:
     - xxhash
     - nlohmann_json
     - libsodium
+    - libhwloc
+    - libxml2-devel
+    - libiconv
     - libprotobuf
     - libabseil
     - zlib

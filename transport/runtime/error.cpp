@@ -1,5 +1,6 @@
 #include "transport/runtime/error.hpp"
 
+#include <charconv>
 #include <system_error>
 
 namespace cistern {
@@ -41,6 +42,18 @@ std::string printable(std::string_view bytes) {
     bytes.remove_prefix(length == 0 ? 1 : length);
   }
   return text;
+}
+
+std::string from_printable(std::string_view text) {
+  std::string bytes;
+  for (size_t escape = 0;
+       (escape = text.find("\\x")) != std::string_view::npos && escape + 4 <= text.size();) {
+    uint8_t byte = 0;
+    std::from_chars(text.begin() + escape + 2, text.begin() + escape + 4, byte, 16);
+    bytes.append(text.substr(0, escape)).push_back(static_cast<char>(byte));
+    text.remove_prefix(escape + 4);
+  }
+  return bytes.append(text);
 }
 
 }  // namespace cistern

@@ -41,6 +41,7 @@ std::string describe_errno(int code);
 
 // A file name as one line of valid UTF-8: control characters, backslashes and stray bytes become \xNN.
 std::string printable(std::string_view bytes);
+std::string from_printable(std::string_view text);
 
 }  // namespace cistern
 

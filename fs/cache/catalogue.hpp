@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "fs/cache/cache.pb.h"
+#include "fs/cache/chunk.hpp"
+#include "fs/store/store.hpp"
+
+// The file in which a tier lists its chunks for the next job. These block.
+namespace cistern {
+
+constexpr const char* kCatalogueName = "catalogue";
+
+CataloguePage::Chunk catalogue_entry(ChunkKey key, const Origin& origin, uint64_t checksum);
+// The pages before any damage.
+std::vector<CataloguePage> read_catalogue(const Store& store);
+Result<> write_catalogue(const Store& store, const std::vector<CataloguePage>& pages);
+
+}  // namespace cistern

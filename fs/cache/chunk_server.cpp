@@ -1,0 +1,78 @@
+#include "fs/cache/chunk_server.hpp"
+
+namespace cistern {
+namespace {
+
+Motive motive_of(const FetchChunk& request) {
+  if (request.speculative()) return {Motive::Kind::kFill};
+  return {request.background() ? Motive::Kind::kPeersPlan : Motive::Kind::kDemand};
+}
+
+}  // namespace
+
+ChunkServer::ChunkServer(Cluster& cluster, ChunkIndex& index, Fetcher& fetcher, BufferPool& buffers,
+                         BlockingPool& disk)
+    : cluster_(cluster), index_(index), fetcher_(fetcher), buffers_(buffers), disk_(disk) {
+  cluster.rpc().serve(this, &ChunkServer::on_fetch);
+  cluster.rpc().serve(this, &ChunkServer::on_fetch_many);
+}
+
+Async<ChunkAnswer> ChunkServer::answer(const FetchChunk& request) {
+  const Source& source = request.source();
+  if (source.chain().links().empty() || request.index() >= chunk_count(source.size())) co_return fail(EPROTO);
+  const ChunkKey key = key_of(request);
+  const Fetcher::Want want{source, request.index(), motive_of(request)};
+  const bool as_home = request.kind() != FetchChunk::SHARE && request.kind() != FetchChunk::PEEK;
+  if (as_home && !request.repeated() && !request.speculative()) index_.note_read(key, length_of(request));
+
+  auto finding = request.kind() == FetchChunk::SHARE ? fetcher_.await(want) : fetcher_.find(want);
+  std::optional<Slice> chunk = co_await std::move(finding);
+  if (!chunk && !as_home) co_return fail(ENOENT);
+  if (!chunk && request.kind() == FetchChunk::TRY) co_return Referral();
+  if (!chunk) {
+    CO_LET(chunk, co_await fetcher_.get_at_home(want));
+  }
+  if (as_home && request.kind() != FetchChunk::INSIST && !request.speculative()) {
+    if (const auto holder = spreading_.refer(hash_of(key), Rank{request.asker()}, Clock::now())) {
+      Referral referral;
+      referral.set_holder(raw(*holder));
+      co_return referral;
+    }
+  }
+  served_bytes_ += chunk->size;
+  if (chunk->file) co_return co_await disk_.run([&] { return index_.load(key, *chunk, buffers_); });
+  index_.passed(key);
+  co_return chunk->load(buffers_);
+}
+
+Async<Bytes> ChunkServer::on_fetch(const FetchChunk& request) {
+  CO_LET(const ChunkAnswer found, co_await answer(request));
+  if (const auto* referral = std::get_if<Referral>(&found))
+    co_return Bytes::from(referral->SerializeAsString());
+  co_return std::get<Bytes>(found);
+}
+
+Async<Fetched> ChunkServer::on_fetch_many(const FetchChunks& request) {
+  const auto is_small = [](const FetchChunk& one) { return length_of(one) <= PeerReads::kLargestGathered; };
+  const size_t count = request.chunks_size();
+  if (count > PeerReads::kMostInBatch || !std::ranges::all_of(request.chunks(), is_small))
+    co_return fail(EPROTO);
+  Fetched fetched;
+  for (size_t index = 0; index < count; ++index) fetched.add_items();
+  CO_TRY(co_await for_each_concurrently(cluster_.loop(), count, count, [&](size_t index) -> Async<> {
+    const auto found = co_await answer(request.chunks(static_cast<int>(index)));
+    Fetched::Item& item = *fetched.mutable_items(static_cast<int>(index));
+    if (!found) {
+      item.set_error(found.error().code);
+      item.set_message(found.error().message);
+    } else if (const auto* referral = std::get_if<Referral>(&*found)) {
+      *item.mutable_referral() = *referral;
+    } else {
+      *item.mutable_data() = std::get<Bytes>(*found).view;
+    }
+    co_return Result<>{};
+  }));
+  co_return fetched;
+}
+
+}  // namespace cistern

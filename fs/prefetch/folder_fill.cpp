@@ -1,0 +1,47 @@
+#include "fs/prefetch/folder_fill.hpp"
+
+namespace cistern {
+
+Task<> FolderFill::run() {
+  for (;;) {
+    const Chain folder = co_await reader_.next_busy_folder();
+    has_failed_ = false;
+    std::ignore = co_await for_each_page(names_, folder, [&](const std::vector<Entry>& page) -> Async<> {
+      for (const Entry& entry : page) CO_TRY(co_await fill(folder, entry));
+      co_await cluster_.loop().sleep({});
+      co_return Result<>{};
+    });
+    reader_.watch().end_fill(directory_of(folder));
+  }
+}
+
+// In waves, so that a peer is asked for many at once.
+Task<> FolderFill::await_turn() {
+  if (loads_.running() < reader_.watch().width()) co_return;
+  while (reader_.watch().width() == 0 || loads_.running() > reader_.watch().width() / 2) {
+    const size_t running = loads_.running();
+    auto waiting = running == 0 ? cluster_.loop().sleep(5ms) : loads_.await_fewer_than(running);
+    co_await std::move(waiting);
+  }
+}
+
+Async<> FolderFill::fill(const Chain& folder, const Entry& file) {
+  // A plan knows better.
+  if (has_failed_ || index_.has_ordered_plan()) co_return fail(ECANCELED);
+  const uint64_t size = file.content().size();
+  if (!is_file(file) || file.seq() != 0 || size == 0 || size >= kChunkSize) co_return Result<>{};
+  const Part part = parts_of(file, Layout(file.content()), 0, size).front();
+  const Motive motive{Motive::Kind::kFill};
+  co_await await_turn();
+  Chain chain = below(folder, file);
+  const Preloader::Prospect prospect = co_await preloader_.examine(chain, part, motive);
+  if (prospect.state == Preloader::State::kNoRoom) co_return fail(ENOSPC);
+  if (prospect.state != Preloader::State::kHasRoom) co_return Result<>{};
+  loads_.start([this, chain = std::move(chain), part, motive, prospect]() -> Task<> {
+    const auto loaded = co_await preloader_.load(chain, part, motive);
+    has_failed_ = has_failed_ || (!loaded && loaded.error().code != ESTALE && loaded.error().code != EACCES);
+  });
+  co_return Result<>{};
+}
+
+}  // namespace cistern

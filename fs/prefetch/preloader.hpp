@@ -1,0 +1,54 @@
+#pragma once
+
+#include "fs/vfs/reader.hpp"
+
+namespace cistern {
+
+// Brings parts of files into this node's cache before any program asks.
+class Preloader {
+ public:
+  enum class State { kHere, kHasRoom, kNoRoom };
+  struct Prospect {
+    State state = State::kNoRoom;
+    // To be kept until it has been loaded. Only a little may be on its way, since all of that saw the same
+    // room.
+    std::shared_ptr<void> turn;
+  };
+
+  Preloader(Loop& loop, Reader& reader, ChunkIndex& index, Fetcher& fetcher, BlockingPool& disk)
+      : reader_(reader), index_(index), fetcher_(fetcher), disk_(disk), turns_(loop, 1), arrived_(loop) {}
+
+  // Calls `visit` with each part that has bytes, until that returns false. Returns whether it never did.
+  static Task<bool> for_each_part(const Entry& file, std::function<Task<bool>(const Part&)> visit);
+
+  // What is here counts as just arrived.
+  Task<Prospect> examine(const Chain& file, const Part& part, Motive motive);
+  // Returns whether it is on a disk now. If not, it is held in memory for a while.
+  Async<bool> load(const Chain& file, const Part& part, Motive motive);
+
+ private:
+  Reader& reader_;
+  ChunkIndex& index_;
+  Fetcher& fetcher_;
+  BlockingPool& disk_;
+  Semaphore turns_;
+  Signal arrived_;
+  uint64_t bytes_on_the_way_ = 0;
+};
+
+// Keeps count of loads that run by themselves.
+class Loads {
+ public:
+  explicit Loads(Loop& loop) : loop_(loop), ended_(loop) {}
+
+  void start(std::move_only_function<Task<>()> load);
+  [[nodiscard]] size_t running() const { return running_; }
+  Task<> await_fewer_than(size_t count);
+
+ private:
+  Loop& loop_;
+  Signal ended_;
+  size_t running_ = 0;
+};
+
+}  // namespace cistern

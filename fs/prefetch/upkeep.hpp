@@ -1,0 +1,44 @@
+#pragma once
+
+#include "fs/backing/locator.hpp"
+#include "fs/buffer/buffer.hpp"
+#include "fs/cache/chunk_index.hpp"
+
+namespace cistern {
+
+// The cache's own work: it moves chunks between tiers, and passes a lasting cache from job to job.
+class Upkeep {
+ public:
+  struct Parts {
+    Cluster& cluster;
+    Tiers& tiers;
+    ChunkIndex& index;
+    Buffer& buffer;
+    Locator& locator;
+    BufferPool& buffers;
+    BlockingPool& disk;
+  };
+
+  // Takes over what the last job left.
+  Upkeep(Parts parts, std::string_view backing_path, Duration settling_time);
+
+  Task<> run();
+  // Once this node's writes have drained: gives them the keys by which a later job will ask for them.
+  Task<> bequeath_written();
+  // Blocks. Call it last.
+  void save() const;
+
+ private:
+  Async<> bequeath(FileId id, Instant deadline);
+  Result<> bequeath_piece(const Piece& piece, SourceKey key, const Origin& origin, Instant deadline);
+
+  Parts parts_;
+
+  uint64_t store_;
+  Duration settling_time_;
+  mutable std::mutex mutex_;
+  std::vector<CataloguePage> written_;
+  std::deque<StoredFile> links_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,5 @@
+name: cistern-peers
+channels:
+  - conda-forge
+dependencies:
+  - rclone
