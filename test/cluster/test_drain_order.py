@@ -133,7 +133,7 @@ def test_a_version_whose_last_descriptor_closes_late_drains_then(start, store):
     node.drain()
     assert visible(store.disk) == []
     child.communicate()
-    wait_for(lambda: (store.disk / "model").exists(), "the file")
+    wait_for(lambda: os.listdir(store.disk) == ["model"], "the file, under that name alone")
     assert snapshot(store.disk) == snapshot(node.path)
 
 
