@@ -58,7 +58,9 @@ SourceChoice::Verdict SourceChoice::choose(Rank peer, uint64_t bytes, Instant no
   if (prefers_store(own, store))
     return {true, ++diversions_ % kDiversionsForAProbe == 0 ? 0s : patience(store, own)};
   const bool doubts_store = !store.is_known() || now - store.last_noted() > kStoreFiguresLast;
-  if (doubts_store && own.is_known() && own.median() > allowance * kSuspiciouslySlow) return {false, 0s};
+  // A job that has inherited all its data should not be sent to the store by a busy peer.
+  const Duration slow = allowance * (store.samples() > 0 ? kSuspiciouslySlow : kLeastPatience);
+  if (doubts_store && own.is_known() && own.median() > slow) return {false, 0s};
   return {false, patience(own, store)};
 }
 

@@ -44,7 +44,7 @@ Task<Misses> Planner::adopt(std::shared_ptr<const FileList> list) {
     const std::vector<float>& weights = list->weights();
     run->by_weight.resize(weights.size());
     std::iota(run->by_weight.begin(), run->by_weight.end(), 0U);
-    std::ranges::stable_sort(run->by_weight, std::greater(), [&](uint32_t index) { return weights[index]; });
+    std::ranges::sort(run->by_weight, {}, [&](uint32_t index) { return std::pair(-weights[index], index); });
     return ReadPlan(run->labels, weights);
   });
   if (adoption != adoptions_) co_return Misses();

@@ -33,6 +33,8 @@ TEST_CASE("the store is chosen only over a peer that is clearly slower or less s
 
 TEST_CASE("an avoided peer is still measured now and then, and so is the store beside a slow peer") {
   SourceChoice choice(ReadSource::kAuto);
+  measure(choice, kPeer, 20ms, 20ms);
+  CHECK(choice.choose(kPeer, kRead, {}).patience > 0s);
   measure(choice, kPeer, 100ms, 100ms);
   CHECK(choice.choose(kPeer, kRead, {}).patience == 0s);
   measure(choice, std::nullopt, 10ms, 10ms);

@@ -52,7 +52,7 @@ std::string source_rows(const Json& sources) {
     };
     return std::max(median("small"), median("bulk"));
   };
-  std::ranges::stable_sort(peers, std::greater(), slowest);
+  std::ranges::sort(peers, std::greater(), slowest);
   std::string text =
       row("sources", "{}; {} taken from the store for its speed, {} asked of it as well",
           sources.value("mode", ""), size_of(sources, "diverted_bytes"), size_of(sources, "hedged_bytes"));
