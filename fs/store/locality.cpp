@@ -35,8 +35,9 @@ std::set<unsigned> cpus_near(const std::string& disk) {
     return {};
   const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner(topology, ::hwloc_topology_destroy);
   ::hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
-  // These would wake the GPUs, or run this thread on every CPU in turn.
-  for (const char* component : {"cuda", "nvml", "opencl", "rsmi", "levelzero", "gl", "x86"})
+  // These would wake the GPUs, or run this thread on every CPU in turn. The last only adds vendors' names to
+  // what Linux says of the bus, and leaks.
+  for (const char* component : {"cuda", "nvml", "opencl", "rsmi", "levelzero", "gl", "x86", "pci"})
     ::hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, component);
   if (::hwloc_topology_load(topology) != 0) return {};
 
