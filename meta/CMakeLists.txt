@@ -1,7 +1,7 @@
 add_library(cistern_meta STATIC
   cluster/cluster.cpp cluster/heartbeats.cpp cluster/job_directory.cpp cluster/meeting.cpp cluster/placement.cpp
   cluster/resumption.cpp
-  journal/database.cpp journal/government.cpp journal/layout.cpp journal/ledger.cpp journal/name_rules.cpp
+  journal/database.cpp journal/government.cpp journal/layout.cpp journal/ledger.cpp journal/ledger_copies.cpp journal/name_rules.cpp
   journal/object_rules.cpp journal/receipt_book.cpp journal/replication.cpp journal/rules.cpp journal/ruling.cpp
   journal/sequencer.cpp journal/sequencer_answers.cpp journal/store_rules.cpp journal/submitter.cpp
   journal/succession.cpp journal/xattrs.cpp

@@ -42,7 +42,10 @@ Result<> copy_object(const BackingFile& from, const std::string& name, const Bac
     LET(const BackingFile source, from.open(name, O_PATH | O_DIRECTORY));
     LET(const BackingFile copy, to.open(new_name, O_PATH | O_DIRECTORY));
     TRY(source.list([&](std::span<const std::string> children) -> Result<> {
-      for (const std::string& child : children) TRY(copy_object(source, child, copy, child, copies));
+      for (const std::string& child : children) {
+        TRY(copy_object(source, child, copy, child, copies));
+        copies.back().first.set_parent(original.base().identity());
+      }
       return {};
     }));
     TRY(copy.sync_names());

@@ -5,7 +5,8 @@
 // For a store that refuses a rename or a link. These block.
 namespace cistern {
 
-// Originals with their names, and the stamps of their copies.
+// Originals, and the stamps of their copies. An original has its name, and as `parent` the identity of its
+// directory.
 using Copies = std::vector<std::pair<Entry, Stamp>>;
 
 // Copies an object with its attributes, holes and all that is below it, and makes that durable. The object

@@ -72,8 +72,7 @@ Result<Entry> Lister::describe(const BackingFile& directory, const Chain& chain,
   move_to(entry, place);
   entry.set_checked(checked);
   entry.set_unsettled(std::chrono::abs((checked - entry.ctime()) * 1ns) < backing_.traits().settling_time());
-  // Not from the inode number, which is reused, and which changes when a directory is copied.
-  const FileId id = backing_id(stable_hash({raw(place.first), entry.mode() & S_IFMT}, name));
+  const FileId id = listed_id(place.first, entry.mode(), name);
   entry.set_id(raw(place.first == kAboveRoot ? kRoot : id));
   if (name == "." && place.first != kAboveRoot) return entry;
 

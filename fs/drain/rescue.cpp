@@ -81,6 +81,12 @@ Async<> Rescue::make_folder_in(Path base) {
 
 Path Rescue::path_for(FileId id) const {
   Path path = folder_;
+  // Something else may have the name by now under which a linked file was written.
+  const Entry object = ledger_.object(id).value_or(Entry());
+  if (object.linked() && id_of(ledger_.named(place_of(object)).value_or(object)) != file_of(object)) {
+    path.push_back(shortened(fmt::format("{}~{:016x}", object.name(), raw(id))));
+    return path;
+  }
   for (const std::string& name : ledger_.path(id)) path.push_back(shortened(name));
   return path;
 }
@@ -175,6 +181,8 @@ Async<> Rescue::copy_file(Entry version, Layout layout) {
   }
   CO_LET(copy.found, std::move(uploaded));
   CO_TRY(co_await tree_.at_path(directory, [&](const BackingFile& opened) -> Result<> {
+    // The job may have had a directory of that name, whose files have been erased here.
+    std::ignore = remove_tree(opened, copy.path.back(), is_directory);
     auto named = opened.rename(upload.name(), opened, copy.path.back(), true);
     const auto arrived = opened.stat_afresh(copy.path.back());
     if (arrived && same_version(arrived->base(), copy.found.base())) return opened.sync_names();

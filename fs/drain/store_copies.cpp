@@ -18,6 +18,8 @@ BurstLog::Memo memo_of(const Copies& copies) {
     Entry& noted = *memo.add_originals();
     noted.set_name(original.name());
     noted.set_mode(original.mode());
+    noted.set_links(original.links());
+    noted.set_parent(original.parent());
     *noted.mutable_base() = original.base();
     *memo.add_stamps() = stamp;
   }
@@ -71,7 +73,7 @@ Async<Copies> StoreTree::copy(const Entry& object, const Place& to, const std::o
   if (!named && !is_transient(named.error())) log_.forget(identity);
   CO_TRY(named);
   note_addition(to.first);
-  if (copies.size() > 1) CO_TRY(ledger_.note_copies(std::span(copies).first(copies.size() - 1)));
+  if (copies.size() > 1) CO_TRY(ledger_.note_copies(id_of(object), copies));
   co_return copies;
 }
 

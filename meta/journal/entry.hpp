@@ -22,6 +22,10 @@ constexpr uint64_t kMadeByJobBit = uint64_t{1} << 62U;
 
 inline bool made_by_job(FileId id) { return (raw(id) & kMadeByJobBit) != 0; }
 inline FileId backing_id(uint64_t hash) { return FileId{hash % (kMadeByJobBit - 2) + 2}; }
+// Not from the inode number, which is reused, and which changes when a directory is copied.
+inline FileId listed_id(FileId directory, mode_t mode, std::string_view name) {
+  return backing_id(stable_hash({raw(directory), mode & S_IFMT}, name));
+}
 inline FileId job_id(uint64_t random) { return FileId{random % kMadeByJobBit | kMadeByJobBit}; }
 
 inline FileId id_of(const Entry& entry) { return FileId{entry.id()}; }

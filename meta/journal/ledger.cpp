@@ -1,5 +1,6 @@
 #include "meta/journal/ledger.hpp"
 
+#include "meta/journal/ledger_tables.hpp"
 #include "transport/transport.hpp"
 
 #include <fmt/ranges.h>
@@ -8,31 +9,12 @@
 namespace cistern {
 namespace {
 
-constexpr char kLastSeq = 'S';
-constexpr char kRecord = 'R';
-constexpr char kName = 'N';
-constexpr char kObject = 'O';
-constexpr char kLanded = 'L';
-constexpr char kLink = 'K';
-constexpr char kGrave = 'G';
-constexpr char kCopied = 'C';
-constexpr char kEpoch = 'M';
-
 constexpr size_t kLargestBatch = size_t{4} << 20U;
 
 constexpr size_t kDeepest = 65536;
-constexpr int kMostCopies = 16;
 
 std::string link_key(FileId file, uint64_t link) {
-  return row_key(kLink, raw(file), link == raw(file) ? "" : std::to_string(link));
-}
-
-// More than its identity, which the store may give to something else.
-std::string copy_key(const Entry& entry) {
-  const Stamp& was = entry.base();
-  return row_key(kCopied,
-                 stable_hash({was.identity(), is_directory(entry) ? 0 : static_cast<uint64_t>(was.mtime())},
-                             entry.name()));
+  return row_key(table::kLink, raw(file), link == raw(file) ? "" : std::to_string(link));
 }
 
 void put_name(Batch& batch, const Entry& entry) {
@@ -42,7 +24,7 @@ void put_name(Batch& batch, const Entry& entry) {
   name.set_link(entry.link());
   name.set_seq(entry.seq());
   name.set_removed(entry.removed());
-  put_row(batch, row_key(kName, name.parent(), name.name()), name);
+  put_row(batch, row_key(table::kName, name.parent(), name.name()), name);
 }
 
 }  // namespace
@@ -56,12 +38,12 @@ Result<Ledger> Ledger::open(const std::filesystem::path& path, size_t memory) {
 }
 
 void Ledger::load() {
-  last_seq_ = parse_row<Confirm>(database_.get(row_key(kLastSeq, 0)).value_or("")).seq();
+  last_seq_ = parse_row<Confirm>(database_.get(row_key(table::kLastSeq, 0)).value_or("")).seq();
   pending_.clear();
   draining_.clear();
   unreplicated_.clear();
-  has_copies_ = has_rows(kCopied);
-  database_.scan({kRecord}, {}, [&](std::string_view, std::string_view value) {
+  has_copies_ = has_rows(table::kCopied);
+  database_.scan({table::kRecord}, {}, [&](std::string_view, std::string_view value) {
     auto record = parse_row<Record>(value);
     count_draining(record, 1);
     pending_.emplace(record.seq(), std::move(record));
@@ -82,8 +64,8 @@ std::optional<Entry> Ledger::entry_at(const std::string& key) const {
   return parse_row<Entry>(*value);
 }
 
-std::optional<Entry> Ledger::object(FileId id) const { return entry_at(row_key(kObject, raw(id))); }
-std::optional<Entry> Ledger::landed(FileId id) const { return entry_at(row_key(kLanded, raw(id))); }
+std::optional<Entry> Ledger::object(FileId id) const { return entry_at(row_key(table::kObject, raw(id))); }
+std::optional<Entry> Ledger::landed(FileId id) const { return entry_at(row_key(table::kLanded, raw(id))); }
 
 Entry Ledger::completed(Entry name) const {
   if (name.removed()) return name;
@@ -94,14 +76,14 @@ Entry Ledger::completed(Entry name) const {
 }
 
 std::optional<Entry> Ledger::named(const Place& place) const {
-  auto name = entry_at(row_key(kName, raw(place.first), place.second));
+  auto name = entry_at(row_key(table::kName, raw(place.first), place.second));
   if (!name) return std::nullopt;
   return completed(std::move(*name));
 }
 
 bool Ledger::has_children(FileId directory) const {
   bool found = false;
-  database_.scan(row_key(kName, raw(directory)), {}, [&](std::string_view, std::string_view value) {
+  database_.scan(row_key(table::kName, raw(directory)), {}, [&](std::string_view, std::string_view value) {
     found = !parse_row<Entry>(value).removed();
     return !found;
   });
@@ -109,7 +91,7 @@ bool Ledger::has_children(FileId directory) const {
 }
 
 void Ledger::for_each_name(const std::function<void(const Entry&)>& visit) const {
-  database_.scan({kName}, {}, [&](std::string_view, std::string_view value) {
+  database_.scan({table::kName}, {}, [&](std::string_view, std::string_view value) {
     visit(completed(parse_row<Entry>(value)));
     return true;
   });
@@ -117,7 +99,7 @@ void Ledger::for_each_name(const std::function<void(const Entry&)>& visit) const
 
 std::optional<Entry> Ledger::find_link(FileId file, const std::function<bool(const Entry&)>& wanted) const {
   std::optional<Entry> found;
-  database_.scan(row_key(kLink, raw(file)), {}, [&](std::string_view, std::string_view value) {
+  database_.scan(row_key(table::kLink, raw(file)), {}, [&](std::string_view, std::string_view value) {
     if (auto link = parse_row<Entry>(value); wanted(link)) found = std::move(link);
     return !found;
   });
@@ -125,7 +107,7 @@ std::optional<Entry> Ledger::find_link(FileId file, const std::function<bool(con
 }
 
 void Ledger::for_each_link(FileId file, const std::function<void(const Entry&)>& visit) const {
-  database_.scan(row_key(kLink, raw(file)), {}, [&](std::string_view, std::string_view value) {
+  database_.scan(row_key(table::kLink, raw(file)), {}, [&](std::string_view, std::string_view value) {
     visit(parse_row<Entry>(value));
     return true;
   });
@@ -140,7 +122,7 @@ uint32_t Ledger::count_names(FileId linked_file) const {
 std::vector<Entry> Ledger::names_in(FileId directory, const std::string& from, size_t limit) const {
   std::vector<Entry> names;
   size_t bytes = 0;
-  database_.scan(row_key(kName, raw(directory)), from, [&](std::string_view, std::string_view value) {
+  database_.scan(row_key(table::kName, raw(directory)), from, [&](std::string_view, std::string_view value) {
     bytes += names.emplace_back(completed(parse_row<Entry>(value))).ByteSizeLong();
     return names.size() < limit && bytes < kLargestBatch;
   });
@@ -149,7 +131,7 @@ std::vector<Entry> Ledger::names_in(FileId directory, const std::string& from, s
 
 std::vector<Entry> Ledger::linked_files() const {
   std::vector<Entry> files;
-  database_.scan({kLink}, {}, [&](std::string_view, std::string_view value) {
+  database_.scan({table::kLink}, {}, [&](std::string_view, std::string_view value) {
     const FileId id = file_of(parse_row<Entry>(value));
     if (!files.empty() && id_of(files.back()) == id) return true;
     if (auto file = object(id)) files.push_back(std::move(*file));
@@ -169,7 +151,7 @@ std::optional<Entry> Ledger::whereabouts(FileId file) const {
   return link ? landed(id_of(*link)) : std::nullopt;
 }
 
-std::optional<Entry> Ledger::grave(FileId file) const { return entry_at(row_key(kGrave, raw(file))); }
+std::optional<Entry> Ledger::grave(FileId file) const { return entry_at(row_key(table::kGrave, raw(file))); }
 
 bool Ledger::has_rows(char table) const {
   bool found = false;
@@ -180,24 +162,15 @@ bool Ledger::has_rows(char table) const {
   return found;
 }
 
-bool Ledger::has_graves() const { return has_rows(kGrave); }
+bool Ledger::has_graves() const { return has_rows(table::kGrave); }
 
 std::vector<Entry> Ledger::graves() const {
   std::vector<Entry> found;
-  database_.scan({kGrave}, {}, [&](std::string_view, std::string_view value) {
+  database_.scan({table::kGrave}, {}, [&](std::string_view, std::string_view value) {
     found.push_back(parse_row<Entry>(value));
     return true;
   });
   return found;
-}
-
-Stamp Ledger::stamp_after_copies(Entry entry) const {
-  for (int copies = 0; has_copies_ && copies < kMostCopies; ++copies) {
-    const auto copy = database_.get(copy_key(entry));
-    if (!copy) break;
-    *entry.mutable_base() = parse_row<Stamp>(*copy);
-  }
-  return entry.base();
 }
 
 Result<std::vector<std::string>> Ledger::landed_path(FileId id, const Chain& chain) const {
@@ -239,40 +212,42 @@ std::string Ledger::describe(FileId id) const {
   return id == kRoot ? "." : printable(fmt::format("{}", fmt::join(path(id), "/")));
 }
 
-Epoch Ledger::epoch() const { return parse_row<Epoch>(database_.get(row_key(kEpoch, 0)).value_or("")); }
+Epoch Ledger::epoch() const {
+  return parse_row<Epoch>(database_.get(row_key(table::kEpoch, 0)).value_or(""));
+}
 
 Result<> Ledger::set_epoch(const Epoch& epoch) {
   Batch batch;
-  put_row(batch, row_key(kEpoch, 0), epoch);
+  put_row(batch, row_key(table::kEpoch, 0), epoch);
   return write(batch);
 }
 
-bool Ledger::is_epoch_row(std::string_view key) { return key.starts_with(kEpoch); }
+bool Ledger::is_epoch_row(std::string_view key) { return key.starts_with(table::kEpoch); }
 
 Result<> Ledger::append(const Decision& decision, Batch batch) {
   TRY(confirm(decision.confirms));
-  for (const Seq seq : decision.cancels) erase_row(batch, row_key(kRecord, seq));
+  for (const Seq seq : decision.cancels) erase_row(batch, row_key(table::kRecord, seq));
   for (Entry entry : decision.adopted) {
-    put_row(batch, row_key(kObject, entry.id()), entry);
+    put_row(batch, row_key(table::kObject, entry.id()), entry);
     *entry.mutable_base() = stamp_after_copies(entry);
-    put_row(batch, row_key(kLanded, entry.id()), entry);
+    put_row(batch, row_key(table::kLanded, entry.id()), entry);
   }
-  for (const Entry& entry : decision.landed) put_row(batch, row_key(kLanded, entry.id()), entry);
+  for (const Entry& entry : decision.landed) put_row(batch, row_key(table::kLanded, entry.id()), entry);
   for (Entry link : decision.links) {
     put_row(batch, link_key(file_of(link), link.id()), link);
-    if (id_of(link) != file_of(link)) put_row(batch, row_key(kObject, link.id()), link);
+    if (id_of(link) != file_of(link)) put_row(batch, row_key(table::kObject, link.id()), link);
     link.set_link(link.id());
     link.set_id(link.file());
     if (!link.removed()) put_name(batch, link);
   }
-  for (const Entry& entry : decision.objects) put_row(batch, row_key(kObject, entry.id()), entry);
+  for (const Entry& entry : decision.objects) put_row(batch, row_key(table::kObject, entry.id()), entry);
   for (const Effect& effect : decision.effects) {
     if (!effect.everywhere()) put_name(batch, effect.entry());
   }
   Confirm last;
   last.set_seq(decision.seq);
-  put_row(batch, row_key(kLastSeq, 0), last);
-  if (decision.record) put_row(batch, row_key(kRecord, decision.seq), *decision.record);
+  put_row(batch, row_key(table::kLastSeq, 0), last);
+  if (decision.record) put_row(batch, row_key(table::kRecord, decision.seq), *decision.record);
   TRY(write(batch));
   last_seq_ = decision.seq;
   forget(decision.cancels);
@@ -285,7 +260,7 @@ Result<> Ledger::confirm(Seq seq) {
   if (found == pending_.end() || found->second.confirmed()) return {};
   found->second.set_confirmed(true);
   Batch batch;
-  put_row(batch, row_key(kRecord, seq), found->second);
+  put_row(batch, row_key(table::kRecord, seq), found->second);
   return write(batch);
 }
 
@@ -296,15 +271,15 @@ Result<> Ledger::note_fate(const Confirm& report) {
   found->second.set_serial(report.serial());
   found->second.set_flushed(report.fate() == Confirm::FLUSHED);
   Batch batch;
-  put_row(batch, row_key(kRecord, report.seq()), found->second);
+  put_row(batch, row_key(table::kRecord, report.seq()), found->second);
   return write(batch);
 }
 
 void Ledger::put_landed(Batch& batch, const Entry& entry) {
-  put_row(batch, row_key(kLanded, entry.id()), entry);
+  put_row(batch, row_key(table::kLanded, entry.id()), entry);
 }
 
-void Ledger::erase_landed(Batch& batch, FileId id) { erase_row(batch, row_key(kLanded, raw(id))); }
+void Ledger::erase_landed(Batch& batch, FileId id) { erase_row(batch, row_key(table::kLanded, raw(id))); }
 
 Result<> Ledger::set_landed(const Entry& entry) {
   Batch batch;
@@ -314,36 +289,14 @@ Result<> Ledger::set_landed(const Entry& entry) {
 
 Result<> Ledger::set_grave(const Entry& entry) {
   Batch batch;
-  put_row(batch, row_key(kGrave, entry.id()), entry);
+  put_row(batch, row_key(table::kGrave, entry.id()), entry);
   if (entry.removed()) batch.mutable_rows(0)->clear_value();
-  return write(batch);
-}
-
-Result<> Ledger::note_copies(std::span<const std::pair<Entry, Stamp>> copies) {
-  Batch batch;
-  // Not by time, which is outdated in what was noted of a link.
-  std::map<std::pair<uint64_t, std::string>, Stamp> stamps;
-  for (const auto& [original, stamp] : copies) {
-    put_row(batch, copy_key(original), stamp);
-    stamps[{original.base().identity(), original.name()}] = stamp;
-  }
-  for (const char table : {kLanded, kGrave}) {
-    database_.scan({table}, {}, [&](std::string_view key, std::string_view value) {
-      auto entry = parse_row<Entry>(value);
-      if (const auto stamp = stamps.find({entry.base().identity(), entry.name()}); stamp != stamps.end()) {
-        *entry.mutable_base() = stamp->second;
-        put_row(batch, std::string(key), entry);
-      }
-      return true;
-    });
-  }
-  has_copies_ = true;
   return write(batch);
 }
 
 Result<> Ledger::retire(std::span<const Seq> records, const Batch& batch) {
   Batch rows;
-  for (const Seq seq : records) erase_row(rows, row_key(kRecord, seq));
+  for (const Seq seq : records) erase_row(rows, row_key(table::kRecord, seq));
   rows.MergeFrom(batch);
   TRY(write(rows));
   forget(records);

@@ -94,8 +94,8 @@ class Ledger {
   static void erase_landed(Batch& batch, FileId id);
   // One that is marked removed is forgotten.
   Result<> set_grave(const Entry& entry);
-  // The drain has moved these objects, which have their names but no ids, by copying them.
-  Result<> note_copies(std::span<const std::pair<Entry, Stamp>> copies);
+  // The drain has moved `top` by copying it. `copies` are as `copy_tree` gives them.
+  Result<> note_copies(FileId top, std::span<const std::pair<Entry, Stamp>> copies);
   Result<> retire(std::span<const Seq> records, const Batch& batch = {});
 
   // For the rows of other tables, which are replicated with the rest.

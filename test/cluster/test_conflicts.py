@@ -140,3 +140,26 @@ def test_a_give_up_that_fails_leaves_the_drain_able_to_go_on(start, store):
     (store.path / "file").unlink()
     node.drain()
     assert (store.disk / "file").read_bytes() == b"the job's"
+
+
+def test_rescue_copies_follow_names_that_change_between_file_and_directory(start, store):
+    def rescued():
+        assert "are also in" in cistern("drain", node.path, check=False).stderr
+        return {path.read_bytes() for path in (store.disk / ".cistern/rescue").rglob("*") if path.is_file()}
+
+    (node,) = start(1)
+    os.listdir(node.path)
+    (store.path / "taken").write_bytes(b"someone else's")
+    (node / "taken").write_bytes(b"the job's")
+    (node / "a/b").mkdir(parents=True)
+    (node / "a/b/c").write_bytes(b"inner")
+    assert rescued() == {b"the job's", b"inner"}
+    shutil.rmtree(node / "a")
+    (node / "a").write_bytes(b"linked")
+    assert rescued() == {b"the job's", b"linked"}
+    os.link(node / "a", node / "other")
+    (node / "a").unlink()
+    (node / "a").mkdir()
+    (node / "a/d").write_bytes(b"below")
+    assert rescued() == {b"the job's", b"linked", b"below"}
+    (store.path / "taken").unlink()

@@ -114,3 +114,32 @@ def test_an_attribute_that_the_store_refuses_is_reported_and_skipped(start, stor
     node.drain()
     assert (store.disk / "f").read_bytes() == b"data"
     assert "refused the attributes" in node.log()
+
+
+@on_stores("lustre")
+@pytest.mark.parametrize("made_by", ["the job", "someone before"])
+def test_links_of_one_name_stay_apart_when_the_directory_of_some_is_copied(start, store, made_by):
+    def make(root):
+        for folder in "project", "tree/inner/deep", "stays":
+            (root / folder).mkdir(parents=True)
+        (root / "tree/f").write_bytes(b"one")
+        for folder in "tree/inner/deep", "stays":
+            os.link(root / "tree/f", root / folder / "f")
+
+    if made_by != "the job":
+        make(store.disk)
+    (node,) = start(1)
+    if made_by == "the job":
+        make(node.path)
+    assert len(list(node.path.rglob("f"))) == 3
+    node.drain()
+    (node / "tree").rename(node / "project/tree")
+    node.drain()
+    names = "stays/f", "project/tree/f", "project/tree/inner/deep/f"
+    for name in names:
+        (node / name).rename(node / f"{name}2")
+    with open(node / "stays/f2", "ab") as file:
+        file.write(b" two")
+    node.drain()
+    assert [(store.disk / f"{name}2").read_bytes() for name in names] == [b"one two"] * 3
+    assert not list(store.disk.rglob("f"))
