@@ -30,6 +30,7 @@ struct Planner::Run {
   std::deque<std::pair<size_t, uint64_t>> ahead;
   uint64_t bytes_ahead = 0;
   size_t parts = 0;
+  bool has_met_full_cache = false;
   bool is_over = false;
 
   [[nodiscard]] size_t index_at(size_t turn) const { return by_weight.empty() ? turn : by_weight[turn]; }
@@ -105,9 +106,29 @@ Task<> Planner::carry_out(std::shared_ptr<Run> run) {
         file->links(0), [&](const Part& part) { return fetch(run, run->index_at(turn), *file, part); });
     if (!goes_on && run->progress.weighted) break;
   }
+  if (run->progress.weighted) co_await put_right(run);
   run->is_over = true;
   run->progressed.notify_all();
   co_await run->loads.await_fewer_than(1);
+}
+
+// A chunk can't be evicted while it is being written, so loads that overlap may turn a weightier one away, or
+// evict it. One at a time, they don't.
+Task<> Planner::put_right(std::shared_ptr<Run> run) {
+  co_await preloader_.await_arrivals();
+  for (size_t turn = 0; run->has_met_full_cache && !run->is_over && turn < run->progress.files; ++turn) {
+    const size_t index = run->index_at(turn);
+    const Result<Chain> file = co_await run->finder.find_file(index);
+    if (turn % 64 == 63) co_await mount_.loop.sleep({});
+    if (!file) continue;
+    const bool goes_on =
+        co_await Preloader::for_each_part(file->links(0), [&](const Part& part) -> Task<bool> {
+          const bool has_room = co_await fetch(run, index, *file, part);
+          co_await run->loads.await_fewer_than(1);
+          co_return has_room;
+        });
+    if (!goes_on) break;
+  }
 }
 
 bool Planner::is_near(Run& run) {
@@ -130,6 +151,7 @@ Task<bool> Planner::fetch(const std::shared_ptr<Run>& run, size_t index, const C
     if (run->is_over || is_past(index)) co_return false;
     prospect = co_await preloader_.examine(file, part, motive);
     if (prospect.state != Preloader::State::kNoRoom) break;
+    run->has_met_full_cache = true;
     // With several nodes, a lighter chunk may have its home here, and so more right to the space.
     if (run->progress.weighted) co_return shared_;
     if (is_near(*run)) break;
@@ -140,8 +162,9 @@ Task<bool> Planner::fetch(const std::shared_ptr<Run>& run, size_t index, const C
     run->bytes_ahead += part.size;
   }
   if (prospect.state == Preloader::State::kHere) co_return true;
-  run->loads.start([this, file, part, motive, prospect]() -> Task<> {
-    std::ignore = co_await preloader_.load(file, part, motive);
+  run->loads.start([this, run, file, part, motive, prospect]() -> Task<> {
+    const auto kept = co_await preloader_.load(file, part, motive);
+    if (kept && !*kept) run->has_met_full_cache = true;
   });
   co_return true;
 }

@@ -27,6 +27,7 @@ class Planner {
   struct Run;
 
   Task<> carry_out(std::shared_ptr<Run> run);
+  Task<> put_right(std::shared_ptr<Run> run);
   Task<> look_up(std::shared_ptr<Run> run);
   Task<bool> fetch(const std::shared_ptr<Run>& run, size_t index, const Chain& file, const Part& part);
   // Whether the readers are about to want the next chunk.

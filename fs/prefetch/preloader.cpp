@@ -51,6 +51,10 @@ Async<bool> Preloader::load(const Chain& file, const Part& part, Motive motive) 
   co_return co_await disk_.run([&] { return index_.store(arrival, bytes); });
 }
 
+Task<> Preloader::await_arrivals() {
+  while (bytes_on_the_way_ > 0) co_await arrived_.wait();
+}
+
 void Loads::start(std::move_only_function<Task<>()> load) {
   ++running_;
   loop_.spawn([this, load = std::move(load)]() mutable -> Task<> {

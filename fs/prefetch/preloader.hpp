@@ -25,6 +25,8 @@ class Preloader {
   Task<Prospect> examine(const Chain& file, const Part& part, Motive motive);
   // Returns whether it is on a disk now. If not, it is held in memory for a while.
   Async<bool> load(const Chain& file, const Part& part, Motive motive);
+  // Returns once nothing is being loaded.
+  Task<> await_arrivals();
 
  private:
   Reader& reader_;

@@ -64,6 +64,18 @@ def test_the_weightiest_files_are_loaded_and_stay(start, store):
     assert data.held(node, data.names[-15:]) == 15
 
 
+def test_a_weighty_file_that_a_lighter_one_overtakes_still_gets_its_place(slow_disk, plan_job, store):
+    data = Dataset(store.disk, "data", 40, MIB)
+    (node,) = job = plan_job(1)
+    node.cache = slow_disk.path / "cache"
+    job.mount(cache="16M")
+    slow_disk.set(latency_us=3000)
+    for turn in range(12):
+        names = data.shuffled(turn)
+        plan(node, [f"{name};{index + 1}" for index, name in enumerate(names)])
+        wait_for(lambda names=names: data.held(node, names[-15:]) == 15, "the weightiest", 10)
+
+
 def test_order_puts_this_nodes_files_first_by_segment_then_those_of_peers_and_loses_none(start, store):
     data = Dataset(store.disk, "data", 90, MIB // 2)
     a, b = start(2, "--no-fill", "--read-source", "peers", cache="64M")
