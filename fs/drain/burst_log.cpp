@@ -106,6 +106,13 @@ Result<> BurstLog::finish_step(Batch outcome) {
   return write_position(std::move(outcome));
 }
 
+Async<> BurstLog::go_back_to(size_t step) {
+  position_.set_done(step);
+  position_.clear_memos();
+  CO_TRY(write_position({}));
+  co_return co_await secure();
+}
+
 Result<> BurstLog::write_position(Batch batch) {
   put_row(batch, row_key(kPositionRow, 0), position_);
   return ledger_.write(batch);

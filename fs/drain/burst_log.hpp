@@ -34,6 +34,9 @@ class BurstLog {
   // `outcome` is written with the new position, all or nothing.
   Result<> finish_step(Batch outcome);
 
+  // For steps whose work has vanished before it showed.
+  Async<> go_back_to(size_t step);
+
   // Lasts until the `erasure`.
   Async<> begin_giving_up();
   [[nodiscard]] bool is_giving_up() const { return position_.giving_up(); }

@@ -66,7 +66,7 @@ Task<> Drain::publish(bool repeats) {
   if (goes_on && log.steps_done() <= steps) {
     co_await parts_.graveyard.prepare(burst);
     while (goes_on && log.steps_done() < steps) {
-      goes_on = co_await insist([&] { return parts_.publisher.perform(burst.steps[log.steps_done()]); });
+      goes_on = co_await insist([&] { return parts_.publisher.perform_next(burst.steps); });
     }
     if (goes_on) goes_on = co_await insist([&] { return parts_.graveyard.complete(burst); });
     if (goes_on) goes_on = co_await insist([&] { return parts_.tree.finish(burst.directory_times); });

@@ -144,6 +144,22 @@ Async<> Publisher::undo_half_built(std::span<const Step> steps) {
   co_return ledger_.write(batch);
 }
 
+// Not if the last of `steps` would give it its name: it may have had that, and have been deleted since.
+Task<std::optional<size_t>> Publisher::start_of_vanished_build(std::span<const Step> steps) {
+  size_t start = steps.size() - 1;
+  while (start > 0 && steps[start].kind != Step::Kind::kMakeHidden) --start;
+  const auto top = tree_.present(id_of(steps[start].entry));
+  if (steps[start].kind != Step::Kind::kMakeHidden || !top || !is_hidden(top->name()) ||
+      steps.back().kind == Step::Kind::kMove)
+    co_return std::nullopt;
+  const auto found =
+      co_await tree_.in_directory(parent_of(*top), [&](const BackingFile& directory) -> Result<> {
+        TRY(directory.stat_afresh(top->name()));
+        return {};
+      });
+  co_return failed_with(found, ENOENT) ? std::optional(start) : std::nullopt;
+}
+
 Async<> Publisher::vacate(FileId directory) {
   CO_TRY(co_await staging_.vacate(directory));
   co_return co_await graveyard_.vacate(directory);

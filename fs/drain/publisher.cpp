@@ -46,6 +46,17 @@ void Publisher::mark_absent(std::optional<Entry> landed) {
   Ledger::put_landed(outcome_, *landed);
 }
 
+Async<> Publisher::perform_next(std::span<const Step> steps) {
+  const std::span so_far = steps.first(log_.steps_done() + 1);
+  auto done = co_await perform(so_far.back());
+  if (!failed_with(done, EEXIST)) co_return done;
+  // A later job has cleared away what this one was building when it died.
+  const auto start = co_await start_of_vanished_build(so_far);
+  if (!start) co_return done;
+  CO_TRY(co_await log_.go_back_to(*start));
+  co_return co_await undo_half_built(so_far.subspan(*start));
+}
+
 Async<> Publisher::perform(const Step& step) {
   std::vector<FileId> names{id_of(step.entry)};
   if (step.entry.linked() && (step.kind == Step::Kind::kPatch || step.kind == Step::Kind::kSetAttributes)) {

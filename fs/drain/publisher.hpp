@@ -26,7 +26,7 @@ class Publisher {
   Async<> check(std::span<const Step> steps, bool repeats);
 
   // The next step of the logged burst.
-  Async<> perform(const Step& step);
+  Async<> perform_next(std::span<const Step> steps);
   // For a burst that is given up: removes what it was building out of sight.
   Async<> undo_half_built(std::span<const Step> steps);
 
@@ -37,6 +37,7 @@ class Publisher {
  private:
   // Whether the record comes from before this daemon started, and so may be days old.
   [[nodiscard]] bool is_inherited(const Entry& entry) const;
+  Async<> perform(const Step& step);
   Async<> perform_on(const Step& step, FileId id);
   Async<> dispatch(const Step& step, Entry& landed);
   void mark_absent(std::optional<Entry> landed);
@@ -50,6 +51,7 @@ class Publisher {
   Task<> unhide(FileId directory);
   Async<> remove(Entry& landed);
   Async<> vacate(FileId directory);
+  Task<std::optional<size_t>> start_of_vanished_build(std::span<const Step> steps);
 
   // publish_content.cpp
   Async<> finish_upload(const Step& step, const Entry& before, const Entry& landed, Entry& staged);

@@ -315,3 +315,29 @@ def test_the_cache_of_a_node_that_was_killed_as_it_left_is_free(start, store, fo
     a.drain()
     assert "nothing" in cistern("recover", "--cache", folder / "as it was").stdout
     assert visible(store.disk) == []
+
+
+@pytest.mark.parametrize("placed", [0, 1])
+def test_a_half_built_directory_that_was_cleared_away_is_built_again(start, store, placed):
+    def half_built():
+        return [path for path in store.disk.glob(".cistern-*") if path.is_dir() and len(os.listdir(path)) > placed]
+
+    (node,) = start(1)
+    os.listdir(node.path)
+    store.set(steps=0)
+    (node / "ck").mkdir()
+    for index in range(4):
+        (node / f"ck/{index}").write_bytes(blob(index, 1000))
+    cistern("drain", node.path, "--timeout", 0, check=False)
+    while not half_built():
+        wait_for(lambda: store.counts()["held"], "the next change")
+        before = store.counts()["changes"]
+        store.set(steps=1)
+        wait_for(lambda before=before: store.counts()["changes"] > before, "that change")
+    node.kill()
+    store.set(steps=-1)
+    node.wait_for_exit()
+    for path in store.disk.glob(".cistern-*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    cistern("recover", "--cache", node.cache)
+    assert [(store.disk / f"ck/{index}").read_bytes() for index in range(4)] == [blob(i, 1000) for i in range(4)]
