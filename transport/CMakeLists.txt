@@ -10,3 +10,7 @@ target_link_libraries(cistern_transport
   PUBLIC cistern_error spdlog::spdlog protobuf::libprotobuf-lite Threads::Threads
   PRIVATE PkgConfig::ucx PkgConfig::sodium PkgConfig::xxhash)
 cistern_compile_by_folder(cistern_transport)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_sources(cistern_transport PRIVATE checksum_avx2.cpp)
+  set_source_files_properties(checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-O2")
+endif()

@@ -1,31 +1,31 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string_view>
 
-struct XXH3_state_s;
+#include "transport/checksum_kernels.hpp"
 
 namespace cistern {
 
+const ChecksumKernels& fastest_checksums();
+
 // XXH3, which finds damage but not forgery.
-uint64_t checksum(std::string_view bytes);
+inline uint64_t checksum(std::string_view bytes) {
+  return fastest_checksums().whole(bytes.data(), bytes.size());
+}
 
 // The same, of bytes that come a part at a time.
 class RunningChecksum {
  public:
-  RunningChecksum();
+  explicit RunningChecksum(const ChecksumKernels& kernels = fastest_checksums());
 
-  void add(std::string_view bytes);
+  void add(std::string_view bytes) { kernels_->add(state_.get(), bytes.data(), bytes.size()); }
   // Of all that was added since the last call.
-  uint64_t take();
+  uint64_t take() { return kernels_->take(state_.get()); }
 
  private:
-  struct Free {
-    void operator()(XXH3_state_s* state) const;
-  };
-
-  std::unique_ptr<XXH3_state_s, Free> state_;
+  const ChecksumKernels* kernels_;
+  std::unique_ptr<void, void (*)(void*)> state_;
 };
 
 }  // namespace cistern
