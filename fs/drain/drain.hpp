@@ -86,6 +86,7 @@ class Drain final : public Duties {
     // The uploads that calls of `close` wait for.
     std::shared_ptr<const Plan> closing;
     Instant next_closing_plan;
+    mutable std::pair<DrainState, Instant> recent_outlook;
   };
 
   // drain.cpp
@@ -131,6 +132,7 @@ class Drain final : public Duties {
   // drain_report.cpp
   [[nodiscard]] DrainState report(const AwaitDrain& request, Seq upto, FileTime since) const;
 
+  [[nodiscard]] DrainState recent_outlook() const;
   void add_paths(DrainState& state) const;
 
   Cluster& cluster_;

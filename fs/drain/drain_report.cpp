@@ -12,7 +12,7 @@ constexpr int kMostPathsInReport = 20;
 }  // namespace
 
 DrainState Drain::report(const AwaitDrain& request, Seq upto, FileTime since) const {
-  DrainState state = outlook();
+  DrainState state = request.urgency() == AwaitDrain::NONE ? outlook() : recent_outlook();
   state.set_upto(upto);
   state.set_since(since);
   state.set_done(is_done(upto));
@@ -39,6 +39,15 @@ DrainState Drain::report(const AwaitDrain& request, Seq upto, FileTime since) co
     state.set_error(
         fmt::format("can't drain {}: the backing store does not answer", ledger_.describe(id_of(entry))));
   }
+  return state;
+}
+
+// Every node may be waiting for the drain, and would have a long journal read again twice a second.
+DrainState Drain::recent_outlook() const {
+  constexpr size_t kLongJournal = 1000;
+  auto& [state, expiry] = term_.recent_outlook;
+  if (ledger_.pending().size() < kLongJournal) return outlook();
+  if (Clock::now() >= expiry) term_.recent_outlook = {outlook(), Clock::now() + 250ms};
   return state;
 }
 

@@ -36,7 +36,7 @@ bool Publisher::must_write_in_place(const Entry& file) const {
 }
 
 bool Publisher::is_inherited(const Entry& entry) const {
-  const Member* const self = find_member(cluster_.epoch(), cluster_.self());
+  const Member* const self = cluster_.member(cluster_.self());
   return self != nullptr && entry.seq() <= self->since();
 }
 

@@ -26,17 +26,25 @@ void Cluster::adopt(const Epoch& epoch) {
   if (epoch.number() <= epoch_.number() || (epoch_.number() == 0 ? !is_in : epoch.job() != epoch_.job()))
     return;
   const Epoch before = std::exchange(epoch_, epoch);
+  places_.clear();
+  for (int place = 0; place < epoch_.members_size(); ++place)
+    places_.emplace(Rank{epoch_.members(place).rank()}, place);
   is_in_ = is_in;
   tenure_ = is_in ? tenure_of(self()) : 0;
   settle_lease(before);
   spdlog::info("epoch {}: {} members, sequencer {}{}", epoch.number(), epoch.members_size(),
                epoch.sequencer(), is_in ? "" : ", without this node");
-  for (const Member& member : before.members()) {
-    const Member* const now = find_member(epoch_, Rank{member.rank()});
-    if (!is_in || now == nullptr || !same_process(*now, member)) rpc_.hang_up(member.address());
+  for (const Member& earlier : before.members()) {
+    const Member* const now = member(Rank{earlier.rank()});
+    if (!is_in || now == nullptr || !same_process(*now, earlier)) rpc_.hang_up(earlier.address());
   }
   for (const Listener& listener : listeners_) listener(before);
   epoch_changed_.notify_all();
+}
+
+const Member* Cluster::member(Rank rank) const {
+  const auto place = places_.find(rank);
+  return place == places_.end() ? nullptr : &epoch_.members(place->second);
 }
 
 void Cluster::settle_lease(const Epoch& before) {
@@ -72,7 +80,7 @@ Async<> Cluster::await_lease() {
 
 std::vector<Rank> Cluster::ranks() const {
   std::vector<Rank> found;
-  for (const Member& member : epoch_.members()) found.push_back(Rank{member.rank()});
+  for (const Member& one : epoch_.members()) found.push_back(Rank{one.rank()});
   return found;
 }
 
@@ -86,8 +94,8 @@ Task<> Cluster::on_each(std::vector<Rank> ranks, std::function<Task<>(Rank)> wor
 Rank Cluster::holder(Role role) const { return role ? home_of(epoch_, *role) : Rank{epoch_.sequencer()}; }
 
 uint64_t Cluster::joined_in(Rank rank) const {
-  const Member* const member = find_member(epoch_, rank);
-  return member == nullptr ? 0 : member->joined();
+  const Member* const found = member(rank);
+  return found == nullptr ? 0 : found->joined();
 }
 
 Failure Cluster::absence(Rank rank) const {

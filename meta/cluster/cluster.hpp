@@ -28,9 +28,9 @@ class Cluster {
   [[nodiscard]] Duration patience() const { return 3 * peer_timeout_ + 5s; }
 
   [[nodiscard]] const Epoch& epoch() const { return epoch_; }
-  [[nodiscard]] bool is_member(Rank rank) const {
-    return rank == self() ? is_in_ : find_member(epoch_, rank) != nullptr;
-  }
+  // Null if there is none.
+  [[nodiscard]] const Member* member(Rank rank) const;
+  [[nodiscard]] bool is_member(Rank rank) const { return rank == self() ? is_in_ : member(rank) != nullptr; }
   [[nodiscard]] bool is_sequencer() const { return is_in_ && epoch_.sequencer() == self_.rank(); }
   [[nodiscard]] bool is_follower() const {
     return is_in_ && !is_sequencer() && holds_journal(epoch_, self_.rank());
@@ -65,9 +65,9 @@ class Cluster {
   // Ends with EHOSTUNREACH when either node is excluded.
   template <class Reply = void>
   Async<Reply> call(Rank rank, const Rpc::Message& request, Duration timeout) {
-    const Member* const member = find_member(epoch_, rank);
-    if (member == nullptr || !is_in_) co_return absence(rank);
-    co_return co_await rpc_.call<Reply>(member->address(), request, timeout);
+    const Member* const callee = member(rank);
+    if (callee == nullptr || !is_in_) co_return absence(rank);
+    co_return co_await rpc_.call<Reply>(callee->address(), request, timeout);
   }
 
   // The same, but tries until it has an answer or that has happened.
@@ -129,6 +129,8 @@ class Cluster {
   Member self_;
   Duration peer_timeout_;
   Epoch epoch_;
+  // By rank, where in the epoch its member is.
+  std::unordered_map<Rank, int> places_;
   bool is_in_ = false;
   std::atomic<uint64_t> tenure_ = 0;
   std::atomic<Instant> lease_end_;

@@ -57,7 +57,7 @@ Task<> Heartbeats::beat(Member holder) {
 Async<Pulse> Heartbeats::on_heartbeat(const Heartbeat& heartbeat) {
   const Epoch& epoch = cluster_.epoch();
   const Rank rank{heartbeat.member().rank()};
-  const Member* const member = find_member(epoch, rank);
+  const Member* const member = cluster_.member(rank);
   Pulse pulse;
   if (epoch.number() > heartbeat.epoch()) *pulse.mutable_epoch() = epoch;
   if (member == nullptr || !same_process(*member, heartbeat.member()) || silent_) co_return pulse;

@@ -1,10 +1,12 @@
 #include "meta/journal/database.hpp"
 
 #include <rocksdb/db.h>
+#include <rocksdb/env.h>
 #include <rocksdb/listener.h>
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
+#include <array>
 #include <mutex>
 
 namespace cistern {
@@ -20,6 +22,19 @@ struct NoOwnRecovery final : rocksdb::EventListener {
   void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason /*reason*/, rocksdb::Status /*error*/,
                             bool* automatic) override {
     *automatic = false;
+  }
+};
+
+// Instead of a file for each database, which nothing would bound.
+struct DaemonLog final : rocksdb::Logger {
+  DaemonLog() : Logger(rocksdb::InfoLogLevel::WARN_LEVEL) {}
+
+  using Logger::Logv;
+  void LogHeader(const char* /*format*/, va_list /*arguments*/) override {}
+  void Logv(const char* format, va_list arguments) override {
+    std::array<char, 512> text{};
+    std::vsnprintf(text.data(), text.size(), format, arguments);
+    spdlog::info("RocksDB: {}", text.data());
   }
 };
 
@@ -64,8 +79,7 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
   options.allow_fallocate = false;
   options.write_buffer_size = memory;
   options.max_open_files = 64;
-  options.info_log_level = rocksdb::InfoLogLevel::WARN_LEVEL;
-  options.keep_log_file_num = 1;
+  options.info_log = std::make_shared<DaemonLog>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   options.avoid_flush_during_shutdown = true;

@@ -7,8 +7,9 @@
 namespace cistern {
 namespace {
 
-// At a job's end all nodes leave at once, and roles need not pass from one leaver to the next.
-constexpr Duration kBatchWindow = 50ms;
+// At a job's end all nodes leave at once, and roles need not pass from one leaver to the next. An epoch lists
+// all members and goes to all, so a larger job has fewer.
+Duration batch_window(const Epoch& epoch) { return std::max(50, epoch.members_size()) * 1ms; }
 
 }  // namespace
 
@@ -23,8 +24,8 @@ Task<> Succession::govern() {
     co_return co_await recruit(*candidate);
   sequencer_.open(cluster_.epoch().number());
 
-  const bool leaves =
-      leavers_.contains(cluster_.self()) && has_heir() && Clock::now() - first_leaver_at_ >= kBatchWindow;
+  const bool leaves = leavers_.contains(cluster_.self()) && has_heir() &&
+                      Clock::now() - window_opened_at_ >= batch_window(cluster_.epoch());
   if (leaves || handover_epoch_ == cluster_.epoch().number()) co_await hand_over();
 }
 
@@ -36,8 +37,9 @@ std::optional<Epoch> Succession::plan_members() {
   for (const Member& member : epoch.members()) {
     const Rank rank{member.rank()};
     if (rank == cluster_.self()) continue;
-    const bool leaves =
-        leavers_.contains(rank) && Clock::now() - first_leaver_at_ >= kBatchWindow && duties_.may_leave(rank);
+    const bool leaves = leavers_.contains(rank) &&
+                        Clock::now() - window_opened_at_ >= batch_window(cluster_.epoch()) &&
+                        duties_.may_leave(rank);
     if (!leaves && !heartbeats_.is_lost(rank) && !meeting_.has_restarted(member)) continue;
     if (!leaves) spdlog::warn("rank {} is lost", raw(rank));
     heartbeats_.condemn(rank);
@@ -45,6 +47,8 @@ std::optional<Epoch> Succession::plan_members() {
     leavers_.erase(rank);
     changes = true;
   }
+  // One that has to wait for its drain must not leave the window open for all who come later.
+  if (changes) window_opened_at_ = Clock::now();
   for (const auto& [rank, applicant] : std::exchange(applicants_, {})) {
     const bool still_asks = Clock::now() - applicant.asked < cluster_.peer_timeout();
     if (!still_asks || find_member(next, rank) != nullptr || (leaving_ && epoch.members_size() == 1))
@@ -118,9 +122,11 @@ Task<> Succession::hand_over() {
 Async<Epoch> Succession::on_leave(const Leave& request) {
   const Rank leaver{request.rank()};
   if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
-  if (leavers_.empty()) first_leaver_at_ = Clock::now();
+  if (leavers_.empty()) {
+    window_opened_at_ = Clock::now();
+    cluster_.epoch_changed().notify_all();
+  }
   if (cluster_.is_member(leaver)) leavers_.insert(leaver);
-  cluster_.epoch_changed().notify_all();
   const auto is_settled = [&] { return !cluster_.is_member(leaver) || cluster_.epoch().members_size() == 1; };
   co_await cluster_.epoch_changed().wait_until(is_settled, cluster_.peer_timeout() / 2);
   co_return cluster_.epoch();

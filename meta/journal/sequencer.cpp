@@ -160,7 +160,7 @@ Async<> Sequencer::decree(Change change) {
 
 Async<Changed> Sequencer::on_change(const Change& change) {
   CO_TRY(co_await enter(true));
-  const Member* const origin = find_member(cluster_.epoch(), Rank{change.origin()});
+  const Member* const origin = cluster_.member(Rank{change.origin()});
   if (origin == nullptr || origin->cache() != change.ticket().cache() ||
       origin->start() != change.ticket().start())
     co_return fail(kWrongNode);

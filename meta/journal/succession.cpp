@@ -65,8 +65,7 @@ Task<> Succession::claim(Epoch next) {
 
 Task<> Succession::watch_sequencer() {
   const Rank sequencer{cluster_.epoch().sequencer()};
-  if (!heartbeats_.is_lost(sequencer) && !meeting_.has_restarted(*find_member(cluster_.epoch(), sequencer)))
-    co_return;
+  if (!heartbeats_.is_lost(sequencer) && !meeting_.has_restarted(*cluster_.member(sequencer))) co_return;
   spdlog::warn("rank {}, the sequencer, is lost; this node takes its place", raw(sequencer));
   heartbeats_.condemn(sequencer);
   Epoch next = following(cluster_.epoch());
@@ -105,7 +104,7 @@ Async<Joined> Succession::on_rejoin(const Rejoin& request) {
         EPERM, "the job has gone on without this daemon, and can't take it back; stop it, and mount again");
   }
   const auto is_in = [&] {
-    const Member* const present = find_member(cluster_.epoch(), Rank{member.rank()});
+    const Member* const present = cluster_.member(Rank{member.rank()});
     return present != nullptr && same_process(*present, member);
   };
   if (!is_in() && !meeting_.has_restarted(member)) applicants_[Rank{member.rank()}] = {member, Clock::now()};

@@ -75,7 +75,7 @@ class Succession {
 
   std::map<Rank, Applicant> applicants_;
   std::set<Rank> leavers_;
-  Instant first_leaver_at_;
+  Instant window_opened_at_;
   // Those that could not take the journal, and when they may be tried again.
   std::map<Rank, Instant> unfit_;
   Instant next_look_;

@@ -1,5 +1,7 @@
 #include "meta/shard/lease.hpp"
 
+#include "meta/journal/database.hpp"
+
 namespace cistern {
 namespace {
 
@@ -7,9 +9,13 @@ bool reaches(const std::optional<std::string>& end, const std::string& name) { r
 
 }  // namespace
 
+Lease::~Lease() {
+  if (listing_) listing_->is_current = false;
+}
+
 void Lease::add(const Page& page) {
   if (!page.reaches_end() && page.entries().empty()) return;
-  for (const Entry& entry : page.entries()) entries_.emplace(entry.name(), entry);
+  for (const Entry& entry : page.entries()) entries_.emplace(entry.name(), entry.SerializeAsString());
   std::string first = page.first();
   End end;
   if (!page.reaches_end()) end = page.entries().rbegin()->name();
@@ -24,8 +30,23 @@ void Lease::add(const Page& page) {
 
 void Lease::update(const Entry& entry) {
   const auto held = entries_.find(entry.name());
-  if (held != entries_.end() && held->second.id() == entry.id() && is_newer(entry, held->second))
-    held->second = entry;
+  if (held == entries_.end()) return;
+  const auto known = parse_row<Entry>(held->second);
+  if (known.id() == entry.id() && is_newer(entry, known)) held->second = entry.SerializeAsString();
+}
+
+std::shared_ptr<const Listing> Lease::listing() {
+  // A listing begins just after the empty name.
+  const std::string first(1, '\0');
+  if (listing_ || covered_.size() != 1 || covered_.begin()->first > first || covered_.begin()->second)
+    return listing_;
+  listing_ = std::make_shared<Listing>();
+  listing_->items.reserve(entries_.size());
+  for (const auto& [name, row] : entries_) {
+    const auto entry = parse_row<Entry>(row);
+    if (!entry.removed()) listing_->items.push_back({name, id_of(entry), entry.mode()});
+  }
+  return listing_;
 }
 
 std::optional<Page> Lease::read(const std::string& from, size_t limit) const {
@@ -35,7 +56,7 @@ std::optional<Page> Lease::read(const std::string& from, size_t limit) const {
   Page page;
   auto entry = entries_.lower_bound(from);
   for (; entry != entries_.end() && reaches(end, entry->first) && limit > 0; ++entry, --limit) {
-    *page.add_entries() = entry->second;
+    *page.add_entries() = parse_row<Entry>(entry->second);
   }
   page.set_reaches_end(!end && entry == entries_.end());
   return page;

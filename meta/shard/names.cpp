@@ -3,8 +3,9 @@
 namespace cistern {
 namespace {
 
-// About 60 MiB.
+// About 30 MiB.
 constexpr size_t kMostLeasedEntries = 100'000;
+constexpr Duration kLeastTurnover = 30s;
 
 void bring_up_to_date(Page& page, const std::vector<Entry>& newer) {
   for (const Entry& change : newer) {
@@ -18,6 +19,7 @@ void bring_up_to_date(Page& page, const std::vector<Entry>& newer) {
 
 Names::Names(Cluster& cluster, const Rows& rows) : cluster_(cluster), rows_(rows) {
   cluster.rpc().serve(this, &Names::on_recall);
+  cluster.on_epoch([this](const Epoch&) { drop_leases(); });
 }
 
 Async<Entry> Names::find(const Chain& directory, const std::string& name) {
@@ -91,10 +93,7 @@ Async<Page> Names::read(const Chain& directory, const std::string& from, size_t 
     CO_TRY(co_await recheck_if_due(directory));
   if (!cluster_.has_lease()) CO_TRY(co_await cluster_.await_lease());
   const uint64_t epoch = cluster_.epoch().number();
-  if (std::exchange(leases_epoch_, epoch) != epoch || leased_entries_ > kMostLeasedEntries) {
-    leases_.clear();
-    leased_entries_ = 0;
-  }
+
   if (const auto lease = leases_.find(id); lease != leases_.end()) {
     if (auto page = lease->second.read(from, limit)) co_return std::move(*page);
   }
@@ -104,6 +103,7 @@ Async<Page> Names::read(const Chain& directory, const std::string& from, size_t 
   request.set_from(from);
   request.set_exact(exact);
   request.set_limit(limit);
+  request.set_without_lease(!makes_room(exact));
   request.set_reader(raw(cluster_.self()));
   const auto flight = flights_.emplace(flights_.end(), id);
   auto page = co_await cluster_.call_home<Page>(raw(id), request);
@@ -113,6 +113,26 @@ Async<Page> Names::read(const Chain& directory, const std::string& from, size_t 
   }
   flights_.erase(flight);
   co_return page;
+}
+
+// Lookups all over a larger dataset would each fetch a page, and use one name of it.
+bool Names::makes_room(bool for_lookup) {
+  if (leased_entries_ <= kMostLeasedEntries) return true;
+  if (for_lookup && Clock::now() < leases_dropped_ + kLeastTurnover) return false;
+  drop_leases();
+  return true;
+}
+
+void Names::drop_leases() {
+  leases_.clear();
+  leased_entries_ = 0;
+  leases_dropped_ = Clock::now();
+}
+
+std::pair<std::shared_ptr<const Listing>, Instant> Names::leased_listing(FileId directory) {
+  const auto lease = leases_.find(directory);
+  if (lease == leases_.end()) return {};
+  return {lease->second.listing(), lease->second.expiry};
 }
 
 void Names::keep(FileId directory, const Page& page) {

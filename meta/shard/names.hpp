@@ -28,6 +28,9 @@ class Names {
   // Up to `limit` entries that sort after `name`. None means that there are no more.
   Async<std::vector<Entry>> list_after(const Chain& directory, const std::string& name, size_t limit);
 
+  // If this node holds all of the directory under a lease: its names, and when they are next to be checked.
+  std::pair<std::shared_ptr<const Listing>, Instant> leased_listing(FileId directory);
+
   // Has the home compare one name with the backing store. Unless `forced`, a slow store is not waited for.
   Async<Entry> recheck(const Chain& directory, const std::string& name, bool forced);
   // Has it look at the directory if that is due. Returns the time until it next is.
@@ -44,15 +47,18 @@ class Names {
 
   Async<Page> read(const Chain& directory, const std::string& from, size_t limit, bool exact);
   Async<Rechecked> ask_to_recheck(const Chain& directory, Recheck request);
+  [[nodiscard]] bool makes_room(bool for_lookup);
+  void drop_leases();
   void keep(FileId directory, const Page& page);
   Async<> on_recall(const Recall& recall);
 
   Cluster& cluster_;
   const Rows& rows_;
   RecallSink* sink_ = nullptr;
-  uint64_t leases_epoch_ = 0;
+
   std::unordered_map<FileId, Lease> leases_;
   size_t leased_entries_ = 0;
+  Instant leases_dropped_;
   std::list<Flight> flights_;
 };
 

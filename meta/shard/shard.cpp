@@ -97,8 +97,8 @@ Async<Page> Shard::on_read(const ReadNames& request) {
 
   const Rank reader{request.reader()};
   directory.readers.insert(reader);
-  const bool leased =
-      directory.state == Directory::State::kListed && directory.changed + kCalm < Clock::now();
+  const bool leased = !request.without_lease() && directory.state == Directory::State::kListed &&
+                      directory.changed + kCalm < Clock::now();
   Page page;
   if (leased) {
     directory.lessees.insert(reader);
@@ -154,17 +154,16 @@ Async<> Shard::on_apply(const Apply& apply) {
 }
 
 Async<> Shard::recall(const Apply& apply) {
-  const Instant began = Clock::now();
+  std::map<Directory*, std::set<Rank>> lessees;
   std::set<Rank> holders;
-  std::set<Directory*> changed;
   for (const Effect& effect : apply.effects()) {
     if (effect.everywhere()) {
       holders.insert(cluster_.self());
       continue;
     }
-    Directory& directory = **changed.insert(&directory_at(parent_of(effect.entry()))).first;
-    directory.changed = began;
-    holders.insert(directory.lessees.begin(), directory.lessees.end());
+    Directory& directory = directory_at(parent_of(effect.entry()));
+    directory.changed = Clock::now();
+    lessees.try_emplace(&directory);
     if (!effect.in_kernels()) continue;
     holders.insert(directory.readers.begin(), directory.readers.end());
     // An earlier home's readers are unknown.
@@ -172,9 +171,28 @@ Async<> Shard::recall(const Apply& apply) {
       for (const Rank rank : cluster_.ranks()) holders.insert(rank);
     }
   }
+  // When all nodes save into one directory, the first change recalls its leases, and the others wait for
+  // that.
+  while (std::ranges::any_of(lessees, [](const auto& item) { return item.first->is_recalling; }))
+    co_await progressed_.wait();
+  for (auto& [directory, ranks] : lessees) {
+    ranks.swap(directory->lessees);
+    directory->is_recalling = !ranks.empty();
+    holders.insert(ranks.begin(), ranks.end());
+  }
+  const auto recalled = co_await recall_from(std::move(holders), apply);
+  for (auto& [directory, ranks] : lessees) {
+    if (ranks.empty()) continue;
+    if (!recalled) directory->lessees.merge(ranks);
+    directory->is_recalling = false;
+    progressed_.notify_all();
+  }
+  co_return recalled;
+}
+
+Async<> Shard::recall_from(std::set<Rank> holders, const Apply& apply) {
   std::erase_if(holders, [&](Rank rank) { return !cluster_.is_member(rank); });
   if (holders.empty()) co_return Result<>{};
-
   Recall request;
   *request.mutable_effects() = apply.effects();
   request.set_origin(apply.origin());
@@ -185,13 +203,7 @@ Async<> Shard::recall(const Apply& apply) {
     const auto recalled = co_await cluster_.insist(rank, request);
     missed = missed || (!recalled && !cluster_.has_lease());
   });
-  if (missed) co_return fail(kWrongNode);
-
-  // Only now: a change that came meanwhile had to wait for these nodes too. After a calm they may hold new
-  // leases.
-  if (Clock::now() - began >= kCalm / 2) co_return Result<>{};
-  for (Directory* const directory : changed) directory->lessees.clear();
-  co_return Result<>{};
+  co_return missed ? fail(kWrongNode) : Result<>{};
 }
 
 }  // namespace cistern

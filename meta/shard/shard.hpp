@@ -34,6 +34,7 @@ class Shard {
     Instant next_check;
     Instant changed = Instant::min();
     std::set<Rank> lessees;
+    bool is_recalling = false;
     // Nodes whose kernels may hold some of its names.
     std::set<Rank> readers;
   };
@@ -56,6 +57,7 @@ class Shard {
   Async<> await_names(Directory& directory, const ReadNames& request);
   Task<> list_first(Chain chain);
   Async<> recall(const Apply& apply);
+  Async<> recall_from(std::set<Rank> holders, const Apply& apply);
   Async<Page> on_read(const ReadNames& request);
   Async<> on_apply(const Apply& apply);
 
