@@ -15,16 +15,14 @@ uint64_t uncovered(const Layout& layout, uint64_t offset, uint64_t end) {
 
 }  // namespace
 
-Result<Piece> Draft::write(uint64_t offset, std::string_view data, bool append) {
+Result<Piece> Draft::write(uint64_t offset, std::string_view data) {
   TRY(prepare_blob(offset, offset + data.size()));
   TRY(reserve(offset, offset + data.size()));
   TRY(write_to_blob(offset, data));
   buffer_.spell().note_write(Clock::now());
   if (patch_blobs_.empty() || patch_blobs_.back() != blob_) patch_blobs_.push_back(blob_);
   if (unsynced_.empty() || unsynced_.back().lock() != blob_) unsynced_.push_back(blob_);
-  const Piece piece{offset, data.size(), buffer_.rank(), blob_->id, offset};
-  add(piece, data, append);
-  return piece;
+  return Piece{offset, data.size(), buffer_.rank(), blob_->id, offset};
 }
 
 Result<> Draft::write_to_blob(uint64_t offset, std::string_view data) {
@@ -51,7 +49,6 @@ void Draft::add(const Piece& piece, std::string_view data, bool append) {
   patch_.put(piece);
   spoilt_.erase(piece.offset, piece.end());
   only_appends_ = only_appends_ && append;
-  touch(file_time_now());
 }
 
 Result<> Draft::prepare_blob(uint64_t offset, uint64_t end) {

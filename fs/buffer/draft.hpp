@@ -32,9 +32,9 @@ class Draft {
   // A write that failed has spoilt bytes that were written earlier, and has yet to be repeated.
   [[nodiscard]] bool is_spoilt() const { return !spoilt_.pieces().empty(); }
 
-  // ENOSPC if the buffer is full. After any error the bytes may go to a spill instead.
-  Result<Piece> write(uint64_t offset, std::string_view data, bool append);
-  // For bytes that are in a blob already.
+  // Stores bytes, to be `add`ed. ENOSPC if the buffer is full. After any error they may go to a spill
+  // instead.
+  Result<Piece> write(uint64_t offset, std::string_view data);
   void add(const Piece& piece, std::string_view data, bool append);
   void truncate(uint64_t size);
   // Lays a patch that has no bytes of its own over it: holes, or a greater size.

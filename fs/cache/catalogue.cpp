@@ -43,18 +43,20 @@ std::vector<CataloguePage> read_catalogue(const Store& store) {
   return pages;
 }
 
-Result<> write_catalogue(const Store& store, const std::vector<CataloguePage>& pages) {
+Result<> write_catalogue(const Store& store, const std::function<void(const TakePage&)>& list) {
   const int directory = store.directory().get();
   const Descriptor file(::openat(directory, kDraftName, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (!file) return fail_errno("write the cache's catalogue");
   uint64_t offset = 0;
-  for (const CataloguePage& page : pages) {
+  Result<> written;
+  list([&](const CataloguePage& page) {
     const std::string bytes = page.SerializeAsString();
     PageHeader header{bytes.size(), checksum(bytes)};
-    TRY(file.write_at(header.bytes(), offset));
-    TRY(file.write_at(bytes, offset + sizeof header));
+    if (written) written = file.write_at(header.bytes(), offset);
+    if (written) written = file.write_at(bytes, offset + sizeof header);
     offset += sizeof header + bytes.size();
-  }
+  });
+  TRY(written);
   if (::renameat(directory, kDraftName, directory, kCatalogueName) != 0)
     return fail_errno("rename the cache's catalogue");
   return {};

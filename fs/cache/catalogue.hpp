@@ -11,9 +11,12 @@ namespace cistern {
 
 constexpr const char* kCatalogueName = "catalogue";
 
+using TakePage = std::function<void(CataloguePage)>;
+
 CataloguePage::Chunk catalogue_entry(ChunkKey key, const Origin& origin, uint64_t checksum);
 // The pages before any damage.
 std::vector<CataloguePage> read_catalogue(const Store& store);
-Result<> write_catalogue(const Store& store, const std::vector<CataloguePage>& pages);
+// `list` gives the pages to its argument one at a time, since all would take much memory.
+Result<> write_catalogue(const Store& store, const std::function<void(const TakePage&)>& list);
 
 }  // namespace cistern

@@ -3,13 +3,12 @@
 
 #include "fs/cache/chunk_index.hpp"
 
-#include "fs/cache/catalogue.hpp"
 #include "meta/journal/layout.hpp"
 
 namespace cistern {
 namespace {
 
-constexpr size_t kPageCells = 2048;
+constexpr size_t kPageChunks = 2048;
 
 using ListedCells = std::map<uint64_t, const CataloguePage::Cell*>;  // by offset
 
@@ -77,21 +76,22 @@ bool ChunkIndex::inherit(const std::shared_ptr<ChunkFile>& file, const Catalogue
 }
 
 // It lets go of the lock between pages, so a cell that moves meanwhile may be left out.
-std::vector<CataloguePage> ChunkIndex::catalogue(size_t tier) const {
-  std::vector<CataloguePage> pages;
+void ChunkIndex::catalogue(size_t tier, const TakePage& take) const {
   for (const Use use : {Use::kHome, Use::kCopy}) {
     for (size_t next = 0;;) {
-      const std::scoped_lock lock(mutex_);
+      Lock lock(mutex_);
       const auto& cells = shelves_.at(tier).cells(use);
       if (next >= cells.size()) break;
-      CataloguePage& page = pages.emplace_back();
-      for (const size_t end = std::min(next + kPageCells, cells.size()); next < end; ++next) {
+      CataloguePage page;
+      for (size_t chunks = 0; next < cells.size() && chunks < kPageChunks;
+           chunks += cells[next++]->keys.size()) {
         if (CataloguePage::Cell listed = describe(*cells[next]); !listed.chunks().empty())
           *page.add_cells() = std::move(listed);
       }
+      lock.unlock();
+      take(std::move(page));
     }
   }
-  return pages;
 }
 
 CataloguePage::Cell ChunkIndex::describe(const Cell& cell) const {

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "fs/cache/admission.hpp"
-#include "fs/cache/cache.pb.h"
+#include "fs/cache/catalogue.hpp"
 #include "fs/cache/held_chunks.hpp"
 #include "fs/cache/read_plan.hpp"
 #include "fs/cache/shelf.hpp"
@@ -59,7 +59,7 @@ class ChunkIndex {
   // Takes over what `catalogue` lists of the tier's files, and deletes all others that hold chunks. Blocks.
   void inherit(size_t tier, const std::vector<CataloguePage>& catalogue);
   // Those that a later job could use.
-  [[nodiscard]] std::vector<CataloguePage> catalogue(size_t tier) const;
+  void catalogue(size_t tier, const TakePage& take) const;
   [[nodiscard]] uint64_t changes() const { return changes_; }
   [[nodiscard]] bool is_unverified(ChunkKey key) const;
   [[nodiscard]] std::vector<uint64_t> chunk_hashes() const;

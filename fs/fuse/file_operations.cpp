@@ -117,8 +117,11 @@ void on_write(fuse_req_t request, fuse_ino_t /*node*/, const char* data, size_t 
               fuse_file_info* file) {
   const HandlePtr handle = handle_of(request, file);
   const bool append = (file->flags & O_APPEND) != 0 && file->writepage == 0;
-  if (const auto written = adapter_of(request).vfs.writer.write_here(*handle, offset, {data, size}, append)) {
-    return *written ? void(::fuse_reply_write(request, size)) : reply_error(request, written->error());
+  const auto acknowledge = [request, size] { ::fuse_reply_write(request, size); };
+  if (const auto written =
+          adapter_of(request).vfs.writer.write_here(*handle, offset, {data, size}, append, acknowledge)) {
+    if (!*written) reply_error(request, written->error());
+    return;
   }
   defer(request, [handle, offset, copy = std::string(data, size), append](Vfs& vfs) -> Async<Answer> {
     CO_TRY(co_await vfs.writer.write(handle, offset, copy, append));

@@ -15,10 +15,9 @@ struct Adapter {
   Deferred deferred;
   std::function<void(fuse_conn_info&)> negotiate;
   bool may_skip_flush = true;
+  DirectoryCursors cursors;
   // Used on the loop.
-  std::map<uint64_t, std::shared_ptr<DirectoryCursor>> cursors;
   LastLookups last_lookups;
-  std::atomic<uint64_t> last_cursor = 0;
 };
 
 inline Adapter& adapter_of(fuse_req_t request) {

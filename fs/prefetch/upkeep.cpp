@@ -60,11 +60,15 @@ void Upkeep::save() const {
   for (size_t tier = 0; tier < parts_.tiers.size(); ++tier) {
     if (!parts_.tiers[tier].lasts) continue;
     const Store& store = parts_.tiers[tier].store;
-    std::vector<CataloguePage> pages = parts_.index.catalogue(tier);
-    if (&store == &parts_.buffer.store()) pages.insert(pages.end(), written_.begin(), written_.end());
-    for (CataloguePage& page : pages) page.set_store(store_);
-    if (const auto written = write_catalogue(store, pages); !written)
-      spdlog::debug("the next job can't use this cache: {}", written.error().text());
+    const auto written = write_catalogue(store, [&](const TakePage& take) {
+      const TakePage add = [&](CataloguePage page) {
+        page.set_store(store_);
+        take(std::move(page));
+      };
+      parts_.index.catalogue(tier, add);
+      if (&store == &parts_.buffer.store()) std::ranges::for_each(written_, add);
+    });
+    if (!written) spdlog::debug("the next job can't use this cache: {}", written.error().text());
   }
 }
 

@@ -47,7 +47,8 @@ Result<> Store::sync_names() const {
 
 void Store::hold_in_reserve(uint64_t bytes) {
   const std::scoped_lock lock(reserve_mutex_);
-  reserve_ = Descriptor(::openat(directory_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
+  reserve_ =
+      Descriptor(bytes == 0 ? -1 : ::openat(directory_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
   if (reserve_) ::fallocate(reserve_.get(), 0, 0, static_cast<off_t>(bytes));
 }
 

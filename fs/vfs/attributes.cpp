@@ -29,8 +29,7 @@ Attributes::Attributes(InodeTable& inodes, Freshness& freshness, Changes& change
 
 Status Attributes::describe(const Inode& inode, Duration until_check) const {
   const Entry& entry = inode.entry;
-  // Short enough to see that a file is polled.
-  const Duration brief = std::min(until_check, settings_.recheck_interval / 3);
+  const Duration brief = std::min(until_check, settings_.attribute_life());
   Status status{.node = inode.node};
   // A name is recalled when it changes, and checked when its object is used. Following a link is no use of
   // it.

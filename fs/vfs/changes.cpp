@@ -35,18 +35,17 @@ Changes::Changes(Cluster& cluster, InodeTable& inodes, Kernel& kernel, BlockingP
 
 // Nothing was recalled from this node while it was excluded.
 Task<> Changes::forget_everything() {
-  std::vector<std::pair<InodePtr, Place>> known;
-  for (const InodePtr& inode : inodes_.all()) {
-    const std::scoped_lock lock(inode->mutex);
-    inode->name_outdated = inode->id != kRoot;
-    known.emplace_back(inode, place_of(inode->entry));
-  }
-  for (const auto& [inode, place] : known) kernel_.forget_attributes(inode->node);
-  co_await invalidators_.run([&] {
-    for (const auto& [inode, place] : known) {
+  inodes_.outdate_names();
+  co_await invalidators_.run([this] {
+    // First, since it takes no lock in the kernel.
+    inodes_.for_each([this](const Inode& inode) { kernel_.forget_attributes(inode.node); });
+    inodes_.for_each([this](const Inode& inode) {
+      std::unique_lock lock(inode.mutex);
+      const Place place = place_of(inode.entry);
+      lock.unlock();
       if (const InodePtr directory = inodes_.find(place.first))
         kernel_.forget_name(directory->node, place.second);
-    }
+    });
   });
 }
 

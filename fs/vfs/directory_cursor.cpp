@@ -8,7 +8,15 @@ constexpr size_t kRememberedNames = 65536;
 
 }  // namespace
 
+std::shared_ptr<const Listing> DirectoryCursor::read_here(bool from_start) {
+  auto recent = from_start ? tree_.recent_listing(*directory_) : nullptr;
+  const std::scoped_lock lock(listing_mutex_);
+  if (from_start) listing_.swap(recent);
+  return listing_;
+}
+
 Async<std::vector<Entry>> DirectoryCursor::read(uint64_t position, size_t limit) {
+  if (position == 0) began_ = Clock::now();
   if (position < first_) {
     first_ = 0;
     names_ = {""};
@@ -21,8 +29,26 @@ Async<std::vector<Entry>> DirectoryCursor::read(uint64_t position, size_t limit)
     names_.resize(std::clamp<uint64_t>(start + 1, first_ + 1, first_ + names_.size()) - first_);
     for (const Entry& entry : entries) names_.push_back(entry.name());
     for (; names_.size() > kRememberedNames; ++first_) names_.pop_front();
+    if (entries.empty()) tree_.note_listed(*directory_, began_);
     if (start == position || entries.empty()) co_return entries;
   }
+}
+
+uint64_t DirectoryCursors::open(Tree& tree, InodePtr directory) {
+  const std::scoped_lock lock(mutex_);
+  cursors_[++last_handle_] = std::make_shared<DirectoryCursor>(tree, std::move(directory));
+  return last_handle_;
+}
+
+std::shared_ptr<DirectoryCursor> DirectoryCursors::at(uint64_t handle) const {
+  const std::scoped_lock lock(mutex_);
+  return cursors_.at(handle);
+}
+
+void DirectoryCursors::release(uint64_t handle) {
+  std::shared_ptr<DirectoryCursor> released;  // ends after the lock is released
+  const std::scoped_lock lock(mutex_);
+  released = std::move(cursors_.extract(handle).mapped());
 }
 
 }  // namespace cistern

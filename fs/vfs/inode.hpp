@@ -6,6 +6,7 @@
 #include "fs/vfs/kernel.hpp"
 #include "fs/vfs/recheck_policy.hpp"
 #include "fs/vfs/write_session.hpp"
+#include "meta/shard/lease.hpp"
 
 namespace cistern {
 
@@ -86,6 +87,9 @@ struct Inode {
   // For a directory: when its names are next compared with the backing store, and how many are polled.
   std::atomic<FileTime> names_due = file_time_now() + 1s / 1ns;
   std::atomic<uint32_t> polled_files = 0;
+  // For a directory: its names, while the kernel still has the attributes that came with them.
+  std::weak_ptr<const Listing> listing;
+  Instant listing_expiry;
 
   // The rest need the lock held.
   [[nodiscard]] const Layout& view() const { return drafted ? *drafted : content; }

@@ -2,23 +2,76 @@
 
 namespace cistern {
 
-InodeTable::InodeTable() {
+namespace {
+
+constexpr uint64_t kSlotReuse = uint64_t{1} << 32U;
+
+}  // namespace
+
+InodeTable::InodeTable(size_t most_awake) : most_awake_(most_awake) {
   // Without a mode until its first use, so that mounting never waits for the backing store.
   Entry root;
   root.set_id(raw(kRoot));
   move_to(root, {kAboveRoot, "."});
-  by_id_[kRoot] = &(by_node_[kRootNode] = {std::make_shared<Inode>(kRootNode, root), 1});
+  add(root).lookups = 1;
+}
+
+InodeTable::Slot* InodeTable::slot_of(NodeId node) const {
+  Slot& slot = slots_.at(raw(node) % kSlotReuse - raw(kRootNode));
+  return slot.node == node ? &slot : nullptr;
+}
+
+InodeTable::Slot& InodeTable::add(const Entry& entry) {
+  if (free_slots_.empty())
+    free_slots_.push_back(&slots_.emplace_back(Slot{.node = NodeId{raw(kRootNode) + slots_.size()}}));
+  Slot& slot = *free_slots_.back();
+  free_slots_.pop_back();
+  if (is_file(entry)) note_awake(slot.node);
+  slot.id = id_of(entry);
+  slot.inode = std::make_shared<Inode>(slot.node, entry);
+  by_id_[slot.id] = &slot;
+  return slot;
+}
+
+InodePtr InodeTable::use(Slot& slot) const {
+  if (slot.inode) return slot.inode;
+  note_awake(slot.node);
+  return slot.inode = std::exchange(slot.dormant, {}).wake(slot.node);
+}
+
+// Two for one, so that the line shortens again after many files have been in use at once.
+void InodeTable::note_awake(NodeId node) const {
+  for (int turn = 0; turn < 2 && awake_.size() >= most_awake_; ++turn) {
+    Slot* const oldest = slot_of(awake_.front());
+    awake_.pop_front();
+    if (oldest == nullptr) continue;
+    // Only this table can give out a further pointer, so nobody can be about to use it.
+    std::optional<DormantInode> dormant;
+    if (oldest->inode.use_count() == 1) {
+      if (const std::unique_lock lock(oldest->inode->mutex, std::try_to_lock); lock)
+        dormant = DormantInode::of(*oldest->inode);
+    }
+    if (!dormant) {
+      awake_.push_back(oldest->node);
+      continue;
+    }
+    oldest->dormant = std::move(*dormant);
+    oldest->inode.reset();
+  }
+  awake_.push_back(node);
 }
 
 InodePtr InodeTable::at(NodeId node) const {
   const std::scoped_lock lock(mutex_);
-  return by_node_.at(node).inode;
+  Slot* const slot = slot_of(node);
+  if (slot == nullptr) throw std::out_of_range("the kernel has named an inode that it had forgotten");
+  return use(*slot);
 }
 
 InodePtr InodeTable::find(FileId id) const {
   const std::scoped_lock lock(mutex_);
   const auto known = by_id_.find(id);
-  return known == by_id_.end() ? nullptr : known->second->inode;
+  return known == by_id_.end() ? nullptr : use(*known->second);
 }
 
 InodePtr InodeTable::parent(const Inode& inode) const {
@@ -32,15 +85,32 @@ InodePtr InodeTable::parent(const Inode& inode) const {
 
 size_t InodeTable::size() const {
   const std::scoped_lock lock(mutex_);
-  return by_node_.size();
+  return slots_.size() - free_slots_.size();
 }
 
-std::vector<InodePtr> InodeTable::all() const {
-  const std::scoped_lock lock(mutex_);
-  std::vector<InodePtr> inodes;
-  inodes.reserve(by_node_.size());
-  for (const auto& [node, known] : by_node_) inodes.push_back(known.inode);
-  return inodes;
+void InodeTable::outdate_names() {
+  std::vector<InodePtr> awake;
+  std::unique_lock table_lock(mutex_);
+  for (Slot& slot : slots_) {
+    if (slot.lookups == 0 || slot.id == kRoot) continue;
+    slot.inode ? awake.push_back(slot.inode) : slot.dormant.outdate_name();
+  }
+  table_lock.unlock();
+  for (const InodePtr& inode : awake) {
+    const std::scoped_lock lock(inode->mutex);
+    inode->name_outdated = true;
+  }
+}
+
+void InodeTable::for_each(const std::function<void(Inode&)>& visit) const {
+  for (size_t index = 0;; ++index) {
+    std::unique_lock lock(mutex_);
+    if (index == slots_.size()) return;
+    if (slots_[index].lookups == 0) continue;
+    const InodePtr inode = use(slots_[index]);
+    lock.unlock();
+    visit(*inode);
+  }
 }
 
 Chain InodeTable::chain(const Inode& inode) const {
@@ -64,13 +134,10 @@ InodePtr InodeTable::remember(const Entry& entry) {
   InodePtr directory = entry.linked() || is_directory(entry) ? find(parent_of(entry)) : nullptr;
   for (;;) {
     std::unique_lock table_lock(mutex_);
-    Known*& known = by_id_[id_of(entry)];
-    if (known == nullptr) {
-      const NodeId node{++last_node_};
-      known = &(by_node_[node] = {std::make_shared<Inode>(node, entry)});
-    }
-    ++known->lookups;
-    InodePtr inode = known->inode;
+    const auto known = by_id_.find(id_of(entry));
+    Slot& slot = known == by_id_.end() ? add(entry) : *known->second;
+    ++slot.lookups;
+    InodePtr inode = use(slot);
     table_lock.unlock();
     if (!absorb(*inode, entry)) {
       forget(inode->node, 1);
@@ -87,13 +154,14 @@ InodePtr InodeTable::remember(const Entry& entry) {
 void InodeTable::forget(NodeId node, uint64_t lookups) {
   InodePtr forgotten;  // ends after the lock is released
   const std::scoped_lock lock(mutex_);
-  const auto known = by_node_.find(node);
-  if (node == kRootNode || known == by_node_.end()) return;
-  known->second.lookups -= lookups;
-  if (known->second.lookups > 0) return;
-  forgotten = known->second.inode;
-  unindex(*forgotten);
-  by_node_.erase(known);
+  Slot* const slot = slot_of(node);
+  if (node == kRootNode || slot == nullptr) return;
+  slot->lookups -= lookups;
+  if (slot->lookups > 0) return;
+  forgotten = std::move(slot->inode);
+  unindex(slot->id, node);
+  *slot = {.node = NodeId{raw(node) + kSlotReuse}};
+  free_slots_.push_back(slot);
 }
 
 InodePtr InodeTable::absorb(const Entry& entry) {
@@ -116,12 +184,12 @@ void InodeTable::supersede(Inode& inode, std::unique_lock<std::mutex> inode_lock
   inode.superseded = true;
   inode_lock.unlock();
   const std::scoped_lock lock(mutex_);
-  unindex(inode);
+  unindex(inode.id, inode.node);
 }
 
-void InodeTable::unindex(const Inode& inode) {
-  const auto indexed = by_id_.find(inode.id);
-  if (indexed != by_id_.end() && indexed->second->inode.get() == &inode) by_id_.erase(indexed);
+void InodeTable::unindex(FileId id, NodeId node) {
+  const auto indexed = by_id_.find(id);
+  if (indexed != by_id_.end() && indexed->second->node == node) by_id_.erase(indexed);
 }
 
 }  // namespace cistern

@@ -1,13 +1,15 @@
 #pragma once
 
-#include "fs/vfs/inode.hpp"
+#include <deque>
+
+#include "fs/vfs/dormant_inode.hpp"
 
 namespace cistern {
 
-// The inodes that the kernel knows. Thread-safe.
+// The inodes that the kernel knows. Beyond `most_awake`, files that nothing uses lie dormant. Thread-safe.
 class InodeTable {
  public:
-  InodeTable();
+  explicit InodeTable(size_t most_awake = 16'384);
 
   // The kernel never names an inode that it has forgotten.
   [[nodiscard]] InodePtr at(NodeId node) const;
@@ -15,7 +17,10 @@ class InodeTable {
   [[nodiscard]] InodePtr find(FileId id) const;
   [[nodiscard]] InodePtr parent(const Inode& inode) const;
   [[nodiscard]] size_t size() const;
-  [[nodiscard]] std::vector<InodePtr> all() const;
+  // Until each is looked up again.
+  void outdate_names();
+  // One at a time, and without the lock. Those that come or go meanwhile may be left out.
+  void for_each(const std::function<void(Inode&)>& visit) const;
   // The object and its ancestors, as far as they are known. The kernel holds on to an inode's ancestors.
   [[nodiscard]] Chain chain(const Inode& inode) const;
 
@@ -30,17 +35,29 @@ class InodeTable {
   void supersede(Inode& inode, std::unique_lock<std::mutex> inode_lock);
 
  private:
-  struct Known {
+  // A node's id is the number of its slot, and above that how often the slot has been used before.
+  struct Slot {
     InodePtr inode;
+    DormantInode dormant;
     uint64_t lookups = 0;
+    FileId id{};
+    NodeId node{};
   };
 
-  void unindex(const Inode& inode);
+  // These need the lock held.
+  [[nodiscard]] Slot* slot_of(NodeId node) const;
+  Slot& add(const Entry& entry);
+  [[nodiscard]] InodePtr use(Slot& slot) const;
+  void note_awake(NodeId node) const;
+  void unindex(FileId id, NodeId node);
 
+  const size_t most_awake_;
   mutable std::mutex mutex_;
-  std::unordered_map<NodeId, Known> by_node_;
-  std::unordered_map<FileId, Known*> by_id_;
-  uint64_t last_node_ = raw(kRootNode);
+  mutable std::deque<Slot> slots_;
+  std::vector<Slot*> free_slots_;
+  std::unordered_map<FileId, Slot*> by_id_;
+  // The files that are awake, oldest first, and some that have gone.
+  mutable std::deque<NodeId> awake_;
 };
 
 }  // namespace cistern

@@ -23,8 +23,13 @@ std::optional<Slice> Reader::find_here(const Part& part) {
   }
   const auto chunk = index_.find(part.chunk());
   if (!chunk) return std::nullopt;
-  if (!chunk->file && part.ends_chunk()) index_.passed(part.chunk());
+
   return chunk->part(part.offset_in_chunk(), part.size);
+}
+
+// Not for what is only read ahead, which must stay in memory until its reader comes.
+void Reader::note_served(const Part& part, const Slice& slice) {
+  if (slice.memory != nullptr && part.ends_chunk()) index_.passed(part.chunk());
 }
 
 // The kernel's requests for two chunks may be mixed.
@@ -67,6 +72,7 @@ std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t 
   for (const Part& part : parts) {
     auto slice = find_here(part);
     if (!slice) return std::nullopt;
+    note_served(part, *slice);
     slices.push_back(std::move(*slice));
   }
   lock.lock();
@@ -99,6 +105,9 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
     Slices slices(parts.size());
     const auto fetched = co_await for_each_concurrently(loop_, parts.size(), 8, [&](size_t index) -> Async<> {
       CO_LET(slices[index], co_await fetch(*inode, parts[index]));
+      note_served(parts[index], slices[index]);
+      // One that an earlier job left is read from this node too.
+      if (slices[index].file) local_bytes_ += parts[index].size;
       co_return Result<>{};
     });
     if (failed_with(fetched, ENODATA)) {
@@ -134,9 +143,7 @@ Async<Slice> Reader::fetch(const Inode& inode, const Part& part) {
   const auto chunk = co_await fetch_chunk(source, part, {});
   watch_.end_miss(miss);
   if (!chunk) co_return Failure(chunk.error());
-  if (part.ends_chunk()) index_.passed(part.chunk());
-  // One that an earlier job left is read from this node too.
-  if (chunk->file) local_bytes_ += part.size;
+
   co_return chunk->part(part.offset_in_chunk(), part.size);
 }
 

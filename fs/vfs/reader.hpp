@@ -39,6 +39,7 @@ class Reader {
   [[nodiscard]] uint64_t local_bytes() const { return local_bytes_; }
 
  private:
+  void note_served(const Part& part, const Slice& slice);
   void note_read(Handle& handle, const Part& part);
   std::optional<Slice> find_here(const Part& part);
   void read_ahead(const InodePtr& inode, const std::vector<Part>& parts);

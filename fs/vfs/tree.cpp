@@ -58,6 +58,21 @@ Async<std::vector<Entry>> Tree::list_after(InodePtr directory, std::string name,
   co_return co_await names_.list_after(chain, name, limit);
 }
 
+void Tree::note_listed(Inode& directory, Instant began) {
+  const auto [listing, expiry] = names_.leased_listing(directory.id);
+  const std::scoped_lock lock(directory.mutex);
+  directory.listing = listing;
+  directory.listing_expiry = std::min(expiry, began + settings_.attribute_life());
+}
+
+std::shared_ptr<const Listing> Tree::recent_listing(const Inode& directory) const {
+  const std::scoped_lock lock(directory.mutex);
+  auto listing = directory.listing.lock();
+  const bool holds =
+      listing && listing->is_current && Clock::now() < directory.listing_expiry && cluster_.has_lease();
+  return holds ? listing : nullptr;
+}
+
 Async<Entry> Tree::make(InodePtr directory, std::string name, NewObject object) {
   CO_LET(const Chain chain, co_await enter_to_add(directory, name));
   Change change;

@@ -24,6 +24,10 @@ class Tree {
 
   Async<Entry> find(InodePtr directory, std::string name);
   Async<std::vector<Entry>> list_after(InodePtr directory, std::string name, size_t limit);
+  // The kernel has been given all of the directory's entries since `began`.
+  void note_listed(Inode& directory, Instant began);
+  // From any thread. Null unless the kernel has just been given them, and they still hold.
+  [[nodiscard]] std::shared_ptr<const Listing> recent_listing(const Inode& directory) const;
   Async<Entry> make(InodePtr directory, std::string name, NewObject object);
   Async<Entry> link(InodePtr inode, InodePtr directory, std::string name);
   Async<> remove(InodePtr directory, std::string name, bool is_directory);

@@ -106,7 +106,7 @@ void Writer::remove_writer(Handle& handle) {
 }
 
 Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
-                              std::optional<Piece> spilled) {
+                              std::optional<Piece> spilled, const std::function<void()>& acknowledge) {
   Inode& inode = *handle.inode;
   const std::scoped_lock lock(inode.mutex);
   WriteState& state = state_of(inode);
@@ -123,14 +123,16 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view 
   if (offset + data.size() > kLargestFile) return fail(EFBIG);
   Piece piece = spilled.value_or(Piece());
   piece.offset = offset;
-  if (spilled) {
-    state.draft.add(piece, data, append);
-  } else {
-    const auto written = state.draft.write(offset, data, append);
+  if (!spilled) {
+    const auto written = state.draft.write(offset, data);
     if (!written)
       return fail(written.error().code == ENOSPC ? ENOSPC : kDiskFailed, "{}", written.error().text());
     piece = *written;
   }
+  state.draft.touch(file_time_now());
+  // The lock keeps whatever the program does next waiting for the rest.
+  if (acknowledge) acknowledge();
+  state.draft.add(piece, data, append);
   state.session.note_write(data.size(), offset == inode.view().size());
   if (!inode.drafted) inode.drafted = inode.content;
   inode.drafted->put(piece);
@@ -140,8 +142,8 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view 
 }
 
 std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std::span<const char> data,
-                                           bool append) {
-  auto written = add_to_draft(handle, offset, {data.data(), data.size()}, append);
+                                           bool append, const std::function<void()>& acknowledge) {
+  auto written = add_to_draft(handle, offset, {data.data(), data.size()}, append, {}, acknowledge);
   if (failed_with(written, ENOSPC) || failed_with(written, kNotReady) || failed_with(written, kDiskFailed))
     return std::nullopt;
   return written;

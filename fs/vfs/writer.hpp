@@ -34,8 +34,10 @@ class Writer {
   Async<> reshape(HandlePtr handle, Layout patch);
 
   // From any thread. Empty if it needs a claim or room in the buffer, which `write` waits for.
-  std::optional<Result<>> write_here(Handle& handle, uint64_t offset, std::span<const char> data,
-                                     bool append);
+  // `acknowledge` is called as soon as nothing can fail, so that the program's next write overlaps the
+  // checksum.
+  std::optional<Result<>> write_here(Handle& handle, uint64_t offset, std::span<const char> data, bool append,
+                                     const std::function<void()>& acknowledge);
   Async<> write(HandlePtr handle, uint64_t offset, std::string data, bool append);
 
   // From any thread. Empty if there is something to journal or to wait for, which `flush` does.
@@ -57,7 +59,7 @@ class Writer {
   void truncate_draft(Inode& inode, uint64_t size);
   // `spilled` is where the bytes are already, if they are.
   Result<> add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
-                        std::optional<Piece> spilled = {});
+                        std::optional<Piece> spilled = {}, const std::function<void()>& acknowledge = {});
   Async<> prepare(HandlePtr handle, bool append);
   Async<bool> await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to);
   Async<> spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append);
