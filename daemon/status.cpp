@@ -47,6 +47,8 @@ Task<Json> StatusReporter::own() {
   status["lost_ranks"] = lost_ranks;
   status["address"] = node_.transport->address();
   status["transport"] = node_.transport->lanes();
+  status["control_messages"]["sent"] = node_.rpc.control_messages().sent;
+  status["control_messages"]["received"] = node_.rpc.control_messages().received;
   status["passthrough"] = mount_.has_passthrough();
   status["passthrough_reason"] = mount_.read_path();
   status["read_bytes"]["local"] = node_.reader.local_bytes();

@@ -22,7 +22,8 @@ BELOW: dict[str, list[str]] = {
     "fs/fuse": ["fs/vfs"],
     "daemon/control": ["transport/runtime"],
     "daemon": ["daemon/control", "fs/fuse", "fs/prefetch", "transport/ucx"],
-    "tools/cistern": ["daemon/control"],
+    "tools/cistern/bench": ["transport/runtime"],
+    "tools/cistern": ["daemon/control", "tools/cistern/bench"],
 }
 
 # Libraries that only one place may include.

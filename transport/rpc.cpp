@@ -5,7 +5,10 @@
 namespace cistern {
 
 Rpc::Rpc(Transport& transport) : transport_(transport) {
-  transport.serve([this](Method method, Bytes request) { return dispatch(method, std::move(request)); });
+  transport.serve([this](Method method, Bytes request) {
+    counts_.received += bulk_methods_.contains(method) ? 0 : 1;
+    return dispatch(method, std::move(request));
+  });
 }
 
 Method Rpc::method_of(const Message& request) {

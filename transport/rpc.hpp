@@ -2,6 +2,7 @@
 
 #include <google/protobuf/message_lite.h>
 
+#include <set>
 #include <unordered_map>
 
 #include "transport/transport.hpp"
@@ -14,14 +15,23 @@ class Rpc {
  public:
   using Message = google::protobuf::MessageLite;
 
+  // Requests to and from other nodes, but for those that ask for bulk data.
+  struct Counts {
+    uint64_t sent = 0;
+    uint64_t received = 0;
+  };
+
   explicit Rpc(Transport& transport);
 
   [[nodiscard]] const Address& address() const { return transport_.address(); }
+
+  [[nodiscard]] Counts control_messages() const { return counts_; }
 
   void hang_up(const Address& peer) { transport_.hang_up(peer); }
 
   template <class Reply = void>
   Async<Reply> call(Address peer, const Message& request, Duration timeout) {
+    if (!std::is_same_v<Reply, Bytes> && peer != address()) ++counts_.sent;
     auto reply = co_await send(std::move(peer), request, timeout);
     co_return decode<Reply>(std::move(reply));
   }
@@ -29,7 +39,9 @@ class Rpc {
   template <class Service, class Request, class Reply>
   void serve(Service* service, Async<Reply> (Service::*handler)(Request)) {
     using Plain = std::remove_cvref_t<Request>;
-    handlers_[method_of(Plain::default_instance())] = [service, handler](const Bytes& bytes) -> Async<Bytes> {
+    const Method method = method_of(Plain::default_instance());
+    if (std::is_same_v<Reply, Bytes>) bulk_methods_.insert(method);
+    handlers_[method] = [service, handler](const Bytes& bytes) -> Async<Bytes> {
       CO_LET(const Plain request, decode<Plain>(bytes));
       auto answering = (service->*handler)(request);  // Awaiting this directly crashes GCC 15 under UBSan.
       auto reply = co_await std::move(answering);
@@ -71,6 +83,8 @@ class Rpc {
 
   Transport& transport_;
   std::unordered_map<Method, std::function<Async<Bytes>(const Bytes&)>> handlers_;
+  std::set<Method> bulk_methods_;
+  Counts counts_;
 };
 
 }  // namespace cistern

@@ -1,10 +1,18 @@
 #pragma once
 
+#include <CLI/CLI.hpp>
 #include <span>
 
 #include "daemon/control/options.hpp"
 
 namespace cistern {
+
+// For an option's callback.
+template <class Value>
+Value valid(const char* option, Result<Value> parsed) {
+  if (!parsed) throw CLI::ValidationError(option, parsed.error().text());
+  return std::move(*parsed);
+}
 
 // These return the status to exit with, after help or a one-line complaint; nothing if the program is to go
 // on. `arguments` begin with the program's name.

@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "daemon/control/arguments.hpp"
 #include "daemon/control/sizes.hpp"
 #include "daemon/control/times.hpp"
 #include "daemon/control/words.hpp"
@@ -90,12 +91,6 @@ void with_variable(CLI::Option* option, const char* type) {
   for (const unsigned char letter : option->get_lnames().front())
     name += letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
   option->envname(name)->type_name(type);
-}
-
-template <class Value>
-Value valid(const char* option, Result<Value> parsed) {
-  if (!parsed) throw CLI::ValidationError(option, parsed.error().text());
-  return std::move(*parsed);
 }
 
 // Fills in what has not been given.

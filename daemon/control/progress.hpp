@@ -17,6 +17,7 @@ class ProgressBar {
   void show(const Json& line);
   // For a wait of which the daemon says nothing.
   void show_waiting();
+  void show_activity(std::string_view what) { draw(what, std::nullopt, {}); }
   void wipe();
 
  private:

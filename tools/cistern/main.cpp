@@ -45,6 +45,7 @@ int main(int argc, char** argv) {
                             add_order(app),
                             add_recover(app),
                             add_doctor(app, own),
+                            add_bench(app),
                             add_completion(app),
                             add_manual(app)};
   if (runs && command.empty() && std::ranges::count(own, "--help") + std::ranges::count(own, "-h") == 0) {

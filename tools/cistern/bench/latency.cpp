@@ -1,0 +1,44 @@
+#include "tools/cistern/bench/latency.hpp"
+
+#include <random>
+
+#include "transport/runtime/time.hpp"
+
+namespace cistern::bench {
+namespace {
+
+Result<Timings> repeat(Patience patience, const std::function<void(uint64_t)>& prepare,
+                       const std::function<Result<>(uint64_t)>& timed) {
+  std::vector<double> seconds;
+  const Instant start = Clock::now();
+  do {
+    prepare(seconds.size());
+    const Instant began = Clock::now();
+    TRY(timed(seconds.size()));
+    seconds.push_back(std::chrono::duration<double>(Clock::now() - began).count());
+  } while (seconds.size() < patience.repeats && (Clock::now() - start) / 1.0s < patience.seconds);
+  return summarise(std::move(seconds));
+}
+
+}  // namespace
+
+Result<Timings> time_reads(Paths files, Patience patience) {
+  std::mt19937_64 random(std::random_device{}());
+  const auto prepare = [&](uint64_t turn) {
+    if (turn % files.size() == 0) std::ranges::shuffle(files, random);
+    evict(files[turn % files.size()]);
+  };
+  return repeat(patience, prepare,
+                [&](uint64_t turn) { return read_file(files[turn % files.size()], [](size_t) {}); });
+}
+
+Result<Timings> time_checkpoints(const Workspace& workspace, uint64_t bytes, bool sync, Patience patience) {
+  const auto rotate = [&](uint64_t turn) {
+    std::error_code ignored;
+    if (turn >= 2) std::filesystem::remove(workspace.own_file(turn - 2), ignored);
+  };
+  return repeat(patience, rotate,
+                [&](uint64_t turn) { return write_file(workspace.own_file(turn), bytes, sync); });
+}
+
+}  // namespace cistern::bench

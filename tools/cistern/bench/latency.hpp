@@ -1,0 +1,20 @@
+#pragma once
+
+#include "tools/cistern/bench/timings.hpp"
+#include "tools/cistern/bench/workspace.hpp"
+
+// How long whole files take, from `open` to `close`, one at a time.
+namespace cistern::bench {
+
+// An experiment ends with whichever comes first.
+struct Patience {
+  uint64_t repeats;
+  double seconds;
+};
+
+// In shuffled order, each once before any is read again.
+Result<Timings> time_reads(Paths files, Patience patience);
+// Each replaces the last but one, as a job rotates them.
+Result<Timings> time_checkpoints(const Workspace& workspace, uint64_t bytes, bool sync, Patience patience);
+
+}  // namespace cistern::bench
