@@ -3,13 +3,13 @@ find_package(Catch2 REQUIRED)
 add_executable(unit_tests
   daemon/launch_test.cpp daemon/list_parser_test.cpp daemon/sizes_test.cpp daemon/times_test.cpp
   fs/admission_test.cpp fs/backing_test.cpp fs/bursts_test.cpp fs/cached_first_test.cpp fs/chunk_index_test.cpp
-  fs/folder_watch_test.cpp fs/read_plan_test.cpp fs/source_choice_test.cpp fs/spreading_test.cpp fs/tiers_test.cpp fs/partner_choice_test.cpp fs/permissions_test.cpp
+  fs/folder_watch_test.cpp fs/inode_table_test.cpp fs/read_plan_test.cpp fs/source_choice_test.cpp fs/spreading_test.cpp fs/tiers_test.cpp fs/partner_choice_test.cpp fs/permissions_test.cpp
   fs/plan_test.cpp fs/recheck_policy_test.cpp fs/sealer_test.cpp fs/upload_pace_test.cpp fs/writing_spell_test.cpp
   meta/difference_test.cpp meta/layout_test.cpp meta/lease_test.cpp meta/lock_table_test.cpp meta/placement_test.cpp meta/rules_test.cpp
   meta/shard_test.cpp meta/xattrs_test.cpp
-  transport/stranger_test.cpp transport/ucx_transport_test.cpp)
+  tools/bench_test.cpp transport/checksum_test.cpp transport/stranger_test.cpp transport/ucx_transport_test.cpp)
 cistern_compile_by_folder(unit_tests)
-target_link_libraries(unit_tests PRIVATE cistern_fs cistern_control)
+target_link_libraries(unit_tests PRIVATE cistern_fs cistern_control PkgConfig::xxhash)
 if(Catch2_VERSION VERSION_LESS 3)
   file(CONFIGURE OUTPUT catch_main.cpp CONTENT "#define CATCH_CONFIG_MAIN\n#include <catch2/catch.hpp>\n")
   target_sources(unit_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/catch_main.cpp)
@@ -19,7 +19,7 @@ else()
 endif()
 add_test(NAME unit_tests COMMAND unit_tests)
 add_executable(simulation
-  simulation/calls.cpp simulation/faults.cpp simulation/local_disk.cpp simulation/machine.cpp simulation/main.cpp
+  simulation/calls.cpp simulation/crowd.cpp simulation/faults.cpp simulation/local_disk.cpp simulation/machine.cpp simulation/main.cpp
   simulation/memory_store.cpp simulation/network.cpp simulation/oracle.cpp simulation/story.cpp
   simulation/workload.cpp simulation/world.cpp)
 cistern_compile_by_folder(simulation)
@@ -28,6 +28,7 @@ target_link_libraries(simulation PRIVATE cistern_daemon PkgConfig::sodium)
 set_target_properties(simulation PROPERTIES ENABLE_EXPORTS ON)
 add_test(NAME simulation_first_half COMMAND simulation --seed 1 --seeds 100)
 add_test(NAME simulation_second_half COMMAND simulation --seed 101 --seeds 100)
+add_test(NAME simulation_of_a_crowd COMMAND simulation --crowd 32)
 add_test(NAME simulation_replays COMMAND simulation --seeds 10 --twice)
 add_test(NAME simulation_catches_a_broken_order COMMAND simulation --seeds 10 --sabotage)
 

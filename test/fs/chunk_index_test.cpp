@@ -20,8 +20,15 @@ uint64_t disk_usage(SmallCache& cache) {
   return bytes;
 }
 
+std::vector<CataloguePage> catalogue_of(const SmallCache& cache) {
+  std::vector<CataloguePage> pages;
+  cache.index->catalogue(0, [&](CataloguePage page) { pages.push_back(std::move(page)); });
+  return pages;
+}
+
 void pass_to_next_job(SmallCache& cache, const std::vector<CataloguePage>& catalogue) {
-  REQUIRE(write_catalogue(cache.store(), catalogue));
+  REQUIRE(
+      write_catalogue(cache.store(), [&](const TakePage& take) { std::ranges::for_each(catalogue, take); }));
   cache.reopen();
   cache.index->inherit(0, read_catalogue(cache.store()));
 }
@@ -76,7 +83,7 @@ TEST_CASE("the next job gets only chunks whose bytes are still what the catalogu
   constexpr uint64_t kSize = 16 << 10U;
   SmallCache cache({kChunkSize}, kSize);
   for (uint64_t file = 0; file < 20; ++file) cache.read(file);
-  const auto outdated = cache.index->catalogue(0);
+  const auto outdated = catalogue_of(cache);
   REQUIRE(cache.store().reserve(kChunkSize - 15 * kSize, Use::kUndrained));
   cache.store().release(kChunkSize - 15 * kSize);
   for (uint64_t file = 100; file < 140; ++file) cache.read(file);
@@ -92,7 +99,7 @@ TEST_CASE("the next job gets only chunks whose bytes are still what the catalogu
 TEST_CASE("a damaged catalogue gives nothing, and its files are deleted") {
   SmallCache cache({kChunkSize}, 50'000);
   cache.read(1);
-  REQUIRE(write_catalogue(cache.store(), cache.index->catalogue(0)));
+  REQUIRE(write_catalogue(cache.store(), [&](const TakePage& take) { cache.index->catalogue(0, take); }));
   std::fstream(cache.path() / kCatalogueName, std::ios::in | std::ios::out).seekp(30).write("??", 2);
   cache.reopen();
   cache.index->inherit(0, read_catalogue(cache.store()));
@@ -105,7 +112,7 @@ TEST_CASE("what an earlier job left stays while this one uses it, and else gives
   for (const bool same_dataset : {true, false}) {
     SmallCache cache({100 * kSize}, kSize);
     for (uint64_t file = 0; file < 200; file += 2) cache.read(file);
-    pass_to_next_job(cache, cache.index->catalogue(0));
+    pass_to_next_job(cache, catalogue_of(cache));
     uint64_t hits = 0;
     for (uint64_t file = same_dataset ? 0 : 1000, end = file + (same_dataset ? 200 : 100); file < end;
          ++file) {

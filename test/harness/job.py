@@ -88,6 +88,14 @@ class Node:
         finally:
             os.kill(self.pid, signal.SIGCONT)
 
+    def cpu_seconds(self):
+        threads = Path(f"/proc/{self.pid}/task").iterdir()
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+    def memory(self, field="VmHWM"):
+        """The daemon's resident bytes; by default the most that they have been."""
+        return 1024 * int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0])
+
     def blobs(self):
         return sorted((self.cache / "cistern-cache/data").glob("blob-*"))
 

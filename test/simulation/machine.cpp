@@ -12,7 +12,7 @@ Machine::Machine(World& world, uint32_t own_rank)
   options_.nodes = world.nodes;
   options_.rank = rank;
   options_.job_dir = world.folder / "job";
-  options_.peer_timeout_seconds = World::kPeerTimeout / 1s;
+  if (!world.is_crowd) options_.peer_timeout_seconds = World::kPeerTimeout / 1s;
 }
 
 Machine::~Machine() = default;
@@ -36,6 +36,8 @@ Result<> Machine::start() {
       Node::assemble(daemon.loop, daemon.buffers, daemon.kernel, options_, daemon.premises, listen));
   daemon.node->cluster.on_epoch([this](const Epoch&) { world_.note_epoch(node().cluster.epoch()); });
   Store& store = daemon.node->store;
+  // A crowd needs every descriptor.
+  if (world_.is_crowd) store.hold_in_reserve(0);
   if (world_.cramped && !store.reserve(store.capacity() - store.used() - 24 * 1024, Use::kUndrained))
     return fail(ENOSPC);
   daemon.participation.emplace(*daemon.node, daemon.premises);
@@ -50,14 +52,18 @@ Result<> Machine::start() {
 }
 
 Instant Machine::run() {
-  world_.speak_as(fmt::format("rank {}", rank));
+  if (spdlog::should_log(spdlog::level::info)) world_.speak_as(fmt::format("rank {}", rank));
   // As its user would, whose calls all fail.
   if (is_up() && !node().succession.prospects()) end(End::kKilled, 100ms);
   if (ending_) bury();
   if (!daemon_ && Clock::now() >= restart_at_) world_.check(start());
   if (!daemon_) return restart_at_;
   if (Clock::now() < stopped_until_) return stopped_until_;
-  if (Clock::now() >= due_) due_ = daemon_->loop.run_due();
+  if (Clock::now() >= due_) {
+    const auto began = std::chrono::steady_clock::now();
+    due_ = daemon_->loop.run_due();
+    busy += std::chrono::steady_clock::now() - began;
+  }
   return ending_ ? Clock::now() : due_;
 }
 

@@ -51,6 +51,8 @@ class Machine final : public MemoryStore::Client {
   Result<> after(std::string_view call, const std::string& name) override;
 
   const uint32_t rank;
+  // The real time for which its daemons have run.
+  Duration busy{};
 
  private:
   struct Daemon {

@@ -2,9 +2,11 @@
 
 #include <spdlog/spdlog.h>
 
+#include <sys/resource.h>
 #include <CLI/CLI.hpp>
 
 #include "test/scratch_folder.hpp"
+#include "test/simulation/crowd.hpp"
 #include "test/simulation/story.hpp"
 
 namespace cistern::simulation {
@@ -26,6 +28,20 @@ Run run_seed(uint64_t seed, bool sabotage, const std::filesystem::path& scratch,
   return run;
 }
 
+int run_crowd(uint64_t seed, uint32_t nodes, const std::filesystem::path& scratch) {
+  // Each node has two databases open.
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
+  auto world = std::make_unique<World>(seed, scratch / "world", nodes);
+  Crowd crowd(*world);
+  const auto verdict = world->run([&] { return crowd.tell(); });
+  world.reset();
+  if (!verdict) fmt::print("{}\n", verdict.error().text());
+  return verdict ? 0 : 1;
+}
+
 }  // namespace
 }  // namespace cistern::simulation
 
@@ -36,18 +52,22 @@ int main(int argc, char** argv) {
   bool verbose = false;
   bool sabotage = false;
   bool twice = false;
+  uint32_t crowd = 0;
   CLI::App app("Runs a whole cluster under faults, once for each seed.");
   app.add_option("--seed", first, "The first seed");
   app.add_option("--seeds", seeds, "How many");
   app.add_flag("--verbose", verbose, "Print the daemons' logs, the faults, and every change on the store");
   app.add_flag("--twice", twice, "Fail unless a second run of each seed does just the same");
   app.add_flag("--sabotage", sabotage, "Break the drain's order; fail unless every run notices");
+  app.add_option("--crowd", crowd, "Instead, count what the phases of a job of this many nodes cost")
+      ->check(CLI::Range(4, 4096));
   CLI11_PARSE(app, argc, argv);
   spdlog::set_level(verbose ? spdlog::level::debug : spdlog::level::off);
 
   // Far quicker there, and syncs are simulated anyway.
   if (std::filesystem::is_directory("/dev/shm")) ::setenv("TMPDIR", "/dev/shm", 1);
   const cistern::ScratchFolder scratch;
+  if (crowd > 0) return run_crowd(first, crowd, scratch.path());
   std::map<std::string, uint64_t> counts;
   uint64_t failures = 0;
   for (uint64_t seed = first; seed < first + seeds; ++seed) {

@@ -27,6 +27,7 @@ class Network::Port final : public Transport {
     const auto alarm = loop_.make_alarm(timeout);
     calls_[id] = {peer, alarm, fail(ETIMEDOUT)};
     const Caller caller{network_, address_, host_, id};
+    network_.count(host_, std::stoul(peer), {1, request.size()});
     const auto broken = [caller] { caller.answer(fail(EHOSTUNREACH)); };
     network_.send(
         host_, std::stoul(peer),
@@ -84,6 +85,7 @@ class Network::Port final : public Transport {
       auto reply = co_await handler_(method, request);
       // The sender's memory goes with it.
       if (reply) reply = Bytes::from(std::string(reply->view));
+      if (reply) network_.count(host_, caller.host, {0, reply->size()});
       network_.send(
           host_, caller.host, [caller, reply] { caller.answer(reply); },
           [caller] { caller.answer(fail(EHOSTUNREACH)); });
@@ -110,6 +112,13 @@ void Network::send(size_t from, size_t to, std::function<void()> arrive, std::fu
   if (dice_.one_in(lost)) return carry(from, to, dice_.between(1ms, 300ms), std::move(broken));
   if (dice_.one_in(repeated)) carry(from, to, dice_.between(20us, 1s), arrive);
   carry(from, to, delay(), std::move(arrive));
+}
+
+void Network::count(size_t one, size_t other, Traffic added) {
+  for (const size_t host : {one, other}) {
+    traffic[host].requests += added.requests;
+    traffic[host].bytes += added.bytes;
+  }
 }
 
 void Network::carry(size_t from, size_t to, Duration delay, std::function<void()> arrive) {

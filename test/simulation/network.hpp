@@ -29,10 +29,18 @@ class Network {
   // Those that are off, and so refuse nothing either.
   std::set<size_t> dark;
 
+  // Requests and their replies, whichever end a host is.
+  struct Traffic {
+    uint64_t requests = 0;
+    uint64_t bytes = 0;
+  };
+  std::map<size_t, Traffic> traffic;
+
  private:
   class Port;
 
   void send(size_t from, size_t to, std::function<void()> arrive, std::function<void()> broken);
+  void count(size_t one, size_t other, Traffic added);
   void carry(size_t from, size_t to, Duration delay, std::function<void()> arrive);
 
   Dice& dice_;

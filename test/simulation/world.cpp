@@ -51,14 +51,16 @@ Picture fill(MemoryStore& store) {
 
 }  // namespace
 
-World::World(uint64_t seed, std::filesystem::path scratch)
+World::World(uint64_t seed, std::filesystem::path scratch, std::optional<uint32_t> crowd)
     : dice(seed),
       time(begin_time(time, dice)),
       folder(std::move(scratch)),
-      nodes(dice.pick(std::array{1U, 2U, 2U, 3U, 3U, 3U, 4U, 4U})),
-      cramped(dice.one_in(5)),
+      is_crowd(crowd.has_value()),
+      nodes(crowd.value_or(dice.pick(std::array{1U, 2U, 2U, 3U, 3U, 3U, 4U, 4U}))),
+      cramped(dice.one_in(5) && !crowd),
       store(dice.one_in(2)),
       oracle(fill(store)),
+      audit([this](const std::string&) { return oracle.audit(store.picture(), may_have_lost); }),
       network(dice) {
   time.now += 1h;
   std::filesystem::create_directories(folder);
@@ -88,7 +90,8 @@ Result<> World::run(std::function<Task<>()> story) {
     speak_as("story");
     next = std::min({next, loop.run_due(), network.deliver()});
     for (Machine& one : machines) next = std::min(next, one.is_woken() ? time.now : next);
-    time.now = std::max(next, time.now + 1us);
+    // Each step visits every node.
+    time.now = std::max(next, time.now + (is_crowd ? 100us : 1us));
     if (!ended && time.now > deadline) check(fail(ETIMEDOUT, "the job hangs"));
   }
   return verdict;
@@ -110,7 +113,7 @@ void World::note_change(const Member& by, std::string_view call, const std::stri
   const Member* const member = find_member(epoch, Rank{by.rank()});
   if (member == nullptr || !same_process(*member, by))
     check(fail(EIO, "rank {} has changed the store after it was excluded", by.rank()));
-  check(oracle.audit(store.picture(), may_have_lost));
+  check(audit(name));
 }
 
 void World::speak_as(std::string_view speaker) const {

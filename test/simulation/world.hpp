@@ -1,6 +1,6 @@
 #pragma once
 
-#include <list>
+#include <deque>
 
 #include "test/simulation/machine.hpp"
 #include "test/simulation/oracle.hpp"
@@ -11,7 +11,8 @@ namespace cistern::simulation {
 struct World {
   static constexpr Duration kPeerTimeout = 2s;
 
-  World(uint64_t seed, std::filesystem::path scratch);
+  // A `crowd` is that many nodes with the default settings, and no oracle judges the store.
+  World(uint64_t seed, std::filesystem::path scratch, std::optional<uint32_t> crowd = {});
   ~World();
 
   // Returns once `story` has ended, or something has gone wrong.
@@ -24,7 +25,7 @@ struct World {
   // For the log.
   void speak_as(std::string_view speaker) const;
 
-  Machine& machine(size_t rank) { return *std::next(machines.begin(), static_cast<ptrdiff_t>(rank)); }
+  Machine& machine(size_t rank) { return machines.at(rank); }
   [[nodiscard]] bool may_fail_reads(const Machine& reader, const std::string& path);
   // Null unless it is well, and knows the latest epoch.
   Machine* sequencer();
@@ -32,6 +33,7 @@ struct World {
   Dice dice;
   SimulatedTime time;
   const std::filesystem::path folder;
+  const bool is_crowd;
   const uint32_t nodes;
   // The caches have room for only a few files.
   const bool cramped;
@@ -41,6 +43,8 @@ struct World {
   uint64_t store_failures = 0;
   Instant store_full_until;
   Oracle oracle;
+  // Judges the store after a change to that name.
+  std::function<Result<>(const std::string& name)> audit;
   Network network;
   Epoch epoch;
   // Data or records may have gone that had no copy.
@@ -51,7 +55,7 @@ struct World {
   Loop loop;
   // A call in some daemon has ended, or a daemon has.
   Signal changed{loop};
-  std::list<Machine> machines;
+  std::deque<Machine> machines;
 
   // Of every change on the store, and its time.
   uint64_t fingerprint = 0;
