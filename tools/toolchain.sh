@@ -49,10 +49,12 @@ need_pytorch() {
   export PYTORCH_PYTHON=$conda_prefix-pytorch/bin/python
 }
 
-need_rclone() {
-  [[ $toolchain == conda && -z ${RCLONE:-} ]] || return 0
+# Their environment also has the Python that draws the plot.
+need_peers() {
+  [[ $toolchain == conda ]] || return 0
   make_environment test/bench/environment.yml "$conda_prefix-peers"
-  export RCLONE=$conda_prefix-peers/bin/rclone
+  export PEERS=$conda_prefix-peers/bin
+  python=$PEERS/python
 }
 
 set_up_conda() {

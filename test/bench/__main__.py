@@ -1,12 +1,26 @@
-"""Runs the benchmarks that are named, or all. Exits with 1 if a target is missed."""
+"""Runs the suites or experiments that are named, or all. Exits with 1 if a target is missed."""
 
+import os
 import sys
 
-from . import caching, speed
+from . import caching, scale, speed, transfers
 from .figures import missed
+from .site import Site
 
-SUITES = {"speed": speed, "caching": caching}
+SUITES = {"speed": speed, "transfers": transfers, "caching": caching, "scale": scale}
+CHOICES = {experiment.__name__: [experiment] for suite in SUITES.values() for experiment in suite.EXPERIMENTS}
+CHOICES |= {name: suite.EXPERIMENTS for name, suite in SUITES.items()}
 
-for suite in sys.argv[1:] or SUITES:
-    SUITES[suite].main()
+names = sys.argv[1:] or SUITES
+if not set(names) <= set(CHOICES):
+    print(f"tools/dev bench: choose among {', '.join(CHOICES)}", file=sys.stderr)
+    sys.exit(2)
+for name in names:
+    for experiment in CHOICES[name]:
+        with Site.new() as site:
+            experiment(site)
+    if name == "speed" and "PEERS" in os.environ:
+        from .plot import draw
+
+        draw(speed.rows)
 sys.exit(1 if missed else 0)

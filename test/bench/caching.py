@@ -2,40 +2,22 @@
 
 import os
 import statistics
-import subprocess
 import time
 
-from harness import MIB, Dataset, Job, SlowStore, cistern, detach, is_mounted, wait_for, workspace
+from harness import MIB, Dataset, cistern
 
+from .contenders import Rclone
 from .figures import report, timed
 
 SMALL = 110 * 1024
 
 
-class Site:
-    def __init__(self, folder, cleanup):
-        self.folder, self.cleanup = folder, cleanup
-        self.store = self.slow_store("store")
-        self.jobs = 0
-
-    def slow_store(self, name):
-        store = SlowStore(self.folder / name)
-        self.cleanup.callback(store.close)
-        return store
-
-    def job(self, nodes):
-        self.jobs += 1
-        job = Job(self.folder / f"job{self.jobs}", self.store.path, nodes)
-        job.folder.mkdir()
-        self.cleanup.callback(job.close)
-        return job
-
-    def store_bytes(self, work):
-        """With a pause, in which a daemon lets go of what it has only in memory."""
-        before = self.store.counts()["read_bytes"]
-        work()
-        time.sleep(1.5)
-        return self.store.counts()["read_bytes"] - before
+def store_bytes(site, work):
+    """With a pause, in which a daemon lets go of what it has only in memory."""
+    before = site.store.counts()["read_bytes"]
+    work()
+    time.sleep(1.5)
+    return site.store.counts()["read_bytes"] - before
 
 
 def read_once(root, names):
@@ -51,7 +33,7 @@ def half_a_dataset(site):
     space = data.bytes // 2
 
     def hits(root):
-        missed = [site.store_bytes(lambda e=epoch: read_once(root, data.shuffled(e))) for epoch in range(4)]
+        missed = [store_bytes(site, lambda e=epoch: read_once(root, data.shuffled(e))) for epoch in range(4)]
         return 1 - statistics.mean(missed[1:]) / data.bytes
 
     site.store.set(latency_us=1000)
@@ -61,24 +43,10 @@ def half_a_dataset(site):
     job.unmount()
     detail = f"{own:.1%} hits; it holds {share:.1%}"
     report("half a dataset: hits over the cached share", f"{own / share:.2f}", detail, "from 0.95", own >= 0.95 * share)
-    if "RCLONE" not in os.environ:
+    if "PEERS" not in os.environ:
         return print("rclone is not measured: it comes with the conda-forge toolchain")
 
-    mount = site.folder / "rclone"
-    mount.mkdir()
-    options = (
-        "--vfs-cache-mode=full",
-        f"--vfs-cache-max-size={space}B",
-        "--vfs-cache-poll-interval=1s",
-        "--config=",
-        "-q",
-    )
-    rclone = subprocess.Popen(
-        [os.environ["RCLONE"], "mount", site.store.path, mount, f"--cache-dir={mount}-cache", *options]
-    )
-    site.cleanup.callback(lambda: (rclone.kill(), rclone.wait(), detach(mount)))
-    wait_for(lambda: is_mounted(mount), "rclone to mount")
-    peers = hits(mount)
+    peers = hits(Rclone(site, f"--vfs-cache-max-size={space}B", "--vfs-cache-poll-interval=1s").path)
     return report(
         "the same for rclone, of the same space", f"{2 * peers:.2f}", f"{peers:.1%} hits", "below ours", peers < own
     )
@@ -99,7 +67,7 @@ def copies(site):
     shares = []
     for epoch in range(7):
         before = job.total("read_bytes", "local")
-        site.store_bytes(lambda e=epoch: job.each(lambda node: read_once(node.path, data.shuffled(e)[node.rank :: 4])))
+        store_bytes(site, lambda e=epoch: job.each(lambda node: read_once(node.path, data.shuffled(e)[node.rank :: 4])))
         shares.append((job.total("read_bytes", "local") - before) / data.bytes)
     job.unmount()
     detail = "by epoch: " + " ".join(f"{share:.1%}" for share in shares)
@@ -180,12 +148,9 @@ def warming(site):
         node.cache = first[3 - node.rank].cache
     second.mount(apart=True)
     names = [name for part in parts for name in part.names]
-    again = site.store_bytes(lambda: second.each(lambda node: read_once(node.path, names[node.rank :: 4])))
+    again = store_bytes(site, lambda: second.each(lambda node: read_once(node.path, names[node.rank :: 4])))
     second.unmount()
     report("a second job: bytes read from the store", str(again), "the same caches, other ranks", "0", again == 0)
 
 
-def main():
-    for experiment in half_a_dataset, copies, source_choice, first_epoch, warming:
-        with workspace() as (folder, cleanup):
-            experiment(Site(folder, cleanup))
+EXPERIMENTS = [half_a_dataset, copies, source_choice, first_epoch, warming]

@@ -3,3 +3,5 @@ channels:
   - conda-forge
 dependencies:
   - rclone
+  - seaweedfs
+  - matplotlib-base

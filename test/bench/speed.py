@@ -1,199 +1,181 @@
-"""Speed, as ratios to the same calls on the cache disk and to plain TCP, measured side by side.
+"""The same calls on every contender, as ratios to the cache disk's speed.
 
 Contenders take turns, after a round to warm up; a figure is the median of the rounds' ratios.
 """
 
-import io
-import os
+import itertools
+import json
+import random
 import statistics
-import subprocess
-import tarfile
 import time
-from pathlib import Path
 
-from harness import MIB, Job, SlowStore, blob, evict, workspace
+from harness import MIB, blob, cistern
 
-from .figures import report, timed
+from .contenders import DISK, NO_PASSTHROUGH, PASSTHROUGH, STORE, line_up
+from .figures import Ratios, make_old, report, timed
 
-ROUNDS = 9
-LARGE, SMALL, SMALL_FILES, CHECKPOINT, PEER = 512 * MIB, 110 * 1024, 2000, 176 * MIB, 128 * MIB
-UNPACKED_FILES = 10_000
+ROUNDS = 7
+LARGE, SMALL, SMALL_FILES, LISTED_FILES = 400 * MIB, 110 * 1024, 1000, 5000
+CHECKPOINT, TRICKLED, DATASET = 176 * MIB, 16 * MIB, 352 * MIB
+STORE_CONDITIONS = {"latency_us": 250, "bandwidth": 400 * MIB}
 
-
-def compare(size, baseline, contenders):
-    """`contenders` maps a name to its target and to a function that gives its seconds."""
-    rounds = [[baseline(), *(run() for _, run in contenders.values())] for _ in range(ROUNDS + 1)][1:]
-
-    def speed(column):
-        return f"{size / statistics.median(seconds[column] for seconds in rounds) / 1e9:.2f}"
-
-    for column, (name, (target, _)) in enumerate(contenders.items(), 1):
-        ratios = [seconds[0] / seconds[column] for seconds in rounds]
-        ratio = statistics.median(ratios)
-        detail = f"{min(ratios):.2f} to {max(ratios):.2f}; {speed(column)} against {speed(0)} GB/s"
-        report(name, f"{ratio:.2f}", detail, f"from {target}", ratio >= target)
+# For the plot: each row's Ratios, by contender.
+rows = {}
 
 
-def evict_cache(node):
-    for file in (node.cache / "cistern-cache/data").iterdir():
-        evict(file, sync=True)
+def take_turns(field, measure, rounds=ROUNDS):
+    """In another order each round."""
+    results = {contender.name: [] for contender in field}
+    for turn in range(rounds + 1):
+        for contender in random.Random(turn).sample(field, len(field)):
+            results[contender.name].append(measure(contender))
+    return {name: measured[1:] for name, measured in results.items()}
 
 
-def large_reads(disk, nodes):
-    def from_ssd(root, node=None):
-        if node:
-            evict_cache(node)
-        evict(root / "large", sync=True)
-        return timed("read", root / "large")
-
-    targets = {"passthrough": 0.85, "no passthrough": 0.5}
-    compare(
-        LARGE,
-        lambda: from_ssd(disk),
-        {
-            f"large cached file from SSD, {mode}": (targets[mode], lambda node=node: from_ssd(node.path, node))
-            for mode, node in nodes.items()
-        },
-    )
-
-
-def small_reads(disk, node):
-    def read(root):
-        return timed("read", *(root / f"small/{index}" for index in range(SMALL_FILES)))
-
-    compare(SMALL * SMALL_FILES, lambda: read(disk), {"110 KiB files in memory": (0.4, lambda: read(node.path))})
+def judge(name, seconds, work, unit, targets=(0, 0)):
+    """`work` is how many units a round has. `targets` are those with passthrough and without."""
+    row = rows[name] = {contender: Ratios(seconds[DISK], own) for contender, own in seconds.items()}
+    print(f"{name}; {DISK}: {work / statistics.median(seconds[DISK]):.2f} {unit}")
+    own = dict(zip((PASSTHROUGH, NO_PASSTHROUGH), targets, strict=True))
+    peers = [contender for contender in row if contender not in (DISK, STORE, *own)]
+    for contender, ratios in itertools.islice(row.items(), 1, None):
+        if contender not in own:
+            report(f"  {contender}", f"{ratios.median:.2f}", ratios.range)
+            continue
+        leads = {peer: Ratios(seconds[peer], seconds[contender]).median for peer in peers}
+        detail = "; ".join([ratios.range, *(f"{lead:.2f} times {peer}" for peer, lead in leads.items())])
+        met = ratios.median >= own[contender] and all(lead >= 0.95 for lead in leads.values())
+        report(
+            f"  {contender}", f"{ratios.median:.2f}", detail, f"from {own[contender]}" if own[contender] else "", met
+        )
 
 
-def checkpoints(folder, node):
-    def write(root):
-        seconds = timed("write", root / "checkpoint", CHECKPOINT)
-        (root / "checkpoint").unlink()
-        node.drain()
+def enter(site):
+    make_old(site.store.disk)
+    field = line_up(site)
+    site.store.set(**STORE_CONDITIONS)
+    return field
+
+
+def compare_reads(field, name, names, size, targets_from_ssd, targets_in_memory):
+    def read(contender, from_ssd):
+        files = [contender.path / name for name in names]
+        contender.evict(files) if from_ssd else timed("read", *files)
+        return timed("read", *files)
+
+    for where, from_ssd, targets in ("from SSD", True, targets_from_ssd), ("in memory", False, targets_in_memory):
+        seconds = take_turns(field, lambda contender, from_ssd=from_ssd: read(contender, from_ssd))
+        judge(f"{name}, {where}", seconds, size * len(names) / 1e9, "GB/s", targets)
+
+
+def large_file(site):
+    with open(site.store.disk / "large", "wb") as file:
+        for index in range(LARGE // MIB):
+            file.write(blob(index, MIB))
+    compare_reads(enter(site), "large cached file", ["large"], LARGE, (0.9, 0.65), (0.85, 0.6))
+
+
+def small_files(site):
+    names = [f"small/{index}" for index in range(SMALL_FILES)]
+    (site.store.disk / "small").mkdir()
+    for name in names:
+        (site.store.disk / name).write_bytes(blob(name, SMALL))
+    compare_reads(enter(site), "cached 110 KiB files", names, SMALL, (0.55, 0.55), (0.5, 0.5))
+
+
+def listing(site):
+    def second_pass(contender):
+        timed("list", contender.path / "tree")
+        return timed("list", contender.path / "tree")
+
+    timed("fill", site.store.disk / "tree", LISTED_FILES, 100)
+    field = enter(site)
+    seconds = take_turns(field, second_pass)
+    judge("stat and listing, second pass", seconds, LISTED_FILES / 1e6, "million files/s", (0.7, 0.7))
+
+    # By then no kernel has the attributes any more.
+    seconds = {contender.name: [] for contender in field}
+    for _ in range(3):
+        time.sleep(11)
+        for contender in field:
+            seconds[contender.name].append(timed("list", contender.path / "tree"))
+    judge("stat and listing, 11 s after the last", seconds, LISTED_FILES / 1e6, "million files/s")
+
+
+def writes(site, name, how, size, target):
+    def write(contender):
+        file = contender.path / f"written-{next(numbers)}"
+        seconds = timed(how, file, size)
+        file.unlink()
+        contender.settle()
         return seconds
 
-    name = "176 MiB checkpoint, open to close"
-    compare(CHECKPOINT, lambda: write(folder), {name: (0.25, lambda: write(node.path))})
+    numbers = itertools.count()
+    judge(name, take_turns(enter(site), write), size / 1e9, "GB/s", (target, target))
 
 
-def partner_copies(without, with_copies):
-    """The partner shares this machine's cores, so the copies of the first shards compete with writing the last."""
-
-    def stall(node, shards):
-        files = [node / f"shard{index}" for index in range(shards)]
-        seconds = timed("write", *files, CHECKPOINT // shards)
-        node.await_copies()
-        node.drain()
-        for file in files:
-            file.unlink()
-        node.drain()
-        return seconds
-
-    for shards in 1, 8:
-        rounds = [(stall(without, shards), stall(with_copies, shards)) for _ in range(2 * ROUNDS + 1)][1:]
-        ratios = [copied / plain for plain, copied in rounds]
-        added = statistics.median(ratios) - 1
-        detail = f"{min(ratios) - 1:+.0%} to {max(ratios) - 1:+.0%}"
-        report(f"copies' part in the stall, 176 MiB in {shards}", f"{added:+.0%}", detail, "up to 25%", added <= 0.25)
+def checkpoint(site):
+    writes(site, "176 MiB checkpoint, open to close", "write", CHECKPOINT, 0.5)
 
 
-def peer_reads(writer, reader):
-    def read():
-        timed("write", writer / "shard", PEER)
-        writer.drain()
-        before = reader.status()["read_bytes"]["peer"]
-        seconds = timed("read", reader / "shard")
-        assert reader.status()["read_bytes"]["peer"] - before == PEER
-        evict(reader / "shard")
-        (writer / "shard").unlink()
-        writer.drain()
-        evict_cache(reader)
-        return seconds
-
-    compare(PEER, lambda: timed("tcp", PEER), {"large file from a peer, against plain TCP": (0.3, read)})
+def small_writes(site):
+    writes(site, "sequential 4 KiB writes", "trickle", TRICKLED, 0.15)
 
 
-def unpacking(folder, cleanup):
-    """One round each, since the store takes a minute."""
-
-    def files_a_second(target):
-        target.mkdir()
-        began = time.monotonic()
-        subprocess.run(["tar", "-xf", folder / "archive", "--no-same-owner", "-C", target], check=True, timeout=400)
-        return UNPACKED_FILES / (time.monotonic() - began)
-
-    folder.mkdir()
-    with tarfile.open(folder / "archive", "w") as archive:
-        for index in range(UNPACKED_FILES):
-            member = tarfile.TarInfo(f"{index // 100}/{index}")
-            member.size = 4096
-            archive.addfile(member, io.BytesIO(blob(index, member.size)))
-    store = SlowStore(folder)
-    cleanup.callback(store.close)
-    store.set(latency_us=1000)
-    job = Job(folder, store.path, 1)
-    cleanup.callback(job.close)
-    direct, mounted = files_a_second(store.path / "direct"), files_a_second(job.mount()[0] / "mounted")
-    store.set(latency_us=0)
-    job.unmount()
-    assert sum(len(files) for _, _, files in os.walk(store.disk / "mounted")) == UNPACKED_FILES
-    report("unpacking over a 1 ms store, files a second", f"{mounted:.0f}", "", "from 1000", mounted >= 1000)
-    detail = f"the store alone: {direct:.0f}"
-    report("the same, against that store", f"{mounted / direct:.1f}", detail, "from 2", mounted >= 2 * direct)
+def bench(directory, experiment, *options, size=DATASET):
+    """What `cistern bench` finds there, on datasets that stay."""
+    command = "bench", directory, "--only", experiment, "--size", size, "--keep", "--json", *options
+    return json.loads(cistern(*command).stdout)
 
 
-def idleness(job):
-    def cpu_seconds(node):
-        tasks = Path(f"/proc/{node.pid}/task").iterdir()
-        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+def compare_timings(site, experiment, *options):
+    def measure(contender):
+        contender.evict([])
+        results = bench(contender.path, experiment, *options)
+        contender.settle()
+        return results
 
-    def resident(node):
-        return int(Path(f"/proc/{node.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / MIB
+    bench(site.store.disk, experiment, *options)
+    results = take_turns(enter(site), measure, 3)
+    for index, first in enumerate(results[DISK][0]):
+        found = {name: [result[index] for result in rounds] for name, rounds in results.items()}
+        seconds = {name: [result["mean_seconds"] for result in rounds] for name, rounds in found.items()}
+        size = first["file_bytes"]
+        judge(f"cistern bench: {experiment}, {size // MIB} MiB", seconds, size / 1e9, "GB/s")
+        for key in "mean", "spread", "p99":
+            medians = (statistics.median(result[f"{key}_seconds"] for result in rounds) for rounds in found.values())
+            print(f"  {key}, in ms: {', '.join(f'{1e3 * median:.2f}' for median in medians)}")
 
-    before, seconds = job.each(cpu_seconds), 10
-    time.sleep(seconds)
-    share = max(after - began for began, after in zip(before, job.each(cpu_seconds), strict=True)) / seconds
-    memory = max(job.each(resident))
-    report(
-        "idle daemon, share of a core", f"{share:.3%}", "the busier of two, after that work", "under 1%", share < 0.01
-    )
-    report("idle daemon, memory", f"{memory:.0f} MiB", "the larger of two, after that work", "under 150", memory < 150)
+
+def bench_read(site):
+    """Files that are read again within a round are in memory for all that keep copies, but not for the disk."""
+    compare_timings(site, "read", "--repeats", 11, "--time", 1)
 
 
-def main():
-    with workspace() as (folder, cleanup):
+def bench_checkpoint(site):
+    compare_timings(site, "checkpoint", "--repeats", 3)
 
-        def mount(name, nodes, *options):
-            (folder / name).mkdir()
-            job = Job(folder / name, disk, nodes)
-            cleanup.callback(job.close)
-            return job.mount(*options, "--job", name, cache="2G")
 
-        disk = folder / "backing"
-        (disk / "small").mkdir(parents=True)
-        with open(disk / "large", "wb") as file:
-            for index in range(LARGE // MIB):
-                file.write(blob(index, MIB))
-        for index in range(SMALL_FILES):
-            (disk / f"small/{index}").write_bytes(blob(index, SMALL))
+def compare_training(site, shape):
+    def slowness(contender):
+        contender.evict([])
+        return 1 / bench(contender.path, shape, "--epochs", 1)[0]["utilisation"][0]
 
-        nodes = {"passthrough": mount("first", 1)[0], "no passthrough": mount("second", 1, "--no-passthrough")[0]}
-        if not (status := nodes["passthrough"].status())["passthrough"]:
-            print(f"passthrough is not measured: {status['passthrough_reason']}")
-            nodes.pop("passthrough").unmount()
-        large_reads(disk, nodes)
-        small_reads(disk, nodes["no passthrough"])
-        checkpoints(folder, nodes["no passthrough"])
-        for node in nodes.values():
-            node.unmount()
+    bench(site.store.disk, shape, "--epochs", 1)
+    judge(f"cistern bench: {shape} utilisation", take_turns(enter(site), slowness, 5), 100, "%")
 
-        began = time.monotonic()
-        pair = mount("pair", 2, "--no-passthrough")
-        ready = time.monotonic() - began
-        peer_reads(*pair)
-        idleness(pair)
-        single = mount("single", 2, "--no-passthrough", "--copies", 1)
-        partner_copies(single[1], pair[1])
-        single.unmount()
-        report("mount of two nodes", f"{ready:.2f} s", "until both answer `status`", "under 2", ready < 2)
-        pair.unmount()
-        unpacking(folder / "unpacking", cleanup)
+
+def unet3d(site):
+    compare_training(site, "unet3d")
+
+
+def resnet50(site):
+    compare_training(site, "resnet50")
+
+
+def cosmoflow(site):
+    compare_training(site, "cosmoflow")
+
+
+EXPERIMENTS = [large_file, small_files, listing, checkpoint, small_writes]
+EXPERIMENTS += [bench_read, bench_checkpoint, unet3d, resnet50, cosmoflow]
