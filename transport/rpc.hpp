@@ -9,6 +9,10 @@
 
 namespace cistern {
 
+// Whether a reply of this type has files' bytes.
+template <class Reply>
+inline constexpr bool kIsBulk = std::is_same_v<Reply, Bytes>;
+
 // Typed calls. A request is a Protocol Buffers message whose type's name selects the handler. A reply is a
 // message, Bytes for bulk data, or void. Calls to this node itself skip the network.
 class Rpc {
@@ -31,7 +35,7 @@ class Rpc {
 
   template <class Reply = void>
   Async<Reply> call(Address peer, const Message& request, Duration timeout) {
-    if (!std::is_same_v<Reply, Bytes> && peer != address()) ++counts_.sent;
+    if (!kIsBulk<Reply> && peer != address()) ++counts_.sent;
     auto reply = co_await send(std::move(peer), request, timeout);
     co_return decode<Reply>(std::move(reply));
   }
@@ -40,7 +44,7 @@ class Rpc {
   void serve(Service* service, Async<Reply> (Service::*handler)(Request)) {
     using Plain = std::remove_cvref_t<Request>;
     const Method method = method_of(Plain::default_instance());
-    if (std::is_same_v<Reply, Bytes>) bulk_methods_.insert(method);
+    if (kIsBulk<Reply>) bulk_methods_.insert(method);
     handlers_[method] = [service, handler](const Bytes& bytes) -> Async<Bytes> {
       CO_LET(const Plain request, decode<Plain>(bytes));
       auto answering = (service->*handler)(request);  // Awaiting this directly crashes GCC 15 under UBSan.

@@ -15,6 +15,9 @@ inline uint64_t length_of(const FetchChunk& request) {
   return chunk_length(request.source().size(), request.index());
 }
 
+template <>
+inline constexpr bool kIsBulk<Fetched> = true;
+
 using ChunkAnswer = std::variant<Bytes, Referral>;
 
 // Sends requests for chunks to other nodes. Small ones that no program waits for go many to a message.

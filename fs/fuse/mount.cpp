@@ -120,7 +120,6 @@ class FuseMount final : public Mount {
 
   void negotiate(fuse_conn_info& connection) {
     connection.max_read = connection.max_write = rules_.largest_request();
-
     // Read-ahead that waits for a slow store must leave room for RELEASE.
     connection.max_background = connection.congestion_threshold = 1024;
     splices_ = libfuse::want(connection, FUSE_CAP_SPLICE_WRITE);
