@@ -95,9 +95,7 @@ Async<> BurstLog::remember(uint64_t key, Memo memo) {
 
 Async<> BurstLog::begin_giving_up() {
   position_.set_giving_up(true);
-  position_.clear_memos();
-  CO_TRY(write_position({}));
-  co_return co_await secure();
+  co_return co_await go_back_to(position_.done());
 }
 
 Result<> BurstLog::finish_step(Batch outcome) {

@@ -150,7 +150,7 @@ Task<std::optional<size_t>> Publisher::start_of_vanished_build(std::span<const S
   while (start > 0 && steps[start].kind != Step::Kind::kMakeHidden) --start;
   const auto top = tree_.present(id_of(steps[start].entry));
   if (steps[start].kind != Step::Kind::kMakeHidden || !top || !is_hidden(top->name()) ||
-      steps.back().kind == Step::Kind::kMove)
+      (steps.back().kind == Step::Kind::kMove && steps.back().entry.id() == top->id()))
     co_return std::nullopt;
   const auto found =
       co_await tree_.in_directory(parent_of(*top), [&](const BackingFile& directory) -> Result<> {

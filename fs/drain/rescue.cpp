@@ -181,9 +181,10 @@ Async<> Rescue::copy_file(Entry version, Layout layout) {
   }
   CO_LET(copy.found, std::move(uploaded));
   CO_TRY(co_await tree_.at_path(directory, [&](const BackingFile& opened) -> Result<> {
-    // The job may have had a directory of that name, whose files have been erased here.
-    std::ignore = remove_tree(opened, copy.path.back(), is_directory);
     auto named = opened.rename(upload.name(), opened, copy.path.back(), true);
+    // The job has had a directory of that name, whose files have been erased here.
+    if (failed_with(named, EISDIR) && remove_tree(opened, copy.path.back(), is_directory))
+      named = opened.rename(upload.name(), opened, copy.path.back(), true);
     const auto arrived = opened.stat_afresh(copy.path.back());
     if (arrived && same_version(arrived->base(), copy.found.base())) return opened.sync_names();
     std::ignore = opened.remove(upload.name(), false);

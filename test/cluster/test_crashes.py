@@ -317,8 +317,8 @@ def test_the_cache_of_a_node_that_was_killed_as_it_left_is_free(start, store, fo
     assert visible(store.disk) == []
 
 
-@pytest.mark.parametrize("placed", [0, 1])
-def test_a_half_built_directory_that_was_cleared_away_is_built_again(start, store, placed):
+@pytest.mark.parametrize(("placed", "renames"), [(0, False), (1, False), (0, True)])
+def test_a_half_built_directory_that_was_cleared_away_is_built_again(start, store, placed, renames):
     def half_built():
         return [path for path in store.disk.glob(".cistern-*") if path.is_dir() and len(os.listdir(path)) > placed]
 
@@ -326,14 +326,16 @@ def test_a_half_built_directory_that_was_cleared_away_is_built_again(start, stor
     os.listdir(node.path)
     store.set(steps=0)
     (node / "ck").mkdir()
+    if renames:
+        (node / "ck/draft").mkdir()
+        (node / "ck/draft").rename(node / "ck/final")
     for index in range(4):
         (node / f"ck/{index}").write_bytes(blob(index, 1000))
     cistern("drain", node.path, "--timeout", 0, check=False)
     while not half_built():
         wait_for(lambda: store.counts()["held"], "the next change")
-        before = store.counts()["changes"]
-        store.set(steps=1)
-        wait_for(lambda before=before: store.counts()["changes"] > before, "that change")
+        store.step()
+    wait_for(lambda: store.counts()["held"], "the change after that")
     node.kill()
     store.set(steps=-1)
     node.wait_for_exit()
@@ -341,3 +343,4 @@ def test_a_half_built_directory_that_was_cleared_away_is_built_again(start, stor
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     cistern("recover", "--cache", node.cache)
     assert [(store.disk / f"ck/{index}").read_bytes() for index in range(4)] == [blob(i, 1000) for i in range(4)]
+    assert (store.disk / "ck/final").is_dir() == renames

@@ -37,13 +37,17 @@ class SlowStore:
         finally:
             self.set(paused=0)
 
+    def step(self):
+        """Lets a change that is held through."""
+        before = self.counts()["changes"]
+        self.set(steps=1)
+        wait_for(lambda: self.counts()["changes"] > before, "a change to end")
+
     def step_until(self, finished, audit):
         """After `set(steps=0)`: lets changes through one by one, and calls `audit` after each. Returns their number."""
         steps = 0
         while wait_for(lambda: finished() or self.counts()["held"], "the next change", 60) and not finished():
-            before = self.counts()["changes"]
-            self.set(steps=1)
-            wait_for(lambda before=before: self.counts()["changes"] > before, "a change to end")
+            self.step()
             audit()
             steps += 1
         self.set(steps=-1)
