@@ -94,7 +94,7 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   const Place place = place_of(landed);
   CO_TRY(co_await log_.secure_for(step, place));
   if (replaced) CO_TRY(co_await graveyard_.keep(*replaced));
-  CO_LET(const auto arrival, co_await tree_.rename(staged, place, occupant));
+  CO_LET(const auto arrival, co_await tree_.name_upload(staged, place, occupant));
   staging_.forget(step, outcome_);
   if (!arrival) co_return fail(ENOENT);
   *landed.mutable_base() = *arrival;

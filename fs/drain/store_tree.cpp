@@ -192,6 +192,23 @@ Async<StoreTree::Arrival> StoreTree::rename(Entry object, Place to, std::optiona
   co_return co_await move_by_copy(object, to, occupant);
 }
 
+// A checkpoint's files are named one at a time, so each call that this saves counts thousands of times.
+Async<StoreTree::Arrival> StoreTree::name_upload(Entry upload, Place to, std::optional<Entry> occupant) {
+  if (occupant || log_.recall(upload.base().identity())) co_return co_await rename(upload, to, occupant);
+  CO_LET(const Path source_path, ledger_.landed_path(parent_of(upload)));
+  CO_LET(const Path path, ledger_.landed_path(to.first));
+  // Nobody else can take a name in a directory that is built out of sight.
+  const bool is_ours = std::ranges::any_of(path, [](const std::string& name) { return is_hidden(name); });
+  const auto named =
+      co_await between(source_path, path, [&](const BackingFile& source, const BackingFile& destination) {
+        return source.rename(upload.name(), destination, to.second, is_ours);
+      });
+  if (!named) co_return co_await rename(upload, to, occupant);
+  note_change(parent_of(upload));
+  note_addition(to.first);
+  co_return upload.base();
+}
+
 Async<StoreTree::Arrival> StoreTree::link(Entry file, Place to) {
   const WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) {
     return source.link(file.name(), destination, to.second);

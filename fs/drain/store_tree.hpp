@@ -37,6 +37,8 @@ class StoreTree {
   Async<> in_closed_directory(FileId directory, Work work);
   // `object` has a place and a stamp. Where the store refuses, a file is copied, and a directory gives EXDEV.
   Async<Arrival> rename(Entry object, Place to, std::optional<Entry> occupant);
+  // The same for a file that this job has uploaded, whose random name needs no check.
+  Async<Arrival> name_upload(Entry upload, Place to, std::optional<Entry> occupant);
   Async<Arrival> move_by_copy(Entry object, Place to, std::optional<Entry> occupant);
   Async<Arrival> link(Entry file, Place to);
   // Makes a directory again that someone else has deleted.

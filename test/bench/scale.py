@@ -1,5 +1,6 @@
 """More nodes, more files and larger ones."""
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -133,27 +134,35 @@ def sparse_file(site):
 
 def rates(site):
     """What one sequencer and one publisher can do. Writers and follower share their two cores here."""
-    files = 2000
-    job = site.job(2).mount(apart=True)
-    writers = [node / f"{latency}-{index}-{node.rank}" for latency in (0, 1000) for index in range(4) for node in job]
-    for latency, trees in (0, writers[:8]), (1000, writers[8:]):
-        os.listdir(job[0].path)
-        site.store.set(latency_us=latency, steps=0)
-        cpu, began = job[0].cpu_seconds(), time.monotonic()
+
+    def make(folder):
         processes = [
             subprocess.Popen([BUILD / "workload", "fill", tree, str(files // 8), "100"], stdout=subprocess.DEVNULL)
-            for tree in trees
+            for tree in (job[index % 2] / f"{folder}/{index}" for index in range(8))
         ]
         assert [process.wait(120) for process in processes] == [0] * 8
-        if latency == 0:
-            detail = f"{1e6 * (job[0].cpu_seconds() - cpu) / files:.0f} µs of its daemon's time a file"
-            report("files made, a second", f"{files / (time.monotonic() - began):.0f}", detail)
-        before, began = site.store.counts(), time.monotonic()
-        site.store.set(steps=-1)
+
+    files = 2000
+    job = site.job(2).mount(apart=True)
+    for latency, place in itertools.product((0, 1000), ("a new", "an old")):
+        folder = f"{place} {latency}"
+        site.store.set(latency_us=latency)
+        (job[0] / folder).mkdir()
+        if place == "an old":
+            job[0].drain()
+        cpu, began = job[0].cpu_seconds(), time.monotonic()
+        make(folder)
+        detail = f"{1e6 * (job[0].cpu_seconds() - cpu) / files:.0f} µs of its daemon's time a file"
+        report("files made, a second", f"{files / (time.monotonic() - began):.0f}", detail)
+        # All nodes share the uploads, which run ahead; new directories then wait to be published.
+        wait_for(lambda: job[0].status()["drain"]["activity"] == "awaiting_pause", "the uploads", 120, pause=0.5)
+        began = time.monotonic()
         job[0].drain()
-        calls = (site.store.counts() - before)["changes"] / files
-        rate = files / (time.monotonic() - began)
-        report(f"files drained, a second, at {latency} µs a call", f"{rate:.0f}", f"{calls:.1f} changes a file")
+        report(
+            f"files published in {place} directory, {latency} µs a call",
+            f"{files / (time.monotonic() - began):.0f}",
+            "a second",
+        )
 
 
 def simulated_nodes(_site):
