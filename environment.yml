@@ -33,3 +33,4 @@ dependencies:
   - libiconv
   - libprotobuf
   - zlib
+  - eigen

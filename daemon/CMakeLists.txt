@@ -8,13 +8,18 @@ target_link_libraries(cistern_control PUBLIC cistern_error CLI11::CLI11 nlohmann
   PRIVATE PkgConfig::xxhash Iconv::Iconv)
 cistern_compile_by_folder(cistern_control)
 
+add_library(cistern_report STATIC
+  report/advice.cpp report/charts.cpp report/metrics.cpp report/page.cpp report/summary.cpp)
+target_link_libraries(cistern_report PUBLIC cistern_control)
+cistern_compile_by_folder(cistern_report)
+
 add_library(cistern_daemon STATIC
   cache_directory.cpp cache_status.cpp control_server.cpp conversation.cpp daemon.cpp doctor.cpp job_notes.cpp
-  lifetime.cpp list_commands.cpp mount_point.cpp node.cpp
-  participation.cpp premises.cpp preparation.cpp process.cpp recovery.cpp scratch.cpp status.cpp tenants.cpp
+  lifetime.cpp list_commands.cpp metrics_server.cpp mount_point.cpp node.cpp
+  participation.cpp premises.cpp preparation.cpp process.cpp recorder.cpp recovery.cpp reporting.cpp scratch.cpp status.cpp tenants.cpp
   time_limit.cpp view.cpp warnings.cpp)
 cistern_add_messages(cistern_daemon residence.proto status.proto)
-target_link_libraries(cistern_daemon PUBLIC cistern_fs cistern_control)
+target_link_libraries(cistern_daemon PUBLIC cistern_fs cistern_report)
 cistern_compile_by_folder(cistern_daemon)
 
 add_executable(cisternd main.cpp)

@@ -39,6 +39,7 @@ Task<ControlServer::Answer> ControlServer::answer(Channel& client) {
   if (command == "drain" || command == "unmount") co_return co_await answer_drain(client, request);
   if (command == "warm" || command == "plan" || command == "order")
     co_return co_await answer_list_command(parts_.node, client, request);
+  if (command == "report") co_return co_await answer_report(client, request["json"] == true);
   if (command == "places") co_return answer_places(client);
   if (command == "task") co_return co_await answer_task(client, request);
   co_return Outcome{kWrongUsage, "the daemon does not know this command; it may be older"};
@@ -54,6 +55,13 @@ Task<Outcome> ControlServer::answer_status(Channel& client, bool of_all) const {
   if (of_all) statuses = co_await parts_.status.all();
   if (!of_all) statuses.push_back(co_await parts_.status.own());
   for (const Json& status : statuses) std::ignore = client.send({{"status", status}});
+  co_return Outcome{};
+}
+
+Task<Outcome> ControlServer::answer_report(Channel& client, bool as_json) const {
+  const auto text = co_await parts_.reporting.compose(as_json);
+  if (!text) co_return Outcome{kFailed, text.error().text()};
+  std::ignore = client.send({{"report", *text}});
   co_return Outcome{};
 }
 

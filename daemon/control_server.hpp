@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "daemon/reporting.hpp"
 #include "daemon/status.hpp"
 #include "daemon/tenants.hpp"
 
@@ -18,6 +19,7 @@ class ControlServer {
     Lifetime& lifetime;
     Tenants& tenants;
     StatusReporter& status;
+    Reporting& reporting;
     // See View.
     std::vector<std::string> entrances;
   };
@@ -37,6 +39,7 @@ class ControlServer {
   Outcome answer_places(Channel& client) const;
   Task<Answer> answer(Channel& client);
   Task<Outcome> answer_status(Channel& client, bool of_all) const;
+  Task<Outcome> answer_report(Channel& client, bool as_json) const;
   Task<Answer> answer_drain(Channel& client, const Json& request) const;
   Task<Answer> answer_task(Channel& client, const Json& request) const;
   Task<Outcome> answer_for_path(Channel& client, bool refreshes, std::optional<Path> path) const;

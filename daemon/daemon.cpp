@@ -9,6 +9,7 @@
 #include "daemon/control_server.hpp"
 #include "daemon/doctor.hpp"
 #include "daemon/job_notes.hpp"
+#include "daemon/metrics_server.hpp"
 #include "daemon/mount_point.hpp"
 #include "daemon/preparation.hpp"
 #include "daemon/process.hpp"
@@ -54,6 +55,8 @@ class Daemon {
 
   // An error means that nothing was mounted.
   Result<Outcome> serve(Rendezvous& rendezvous) {
+    LET(report_file_, ReportFile::plan(options_, mount_point_));
+    LET(metrics_socket_, MetricsServer::listen(options_));
     LET(Premises premises, prepare_premises(options_, mount_point_, rendezvous));
     settle_process(options_, premises.first_cache());
     frees_cache_ = !premises.heritage.bound;
@@ -84,11 +87,16 @@ class Daemon {
     LET(const auto node,
         Node::assemble(loop, buffers, *mount, options_, premises, Node::over_ucx(loop, buffers, options_)));
     Participation participation(*node, premises);
-    Lifetime lifetime(*node, participation, *mount, options_, premises);
+    StatusReporter status(*node, premises, options_, *mount, metrics_socket_.address);
+    Recorder recorder(*node, status);
+    Reporting reporting(*node, recorder, report_file_);
+    MetricsServer metrics(loop, status, recorder, std::move(metrics_socket_.listener));
+    Lifetime lifetime(*node, participation, reporting, *mount, options_, premises);
     Tenants tenants(*node, lifetime, options_);
-    StatusReporter status(*node, premises, options_, *mount);
-    ControlServer control({*node, premises, options_, participation, lifetime, tenants, status, entrances_},
-                          std::move(listener));
+
+    ControlServer control(
+        {*node, premises, options_, participation, lifetime, tenants, status, reporting, entrances_},
+        std::move(listener));
     loop.spawn([&] { return heed_signals(signals_.get(), *node, lifetime, options_); });
     if (starter_) loop.spawn([&] { return give_up_with_starter(loop, lifetime); });
     if (starter_) loop.spawn([&] { return report_meeting(*node); });
@@ -104,6 +112,8 @@ class Daemon {
            fmt::format("the daemon died, and may have left undrained data; mount again with the same "
                        "command, or run `cistern recover --cache {}`",
                        printable(premises.cache.path().parent_path().native()))});
+      loop.spawn([&] { return recorder.run(); });
+      loop.spawn([&] { return metrics.run(); });
       loop.spawn([&] { return control.run(); });
       announce({kDone, co_await find_leftovers(*node, premises)});
       loop.spawn([&] { return tenants.run(); });
@@ -178,6 +188,8 @@ class Daemon {
   Descriptor device_;
   fs::path mount_point_;
   std::vector<std::string> entrances_;
+  std::optional<ReportFile> report_file_;
+  MetricsServer::Socket metrics_socket_;
   bool frees_cache_ = false;
 };
 

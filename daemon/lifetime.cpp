@@ -22,10 +22,11 @@ MountRules Lifetime::mount_rules(const MountOptions& options, const Traits& stor
           .large_requests = options.may_use("large-requests")};
 }
 
-Lifetime::Lifetime(Node& node, Participation& participation, Mount& mount, const MountOptions& options,
-                   const Premises& premises)
+Lifetime::Lifetime(Node& node, Participation& participation, Reporting& reporting, Mount& mount,
+                   const MountOptions& options, const Premises& premises)
     : node_(node),
       participation_(participation),
+      reporting_(reporting),
       mount_(mount),
       options_(options),
       premises_(premises),
@@ -74,8 +75,13 @@ Task<Outcome> Lifetime::run() {
     if (in_conflict) co_await changed_.wait(1s);
     if (stopping_) participation_.suggest_recovery();
   }
+  co_await reporting_.leave_record();
+  // Then no node may be left to end the job.
+  if (outcome.status != kDone && node_.cluster.is_sequencer()) co_await reporting_.write_file();
   if (const uint64_t unjournaled = node_.buffer.unjournaled_bytes(); outcome.status == kDone) {
-    outcome = co_await participation_.leave();
+    const std::function<Task<>()> write_report = [this] { return reporting_.write_file(); };
+    outcome = co_await participation_.leave(write_report);
+    if (outcome.status == kDone) outcome.message = reporting_.failure();
     if (outcome.status == kDone && unjournaled > 0) {
       co_await node_.transport->close();
       co_return Outcome{kDataRemains,

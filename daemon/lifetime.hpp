@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/participation.hpp"
+#include "daemon/reporting.hpp"
 #include "fs/fuse/mount.hpp"
 
 namespace cistern {
@@ -10,8 +11,8 @@ class Lifetime {
  public:
   static MountRules mount_rules(const MountOptions& options, const Traits& store);
 
-  Lifetime(Node& node, Participation& participation, Mount& mount, const MountOptions& options,
-           const Premises& premises);
+  Lifetime(Node& node, Participation& participation, Reporting& reporting, Mount& mount,
+           const MountOptions& options, const Premises& premises);
 
   // Meets the other nodes and mounts. On failure nothing is left behind.
   Async<> start();
@@ -32,6 +33,7 @@ class Lifetime {
 
   Node& node_;
   Participation& participation_;
+  Reporting& reporting_;
   Mount& mount_;
   const MountOptions& options_;
   const Premises& premises_;

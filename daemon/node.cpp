@@ -40,6 +40,10 @@ ReadSource read_source_of(const MountOptions& options) {
                                             : ReadSource::kAuto;
 }
 
+DrainSettings drain_settings_of(const MountOptions& options) {
+  return {options.drain_limit, options.drain_overlap, options.drain_streams};
+}
+
 Result<Tiers> open_tiers(const Premises& premises) {
   Tiers tiers;
   for (const CacheDirectory* const cache : premises.tiers()) {
@@ -95,8 +99,8 @@ Result<std::unique_ptr<Node>> Node::assemble(Loop& loop, BufferPool& buffers, Ke
 Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options,
            const Premises& premises, Equipment equipment)
     : loop(event_loop),
-      settings{options.nodes > 1, options.recheck_interval(), premises.backing.traits(),
-               durability_of(options), premises.hides_owners},
+      settings{options.nodes > 1,      options.recheck_interval(), premises.backing.traits(),
+               durability_of(options), premises.hides_owners,      !options.no_recording},
       disk_threads(loop, 4 * premises.tiers().size()),
       read_threads(loop, 48),
       drain_threads(loop, 12),
@@ -129,24 +133,28 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       endgame(cluster),
       uploader(cluster, premises.backing, retriever, drain_threads),
       custody(cluster, sequencer, ledger),
+      overflow(cluster, buffer, spills, settings.fsync == Durability::kPeer),
+      anticipation(cluster, buffer, disk_threads),
+      turns(cluster, drain_settings_of(options)),
+      pacer(cluster, ledger, custody, endgame, turns, drain_settings_of(options)),
       burst_log(ledger, replication),
       store_tree(cluster, ledger, burst_log, premises.backing, drain_threads),
-      staging(cluster, ledger, replication, burst_log, store_tree),
-      graveyard(cluster, ledger, store_tree, staging),
+      staging(cluster, ledger, replication, burst_log, store_tree, turns, pacer),
+      graveyard(cluster, ledger, custody, store_tree, staging),
       observer(cluster, sequencer, ledger, store_tree, lister),
       publisher(cluster, ledger, burst_log, store_tree, staging, graveyard,
                 {premises.mount_point, premises.backing_path}),
       orphans(cluster, sequencer, ledger, custody, store_tree),
       rescue(cluster, ledger, store_tree, staging, options.job),
       drain(cluster, {sequencer, ledger, replication, custody, spills, burst_log, store_tree, staging,
-                      graveyard, publisher, observer, orphans, rescue, endgame}),
+                      graveyard, publisher, observer, orphans, rescue, endgame, pacer}),
       succession(cluster, heartbeats, meeting, job_directory, job_threads, ledger, replication, sequencer,
                  drain),
       user(User::of_process()),
       changes(cluster, inodes, kernel, invalidation_threads, user, settings),
       freshness(cluster, inodes, names, settings),
       reader(loop, inodes, freshness, buffer, retriever, chunks, fetcher, !options.no_fill),
-      writer(cluster, inodes, freshness, changes, buffer, spills, endgame, disk_threads, settings),
+      writer(cluster, inodes, freshness, changes, buffer, overflow, endgame, disk_threads, settings),
       tree(cluster, inodes, names, freshness, changes, writer, user, settings),
       attributes(inodes, freshness, changes, writer, user, settings),
       xattrs(inodes, freshness, attributes, locator, kernel, user, settings),
@@ -156,7 +164,7 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       inventory(cluster, names, ledger, custody, inodes, chunks, buffer, premises.main_tier),
       upkeep({cluster, tiers, chunks, buffer, locator, buffers, disk_threads}, premises.backing_path.native(),
              settings.store.settling_time()),
-      preloader(loop, reader, chunks, fetcher, disk_threads),
+      preloader(loop, reader, chunks, fetcher, anticipation, disk_threads),
       folder_fill(cluster, names, reader, chunks, preloader),
       finding{loop, names, disk_threads, premises.mount_point},
       planner(finding, chunks, preloader, settings.shared),

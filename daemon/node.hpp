@@ -87,6 +87,10 @@ struct Node {
   Endgame endgame;
   Uploader uploader;
   Custody custody;
+  Overflow overflow;
+  Anticipation anticipation;
+  Turns turns;
+  Pacer pacer;
   BurstLog burst_log;
   StoreTree store_tree;
   Staging staging;

@@ -72,7 +72,7 @@ std::string Participation::explain(const Error& error) const {
       error.text(), printable(premises_.job_directory.native()));
 }
 
-Task<Outcome> Participation::leave() {
+Task<Outcome> Participation::leave(std::function<Task<>()> last_words) {
   co_await node_.upkeep.bequeath_written();
   const auto left = co_await node_.succession.leave();
   if (!left)
@@ -81,6 +81,7 @@ Task<Outcome> Participation::leave() {
     const Progress keep_waiting = [](const DrainState&) { return true; };
     const Outcome rest = co_await drain(Scope::kWholeJob, keep_waiting);
     if (rest.status != kDone) co_return rest;
+    if (last_words) co_await last_words();
     const auto ended = co_await node_.succession.end_job();
     if (!ended) co_return Outcome{kFailed, "drained, but can't end the job: " + ended.error().text()};
   }

@@ -25,8 +25,9 @@ class Participation {
   // From now on there is no mount for `cistern drain` to ask.
   void suggest_recovery() { command_ = "recover"; }
 
-  // For a node that has drained its own. The last one drains what is left, and ends the job.
-  Task<Outcome> leave();
+  // For a node that has drained its own. The last one drains what is left, and ends the job, after
+  // `last_words`.
+  Task<Outcome> leave(std::function<Task<>()> last_words = {});
 
   // Whether the job has no further use for the cache.
   [[nodiscard]] bool has_left() const { return has_left_; }

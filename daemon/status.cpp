@@ -5,9 +5,41 @@
 
 namespace cistern {
 
+namespace {
+
+Json number_if(bool is_known, double number) { return is_known ? Json(number) : Json(); }
+double to_moment(FileTime time) { return static_cast<double>(time) / 1e9; }
+
+Json report_pacing(const Pacing& pacing, const MountOptions& options) {
+  static constexpr std::array kHastes{"", "no_period", "one_copy", "short_of_space", "waited_for", "ending"};
+  const bool is_known = pacing.streams() > 0;
+  const Json haste = kHastes.at(static_cast<size_t>(pacing.haste()) % kHastes.size());
+  return {
+      {"paced", is_known && pacing.haste() == Pacing::NONE},
+      {"unpaced_because", pacing.haste() == Pacing::NONE ? Json() : haste},
+      {"allowed_bytes_per_second", number_if(pacing.has_allowed_rate(), std::round(pacing.allowed_rate()))},
+      {"limit_bytes_per_second", number_if(is_known ? pacing.has_limit() : options.drain_limit.has_value(),
+                                           is_known ? pacing.limit() : options.drain_limit.value_or(0))},
+      {"overlap_target", is_known ? pacing.overlap() : options.drain_overlap},
+      {"streams", is_known ? Json(pacing.streams()) : Json()}};
+}
+
+Json report_overflow(const Overflow& overflow) {
+  const auto speed = [&](OverflowChoice::Place place) {
+    const auto known = overflow.choice().speed(place, Clock::now());
+    return number_if(known.has_value(), std::round(known.value_or(0)));
+  };
+  return {{"peer_bytes", overflow.peer_bytes()},
+          {"backing_bytes", overflow.store_bytes()},
+          {"peer_bytes_per_second", speed(OverflowChoice::Place::kPeers)},
+          {"backing_bytes_per_second", speed(OverflowChoice::Place::kStore)}};
+}
+
+}  // namespace
+
 StatusReporter::StatusReporter(Node& node, const Premises& premises, const MountOptions& options,
-                               const Mount& mount)
-    : node_(node), premises_(premises), options_(options), mount_(mount) {
+                               const Mount& mount, Address metrics)
+    : node_(node), premises_(premises), options_(options), mount_(mount), metrics_(std::move(metrics)) {
   node.rpc.serve(this, &StatusReporter::on_report);
 }
 
@@ -71,6 +103,10 @@ Task<Json> StatusReporter::own() {
   drain["job_unprotected_bytes"] = job.unprotected_bytes();
   drain["lost"] = std::vector<std::string>(job.lost().begin(), job.lost().end());
   drain["error"] = error.empty() ? Json() : Json(error);
+  drain.update(report_pacing(job.pacing(), options_));
+  status["checkpoints"] = report_checkpoints(job.pacing());
+  status["overflow"] = report_overflow(node_.overflow);
+  status["metrics"] = metrics_.empty() ? Json() : Json(metrics_);
   status["log"] = printable(premises_.first_cache().log().native());
   co_return status;
 }
@@ -107,8 +143,7 @@ Json report_drain(const DrainState& state) {
       state.has_bytes_per_second() ? Json(static_cast<uint64_t>(state.bytes_per_second())) : Json();
   drain["seconds_left"] = state.has_seconds_left() ? Json(state.seconds_left()) : Json();
   drain["activity"] = kActivities.at(static_cast<size_t>(state.activity()) % kActivities.size());
-  drain["complete_until"] =
-      state.has_complete_until() ? static_cast<double>(state.complete_until()) / 1e9 : seconds_now();
+  drain["complete_until"] = state.has_complete_until() ? to_moment(state.complete_until()) : seconds_now();
   drain["paths"] = state.paths();
   drain["first_paths"] = std::vector<std::string>(state.first_paths().begin(), state.first_paths().end());
   drain["error"] = state.error().empty() ? Json() : Json(state.error());
@@ -121,6 +156,30 @@ Json report_progress(const DrainState& state) {
   // That ends the wait, and is said then.
   if (state.lasting()) line["progress"]["drain"]["error"] = Json();
   return line;
+}
+
+Json report_checkpoints(const Pacing& pacing) {
+  Json latest = Json::array();
+  for (const Pacing::Item& item : pacing.checkpoints()) {
+    latest.push_back({{"number", item.number()},
+                      {"name", item.name()},
+                      {"files", item.files()},
+                      {"bytes", item.bytes()},
+                      {"began_at", to_moment(item.began())},
+                      {"stall_seconds", item.stall_seconds()},
+                      {"uploaded", item.is_uploaded()},
+                      {"drain_seconds", number_if(item.has_drain_seconds(), item.drain_seconds())},
+                      {"overlap", number_if(item.has_overlap(), item.overlap())},
+                      {"late", item.is_late()},
+                      {"published_at", number_if(item.has_published(), to_moment(item.published()))}});
+  }
+  const bool is_periodic = pacing.has_period_seconds();
+  return {{"period_seconds", number_if(is_periodic, pacing.period_seconds())},
+          {"confidence", number_if(is_periodic, pacing.confidence())},
+          {"next_at", number_if(is_periodic, to_moment(pacing.next_burst()))},
+          {"behind", pacing.is_behind()},
+          {"count", pacing.count()},
+          {"latest", latest}};
 }
 
 Json report_whereabouts(const Whereabouts& found) {

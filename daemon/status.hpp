@@ -10,7 +10,8 @@ namespace cistern {
 // What `cistern status --json` prints. It never waits for the backing store, and only briefly for a peer.
 class StatusReporter {
  public:
-  StatusReporter(Node& node, const Premises& premises, const MountOptions& options, const Mount& mount);
+  StatusReporter(Node& node, const Premises& premises, const MountOptions& options, const Mount& mount,
+                 Address metrics);
 
   Task<Json> own();
   // By rank. For a member that does not answer, only `rank` and `error`.
@@ -23,12 +24,16 @@ class StatusReporter {
   const Premises& premises_;
   const MountOptions& options_;
   const Mount& mount_;
+  // Empty without any.
+  Address metrics_;
 };
 
 // The part of a status that is about the whole job's drain.
 Json report_drain(const DrainState& state);
 // The same as a {"progress"} line.
 Json report_progress(const DrainState& state);
+
+Json report_checkpoints(const Pacing& pacing);
 
 // What `cistern where --json` prints of one path.
 Json report_whereabouts(const Whereabouts& found);

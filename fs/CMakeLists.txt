@@ -7,6 +7,8 @@ add_library(cistern_fs STATIC
   cache/inheritances.cpp cache/peer_reads.cpp cache/read_plan.cpp cache/shelf.cpp cache/source_choice.cpp
   buffer/blob.cpp buffer/buffer.cpp buffer/draft.cpp buffer/partner.cpp buffer/retriever.cpp buffer/sealer.cpp
   buffer/spills.cpp
+  rhythm/checkpoint_log.cpp rhythm/period.cpp rhythm/rhythm.cpp rhythm/stream_search.cpp rhythm/write_trace.cpp
+  drain/anticipation.cpp drain/custody_handover.cpp drain/overflow.cpp drain/pacer.cpp drain/turns.cpp
   drain/burst_log.cpp drain/bursts.cpp drain/copying.cpp drain/custody.cpp drain/drain.cpp drain/drain_burst.cpp
   drain/drain_closing.cpp drain/drain_report.cpp drain/drain_requests.cpp drain/endgame.cpp drain/drain_setbacks.cpp drain/graveyard.cpp drain/hiding.cpp drain/losses.cpp
   drain/observer.cpp drain/orphans.cpp drain/plan.cpp drain/publish_check.cpp drain/publish_content.cpp
@@ -20,5 +22,5 @@ add_library(cistern_fs STATIC
   fuse/attribute_operations.cpp fuse/deferred.cpp fuse/device.cpp fuse/directory_operations.cpp
   fuse/file_operations.cpp fuse/lock_operations.cpp fuse/mount.cpp fuse/name_operations.cpp fuse/passthrough.cpp fuse/privilege.cpp fuse/request_threads.cpp)
 cistern_add_messages(cistern_fs cache/cache.proto buffer/buffer.proto drain/drain.proto vfs/vfs.proto prefetch/prefetch.proto)
-target_link_libraries(cistern_fs PUBLIC cistern_meta PRIVATE PkgConfig::fuse PkgConfig::hwloc)
+target_link_libraries(cistern_fs PUBLIC cistern_meta PRIVATE PkgConfig::fuse PkgConfig::hwloc PkgConfig::eigen)
 cistern_compile_by_folder(cistern_fs)

@@ -4,6 +4,7 @@ add_executable(unit_tests
   daemon/launch_test.cpp daemon/list_parser_test.cpp daemon/sizes_test.cpp daemon/times_test.cpp
   fs/admission_test.cpp fs/backing_test.cpp fs/bursts_test.cpp fs/cached_first_test.cpp fs/chunk_index_test.cpp
   fs/folder_watch_test.cpp fs/inode_table_test.cpp fs/read_plan_test.cpp fs/source_choice_test.cpp fs/spreading_test.cpp fs/tiers_test.cpp fs/partner_choice_test.cpp fs/permissions_test.cpp
+  fs/checkpoint_log_test.cpp fs/pacing_test.cpp fs/rhythm_test.cpp daemon/timeline_test.cpp
   fs/plan_test.cpp fs/recheck_policy_test.cpp fs/sealer_test.cpp fs/upload_pace_test.cpp fs/writing_spell_test.cpp
   meta/difference_test.cpp meta/layout_test.cpp meta/lease_test.cpp meta/lock_table_test.cpp meta/placement_test.cpp meta/rules_test.cpp
   meta/shard_test.cpp meta/xattrs_test.cpp

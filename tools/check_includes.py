@@ -16,12 +16,14 @@ BELOW: dict[str, list[str]] = {
     "fs/store": ["transport"],
     "fs/cache": ["fs/backing", "fs/store"],
     "fs/buffer": ["fs/backing", "fs/store"],
-    "fs/drain": ["fs/buffer", "fs/cache"],
+    "fs/rhythm": ["meta/journal"],
+    "fs/drain": ["fs/buffer", "fs/cache", "fs/rhythm"],
     "fs/vfs": ["fs/drain"],
     "fs/prefetch": ["fs/vfs"],
     "fs/fuse": ["fs/vfs"],
     "daemon/control": ["transport/runtime"],
-    "daemon": ["daemon/control", "fs/fuse", "fs/prefetch", "transport/ucx"],
+    "daemon/report": ["daemon/control"],
+    "daemon": ["daemon/report", "fs/fuse", "fs/prefetch", "transport/ucx"],
     "tools/cistern/bench": ["transport/runtime"],
     "tools/cistern": ["daemon/control", "tools/cistern/bench"],
 }
@@ -31,6 +33,8 @@ CONFINED: dict[str, str] = {
     "fuse": "fs/fuse/",
     "hwloc": "fs/store/locality.cpp",
     "rocksdb/": "meta/journal/database.cpp",
+    "unsupported/Eigen": "fs/rhythm/period.cpp",
+    "boost/beast": "daemon/metrics_server.cpp",
     "ucp/": "transport/ucx/worker.cpp",
 }
 

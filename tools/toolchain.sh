@@ -32,6 +32,17 @@ need_shells() {
   command -v groff >/dev/null || apt_install groff-base
 }
 
+# Unpacked and not installed, since Debian 12's package would start a server.
+need_promtool() {
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/cistern/promtool package=prometheus
+  PATH=$PATH:$folder/usr/bin
+  ! command -v promtool >/dev/null && command -v apt-get >/dev/null || return 0
+  ((EUID != 0)) || apt-get update -qq
+  ! apt-cache show promtool >/dev/null 2>&1 || package=promtool
+  mkdir -p "$folder"
+  (cd "$folder" && apt-get download -qq "$package" && dpkg-deb -x ./*.deb . && rm ./*.deb)
+}
+
 need_launchers() { ((EUID != 0)) || apt_install slurmctld slurmd slurm-client munge openmpi-bin; }
 
 # make_environment FILE PREFIX
@@ -74,7 +85,7 @@ set_up_system() {
   ! grep -qs bookworm /etc/os-release || boost=libboost1.81-dev
   apt_install clang-19 libclang-rt-19-dev g++ cmake ninja-build pkg-config ccache "$boost" libfuse3-dev libucx-dev \
     librocksdb-dev libfmt-dev libspdlog-dev catch2 libcli11-dev libxxhash-dev nlohmann-json3-dev libsodium-dev \
-    libhwloc-dev libprotobuf-dev protobuf-compiler python3-pytest python3-pytest-xdist
+    libeigen3-dev libhwloc-dev libprotobuf-dev protobuf-compiler python3-pytest python3-pytest-xdist
   python=/usr/bin/python3
   cmake_options=(-DCMAKE_CXX_COMPILER=clang++-19)
 }

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
+#include <filesystem>
 
 #include "daemon/control/arguments.hpp"
 #include "daemon/control/sizes.hpp"
@@ -14,10 +15,6 @@ namespace {
 
 constexpr std::array<std::string_view, 6> kKernelFeatures{"passthrough",   "direct-mmap",    "no-flush",
                                                           "symlink-cache", "large-requests", "all"};
-
-Duration to_duration(double seconds) {
-  return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
-}
 
 CacheOption parse_cache(const std::string& text) {
   // A colon in a folder's name is followed by a slash, or by the size's own colon.
@@ -71,6 +68,10 @@ void check(const MountOptions& options) {
           "give local, peer or backing");
   require(options.read_source == "auto" || options.read_source == "peers" || options.read_source == "backing",
           "--read-source", "give auto, peers or backing");
+  require(options.drain_streams.value_or(1) - 1 < 8 * kMostNodes, "--drain-streams",
+          fmt::format("give a number from 1 to {}", 8 * kMostNodes));
+  require(options.metrics.empty() || options.metrics.contains(':') || to_number(options.metrics), "--metrics",
+          "give a port too, as 9400 or 0.0.0.0:9400");
   require(is_timeout(options.peer_timeout_seconds), "--peer-timeout", "give seconds from 0.1 to 86400");
   require(is_timeout(options.meet_timeout_seconds.value_or(1)), "--meet-timeout",
           "give seconds from 0.1 to 86400");
@@ -130,6 +131,46 @@ void declare_cache_options(CLI::App& command, MountOptions& options) {
                                    "Where that folder goes (default: the first local disk of the job's, "
                                    "$TMPDIR, /tmp, /var/tmp and /dev/shm)"),
                 "DIR");
+}
+
+void declare_pacing_options(CLI::App& command, MountOptions& options) {
+  with_variable(
+      command.add_option_function<std::string>(
+          "--drain-limit",
+          [&](const std::string& text) { options.drain_limit = valid("--drain-limit", parse_rate(text)); },
+          "The most that the whole job drains, as 200MB/s (default: no limit)"),
+      "RATE");
+  with_variable(
+      command.add_option_function<std::string>(
+          "--drain-overlap",
+          [&](const std::string& text) {
+            options.drain_overlap = valid("--drain-overlap", parse_share(text));
+          },
+          "The share of the interval over which a periodic checkpoint's drain is spread (default: 0.1)"),
+      "SHARE");
+  with_variable(
+      command.add_option(
+          "--drain-streams", options.drain_streams,
+          "How many writes the whole job has under way on the backing store (default: found by measurement)"),
+      "N");
+}
+
+void declare_recording_options(CLI::App& command, MountOptions& options) {
+  const auto take_report = [&](const std::string& text) {
+    std::error_code error;
+    options.report = std::filesystem::absolute(text, error);
+    if (error || text == "-") throw CLI::ValidationError("--report", "name a file, such as io.html");
+  };
+  with_variable(command.add_option_function<std::string>(
+                    "--report", take_report, "Write the page of `cistern report` there when the job ends"),
+                "FILE");
+  with_variable(command.add_option("--metrics", options.metrics,
+                                   "Serve Prometheus metrics there, to anyone who can connect; a bare port "
+                                   "is on loopback (default: off)"),
+                "[ADDRESS:]PORT");
+  with_variable(command.add_flag("--no-recording", options.no_recording,
+                                 "Do not time local reads, nor keep the reads' course for a report"),
+                "");
 }
 
 void declare_places(CLI::App& command, MountOptions& options, Starter starter) {
@@ -231,6 +272,8 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
   with_variable(command.add_flag("--no-fill", options.no_fill,
                                  "Do not fetch the other small files of a folder in which several are read"),
                 "");
+  declare_pacing_options(command, options);
+  declare_recording_options(command, options);
   with_variable(command.add_option("--peer-timeout", options.peer_timeout_seconds,
                                    "The silence after which a node counts as lost (default: 10)"),
                 "SECONDS");

@@ -21,6 +21,7 @@ constexpr uint64_t kSmallestCache = uint64_t{16} << 20U;
 constexpr std::string_view kNamelessJob = "default";
 constexpr uint32_t kMostNodes = 2048;
 constexpr size_t kMostCaches = 16;
+constexpr double kUsualOverlap = 0.1;
 
 // Set in the processes that `cistern start` leaves running.
 constexpr const char* kStepVariable = "CISTERN_STEP";
@@ -60,6 +61,13 @@ struct MountOptions {
   std::optional<uint32_t> copies;
   std::string fsync = "local";
   std::string read_source = "auto";
+  std::optional<double> drain_limit;
+  double drain_overlap = kUsualOverlap;
+  std::optional<uint32_t> drain_streams;
+  // Absolute.
+  std::string report;
+  std::string metrics;
+  bool no_recording = false;
   std::vector<std::string> without;
   bool read_only = false;
   bool allow_other = false;

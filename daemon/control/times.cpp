@@ -43,6 +43,13 @@ Result<double> parse_duration(std::string_view text) {
   return seconds;
 }
 
+std::string format_span(double seconds) {
+  if (seconds >= 99.95) return format_duration(seconds);
+  if (seconds >= 0.9995 || seconds <= 0) return fmt::format("{:.3g} s", std::max(0.0, seconds));
+  return seconds >= 0.9995e-3 ? fmt::format("{:.3g} ms", 1e3 * seconds)
+                              : fmt::format("{:.3g} µs", 1e6 * seconds);
+}
+
 std::string format_duration(double seconds) {
   const auto whole = std::llround(std::clamp(seconds, 0.0, 1e12));
   if (whole < 100) return fmt::format("{} s", whole);

@@ -7,6 +7,8 @@ namespace cistern {
 // Seconds, from `90`, `15m`, `1.5h`, or Slurm's `MM:SS`, `HH:MM:SS` and `D-HH:MM:SS`.
 Result<double> parse_duration(std::string_view text);
 std::string format_duration(double seconds);
+// The same, with three digits below 100 s.
+std::string format_span(double seconds);
 
 // Since 1970.
 double seconds_now();

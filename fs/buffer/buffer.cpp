@@ -14,6 +14,7 @@ Buffer::Buffer(Cluster& cluster, Store& store, BufferPool& buffers, BlockingPool
   cluster.rpc().serve(this, &Buffer::on_read);
   cluster.rpc().serve(this, &Buffer::on_muster);
   cluster.rpc().serve(this, &Buffer::on_retire);
+  cluster.rpc().serve(this, &Buffer::on_sync);
   for (const auto& [name, bytes] : store.find_files()) {
     if (const auto id = Blob::id_of_file(name)) (strays_[*id] = blob_for_copy(*id))->file.take_over(bytes);
   }
@@ -150,11 +151,42 @@ void Buffer::note_journaled(Freeze freeze) {
   if (const auto found = undrained_.find(freeze); found != undrained_.end()) found->second.journaled = true;
 }
 
-void Buffer::retire(Freeze freeze) {
+uint64_t Buffer::retire(Freeze freeze) {
   std::unique_lock lock(mutex_);
   const auto retired = undrained_.extract(freeze);
   lock.unlock();
   if (retired && !retired.mapped().own) partner_bytes_ -= retired.mapped().bytes;
+  return retired ? retired.mapped().bytes : 0;
+}
+
+std::vector<Freeze> Buffer::journaled_freezes(uint64_t bytes) const {
+  constexpr size_t kMostFreezes = 4096;
+  std::multimap<uint64_t, Freeze, std::greater<>> by_size;
+  std::unique_lock lock(mutex_);
+  for (const auto& [freeze, undrained] : undrained_) {
+    if (undrained.own && undrained.journaled && !undrained.blobs.empty())
+      by_size.emplace(undrained.bytes, freeze);
+  }
+  lock.unlock();
+  std::vector<Freeze> freezes;
+  for (const auto& [size, freeze] : by_size) {
+    if (bytes == 0 || freezes.size() == kMostFreezes) break;
+    freezes.push_back(freeze);
+    bytes -= std::min(bytes, size);
+  }
+  return freezes;
+}
+
+Async<> Buffer::on_sync(const SyncCopies& request) {
+  Blobs blobs;
+  std::unique_lock lock(mutex_);
+  for (const uint64_t freeze : request.freezes()) {
+    const auto held = undrained_.find(Freeze{freeze});
+    if (held == undrained_.end() || held->second.is_damaged()) co_return fail(ENOENT);
+    blobs.insert(blobs.end(), held->second.blobs.begin(), held->second.blobs.end());
+  }
+  lock.unlock();
+  co_return co_await disk_.run([&] { return sync(blobs); });
 }
 
 uint64_t Buffer::undrained_bytes() const {
@@ -231,6 +263,7 @@ Async<Bytes> Buffer::on_read(const ReadExtent& request) {
 }
 
 Async<Roll> Buffer::on_muster(const Muster& /*request*/) {
+  ++musters_;
   Roll roll;
   const std::scoped_lock lock(mutex_);
   for (const auto& [freeze, undrained] : undrained_) {

@@ -44,7 +44,12 @@ class Buffer {
   Freeze freeze(const Blobs& blobs, const std::vector<Seal>& seals, uint64_t bytes);
   void keep_copy(const Consignment& consignment, const Blobs& blobs);
   void note_journaled(Freeze freeze);
-  void retire(Freeze freeze);
+  // Returns its bytes.
+  uint64_t retire(Freeze freeze);
+  // This node's own, the largest first, until they have `bytes`.
+  [[nodiscard]] std::vector<Freeze> journaled_freezes(uint64_t bytes) const;
+  // How often a sequencer has asked what this node holds.
+  [[nodiscard]] uint64_t musters() const { return musters_; }
   void note_owner(Freeze freeze, FileId file);
   // The files of which it has drained bytes, the latest first.
   [[nodiscard]] std::vector<FileId> drained_files() const;
@@ -81,6 +86,7 @@ class Buffer {
   Task<> report_damage(BlobId id);
   Async<Bytes> on_read(const ReadExtent& request);
   Async<Roll> on_muster(const Muster& request);
+  Async<> on_sync(const SyncCopies& request);
   Async<> on_retire(const Retire& request);
 
   Cluster& cluster_;
@@ -90,6 +96,7 @@ class Buffer {
   std::atomic<int64_t> unfrozen_bytes_ = 0;
   std::atomic<uint64_t> partner_bytes_ = 0;
   WritingSpell spell_;
+  uint64_t musters_ = 0;
 
   mutable std::mutex mutex_;
   std::unordered_map<BlobId, std::weak_ptr<Blob>> blobs_;

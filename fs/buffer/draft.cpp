@@ -42,6 +42,7 @@ Result<> Draft::write_to_blob(uint64_t offset, std::string_view data) {
 }
 
 void Draft::add(const Piece& piece, std::string_view data, bool append) {
+  if (unfrozen_bytes_ == 0) began_ = Clock::now();
   sealer_.add(piece.blob, piece.blob_offset, data);
   const auto fresh = static_cast<int64_t>(uncovered(patch_, piece.offset, piece.end()));
   unfrozen_bytes_ += fresh;
@@ -128,7 +129,8 @@ Draft::Frozen Draft::freeze() {
   const Freeze freeze = buffer_.freeze(std::exchange(patch_blobs_, {}), seals, patch_.stored_bytes());
   buffer_.count_unfrozen(-std::exchange(unfrozen_bytes_, 0));
   dirty_ = false;
-  return {std::exchange(patch_, {}), std::move(seals), freeze, std::exchange(only_appends_, true), mtime_};
+  return {std::exchange(patch_, {}),          std::move(seals), freeze,
+          std::exchange(only_appends_, true), mtime_,           Clock::now() - began_};
 }
 
 void Draft::discard() {

@@ -14,6 +14,8 @@ class Draft {
     Freeze freeze{};
     bool append = false;
     FileTime mtime = 0;
+    // Since it was first written to.
+    Duration age{};
   };
 
   explicit Draft(Buffer& buffer) : buffer_(buffer) {}
@@ -51,6 +53,8 @@ class Draft {
   // Lets go of the blob between writers. The next one carries on in it if it is still there, so that a log
   // that is reopened for every line stays one extent.
   void rest();
+  // The same, and the next write begins a new one.
+  void leave_blob();
 
  private:
   static constexpr size_t kMostSeals = 100'000;
@@ -59,7 +63,6 @@ class Draft {
 
   Result<> prepare_blob(uint64_t offset, uint64_t end);
   Result<> reserve(uint64_t offset, uint64_t end);
-  void leave_blob();
 
   Buffer& buffer_;
   Layout patch_;
@@ -69,6 +72,7 @@ class Draft {
   bool dirty_ = false;
   bool only_appends_ = true;
   FileTime mtime_ = 0;
+  Instant began_;
   int64_t unfrozen_bytes_ = 0;
   std::vector<std::weak_ptr<Blob>> unsynced_;
 

@@ -16,6 +16,8 @@ class WritingSpell {
   void note_write(Instant now) {
     if (now - last_write_.exchange(now, std::memory_order_relaxed) >= kPause) began_ = now;
   }
+  [[nodiscard]] Instant last_write() const { return last_write_; }
+
   [[nodiscard]] bool has_precedence(Instant now) const {
     return now - last_write_.load() < kPause && now - began_.load() < kLongestPrecedence;
   }

@@ -62,7 +62,9 @@ Async<Slice> Fetcher::get(const Want& want) {
   if (want.from_writer) {
     const uint64_t length = chunk_length(want.source.size(), want.index);
     auto chunk = co_await fetch_once(from_writers_, want, [&]() -> Async<Bytes> {
+      const Instant began = Clock::now();
       CO_LET(Bytes bytes, co_await want.from_writer(want.index * kChunkSize, length));
+      peer_times_.note(Clock::now() - began);
       if (bytes.size() != length) co_return fail(EIO, "a peer sent {} bytes of {}", bytes.size(), length);
       peer_bytes_ += length;
       co_return bytes;
@@ -158,6 +160,7 @@ Async<Bytes> Fetcher::read_backing(const Source& source, uint64_t index) {
   const Instant began = Clock::now();
   CO_TRY(co_await locator_.visit(source.chain(), O_RDONLY, read));
   choice_.note_time(std::nullopt, space.span.size(), Clock::now() - began, Clock::now());
+  backing_times_.note(Clock::now() - began);
   backing_bytes_ += count;
   if (count < space.span.size()) {
     if (!source.chain().links(0).has_base()) co_return fail(ESTALE);

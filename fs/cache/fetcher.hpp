@@ -4,6 +4,7 @@
 #include "fs/cache/inheritances.hpp"
 #include "fs/cache/peer_reads.hpp"
 #include "fs/cache/source_choice.hpp"
+#include "transport/runtime/time_histogram.hpp"
 
 namespace cistern {
 
@@ -42,6 +43,9 @@ class Fetcher {
   [[nodiscard]] uint64_t backing_bytes() const { return backing_bytes_; }
   // Of those, what a peer would have been asked for if it were faster.
   [[nodiscard]] uint64_t diverted_bytes() const { return diverted_bytes_; }
+  // Without what a peer had to fetch first, or sent in a batch.
+  [[nodiscard]] const TimeHistogram& peer_times() const { return peer_times_; }
+  [[nodiscard]] const TimeHistogram& backing_times() const { return backing_times_; }
   [[nodiscard]] const SourceChoice& choice() const { return choice_; }
 
  private:
@@ -91,6 +95,8 @@ class Fetcher {
   uint64_t peer_bytes_ = 0;
   uint64_t backing_bytes_ = 0;
   uint64_t diverted_bytes_ = 0;
+  TimeHistogram peer_times_;
+  TimeHistogram backing_times_;
 };
 
 }  // namespace cistern

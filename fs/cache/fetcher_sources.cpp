@@ -55,6 +55,7 @@ Async<Bytes> Fetcher::ask_home(Race& race) {
   }
   if (const auto* bytes = std::get_if<Bytes>(&answer)) {
     // Else the time is the store's, or that of a batch.
+    if (request.kind() == FetchChunk::TRY) peer_times_.note(Clock::now() - began);
     if (request.kind() == FetchChunk::TRY && !race.was_late)
       choice_.note_time(race.home, length, Clock::now() - began, Clock::now());
     peer_bytes_ += length;

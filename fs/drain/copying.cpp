@@ -37,10 +37,12 @@ Task<> Custody::run() {
 void Custody::assign(Seq seq) {
   Charge& charge = charges_.at(seq);
   const auto may_take = [&](Rank rank) {
+    if (charge.is_moving && raw(rank) == charge.consignment.origin()) return false;
     return !charge.refused_until.contains(rank) || Clock::now() >= charge.refused_until.at(rank);
   };
   const auto lacks_copies = [&] {
-    return charge.holders.size() + charge.takers.size() < cluster_.epoch().charter().copies();
+    return (charge.is_moving ? charge.holders_elsewhere() : charge.holders.size()) + charge.takers.size() <
+           cluster_.epoch().charter().copies();
   };
   for (const Rank suspect : std::set(charge.suspects)) {
     if (may_take(suspect)) enqueue(seq, suspect);

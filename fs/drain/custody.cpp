@@ -11,6 +11,7 @@ Custody::Custody(Cluster& cluster, Sequencer& sequencer, const Ledger& ledger)
   cluster.rpc().serve(this, &Custody::on_find);
   cluster.rpc().serve(this, &Custody::on_damage);
   cluster.rpc().serve(this, &Custody::on_await);
+  cluster.rpc().serve(this, &Custody::on_hand_over);
   cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
 }
 
@@ -164,6 +165,16 @@ uint64_t Custody::unprotected_bytes(std::optional<Rank> origin) const {
     if (charges_.contains(seq) && charges_.at(seq).holders.size() < asked) bytes += charges_.at(seq).bytes;
   }
   return bytes;
+}
+
+bool Custody::has_single_copies(bool counts_takers) const {
+  const auto is_single = [&](const Charge& charge, bool with_takers) {
+    return charge.bytes > 0 && charge.holders.size() + (with_takers ? charge.takers.size() : 0) < 2;
+  };
+  if (!counts_takers)
+    return std::ranges::any_of(charges_, [&](const auto& item) { return is_single(item.second, false); });
+  return std::ranges::any_of(
+      postponed_, [&](Seq seq) { return charges_.contains(seq) && is_single(charges_.at(seq), true); });
 }
 
 bool Custody::any_of_file(FileId file, const std::function<bool(Seq, const Charge&)>& test) const {

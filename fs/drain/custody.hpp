@@ -28,7 +28,14 @@ class Custody {
   // there. Returns whether that is over.
   bool check_originals(Rank leaver);
   [[nodiscard]] uint64_t unprotected_bytes(std::optional<Rank> origin) const;
+  // Whether any bytes are on one node only; with `counts_takers`, and no other is fetching them.
+  [[nodiscard]] bool has_single_copies(bool counts_takers) const;
   [[nodiscard]] bool is_protected(FileId file, size_t copies) const;
+
+  // custody_handover.cpp
+  // Such a file can't drain before it is closed.
+  [[nodiscard]] bool keeps_open_file_for_another(Rank rank) const;
+  [[nodiscard]] bool is_with_its_writer(Seq seq) const;
 
   // These have drained or been given up. Has their holders let go of them, and returns the spills to delete.
   Task<std::vector<BlobId>> release(std::vector<Record> records, bool drop_blobs);
@@ -46,6 +53,10 @@ class Custody {
     // May have some of it on their disks, and are the first to be asked.
     std::set<Rank> suspects;
     std::map<Rank, Instant> refused_until;
+    // Its writer has no room for it, and so neither counts as a holder nor takes it back.
+    bool is_moving = false;
+
+    [[nodiscard]] size_t holders_elsewhere() const;
   };
   struct Sealed {
     Seal seal;
@@ -65,6 +76,9 @@ class Custody {
   Async<Keepers> on_find(const FindKeepers& request);
   Async<> on_damage(const ReportDamage& report);
   Async<CopyState> on_await(const AwaitCopies& request);
+
+  // custody_handover.cpp
+  Async<HandOver> on_hand_over(const HandOver& request);
 
   // copying.cpp
   void assign(Seq seq);

@@ -22,7 +22,8 @@ Drain::Drain(Cluster& cluster, Parts parts)
   cluster.rpc().serve(this, &Drain::on_writing);
   cluster.rpc().serve(this, &Drain::on_await_uploads);
   cluster.on_epoch([this](const Epoch& before) {
-    if (cluster_.epoch().term() != before.term() && cluster_.is_sequencer()) term_ = {};
+    if (cluster_.epoch().term() != before.term() && cluster_.is_sequencer())
+      term_ = {.inherited = ledger_.last_seq()};
     wanted_.notify_all();
   });
 }
@@ -100,8 +101,10 @@ Task<> Drain::serve_term() {
 void Drain::note_new_records() {
   term_.bursts.set_hurried(parts_.endgame.is_on());
   const Records& pending = ledger_.pending();
-  for (auto item = pending.upper_bound(term_.noted); item != pending.end(); ++item)
+  for (auto item = pending.upper_bound(term_.noted); item != pending.end(); ++item) {
     term_.bursts.note(item->second, Clock::now());
+    if (item->first > term_.inherited) parts_.pacer.note(item->second);
+  }
   term_.noted = ledger_.last_seq();
 }
 

@@ -32,6 +32,7 @@ class Drain final : public Duties {
     Orphans& orphans;
     Rescue& rescue;
     const Endgame& endgame;
+    Pacer& pacer;
   };
 
   Drain(Cluster& cluster, Parts parts);
@@ -64,6 +65,8 @@ class Drain final : public Duties {
     // The burst that is being published.
     std::optional<Plan> burst;
     Seq noted = 0;
+    // The records up to this one are an earlier sequencer's, whose times say nothing now.
+    Seq inherited = 0;
     Seq settled = 0;
     Seq forced = 0;
     // The epoch up to which dead daemons' files have been seen to.

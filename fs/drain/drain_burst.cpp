@@ -104,6 +104,7 @@ Async<> Drain::retire(std::vector<Seq> records, bool published) {
   term_.spills.insert(term_.spills.end(), spills.begin(), spills.end());
   if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
   if (published) CO_TRY(ledger_.retire(records, parts_.log.erasure()));
+  parts_.pacer.note_published();
   co_return co_await parts_.replication.flush(false);
 }
 

@@ -8,6 +8,7 @@ namespace {
 // A call on the store that takes longer is reported.
 constexpr Duration kHung = 3s;
 constexpr int kMostPathsInReport = 20;
+constexpr size_t kMostCheckpointsInReport = 10;
 
 }  // namespace
 
@@ -19,6 +20,7 @@ DrainState Drain::report(const AwaitDrain& request, Seq upto, FileTime since) co
 
   if (request.urgency() == AwaitDrain::NONE) {
     add_paths(state);
+    *state.mutable_pacing() = parts_.pacer.report(kMostCheckpointsInReport);
     state.set_unprotected_bytes(parts_.custody.unprotected_bytes(std::nullopt));
     state.set_own_unprotected_bytes(parts_.custody.unprotected_bytes(Rank{request.origin()}));
   }

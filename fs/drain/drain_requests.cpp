@@ -11,10 +11,11 @@ constexpr Duration kLongestAnswer = 500ms;
 
 Result<> Drain::may_leave(Rank rank) {
   if (!parts_.custody.is_complete() || !parts_.custody.check_originals(rank)) return fail(EBUSY);
+  if (parts_.custody.keeps_open_file_for_another(rank)) return fail(EBUSY);
   const Seq needed = parts_.custody.last_depending_on(rank, false);
-  if (!has_work(needed))
-    return rank == cluster_.self() || parts_.staging.release(rank) ? Result<>{} : fail(EBUSY);
-  term_.forced = std::max(term_.forced, needed);
+  if (!has_work(needed) && (rank == cluster_.self() || parts_.staging.release(rank))) return {};
+  if (has_work(needed)) term_.forced = std::max(term_.forced, needed);
+  parts_.pacer.hurry(Pacing::WAITED_FOR);
   return fail(EBUSY);
 }
 
@@ -58,6 +59,8 @@ Async<DrainState> Drain::on_await(const AwaitDrain& request) {
     if (request.urgency() == AwaitDrain::FOR_SPACE)
       upto = std::min(upto,
                       std::max({term_.bursts.cut(Clock::now()), term_.bursts.cut_for_space(), term_.forced}));
+    parts_.pacer.hurry(request.urgency() == AwaitDrain::FOR_SPACE ? Pacing::SHORT_OF_SPACE
+                                                                  : Pacing::WAITED_FOR);
     if (request.urgency() != AwaitDrain::IN_TURN) term_.forced = std::max(term_.forced, upto);
     if (request.urgency() == AwaitDrain::GIVE_UP) term_.give_up_asked = std::max(term_.give_up_asked, since);
     // A new wait also retries at once whatever has failed, so that it reports the present.

@@ -14,8 +14,9 @@ bool needs_another_node(const Layout& patch, const std::set<Rank>& readers) {
 
 }  // namespace
 
-Graveyard::Graveyard(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging)
-    : cluster_(cluster), ledger_(ledger), tree_(tree), staging_(staging) {}
+Graveyard::Graveyard(Cluster& cluster, Ledger& ledger, const Custody& custody, StoreTree& tree,
+                     Staging& staging)
+    : cluster_(cluster), ledger_(ledger), custody_(custody), tree_(tree), staging_(staging) {}
 
 Task<Graveyard::Openers> Graveyard::find_open(const std::set<FileId>& files) {
   Openers openers;
@@ -86,14 +87,19 @@ Async<> Graveyard::bury(const Entry& landed) {
 
 Async<> Graveyard::complete(const Plan& burst) {
   std::map<FileId, Layout> patches;
+  std::set<FileId> handed_over;
   for (const Seq seq : burst.consumed) {
     const Record& record = ledger_.pending().at(seq);
     const FileId file = file_of(record.entry());
-    if (record.kind() == Record::WRITE && open_.contains(file)) patches[file].apply(Layout(record.patch()));
+    if (record.kind() != Record::WRITE || !open_.contains(file)) continue;
+    patches[file].apply(Layout(record.patch()));
+    if (!record.seals().empty() && !custody_.is_with_its_writer(seq)) handed_over.insert(file);
   }
   for (const auto& [file, patch] : patches) {
     const bool lives_on = has_unseen_names(file);
-    if (lives_on ? !ledger_.grave(file) : !needs_another_node(patch, open_.at(file))) continue;
+    if (lives_on ? !ledger_.grave(file)
+                 : !needs_another_node(patch, open_.at(file)) && !handed_over.contains(file))
+      continue;
     const auto added = co_await add_writes(file, patch);
     if (added) continue;
     if (lives_on)

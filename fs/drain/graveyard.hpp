@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fs/drain/custody.hpp"
 #include "fs/drain/staging.hpp"
 
 namespace cistern {
@@ -8,7 +9,7 @@ namespace cistern {
 // on the backing store.
 class Graveyard {
  public:
-  Graveyard(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging);
+  Graveyard(Cluster& cluster, Ledger& ledger, const Custody& custody, StoreTree& tree, Staging& staging);
 
   // Before a burst: finds out which of the files that it takes away are open.
   Task<> prepare(const Plan& burst);
@@ -40,6 +41,7 @@ class Graveyard {
 
   Cluster& cluster_;
   Ledger& ledger_;
+  const Custody& custody_;
   StoreTree& tree_;
   Staging& staging_;
   Openers open_;

@@ -8,7 +8,7 @@
 namespace cistern {
 namespace {
 
-constexpr size_t kFilesPerNode = 8;
+constexpr size_t kFilesPerNode = Turns::kMostStreamsOfANode;
 
 // An upload's place, and once it is complete its stamp. Its id is its file's.
 constexpr char kUploadRow = 'U';
@@ -17,15 +17,16 @@ std::string row_of(const Entry& hidden) { return row_key(kUploadRow, 0, hidden.n
 
 }  // namespace
 
-Staging::Staging(Cluster& cluster, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree)
+Staging::Staging(Cluster& cluster, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree,
+                 Turns& turns, Pacer& pacer)
     : cluster_(cluster),
       ledger_(ledger),
       replication_(replication),
       log_(log),
       tree_(tree),
-      changed_(cluster.loop()) {
-  cluster.rpc().serve(this, &Staging::on_progress);
-}
+      turns_(turns),
+      pacer_(pacer),
+      changed_(cluster.loop()) {}
 
 Task<> Staging::take_over() {
   const EndOldUploads request;
@@ -88,27 +89,25 @@ Async<Entry> Staging::send(Upload upload, std::optional<Rank> worker) {
   upload.set_tenure(cluster_.tenure_of(*worker));
   upload.set_number(++last_number_);
   if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
-  under_way_[upload.number()] = 0;
-  pace_.note_start(Clock::now());
+  const uint64_t bytes = stored_bytes(upload.layout());
+  under_way_[upload.name()] = upload.number();
   const auto working = working_.insert(*worker);
-  auto uploaded = co_await cluster_.insist<Entry>(*worker, upload);
+  const auto turn = co_await turns_.begin(upload.number(), *worker, bytes, upload.in_place());
+  Result<Entry> uploaded = turn ? Result<Entry>() : Failure(turn.error());
+  if (turn) {
+    *upload.mutable_turn() = *turn;
+    uploaded = co_await cluster_.insist<Entry>(*worker, upload);
+  }
+  turns_.end(upload.number(), uploaded.has_value());
   working_.erase(working);
-  const uint64_t reported = under_way_.extract(upload.number()).mapped();
-  if (uploaded) pace_.note_bytes(std::max(stored_bytes(upload.layout()), reported) - reported, Clock::now());
-  pace_.note_end(uploaded.has_value(), Clock::now());
+  under_way_.erase(upload.name());
+  const Entry& file = upload.attributes();
+  if (uploaded) pacer_.note_upload(upload.in_place() ? file.seq() : file.content_seq(), bytes);
   co_return uploaded;
 }
 
-Async<> Staging::on_progress(const UploadProgress& progress) {
-  if (const auto known = under_way_.find(progress.number());
-      known != under_way_.end() && known->second < progress.bytes())
-    pace_.note_bytes(progress.bytes() - std::exchange(known->second, progress.bytes()), Clock::now());
-  co_return Result<>{};
-}
-
 uint64_t Staging::uploaded_bytes() const {
-  uint64_t bytes = 0;
-  for (const auto& [number, written] : under_way_) bytes += written;
+  uint64_t bytes = turns_.written_bytes();
   for (const auto& [seq, version] : versions_) {
     if (version->state == Version::State::kStaged) bytes += stored_bytes(version->upload.layout());
   }
@@ -131,7 +130,11 @@ void Staging::start(const Plan& plan) {
 
 Task<> Staging::upload(VersionPtr version) {
   Semaphore& slots = slots_.try_emplace(version->worker, cluster_.loop(), kFilesPerNode).first->second;
-  const auto slot = co_await slots.acquire();
+  Semaphore::Permit slot;
+  {
+    const Turns::Backlog queued(turns_, version->worker, stored_bytes(version->upload.layout()));
+    slot = co_await slots.acquire();
+  }
   if (version->abandoned) co_return;
   version->state = Version::State::kUploading;
   auto uploaded = co_await attempt(*version, 0);
@@ -167,6 +170,7 @@ Async<> Staging::attempt(Version& version, size_t skip) {
   if (const auto known = co_await replication_.flush(false); !known) uploaded = Failure(known.error());
   if (!cluster_.is_member(version.worker)) version.worker = best_uploader(request, cluster_);
   version.worker = unless_released(version.worker);
+  if (uploaded && version.abandoned) uploaded = fail(ECANCELED);
   if (uploaded) uploaded = co_await send(request, version.worker);
   tree_.note_disturbance(place.first);
   if (!uploaded && cluster_.is_sequencer()) litter_.push_back(version.staged);
@@ -287,6 +291,8 @@ Task<> Staging::stop(std::vector<VersionPtr> versions) {
   std::erase_if(versions,
                 [](const VersionPtr& version) { return version->state != Version::State::kUploading; });
   for (const VersionPtr& version : versions) {
+    if (const auto sent = under_way_.find(version->staged.name()); sent != under_way_.end())
+      turns_.cancel(sent->second);
     CancelUpload cancel;
     cancel.set_name(version->staged.name());
     std::ignore = co_await cluster_.call(version->worker, cancel, cluster_.peer_timeout());

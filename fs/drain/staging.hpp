@@ -2,7 +2,8 @@
 
 #include "fs/drain/plan.hpp"
 #include "fs/drain/store_tree.hpp"
-#include "fs/drain/upload_pace.hpp"
+
+#include "fs/drain/pacer.hpp"
 #include "fs/drain/uploader.hpp"
 
 namespace cistern {
@@ -11,7 +12,8 @@ namespace cistern {
 // to the nearest directory that exists, so that it inherits group, default ACL and striping.
 class Staging {
  public:
-  Staging(Cluster& cluster, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree);
+  Staging(Cluster& cluster, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree,
+          Turns& turns, Pacer& pacer);
 
   // For a new sequencer: goes on with the uploads that were complete, and removes the others.
   Task<> take_over();
@@ -36,7 +38,7 @@ class Staging {
   [[nodiscard]] std::map<FileId, Seq> staged_versions() const;
   // Of the versions that have yet to take their names.
   [[nodiscard]] uint64_t uploaded_bytes() const;
-  [[nodiscard]] const UploadPace& pace() const { return pace_; }
+  [[nodiscard]] const UploadPace& pace() const { return turns_.pace(); }
   [[nodiscard]] bool has_litter() const { return !litter_.empty(); }
   // Removes what failed uploads have left.
   Task<> clear_litter();
@@ -76,24 +78,24 @@ class Staging {
   Task<> stop(std::vector<VersionPtr> versions);
   Result<> note(const Entry& hidden);
   Async<> erase(Entry hidden);
-  Async<> on_progress(const UploadProgress& progress);
 
   Cluster& cluster_;
   Ledger& ledger_;
   Replication& replication_;
   BurstLog& log_;
   StoreTree& tree_;
+  Turns& turns_;
+  Pacer& pacer_;
   Signal changed_;
   std::map<Seq, VersionPtr> versions_;
   std::map<Rank, Semaphore> slots_;
   std::vector<Entry> litter_;
   uint64_t last_number_ = 0;
-  // The bytes that each upload under way has written, by its number.
-  std::map<uint64_t, uint64_t> under_way_;
+  // The numbers of the uploads under way, by their names.
+  std::map<std::string, uint64_t> under_way_;
   std::multiset<Rank> working_;
   // With their tenure.
   std::set<std::pair<Rank, uint64_t>> released_;
-  UploadPace pace_;
 };
 
 }  // namespace cistern

@@ -9,6 +9,8 @@ namespace cistern {
 // How fast the job's uploads have gone lately, counting only the time in which any was under way.
 class UploadPace {
  public:
+  // In bytes. Without it, the pace of a few lines of log would be taken for the store's bandwidth.
+  static constexpr double kCostOfFile = 1 << 20;
   void note_start(Instant now) {
     catch_up(now);
     ++running_;
@@ -36,8 +38,6 @@ class UploadPace {
   }
 
  private:
-  // In bytes. Without it, the pace of a few lines of log would be taken for the store's bandwidth.
-  static constexpr double kCostOfFile = 1 << 20;
   static constexpr double kMemoryInSeconds = 20;
 
   [[nodiscard]] double seconds(Instant now) const {

@@ -6,26 +6,26 @@
 namespace cistern {
 namespace {
 
-// A large file goes as several streams, each to an aligned range, as striped stores like it.
-constexpr uint64_t kRangeSize = 8 * kBulkSize;
-constexpr size_t kStreamsPerFile = 4;
-constexpr size_t kTransfersPerNode = 8;
 constexpr size_t kRememberedOutcomes = 1024;
-constexpr Duration kProgressInterval = 500ms;
+constexpr Duration kLongestTurn = 250ms;
 
-std::vector<std::vector<Piece>> split_into_ranges(const Layout& layout) {
-  std::vector<std::vector<Piece>> ranges;
+// Aligned, as striped stores like it. Records that several nodes wrote in turn go in one write.
+std::vector<std::vector<Piece>> split_into_writes(const Layout& layout) {
+  std::vector<std::vector<Piece>> writes;
   for (const Piece& piece : layout.pieces()) {
     if (piece.is_hole()) continue;
     for (uint64_t offset = piece.offset - piece.offset % kBulkSize; offset < piece.end();
          offset += kBulkSize) {
-      if (ranges.empty() || ranges.back().front().offset / kRangeSize != offset / kRangeSize)
-        ranges.emplace_back();
-      ranges.back().push_back(piece.clipped(offset, offset + kBulkSize));
+      const Piece part = piece.clipped(offset, offset + kBulkSize);
+      if (writes.empty() || writes.back().back().end() != part.offset || part.offset == offset)
+        writes.emplace_back();
+      writes.back().push_back(part);
     }
   }
-  return ranges;
+  return writes;
 }
+
+uint64_t length_of(const std::vector<Piece>& write) { return write.back().end() - write.front().offset; }
 
 // The job wrote through a descriptor, which works whatever the mode says; git creates its files read-only.
 Result<BackingFile> open_to_patch(const BackingFile& directory, const std::string& name) {
@@ -97,7 +97,7 @@ Uploader::Uploader(Cluster& cluster, const Backing& backing, Retriever& retrieve
       backing_(backing),
       retriever_(retriever),
       pool_(pool),
-      transfers_(cluster.loop(), kTransfersPerNode),
+
       ended_(cluster.loop()) {
   cluster.rpc().serve(this, &Uploader::on_end_old);
   cluster.rpc().serve(this, &Uploader::on_upload);
@@ -160,12 +160,8 @@ Async<Entry> Uploader::carry_out(const Upload& upload) {
 Async<Entry> Uploader::write_version(const Upload& upload, const BackingFile& directory,
                                      const bool& cancelled) {
   CO_LET(BackingFile file, co_await pool_.run([&] { return begin(upload, directory); }));
-  const auto ranges = split_into_ranges(Layout(upload.layout()));
-  Transfer transfer{cancelled, {}, Clock::now()};
-  transfer.progress.set_number(upload.number());
-  const auto written = co_await for_each_concurrently(
-      cluster_.loop(), ranges.size(), kStreamsPerFile,
-      [&](size_t index) { return write_range(file, ranges[index], transfer); });
+  Transfer transfer{file, cancelled, split_into_writes(Layout(upload.layout()))};
+  const auto written = co_await write_in_turns(upload, transfer);
   co_return co_await pool_.run([&]() -> Result<Entry> {
     BackingFile closing = std::move(file);
     if (!written) return Failure(written.error());
@@ -173,35 +169,52 @@ Async<Entry> Uploader::write_version(const Upload& upload, const BackingFile& di
   });
 }
 
-Async<> Uploader::write_range(const BackingFile& file, const std::vector<Piece>& pieces, Transfer& transfer) {
-  for (auto piece = pieces.begin(); piece != pieces.end();) {
-    const auto permit = co_await transfers_.acquire();
-    if (transfer.cancelled) co_return fail(ECANCELED);
-    const uint64_t offset = piece->offset;
-    CO_LET(Bytes bytes, co_await retriever_.read(*piece));
-    // Records that several nodes wrote in turn go in one write.
-    std::string joined;
-    for (++piece;
-         piece != pieces.end() && piece->offset == std::prev(piece)->end() && piece->offset % kBulkSize != 0;
-         ++piece) {
-      if (joined.empty()) joined = bytes.view;
-      CO_LET(bytes, co_await retriever_.read(*piece));
-      joined += bytes.view;
-    }
-    CO_TRY(co_await pool_.run([&] { return file.write(joined.empty() ? bytes.view : joined, offset); }));
-    note_progress(transfer, std::prev(piece)->end() - offset);
+Async<> Uploader::write_in_turns(const Upload& upload, Transfer& transfer) {
+  const Rank sequencer{cluster_.epoch().sequencer()};
+  AskTurn request;
+  request.set_upload(upload.number());
+  for (Turn turn = upload.turn();;) {
+    CO_TRY(co_await use_turn(turn, transfer));
+    if (transfer.next == transfer.writes.size()) co_return Result<>{};
+    request.set_turns(request.turns() + 1);
+    request.set_written(transfer.written);
+    CO_LET(turn, co_await cluster_.insist<Turn>(sequencer, request));
   }
-  co_return Result<>{};
 }
 
-void Uploader::note_progress(Transfer& transfer, uint64_t bytes) {
-  transfer.progress.set_bytes(transfer.progress.bytes() + bytes);
-  if (Clock::now() - transfer.reported < kProgressInterval) return;
-  transfer.reported = Clock::now();
-  cluster_.loop().spawn([this, progress = transfer.progress]() -> Task<> {
-    std::ignore =
-        co_await cluster_.call(Rank{cluster_.epoch().sequencer()}, progress, cluster_.peer_timeout());
+Async<> Uploader::use_turn(const Turn& turn, Transfer& transfer) {
+  const Instant end = Clock::now() + kLongestTurn;
+  uint64_t taken = 0;
+  bool has_failed = false;
+  const auto may_go_on = [&] {
+    if (has_failed || transfer.next == transfer.writes.size()) return false;
+    return taken == 0 ||
+           (Clock::now() < end && taken + length_of(transfer.writes[transfer.next]) <= turn.bytes());
+  };
+  const size_t streams = std::max(1U, turn.streams());
+  co_return co_await for_each_concurrently(cluster_.loop(), streams, streams, [&](size_t) -> Async<> {
+    while (may_go_on()) {
+      if (transfer.cancelled) co_return fail(ECANCELED);
+      const std::vector<Piece>& pieces = transfer.writes[transfer.next++];
+      taken += length_of(pieces);
+      const auto written = co_await write(transfer.file, pieces);
+      has_failed = has_failed || !written;
+      CO_TRY(written);
+      transfer.written += length_of(pieces);
+    }
+    co_return Result<>{};
   });
+}
+
+Async<> Uploader::write(const BackingFile& file, const std::vector<Piece>& pieces) {
+  Bytes bytes;
+  std::string joined;
+  for (const Piece& piece : pieces) {
+    CO_LET(bytes, co_await retriever_.read(piece));
+    if (pieces.size() > 1) joined += bytes.view;
+  }
+  co_return co_await pool_.run(
+      [&] { return file.write(joined.empty() ? bytes.view : joined, pieces.front().offset); });
 }
 
 Async<> Uploader::on_cancel(const CancelUpload& request) {

@@ -14,13 +14,17 @@ class Uploader {
  private:
   // One upload that is under way.
   struct Transfer {
+    const BackingFile& file;
     const bool& cancelled;
-    UploadProgress progress;
-    Instant reported;
+    // Each is one call on the store.
+    std::vector<std::vector<Piece>> writes;
+    size_t next = 0;
+    uint64_t written = 0;
   };
   Async<Entry> write_version(const Upload& upload, const BackingFile& directory, const bool& cancelled);
-  Async<> write_range(const BackingFile& file, const std::vector<Piece>& pieces, Transfer& transfer);
-  void note_progress(Transfer& transfer, uint64_t bytes);
+  Async<> write_in_turns(const Upload& upload, Transfer& transfer);
+  Async<> use_turn(const Turn& turn, Transfer& transfer);
+  Async<> write(const BackingFile& file, const std::vector<Piece>& pieces);
   Async<Entry> carry_out(const Upload& upload);
   Async<Entry> on_upload(const Upload& upload);
   Async<> on_end_old(const EndOldUploads& request);
@@ -30,7 +34,7 @@ class Uploader {
   const Backing& backing_;
   Retriever& retriever_;
   BlockingPool& pool_;
-  Semaphore transfers_;
+
   std::map<std::string, bool> cancelled_;  // of the uploads under way
   // By tenure and number; empty while under way.
   std::map<std::pair<uint64_t, uint64_t>, std::optional<Result<Entry>>> outcomes_;

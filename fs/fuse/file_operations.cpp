@@ -104,8 +104,12 @@ void reply_slices(fuse_req_t request, const Slices& slices) {
 
 void on_read(fuse_req_t request, fuse_ino_t /*node*/, size_t size, off_t offset, fuse_file_info* file) {
   const HandlePtr handle = handle_of(request, file);
-  if (const auto slices = adapter_of(request).vfs.reader.read_here(*handle, offset, size)) {
-    return reply_slices(request, *slices);
+  const Vfs& parts = adapter_of(request).vfs;
+  const Instant began = parts.settings.records ? Clock::now() : Instant();
+  if (const auto slices = parts.reader.read_here(*handle, offset, size)) {
+    reply_slices(request, *slices);
+    if (parts.settings.records) parts.reader.local_times().note(Clock::now() - began);
+    return;
   }
   defer(request, [inode = handle->inode, offset, size](Vfs& vfs) -> Async<Answer> {
     CO_LET(Slices slices, co_await vfs.reader.read(inode, offset, size));

@@ -43,7 +43,6 @@ void reply_success(fuse_req_t request);
 Async<Deferred::Answer> answer_with_success(Async<> work);
 fuse_entry_param to_entry_reply(const Status& status);
 NewObject new_object(fuse_req_t request, mode_t mode);
-inline double in_seconds(Duration time) { return std::chrono::duration<double>(time).count(); }
 
 // These only translate.
 void add_name_operations(fuse_lowlevel_ops& operations);

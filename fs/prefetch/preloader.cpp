@@ -26,6 +26,8 @@ Task<Preloader::Prospect> Preloader::examine(const Chain& file, const Part& part
     co_return Prospect{State::kHere};
   if (index_.is_unverified(arrival.key)) co_await fetcher_.find(want);
   if (index_.renew(arrival)) co_return Prospect{State::kHere};
+  // Someone waits for `warm`.
+  if (motive.kind != Motive::Kind::kWarm) co_await anticipation_.await_calm();
   const Semaphore::Permit in_line = co_await turns_.acquire();
   while (bytes_on_the_way_ >= std::clamp(index_.capacity() / 8, 2 * kChunkSize, 32 * kChunkSize))
     co_await arrived_.wait();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fs/drain/anticipation.hpp"
 #include "fs/vfs/reader.hpp"
 
 namespace cistern {
@@ -15,8 +16,15 @@ class Preloader {
     std::shared_ptr<void> turn;
   };
 
-  Preloader(Loop& loop, Reader& reader, ChunkIndex& index, Fetcher& fetcher, BlockingPool& disk)
-      : reader_(reader), index_(index), fetcher_(fetcher), disk_(disk), turns_(loop, 1), arrived_(loop) {}
+  Preloader(Loop& loop, Reader& reader, ChunkIndex& index, Fetcher& fetcher, Anticipation& anticipation,
+            BlockingPool& disk)
+      : reader_(reader),
+        index_(index),
+        fetcher_(fetcher),
+        anticipation_(anticipation),
+        disk_(disk),
+        turns_(loop, 1),
+        arrived_(loop) {}
 
   // Calls `visit` with each part that has bytes, until that returns false. Returns whether it never did.
   static Task<bool> for_each_part(const Entry& file, std::function<Task<bool>(const Part&)> visit);
@@ -32,6 +40,7 @@ class Preloader {
   Reader& reader_;
   ChunkIndex& index_;
   Fetcher& fetcher_;
+  Anticipation& anticipation_;
   BlockingPool& disk_;
   Semaphore turns_;
   Signal arrived_;

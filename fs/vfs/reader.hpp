@@ -37,6 +37,8 @@ class Reader {
   [[nodiscard]] FolderWatch& watch() { return watch_; }
 
   [[nodiscard]] uint64_t local_bytes() const { return local_bytes_; }
+  // For whoever hands the bytes over, since only that touches the disk.
+  [[nodiscard]] TimeHistogram& local_times() { return local_times_; }
 
  private:
   void note_served(const Part& part, const Slice& slice);
@@ -56,6 +58,7 @@ class Reader {
   std::deque<Chain> busy_folders_;
   Signal folder_became_busy_;
   std::atomic<uint64_t> local_bytes_ = 0;
+  TimeHistogram local_times_;
 };
 
 }  // namespace cistern

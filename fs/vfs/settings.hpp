@@ -18,6 +18,8 @@ struct Settings {
   // The mount is in a user namespace that knows no ids but the user's own. The kernel would refuse all
   // changes to a file with any other, so every file is shown as the user's.
   bool hides_owners = false;
+  // Local reads are timed.
+  bool records = true;
 
   // How long the kernel may keep attributes: short enough to see that a file is polled.
   [[nodiscard]] Duration attribute_life() const { return recheck_interval / 3; }

@@ -20,13 +20,13 @@ bool may_be_first_half(uint64_t offset, size_t size) {
 }  // namespace
 
 Writer::Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
-               Spills& spills, const Endgame& endgame, BlockingPool& disk, const Settings& settings)
+               Overflow& overflow, const Endgame& endgame, BlockingPool& disk, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
       freshness_(freshness),
       changes_(changes),
       buffer_(buffer),
-      spills_(spills),
+      overflow_(overflow),
       endgame_(endgame),
       disk_(disk),
       settings_(settings),
@@ -211,23 +211,38 @@ Async<bool> Writer::await_space(AwaitDrain::Urgency urgency, std::optional<Seq>&
 Async<> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append) {
   WriteState& state = *handle->inode->writing;
   const auto turn = co_await state.turn.acquire();
-  CO_LET(const Piece piece, co_await spills_.append(state.spill, data));
+  CO_LET(const Piece piece, co_await overflow_.spill(state.spill, data));
   co_return add_to_draft(*handle, offset, data, append, piece);
 }
 
-// A full buffer first waits for the bursts that are complete, then spills. Only if that fails too is a burst
-// cut short.
+// Returns whether that has made room.
+Async<bool> Writer::hand_to_peers(InodePtr inode) {
+  CO_TRY(co_await share(inode));
+  std::unique_lock lock(inode->mutex);
+  inode->writing->draft.leave_blob();
+  lock.unlock();
+  co_return co_await overflow_.hand_to_peers();
+}
+
+// A full buffer first waits for the bursts that are complete, unless peers will make room. Then the data goes
+// to them or spills, whichever is sooner. Only if both fail is a burst cut short.
 Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
   std::optional<Seq> drained_up_to;
   std::optional<Error> unspilled;
   const Instant give_up = Clock::now() + cluster_.patience();
-  for (bool may_wait = !handle->inode->writing->spills;;) {
+  bool has_waited = false;
+  for (bool may_wait = !handle->inode->writing->spills && !overflow_.has_willing_peers();;) {
     CO_TRY(co_await prepare(handle, append));
     auto written = co_await disk_.run([&] { return add_to_draft(*handle, offset, data, append); });
     if (failed_with(written, kNotReady)) continue;
     if (!failed_with(written, ENOSPC) && !failed_with(written, kDiskFailed)) co_return written;
     const bool is_full = written.error().code == ENOSPC;
+    if (is_full && (has_waited || !may_wait) && overflow_.prefers_peers()) {
+      CO_LET(const bool has_room, co_await hand_to_peers(handle->inode));
+      if (has_room) continue;
+    }
     if (is_full && may_wait) {
+      has_waited = true;
       CO_LET(may_wait,
              co_await await_space(unspilled ? AwaitDrain::NOW : AwaitDrain::FOR_SPACE, drained_up_to));
       continue;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "fs/drain/endgame.hpp"
+#include "fs/drain/overflow.hpp"
 #include "fs/vfs/changes.hpp"
 #include "fs/vfs/freshness.hpp"
 #include "fs/vfs/vfs.pb.h"
@@ -20,7 +21,7 @@ namespace cistern {
 class Writer {
  public:
   Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
-         Spills& spills, const Endgame& endgame, BlockingPool& disk, const Settings& settings);
+         Overflow& overflow, const Endgame& endgame, BlockingPool& disk, const Settings& settings);
 
   // From any thread, with the inode's lock held.
   void add_writer(Handle& handle, int open_flags, bool created);
@@ -62,6 +63,7 @@ class Writer {
                         std::optional<Piece> spilled = {}, const std::function<void()>& acknowledge = {});
   Async<> prepare(HandlePtr handle, bool append);
   Async<bool> await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to);
+  Async<bool> hand_to_peers(InodePtr inode);
   Async<> spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append);
   Async<> keep_appends_apart(InodePtr inode, bool append);
   Async<> set_claim(InodePtr inode, bool writing);
@@ -80,7 +82,7 @@ class Writer {
   Freshness& freshness_;
   Changes& changes_;
   Buffer& buffer_;
-  Spills& spills_;
+  Overflow& overflow_;
   const Endgame& endgame_;
   BlockingPool& disk_;
   const Settings& settings_;

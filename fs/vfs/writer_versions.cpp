@@ -80,7 +80,7 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
     spill = state.spill->blob;
     state.spills = false;
     lock.unlock();
-    auto finishing = spills_.finish(*std::exchange(state.spill, std::nullopt));
+    auto finishing = overflow_.finish(*std::exchange(state.spill, std::nullopt));
     const auto finished = co_await std::move(finishing);
     lock.lock();
     if (!finished)
@@ -112,6 +112,7 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
   write.set_confirmed(confirmed);
   write.set_flushed(closing != nullptr);
   write.set_spill(raw(spill));
+  write.set_writing_time(frozen.seals.empty() ? 0 : frozen.age / 1ns);
   write.mutable_seals()->Add(frozen.seals.begin(), frozen.seals.end());
   write.set_background(state.session.in_background(now));
   if (confirmed) state.session.note_freeze(now);

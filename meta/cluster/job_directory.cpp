@@ -11,6 +11,7 @@ constexpr std::string_view kSharedFolder = ".cistern";
 
 std::string epoch_file(uint64_t number) { return fmt::format("epoch-{}", number); }
 std::string former_file(uint64_t job) { return fmt::format("former-{:016x}", job); }
+std::string record_file(Rank rank) { return fmt::format("record-{}", raw(rank)); }
 std::string rank_file(Rank rank) { return fmt::format("rank-{}", raw(rank)); }
 
 Failure cannot_write(const std::filesystem::path& path) {
@@ -135,9 +136,17 @@ Result<std::map<uint64_t, uint32_t>> JobDirectory::answer_roll_call(uint64_t hos
   return hosts;
 }
 
-Result<> JobDirectory::write_note(std::string_view content) {
+Result<> JobDirectory::write_note(std::string_view content) { return replace("status", content); }
+
+Result<> JobDirectory::write_record(Rank rank, std::string_view content) {
+  return replace(record_file(rank), content);
+}
+
+Result<std::string> JobDirectory::read_record(Rank rank) { return read(record_file(rank)); }
+
+Result<> JobDirectory::replace(const std::string& name, std::string_view content) {
   LET(const std::string draft, write_draft(content));
-  if (::renameat(directory_.get(), draft.c_str(), directory_.get(), "status") == 0) return {};
+  if (::renameat(directory_.get(), draft.c_str(), directory_.get(), name.c_str()) == 0) return {};
   const int error = errno;
   ::unlinkat(directory_.get(), draft.c_str(), 0);
   return fail(error);
@@ -147,7 +156,8 @@ void JobDirectory::erase_note() { ::unlinkat(directory_.get(), "status", 0); }
 
 void JobDirectory::remove() {
   erase_note();
-  for (const std::string_view prefix : {"rank-", "epoch-", "claim-", "host-"}) erase_starting(prefix);
+  for (const std::string_view prefix : {"rank-", "epoch-", "claim-", "host-", "record-"})
+    erase_starting(prefix);
   ::unlinkat(directory_.get(), "secret", 0);
   ::rmdir(path_.c_str());
   if (path_.parent_path().filename() == kSharedFolder) ::rmdir(path_.parent_path().c_str());

@@ -12,8 +12,8 @@
 namespace cistern {
 
 // The folder on shared storage where a job's nodes meet. It holds `secret`, `rank-R` (a node's address),
-// `epoch-N`, `former-JOB`, `host-HASH` and `status`. The file system arbitrates: a file appears whole, and
-// for one claimant only. Calls block.
+// `epoch-N`, `former-JOB`, `host-HASH`, `record-R` and `status`. The file system arbitrates: a file appears
+// whole, and for one claimant only. Calls block.
 class JobDirectory {
  public:
   // Makes it if it is missing.
@@ -44,6 +44,9 @@ class JobDirectory {
   // Replaces the note for people and for later jobs, in one step.
   Result<> write_note(std::string_view content);
   void erase_note();
+  // What a node that leaves has recorded for the job's report.
+  Result<> write_record(Rank rank, std::string_view content);
+  Result<std::string> read_record(Rank rank);
   // Leaves alone what is not Cistern's.
   void remove();
   void remove_if_unused();
@@ -54,6 +57,7 @@ class JobDirectory {
   // Returns the name of a new file with that content.
   Result<std::string> write_draft(std::string_view content);
   Result<std::string> claim(const std::string& name, std::string_view content);
+  Result<> replace(const std::string& name, std::string_view content);
   Result<std::string> read(const std::string& name);
   Result<Epoch> read_epoch(const std::string& name);
   Result<Epoch> former_epoch(uint64_t job);

@@ -49,6 +49,7 @@ Result<> write(Ruling& ruling, const Change::Write& request) {
   *record.mutable_seals() = request.seals();
   record.set_flushed(request.flushed());
   record.set_spill(request.spill());
+  record.set_writing_time(request.writing_time());
   // Its upload will disturb the directory's time for a while, which must not pass for a change from outside.
   if (auto parent = ruling.object(parent_of(named)); patch.whole() && parent && parent->seq() == 0) {
     ruling.update(*parent, Entry(*parent));

@@ -3,11 +3,11 @@
 import os
 import sys
 
-from . import caching, scale, speed, transfers
+from . import caching, rhythm, scale, speed, transfers
 from .figures import missed
 from .site import Site
 
-SUITES = {"speed": speed, "transfers": transfers, "caching": caching, "scale": scale}
+SUITES = {"speed": speed, "transfers": transfers, "caching": caching, "scale": scale, "rhythm": rhythm}
 CHOICES = {experiment.__name__: [experiment] for suite in SUITES.values() for experiment in suite.EXPERIMENTS}
 CHOICES |= {name: suite.EXPERIMENTS for name, suite in SUITES.items()}
 

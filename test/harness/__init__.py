@@ -4,6 +4,7 @@ from .dataset import Dataset
 from .guest import NOBODY, Guest, as_user
 from .hosts import Hosts
 from .job import Job, Node, cistern
+from .saving import Saver
 from .slow_store import SlowStore
 from .slurm import Slurm
 from .support import BUILD, MIB, blob, detach, evict, is_mounted, snapshot, wait_for, workspace
@@ -18,6 +19,7 @@ __all__ = [
     "Hosts",
     "Job",
     "Node",
+    "Saver",
     "SlowStore",
     "Slurm",
     "Tasks",

@@ -27,6 +27,8 @@ class Node:
         self.path = folder / f"mount{rank}"
         self.cache = folder / f"cache{rank}"
         self.options = ()
+        # Instead of the job's.
+        self.cache_size = None
         self.pid = None
         self.command = None
 
@@ -138,7 +140,8 @@ class Job:
         def mount(node):
             place = ["--nodes", len(self.nodes), "--rank", node.rank, "--listen", "wire" if hosts else "127.0.0.1"]
             prefix = hosts.prefix(node.rank) if hosts else ()
-            node.mount(self.backing, "--cache", f"{node.cache}:{cache}", *place, *node.options, *options, prefix=prefix)
+            place += "--cache", f"{node.cache}:{node.cache_size or cache}"
+            node.mount(self.backing, *place, *node.options, *options, prefix=prefix)
 
         self.each(mount)
         return self

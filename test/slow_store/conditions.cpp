@@ -39,9 +39,17 @@ void Conditions::transfer(const std::string& call, size_t bytes) {
   const int64_t bandwidth = settings_["bandwidth"];
   if (bandwidth == 0) return;
   const std::chrono::nanoseconds needed(static_cast<int64_t>(bytes) * 1'000'000'000 / bandwidth);
-  const auto done = link_free_ = std::max(link_free_, std::chrono::steady_clock::now()) + needed;
+  const auto now = std::chrono::steady_clock::now();
+  const int64_t best = settings_["best_streams"];
+  const int64_t streams = ++counts_["streams"];
+  counts_["most_streams"] = std::max(counts_["most_streams"], streams);
+  auto done = link_free_ =
+      std::max(link_free_, now) + (best > 0 ? needed * std::max(streams, best) / best : needed);
+  done = std::max(done, now + needed * best);
   lock.unlock();
   std::this_thread::sleep_until(done);
+  lock.lock();
+  --counts_["streams"];
 }
 
 void Conditions::set(const std::string& name, int64_t value) {

@@ -13,11 +13,13 @@ namespace slow_store {
 // Settings:
 //   latency_us=N     added to every call
 //   bandwidth=N      bytes a second, shared by all reads and writes; 0 for no cap
+//   best_streams=N   one transfer gets 1/N of that, and more than N at once get N/that many of it in all
 //   paused=0|1       all calls wait
 //   steps=N          let N more changes through, one at a time, then hold them; -1 for no limit
 //   fail_CALL=ERRNO  that call fails; 0 to mend it
 //   fail_closed, fail_long  the same for changes of names below /closed, and of those over 143 bytes
-// Counts: each call by its name, read_bytes, write_bytes, changes (finished), held (waiting for a step).
+// Counts: each call by its name, read_bytes, write_bytes, changes (finished), held (waiting for a step); and
+// under a cap, the most_streams at once.
 class Conditions {
  public:
   enum class Effect { kNone, kChange };

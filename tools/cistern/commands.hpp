@@ -29,6 +29,8 @@ Command add_warm(CLI::App& app);
 Command add_plan(CLI::App& app);
 Command add_order(CLI::App& app);
 Command add_recover(CLI::App& app);
+Command add_report(CLI::App& app);
+Command add_estimate(CLI::App& app);
 Command add_bench(CLI::App& app);
 Command add_doctor(CLI::App& app, const Words& own);
 Command add_completion(CLI::App& app);

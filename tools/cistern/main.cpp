@@ -38,6 +38,7 @@ int main(int argc, char** argv) {
                             add_drain(app),
                             add_unmount(app),
                             add_status(app),
+                            add_report(app),
                             add_where(app),
                             add_refresh(app),
                             add_warm(app),
@@ -46,6 +47,7 @@ int main(int argc, char** argv) {
                             add_recover(app),
                             add_doctor(app, own),
                             add_bench(app),
+                            add_estimate(app),
                             add_completion(app),
                             add_manual(app)};
   if (runs && command.empty() && std::ranges::count(own, "--help") + std::ranges::count(own, "-h") == 0) {

@@ -120,6 +120,67 @@ std::string drain_rows(const Json& report, const char* bytes, bool is_live) {
   return text;
 }
 
+std::string describe_pacing(const Json& drain) {
+  static const std::map<std::string, std::string_view> kReasons{
+      {"one_copy", "data is on one node only"},
+      {"short_of_space", "a cache is short of space"},
+      {"waited_for", "someone waits for it"},
+      {"ending", "the job may end soon"}};
+  const Json& haste = drain.at("unpaced_because");
+  if (haste.is_null())
+    return fmt::format("paced to drain within {:g}% of the interval",
+                       100 * drain.value("overlap_target", 0.0));
+  const auto reason = kReasons.find(haste);
+  return fmt::format("not paced{}{}", reason == kReasons.end() ? "" : ", since ",
+                     reason == kReasons.end() ? "" : reason->second);
+}
+
+std::string describe_checkpoint(const Json& item) {
+  const Json& overlap = item.at("overlap");
+  const std::string drain =
+      item.at("uploaded") != true ? "draining"
+      : item.at("drain_seconds").is_null()
+          ? "skipped"
+          : fmt::format(
+                "drain {}{}", format_span(item.at("drain_seconds")),
+                overlap.is_null() ? "" : fmt::format(", overlap {:.1f}%", 100 * overlap.get<double>()));
+  return fmt::format("{}: {}, stall {}, {}", item.value("name", ""), size_of(item, "bytes"),
+                     format_span(item.at("stall_seconds")), drain);
+}
+
+std::string checkpoint_rows(const Json& status) {
+  constexpr size_t kMostShown = 5;
+  const Json checkpoints = status.value("checkpoints", Json::object());
+  const Json& drain = status.at("drain");
+  const std::vector<Json> latest = checkpoints.value("latest", Json::array());
+  const Json period = checkpoints.value("period_seconds", Json());
+  if (latest.empty() && period.is_null()) return "";
+  std::string rhythm = "no period found";
+  if (!period.is_null()) {
+    const double wait = checkpoints.value("next_at", 0.0) - seconds_now();
+    rhythm = fmt::format("every {} (confidence {:.2f}); the next {} {}{}", format_span(period),
+                         checkpoints.value("confidence", 0.0), wait < 0 ? "was due" : "in",
+                         format_duration(std::abs(wait)), wait < 0 ? " ago" : "");
+  }
+  std::string text = row("checkpoints", "{} so far; {}", count_of(checkpoints, "count"), rhythm);
+  for (const Json& item : std::span(latest).last(std::min(kMostShown, latest.size())))
+    text += row("", "{}", describe_checkpoint(item));
+  const Json& limit = drain.at("limit_bytes_per_second");
+  text += row("pace", "{}; {} streams for the job{}", describe_pacing(drain), count_of(drain, "streams"),
+              limit.is_null() ? "" : fmt::format(", and at most {}/s", format_size(limit)));
+  if (checkpoints.value("behind", false))
+    text += row("warning",
+                "the drain is behind: a checkpoint began before the last had drained; save less often{}",
+                limit.is_null() ? "" : ", or raise --drain-limit");
+  return text;
+}
+
+std::string overflow_rows(const Json& overflow) {
+  if (count_of(overflow, "peer_bytes") + count_of(overflow, "backing_bytes") == 0) return "";
+  return row("overflow", "the cache was full: {} went to peers, and {} to the backing store",
+             size_of(overflow, "peer_bytes"), size_of(overflow, "backing_bytes"));
+}
+
 std::string job_rows(const Json& status) {
   const uint64_t members = count_of(status, "members");
   std::string text =
@@ -144,13 +205,16 @@ std::string describe_node(const Json& status) {
       row("cache", "{} at home, {} of copies, {} written here, out of {}", size_of(cache, "home_bytes"),
           size_of(cache, "copy_bytes"), size_of(cache, "written_bytes"), size_of(cache, "capacity_bytes"));
   text += tier_rows(cache.at("tiers")) + source_rows(status.at("sources")) + plan_rows(status.at("plan"));
-  text += drain_rows(status, "job_pending_bytes", true);
+  text += overflow_rows(status.value("overflow", Json::object()));
+  text += drain_rows(status, "job_pending_bytes", true) + checkpoint_rows(status);
   text += row("copies", "{} wanted; {} of the {} undrained here has fewer; {} held for other nodes",
               drain.value("copies", 1), size_of(drain, "unprotected_bytes"), size_of(drain, "pending_bytes"),
               size_of(cache, "partner_bytes"));
   text += row("transport", "{} at {}", status.value("transport", ""), status.value("address", ""));
   text += row("passthrough", "{}: {}", status.value("passthrough", false) ? "on" : "off",
               status.value("passthrough_reason", ""));
+  if (const Json metrics = status.value("metrics", Json()); metrics.is_string())
+    text += row("metrics", "http://{}/metrics", metrics.get<std::string>());
   return text + row("log", "{}", status.value("log", ""));
 }
 
@@ -178,7 +242,7 @@ std::string describe_nodes(const Json& statuses) {
   }
   if (any == nullptr) return table;
   return job_rows(*any) + reads_row(reads) + row("", "({})", any->value("read_bytes_note", "")) +
-         drain_rows(*any, "job_pending_bytes", true) + "\n" + table;
+         drain_rows(*any, "job_pending_bytes", true) + checkpoint_rows(*any) + "\n" + table;
 }
 
 std::string describe_note(const Json& note) {

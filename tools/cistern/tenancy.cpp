@@ -132,7 +132,7 @@ Outcome Tenancy::end(bool succeeded) {
   const Outcome last = await_outcome(*daemon_, rendezvous_, [&](const Json& line) {
     drained = to_outcome(line.value("drained", Json())).value_or(drained);
   });
-  return last.status != kDone ? last : drained;
+  return last.status != kDone || (drained.status == kDone && !last.message.empty()) ? last : drained;
 }
 
 }  // namespace cistern

@@ -41,6 +41,7 @@ requirements:
     - libprotobuf
     - libabseil
     - zlib
+    - eigen
   run:
     - rocksdb 11.8.* *_default
 

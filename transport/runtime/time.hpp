@@ -33,6 +33,11 @@ struct Clock {
   }
 };
 
+inline double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+inline Duration to_duration(double seconds) {
+  return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+}
+
 // For calls that last as long as the backing store takes.
 constexpr Duration kNoDeadline = 24h * 365;
 

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "transport/runtime/time.hpp"
+
+namespace cistern {
+
+// Where reads come from, by their keys in JSON.
+constexpr std::array<const char*, 3> kSources{"local", "peer", "backing"};
+
+// A node's counts of bytes read, over a job of any length: when it is full, it keeps every other sample.
+class Timeline {
+ public:
+  static constexpr size_t kMostSamples = 256;
+
+  struct Sample {
+    // Seconds since 1970.
+    double at = 0;
+    std::array<uint64_t, kSources.size()> bytes{};
+  };
+
+  void add(const Sample& sample) {
+    if (samples_.size() == kMostSamples) {
+      for (size_t kept = 0; kept < kMostSamples / 2; ++kept) samples_[kept] = samples_[2 * kept];
+      samples_.resize(kMostSamples / 2);
+      interval_ *= 2;
+    }
+    samples_.push_back(sample);
+  }
+
+  // Until the next sample is due.
+  [[nodiscard]] Duration interval() const { return interval_; }
+  [[nodiscard]] const std::vector<Sample>& samples() const { return samples_; }
+
+ private:
+  std::vector<Sample> samples_;
+  Duration interval_ = 250ms;
+};
+
+}  // namespace cistern

@@ -1,0 +1,58 @@
+#include "fs/drain/anticipation.hpp"
+
+namespace cistern {
+namespace {
+
+// A burst may come this much of the period early or late.
+constexpr int kLeewayDivisor = 5;
+constexpr Duration kLongestLull = 200ms;
+
+}  // namespace
+
+Anticipation::Anticipation(Cluster& cluster, Buffer& buffer, BlockingPool& disk)
+    : cluster_(cluster), buffer_(buffer), disk_(disk) {
+  cluster.rpc().serve(this, &Anticipation::on_forecast);
+}
+
+// The forecast alone is too vague, and writes alone may be a log's.
+bool Anticipation::is_bursting() const {
+  const Instant now = Clock::now();
+  const Duration leeway = period_ / kLeewayDivisor;
+  return now > begins_ - leeway && now < begins_ + stall_ + leeway &&
+         now - buffer_.spell().last_write() < kLongestLull;
+}
+
+Task<> Anticipation::await_calm() {
+  while (is_bursting()) co_await cluster_.loop().sleep(kLongestLull / 4);
+}
+
+Async<> Anticipation::on_forecast(const Forecast& forecast) {
+  period_ = forecast.period() * 1ns;
+  stall_ = forecast.stall() * 1ns;
+  begins_ = Clock::now() + forecast.begins_in() * 1ns;
+  cluster_.loop().spawn(
+      [this, bytes = forecast.bytes(), begins = begins_] { return make_room(bytes, begins); });
+  co_return Result<>{};
+}
+
+// Evicts what the writes would have to, so that they don't wait for that.
+Task<> Anticipation::make_room(uint64_t bytes, Instant begins) {
+  Store& store = buffer_.store();
+  const auto is_ahead = [&] { return begins == begins_ && Clock::now() < begins; };
+  AwaitDrain request;
+  request.set_urgency(AwaitDrain::FOR_SPACE);
+  request.set_origin(raw(cluster_.self()));
+  while (is_ahead() && buffer_.undrained_bytes() + buffer_.partner_bytes() + bytes > store.capacity()) {
+    const auto state = co_await cluster_.call_sequencer<DrainState>(request);
+    if (!state || state->pending_bytes() == 0) break;
+    if (state->done() || !state->error().empty()) co_await cluster_.loop().sleep(500ms);
+  }
+  co_await cluster_.loop().sleep(begins - period_ / kLeewayDivisor - Clock::now());
+  if (!is_ahead()) co_return;
+  co_await disk_.run([&] {
+    const uint64_t wanted = std::min(bytes, store.capacity());
+    if (store.reserve(wanted, Use::kUndrained)) store.release(wanted);
+  });
+}
+
+}  // namespace cistern

@@ -1,0 +1,80 @@
+// How a node whose disk is full gets other nodes to hold its undrained data in its stead.
+#include "fs/drain/custody.hpp"
+
+namespace cistern {
+
+size_t Custody::Charge::holders_elsewhere() const {
+  return holders.size() - holders.count(Rank{consignment.origin()});
+}
+
+Async<HandOver> Custody::on_hand_over(const HandOver& request) {
+  if (!sequencer_.in_office() || !is_complete()) co_return fail(kWrongNode);
+  note_new_records();
+  const uint64_t term = cluster_.epoch().term();
+  const Rank origin{request.origin()};
+  std::vector<Seq> records;
+  for (const uint64_t freeze : request.freezes()) {
+    const auto seq = by_freeze_.find(freeze);
+    // Nothing on the store will stand in for a deleted file.
+    if (seq == by_freeze_.end() || !ledger_.pending().contains(seq->second) ||
+        ledger_.pending().at(seq->second).entry().removed() || charges_.at(seq->second).bytes == 0)
+      continue;
+    charges_.at(seq->second).is_moving = true;
+    assign(records.emplace_back(seq->second));
+  }
+  const auto is_moving = [&](Seq seq) { return charges_.contains(seq) && !charges_.at(seq).takers.empty(); };
+  co_await changed_.wait_until([&] { return std::ranges::none_of(records, is_moving); },
+                               cluster_.peer_timeout());
+
+  // A sync of the file has promised that it is on a disk.
+  std::map<Rank, SyncCopies> syncs;
+  for (const Seq seq : records) {
+    if (!charges_.contains(seq) || charges_.at(seq).holders_elsewhere() < request.copies()) continue;
+    for (const Rank holder : charges_.at(seq).holders) {
+      if (holder != origin) syncs[holder].add_freezes(charges_.at(seq).consignment.freeze());
+    }
+  }
+  const auto ranks = std::views::keys(syncs);
+  std::set<std::pair<Rank, uint64_t>> synced;
+  co_await cluster_.on_each({ranks.begin(), ranks.end()}, [&](Rank rank) -> Task<> {
+    const auto answer = co_await cluster_.call(rank, syncs.at(rank), cluster_.patience());
+    if (!answer) co_return;
+    for (const uint64_t freeze : syncs.at(rank).freezes()) synced.emplace(rank, freeze);
+  });
+  if (!cluster_.is_sequencer() || cluster_.epoch().term() != term) co_return fail(kWrongNode);
+
+  HandOver handed;
+  for (const Seq seq : records) {
+    if (!charges_.contains(seq)) continue;
+    Charge& charge = charges_.at(seq);
+    const uint64_t freeze = charge.consignment.freeze();
+    // One that is leaving may have been told that nothing depends on it.
+    const auto keeps_it = [&](Rank holder) {
+      return synced.contains({holder, freeze}) && !checked_for_.contains(holder);
+    };
+    charge.is_moving = std::cmp_greater_equal(std::ranges::count_if(charge.holders, keeps_it),
+                                              std::max(1U, request.copies()));
+    if (!charge.is_moving) continue;
+    forget_holder(seq, origin);
+    handed.add_freezes(freeze);
+  }
+  co_return handed;
+}
+
+bool Custody::keeps_open_file_for_another(Rank rank) const {
+  return std::ranges::any_of(charges_, [&](const auto& item) {
+    const auto& [seq, charge] = item;
+    const Rank origin{charge.consignment.origin()};
+    const auto record = ledger_.pending().find(seq);
+    return charge.holders.contains(rank) && !charge.holders.contains(origin) && cluster_.is_member(origin) &&
+           record != ledger_.pending().end() && !record->second.confirmed();
+  });
+}
+
+bool Custody::is_with_its_writer(Seq seq) const {
+  const auto charge = charges_.find(seq);
+  return charge == charges_.end() ||
+         charge->second.holders.contains(Rank{charge->second.consignment.origin()});
+}
+
+}  // namespace cistern

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "fs/drain/custody.hpp"
+#include "fs/drain/endgame.hpp"
+#include "fs/drain/turns.hpp"
+#include "fs/rhythm/checkpoint_log.hpp"
+#include "fs/rhythm/rhythm.hpp"
+
+namespace cistern {
+
+// On the sequencer's node: follows the job's checkpoints, gives their uploads as long as their rhythm allows,
+// and tells the nodes when the next is due. A new sequencer starts afresh.
+class Pacer {
+ public:
+  Pacer(Cluster& cluster, const Ledger& ledger, const Custody& custody, const Endgame& endgame, Turns& turns,
+        const DrainSettings& settings);
+
+  // For each record, as it comes.
+  void note(const Record& record);
+  void note_upload(Seq seq, uint64_t bytes) { log_.note_upload(seq, bytes, Clock::now()); }
+  // Records have been retired.
+  void note_published();
+  // Full speed for a moment. Whoever goes on waiting says so again.
+  void hurry(Pacing::Haste reason);
+
+  // With up to `most` of the latest checkpoints.
+  [[nodiscard]] Pacing report(size_t most) const;
+
+ private:
+  [[nodiscard]] Duration pause() const;
+  [[nodiscard]] const Checkpoint* oldest_to_upload() const;
+  [[nodiscard]] Pacing::Haste haste() const;
+  [[nodiscard]] bool is_behind() const;
+  [[nodiscard]] std::string name_of(const Checkpoint& checkpoint) const;
+  void set_deadline();
+
+  Task<> follow();
+  Task<> send_forecast(Beat beat, Checkpoint latest);
+
+  Cluster& cluster_;
+  const Ledger& ledger_;
+  const Custody& custody_;
+  const Endgame& endgame_;
+  Turns& turns_;
+  const DrainSettings settings_;
+  Rhythm rhythm_;
+  CheckpointLog log_;
+  // Those whose last version was unconfirmed, so that the next is no further file.
+  std::set<FileId> open_files_;
+  Pacing::Haste reason_ = Pacing::WAITED_FOR;
+  Instant hurried_until_;
+  Instant last_write_;
+  // The numbers of the checkpoints that were the latest then.
+  uint64_t forecast_ = 0;
+  uint64_t warned_ = 0;
+  bool is_following_ = false;
+};
+
+}  // namespace cistern
