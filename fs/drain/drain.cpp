@@ -117,7 +117,8 @@ bool Drain::has_work(Seq cut) const {
 }
 
 bool Drain::needs_sweep() const {
-  return !parts_.graveyard.empty() || parts_.staging.has_litter() || !term_.spills.empty();
+  return term_.is_sweeping || !parts_.graveyard.empty() || parts_.staging.has_litter() ||
+         !term_.spills.empty();
 }
 
 Task<> Drain::advance() {
@@ -215,6 +216,7 @@ Task<> Drain::upload_ahead(const Losses& losses) {
 
 Task<> Drain::sweep() {
   const bool wanted = term_.sweep_wanted;
+  term_.is_sweeping = true;
   co_await parts_.graveyard.sweep();
   co_await parts_.staging.clear_litter();
   for (const BlobId spill : std::exchange(term_.spills, {})) {
@@ -224,6 +226,7 @@ Task<> Drain::sweep() {
   }
   const Plan nothing;
   std::ignore = co_await parts_.tree.finish(nothing.directory_times);
+  term_.is_sweeping = false;
   term_.next_sweep = Clock::now() + kSweepInterval;
   if (wanted) term_.sweep_wanted = false;
 }

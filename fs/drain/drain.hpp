@@ -84,6 +84,7 @@ class Drain final : public Duties {
     FileTime give_up_failed = 0;
     std::string settlement;
     bool sweep_wanted = false;
+    bool is_sweeping = false;
     // The last sequencer's uploads and burst are known.
     bool taken_over = false;
     // The uploads that calls of `close` wait for.

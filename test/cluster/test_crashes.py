@@ -344,3 +344,13 @@ def test_a_half_built_directory_that_was_cleared_away_is_built_again(start, stor
     cistern("recover", "--cache", node.cache)
     assert [(store.disk / f"ck/{index}").read_bytes() for index in range(4)] == [blob(i, 1000) for i in range(4)]
     assert (store.disk / "ck/final").is_dir() == renames
+
+
+def test_ucx_prints_no_warning_among_what_recover_says(start, store):
+    (node,) = start(1)
+    store.set(fail_create=errno.EIO)
+    (node / "file").write_bytes(b"data")
+    node.crash()
+    store.set(fail_create=0)
+    result = cistern("recover", "--cache", node.cache, env=os.environ | {"UCX_NO_SUCH_SETTING": "1"})
+    assert ("UCX" in result.stdout, "UCX_NO_SUCH_SETTING" in result.stderr) == (False, True)

@@ -112,3 +112,18 @@ def test_a_hung_store_is_named_and_cached_reads_go_on(start, store):
         assert (a / "data").read_bytes() == blob("data", 5 * MIB)
         assert a.status()["epoch"] == 1
     assert_all_agree(job, store)
+
+
+def test_drain_waits_for_a_spill_that_is_being_removed(start, store):
+    def is_removing():
+        return node.status()["drain"]["pending_records"] == 0 and store.counts()["held"]
+
+    (node,) = start(1, cache="16M")
+    (node / "large").write_bytes(bytes(20 * MIB))
+    store.set(steps=0)
+    while wait_for(lambda: store.counts()["held"], "the next change") and not is_removing():
+        store.step()
+    assert cistern("drain", node.path, "--timeout", 1, check=False).returncode == 3
+    store.set(steps=-1)
+    node.drain()
+    assert os.listdir(store.disk) == ["large"]

@@ -74,7 +74,22 @@ void log_garbage() {
   });
 }
 
+// UCX would print them on standard output, which programs parse.
+ucs_log_func_rc_t divert_warnings(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                                  ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
+                                  const char* format, va_list arguments) {
+  if (level != UCS_LOG_LEVEL_WARN && level != UCS_LOG_LEVEL_ERROR) return UCS_LOG_FUNC_RC_CONTINUE;
+  std::array<char, 1024> text{};
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  std::fprintf(stderr, "UCX: %s\n", text.data());
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
 Result<ucp_context_h> start_ucx() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    if (std::getenv("UCX_LOG_FILE") == nullptr) ::ucs_log_push_handler(divert_warnings);
+  });
   ucp_params_t params{};
   params.field_mask = UCP_PARAM_FIELD_FEATURES;
   params.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
