@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <unordered_set>
 
 #include "fs/cache/admission.hpp"
@@ -137,7 +138,7 @@ class ChunkIndex {
   mutable std::mutex mutex_;
   std::deque<Shelf> shelves_;
   std::unordered_map<ChunkKey, Chunk, ChunkKeyHash> chunks_;
-  std::unordered_map<Label, SourceKey> by_label_;
+  boost::unordered_flat_map<Label, SourceKey> by_label_;
   HeldChunks held_;
   Admission admission_;
   ReadPlan plan_;

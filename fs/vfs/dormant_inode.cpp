@@ -9,13 +9,15 @@ namespace {
 
 struct DormantState {
   Visits visits;
-  uint32_t entry_size;
-  uint32_t xattrs_size;
-  bool has_xattrs;
-  bool is_database;
-  bool was_locked;
-  bool has_current_pages;
-  bool served;
+  uint16_t entry_size;
+  uint16_t xattrs_size;
+  bool has_xattrs : 1;
+  bool is_database : 1;
+  bool was_locked : 1;
+  bool has_current_pages : 1;
+  bool served : 1;
+  // Its stamp has the entry's own size and times, which are left out.
+  bool has_plain_stamp : 1;
   bool name_outdated;
 };
 
@@ -26,16 +28,27 @@ std::optional<DormantInode> DormantInode::of(const Inode& inode) {
     return std::nullopt;
   Entry entry = inode.entry;
   *entry.mutable_content() = inode.content.store();
+  const Stamp& base = entry.base();
+  const bool has_plain_stamp = entry.has_base() && base.size() == entry.content().size() &&
+                               base.mtime() == entry.mtime() && base.ctime() == entry.ctime();
+  if (has_plain_stamp) {
+    entry.mutable_base()->clear_size();
+    entry.mutable_base()->clear_mtime();
+    entry.mutable_base()->clear_ctime();
+  }
+  entry.clear_id();
   const std::string row = entry.SerializeAsString();
   const std::string xattrs = inode.stored_xattrs ? inode.stored_xattrs->SerializeAsString() : "";
+  if (std::max(row.size(), xattrs.size()) > UINT16_MAX) return std::nullopt;
   const DormantState state{.visits = inode.visits,
-                           .entry_size = static_cast<uint32_t>(row.size()),
-                           .xattrs_size = static_cast<uint32_t>(xattrs.size()),
+                           .entry_size = static_cast<uint16_t>(row.size()),
+                           .xattrs_size = static_cast<uint16_t>(xattrs.size()),
                            .has_xattrs = inode.stored_xattrs != nullptr,
                            .is_database = inode.is_database,
                            .was_locked = inode.was_locked,
                            .has_current_pages = inode.pages_version == inode.version,
                            .served = inode.served,
+                           .has_plain_stamp = has_plain_stamp,
                            .name_outdated = inode.name_outdated};
   DormantInode dormant;
   dormant.bytes_ = std::make_unique_for_overwrite<char[]>(sizeof state + row.size() + xattrs.size());
@@ -49,11 +62,18 @@ void DormantInode::outdate_name() {
   std::memcpy(bytes_.get() + offsetof(DormantState, name_outdated), &kOutdated, sizeof kOutdated);
 }
 
-InodePtr DormantInode::wake(NodeId node) const {
+InodePtr DormantInode::wake(NodeId node, FileId id) const {
   DormantState state{};
   std::memcpy(&state, bytes_.get(), sizeof state);
   const char* const row = bytes_.get() + sizeof state;
-  auto inode = std::make_shared<Inode>(node, parse_row<Entry>({row, state.entry_size}));
+  auto entry = parse_row<Entry>({row, state.entry_size});
+  entry.set_id(raw(id));
+  if (state.has_plain_stamp) {
+    entry.mutable_base()->set_size(entry.content().size());
+    entry.mutable_base()->set_mtime(entry.mtime());
+    entry.mutable_base()->set_ctime(entry.ctime());
+  }
+  auto inode = std::make_shared<Inode>(node, std::move(entry));
   if (state.has_xattrs)
     inode->stored_xattrs =
         std::make_unique<Entry>(parse_row<Entry>({row + state.entry_size, state.xattrs_size}));

@@ -12,7 +12,7 @@ class DormantInode {
   // With the inode's lock held. Empty if it has state that this could not keep.
   static std::optional<DormantInode> of(const Inode& inode);
   void outdate_name();
-  [[nodiscard]] InodePtr wake(NodeId node) const;
+  [[nodiscard]] InodePtr wake(NodeId node, FileId id) const;
 
  private:
   // A `DormantState`, then the entry and the stored attributes, serialised.

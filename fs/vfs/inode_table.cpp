@@ -29,14 +29,14 @@ InodeTable::Slot& InodeTable::add(const Entry& entry) {
   if (is_file(entry)) note_awake(slot.node);
   slot.id = id_of(entry);
   slot.inode = std::make_shared<Inode>(slot.node, entry);
-  by_id_[slot.id] = &slot;
+  by_id_.insert(&slot);
   return slot;
 }
 
 InodePtr InodeTable::use(Slot& slot) const {
   if (slot.inode) return slot.inode;
   note_awake(slot.node);
-  return slot.inode = std::exchange(slot.dormant, {}).wake(slot.node);
+  return slot.inode = std::exchange(slot.dormant, {}).wake(slot.node, slot.id);
 }
 
 // Two for one, so that the line shortens again after many files have been in use at once.
@@ -71,7 +71,7 @@ InodePtr InodeTable::at(NodeId node) const {
 InodePtr InodeTable::find(FileId id) const {
   const std::scoped_lock lock(mutex_);
   const auto known = by_id_.find(id);
-  return known == by_id_.end() ? nullptr : use(*known->second);
+  return known == by_id_.end() ? nullptr : use(**known);
 }
 
 InodePtr InodeTable::parent(const Inode& inode) const {
@@ -135,7 +135,7 @@ InodePtr InodeTable::remember(const Entry& entry) {
   for (;;) {
     std::unique_lock table_lock(mutex_);
     const auto known = by_id_.find(id_of(entry));
-    Slot& slot = known == by_id_.end() ? add(entry) : *known->second;
+    Slot& slot = known == by_id_.end() ? add(entry) : **known;
     ++slot.lookups;
     InodePtr inode = use(slot);
     table_lock.unlock();
@@ -189,7 +189,7 @@ void InodeTable::supersede(Inode& inode, std::unique_lock<std::mutex> inode_lock
 
 void InodeTable::unindex(FileId id, NodeId node) {
   const auto indexed = by_id_.find(id);
-  if (indexed != by_id_.end() && indexed->second->node == node) by_id_.erase(indexed);
+  if (indexed != by_id_.end() && (*indexed)->node == node) by_id_.erase(indexed);
 }
 
 }  // namespace cistern

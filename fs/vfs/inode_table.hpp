@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <deque>
 
 #include "fs/vfs/dormant_inode.hpp"
@@ -44,6 +45,16 @@ class InodeTable {
     NodeId node{};
   };
 
+  // Lets a set of slots be searched by id, in a third of a map's memory.
+  struct ById {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+
+    static FileId id_in(FileId id) { return id; }
+    static FileId id_in(const Slot* slot) { return slot->id; }
+    size_t operator()(const auto& key) const { return raw(id_in(key)); }
+    bool operator()(const auto& one, const auto& other) const { return id_in(one) == id_in(other); }
+  };
+
   // These need the lock held.
   [[nodiscard]] Slot* slot_of(NodeId node) const;
   Slot& add(const Entry& entry);
@@ -55,7 +66,7 @@ class InodeTable {
   mutable std::mutex mutex_;
   mutable std::deque<Slot> slots_;
   std::vector<Slot*> free_slots_;
-  std::unordered_map<FileId, Slot*> by_id_;
+  boost::unordered_flat_set<Slot*, ById, ById> by_id_;
   // The files that are awake, oldest first, and some that have gone.
   mutable std::deque<NodeId> awake_;
 };

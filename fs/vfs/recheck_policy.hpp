@@ -18,8 +18,8 @@ class Visits {
  public:
   // Returns whether this visit makes it polled.
   bool note(FileTime now, Duration interval) {
-    if (polled() || (now - last_) * 1ns < interval / 30) return false;
-    last_ = now;
+    if (polled() || now * 1ns - last_ * 1us < interval / 30) return false;
+    last_ = now / 1000;
     return ++count_ == kPolledFrom;
   }
   [[nodiscard]] bool polled() const { return count_ == kPolledFrom; }
@@ -27,8 +27,9 @@ class Visits {
  private:
   static constexpr int kPolledFrom = 3;
 
-  FileTime last_ = 0;
-  int count_ = 0;
+  // One word, since every file has it. In microseconds.
+  int64_t last_ : 60 = 0;
+  int64_t count_ : 4 = 0;
 };
 
 // So much of something in each period.

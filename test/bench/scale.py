@@ -84,9 +84,11 @@ def many_nodes(site):
 
 
 def many_files(site):
+    """Else the store's disk would be read for the larger tree, and memory for the smaller."""
+
     def epochs(files):
         tree = f"tree{files}"
-        timed("fill", site.store.disk / tree, files, 100)
+        timed("hollow", site.store.disk / tree, files, 100)
         make_old(site.store.disk / tree)
         os.sync()
         (node,) = job = site.job(1, site.store.disk).mount("--no-passthrough")

@@ -6,6 +6,7 @@
 //   workload list DIR              lists a tree, with a `stat` of all that is in it
 //   workload epoch DIR             lists a tree, and reads its files in shuffled order
 //   workload fill DIR FILES BYTES  makes a tree with a thousand files in each folder
+//   workload hollow DIR FILES BYTES  the same of holes, which no disk need read
 //   workload tcp BYTES             sends them to another thread over loopback
 
 #include <fcntl.h>
@@ -73,12 +74,15 @@ void read_epoch(const std::string& root, std::span<char> block) {
   for (const std::string& file : files) consume(must(::open(file.c_str(), O_RDONLY), "open"), block);
 }
 
+// Without a `block`, the files are holes.
 void fill(const std::string& root, size_t files, std::span<const char> block, size_t bytes) {
   must(::mkdir(root.c_str(), 0755), "mkdir");
   for (size_t index = 0; index < files; ++index) {
     const std::string folder = fmt::format("{}/{}", root, index / 1000);
     if (index % 1000 == 0) must(::mkdir(folder.c_str(), 0755), "mkdir");
-    produce(create(fmt::format("{}/sample-{:08}.jpg", folder, index)), block, bytes);
+    const int file = create(fmt::format("{}/sample-{:08}.jpg", folder, index));
+    if (block.empty()) must(::ftruncate(file, static_cast<off_t>(bytes)), "ftruncate");
+    produce(file, block, block.empty() ? 0 : bytes);
   }
 }
 
@@ -118,8 +122,9 @@ int main(int argc, char** argv) {
     walk(words[1], [](const std::string&, const char*) {});
   } else if (words.size() == 2 && words[0] == "epoch") {
     read_epoch(words[1], block);
-  } else if (words.size() == 4 && words[0] == "fill") {
-    fill(words[1], std::stoull(words[2]), block, std::stoull(words[3]));
+  } else if (words.size() == 4 && (words[0] == "fill" || words[0] == "hollow")) {
+    fill(words[1], std::stoull(words[2]), std::span(block).first(words[0] == "fill" ? kBlock : 0),
+         std::stoull(words[3]));
   } else if (words.size() == 2 && words[0] == "tcp") {
     send_over_loopback(block, other_block, std::stoull(words[1]));
   } else {
