@@ -206,8 +206,7 @@ int run_doctor(std::span<char*> arguments) {
   DoctorOptions options;
   const auto declare = [&](CLI::App& app) { declare_doctor_options(app, options); };
   if (const auto status = parse_daemon_arguments(declare, arguments)) return *status;
-  // UCX would print its complaints among the findings.
-  ::setenv("UCX_LOG_FILE", "stderr", 0);
+
   const std::vector<Finding> findings = Doctor().examine(options.mount);
   Json all = Json::array();
   if (!options.as_json) fmt::print("on {}:\n", printable(host_name()));

@@ -4,6 +4,12 @@
 
 namespace cistern {
 
+namespace {
+
+constexpr size_t kMostCheckpoints = 1000;
+
+}  // namespace
+
 Recorder::Recorder(Node& node, StatusReporter& status) : node_(node), status_(status) {
   node.rpc.serve(this, &Recorder::on_ask);
 }
@@ -49,7 +55,7 @@ Task<Json> Recorder::own() {
       record["timeline"][kSources.at(source)].push_back(one.bytes.at(source));
   }
   record["read_times"] = read_times();
-  record["checkpoints"] = report_checkpoints(node_.pacer.report(CheckpointLog::kMostKept));
+  record["checkpoints"] = report_checkpoints(node_.pacer.report(kMostCheckpoints));
   co_return record;
 }
 

@@ -177,6 +177,7 @@ Json report_checkpoints(const Pacing& pacing) {
   return {{"period_seconds", number_if(is_periodic, pacing.period_seconds())},
           {"confidence", number_if(is_periodic, pacing.confidence())},
           {"next_at", number_if(is_periodic, to_moment(pacing.next_burst()))},
+          {"last_period_seconds", number_if(pacing.has_last_period_seconds(), pacing.last_period_seconds())},
           {"behind", pacing.is_behind()},
           {"count", pacing.count()},
           {"latest", latest}};

@@ -68,10 +68,10 @@ void check(const MountOptions& options) {
           "give local, peer or backing");
   require(options.read_source == "auto" || options.read_source == "peers" || options.read_source == "backing",
           "--read-source", "give auto, peers or backing");
-  require(options.drain_streams.value_or(1) - 1 < 8 * kMostNodes, "--drain-streams",
-          fmt::format("give a number from 1 to {}", 8 * kMostNodes));
-  require(options.metrics.empty() || options.metrics.contains(':') || to_number(options.metrics), "--metrics",
-          "give a port too, as 9400 or 0.0.0.0:9400");
+  require(options.metrics.empty() ||
+              to_number(options.metrics.substr(options.metrics.rfind(':') + 1)).value_or(UINT64_MAX) <=
+                  UINT16_MAX,
+          "--metrics", "give a port up to 65535, as 9400 or 0.0.0.0:9400");
   require(is_timeout(options.peer_timeout_seconds), "--peer-timeout", "give seconds from 0.1 to 86400");
   require(is_timeout(options.meet_timeout_seconds.value_or(1)), "--meet-timeout",
           "give seconds from 0.1 to 86400");
@@ -134,6 +134,15 @@ void declare_cache_options(CLI::App& command, MountOptions& options) {
 }
 
 void declare_pacing_options(CLI::App& command, MountOptions& options) {
+  const auto take_streams = [&](const std::string& text) {
+    constexpr uint64_t kMostStreams = 100'000;
+    const uint64_t number = to_number(text).value_or(0);
+    if (in_lower_case(text) == "auto") return;
+    if (number == 0 || number > kMostStreams)
+      throw CLI::ValidationError("--drain-streams",
+                                 fmt::format("give a number from 1 to {}, or auto", kMostStreams));
+    options.drain_streams = number;
+  };
   with_variable(
       command.add_option_function<std::string>(
           "--drain-limit",
@@ -149,8 +158,8 @@ void declare_pacing_options(CLI::App& command, MountOptions& options) {
           "The share of the interval over which a periodic checkpoint's drain is spread (default: 0.1)"),
       "SHARE");
   with_variable(
-      command.add_option(
-          "--drain-streams", options.drain_streams,
+      command.add_option_function<std::string>(
+          "--drain-streams", take_streams,
           "How many writes the whole job has under way on the backing store (default: found by measurement)"),
       "N");
 }

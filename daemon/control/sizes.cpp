@@ -60,11 +60,15 @@ Result<uint64_t> parse_size(std::string_view text) {
 
 Result<double> parse_rate(std::string_view text) {
   constexpr uint64_t kLeastRate = 1024;
-  const size_t slash = std::min(text.rfind('/'), text.size());
+  const size_t slash = text.ends_with("Bps") ? text.size() - 2 : std::min(text.rfind('/'), text.size());
   const auto per = split_number(fmt::format("1{}", text.substr(slash)));
   const auto size = parse_size(text.substr(0, slash));
-  if (!size || !(per->second.empty() || per->second == "/s" || per->second == "/sec"))
-    return fail(EINVAL, "'{}' is not a rate; write it in bytes, as 200MB/s or 1.5G", printable(text));
+  // As networks are measured: 10Gb/s.
+  const bool is_in_bits =
+      text.contains("Kb") || text.contains("Mb") || text.contains("Gb") || text.contains("Tb");
+  if (!size || is_in_bits || !per ||
+      !(per->second.empty() || per->second == "ps" || per->second == "/s" || per->second == "/sec"))
+    return fail(EINVAL, "'{}' is not a rate in bytes; write it as 200MB/s or 1.5G", printable(text));
   if (*size < kLeastRate)
     return fail(EINVAL, "'{}' is under 1 KiB a second; write it as 200MB/s or 1.5G", printable(text));
   return static_cast<double>(*size);
@@ -76,7 +80,8 @@ Result<double> parse_count(std::string_view text) {
       {"bn", 1e9}, {"g", 1e9}, {"billion", 1e9},  {"t", 1e12}, {"trillion", 1e12}};
   const auto parts = split_number(without_grouping(text));
   if (!parts || !kFactors.contains(parts->second))
-    return fail(EINVAL, "'{}' is not a number above 0; write it as 14, 350M, 1.5B or 7e9", printable(text));
+    return fail(EINVAL, "'{}' is not a number above 0; write it in digits, with K, M, B or T if you like",
+                printable(text));
   return parts->first * kFactors.at(parts->second);
 }
 

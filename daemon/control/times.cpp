@@ -30,14 +30,23 @@ Result<double> parse_duration(std::string_view text) {
       seconds += static_cast<double>(*number) * kUnits.at(index);
     }
   } else {
-    static const std::map<std::string_view, double> kUnits{{"", 1},     {"s", 1},    {"m", 60},
-                                                           {"min", 60}, {"h", 3600}, {"d", 86400}};
-    const std::string_view digits = bare;
-    const auto parsed = std::from_chars(digits.begin(), digits.end(), seconds, std::chars_format::fixed);
-    const auto unit = kUnits.find({parsed.ptr, digits.end()});
-    if (parsed.ec != std::errc{} || unit == kUnits.end() || !std::isfinite(seconds) || seconds < 0)
-      return malformed;
-    seconds *= unit->second;
+    static const std::map<std::string_view, double> kUnits{
+        {"s", 1},    {"sec", 1},   {"second", 1},  {"m", 60},    {"min", 60},   {"minute", 60},
+        {"h", 3600}, {"hr", 3600}, {"hour", 3600}, {"d", 86400}, {"day", 86400}};
+    std::string_view rest = bare;
+    do {
+      double number = 0;
+      const auto parsed = std::from_chars(rest.begin(), rest.end(), number, std::chars_format::fixed);
+      const auto* const end = std::find_if(parsed.ptr, rest.end(),
+                                           [](unsigned char letter) { return std::isdigit(letter) != 0; });
+      std::string_view name(parsed.ptr, end);
+      if (name.size() > 2 && name.ends_with('s')) name.remove_suffix(1);
+      const auto unit = kUnits.find(name.empty() && rest == bare ? "s" : name);
+      if (parsed.ec != std::errc{} || unit == kUnits.end() || !std::isfinite(number) || number < 0)
+        return malformed;
+      seconds += number * unit->second;
+      rest = {end, rest.end()};
+    } while (!rest.empty());
   }
   if (seconds > 365 * 86400.0) return fail(EINVAL, "'{}' is too long; times end at 365d", printable(text));
   return seconds;

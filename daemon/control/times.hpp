@@ -4,7 +4,7 @@
 
 namespace cistern {
 
-// Seconds, from `90`, `15m`, `1.5h`, or Slurm's `MM:SS`, `HH:MM:SS` and `D-HH:MM:SS`.
+// Seconds, from `90`, `15m`, `1.5h`, `1h30m`, `30 minutes`, or Slurm's `MM:SS`, `HH:MM:SS` and `D-HH:MM:SS`.
 Result<double> parse_duration(std::string_view text);
 std::string format_duration(double seconds);
 // The same, with three digits below 100 s.

@@ -38,10 +38,15 @@ class Adviser {
     return sum;
   }
 
-  [[nodiscard]] uint64_t largest_checkpoint() const {
-    uint64_t bytes = 0;
-    for (const Json& item : checkpoints_) bytes = std::max(bytes, item.value("bytes", uint64_t{0}));
-    return bytes;
+  // Of the last few, since the job may have changed; 0 if none has the figure.
+  [[nodiscard]] double usual(const char* key) const {
+    constexpr size_t kFew = 5;
+    std::vector<double> figures;
+    for (auto item = checkpoints_.rbegin(); item != checkpoints_.rend() && figures.size() < kFew; ++item) {
+      if (item->at(key).is_number()) figures.push_back(item->at(key));
+    }
+    std::ranges::sort(figures);
+    return figures.empty() ? 0 : figures[figures.size() / 2];
   }
 
   void on_hold() {
@@ -53,27 +58,25 @@ class Adviser {
   void on_drain_times() {
     const Json& drain = summary_.at("drain");
     const double target = drain.at("overlap_target");
-    const Json& period = summary_.at("checkpoints").at("period_seconds");
+    const Json& period = summary_.at("checkpoints").at("last_period_seconds");
     if (period.is_null()) return;
     const auto late =
         std::ranges::count_if(checkpoints_, [](const Json& item) { return item.at("late") == true; });
-    const auto over = std::ranges::count_if(checkpoints_, [&](const Json& item) {
-      return item.at("overlap").is_number() && item.at("overlap").get<double>() > target;
-    });
-    const auto needed =
-        static_cast<uint64_t>(static_cast<double>(largest_checkpoint()) / (target * period.get<double>()));
+
+    const auto needed = static_cast<uint64_t>(usual("bytes") / (target * period.get<double>()));
     const Json& limit = drain.at("limit_bytes_per_second");
-    const std::string remedy = fmt::format(
-        "To drain within {:g}% of the interval, the job needs {}/s from the backing store. {}", 100 * target,
-        format_size(needed),
-        limit.is_number() && limit.get<uint64_t>() < needed ? "Raise --drain-limit, which is below that."
-                                                            : "Save less often, or save less.");
+    const std::string remedy =
+        fmt::format("To drain within {:g}% of the interval, the job needs {}/s from the backing store. {}",
+                    100 * target, format_size(needed),
+                    limit.is_number() && limit.get<uint64_t>() < needed
+                        ? "Raise --drain-limit, which is below that."
+                        : "If the store has less to give, save less often, or save less.");
     if (late > 0) {
       add(fmt::format("{} of {} checkpoints had not drained when the next began.", late, checkpoints_.size()),
           remedy);
-    } else if (4 * over > std::ssize(checkpoints_)) {
-      add(fmt::format("{} of {} checkpoints took longer to drain than --drain-overlap allows.", over,
-                      checkpoints_.size()),
+    } else if (usual("overlap") > target) {
+      add(fmt::format("A checkpoint takes {} to drain, which is {:.0f}% of the interval.",
+                      format_span(usual("drain_seconds")), 100 * usual("overlap")),
           remedy);
     } else if (drain.at("copies") == 1 && summary_.at("nodes").size() > 1) {
       add("Checkpoints were on one node each, so they drained at full speed.",
@@ -85,18 +88,16 @@ class Adviser {
     const uint64_t to_peers = total("overflow", "peer_bytes");
     const uint64_t to_store = total("overflow", "backing_bytes");
     if (to_peers + to_store == 0) return;
-    add(fmt::format("Writes found a cache full and had to wait: {} went to other nodes, and {} straight to "
+    add(fmt::format("Writes found a cache full and had to wait: {} went to other nodes, and {} to "
                     "the backing store.",
                     format_size(to_peers), format_size(to_store)),
-        "Give --cache more room; `cistern estimate` says how much a checkpoint needs.");
+        "Give --cache more room; the command \"cistern estimate\" says how much a checkpoint needs.");
   }
 
   void on_stalls() {
-    const Json& period = summary_.at("checkpoints").at("period_seconds");
+    const Json& period = summary_.at("checkpoints").at("last_period_seconds");
     if (period.is_null() || checkpoints_.empty()) return;
-    double stall = 0;
-    for (const Json& item : checkpoints_)
-      stall += item.value("stall_seconds", 0.0) / static_cast<double>(checkpoints_.size());
+    const double stall = usual("stall_seconds");
     if (stall < kTolerableStall * period.get<double>()) return;
     add(fmt::format("Writing a checkpoint takes {}, which is {:.0f}% of the interval.", format_span(stall),
                     100 * stall / period.get<double>()),

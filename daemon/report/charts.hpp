@@ -6,7 +6,7 @@
 namespace cistern {
 
 // For people, in the order of `kSources`.
-constexpr std::array<const char*, 3> kSourceNames{"this node", "other nodes", "backing store"};
+constexpr std::array<const char*, 3> kSourceNames{"own cache", "other nodes", "backing store"};
 
 std::string chart_of_reads(const Json& summary);
 std::string chart_of_latency(const Json& summary);

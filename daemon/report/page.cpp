@@ -41,10 +41,10 @@ rect { fill: var(--hue) } i { display: inline-block; width: .8em; height: .8em; 
 
 // What a cache holds: its key, its colour, and its words.
 constexpr std::array<std::array<const char*, 3>, 4> kUses{
-    {{"home_bytes", "local", "data kept for the job"},
-     {"copy_bytes", "peer", "copies of other nodes' data"},
+    {{"home_bytes", "local", "read, kept for the job"},
+     {"copy_bytes", "peer", "read, a spare copy"},
      {"written_bytes", "written", "written here"},
-     {"partner_bytes", "partner", "written by other nodes"}}};
+     {"partner_bytes", "partner", "backup of another node's writes"}}};
 
 using Cells = std::vector<std::string>;
 
@@ -86,7 +86,7 @@ std::string heading(const Json& summary) {
   const bool has_all = checkpoints.at("count") == checkpoints.at("latest").size();
   return text + "<dl>" + tile("Read from the store", size_at(summary.at("read_bytes"), "backing")) +
          tile("Checkpoints", checkpoints.at("count").dump()) +
-         tile("Their period", span_at(checkpoints, "period_seconds")) +
+         tile("Their period", span_at(checkpoints, "last_period_seconds")) +
          tile(has_all ? "Spent writing them" : "Spent writing the latest", format_span(stalls)) +
          tile("Undrained", size_at(summary.at("drain"), "job_pending_bytes")) + "</dl>\n";
 }
@@ -120,8 +120,8 @@ std::string read_sections(const Json& summary) {
              "<h2>Reads by source</h2>\n<p>{}</p>\n{}<p>{} What is fetched ahead counts again when it is "
              "read.</p>\n",
              keys, framed(chart_of_reads(summary)), kUncounted) +
-         "<h2>Time of a read</h2>\n<p>Of one request, for up to 2 MiB. A box spans the middle half, and its "
-         "line 98%.</p>\n" +
+         "<h2>Time of a read</h2>\n<p>Of one request, for up to 2 MiB. The tick is the median, the box holds "
+         "half of the reads, and the line 98%.</p>\n" +
          framed(chart_of_latency(summary)) +
          table_of({"source", "reads", "median", "spread", "99th percentile", "mean"}, rows);
 }
@@ -130,21 +130,25 @@ std::string checkpoint_section(const Json& summary) {
   const Json& items = summary.at("checkpoints").at("latest");
   if (items.empty()) return "<h2>Checkpoints</h2>\n<p>The job has written no burst of 1 MiB or more.</p>\n";
   std::vector<Cells> rows;
-  for (const Json& item : items) {
+  for (const Json& item : std::views::reverse(items)) {
     const Json& overlap = item.at("overlap");
-    rows.push_back({text_at(item, "name"),
-                    format_span(item.value("began_at", 0.0) - summary.value("began_at", 0.0)),
-                    item.at("files").dump(), size_at(item, "bytes"), span_at(item, "stall_seconds"),
-                    item.at("uploaded") == true ? span_at(item, "drain_seconds") : "under way",
-                    overlap.is_null() ? "–" : fmt::format("{:.1f}%", 100 * overlap.get<double>())});
+    const double closed = item.value("began_at", 0.0) + item.value("stall_seconds", 0.0);
+    rows.push_back(
+        {text_at(item, "name"), format_span(item.value("began_at", 0.0) - summary.value("began_at", 0.0)),
+         item.at("files").dump(), size_at(item, "bytes"), span_at(item, "stall_seconds"),
+         item.at("uploaded") == true ? span_at(item, "drain_seconds") : "under way",
+         overlap.is_null() ? "–" : fmt::format("{:.1f}%", 100 * overlap.get<double>()),
+         item.at("published_at").is_null() ? "not yet"
+                                           : format_span(item.value("published_at", 0.0) - closed)});
   }
   return fmt::format(
       "<h2>Checkpoints and their drains</h2>\n<p>{}{}{}</p>\n{}"
-      "<p>Overlap is the drain's share of the interval; the target is {:g}%.</p>\n{}",
+      "<p>Overlap is the drain's share of the interval; the target is {:g}%. A checkpoint is visible on the "
+      "store once it is known to be whole.</p>\n{}",
       key_for("local", "stall: first write to last close"),
       key_for("backing", "drain: from then until it is uploaded"), key_for("late", "overtaken by the next"),
       framed(chart_of_checkpoints(summary)), 100 * summary.at("drain").value("overlap_target", 0.0),
-      table_of({"name", "began after", "files", "size", "stall", "drain", "overlap"}, rows));
+      table_of({"name", "began after", "files", "size", "stall", "drain", "overlap", "visible after"}, rows));
 }
 
 std::string cache_section(const Json& summary) {

@@ -46,6 +46,7 @@ void Draft::add(const Piece& piece, std::string_view data, bool append) {
   sealer_.add(piece.blob, piece.blob_offset, data);
   const auto fresh = static_cast<int64_t>(uncovered(patch_, piece.offset, piece.end()));
   unfrozen_bytes_ += fresh;
+  if (piece.holder != kSpilled) local_bytes_ += fresh;
   buffer_.count_unfrozen(fresh);
   patch_.put(piece);
   spoilt_.erase(piece.offset, piece.end());
@@ -128,6 +129,7 @@ Draft::Frozen Draft::freeze() {
   }
   const Freeze freeze = buffer_.freeze(std::exchange(patch_blobs_, {}), seals, patch_.stored_bytes());
   buffer_.count_unfrozen(-std::exchange(unfrozen_bytes_, 0));
+  local_bytes_ = 0;
   dirty_ = false;
   return {std::exchange(patch_, {}),          std::move(seals), freeze,
           std::exchange(only_appends_, true), mtime_,           Clock::now() - began_};
@@ -139,6 +141,7 @@ void Draft::discard() {
   patch_blobs_.clear();
   sealer_ = {};
   buffer_.count_unfrozen(-std::exchange(unfrozen_bytes_, 0));
+  local_bytes_ = 0;
   dirty_ = false;
   only_appends_ = true;
 }

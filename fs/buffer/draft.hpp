@@ -29,8 +29,11 @@ class Draft {
     return !patch_.changes_nothing() && only_appends_ != append;
   }
 
-  // Whether its record would be too large if it grew further.
-  [[nodiscard]] bool is_full() const { return sealer_.size() >= kMostSeals; }
+  // Whether its record would be too large if it grew further; or, `for_peers`, too large for one to take.
+  [[nodiscard]] bool is_full(bool for_peers) const {
+    return sealer_.size() >= kMostSeals ||
+           (for_peers && local_bytes_ >= std::min(buffer_.store().capacity() / 4, kMostBytesForAPeer));
+  }
   // A write that failed has spoilt bytes that were written earlier, and has yet to be repeated.
   [[nodiscard]] bool is_spoilt() const { return !spoilt_.pieces().empty(); }
 
@@ -58,6 +61,7 @@ class Draft {
 
  private:
   static constexpr size_t kMostSeals = 100'000;
+  static constexpr uint64_t kMostBytesForAPeer = uint64_t{1} << 30U;
 
   Result<> write_to_blob(uint64_t offset, std::string_view data);
 
@@ -74,6 +78,8 @@ class Draft {
   FileTime mtime_ = 0;
   Instant began_;
   int64_t unfrozen_bytes_ = 0;
+  // Of those, what has not spilled.
+  uint64_t local_bytes_ = 0;
   std::vector<std::weak_ptr<Blob>> unsynced_;
 
   std::weak_ptr<Blob> last_blob_;

@@ -6,6 +6,8 @@ namespace {
 // A burst may come this much of the period early or late.
 constexpr int kLeewayDivisor = 5;
 constexpr Duration kLongestLull = 200ms;
+// Room that is made sooner is filled again by reads.
+constexpr Duration kLongestLead = 5s;
 
 }  // namespace
 
@@ -47,7 +49,8 @@ Task<> Anticipation::make_room(uint64_t bytes, Instant begins) {
     if (!state || state->pending_bytes() == 0) break;
     if (state->done() || !state->error().empty()) co_await cluster_.loop().sleep(500ms);
   }
-  co_await cluster_.loop().sleep(begins - period_ / kLeewayDivisor - Clock::now());
+  co_await cluster_.loop().sleep(begins - std::min(period_ / kLeewayDivisor, stall_ + kLongestLead) -
+                                 Clock::now());
   if (!is_ahead()) co_return;
   co_await disk_.run([&] {
     const uint64_t wanted = std::min(bytes, store.capacity());

@@ -33,8 +33,9 @@ class Custody {
   [[nodiscard]] bool is_protected(FileId file, size_t copies) const;
 
   // custody_handover.cpp
-  // Such a file can't drain before it is closed.
-  [[nodiscard]] bool keeps_open_file_for_another(Rank rank) const;
+  // The last record that must drain before what this rank holds in its writer's stead has. Empty while that
+  // is part of an open file.
+  [[nodiscard]] std::optional<Seq> last_closing_for(Rank rank) const;
   [[nodiscard]] bool is_with_its_writer(Seq seq) const;
 
   // These have drained or been given up. Has their holders let go of them, and returns the spills to delete.
@@ -78,6 +79,9 @@ class Custody {
   Async<CopyState> on_await(const AwaitCopies& request);
 
   // custody_handover.cpp
+  // The record that completes the version which this one is part of.
+  [[nodiscard]] std::optional<Seq> closing_of(Seq seq, bool counts_flush) const;
+  [[nodiscard]] bool may_move(Seq seq, uint32_t copies) const;
   Async<HandOver> on_hand_over(const HandOver& request);
 
   // copying.cpp

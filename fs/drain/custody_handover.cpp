@@ -7,6 +7,24 @@ size_t Custody::Charge::holders_elsewhere() const {
   return holders.size() - holders.count(Rank{consignment.origin()});
 }
 
+std::optional<Seq> Custody::closing_of(Seq seq, bool counts_flush) const {
+  const std::set<Seq>& of_file = by_file_.at(charges_.at(seq).file);
+  const auto closing = std::find_if(of_file.find(seq), of_file.end(), [&](Seq later) {
+    const auto record = ledger_.pending().find(later);
+    return record == ledger_.pending().end() || record->second.confirmed() ||
+           (counts_flush && record->second.flushed());
+  });
+  return closing == of_file.end() ? std::nullopt : std::optional(*closing);
+}
+
+// Nothing on the store will stand in for a deleted file. And a closed one has been promised all its copies.
+bool Custody::may_move(Seq seq, uint32_t copies) const {
+  if (!charges_.contains(seq) || charges_.at(seq).bytes == 0) return false;
+  const auto file = ledger_.object(charges_.at(seq).file);
+  return file && !file->removed() &&
+         (copies >= cluster_.epoch().charter().copies() || !closing_of(seq, true));
+}
+
 Async<HandOver> Custody::on_hand_over(const HandOver& request) {
   if (!sequencer_.in_office() || !is_complete()) co_return fail(kWrongNode);
   note_new_records();
@@ -15,10 +33,7 @@ Async<HandOver> Custody::on_hand_over(const HandOver& request) {
   std::vector<Seq> records;
   for (const uint64_t freeze : request.freezes()) {
     const auto seq = by_freeze_.find(freeze);
-    // Nothing on the store will stand in for a deleted file.
-    if (seq == by_freeze_.end() || !ledger_.pending().contains(seq->second) ||
-        ledger_.pending().at(seq->second).entry().removed() || charges_.at(seq->second).bytes == 0)
-      continue;
+    if (seq == by_freeze_.end() || !may_move(seq->second, request.copies())) continue;
     charges_.at(seq->second).is_moving = true;
     assign(records.emplace_back(seq->second));
   }
@@ -52,7 +67,8 @@ Async<HandOver> Custody::on_hand_over(const HandOver& request) {
     const auto keeps_it = [&](Rank holder) {
       return synced.contains({holder, freeze}) && !checked_for_.contains(holder);
     };
-    charge.is_moving = std::cmp_greater_equal(std::ranges::count_if(charge.holders, keeps_it),
+    charge.is_moving = may_move(seq, request.copies()) &&
+                       std::cmp_greater_equal(std::ranges::count_if(charge.holders, keeps_it),
                                               std::max(1U, request.copies()));
     if (!charge.is_moving) continue;
     forget_holder(seq, origin);
@@ -61,14 +77,17 @@ Async<HandOver> Custody::on_hand_over(const HandOver& request) {
   co_return handed;
 }
 
-bool Custody::keeps_open_file_for_another(Rank rank) const {
-  return std::ranges::any_of(charges_, [&](const auto& item) {
-    const auto& [seq, charge] = item;
+std::optional<Seq> Custody::last_closing_for(Rank rank) const {
+  Seq last = 0;
+  for (const auto& [seq, charge] : charges_) {
     const Rank origin{charge.consignment.origin()};
-    const auto record = ledger_.pending().find(seq);
-    return charge.holders.contains(rank) && !charge.holders.contains(origin) && cluster_.is_member(origin) &&
-           record != ledger_.pending().end() && !record->second.confirmed();
-  });
+    if (!charge.holders.contains(rank) || charge.holders.contains(origin)) continue;
+    // A FLUSH may be a forked child's. That of a lost writer is about to be confirmed.
+    const auto closing = closing_of(seq, false);
+    if (!closing && (cluster_.is_member(origin) || closing_of(seq, true))) return std::nullopt;
+    last = std::max(last, closing.value_or(0));
+  }
+  return last;
 }
 
 bool Custody::is_with_its_writer(Seq seq) const {

@@ -11,8 +11,9 @@ constexpr Duration kLongestAnswer = 500ms;
 
 Result<> Drain::may_leave(Rank rank) {
   if (!parts_.custody.is_complete() || !parts_.custody.check_originals(rank)) return fail(EBUSY);
-  if (parts_.custody.keeps_open_file_for_another(rank)) return fail(EBUSY);
-  const Seq needed = parts_.custody.last_depending_on(rank, false);
+  const auto closing = parts_.custody.last_closing_for(rank);
+  if (!closing) return fail(EBUSY);
+  const Seq needed = std::max(*closing, parts_.custody.last_depending_on(rank, false));
   if (!has_work(needed) && (rank == cluster_.self() || parts_.staging.release(rank))) return {};
   if (has_work(needed)) term_.forced = std::max(term_.forced, needed);
   parts_.pacer.hurry(Pacing::WAITED_FOR);

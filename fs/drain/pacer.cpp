@@ -2,8 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include "fs/drain/bursts.hpp"
-
 namespace cistern {
 namespace {
 
@@ -28,11 +26,6 @@ Pacer::Pacer(Cluster& cluster, const Ledger& ledger, const Custody& custody, con
       turns_(turns),
       settings_(settings) {}
 
-Duration Pacer::pause() const {
-  const auto beat = rhythm_.beat(Clock::now());
-  return beat ? std::min(Bursts::kPause, beat->period / 4) : Bursts::kPause;
-}
-
 void Pacer::note(const Record& record) {
   const uint64_t bytes = stored_bytes(record.patch());
   if (record.kind() != Record::WRITE || record.background() || bytes == 0) return;
@@ -43,8 +36,8 @@ void Pacer::note(const Record& record) {
   if (!record.confirmed() && !record.flushed()) open_files_.insert(file);
   last_write_ = now;
   rhythm_.note_write(began, now, bytes);
-  log_.note_version({record.seq(), file, Rank{record.origin()}, began, now, bytes, is_further_file}, pause());
-  set_deadline();
+  if (log_.note_version({record.seq(), file, Rank{record.origin()}, began, now, bytes, is_further_file}))
+    set_deadline();
   if (!std::exchange(is_following_, true)) cluster_.loop().spawn([this] { return follow(); });
 }
 
@@ -54,13 +47,12 @@ void Pacer::hurry(Pacing::Haste reason) {
   turns_.set_deadline(std::nullopt);
 }
 
-const Checkpoint* Pacer::oldest_to_upload() const {
-  const Checkpoint* oldest = nullptr;
-  for (const Checkpoint& checkpoint : log_.all() | std::views::reverse) {
-    if (checkpoint.published) break;
-    if (!checkpoint.is_uploaded()) oldest = &checkpoint;
+// The time of any before those two is long past.
+std::optional<Checkpoint> Pacer::oldest_to_upload() const {
+  for (Checkpoint& checkpoint : log_.latest(2)) {
+    if (!checkpoint.is_uploaded()) return std::move(checkpoint);
   }
-  return oldest;
+  return std::nullopt;
 }
 
 Pacing::Haste Pacer::haste() const {
@@ -69,70 +61,75 @@ Pacing::Haste Pacer::haste() const {
   if (now < hurried_until_) return reason_;
   if (!rhythm_.beat(now)) return Pacing::NO_PERIOD;
   if (cluster_.epoch().charter().copies() < 2 || cluster_.epoch().members_size() < 2) return Pacing::ONE_COPY;
-  const Checkpoint* const oldest = oldest_to_upload();
-  const bool may_be_copying =
-      oldest == nullptr || now < oldest->ended + 2 * oldest->stall() + kPatienceForCopies;
+  const auto oldest = oldest_to_upload();
+  const bool may_be_copying = !oldest || now < oldest->ended + 2 * oldest->stall() + kPatienceForCopies;
   return custody_.has_single_copies(may_be_copying) ? Pacing::ONE_COPY : Pacing::NONE;
 }
 
 void Pacer::set_deadline() {
-  const Checkpoint* const oldest = oldest_to_upload();
+  const auto oldest = oldest_to_upload();
   const auto beat = rhythm_.beat(Clock::now());
-  if (oldest == nullptr || !beat || haste() != Pacing::NONE) return turns_.set_deadline(std::nullopt);
+  if (!oldest || !beat || haste() != Pacing::NONE) return turns_.set_deadline(std::nullopt);
   // With a long stall and a large overlap, the next burst comes first.
   turns_.set_deadline(
-      std::min(oldest->ended + to_duration(kShareOfOverlap * settings_.overlap * in_seconds(beat->period)),
+      std::min(oldest->ended - kPacerTick +
+                   to_duration(kShareOfOverlap * settings_.overlap * in_seconds(beat->period)),
                oldest->began + to_duration(kShareOfOverlap * in_seconds(beat->period))));
 }
 
 // Its directory, unless it is one file.
 std::string Pacer::name_of(const Checkpoint& checkpoint) const {
   const auto file = ledger_.object(checkpoint.largest_file);
-  if (!file) return checkpoint.name;
+  if (!file) return "";
   const bool by_directory = checkpoint.files > 1 && made_by_job(parent_of(*file));
   return ledger_.describe(by_directory ? parent_of(*file) : checkpoint.largest_file);
 }
 
 void Pacer::note_published() {
   const Records& pending = ledger_.pending();
-  for (Checkpoint& checkpoint : log_.all() | std::views::reverse) {
-    if (checkpoint.published) break;
-    const auto is_undrained = [](const auto& item) { return !item.second.background(); };
-    if (std::any_of(pending.lower_bound(checkpoint.first), pending.upper_bound(checkpoint.last),
-                    is_undrained))
-      continue;
-    checkpoint.name = name_of(checkpoint);
-    checkpoint.published = Clock::now();
-  }
+  const auto have_drained = [&](Seq first, Seq last) {
+    return std::all_of(pending.lower_bound(first), pending.upper_bound(last),
+                       [](const auto& item) { return item.second.background(); });
+  };
+  log_.note_published(have_drained, Clock::now());
 }
 
 bool Pacer::is_behind() const {
-  const auto& all = log_.all();
-  return all.size() > 1 && rhythm_.beat(Clock::now()) && all[all.size() - 2].is_late();
+  return rhythm_.beat(Clock::now()) && std::ranges::any_of(log_.latest(2), &Checkpoint::is_late);
 }
 
 Task<> Pacer::follow() {
   for (Instant next_analysis; cluster_.is_sequencer();) {
     co_await cluster_.loop().sleep(kPacerTick);
     const Instant now = Clock::now();
-    const bool is_quiet = now - last_write_ > pause();
+    const bool is_quiet = now - last_write_ > log_.pause();
     if (now >= next_analysis || is_quiet) {
       rhythm_.analyse();
       next_analysis = now + 200 * (Clock::now() - now);
     }
+    if (const auto beat = rhythm_.beat(now)) {
+      log_.go_by(*beat);
+      last_period_ = beat->period;
+    }
     set_deadline();
-    const auto& all = log_.all();
-    if (is_behind() && std::exchange(warned_, all.back().number) != all.back().number)
-      spdlog::warn("the drain has fallen behind: {} was not uploaded when the next checkpoint began",
-                   name_of(all[all.size() - 2]));
-    const auto beat = rhythm_.beat(now);
-    if (beat && !all.empty() && now - all.back().ended > pause() &&
-        std::exchange(forecast_, all.back().number) != all.back().number)
-      cluster_.loop().spawn([this, beat, latest = all.back()] { return send_forecast(*beat, latest); });
-    if (is_quiet && oldest_to_upload() == nullptr) break;
+    announce();
+    if (is_quiet && !oldest_to_upload()) break;
   }
   open_files_.clear();
   is_following_ = false;
+}
+
+// Once for each checkpoint.
+void Pacer::announce() {
+  const auto beat = rhythm_.beat(Clock::now());
+  const std::vector<Checkpoint> latest = log_.latest(2);
+  if (!beat || latest.empty()) return;
+  const Seq first = latest.back().first;
+  if (latest.front().is_late() && std::exchange(warned_, first) != first)
+    spdlog::warn("the drain has fallen behind: {} was not uploaded when the next checkpoint began",
+                 name_of(latest.front()));
+  if (Clock::now() - latest.back().ended > log_.pause() && std::exchange(forecast_, first) != first)
+    cluster_.loop().spawn([this, beat = *beat, last = latest.back()] { return send_forecast(beat, last); });
 }
 
 Task<> Pacer::send_forecast(Beat beat, Checkpoint latest) {
@@ -163,12 +160,13 @@ Pacing Pacer::report(size_t most) const {
   pacing.set_is_behind(is_behind());
   if (const auto rate = turns_.allowed_rate(); rate && turns_.pace().is_running())
     pacing.set_allowed_rate(*rate);
-  const auto& all = log_.all();
-  pacing.set_count(all.empty() ? 0 : all.back().number);
-  for (const Checkpoint& checkpoint : all | std::views::drop(all.size() - std::min(most, all.size()))) {
+  if (last_period_) pacing.set_last_period_seconds(in_seconds(*last_period_));
+  const std::vector<Checkpoint> latest = log_.latest(most);
+  pacing.set_count(log_.count());
+  for (uint64_t number = pacing.count() - latest.size(); const Checkpoint& checkpoint : latest) {
     Pacing::Item& item = *pacing.add_checkpoints();
-    item.set_number(checkpoint.number);
-    item.set_name(checkpoint.published ? checkpoint.name : name_of(checkpoint));
+    item.set_number(++number);
+    item.set_name(name_of(checkpoint));
     item.set_files(checkpoint.files);
     item.set_bytes(checkpoint.bytes);
     item.set_began(to_wall_clock(checkpoint.began));
@@ -178,7 +176,7 @@ Pacing Pacer::report(size_t most) const {
     if (checkpoint.published) item.set_published(to_wall_clock(*checkpoint.published));
     const auto drain_time = checkpoint.drain_time();
     if (drain_time) item.set_drain_seconds(in_seconds(*drain_time));
-    const auto interval = checkpoint.interval || !beat ? checkpoint.interval : beat->period;
+    const auto interval = checkpoint.interval ? checkpoint.interval : last_period_;
     if (drain_time && interval) item.set_overlap(in_seconds(*drain_time) / in_seconds(*interval));
   }
   return pacing;

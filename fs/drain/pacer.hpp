@@ -27,10 +27,10 @@ class Pacer {
   [[nodiscard]] Pacing report(size_t most) const;
 
  private:
-  [[nodiscard]] Duration pause() const;
-  [[nodiscard]] const Checkpoint* oldest_to_upload() const;
+  [[nodiscard]] std::optional<Checkpoint> oldest_to_upload() const;
   [[nodiscard]] Pacing::Haste haste() const;
   [[nodiscard]] bool is_behind() const;
+  void announce();
   [[nodiscard]] std::string name_of(const Checkpoint& checkpoint) const;
   void set_deadline();
 
@@ -50,9 +50,10 @@ class Pacer {
   Pacing::Haste reason_ = Pacing::WAITED_FOR;
   Instant hurried_until_;
   Instant last_write_;
-  // The numbers of the checkpoints that were the latest then.
-  uint64_t forecast_ = 0;
-  uint64_t warned_ = 0;
+  std::optional<Duration> last_period_;
+  // The first records of the checkpoints that were the latest then.
+  Seq forecast_ = 0;
+  Seq warned_ = 0;
   bool is_following_ = false;
 };
 

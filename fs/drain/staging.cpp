@@ -101,8 +101,7 @@ Async<Entry> Staging::send(Upload upload, std::optional<Rank> worker) {
   turns_.end(upload.number(), uploaded.has_value());
   working_.erase(working);
   under_way_.erase(upload.name());
-  const Entry& file = upload.attributes();
-  if (uploaded) pacer_.note_upload(upload.in_place() ? file.seq() : file.content_seq(), bytes);
+
   co_return uploaded;
 }
 
@@ -175,6 +174,7 @@ Async<> Staging::attempt(Version& version, size_t skip) {
   tree_.note_disturbance(place.first);
   if (!uploaded && cluster_.is_sequencer()) litter_.push_back(version.staged);
   CO_LET(version.staged, std::move(uploaded));
+  pacer_.note_upload(request.attributes().content_seq(), stored_bytes(request.layout()));
   move_to(version.staged, place);
   version.staged.set_id(raw(version.file));
   version.staged.set_seq(request.attributes().seq());
@@ -196,7 +196,9 @@ Async<Entry> Staging::write_in_place(const Entry& landed, const Layout& patch) {
   upload.set_in_place(true);
   *upload.mutable_layout() = patch.store();
   *upload.mutable_attributes() = landed;
-  co_return co_await send(std::move(upload));
+  auto written = co_await send(std::move(upload));
+  if (written) pacer_.note_upload(landed.seq(), patch.stored_bytes());
+  co_return written;
 }
 
 Result<Entry> Staging::nearest_directory(FileId file, size_t skip) const {

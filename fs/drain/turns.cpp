@@ -44,8 +44,6 @@ void Turns::set_deadline(std::optional<Instant> deadline) {
   if (std::exchange(deadline_, deadline) != deadline) changed_.notify_all();
 }
 
-bool Turns::is_paced() const { return deadline_ && Clock::now() < *deadline_; }
-
 std::optional<double> Turns::allowed_rate() const {
   const Duration left = deadline_.value_or(Instant()) - Clock::now();
   if (left <= 0s) return settings_.limit;

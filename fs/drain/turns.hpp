@@ -14,7 +14,7 @@ namespace cistern {
 struct DrainSettings {
   // In bytes a second.
   std::optional<double> limit;
-  double overlap = 0.1;
+  double overlap = 0;
   std::optional<size_t> streams;
 };
 
@@ -49,7 +49,7 @@ class Turns {
   void set_deadline(std::optional<Instant> deadline);
   // In bytes a second. Empty at full speed.
   [[nodiscard]] std::optional<double> allowed_rate() const;
-  [[nodiscard]] bool is_paced() const;
+
   [[nodiscard]] size_t streams() const;
 
   // By the uploads that are under way.

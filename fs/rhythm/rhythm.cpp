@@ -67,7 +67,7 @@ std::vector<Rhythm::Burst> Rhythm::find_bursts(Instant from) const {
     parts.back().ended = part.ended;
     parts.back().bytes += part.bytes;
   }
-  drop_small(1.0 / 8);
+  drop_small(1.0 / kMostDwarfing);
   std::erase_if(parts, [](const Burst& burst) { return burst.bytes < kLeastBurst; });
   return parts;
 }
@@ -85,7 +85,11 @@ std::optional<Beat> Rhythm::beat_of(std::span<const Burst> bursts) const {
   std::fill_n(samples.begin(), std::max<int64_t>(0, margin / step - 1), 0);
   const auto found = find_period(samples);
   if (!found) return std::nullopt;
-  return Beat{std::chrono::round<Duration>(step * found->period), found->confidence, bursts.back().began};
+  std::vector by_size(bursts.begin(), bursts.end());
+  const auto usual = by_size.begin() + std::ssize(by_size) / 2;
+  std::ranges::nth_element(by_size, usual, {}, &Burst::bytes);
+  return Beat{std::chrono::round<Duration>(step * found->period), found->confidence, bursts.back().began,
+              static_cast<uint64_t>(usual->bytes)};
 }
 
 // The most bursts that agree with the last few give the most exact period.

@@ -12,6 +12,8 @@ struct Beat {
   double confidence = 0;
   // When the latest burst began.
   Instant last;
+  // Of a usual one.
+  uint64_t bytes = 0;
 
   // It may be overdue.
   [[nodiscard]] Instant next() const { return last + period; }
@@ -22,6 +24,8 @@ class Rhythm {
  public:
   // A burst has at least this many bytes.
   static constexpr uint64_t kLeastBurst = 256 << 10U;
+  // One that is so many times smaller than the others does not count.
+  static constexpr uint64_t kMostDwarfing = 8;
 
   void note_write(Instant began, Instant ended, uint64_t bytes);
 

@@ -111,7 +111,7 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view 
   const std::scoped_lock lock(inode.mutex);
   WriteState& state = state_of(inode);
   if (state.failure) return Failure(*state.failure);
-  if (handle.flushed != 0 || state.draft.is_full() ||
+  if (handle.flushed != 0 || state.draft.is_full(settings_.shared) ||
       (settings_.shared && (!state.claimed || state.draft.would_mix(append))))
     return fail(kNotReady);
   const bool may_be_cut =
@@ -179,7 +179,7 @@ Async<> Writer::prepare(HandlePtr handle, bool append) {
   const InodePtr inode = handle->inode;
   std::unique_lock lock(inode->mutex);
   const Seq flushed = handle->flushed;
-  const bool is_full = inode->writing->draft.is_full();
+  const bool is_full = inode->writing->draft.is_full(settings_.shared);
   lock.unlock();
   // That FLUSH was a forked child's, or this is a mapping that is written back after `close`.
   CO_TRY(co_await report(*inode, flushed, Confirm::CONTINUED));

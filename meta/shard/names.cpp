@@ -117,8 +117,11 @@ Async<Page> Names::read(const Chain& directory, const std::string& from, size_t 
 
 // Lookups all over a larger dataset would each fetch a page, and use one name of it.
 bool Names::makes_room(bool for_lookup) {
+  if (for_lookup && Clock::now() < crowded_until_) return false;
   if (leased_entries_ <= kMostLeasedEntries) return true;
   if (for_lookup && Clock::now() < leases_dropped_ + kLeastTurnover) return false;
+  // Listings that go on making room must not let such lookups in again.
+  if (!for_lookup) crowded_until_ = Clock::now() + kLeastTurnover;
   drop_leases();
   return true;
 }

@@ -59,6 +59,7 @@ class Names {
   std::unordered_map<FileId, Lease> leases_;
   size_t leased_entries_ = 0;
   Instant leases_dropped_;
+  Instant crowded_until_;
   std::list<Flight> flights_;
 };
 

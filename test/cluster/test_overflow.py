@@ -1,12 +1,14 @@
 """Where a checkpoint goes that its node's disk has no room for."""
 
+import errno
+import json
 import os
 import subprocess
 
 import pytest
 from checks import assert_all_agree
 
-from harness import BUILD, MIB, blob, wait_for
+from harness import BUILD, MIB, blob, cistern, wait_for
 
 CONTENT = blob("checkpoint", 64 * MIB)
 
@@ -37,6 +39,44 @@ def test_it_goes_to_peers_when_the_store_is_slow(plan_job, store, nodes):
     assert (job[0] / "ck").read_bytes() == CONTENT
     store.set(bandwidth=0)
     assert_all_agree(job, store)
+
+
+def test_one_file_goes_to_peers_whose_caches_are_no_larger(start, store):
+    job = start(3, cache="56M", apart=True)
+    os.listdir(job[2].path)
+    store.set(bandwidth=2 * MIB)
+    (job[2] / "ck").write_bytes(CONTENT)
+    overflow = job[2].status()["overflow"]
+    store.set(bandwidth=0)
+    assert (overflow["peer_bytes"] > 10 * MIB, overflow["backing_bytes"]) == (True, 0)
+    assert_all_agree(job, store)
+
+
+def test_on_two_nodes_a_closed_file_keeps_both_its_copies(plan_job, store):
+    a, b = start_with_small_writer(plan_job, 2, "--peer-timeout", 3)
+    store.set(fail_create=errno.EIO)
+    (b / "first").write_bytes(CONTENT[: 6 * MIB])
+    b.await_copies()
+    with open(b / "second", "wb", buffering=0) as file:
+        file.write(CONTENT[: 24 * MIB])
+        assert b.status()["overflow"]["peer_bytes"] > 0
+        assert len(json.loads(cistern("where", b / "first", "--json").stdout)[0]["nodes"]) == 2
+    store.set(fail_create=0)
+    assert_all_agree([a, b], store)
+
+
+def test_peers_that_hold_a_dead_writers_file_stay_until_it_has_drained(plan_job, store):
+    job = start_with_small_writer(plan_job, 5, "--peer-timeout", 3)
+    store.set(bandwidth=MIB)
+    (job[4] / "ck").write_bytes(CONTENT[: 20 * MIB])
+    job[4].await_copies()
+    job[4].crash(wipe=True)
+    job[0].await_members(4)
+    job[0].await_copies()
+    store.set(bandwidth=4 * MIB)
+    job.each(lambda node: node.rank in (1, 2, 3) and node.unmount())
+    job[0].drain()
+    assert (store.disk / "ck").read_bytes() == CONTENT[: 20 * MIB]
 
 
 def test_it_goes_to_the_store_when_the_peers_disk_is_slow(slow_disk, plan_job, store):

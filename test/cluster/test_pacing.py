@@ -1,5 +1,6 @@
 """The period of checkpoints, and how fast and in how many streams they drain."""
 
+import json
 import os
 import threading
 import time
@@ -56,6 +57,16 @@ def test_the_period_of_a_real_loop_is_found_among_logs_and_shown(start):
     assert all(words in shown for words in ("6 so far; every", "the next", "stall", "overlap")), shown
 
 
+def test_a_short_period_is_found_and_outlasts_its_bursts_in_the_report(start):
+    saver = Saver(start(2), 1.5, MIB)
+    saver.save(6)
+    wait_for(lambda: saver.checkpoints()["count"] == 6, "the first four to be told apart")
+    wait_for(lambda: saver.checkpoints()["period_seconds"] is None, "the period to lapse")
+    checkpoints = json.loads(cistern("report", saver.job[1].path, "--json").stdout)["checkpoints"]
+    assert checkpoints["last_period_seconds"] == pytest.approx(1.5, rel=0.1)
+    assert [item["bytes"] for item in checkpoints["latest"]] == [2 * MIB] * 6
+
+
 def test_a_periodic_checkpoint_is_spread_over_its_share_of_the_interval_until_someone_waits(start, store):
     job = start(2, "--drain-overlap", "80%")
     saver = find_rhythm(job, 6, 8 * MIB)
@@ -82,11 +93,10 @@ def test_data_without_a_second_copy_is_not_paced(start, nodes, options):
 def test_data_that_no_peer_has_room_for_is_not_paced(plan_job):
     job = a, b = plan_job(2)
     b.cache_size = "16M"
-    job.mount("--drain-overlap", 1)
-    saver = find_rhythm(job, 4, MIB)
+    saver = find_rhythm(job.mount("--drain-overlap", 1), 5, 10 * MIB)
     saver.save()
-    (a / "large").write_bytes(bytes(24 * MIB))
-    wait_for(lambda: a.status()["drain"]["unpaced_because"] == "one_copy", "the haste", 3)
+    assert uploaded(saver)["overlap"] < 0.5
+    assert a.status()["checkpoints"]["period_seconds"]
 
 
 def test_space_is_freed_before_the_next_burst(start):
@@ -191,7 +201,8 @@ def test_the_streams_fall_to_the_few_that_a_store_likes(start, store):
 @pytest.mark.parametrize(
     ("option", "value"),
     [("--drain-limit", "fast"), ("--drain-limit", "0"), ("--drain-limit", "1G/h"), ("--drain-overlap", "10")]
-    + [("--drain-overlap", "0"), ("--drain-overlap", "nan"), ("--drain-streams", "0"), ("--metrics", "ib0")],
+    + [("--drain-overlap", "0"), ("--drain-overlap", "nan"), ("--drain-streams", "0"), ("--metrics", "ib0")]
+    + [("--drain-limit", "10Gb/s"), ("--metrics", "99999")],
 )
 def test_a_bad_setting_is_refused_at_once(folder, option, value):
     result = cistern("mount", folder, folder / "mount", option, value, check=False)

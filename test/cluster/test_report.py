@@ -63,6 +63,7 @@ def test_the_report_has_the_whole_jobs_figures_and_names_stay_text(busy_job, fol
         assert sum(summary["reads"][source]) == summary["read_bytes"][source] == busy_job.total("read_bytes", source)
     times = summary["latency"]["backing"]
     assert times["reads"] == 40
+    assert times["p01_seconds"] / 2 < times["mean_seconds"] < 2 * times["p99_seconds"]
     assert 0 < times["p25_seconds"] <= times["median_seconds"] <= times["p75_seconds"] <= times["p99_seconds"]
     assert [(item["name"], item["bytes"]) for item in summary["checkpoints"]["latest"]] == [(AS_TEXT, 3 * MIB)]
     assert [node["rank"] for node in summary["nodes"]] == [0, 1]
@@ -151,9 +152,15 @@ def test_estimate_sizes_a_checkpoint_its_drain_and_its_buffer(parameters):
     assert "(2.25 GB/s)" in cistern(*arguments, "--overlap", "20%", "--bytes-per-parameter", 2).stdout
 
 
+@pytest.mark.parametrize("interval", ["5400", "90m", "1.5h", "1h30m", "90 minutes", "1 hour 30 min", "1:30:00"])
+def test_estimate_takes_an_interval_as_people_type_it(interval):
+    found = json.loads(cistern("estimate", "--parameters", "7B", "--interval", interval, "--json").stdout)
+    assert found["drain_seconds"] == pytest.approx(540)
+
+
 @pytest.mark.parametrize(
     ("option", "value"),
-    [("--parameters", value) for value in ("many", "0", "7,5B", "1e30", "405GB", "inf")]
+    [("--parameters", value) for value in ("many", "0", "7,5B", "1e30", "405GB", "inf", "405")]
     + [("--interval", "0"), ("--interval", "soon"), ("--overlap", "1.5"), ("--nodes", "0"), ("--copies", "2")],
 )
 def test_estimate_refuses_what_it_cannot_mean(option, value):

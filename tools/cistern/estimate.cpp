@@ -23,7 +23,13 @@ int estimate(const Training& training) {
   const uint32_t copies = training.copies.value_or(training.nodes > 1 ? 2 : 1);
   const double size = training.parameters * training.bytes_per_parameter;
   const double seconds = training.interval * training.overlap;
-  if (copies > training.nodes) return conclude({kWrongUsage, "--copies: give at most as many as --nodes"});
+  if (training.parameters < 1e4)
+    return conclude(
+        {kWrongUsage,
+         fmt::format("--parameters: that is too few for a model; did you mean {:g}B?", training.parameters)});
+  if (training.nodes == 0) return conclude({kWrongUsage, "--nodes: give a number from 1"});
+  if (copies == 0 || copies > training.nodes)
+    return conclude({kWrongUsage, "--copies: give a number from 1 to that of --nodes"});
   if (seconds < 1e-3)
     return conclude({kWrongUsage, "--interval: that leaves the drain under a millisecond; write it as 30m"});
   if (std::max(size, size / seconds) >= 0x1p60)
@@ -31,7 +37,7 @@ int estimate(const Training& training) {
   const auto whole = [](double bytes) { return static_cast<uint64_t>(std::llround(bytes)); };
   const double share = size / training.nodes;
   // Other nodes' data may fill half of a cache.
-  const uint64_t buffer = whole(share * std::max(copies, 2 * (copies - 1)));
+  const uint64_t buffer = whole(share * std::max<double>(copies, 2 * (copies - 1.0)));
   if (training.as_json) {
     fmt::print("{}", to_line({{"checkpoint_bytes", whole(size)},
                               {"drain_seconds", seconds},
@@ -77,13 +83,11 @@ Command add_estimate(CLI::App& app) {
   add("--overlap", "SHARE", training->overlap, parse_share,
       "Of the interval, in which a checkpoint is to drain, as 0.1 or 10% (default: 0.1)");
   parser->add_option("--nodes", training->nodes, "That each write an equal part (default: 1)")
-      ->type_name("N")
-      ->check(CLI::Range(1U, 1'000'000U).description(""));
+      ->type_name("N");
   parser
       ->add_option("--copies", training->copies,
                    "Nodes that hold undrained data (default: 2, or 1 on one node)")
-      ->type_name("N")
-      ->check(CLI::Range(1U, 8U).description(""));
+      ->type_name("N");
   parser->add_flag("--json", training->as_json, "Print one line of JSON");
   return {parser, [=] { return estimate(*training); }};
 }

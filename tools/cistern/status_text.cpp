@@ -128,7 +128,7 @@ std::string describe_pacing(const Json& drain) {
       {"ending", "the job may end soon"}};
   const Json& haste = drain.at("unpaced_because");
   if (haste.is_null())
-    return fmt::format("paced to drain within {:g}% of the interval",
+    return fmt::format("aims to drain within {:g}% of the interval",
                        100 * drain.value("overlap_target", 0.0));
   const auto reason = kReasons.find(haste);
   return fmt::format("not paced{}{}", reason == kReasons.end() ? "" : ", since ",
@@ -144,8 +144,11 @@ std::string describe_checkpoint(const Json& item) {
           : fmt::format(
                 "drain {}{}", format_span(item.at("drain_seconds")),
                 overlap.is_null() ? "" : fmt::format(", overlap {:.1f}%", 100 * overlap.get<double>()));
-  return fmt::format("{}: {}, stall {}, {}", item.value("name", ""), size_of(item, "bytes"),
-                     format_span(item.at("stall_seconds")), drain);
+  return fmt::format("{}: {}, stall {}, {}{}", item.value("name", ""), size_of(item, "bytes"),
+                     format_span(item.at("stall_seconds")), drain,
+                     item.at("uploaded") == true && item.at("published_at").is_null()
+                         ? "; not yet visible on the store"
+                         : "");
 }
 
 std::string checkpoint_rows(const Json& status) {
@@ -158,9 +161,11 @@ std::string checkpoint_rows(const Json& status) {
   std::string rhythm = "no period found";
   if (!period.is_null()) {
     const double wait = checkpoints.value("next_at", 0.0) - seconds_now();
-    rhythm = fmt::format("every {} (confidence {:.2f}); the next {} {}{}", format_span(period),
-                         checkpoints.value("confidence", 0.0), wait < 0 ? "was due" : "in",
-                         format_duration(std::abs(wait)), wait < 0 ? " ago" : "");
+    const std::string when = std::abs(wait) < 0.5 ? "is due now"
+                             : wait < 0           ? "was due " + format_duration(-wait) + " ago"
+                                                  : "in " + format_duration(wait);
+    rhythm = fmt::format("every {} (confidence {:.2f}); the next {}", format_span(period),
+                         checkpoints.value("confidence", 0.0), when);
   }
   std::string text = row("checkpoints", "{} so far; {}", count_of(checkpoints, "count"), rhythm);
   for (const Json& item : std::span(latest).last(std::min(kMostShown, latest.size())))

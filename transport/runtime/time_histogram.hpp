@@ -19,7 +19,7 @@ class TimeHistogram {
   static double upper_bound(size_t bucket) { return 1e-6 * std::exp2(static_cast<double>(bucket) / 2); }
 
   void note(Duration time) {
-    const uint64_t micros = std::clamp<Duration>(time + 999ns, 1us, 1h / 2) / 1us;
+    const uint64_t micros = std::clamp<Duration>(time + 999ns, 1us, 30min) / 1us;
     const size_t bucket = std::bit_width(micros * micros - 1);
     counts_.at(std::min(bucket, kBuckets - 1)).fetch_add(1, std::memory_order_relaxed);
     nanoseconds_.fetch_add(time / 1ns, std::memory_order_relaxed);
