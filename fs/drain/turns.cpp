@@ -59,6 +59,7 @@ uint64_t Turns::written_bytes() const {
 
 Async<Turn> Turns::begin(uint64_t upload, Rank worker, uint64_t bytes, bool urgent) {
   if (!search_) search_.emplace(std::max<size_t>(kFewestStreamsAtFirst, cluster_.epoch().members_size()));
+  if (accounts_.empty() && !urgent) search_->note_new_backlog();
   const auto account = accounts_[upload] =
       std::make_shared<Account>(Signal(cluster_.loop()), worker, bytes, urgent);
   pace_.note_start(Clock::now());
@@ -89,7 +90,7 @@ void Turns::end_turn(Account& account, uint64_t written, bool is_last) {
   if (own > 0 && search_ && !settings_.streams && account.trial == search_->trial() &&
       (bytes > 0 || is_last)) {
     search_->note(static_cast<double>(bytes) + (is_last ? UploadPace::kCostOfFile : 0),
-                  own * (now - account.granted), 4 * busy_streams_ > 3 * streams());
+                  own * (now - account.granted), busy_streams_);
   }
   busy_streams_ -= own;
   shares_[account.worker].streams -= own;

@@ -18,18 +18,18 @@ class Visits {
  public:
   // Returns whether this visit makes it polled.
   bool note(FileTime now, Duration interval) {
-    if (polled() || now * 1ns - last_ * 1us < interval / 30) return false;
+    if (polled() || (now - 1000 * static_cast<FileTime>(last_)) * 1ns < interval / 30) return false;
     last_ = now / 1000;
     return ++count_ == kPolledFrom;
   }
   [[nodiscard]] bool polled() const { return count_ == kPolledFrom; }
 
  private:
-  static constexpr int kPolledFrom = 3;
+  static constexpr uint64_t kPolledFrom = 3;
 
   // One word, since every file has it. In microseconds.
-  int64_t last_ : 60 = 0;
-  int64_t count_ : 4 = 0;
+  uint64_t last_ : 60 = 0;
+  uint64_t count_ : 4 = 0;
 };
 
 // So much of something in each period.

@@ -45,13 +45,19 @@ def run_job(site, data, nodes):
         work()
         return [count(node) - earlier for node, earlier in zip(plain, before, strict=True)], time.monotonic() - began
 
+    def read_twice():
+        """A directory that is still in use after a second is checked once more, and few nodes need less."""
+        for pause in 0, 1.5:
+            time.sleep(pause)
+            job.each(lambda node: data.read(node, data.shuffled(node.rank)))
+
     began = time.monotonic()
     job = site.job(nodes).mount("--read-source", "peers", "--recheck", 3600, cache="64M", apart=True)
     mounted = time.monotonic() - began
     status = job[0].status()
     plain = [node for node in job if node.rank not in (status["sequencer"], status["follower"])]
     before = site.store.counts()
-    phases = {"an epoch": messages(lambda: job.each(lambda node: data.read(node, data.shuffled(node.rank))))}
+    phases = {"two epochs": messages(read_twice)}
     reads = site.store.counts() - before
     phases["a checkpoint"] = messages(lambda: save_and_drain(site, job))
     phases["10 idle seconds"] = messages(lambda: time.sleep(10))
@@ -146,11 +152,11 @@ def rates(site):
 
     files = 2000
     job = site.job(2).mount(apart=True)
-    for latency, place in itertools.product((0, 1000), ("a new", "an old")):
+    for latency, place in itertools.product((0, 1000), ("a hidden", "a visible")):
         folder = f"{place} {latency}"
         site.store.set(latency_us=latency)
         (job[0] / folder).mkdir()
-        if place == "an old":
+        if place == "a visible":
             job[0].drain()
         cpu, began = job[0].cpu_seconds(), time.monotonic()
         make(folder)

@@ -24,7 +24,9 @@ TEST_CASE("a time is counted in the first bucket whose bound it does not exceed"
     TimeHistogram histogram;
     histogram.note(time);
     size_t bucket = 0;
-    while (bucket + 1 < TimeHistogram::kBuckets && TimeHistogram::upper_bound(bucket) < in_seconds(time) - 1e-12) ++bucket;
+    while (bucket + 1 < TimeHistogram::kBuckets &&
+           TimeHistogram::upper_bound(bucket) < in_seconds(time) - 1e-12)
+      ++bucket;
     CAPTURE(time.count());
     CHECK(histogram.count(bucket) == 1);
     CHECK(histogram.sum() == time);

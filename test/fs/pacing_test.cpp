@@ -18,7 +18,8 @@ double drain_for(int seconds, StreamSearch& search, const Bandwidth& bandwidth) 
   for (int turn = 0; turn < 4 * seconds; ++turn) {
     const size_t streams = search.streams();
     const double work = bandwidth(static_cast<double>(streams)) / 4;
-    search.note(work * std::uniform_real_distribution(0.98, 1.02)(random), 250ms * static_cast<int64_t>(streams), true);
+    search.note(work * std::uniform_real_distribution(0.98, 1.02)(random),
+                250ms * static_cast<int64_t>(streams), streams);
     bytes += work;
   }
   return bytes / seconds;
@@ -55,11 +56,20 @@ TEST_CASE("the search follows a store that changes") {
   CHECK(search.best() == 3);
 }
 
+TEST_CASE("one stream for a file that takes no more does not hold back the many files after it") {
+  StreamSearch search(4);
+  drain_for(20, search, [](double) { return 0.8; });
+  REQUIRE(search.best() == 1);
+  search.note_new_backlog();
+  drain_for(2, search, [](double streams) { return std::min(1.0, 0.7 * streams); });
+  CHECK(search.best() == 2);
+}
+
 TEST_CASE("the search does not climb on streams that the job leaves unused") {
   StreamSearch search(4);
   for (int turn = 0; turn < 1000; ++turn) {
     const auto used = std::min<int64_t>(4, static_cast<int64_t>(search.streams()));
-    search.note(static_cast<double>(used), 250ms * used, search.streams() <= 4);
+    search.note(static_cast<double>(used), 250ms * used, used);
   }
   CHECK(search.best() == 4);
 }

@@ -18,10 +18,11 @@ class Signals {
 
   // Each is up to a tenth of the period early or late: against a clock, or against the one before.
   void add_bursts(double period, double share, double from, double to, bool drifts) {
-    for (double due = from; due < to; due += period) {
+    double due = from;
+    while (due < to) {
       const double start = due + period * between(-0.1, 0.1);
       add_burst(start, share * period);
-      if (drifts) due = start;
+      due = (drifts ? start : due) + period;
     }
   }
 
