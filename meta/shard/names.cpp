@@ -3,10 +3,6 @@
 namespace cistern {
 namespace {
 
-// About 30 MiB.
-constexpr size_t kMostLeasedEntries = 100'000;
-constexpr Duration kLeastTurnover = 30s;
-
 void bring_up_to_date(Page& page, const std::vector<Entry>& newer) {
   for (const Entry& change : newer) {
     for (Entry& entry : *page.mutable_entries()) {
@@ -103,7 +99,9 @@ Async<Page> Names::read(const Chain& directory, const std::string& from, size_t 
   request.set_from(from);
   request.set_exact(exact);
   request.set_limit(limit);
-  request.set_without_lease(!makes_room(exact));
+  const auto room = room_.judge(leased_entries_, exact, Clock::now());
+  if (room == LeaseRoom::Verdict::kDropAllFirst) drop_leases();
+  request.set_without_lease(room == LeaseRoom::Verdict::kGoWithout);
   request.set_reader(raw(cluster_.self()));
   const auto flight = flights_.emplace(flights_.end(), id);
   auto page = co_await cluster_.call_home<Page>(raw(id), request);
@@ -115,21 +113,10 @@ Async<Page> Names::read(const Chain& directory, const std::string& from, size_t 
   co_return page;
 }
 
-// Lookups all over a larger dataset would each fetch a page, and use one name of it.
-bool Names::makes_room(bool for_lookup) {
-  if (for_lookup && Clock::now() < crowded_until_) return false;
-  if (leased_entries_ <= kMostLeasedEntries) return true;
-  if (for_lookup && Clock::now() < leases_dropped_ + kLeastTurnover) return false;
-  // Listings that go on making room must not let such lookups in again.
-  if (!for_lookup) crowded_until_ = Clock::now() + kLeastTurnover;
-  drop_leases();
-  return true;
-}
-
 void Names::drop_leases() {
   leases_.clear();
   leased_entries_ = 0;
-  leases_dropped_ = Clock::now();
+  room_.note_dropped(Clock::now());
 }
 
 std::pair<std::shared_ptr<const Listing>, Instant> Names::leased_listing(FileId directory) {

@@ -5,6 +5,7 @@
 
 #include "meta/cluster/cluster.hpp"
 #include "meta/shard/lease.hpp"
+#include "meta/shard/lease_room.hpp"
 #include "meta/shard/listing_source.hpp"
 #include "meta/shard/rows.hpp"
 
@@ -47,7 +48,6 @@ class Names {
 
   Async<Page> read(const Chain& directory, const std::string& from, size_t limit, bool exact);
   Async<Rechecked> ask_to_recheck(const Chain& directory, Recheck request);
-  [[nodiscard]] bool makes_room(bool for_lookup);
   void drop_leases();
   void keep(FileId directory, const Page& page);
   Async<> on_recall(const Recall& recall);
@@ -58,8 +58,7 @@ class Names {
 
   std::unordered_map<FileId, Lease> leases_;
   size_t leased_entries_ = 0;
-  Instant leases_dropped_;
-  Instant crowded_until_;
+  LeaseRoom room_;
   std::list<Flight> flights_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "meta/shard/lease_room.hpp"
 #include "test/catch.hpp"
 
 namespace cistern {
@@ -32,6 +33,30 @@ TEST_CASE("a lease answers for exactly the names that its pages cover") {
     if (page)
       CHECK(page->entries(0).name() == std::string(1, static_cast<char>(exists(name) ? name : name + 1)));
   }
+}
+
+TEST_CASE("lookups all over a large dataset fetch few pages, even while it is being listed") {
+  const bool is_listed = GENERATE(false, true);
+  LeaseRoom room;
+  size_t held = 0;
+  const auto takes_page = [&](bool for_lookup, Instant now) {
+    const auto verdict = room.judge(held, for_lookup, now);
+    if (verdict == LeaseRoom::Verdict::kGoWithout) return false;
+    if (verdict == LeaseRoom::Verdict::kDropAllFirst) {
+      held = 0;
+      room.note_dropped(now);
+    }
+    held += LeaseRoom::kMostEntries / 100;
+    return true;
+  };
+  int pages = 0;
+  for (int lookup = 0; lookup < 100'000; ++lookup) {
+    const Instant now = Instant(1h) + lookup * 1ms;
+    if (is_listed && lookup % 100 == 0) REQUIRE(takes_page(false, now));
+    pages += takes_page(true, now) ? 1 : 0;
+  }
+  CHECK(pages >= 100);
+  CHECK(pages < 1000);
 }
 
 }  // namespace
