@@ -6,8 +6,8 @@ import os
 import subprocess
 
 import pytest
-from checks import assert_all_agree
 
+from checks import assert_all_agree
 from harness import BUILD, MIB, blob, cistern, wait_for
 
 CONTENT = blob("checkpoint", 64 * MIB)
