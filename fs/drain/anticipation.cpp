@@ -41,21 +41,27 @@ Async<> Anticipation::on_forecast(const Forecast& forecast) {
 Task<> Anticipation::make_room(uint64_t bytes, Instant begins) {
   Store& store = buffer_.store();
   const auto is_ahead = [&] { return begins == begins_ && Clock::now() < begins; };
+  const auto undrained = [&] { return buffer_.undrained_bytes() + buffer_.partner_bytes(); };
   AwaitDrain request;
   request.set_urgency(AwaitDrain::FOR_SPACE);
   request.set_origin(raw(cluster_.self()));
-  while (is_ahead() && buffer_.undrained_bytes() + buffer_.partner_bytes() + bytes > store.capacity()) {
+  while (is_ahead() && undrained() + bytes > store.capacity()) {
     const auto state = co_await cluster_.call_sequencer<DrainState>(request);
     if (!state || state->pending_bytes() == 0) break;
     if (state->done() || !state->error().empty()) co_await cluster_.loop().sleep(500ms);
   }
   co_await cluster_.loop().sleep(begins - std::min(period_ / kLeewayDivisor, stall_ + kLongestLead) -
                                  Clock::now());
-  if (!is_ahead()) co_return;
-  co_await disk_.run([&] {
-    const uint64_t wanted = std::min(bytes, store.capacity());
-    if (store.reserve(wanted, Use::kUndrained)) store.release(wanted);
-  });
+  // What is undrained by then is the burst itself, come early, or will make room by draining.
+  for (uint64_t made = 0; is_ahead();) {
+    const uint64_t needed = std::min(bytes, store.capacity());
+    const uint64_t wanted = needed - std::min(needed, undrained());
+    co_await disk_.run([&] {
+      if (wanted > made && store.reserve(wanted, Use::kUndrained)) store.release(wanted);
+    });
+    made = std::max(made, wanted);
+    co_await cluster_.loop().sleep(kLongestLull);
+  }
 }
 
 }  // namespace cistern

@@ -109,6 +109,21 @@ def test_space_is_freed_before_the_next_burst(start):
     wait_for(lambda: all(free(node) >= 16 * MIB for node in job), "room for a shard and a copy", 8)
 
 
+def test_no_room_is_made_for_a_burst_that_has_come_early(start, store):
+    data = Dataset(store.disk, "data", 150, 110 * 1024)
+    job = a, _ = start(2, "--copies", 1, "--read-source", "peers", cache="32M")
+    data.read(a)
+    saver = Saver(job, 3, 6 * MIB)
+    for _ in range(4):
+        saver.save()
+        a.drain()
+    with open(a / "early", "wb", buffering=0) as file:
+        file.write(saver.content)
+        time.sleep(max(0, saver.due - time.monotonic()))
+        assert saver.checkpoints()["period_seconds"]
+        assert data.held(a, data.names) == len(data.names)
+
+
 def test_prefetch_pauses_during_a_burst(start, store, folder):
     data = Dataset(store.disk, "data", 400, 50_000, 4)
     job = a, _ = start(2, "--read-source", "backing")
