@@ -39,8 +39,10 @@ bool Checkpoint::is_late() const { return interval && (!is_uploaded() || last_up
 
 bool CheckpointLog::note_version(const Version& version) {
   // A small file that is rewritten every second must neither join two checkpoints nor lengthen one.
-  if (version.began - candidate_.began > 10 * kPauseAfterPart ||
-      (version.bytes > 16 * candidate_.bytes && version.began - candidate_.ended > kPauseAfterPart / 10))
+  const Duration lead = version.began - candidate_.began;
+  const bool came_just_before =
+      lead <= kPauseAfterPart && version.began - candidate_.ended <= kPauseAfterPart / 10;
+  if (lead > 10 * kPauseAfterPart || (version.bytes > 16 * candidate_.bytes && !came_just_before))
     candidate_ = {};
   candidate_.absorb({.first = version.seq,
                      .last = version.seq,

@@ -48,6 +48,13 @@ TEST_CASE("a small file that is written every second neither joins checkpoints n
   }
 }
 
+TEST_CASE("small writes that go on until a checkpoint begins do not lengthen it") {
+  Saver saver;
+  for (int eighth = 0; eighth <= 12; ++eighth) saver.write(eighth / 8.0, eighth / 8.0, 1000);
+  saver.write(1.5, 1.75, kShardBytes);
+  CHECK(saver.log.latest(1)[0].stall() == 250ms);
+}
+
 TEST_CASE("a checkpoint is late if the next begins before its upload ends") {
   Saver saver;
   const Seq first = saver.write(0, 1, kShardBytes);
