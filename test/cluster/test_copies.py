@@ -58,8 +58,10 @@ def test_a_lost_copy_is_made_again_and_then_stands_in_for_its_writer(start, stor
     assert (store.disk / "ck/file").read_bytes() == blob("file", 5 * MIB)
 
 
-def test_what_no_partner_has_room_for_counts_as_unprotected(start, store):
-    a, b = start(2, cache="32M")
+def test_what_no_partner_has_room_for_counts_as_unprotected(plan_job, store):
+    job = a, b = plan_job(2)
+    b.cache_size = "32M"
+    job.mount()
     store.set(fail_create=errno.EIO)
     (a / "large").write_bytes(bytes(20 * MIB))
     (a / "small").write_bytes(b"data")
