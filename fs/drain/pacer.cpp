@@ -55,6 +55,14 @@ std::optional<Checkpoint> Pacer::oldest_to_upload() const {
   return std::nullopt;
 }
 
+// The analysis may not have seen the latest checkpoint yet.
+std::optional<Beat> Pacer::current_beat() const {
+  auto beat = rhythm_.beat(Clock::now());
+  if (!beat) return std::nullopt;
+  for (const Checkpoint& latest : log_.latest(1)) beat->last = std::max(beat->last, latest.began);
+  return beat;
+}
+
 Pacing::Haste Pacer::haste() const {
   const Instant now = Clock::now();
   if (endgame_.is_on()) return Pacing::ENDING;
@@ -121,7 +129,7 @@ Task<> Pacer::follow() {
 
 // Once for each checkpoint.
 void Pacer::announce() {
-  const auto beat = rhythm_.beat(Clock::now());
+  const auto beat = current_beat();
   const std::vector<Checkpoint> latest = log_.latest(2);
   if (!beat || latest.empty()) return;
   const Seq first = latest.back().first;
@@ -147,7 +155,7 @@ Task<> Pacer::send_forecast(Beat beat, Checkpoint latest) {
 
 Pacing Pacer::report(size_t most) const {
   Pacing pacing;
-  const auto beat = rhythm_.beat(Clock::now());
+  const auto beat = current_beat();
   if (beat) {
     pacing.set_period_seconds(in_seconds(beat->period));
     pacing.set_confidence(beat->confidence);

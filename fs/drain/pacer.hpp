@@ -28,6 +28,7 @@ class Pacer {
 
  private:
   [[nodiscard]] std::optional<Checkpoint> oldest_to_upload() const;
+  [[nodiscard]] std::optional<Beat> current_beat() const;
   [[nodiscard]] Pacing::Haste haste() const;
   [[nodiscard]] bool is_behind() const;
   void announce();

@@ -40,6 +40,7 @@ def test_the_period_of_a_real_loop_is_found_among_logs_and_shown(start):
     try:
         saver = Saver(job, 4, 2 * MIB)
         saver.save(6)
+        at_once = saver.checkpoints()
         last = uploaded(saver)
     finally:
         done.set()
@@ -48,6 +49,7 @@ def test_the_period_of_a_real_loop_is_found_among_logs_and_shown(start):
     assert checkpoints["period_seconds"] == pytest.approx(4, rel=0.05)
     assert checkpoints["confidence"] > 0.8
     assert checkpoints["next_at"] == pytest.approx(last["began_at"] + 4, abs=1)
+    assert at_once["next_at"] == pytest.approx(at_once["latest"][-1]["began_at"] + 4, abs=1)
     assert (checkpoints["count"], checkpoints["behind"]) == (6, False)
     assert last["name"] in saver.names()
     assert 4 * MIB <= last["bytes"] < 4.1 * MIB
@@ -127,10 +129,10 @@ def test_no_room_is_made_for_a_burst_that_has_come_early(start, store):
 def test_prefetch_pauses_during_a_burst(start, store, folder):
     data = Dataset(store.disk, "data", 400, 50_000, 4)
     job = a, _ = start(2, "--read-source", "backing")
-    saver = find_rhythm(job, 5, 2 * MIB)
-    saver.save()
+    saver = find_rhythm(job, 8, 2 * MIB)
     (folder / "list").write_text("\n".join(data.shuffled(0)))
-    time.sleep(max(0, saver.due - time.monotonic() - 0.5))
+    # Only writes within a fifth of the period of when it is due count as the burst.
+    time.sleep(max(0, saver.due - time.monotonic() - 1))
     done, writes = threading.Event(), threading.Event()
 
     def write_slowly():
@@ -143,8 +145,10 @@ def test_prefetch_pauses_during_a_burst(start, store, folder):
     writer.start()
     try:
         assert writes.wait(10)
+        before = store.counts()
         cistern("plan", a.path, folder / "list")
-        during = a.read_bytes("backing")
+        time.sleep(0.3)
+        during = (store.counts() - before)["read_bytes"]
     finally:
         done.set()
         writer.join()
