@@ -88,6 +88,9 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   auto state = std::make_unique<State>();
   state->writing.disableWAL = kind == Kind::kDerived;
+  // RocksDB would make it too, but logs an error first. It reports any failure.
+  std::error_code ignored;
+  std::filesystem::create_directory(path, ignored);
   TRY(check(open_rocksdb(options, path, state->rocks)));
   return Database(std::move(state));
 }

@@ -131,3 +131,10 @@ def test_logs_stay_small(start, store):
     logs = node.cache / "cistern-cache"
     wait_for(lambda: sum(log.stat().st_size for log in logs.glob("*.log")) < 400_000, "the logs to be cut")
     assert (logs / "cisternd.1.log").exists()
+
+
+def test_a_healthy_job_logs_no_error(start):
+    job = start(2)
+    (job[0] / "file").write_text("data")
+    job[0].drain()
+    assert [line for node in job for line in node.log().splitlines() if "error]" in line.lower()] == []
