@@ -1,4 +1,6 @@
 // How a node whose disk is full gets other nodes to hold its undrained data in its stead.
+#include <ranges>
+
 #include "fs/drain/custody.hpp"
 
 namespace cistern {
