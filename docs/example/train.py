@@ -92,8 +92,9 @@ def main(root: Path, epochs: int) -> None:
             if rank == 0:
                 subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]], check=True)
             break
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 10)
+    # Only now: if DistributedDataParallel outlives this, Gloo's threads can deadlock with it over the GIL.
+    dist.destroy_process_group()

@@ -88,6 +88,8 @@ def train(root, rank, meeting):
             before = torch.load(run / f"epoch-{epoch - 1}/model.pt", mmap=True) if epoch > 0 else {}
             save(model, run, epoch, rank)
             log.write(f"{epoch} {rank} followed {digest(before)}\n")
+    # If it outlives the group, Gloo's threads can deadlock with it over the GIL.
+    del parallel
     dist.destroy_process_group()
 
 
