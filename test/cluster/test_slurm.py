@@ -163,17 +163,18 @@ def test_the_prolog_gives_passthrough_and_the_epilog_leaves_the_nodes_clean_and_
     store.set(bandwidth=MIB if fate == "slow store" else 0)
     (slurm.home / "task").write_text(f"""set -e
         cd {slurm.folder}/$SLURMD_NODENAME/mounts/$SLURM_JOB_ID
-        cistern status . --json
+        cistern status . --json > {slurm.home}/$SLURMD_NODENAME.json
         head -c 8M /dev/zero > $SLURMD_NODENAME; echo written; sleep 2""")
     backing = "/missing" if fate == "no such directory" else store.path
     job = slurm.submit("--nodes=2", f"--comment=cistern:{backing}", script="srun sh task")
     if fate == "killed daemon":
-        slurm.await_output(job, "(?s)\\nwritten.*\\nwritten")
+        slurm.await_output(job, "(?s)written.*written")
         slurm.tasks.kill("cisternd")
-    output = slurm.await_end(job, "FAILED" if fate == "no such directory" else "COMPLETED")
+    slurm.await_end(job, "FAILED" if fate == "no such directory" else "COMPLETED")
     assert (slurm.mounts(), list(slurm.folder.glob("*/mounts/*"))) == ([], [])
     if fate in ("drains", "slow store"):
-        assert (output.count('"members":2'), "CAP_SYS_ADMIN" in output) == (2, False)
+        statuses = "".join(file.read_text() for file in slurm.home.glob("node*.json"))
+        assert (statuses.count('"members":2'), "CAP_SYS_ADMIN" in statuses) == (2, False)
         assert bool(slurm.tasks.daemons()) == (fate == "slow store")
         wait_for(lambda: not slurm.tasks.daemons(), "the drain", 60)
         assert [(file.stat().st_size, file.stat().st_uid) for file in store.disk.iterdir()] == [(8 * MIB, NOBODY)] * 2
