@@ -29,6 +29,8 @@ target_link_libraries(simulation PRIVATE cistern_daemon PkgConfig::sodium)
 set_target_properties(simulation PROPERTIES ENABLE_EXPORTS ON)
 add_test(NAME simulation_first_half COMMAND simulation --seed 1 --seeds 100)
 add_test(NAME simulation_second_half COMMAND simulation --seed 101 --seeds 100)
+# The longest start first.
+set_tests_properties(simulation_first_half simulation_second_half PROPERTIES COST 1000)
 add_test(NAME simulation_of_a_crowd COMMAND simulation --crowd 32)
 add_test(NAME simulation_replays COMMAND simulation --seeds 10 --twice)
 add_test(NAME simulation_catches_a_broken_order COMMAND simulation --seeds 10 --sabotage)

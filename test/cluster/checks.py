@@ -19,8 +19,10 @@ on_any_kernel = pytest.mark.parametrize("kernel", [(), ("--without", "all")], id
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def on_stores(*kinds):
-    return pytest.mark.parametrize("store", kinds or STORES, indirect=True)
+def on_stores(*kinds, quick=STORES):
+    """Those that are not `quick` are left to the full suite."""
+    stores = [pytest.param(kind, marks=() if kind in quick else pytest.mark.slow) for kind in kinds or STORES]
+    return pytest.mark.parametrize("store", stores, indirect=True)
 
 
 def assert_all_agree(job, store):

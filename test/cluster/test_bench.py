@@ -17,6 +17,7 @@ def results(directory, *options):
     return json.loads(cistern("bench", directory, *BRIEF, "--json", *options).stdout)
 
 
+@pytest.mark.slow
 def test_it_runs_every_experiment_on_a_mount_and_leaves_nothing(start, store):
     (node,) = start(1)
     found = results(node.path, "--fsync")

@@ -15,7 +15,7 @@ def space_taken(node):
     return sum(file.stat().st_blocks * 512 for file in node.cache.rglob("*"))
 
 
-@on_stores("plain", "nfs")
+@on_stores("plain", "nfs", quick=["nfs"])
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_small_cache_reads_and_writes_files_larger_than_itself_within_its_limit(start, store, nodes):
     for index in range(8):

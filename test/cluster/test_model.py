@@ -225,7 +225,7 @@ def test_random_calls_on_any_node_give_what_a_plain_directory_gives(start, store
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
-@on_stores()
+@on_stores(quick=["nfs"])
 def test_after_random_calls_that_race_all_nodes_and_the_store_agree(start, store, seed):
     """No model can say what each call gives, but only a path may be refused."""
     job, kinds = start(3), [kind for kind in kinds_for(store) if kind not in ("store", "symlink")]

@@ -88,6 +88,7 @@ def test_a_file_is_written_and_synced_after_its_directory_has_gone_and_frees_its
 
 
 @on_any_kernel
+@pytest.mark.slow
 def test_a_looping_reader_always_finds_a_whole_version_of_a_file_that_is_being_replaced(start, store, kernel):
     (store.disk / "m").write_bytes(bytes(5000))
     job = a, _ = start(2, *kernel)
