@@ -76,6 +76,10 @@ Async<Turn> Turns::await_turn(AccountPtr account) {
   line.insert(std::ranges::find_if(line, goes_later), account);
   ++waiting_;
   reconsider();
+  co_return co_await await_grant(account);
+}
+
+Async<Turn> Turns::await_grant(AccountPtr account) {
   while (account->turn.streams() == 0 && !account->cancelled) co_await account->changed.wait();
   if (account->cancelled) co_return fail(EAGAIN, "its upload was called off");
   co_return account->turn;
@@ -120,12 +124,9 @@ Async<Turn> Turns::on_ask(const AskTurn& request) {
     co_return fail(EAGAIN, "its upload was called off");
   const AccountPtr account = found->second;
   const bool repeats = request.turns() != account->turns || account->turn.streams() == 0;
-  if (!repeats) {
-    end_turn(*account, request.written(), false);
-    co_return co_await await_turn(account);
-  }
-  while (account->turn.streams() == 0 && !account->cancelled) co_await account->changed.wait();
-  co_return account->cancelled ? fail(EAGAIN, "its upload was called off") : Result<Turn>(account->turn);
+  if (repeats) co_return co_await await_grant(account);
+  end_turn(*account, request.written(), false);
+  co_return co_await await_turn(account);
 }
 
 Turns::Share* Turns::neediest() {

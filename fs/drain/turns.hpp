@@ -83,6 +83,7 @@ class Turns {
   void change_backlog(Rank rank, int64_t bytes);
   void set_ungranted(Account& account, uint64_t bytes);
   Async<Turn> await_turn(AccountPtr account);
+  static Async<Turn> await_grant(AccountPtr account);
   void end_turn(Account& account, uint64_t written, bool is_last);
   [[nodiscard]] Share* neediest();
   // Returns how long the next turn must wait for its bytes, if any does.

@@ -93,12 +93,7 @@ Rank best_uploader(const Upload& upload, const Cluster& cluster) {
 }
 
 Uploader::Uploader(Cluster& cluster, const Backing& backing, Retriever& retriever, BlockingPool& pool)
-    : cluster_(cluster),
-      backing_(backing),
-      retriever_(retriever),
-      pool_(pool),
-
-      ended_(cluster.loop()) {
+    : cluster_(cluster), backing_(backing), retriever_(retriever), pool_(pool), ended_(cluster.loop()) {
   cluster.rpc().serve(this, &Uploader::on_end_old);
   cluster.rpc().serve(this, &Uploader::on_upload);
   cluster.rpc().serve(this, &Uploader::on_cancel);
