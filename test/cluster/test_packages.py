@@ -59,6 +59,17 @@ def test_the_debian_package_has_all_that_it_needs(tasks, store, folder):
     call("dpkg-deb", "--extract", package, folder / "root")
     assert_runs_a_job(tasks, store, folder / "root/usr")
 
+    call("dpkg-deb", "--control", package, folder / "control")
+    profile, in_root = folder / "root/etc/apparmor.d/cistern", os.environ | {"DPKG_ROOT": str(folder / "root")}
+    (profile.parent / "abi").mkdir(parents=True)
+    for version in "3.0", "4.0":
+        (profile.parent / "abi" / version).touch()
+        call(folder / "control/postinst", "configure", env=in_root)
+        assert profile.is_symlink() == (version == "4.0")
+    assert "userns," in (folder / "root" / profile.readlink().relative_to("/")).read_text()
+    call(folder / "control/prerm", "remove", env=in_root)
+    assert not profile.is_symlink()
+
 
 @pytest.mark.skipif(not INSTALLER, reason="needs micromamba, mamba or conda")
 def test_the_conda_package_brings_all_that_it_needs(tasks, store, folder):

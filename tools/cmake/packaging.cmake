@@ -7,6 +7,7 @@ install(FILES ${PROJECT_BINARY_DIR}/printed/cistern.1 DESTINATION ${CMAKE_INSTAL
 install(FILES ${PROJECT_BINARY_DIR}/printed/cistern DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES ${PROJECT_BINARY_DIR}/printed/_cistern DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
 install(PROGRAMS tools/slurm/prolog tools/slurm/epilog DESTINATION ${CMAKE_INSTALL_DATADIR}/cistern/slurm)
+install(FILES tools/debian/cistern.apparmor DESTINATION ${CMAKE_INSTALL_DATADIR}/cistern)
 install(FILES README.md CONTRIBUTING.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC PATTERN __pycache__ EXCLUDE)
 
@@ -20,4 +21,5 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION utils)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS fuse3)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/tools/debian/postinst ${PROJECT_SOURCE_DIR}/tools/debian/prerm)
 include(CPack)
