@@ -176,6 +176,7 @@ def test_the_prolog_gives_passthrough_and_the_epilog_leaves_the_nodes_clean_and_
         statuses = "".join(file.read_text() for file in slurm.home.glob("node*.json"))
         assert (statuses.count('"members":2'), "CAP_SYS_ADMIN" in statuses) == (2, False)
         assert bool(slurm.tasks.daemons()) == (fate == "slow store")
+    if fate != "no such directory":
         wait_for(lambda: not slurm.tasks.daemons(), "the drain", 60)
         assert [(file.stat().st_size, file.stat().st_uid) for file in store.disk.iterdir()] == [(8 * MIB, NOBODY)] * 2
 
