@@ -13,6 +13,7 @@
 #include "fs/buffer/blob.hpp"
 #include "fs/cache/catalogue.hpp"
 #include "fs/cache/shelf.hpp"
+#include "meta/journal/database.hpp"
 #include "transport/secret.hpp"
 
 namespace cistern {
@@ -40,6 +41,7 @@ Result<CacheDirectory> CacheDirectory::open(const fs::path& parent, std::optiona
     return fail(EACCES, "the cache {} is another user's; name a folder of your own with --cache", name);
   TRY(cache.lock());
   if ((status.st_mode & 077U) != 0) ::chmod(cache.path_.c_str(), S_IRWXU);
+  cache.is_sized_by_user_ = size.has_value();
   if (!size) {
     LET(size, default_cache_size(cache.path_, space_taken_in(cache.data())));
   }
@@ -161,6 +163,21 @@ Result<fs::path> CacheDirectory::set_aside() const {
   if (::mkdtemp(folder.data()) == nullptr || ::rename(path_.c_str(), (fs::path(folder) / kName).c_str()) != 0)
     return fail_errno("can't set the cache aside");
   return folder;
+}
+
+Result<fs::path> CacheDirectory::salvage_journal() const {
+  std::string folder = path_.parent_path() / "given-up-XXXXXX";
+  if (::mkdtemp(folder.data()) == nullptr) return fail_errno("can't set the cache aside");
+  std::error_code error;
+  fs::copy(path_, fs::path(folder) / kName, fs::copy_options::recursive | fs::copy_options::create_hard_links,
+           error);
+  if (error) return fail(error.value(), "can't set the cache aside: {}", error.message());
+  const auto salvaged = Database::open(journal(), Database::Kind::kSalvaged, size_t{1} << 20U);
+  if (salvaged) return folder;
+  fs::remove_all(folder, error);
+  return fail(EIO,
+              "nothing can be saved of the journal in {}: {}; delete that cache to give up what it holds",
+              printable(path_.native()), salvaged.error().text());
 }
 
 void CacheDirectory::clear() const {

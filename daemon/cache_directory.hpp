@@ -46,6 +46,8 @@ class CacheDirectory {
   void set_size(uint64_t size) { size_ = size; }
   // The rest is left to metadata and logs.
   [[nodiscard]] uint64_t size_for_data() const { return size_ - size_ / 20; }
+  // A size that the user has not chosen leaves a fifth of the free space to others, and keeps it so.
+  [[nodiscard]] uint64_t headroom() const { return is_sized_by_user_ ? 0 : size_ / 4; }
   [[nodiscard]] size_t memory_per_database() const;
 
   // Of the metadata's share, what is held back for when the disk is full.
@@ -53,6 +55,8 @@ class CacheDirectory {
 
   // Moves all of it out of the way of the next daemon. Returns the folder that it is in then.
   [[nodiscard]] Result<std::filesystem::path> set_aside() const;
+  // Drops what follows the first damage in the journal's log. Returns a folder that has the cache as it was.
+  [[nodiscard]] Result<std::filesystem::path> salvage_journal() const;
   // Removes all but the logs, and what lasts.
   void clear() const;
 
@@ -63,6 +67,7 @@ class CacheDirectory {
   std::filesystem::path path_;
   Descriptor format_;
   uint64_t size_ = 0;
+  bool is_sized_by_user_ = false;
 };
 
 }  // namespace cistern

@@ -24,10 +24,27 @@ Task<> ControlServer::run() {
     loop.spawn([this, &loop, client = clients_.emplace(clients_.end(), std::move(socket))]() -> Task<> {
       const Answer outcome = co_await answer(*client);
       if (!outcome) co_return;
+      audience_.remove(&*client);
       co_await deliver(loop, *client, to_json(*outcome));
       clients_.erase(client);
     });
   }
+}
+
+Task<> ControlServer::tell_alerts() {
+  for (Alerts& alerts = *parts_.node.alerts;; co_await alerts.raised().wait()) tell_untold();
+}
+
+void ControlServer::add_to_audience(Channel& client) {
+  audience_.push_back(&client);
+  tell_untold();
+}
+
+void ControlServer::tell_untold() {
+  if (audience_.empty()) return;
+  for (const std::string& text : parts_.node.alerts->take_untold())
+    std::ignore =
+        audience_.front()->send({{"alert", fmt::format("on {}: {}", printable(host_name()), text)}});
 }
 
 Task<ControlServer::Answer> ControlServer::answer(Channel& client) {
@@ -65,13 +82,14 @@ Task<Outcome> ControlServer::answer_report(Channel& client, bool as_json) const 
   co_return Outcome{};
 }
 
-Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, const Json& request) const {
+Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, const Json& request) {
   const bool unmounts = request.at("command") == "unmount";
   if (unmounts && parts_.options.term == Term::kTasks && parts_.tenants.tasks() > 0) {
     co_return Outcome{
         kFailed,
         "the mount belongs to `cistern run`, and ends with its command; `cistern drain` waits for the drain"};
   }
+  add_to_audience(client);
   const std::chrono::duration<double> timeout(request.value("timeout", 1e12));
   // First while still mounted, so that data which can't drain can be copied out.
   const Scope scope = unmounts                      ? Scope::kOwn
@@ -89,13 +107,14 @@ Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, const J
 }
 
 // A task of `cistern run` stays connected. It passes on warnings, and then says how its command has ended.
-Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, const Json& request) const {
+Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, const Json& request) {
   Tenants& tenants = parts_.tenants;
   if (const auto admitted = tenants.admit(request, parts_.premises.backing_path); !admitted) {
     if (admitted.error().code == ESHUTDOWN) co_return std::nullopt;
     co_return Outcome{kFailed, admitted.error().text(), admitted.error().code};
   }
   std::ignore = client.send({{"entrances", parts_.entrances}});
+  add_to_audience(client);
   Json word = co_await receive_line(parts_.node.loop, client);
   while (word.contains("warning")) {
     co_await heed_warning(parts_.node);

@@ -30,23 +30,29 @@ class ControlServer {
   ~ControlServer();
 
   Task<> run();
+  // Passes alerts on to the oldest task or waiting command, which prints them, as soon as there is one.
+  Task<> tell_alerts();
 
  private:
   using Scope = Participation::Scope;
   // Empty if it is the daemon's own outcome.
   using Answer = std::optional<Outcome>;
 
+  void add_to_audience(Channel& client);
+  void tell_untold();
   Outcome answer_places(Channel& client) const;
   Task<Answer> answer(Channel& client);
   Task<Outcome> answer_status(Channel& client, bool of_all) const;
   Task<Outcome> answer_report(Channel& client, bool as_json) const;
-  Task<Answer> answer_drain(Channel& client, const Json& request) const;
-  Task<Answer> answer_task(Channel& client, const Json& request) const;
+  Task<Answer> answer_drain(Channel& client, const Json& request);
+  Task<Answer> answer_task(Channel& client, const Json& request);
   Task<Outcome> answer_for_path(Channel& client, bool refreshes, std::optional<Path> path) const;
 
   Parts parts_;
   Descriptor listener_;
   std::list<Channel> clients_;
+  // Those of them that print alerts.
+  std::list<Channel*> audience_;
 };
 
 }  // namespace cistern

@@ -115,7 +115,11 @@ class Daemon {
       loop.spawn([&] { return recorder.run(); });
       loop.spawn([&] { return metrics.run(); });
       loop.spawn([&] { return control.run(); });
-      announce({kDone, co_await find_leftovers(*node, premises)});
+      loop.spawn([&] { return control.tell_alerts(); });
+      std::string remarks = co_await find_leftovers(*node, premises);
+      for (const std::string& alert : node->alerts->take_untold())
+        remarks += fmt::format("{}on {}: {}", remarks.empty() ? "" : "\n", printable(host_name()), alert);
+      announce({kDone, remarks});
       loop.spawn([&] { return tenants.run(); });
       loop.spawn([&] { return keep_job_note(*node, premises, options_); });
       loop.spawn([&] { return watch_time_limit(*node, options_.launch); });

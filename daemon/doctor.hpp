@@ -4,7 +4,8 @@
 
 namespace cistern {
 
-// `cistern doctor`: tries out what a daemon needs on this node, and prints each finding with its remedy.
+// `cistern doctor`: tries out what a daemon needs on this node, or on all of a job, and prints each finding
+// with its remedy.
 int run_doctor(std::span<char*> arguments);
 
 }  // namespace cistern

@@ -51,7 +51,8 @@ Async<> Lifetime::mount() {
     changed_.notify_all();
   }));
   mounted_ = true;
-  spdlog::info("mounted on {}; {}", printable(premises_.mount_point.native()), mount_.read_path());
+  spdlog::info("mounted on {}; passthrough is {}: {}", printable(premises_.mount_point.native()),
+               mount_.has_passthrough() ? "on" : "off", mount_.read_path());
   co_return Result<>{};
 }
 

@@ -6,6 +6,7 @@
 #include <boost/beast/http/parser.hpp>
 
 #include "daemon/report/metrics.hpp"
+#include "transport/interfaces.hpp"
 
 namespace cistern {
 namespace {
@@ -33,17 +34,18 @@ Result<MetricsServer::Socket> MetricsServer::listen(const MountOptions& options)
                                  : typed.starts_with(':') ? "127.0.0.1" + typed
                                                           : typed);
   if (!address) return fail(EINVAL, "--metrics: {}", address.error().text());
-  Descriptor listener(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Descriptor listener(::socket(address->get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const int yes = 1;
-  socklen_t length = sizeof *address;
-  auto* const generic = reinterpret_cast<sockaddr*>(&*address);
+  sockaddr_storage bound{};
+  socklen_t length = sizeof bound;
+  auto* const generic = reinterpret_cast<sockaddr*>(&bound);
   if (!listener || ::setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) != 0 ||
-      ::bind(listener.get(), generic, length) != 0 || ::listen(listener.get(), kMostClients) != 0 ||
-      ::getsockname(listener.get(), generic, &length) != 0) {
+      ::bind(listener.get(), address->get(), address->size()) != 0 ||
+      ::listen(listener.get(), kMostClients) != 0 || ::getsockname(listener.get(), generic, &length) != 0) {
     return fail(EINVAL, "--metrics: can't listen on {}: {}; name another, or port 0 for any that is free",
-                format_address(*address), describe_errno(errno));
+                address->text(), describe_errno(errno));
   }
-  return Socket{std::move(listener), format_address(*address)};
+  return Socket{std::move(listener), SocketAddress(*generic).text()};
 }
 
 Task<> MetricsServer::run() {

@@ -2,24 +2,17 @@
 
 #include <fcntl.h>
 
-#include "transport/ucx/ucx_transport.hpp"
+#include "daemon/network.hpp"
 
 namespace cistern {
 namespace {
-
-Result<sockaddr_in> listening_address(const MountOptions& options) {
-  const std::string fallback = options.nodes == 1 ? "127.0.0.1" : host_name();
-  const bool only_port = options.listen.empty() || options.listen.starts_with(':');
-  LET(const sockaddr_in address, resolve_address(only_port ? fallback + options.listen : options.listen));
-  if (address.sin_addr.s_addr == INADDR_ANY) return fail(EINVAL, "other nodes can't connect to 0.0.0.0");
-  return address;
-}
 
 Charter charter_of(const MountOptions& options, const Premises& premises) {
   Charter charter;
   charter.set_nodes(options.nodes);
   charter.set_copies(options.copies_wanted());
   charter.set_backing(premises.backing.inode_number());
+  charter.set_birth_times(premises.backing.traits().birth_times);
   const std::filesystem::path& folder = premises.job_directory;
   // A job of one node may meet in its cache, whose path is the same on other hosts.
   const uint64_t host = folder == premises.cache.job() ? stable_hash({}, premises.self.host()) : 0;
@@ -49,7 +42,9 @@ Result<Tiers> open_tiers(const Premises& premises) {
   for (const CacheDirectory* const cache : premises.tiers()) {
     Descriptor data(::open(cache->data().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (!data) return fail_errno("can't open the cache");
-    tiers.emplace_back(std::move(data), cache->size_for_data()).lasts = cache->lasting_id().has_value();
+    Tier& tier = tiers.emplace_back(std::move(data), cache->size_for_data());
+    tier.lasts = cache->lasting_id().has_value();
+    tier.headroom = cache->headroom();
   }
   if (simulated_time == nullptr) survey_tiers(tiers);
   return tiers;
@@ -64,11 +59,8 @@ Result<T> with_remedy(Result<T> result, std::string_view remedy) {
 }  // namespace
 
 Node::Listen Node::over_ucx(Loop& loop, BufferPool& buffers, const MountOptions& options) {
-  return [&](Secret secret) -> Result<std::unique_ptr<Transport>> {
-    constexpr std::string_view kOtherAddress = "name an address or interface of this node with --listen";
-    LET(const sockaddr_in address, with_remedy(listening_address(options), kOtherAddress));
-    return with_remedy(listen_with_ucx(loop, buffers, address, std::move(secret), options.peer_timeout()),
-                       kOtherAddress);
+  return [&](Alerts& alerts, Secret secret) {
+    return listen_as_asked(loop, buffers, alerts, std::move(secret), options);
   };
 }
 
@@ -86,14 +78,15 @@ Result<std::unique_ptr<Node>> Node::assemble(Loop& loop, BufferPool& buffers, Ke
 
   LET(JobDirectory job, with_remedy(JobDirectory::open(premises.job_directory), kOtherFolder));
   LET(Secret secret, with_remedy(job.secret(), kOtherFolder));
-  auto transport = listen(std::move(secret));
+  auto alerts = std::make_unique<Alerts>(loop);
+  auto transport = listen(*alerts, std::move(secret));
   if (!transport) {
     job.remove_if_unused();
     return Failure(transport.error());
   }
   return std::make_unique<Node>(loop, buffers, kernel, options, premises,
-                                Equipment{std::move(job), std::move(*transport), std::move(ledger),
-                                          std::move(shard), std::move(tiers)});
+                                Equipment{std::move(job), std::move(alerts), std::move(*transport),
+                                          std::move(ledger), std::move(shard), std::move(tiers)});
 }
 
 Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options,
@@ -106,9 +99,10 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       drain_threads(loop, 12),
       job_threads(loop, 1),
       invalidation_threads(loop, 4),
+      alerts(std::move(equipment.alerts)),
       transport(std::move(equipment.transport)),
       rpc(*transport),
-      cluster(loop, rpc, premises.self, options.peer_timeout()),
+      cluster(loop, rpc, *alerts, premises.self, options.peer_timeout()),
       heartbeats(cluster),
       job_directory(std::move(equipment.job_directory)),
       meeting(cluster, job_directory, job_threads, charter_of(options, premises)),
@@ -133,6 +127,7 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       endgame(cluster),
       uploader(cluster, premises.backing, retriever, drain_threads),
       custody(cluster, sequencer, ledger),
+      sync_barrier(cluster, sequencer, ledger, custody),
       overflow(cluster, buffer, spills, settings.fsync == Durability::kPeer),
       anticipation(cluster, buffer, disk_threads),
       turns(cluster, drain_settings_of(options)),
@@ -171,6 +166,10 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       warmer(cluster, finding, chunks, preloader),
       orderer(cluster, finding, chunks, buffer) {
   names.set_sink(changes);
+  cluster.on_epoch([this, &backing = premises.backing](const Epoch& /*before*/) {
+    const Charter& charter = cluster.epoch().charter();
+    if (charter.has_birth_times() && !charter.birth_times()) backing.ignore_birth_times();
+  });
   lister.hide(job_directory.path());
   store.hold_in_reserve(premises.cache.reserve());
   ledger.database().when_full([this] { store.note_full_disk(); });

@@ -5,6 +5,7 @@
 #include "fs/buffer/partner.hpp"
 #include "fs/cache/chunk_server.hpp"
 #include "fs/drain/drain.hpp"
+#include "fs/drain/sync_barrier.hpp"
 #include "fs/prefetch/folder_fill.hpp"
 #include "fs/prefetch/orderer.hpp"
 #include "fs/prefetch/planner.hpp"
@@ -22,11 +23,12 @@ namespace cistern {
 
 // The parts of one node, wired together, each after those that it uses. It has no behaviour of its own.
 struct Node {
-  using Listen = std::function<Result<std::unique_ptr<Transport>>(Secret)>;
+  using Listen = std::function<Result<std::unique_ptr<Transport>>(Alerts&, Secret)>;
 
   // What is opened for it.
   struct Equipment {
     JobDirectory job_directory;
+    std::unique_ptr<Alerts> alerts;
     std::unique_ptr<Transport> transport;
     Ledger ledger;
     Database shard;
@@ -55,6 +57,7 @@ struct Node {
   BlockingPool job_threads;
   BlockingPool invalidation_threads;
 
+  std::unique_ptr<Alerts> alerts;
   std::unique_ptr<Transport> transport;
   Rpc rpc;
   Cluster cluster;
@@ -87,6 +90,7 @@ struct Node {
   Endgame endgame;
   Uploader uploader;
   Custody custody;
+  SyncBarrier sync_barrier;
   Overflow overflow;
   Anticipation anticipation;
   Turns turns;

@@ -90,10 +90,11 @@ Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache) {
   if (fs::exists(cache.journal(), error)) {
     const auto ledger = Ledger::open(cache.journal(), size_t{1} << 20U);
     if (!ledger) {
-      return fail(EIO,
-                  "can't read the journal in {}: {}; use another --cache, or delete that one to give up what "
-                  "it holds",
-                  printable(cache.path().native()), ledger.error().text());
+      return fail(
+          EBADMSG,
+          "can't read the journal in {}: {}; use another --cache, or drain what comes before the damage "
+          "with `cistern recover --give-up`",
+          printable(cache.path().native()), ledger.error().text());
     }
     if (Epoch epoch = ledger->epoch(); epoch.number() > 0) legacy.journal_epoch = std::move(epoch);
     if (legacy.journal_epoch) legacy.residence.set_job_id(legacy.journal_epoch->job());

@@ -48,7 +48,7 @@ struct Legacy {
   [[nodiscard]] Heritage heritage() const { return {true, journal_epoch.has_value(), last_seq}; }
 };
 
-// Empty after a clean end.
+// Empty after a clean end. EBADMSG if the journal can't be read.
 Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache);
 
 // Where a job is recovered whose own job directory has gone.

@@ -4,6 +4,7 @@
 
 #include "daemon/control/words.hpp"
 #include "daemon/mount_point.hpp"
+#include "daemon/roll_call.hpp"
 #include "daemon/scratch.hpp"
 
 namespace cistern {
@@ -80,41 +81,10 @@ Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options, con
 
 fs::path default_job_directory(const MountOptions& options, const Premises& premises) {
   if (options.nodes == 1 && options.job == kNamelessJob) return premises.cache.job();
-  const auto places = meeting_places(premises.backing_path);
-  const bool writable =
-      ::access(premises.backing_path.c_str(), W_OK) == 0 || ::access(places.front().c_str(), W_OK) == 0;
-  if (writable) return places.front() / options.job;
-  std::error_code error;
-  fs::create_directories(places.back(), error);
-  return error && options.nodes == 1 ? premises.cache.job() : places.back() / options.job;
-}
-
-// The hosts are all there once their tasks add up.
-Result<> take_roll_call(MountOptions& options, const fs::path& job_directory) {
-  LET(JobDirectory directory, JobDirectory::open(job_directory));
-  const uint64_t own = stable_hash({}, host_name());
-  const uint32_t all = *options.launch.tasks_in_all;
-  const Instant deadline = Clock::now() + options.meet_timeout();
-  for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
-    LET(const auto hosts, directory.answer_roll_call(own, options.launch.tasks_here));
-    uint64_t tasks = 0;
-    for (const auto& [host, count] : hosts) tasks += count;
-    options.nodes = hosts.size();
-    options.rank = std::distance(hosts.begin(), hosts.find(own));
-    if (tasks == all) break;
-    if (tasks > all || Clock::now() > deadline) {
-      directory.remove_if_unused();
-      return fail(ETIMEDOUT,
-                  "the nodes that answered in {} have {} of the {} tasks; start Cistern in every task, or "
-                  "give --nodes and --rank",
-                  printable(job_directory.native()), tasks, all);
-    }
-    std::this_thread::sleep_for(pause);
-  }
-  if (options.nodes > kMostNodes) return fail(EINVAL, "a job may have at most {} nodes", kMostNodes);
-  if (options.copies_wanted() > options.nodes)
-    return fail(EINVAL, "--copies: give a number from 1 to that of the nodes, which is {}", options.nodes);
-  return {};
+  const fs::path place = usable_meeting_place(premises.backing_path);
+  const bool is_usable =
+      ::access(premises.backing_path.c_str(), W_OK) == 0 || ::access(place.c_str(), W_OK) == 0;
+  return !is_usable && options.nodes == 1 ? premises.cache.job() : place / options.job;
 }
 
 }  // namespace
@@ -124,6 +94,15 @@ std::vector<fs::path> meeting_places(const fs::path& backing) {
   if (const auto home = variable("HOME"))
     places.push_back(fs::path(*home) / ".cistern" / key_of(backing.native()));
   return places;
+}
+
+fs::path usable_meeting_place(const fs::path& backing) {
+  const auto places = meeting_places(backing);
+  if (::access(backing.c_str(), W_OK) == 0 || ::access(places.front().c_str(), W_OK) == 0)
+    return places.front();
+  std::error_code ignored;
+  fs::create_directories(places.back(), ignored);
+  return places.back();
 }
 
 Result<Premises> prepare_premises(MountOptions& options, const fs::path& mount_point,
@@ -151,9 +130,8 @@ Result<Premises> prepare_premises(MountOptions& options, const fs::path& mount_p
   premises.main_tier = main - caches.begin();
   caches.erase(main);
   premises.further_caches = std::move(caches);
-  if (options.launch.tasks_in_all) options.nodes = 2;  // at least
   if (options.job_dir.empty()) premises.job_directory = default_job_directory(options, premises);
-  if (options.launch.tasks_in_all) TRY(take_roll_call(options, premises.job_directory));
+  TRY(take_roll_call(options, premises.job_directory));
   TRY(move_in(premises, options));
   return premises;
 }

@@ -11,5 +11,7 @@ Result<Premises> prepare_premises(MountOptions& options, const std::filesystem::
 
 // The folders in which jobs on this backing directory meet by default.
 std::vector<std::filesystem::path> meeting_places(const std::filesystem::path& backing);
+// The first of those that can be written, or else the last, which it tries to make.
+std::filesystem::path usable_meeting_place(const std::filesystem::path& backing);
 
 }  // namespace cistern

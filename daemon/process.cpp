@@ -60,6 +60,10 @@ void settle_process(const MountOptions& options, const CacheDirectory& cache) {
   // Each program's own umask is in the modes already.
   ::umask(0);
   std::ignore = ::chdir("/");
+  raise_limits();
+}
+
+void raise_limits() {
   for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
     rlimit limit{};
     if (::getrlimit(resource, &limit) != 0) continue;

@@ -19,6 +19,9 @@ Result<> choose_cpus(const MountOptions& options);
 // Its log, umask, working directory and limits.
 void settle_process(const MountOptions& options, const CacheDirectory& cache);
 
+// Of open files and locked memory, as far as it may.
+void raise_limits();
+
 // Empties the file that libraries print to whenever it has grown large.
 void bound_crash_log(const CacheDirectory& cache);
 

@@ -133,9 +133,11 @@ class Recovery {
   Task<Outcome> drain() {
     using Scope = Participation::Scope;
     bool has_losses = false;
+    bool is_unsynced_tail = false;
     ProgressBar bar;
     const Participation::Progress progress = [&](const DrainState& state) {
       has_losses = !state.lost().empty();
+      is_unsynced_tail = state.is_unsynced_tail();
       bar.show(report_progress(state));
       return true;
     };
@@ -147,9 +149,12 @@ class Recovery {
       co_await node_.loop.sleep(200ms);
       outcome = co_await participation_.drain(Scope::kWholeJob, progress);
     }
-    if (outcome.status != kDone && gives_up_)
-      outcome = co_await participation_.drain(Scope::kGivingUp, progress);
-
+    if (outcome.status == kDone || (!gives_up_ && !is_unsynced_tail)) co_return outcome;
+    const bool was_unsynced = is_unsynced_tail;
+    outcome = co_await participation_.drain(Scope::kGivingUp, progress);
+    if (outcome.status == kDone && was_unsynced)
+      outcome.message = "all that was synced has drained; the power failed before the rest was safe" +
+                        (outcome.message.empty() ? "" : ", so recovery " + outcome.message);
     co_return outcome;
   }
 
@@ -203,6 +208,13 @@ void bury_mount(const fs::path& mount_point, const fs::path& cache) {
 Result<Outcome> recover(const RecoverOptions& asked) {
   LET(const fs::path folder, find_cache(asked.caches.front()));
   LET(CacheDirectory cache, CacheDirectory::open(folder, kSmallestCache));
+  if (asked.give_up && failed_with(find_legacy(cache), EBADMSG)) {
+    LET(const fs::path aside, cache.salvage_journal());
+    complain(
+        fmt::format("the journal is damaged, and what followed the damage is given up; the cache as it was "
+                    "is in {}, which you may delete",
+                    printable(aside.native())));
+  }
   LET(auto legacy, find_legacy(cache));
   const std::string name = printable(cache.path().native());
   if (!legacy || legacy->is_worthless()) {

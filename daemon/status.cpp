@@ -1,5 +1,9 @@
 #include "daemon/status.hpp"
 
+#include <fmt/ranges.h>
+
+#include <ranges>
+
 #include "daemon/cache_status.hpp"
 #include "daemon/control/times.hpp"
 
@@ -33,6 +37,26 @@ Json report_overflow(const Overflow& overflow) {
           {"backing_bytes", overflow.store_bytes()},
           {"peer_bytes_per_second", speed(OverflowChoice::Place::kPeers)},
           {"backing_bytes_per_second", speed(OverflowChoice::Place::kStore)}};
+}
+
+Json report_traffic(const Traffic& traffic) {
+  Json bytes = Json::object();
+  for (const auto& [name, counts] : traffic.by_transport)
+    bytes[name] = {{"sent", counts.sent}, {"received", counts.received}};
+  return {
+      {"transport",
+       bytes.empty() ? "self" : fmt::format("{}", fmt::join(std::views::keys(traffic.by_transport), "+"))},
+      {"transport_bytes", bytes},
+      {"rdma_copied_bytes", traffic.copied_bytes}};
+}
+
+Json report_alerts(const Alerts& alerts) {
+  static constexpr std::array kKinds{"rdma", "transfer", "copy"};
+  Json all = Json::array();
+  for (const auto& [kind, alert] : alerts.standing())
+    all.push_back(
+        {{"kind", kKinds.at(std::to_underlying(kind))}, {"count", alert.count}, {"text", alert.text}});
+  return all;
 }
 
 }  // namespace
@@ -78,7 +102,8 @@ Task<Json> StatusReporter::own() {
   }
   status["lost_ranks"] = lost_ranks;
   status["address"] = node_.transport->address();
-  status["transport"] = node_.transport->lanes();
+  status.update(report_traffic(node_.transport->traffic()));
+  status["alerts"] = report_alerts(*node_.alerts);
   status["control_messages"]["sent"] = node_.rpc.control_messages().sent;
   status["control_messages"]["received"] = node_.rpc.control_messages().received;
   status["passthrough"] = mount_.has_passthrough();

@@ -13,7 +13,7 @@ add_library(cistern_fs STATIC
   drain/drain_closing.cpp drain/drain_report.cpp drain/drain_requests.cpp drain/endgame.cpp drain/drain_setbacks.cpp drain/graveyard.cpp drain/hiding.cpp drain/losses.cpp
   drain/observer.cpp drain/orphans.cpp drain/plan.cpp drain/publish_check.cpp drain/publish_content.cpp
   drain/publish_names.cpp drain/publisher.cpp drain/rescue.cpp drain/settlement.cpp drain/staging.cpp
-  drain/store_copies.cpp drain/store_tree.cpp drain/survey.cpp drain/uploader.cpp
+  drain/store_copies.cpp drain/store_tree.cpp drain/survey.cpp drain/sync_barrier.cpp drain/uploader.cpp
   vfs/attributes.cpp vfs/changes.cpp vfs/directory_cursor.cpp vfs/dormant_inode.cpp vfs/extended_attributes.cpp vfs/files.cpp
   vfs/freshness.cpp vfs/holes.cpp vfs/inode.cpp vfs/inode_table.cpp vfs/inventory.cpp vfs/locks.cpp vfs/paths.cpp
   vfs/parts.cpp vfs/permissions.cpp vfs/reader.cpp vfs/tree.cpp vfs/writer.cpp vfs/writer_versions.cpp

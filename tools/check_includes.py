@@ -35,7 +35,8 @@ CONFINED: dict[str, str] = {
     "rocksdb/": "meta/journal/database.cpp",
     "unsupported/Eigen": "fs/rhythm/period.cpp",
     "boost/beast": "daemon/metrics_server.cpp",
-    "ucp/": "transport/ucx/worker.cpp",
+    "ucp/": "transport/ucx/",
+    "ucs/": "transport/ucx/",
 }
 
 INCLUDE = re.compile(r'^(?:#include|import) (["<])([^">]+)', re.MULTILINE)

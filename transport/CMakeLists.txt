@@ -3,9 +3,9 @@ add_library(cistern_error STATIC runtime/error.cpp)
 target_link_libraries(cistern_error PUBLIC fmt::fmt)
 
 add_library(cistern_transport STATIC
-  address.cpp bytes.cpp checksum.cpp rpc.cpp secret.cpp
-  runtime/blocking_pool.cpp runtime/loop.cpp runtime/waiting.cpp
-  ucx/ucx_transport.cpp ucx/worker.cpp)
+  address.cpp bytes.cpp checksum.cpp interfaces.cpp rpc.cpp secret.cpp
+  runtime/alerts.cpp runtime/blocking_pool.cpp runtime/loop.cpp runtime/waiting.cpp
+  ucx/log.cpp ucx/settings.cpp ucx/ucx_transport.cpp ucx/worker.cpp)
 target_link_libraries(cistern_transport
   PUBLIC cistern_error spdlog::spdlog protobuf::libprotobuf-lite Threads::Threads
   PRIVATE PkgConfig::ucx PkgConfig::sodium PkgConfig::xxhash)

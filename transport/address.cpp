@@ -1,102 +1,86 @@
 #include "transport/address.hpp"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
-#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
-#include <memory>
-#include <optional>
-#include <thread>
-
-#include "transport/runtime/time.hpp"
+#include <cstring>
 
 namespace cistern {
 namespace {
 
-struct Interface {
-  std::string name;
-  sockaddr_in address;
-  bool running;
-};
-
-template <class Match>
-std::optional<Interface> find_interface(Match matches) {
-  ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) return std::nullopt;
-  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
-  for (const ifaddrs* item = first; item != nullptr; item = item->ifa_next) {
-    if (item->ifa_addr == nullptr || item->ifa_addr->sa_family != AF_INET) continue;
-    Interface found{item->ifa_name, *reinterpret_cast<const sockaddr_in*>(item->ifa_addr),
-                    (item->ifa_flags & IFF_RUNNING) != 0};
-    if (matches(found)) return found;
-  }
-  return std::nullopt;
-}
-
-std::optional<sockaddr_in> interface_address(const std::string& name) {
-  const auto found = find_interface([&](const Interface& item) { return item.name == name; });
-  return found ? std::optional(found->address) : std::nullopt;
-}
-
-std::optional<sockaddr_in> host_address(const std::string& name, int flags) {
-  const addrinfo hints{.ai_flags = flags, .ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (::getaddrinfo(name.c_str(), nullptr, &hints, &found) != 0) return std::nullopt;
-  const sockaddr_in address = *reinterpret_cast<const sockaddr_in*>(found->ai_addr);
-  ::freeaddrinfo(found);
-  return address;
+std::vector<SocketAddress> addresses_of(const std::string& name, int flags) {
+  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  std::vector<SocketAddress> found;
+  if (::getaddrinfo(name.c_str(), nullptr, &hints, &first) != 0) return found;
+  for (const addrinfo* item = first; item != nullptr; item = item->ai_next)
+    found.emplace_back(*item->ai_addr);
+  ::freeaddrinfo(first);
+  std::ranges::stable_sort(found, {}, &SocketAddress::is_ipv6);
+  return found;
 }
 
 }  // namespace
 
-Result<sockaddr_in> resolve_address(std::string_view text) {
-  const size_t colon = text.find(':');
-  const std::string host(text.substr(0, colon));
-  uint16_t port = 0;
-  if (colon != std::string_view::npos) {
-    const auto parsed = std::from_chars(text.begin() + colon + 1, text.end(), port);
-    if (parsed.ec != std::errc{} || parsed.ptr != text.end()) {
-      return fail(EINVAL, "'{}' is not an IPv4 ADDRESS[:PORT] with a port up to 65535", printable(text));
-    }
-  }
-  auto address = host_address(host, AI_NUMERICHOST);
-  if (!address) address = interface_address(host);
-  if (!address) address = host_address(host, 0);
-  if (!address) return fail(EINVAL, "'{}' is no IPv4 address, interface or known host", printable(host));
-  address->sin_port = htons(port);
-  return *address;
+SocketAddress::SocketAddress(const sockaddr& address) {
+  storage_.sin6_family = address.sa_family;
+  std::memcpy(&storage_, &address, size());
 }
 
-Result<> await_link(const sockaddr_in& address) {
-  const auto has_it = [&](const Interface& item) {
-    return is_loopback(address) ? is_loopback(item.address)
-                                : item.address.sin_addr.s_addr == address.sin_addr.s_addr;
-  };
-  for (const Instant deadline = Clock::now() + 3s;; std::this_thread::sleep_for(20ms)) {
-    const auto found = find_interface(has_it);
-    if (!found)
-      return fail(EADDRNOTAVAIL, "no interface that is up has the address {}", format_address(address));
-    const std::string device = found->name.substr(0, found->name.find(':'));
-    if (::access(("/sys/class/net/" + device).c_str(), F_OK) != 0) {
-      return fail(ENODEV, "UCX can't use {}, since /sys is another network namespace's", device);
-    }
-    if (found->running) return {};
-    if (Clock::now() > deadline) return fail(ENETDOWN, "the link of {} is down", device);
-  }
+Result<SocketAddress> SocketAddress::parse(std::string_view text) {
+  LET(const HostAndPort parts, HostAndPort::parse(text));
+  const auto found = addresses_of(parts.host, AI_NUMERICHOST);
+  if (found.empty()) return fail(EINVAL, "'{}' is no IP address", printable(text));
+  return found.front().with_port(parts.port);
 }
 
-Address format_address(const sockaddr_in& address) {
-  std::array<char, INET_ADDRSTRLEN> host{};
-  ::inet_ntop(AF_INET, &address.sin_addr, host.data(), host.size());
-  return fmt::format("{}:{}", host.data(), ntohs(address.sin_port));
+std::span<const uint8_t> SocketAddress::host_bytes() const {
+  if (is_ipv6()) return storage_.sin6_addr.s6_addr;
+  return {reinterpret_cast<const uint8_t*>(&storage_) + offsetof(sockaddr_in, sin_addr), sizeof(in_addr)};
 }
 
-bool is_loopback(const sockaddr_in& address) {
-  return ntohl(address.sin_addr.s_addr) >> 24U == IN_LOOPBACKNET;
+std::string SocketAddress::host() const {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  ::inet_ntop(storage_.sin6_family, host_bytes().data(), text.data(), text.size());
+  return text.data();
 }
+
+Address SocketAddress::text() const {
+  return fmt::format("{}:{}", is_ipv6() ? "[" + host() + "]" : host(), ntohs(storage_.sin6_port));
+}
+
+SocketAddress SocketAddress::with_port(uint16_t port) const {
+  SocketAddress changed = *this;
+  changed.storage_.sin6_port = htons(port);
+  return changed;
+}
+
+bool SocketAddress::is_loopback() const {
+  return is_ipv6() ? IN6_IS_ADDR_LOOPBACK(&storage_.sin6_addr) : host_bytes()[0] == IN_LOOPBACKNET;
+}
+
+bool SocketAddress::is_link_local() const {
+  return is_ipv6() ? IN6_IS_ADDR_LINKLOCAL(&storage_.sin6_addr) : host().starts_with("169.254.");
+}
+
+bool SocketAddress::is_wildcard() const {
+  return std::ranges::all_of(host_bytes(), [](uint8_t byte) { return byte == 0; });
+}
+
+Result<HostAndPort> HostAndPort::parse(std::string_view text) {
+  const bool is_bracketed = text.starts_with('[') && text.contains(']');
+  const bool is_bare_ipv6 = !is_bracketed && std::ranges::count(text, ':') > 1;
+  const size_t end = is_bracketed ? text.find(']') + 1 : is_bare_ipv6 ? text.size() : text.find(':');
+  HostAndPort parts{std::string(is_bracketed ? text.substr(1, end - 2) : text.substr(0, end))};
+  if (end >= text.size()) return parts;
+  const auto parsed = std::from_chars(text.begin() + end + 1, text.end(), parts.port);
+  if (text[end] == ':' && parsed.ec == std::errc{} && parsed.ptr == text.end()) return parts;
+  return fail(EINVAL, "'{}' is not an ADDRESS[:PORT] with a port up to 65535", printable(text));
+}
+
+std::vector<SocketAddress> look_up_host(const std::string& name) { return addresses_of(name, 0); }
 
 }  // namespace cistern

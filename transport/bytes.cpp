@@ -11,7 +11,9 @@ Bytes Bytes::from(std::string text) {
   return {owner, *owner};
 }
 
-BufferPool::BufferPool(size_t buffers) {
+void BufferPool::resize(size_t buffers) {
+  if (!region_.empty()) ::munmap(region_.data(), region_.size());
+  free_.clear();
   const size_t size = buffers * kBulkSize;
   void* const memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
@@ -22,8 +24,12 @@ BufferPool::BufferPool(size_t buffers) {
 
 BufferPool::~BufferPool() { ::munmap(region_.data(), region_.size()); }
 
+bool BufferPool::contains(const char* byte) const {
+  return std::less_equal<>()(region_.data(), byte) && std::less<>()(byte, region_.data() + region_.size());
+}
+
 Space BufferPool::take(size_t size) {
-  if (size > kBulkSize / 8 && size <= kBulkSize) {
+  if (size >= kSmallestBulk && size <= kBulkSize) {
     const std::scoped_lock lock(mutex_);
     if (!free_.empty()) {
       char* const buffer = free_.back();

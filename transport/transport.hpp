@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "transport/address.hpp"
 #include "transport/bytes.hpp"
 #include "transport/runtime/loop.hpp"
@@ -9,6 +11,18 @@ namespace cistern {
 enum class Method : uint32_t {};
 
 constexpr size_t kLargestMessage = size_t{64} << 20U;
+
+// What has crossed the network, in bytes of payload.
+struct Traffic {
+  struct Counts {
+    uint64_t sent = 0;
+    uint64_t received = 0;
+  };
+  // By names such as "tcp" and "rc_mlx5".
+  std::map<std::string, Counts> by_transport;
+  // Of the bulk data on RDMA, what the processor had to copy, since it was not in a registered buffer.
+  uint64_t copied_bytes = 0;
+};
 
 // Requests and replies between daemons that know the same secret. Used only on the loop.
 class Transport {
@@ -28,8 +42,9 @@ class Transport {
   virtual Task<> close() = 0;
 
   [[nodiscard]] virtual const Address& address() const = 0;
-  // The network paths in use, such as "tcp"; "self" without peers.
-  [[nodiscard]] virtual std::string lanes() const = 0;
+  [[nodiscard]] virtual Traffic traffic() const = 0;
+  // What carries bulk data between this node and a peer that it has called, such as "rc_mlx5/mlx5_0:1".
+  [[nodiscard]] virtual std::string lane_to(const Address& peer) const = 0;
 };
 
 inline bool is_unreachable(const Error& error) {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <set>
 
+#include "daemon/control/launchers.hpp"
 #include "transport/runtime/error.hpp"
 
 namespace cistern {
@@ -15,6 +15,8 @@ struct Launch {
   // A job name for it, and for the group of tasks that this process is one of. Both lack `restart`.
   std::string allocation_name;
   std::string step_name;
+  // Whether `step_name` is this launch's alone.
+  bool has_id = true;
   uint64_t restart = 0;
   // Of the allocation, if that is known.
   uint32_t allocated_nodes = 1;
@@ -26,19 +28,24 @@ struct Launch {
   uint32_t nodes = 1;
   uint32_t rank = 0;
   uint32_t tasks_here = 1;
-  // Given instead of `nodes` and `rank` by a launcher that numbers no nodes, if some tasks are elsewhere.
+  // This task's number among those.
+  uint32_t local_rank = 0;
+  // The launcher numbers no nodes, and `rank` says nothing. If it does not count them either, it gives
+  // `tasks_in_all`, and `nodes` is only the least that there are.
+  bool needs_roll_call = false;
   std::optional<uint32_t> tasks_in_all;
+  // Why `nodes` can't be told, with the options to give. Empty if it can.
+  std::string doubt;
   // Whether a launcher has started it, which may have bound it to some of the step's CPUs. Those, if they are
   // known.
   bool is_task = false;
   std::set<unsigned> step_cpus;
 };
 
-using Environment = std::function<std::optional<std::string>(const char*)>;
-
-// Of several launchers, the innermost counts: torchrun, then Open MPI, then the scheduler's own. A job's
-// script is no task, and so is a job of one node.
-Result<Launch> read_launch(const Environment& environment, std::string_view host);
+// Of several launchers, the innermost counts. A job's script is no task, and so is a job of one node.
+Result<Launch> read_launch(const Environment& environment, const Ancestry& ancestry, std::string_view host);
+// Of this process.
+Result<Launch> read_launch();
 
 std::string host_name();
 

@@ -84,7 +84,6 @@ void check(const MountOptions& options) {
               options.job != "." && options.job != "..",
           "--job", "give a name of 1 to 200 bytes without a slash");
   require(!options.backing.empty(), "BACKING", "it is empty; name a directory");
-  require(!options.mount_point.empty(), "MOUNTPOINT", "name a directory, or use `cistern run --in-place`");
 }
 
 void with_variable(CLI::Option* option, const char* type) {
@@ -100,18 +99,23 @@ void take_launch(const CLI::App& command, MountOptions& options, Starter starter
     const CLI::Option* const option = command.get_option_no_throw(name);
     return option != nullptr && option->count() > 0;
   };
-  auto read = read_launch(variable, host_name());
+  auto read = read_launch();
   // Nodes that are numbered by hand may be in different steps.
   const bool by_hand = is_given("--nodes") || starter == Starter::kStart;
   if (!read && !by_hand) throw CLI::ValidationError(read.error().text());
+  if (read && !read->doubt.empty() && !by_hand) throw CLI::ValidationError(read->doubt);
   const std::optional<double> ends_at = options.launch.ends_at;
   Launch& launch = options.launch = read.value_or(Launch());
   if (ends_at) launch.ends_at = ends_at;
-  if (!is_given("--rank") && (!by_hand || options.nodes == launch.nodes)) options.rank = launch.rank;
   if (!by_hand) options.nodes = launch.nodes;
+  const bool has_count = launch.doubt.empty() && !launch.tasks_in_all;
+  const bool is_launchers_group = !by_hand || (has_count && options.nodes == launch.nodes);
+  const bool takes_rank = !is_given("--rank") && options.nodes > 1 && (is_launchers_group || !has_count);
+  if (takes_rank) options.rank = launch.rank;
+  launch.needs_roll_call = launch.needs_roll_call && (takes_rank || !by_hand);
   if (by_hand) launch.tasks_in_all.reset();
-  const std::string& name =
-      by_hand && options.nodes != launch.nodes ? launch.allocation_name : launch.step_name;
+  launch.has_id = launch.has_id && is_launchers_group && !is_given("--job");
+  const std::string& name = is_launchers_group ? launch.step_name : launch.allocation_name;
   options.lineage = is_given("--job") || name.empty() ? options.job : name;
   if (!is_given("--job") && !name.empty())
     options.job = launch.restart == 0 ? name : fmt::format("{}-r{}", name, launch.restart);
@@ -131,6 +135,41 @@ void declare_cache_options(CLI::App& command, MountOptions& options) {
                                    "Where that folder goes (default: the first local disk of the job's, "
                                    "$TMPDIR, /tmp, /var/tmp and /dev/shm)"),
                 "DIR");
+}
+
+void declare_job_options(CLI::App& command, MountOptions& options, Starter starter) {
+  with_variable(command.add_option("--job", options.job,
+                                   "The same on all nodes, and different for jobs that share BACKING "
+                                   "(default: from the scheduler or launcher, else default)"),
+                "NAME");
+  if (starter != Starter::kStart) {
+    with_variable(
+        command.add_option("--nodes", options.nodes,
+                           "How many nodes take part, up to 2048 (default: from the launcher, else 1)"),
+        "N");
+    with_variable(
+        command.add_option("--rank", options.rank, "This node's number, from 0 (default: from the launcher)"),
+        "R");
+  }
+  with_variable(
+      command.add_option(
+          "--job-dir", options.job_dir,
+          "Where the nodes meet (default: BACKING/.cistern/JOB, or under ~/.cistern if that is read-only)"),
+      "DIR");
+  with_variable(
+      command.add_option("--listen", options.listen,
+                         "An IP address, a host or an interface such as ib0 (default: the address of the "
+                         "host's name, else of the default route, or loopback for one node; a free port)"),
+      "ADDRESS[:PORT]");
+}
+
+void declare_timeouts(CLI::App& command, MountOptions& options) {
+  with_variable(command.add_option("--peer-timeout", options.peer_timeout_seconds,
+                                   "The silence after which a node counts as lost (default: 10)"),
+                "SECONDS");
+  with_variable(command.add_option("--meet-timeout", options.meet_timeout_seconds,
+                                   "How long to wait for all nodes (default: 5 peer timeouts)"),
+                "SECONDS");
 }
 
 void declare_pacing_options(CLI::App& command, MountOptions& options) {
@@ -203,6 +242,8 @@ void settle_places(MountOptions& options) {
   if (options.in_place && !options.mount_point.empty())
     throw CLI::ValidationError("--in-place", "it covers BACKING itself; leave MOUNTPOINT out");
   if (options.in_place) options.mount_point = options.backing;
+  if (options.mount_point.empty() && !options.backing.empty())
+    throw CLI::ValidationError("MOUNTPOINT", "name a directory, or use `cistern run --in-place`");
 }
 
 // What the `cistern` command adds for the daemon.
@@ -240,28 +281,7 @@ void declare_user_option(CLI::App& command, std::string& user) {
 void declare_mount_options(CLI::App& command, MountOptions& options, Starter starter) {
   declare_places(command, options, starter);
   declare_cache_options(command, options);
-  with_variable(command.add_option("--job", options.job,
-                                   "The same on all nodes, and different for jobs that share BACKING "
-                                   "(default: from the scheduler or launcher, else default)"),
-                "NAME");
-  if (starter != Starter::kStart) {
-    with_variable(
-        command.add_option("--nodes", options.nodes,
-                           "How many nodes take part, up to 2048 (default: from the launcher, else 1)"),
-        "N");
-    with_variable(
-        command.add_option("--rank", options.rank, "This node's number, from 0 (default: from the launcher)"),
-        "R");
-  }
-  with_variable(
-      command.add_option(
-          "--job-dir", options.job_dir,
-          "Where the nodes meet (default: BACKING/.cistern/JOB, or under ~/.cistern if that is read-only)"),
-      "DIR");
-  with_variable(command.add_option("--listen", options.listen,
-                                   "An IPv4 address, a host or an interface such as ib0 (default: the "
-                                   "address of the host's name, or loopback for one node; a free port)"),
-                "ADDRESS[:PORT]");
+  declare_job_options(command, options, starter);
   with_variable(command.add_option("--copies", options.copies,
                                    "Nodes that hold undrained data (default: 2, or 1 on one node)"),
                 "N");
@@ -283,12 +303,7 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
                 "");
   declare_pacing_options(command, options);
   declare_recording_options(command, options);
-  with_variable(command.add_option("--peer-timeout", options.peer_timeout_seconds,
-                                   "The silence after which a node counts as lost (default: 10)"),
-                "SECONDS");
-  with_variable(command.add_option("--meet-timeout", options.meet_timeout_seconds,
-                                   "How long to wait for all nodes (default: 5 peer timeouts)"),
-                "SECONDS");
+  declare_timeouts(command, options);
   with_variable(command.add_option("--recheck", options.recheck_seconds,
                                    "How soon changes made outside the job are looked for (default: 30)"),
                 "SECONDS");
@@ -353,8 +368,7 @@ void declare_recover_options(CLI::App& command, RecoverOptions& options) {
                 "Give up on what is lost or in conflict, and let the rest through")
       ->excludes(list);
   command
-      .add_option("--listen", options.listen,
-                  "An IPv4 address or an interface (default: as the mount had it)")
+      .add_option("--listen", options.listen, "An IP address or an interface (default: as the mount had it)")
       ->type_name("ADDRESS[:PORT]");
   command
       .add_option("--meet-timeout", options.meet_timeout_seconds,
@@ -364,8 +378,19 @@ void declare_recover_options(CLI::App& command, RecoverOptions& options) {
 }
 
 void declare_doctor_options(CLI::App& command, DoctorOptions& options) {
+  command
+      .add_option("BACKING", options.mount.backing,
+                  "Check this directory too, and the job's nodes together (default: only this node)")
+      ->type_name("");
   declare_cache_options(command, options.mount);
+  declare_job_options(command, options.mount, Starter::kMount);
+  declare_timeouts(command, options.mount);
   command.add_flag("--json", options.as_json, "Print one line of JSON: a list of the findings");
+  command.final_callback([&command, &options] {
+    if (options.mount.backing.empty()) return;
+    take_launch(command, options.mount, Starter::kMount);
+    check(options.mount);
+  });
 }
 
 void complain(std::string_view message) { fmt::print(stderr, "cistern: {}\n", message); }

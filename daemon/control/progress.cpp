@@ -31,7 +31,10 @@ void ProgressBar::draw(std::string_view label, std::optional<double> fraction, c
 void ProgressBar::show(const Json& line) {
   const Json progress = line.value("progress", Json::object());
 
-  if (progress.contains("drain")) {
+  if (line.contains("alert")) {
+    wipe();
+    complain(line.value("alert", ""));
+  } else if (progress.contains("drain")) {
     show_drain(progress.at("drain"));
   } else if (progress.contains("warm")) {
     show_warm(progress.at("warm"));

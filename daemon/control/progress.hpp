@@ -5,7 +5,7 @@
 namespace cistern {
 
 // Shows a daemon's {"progress"} lines on standard error: as a bar on a terminal, and anywhere what keeps
-// failing.
+// failing, as do its {"alert"} lines.
 class ProgressBar {
  public:
   ProgressBar() = default;

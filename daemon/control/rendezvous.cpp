@@ -1,6 +1,7 @@
 #include "daemon/control/rendezvous.hpp"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -23,7 +24,27 @@ sockaddr_un socket_address(const std::string& path) {
   return address;
 }
 
+constexpr const char* kViewsVariable = "CISTERN_VIEWS";
+// A job that is submitted from inside a view inherits the variable, but not the view.
+constexpr const char* kViewsJobVariable = "CISTERN_VIEWS_JOB";
+
+std::string scheduler_job() {
+  return variable("SLURM_JOB_ID").value_or("") + variable("PBS_JOBID").value_or("") +
+         variable("LSB_JOBID").value_or("");
+}
+
 }  // namespace
+
+std::vector<std::string> enclosing_views() {
+  const std::string job = scheduler_job();
+  if (!job.empty() && job != variable(kViewsJobVariable)) return {};
+  return split(variable(kViewsVariable).value_or(""), ":");
+}
+
+void note_view_entered(const std::string& view) {
+  ::setenv(kViewsVariable, fmt::format("{}:{}", view, fmt::join(enclosing_views(), ":")).c_str(), 1);
+  ::setenv(kViewsJobVariable, scheduler_job().c_str(), 1);
+}
 
 fs::path resolve_mount_point(const fs::path& path) {
   std::error_code error;
@@ -83,8 +104,7 @@ std::vector<Rendezvous> Rendezvous::in_sight(const fs::path& mount_point) {
   const auto add = [&](Result<Rendezvous> one) {
     if (one) found.push_back(std::move(*one));
   };
-  for (const std::string& view : split(variable(kViewsVariable).value_or(""), ":"))
-    add(of(mount_point, view));
+  for (const std::string& view : enclosing_views()) add(of(mount_point, view));
   add(of(mount_point));
   if (auto roots = of_roots_daemon(mount_point)) add(std::move(*roots));
   return found;

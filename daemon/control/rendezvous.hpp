@@ -14,9 +14,12 @@ Result<std::filesystem::path> private_folder(const std::filesystem::path& parent
 // Stands for a path, or any text, in file names.
 std::string key_of(std::string_view text);
 
-// In a command of `cistern run`: the views that it is inside, innermost first, each followed by a colon. A
-// view is a mount namespace with one mount of Cistern's that only its job sees.
-constexpr const char* kViewsVariable = "CISTERN_VIEWS";
+// In a command of `cistern run`: the views that it is inside, innermost first. A view is a mount namespace
+// with one mount of Cistern's that only its job sees.
+std::vector<std::string> enclosing_views();
+// For the programs that this process starts.
+void note_view_entered(const std::string& view);
+
 // Where a daemon that root has started is found. A job may have a /tmp of its own.
 constexpr const char* kRootsRendezvous = "/run";
 

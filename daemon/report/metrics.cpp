@@ -110,6 +110,12 @@ std::string render_metrics(const Json& status, const Json& read_times) {
   metrics.begin("read_bytes_total", "counter", "What was read, but for what the kernel answered alone.");
   for (const char* source : kSources) metrics.add({{"source", source}}, status.at("read_bytes").at(source));
   expose_read_times(metrics, read_times);
+  metrics.begin("transport_bytes_total", "counter", "Payload to and from other nodes.");
+  for (const auto& [name, bytes] : status.at("transport_bytes").items()) {
+    for (const char* direction : {"sent", "received"})
+      metrics.add({{"transport", name}, {"direction", direction}}, bytes.at(direction));
+  }
+  metrics.gauge("alerts", "How many of this node's alerts stand.", status.at("alerts").size());
   metrics.gauge("cache_capacity_bytes", "The size of this node's caches.",
                 status.at("cache").at("capacity_bytes"));
   metrics.begin("cache_used_bytes", "gauge", "What they hold.");

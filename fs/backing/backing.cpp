@@ -16,10 +16,14 @@ Traits traits_of(const BackingHandle& root, const struct stat& status) {
     return !failed_with(root.get_xattr({}, std::string(key)), EOPNOTSUPP);
   };
   const auto mounted = root.space();
-  return {.whole_seconds = status.st_ctim.tv_nsec == 0,
-          .user_xattrs = knows("user.cistern"),
-          .acls = knows(kAccessAcl),
-          .read_only = mounted && (mounted->f_flag & ST_RDONLY) != 0};
+  return {
+      .whole_seconds = status.st_ctim.tv_nsec == 0,
+      .user_xattrs = knows("user.cistern"),
+      .acls = knows(kAccessAcl),
+      .read_only = mounted && (mounted->f_flag & ST_RDONLY) != 0,
+      .nfs4_acls = std::ranges::any_of(
+          kNfs4Acls, [&](std::string_view key) { return root.get_xattr({}, std::string(key)).has_value(); }),
+      .birth_times = root.has_birth_time()};
 }
 
 }  // namespace
@@ -54,11 +58,17 @@ Result<BackingFile> Backing::directory(std::span<const std::string> path, bool a
   return reached;
 }
 
-std::optional<uint64_t> Backing::identity_of(const std::filesystem::path& path) const {
+void Backing::ignore_birth_times() const { root_.handle_->ignore_birth_times(); }
+
+std::set<uint64_t> Backing::identities_of(const std::filesystem::path& path) const {
+  std::set<uint64_t> identities;
   const auto opened = open_handle(path, O_PATH);
-  if (!opened || (*opened)->device() != root_.handle_->device()) return std::nullopt;
-  const auto found = (*opened)->stat({}, false);
-  return found ? std::optional(found->base().identity()) : std::nullopt;
+  if (!opened || (*opened)->device() != root_.handle_->device()) return identities;
+  for (const bool by_inode_alone : {false, true}) {
+    if (by_inode_alone) (*opened)->ignore_birth_times();
+    if (const auto found = (*opened)->stat({}, false)) identities.insert(found->base().identity());
+  }
+  return identities;
 }
 
 Result<struct statvfs> Backing::space() const { return root_.handle_->space(); }

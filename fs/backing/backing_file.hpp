@@ -23,8 +23,11 @@ class BackingFile {
 
   // An empty name stands for this object itself.
   [[nodiscard]] Result<Entry> stat(const std::string& name = {}) const;
+  // Those that the mount shows; or all that a file keeps when the drain writes it anew.
+  enum class Xattrs { kShown, kKept };
   // Adds the user attributes and ACLs that `entry` has neither set nor removed.
-  [[nodiscard]] Result<> read_xattrs(const std::string& name, Entry& entry) const;
+  [[nodiscard]] Result<> read_xattrs(const std::string& name, Entry& entry,
+                                     Xattrs which = Xattrs::kShown) const;
 
   // For a regular file.
   [[nodiscard]] Result<size_t> read(std::span<char> buffer, uint64_t offset) const;

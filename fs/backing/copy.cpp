@@ -50,7 +50,8 @@ Result<> copy_object(const BackingFile& from, const std::string& name, const Bac
     }));
     TRY(copy.sync_names());
   }
-  if (is_file(original) || is_directory(original)) TRY(from.read_xattrs(name, original));
+  if (is_file(original) || is_directory(original))
+    TRY(from.read_xattrs(name, original, BackingFile::Xattrs::kKept));
   LET(const Entry made, to.stat(new_name));
   original.set_atime(made.atime());
   if (auto set = to.set_attributes(new_name, made, original); !set && is_transient(set.error())) return set;

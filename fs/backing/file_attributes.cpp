@@ -17,14 +17,15 @@ bool same_xattr(const Xattr* one, const Xattr& other) {
 
 }  // namespace
 
-Result<> BackingFile::read_xattrs(const std::string& name, Entry& entry) const {
+Result<> BackingFile::read_xattrs(const std::string& name, Entry& entry, Xattrs which) const {
   TRY(check_name(name));
   const auto keys = handle_->list_xattrs(name);
   if (!keys && keys.error().code != EOPNOTSUPP) return Failure(keys.error());
   const std::string all = keys.value_or("");
   for (const auto part : std::views::split(all, '\0')) {
     const std::string key(part.begin(), part.end());
-    if ((!is_user_xattr(key) && !is_acl(key)) || find_xattr(entry, key) != nullptr) continue;
+    const bool is_wanted = is_user_xattr(key) || is_acl(key) || (which == Xattrs::kKept && is_nfs4_acl(key));
+    if (!is_wanted || find_xattr(entry, key) != nullptr) continue;
     auto value = handle_->get_xattr(name, key);
     if (failed_with(value, ENODATA) || failed_with(value, EACCES)) continue;
     if (!value) return Failure(value.error());
@@ -63,7 +64,8 @@ Result<> BackingFile::set_attributes(const std::string& name, const Entry& prese
     return handle_->set_times(name, atime, mtime);
   };
 
-  bool mode_differs = present.mode() != wanted.mode();
+  // A `chmod` would replace an ACL that the file has inherited, and with it the permissions.
+  bool mode_differs = ((present.mode() ^ wanted.mode()) & (wanted.mode_is_inherited() ? ~0777U : ~0U)) != 0;
   if (present.uid() != wanted.uid() || present.gid() != wanted.gid()) {
     TRY(may_change(name));
     note(handle_->set_owner(name, if_changed(present.uid(), wanted.uid()),
@@ -77,6 +79,11 @@ Result<> BackingFile::set_attributes(const std::string& name, const Entry& prese
     if (failed_with(written, EACCES) && set_mode(wanted.mode() | S_IWUSR)) {
       written = write_xattr(name, wanted, xattr.name());
       mode_differs = true;
+    }
+    if (written && is_nfs4_acl(xattr.name())) {
+      // That has set the mode.
+      const auto now = stat_uncached(name);
+      mode_differs = !now || now->mode() != wanted.mode();
     }
     note(written);
   }

@@ -27,6 +27,9 @@ class BackingHandle {
   [[nodiscard]] virtual Result<struct statvfs> space() const = 0;
   // The same for all of one file system, on this node.
   [[nodiscard]] virtual uint64_t device() const = 0;
+  [[nodiscard]] virtual bool has_birth_time() const = 0;
+  // Leaves them out of the identities that it gives, as do all handles that are opened through it.
+  virtual void ignore_birth_times() = 0;
   [[nodiscard]] virtual Result<> sync() const = 0;
   virtual Result<> close() = 0;
 

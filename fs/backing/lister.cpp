@@ -68,7 +68,7 @@ Result<Entry> Lister::describe(const BackingFile& directory, const Chain& chain,
   if (is_reserved(place)) return fail(ENOENT);
   const FileTime checked = file_time_now();
   LET(Entry entry, (directory.*stat)(name));
-  if (entry.base().identity() == hidden_identity_) return fail(ENOENT);
+  if (hidden_identities_.contains(entry.base().identity())) return fail(ENOENT);
   move_to(entry, place);
   entry.set_checked(checked);
   entry.set_unsettled(std::chrono::abs((checked - entry.ctime()) * 1ns) < backing_.traits().settling_time());
@@ -81,7 +81,8 @@ Result<Entry> Lister::describe(const BackingFile& directory, const Chain& chain,
         directory.rights(name, *asked & (entry.has_granted() ? entry.granted() : kAllRights));
     if (granted != kAllRights || ::geteuid() != 0) entry.set_granted(granted);
   }
-  const bool has_xattrs = backing_.traits().user_xattrs || backing_.traits().acls;
+  const bool has_xattrs =
+      backing_.traits().user_xattrs || backing_.traits().acls || backing_.traits().nfs4_acls;
   entry.set_xattrs_unread(has_xattrs && (is_file(entry) || is_directory(entry)));
   // A directory's default ACL decides the mode of what is made in it, which must not wait for the store.
   if (has_xattrs && is_directory(entry)) std::ignore = directory.read_xattrs(name, entry);

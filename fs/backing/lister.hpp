@@ -12,7 +12,9 @@ class Lister final : public ListingSource {
   Lister(Cluster& cluster, const Backing& backing, Locator& locator, BlockingPool& pool, bool tidies);
 
   // Leaves a directory out of all listings, should it be on the backing store. Blocks.
-  void hide(const std::filesystem::path& directory) { hidden_identity_ = backing_.identity_of(directory); }
+  void hide(const std::filesystem::path& directory) {
+    hidden_identities_ = backing_.identities_of(directory);
+  }
 
   Async<Entry> list(const Chain& directory, bool thorough, Take take) override;
   Async<Entry> find(const Chain& directory, const std::string& name) override;
@@ -31,7 +33,7 @@ class Lister final : public ListingSource {
   BlockingPool& pool_;
   bool tidies_;
   Semaphore listings_;
-  std::optional<uint64_t> hidden_identity_;
+  std::set<uint64_t> hidden_identities_;
 };
 
 }  // namespace cistern

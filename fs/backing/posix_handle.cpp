@@ -6,6 +6,7 @@
 #include <sys/xattr.h>
 
 #include <array>
+#include <atomic>
 
 #include "fs/backing/handle.hpp"
 #include "transport/runtime/descriptor.hpp"
@@ -18,7 +19,7 @@ constexpr size_t kListingBatch = 256;
 
 FileTime time_of(const statx_timestamp& time) { return to_file_time(time.tv_sec, time.tv_nsec); }
 
-Entry to_entry(const struct statx& status) {
+Entry to_entry(const struct statx& status, bool uses_birth_time) {
   Entry entry;
   entry.set_mode(status.stx_mode);
   entry.set_uid(status.stx_uid);
@@ -34,7 +35,8 @@ Entry to_entry(const struct statx& status) {
   if ((status.stx_attributes & (STATX_ATTR_IMMUTABLE | STATX_ATTR_APPEND)) != 0)
     entry.set_granted(R_OK | X_OK);
   // Not st_dev, which differs between nodes.
-  const uint64_t birth = (status.stx_mask & STATX_BTIME) != 0 ? time_of(status.stx_btime) : 0;
+  const uint64_t birth =
+      uses_birth_time && (status.stx_mask & STATX_BTIME) != 0 ? time_of(status.stx_btime) : 0;
   entry.mutable_base()->set_identity(stable_hash({status.stx_ino, birth}));
   entry.mutable_base()->set_size(status.stx_size);
   entry.mutable_base()->set_mtime(entry.mtime());
@@ -57,12 +59,16 @@ Result<std::string> read_sized(const std::function<ssize_t(char*, size_t)>& call
 
 class PosixHandle final : public BackingHandle {
  public:
-  explicit PosixHandle(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
+  using SharedFlag = std::shared_ptr<std::atomic<bool>>;
 
-  static Result<Pointer> open_at(int directory, const char* name, int flags, mode_t mode) {
+  PosixHandle(Descriptor descriptor, SharedFlag uses_birth_times)
+      : descriptor_(std::move(descriptor)), uses_birth_times_(std::move(uses_birth_times)) {}
+
+  static Result<Pointer> open_at(int directory, const char* name, int flags, mode_t mode,
+                                 const SharedFlag& uses_birth_times) {
     Descriptor opened(::openat(directory, name, flags | O_CLOEXEC, mode));
     if (!opened) return fail(errno);
-    return std::make_unique<PosixHandle>(std::move(opened));
+    return std::make_unique<PosixHandle>(std::move(opened), uses_birth_times);
   }
 
   Result<Entry> stat(Name name, bool uncached) const override {
@@ -70,7 +76,7 @@ class PosixHandle final : public BackingHandle {
         AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT | (uncached ? AT_STATX_FORCE_SYNC : 0);
     struct statx status{};
     TRY(check(::statx(fd(), name.c_str(), flags, STATX_BASIC_STATS | STATX_BTIME, &status)));
-    Entry entry = to_entry(status);
+    Entry entry = to_entry(status, *uses_birth_times_);
     if (S_ISLNK(entry.mode())) {
       std::array<char, PATH_MAX> target{};
       const ssize_t length = ::readlinkat(fd(), name.c_str(), target.data(), target.size());
@@ -90,6 +96,13 @@ class PosixHandle final : public BackingHandle {
     struct stat status{};
     return ::fstat(fd(), &status) == 0 ? status.st_dev : 0;
   }
+
+  bool has_birth_time() const override {
+    struct statx status{};
+    return ::statx(fd(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) == 0 &&
+           (status.stx_mask & STATX_BTIME) != 0;
+  }
+  void ignore_birth_times() override { *uses_birth_times_ = false; }
 
   Result<> sync() const override { return check(::fsync(fd())); }
   Result<> close() override { return check(::close(descriptor_.release())); }
@@ -117,7 +130,7 @@ class PosixHandle final : public BackingHandle {
 
   // O_NONBLOCK, in case the name has become a pipe.
   Result<Pointer> open(Name name, int flags, mode_t mode) const override {
-    return open_at(fd(), name.c_str(), flags | O_NOFOLLOW | O_NONBLOCK, mode);
+    return open_at(fd(), name.c_str(), flags | O_NOFOLLOW | O_NONBLOCK, mode, uses_birth_times_);
   }
 
   Result<> list(const TakeNames& take) override {
@@ -208,12 +221,13 @@ class PosixHandle final : public BackingHandle {
   }
 
   Descriptor descriptor_;
+  SharedFlag uses_birth_times_;
 };
 
 }  // namespace
 
 Result<BackingHandle::Pointer> open_handle(const std::filesystem::path& path, int flags) {
-  return PosixHandle::open_at(AT_FDCWD, path.c_str(), flags, 0);
+  return PosixHandle::open_at(AT_FDCWD, path.c_str(), flags, 0, std::make_shared<std::atomic<bool>>(true));
 }
 
 }  // namespace cistern

@@ -10,6 +10,9 @@ struct Traits {
   bool user_xattrs = true;
   bool acls = true;
   bool read_only = false;
+  // The mount does not show those, but the drain must not undo them.
+  bool nfs4_acls = false;
+  bool birth_times = false;
 
   [[nodiscard]] FileTime rounded(FileTime time) const {
     return whole_seconds ? to_file_time(to_timespec(time).tv_sec, 0) : time;

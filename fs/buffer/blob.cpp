@@ -27,6 +27,14 @@ std::optional<BlobId> Blob::id_of_file(std::string_view name) {
 void Blob::add_seal(const Seal& seal) {
   const std::scoped_lock lock(mutex_);
   seals_[seal.offset()] = {end_of(seal), seal.checksum()};
+  ++version_;
+}
+
+Result<> Blob::sync_bytes() {
+  LET(const auto descriptor, file.open());
+  const std::scoped_lock lock(sync_mutex_);
+  if (synced_ && ::fdatasync(descriptor->get()) != 0) synced_ = fail_errno("sync the buffer");
+  return synced_;
 }
 
 bool Blob::has_seal(const Seal& seal) const {

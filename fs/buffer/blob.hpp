@@ -29,6 +29,11 @@ class Blob {
   Result<Bytes> read_checked(uint64_t from, uint64_t to, BufferPool& pool);
   Result<Bytes> read_unchecked(uint64_t from, uint64_t to, BufferPool& pool);
 
+  // Grows with each seal, so it tells whether the frozen bytes have been synced since.
+  [[nodiscard]] uint64_t version() const { return version_; }
+  // Blocks. The kernel reports a failed write-back once, so here it is remembered.
+  Result<> sync_bytes();
+
   [[nodiscard]] bool is_damaged(uint64_t offset) const;
   // That of the seal that is just this range, if there is one.
   [[nodiscard]] std::optional<uint64_t> checksum_of(uint64_t from, uint64_t to) const;
@@ -39,6 +44,8 @@ class Blob {
   std::atomic<FileId> owner{};
   // Since it last drained.
   std::atomic<bool> was_read = false;
+  // The last version that is durable, with the file's name.
+  std::atomic<uint64_t> synced_version = 0;
   // These two are under the buffer's lock.
   std::weak_ptr<BlobPin> pin;
   // Once this much has drained from the node, a later checkpoint has taken its place.
@@ -58,6 +65,9 @@ class Blob {
   mutable std::mutex mutex_;
   Seals seals_;
   bool has_damage_ = false;
+  std::atomic<uint64_t> version_ = 1;
+  std::mutex sync_mutex_;
+  Result<> synced_;
 };
 
 using Blobs = std::vector<std::shared_ptr<Blob>>;

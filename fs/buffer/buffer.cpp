@@ -2,6 +2,7 @@
 
 #include "transport/secret.hpp"
 
+#include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <ranges>
 
@@ -116,11 +117,21 @@ Task<> Buffer::report_damage(BlobId id) {
 }
 
 Result<> Buffer::sync(const Blobs& blobs) const {
+  std::map<Blob*, uint64_t> versions;
   for (const auto& blob : blobs) {
-    LET(const auto descriptor, blob->file.open());
-    if (::fdatasync(descriptor->get()) != 0) return fail_errno("sync the buffer");
+    if (const uint64_t version = blob->version(); version != blob->synced_version)
+      versions.emplace(blob.get(), version);
   }
-  return blobs.empty() ? Result<>{} : store_.sync_names();
+  if (versions.empty()) return {};
+  // All are written at once, so that the first sync's commit covers the others.
+  for (const auto& [blob, version] : versions) {
+    if (const auto descriptor = blob->file.open(); descriptor && versions.size() > 1)
+      ::sync_file_range((*descriptor)->get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+  }
+  for (const auto& [blob, version] : versions) TRY(blob->sync_bytes());
+  TRY(store_.sync_names());
+  for (const auto& [blob, version] : versions) blob->synced_version = version;
+  return {};
 }
 
 Freeze Buffer::freeze(const Blobs& blobs, const std::vector<Seal>& seals, uint64_t bytes) {
@@ -177,16 +188,19 @@ std::vector<Freeze> Buffer::journaled_freezes(uint64_t bytes) const {
   return freezes;
 }
 
-Async<> Buffer::on_sync(const SyncCopies& request) {
+Async<SyncCopies> Buffer::on_sync(const SyncCopies& request) {
   Blobs blobs;
+  SyncCopies intact;
   std::unique_lock lock(mutex_);
   for (const uint64_t freeze : request.freezes()) {
     const auto held = undrained_.find(Freeze{freeze});
-    if (held == undrained_.end() || held->second.is_damaged()) co_return fail(ENOENT);
+    if (held == undrained_.end() || held->second.is_damaged()) continue;
     blobs.insert(blobs.end(), held->second.blobs.begin(), held->second.blobs.end());
+    intact.add_freezes(freeze);
   }
   lock.unlock();
-  co_return co_await disk_.run([&] { return sync(blobs); });
+  CO_TRY(co_await disk_.run([&] { return sync(blobs); }));
+  co_return intact;
 }
 
 uint64_t Buffer::undrained_bytes() const {

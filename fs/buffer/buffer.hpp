@@ -37,7 +37,7 @@ class Buffer {
   // Checked. The same error if it is damaged, of which the sequencer is told.
   Async<Bytes> read(const Piece& piece);
 
-  // Makes them durable. Blocks.
+  // Makes what is frozen of them durable. Blocks.
   [[nodiscard]] Result<> sync(const Blobs& blobs) const;
 
   // These keep `blobs` until the drain retires the freeze.
@@ -86,7 +86,7 @@ class Buffer {
   Task<> report_damage(BlobId id);
   Async<Bytes> on_read(const ReadExtent& request);
   Async<Roll> on_muster(const Muster& request);
-  Async<> on_sync(const SyncCopies& request);
+  Async<SyncCopies> on_sync(const SyncCopies& request);
   Async<> on_retire(const Retire& request);
 
   Cluster& cluster_;

@@ -27,6 +27,8 @@ std::vector<std::vector<const Seal*>> split_into_runs(const Consignment& consign
   return runs;
 }
 
+Failure no_room() { return fail(ENOSPC, "this node has no room for them; give a larger --cache"); }
+
 }  // namespace
 
 Partner::Partner(Cluster& cluster, Buffer& buffer, BufferPool& buffers, BlockingPool& disk)
@@ -42,9 +44,19 @@ Async<Taken> Partner::on_take(const TakeCopies& request) {
       cluster_.loop(), request.consignments_size(), kConsignmentsAtOnce, [&](size_t index) -> Async<> {
         const auto kept = co_await take(request.consignments(static_cast<int>(index)));
         if (!kept) taken.set_errors(static_cast<int>(index), kept.error().code);
+        if (!kept) note_failure(kept.error());
         co_return Result<>{};
       });
   co_return taken;
+}
+
+void Partner::note_failure(const Error& error) {
+  // Those come of checking what is here, and of asking for what has drained meanwhile.
+  if (error.code == ENODATA || error.message.empty()) return;
+  cluster_.alerts().note_failure(
+      Alerts::Kind::kCopy,
+      "copies of other nodes' undrained files keep failing, so those have fewer than --copies: " +
+          error.text());
 }
 
 Async<> Partner::take(const Consignment& consignment) {
@@ -59,7 +71,7 @@ Async<> Partner::take(const Consignment& consignment) {
   // The rest is for this node's own writes.
   if (fresh_bytes > 0 &&
       buffer_.partner_bytes() + arriving_bytes_ + fresh_bytes > buffer_.store().capacity() / 2)
-    co_return fail(ENOSPC);
+    co_return no_room();
 
   arriving_bytes_ += fresh_bytes;
   const auto runs = split_into_runs(consignment);
@@ -89,16 +101,20 @@ Async<> Partner::take_run(const Consignment& consignment, Blob& blob, Seals run)
 
   ReadSealed request;
   for (const Seal* seal : run) *request.add_seals() = *seal;
+  Error failure{consignment.sources().empty() ? ENODATA : EAGAIN};
   for (const uint32_t source : consignment.sources()) {
     for (const bool suspected : {false, true}) {
       request.set_suspected(suspected);
       const auto bytes = co_await cluster_.call<Bytes>(Rank{source}, request, cluster_.patience());
+      if (!bytes && is_unreachable(bytes.error()) && cluster_.is_member(Rank{source}))
+        failure.message =
+            bytes.error().text() + "; check the network with `cistern doctor BACKING` on all nodes";
       if (!bytes) break;
       const auto stored = co_await disk_.run([&] { return store(blob, run, bytes->view); });
       if (!failed_with(stored, EBADMSG)) co_return stored;
     }
   }
-  co_return fail(consignment.sources().empty() ? ENODATA : EAGAIN);
+  co_return Failure(failure);
 }
 
 Result<> Partner::store(Blob& blob, Seals run, std::string_view bytes) {
@@ -107,7 +123,7 @@ Result<> Partner::store(Blob& blob, Seals run, std::string_view bytes) {
   // The block in which it starts has been paid for by the bytes before it, if there are any.
   const uint64_t space =
       blob.has_seal(*run.front()) ? 0 : in_whole_blocks(start + bytes.size()) - in_whole_blocks(start);
-  if (!buffer_.store().reserve(space, Use::kUndrained)) return fail(ENOSPC);
+  if (!buffer_.store().reserve(space, Use::kUndrained)) return no_room();
   blob.file.charge(space);
   LET(const auto descriptor, blob.file.open());
   auto written = descriptor->write_at(bytes, start);

@@ -13,6 +13,7 @@ class Partner {
  private:
   using Seals = std::span<const Seal* const>;
 
+  void note_failure(const Error& error);
   Async<> take(const Consignment& consignment);
   Async<> take_run(const Consignment& consignment, Blob& blob, Seals run);
   Result<> store(Blob& blob, Seals run, std::string_view bytes);

@@ -22,6 +22,7 @@ void Custody::start_epoch(const Epoch& before) {
     by_freeze_.clear();
     by_file_.clear();
     seals_.clear();
+    unsynced_.clear();
     tickets_.clear();
     unmustered_.clear();
     checked_for_.clear();
@@ -77,6 +78,7 @@ void Custody::add_charge(const Record& record, bool at_origin) {
   }
   by_freeze_[record.freeze()] = record.seq();
   by_file_[charge.file].insert(record.seq());
+  if (charge.bytes > 0) unsynced_.insert(record.seq());
   if (at_origin) add_holder(charge, Rank{record.origin()});
   wanting_.insert(record.seq());
 }
@@ -90,7 +92,38 @@ void Custody::forget_holder(Seq seq, Rank rank) {
   Charge& charge = charges_.at(seq);
   if (charge.holders.erase(rank) + charge.takers.erase(rank) > 0) choice_.remove(rank, charge.bytes);
   charge.suspects.erase(rank);
+  if (charge.synced.erase(rank) > 0 && charge.synced.empty()) unsynced_.insert(seq);
   wanting_.insert(seq);
+}
+
+std::multimap<Seq, Custody::Holding> Custody::unsynced() {
+  note_new_records();
+  std::multimap<Seq, Holding> found;
+  for (const Seq seq : unsynced_) {
+    const Charge& charge = charges_.at(seq);
+    for (const Rank holder : charge.holders) {
+      const auto place = raw(holder) == charge.consignment.origin() ? found.lower_bound(seq) : found.end();
+      if (ledger_.pending().contains(seq))
+        found.emplace_hint(place, seq, Holding(holder, charge.consignment.freeze()));
+    }
+  }
+  return found;
+}
+
+Task<> Custody::sync(std::vector<Holding> holdings) {
+  std::map<Rank, SyncCopies> requests;
+  for (const auto& [rank, freeze] : holdings) requests[rank].add_freezes(freeze);
+  const auto ranks = std::views::keys(requests);
+  co_await cluster_.on_each({ranks.begin(), ranks.end()}, [&](Rank rank) -> Task<> {
+    const auto answer = co_await cluster_.insist<SyncCopies>(rank, requests.at(rank));
+    if (!answer) co_return;
+    for (const uint64_t freeze : answer->freezes()) {
+      const auto seq = by_freeze_.find(freeze);
+      if (seq == by_freeze_.end() || !charges_.at(seq->second).holders.contains(rank)) continue;
+      charges_.at(seq->second).synced.insert(rank);
+      unsynced_.erase(seq->second);
+    }
+  });
 }
 
 Task<> Custody::muster(Rank rank, uint64_t ticket) {
@@ -211,6 +244,7 @@ Task<std::vector<BlobId>> Custody::release(std::vector<Record> records, bool dro
     }
     for (const Seal& seal : record.seals()) seals_.erase({seal.blob(), seal.offset()});
     by_freeze_.erase(record.freeze());
+    unsynced_.erase(record.seq());
     by_file_[charge.file].erase(record.seq());
     if (by_file_[charge.file].empty()) by_file_.erase(charge.file);
     charges_.erase(record.seq());

@@ -32,6 +32,13 @@ class Custody {
   [[nodiscard]] bool has_single_copies(bool counts_takers) const;
   [[nodiscard]] bool is_protected(FileId file, size_t copies) const;
 
+  // A holder, and a record's freeze.
+  using Holding = std::pair<Rank, uint64_t>;
+  // Of the records whose bytes no holder is known to have on its disk. A writer comes before its partners.
+  std::multimap<Seq, Holding> unsynced();
+  // Has the holders sync them, as far as they can.
+  Task<> sync(std::vector<Holding> holdings);
+
   // custody_handover.cpp
   // The last record that must drain before what this rank holds in its writer's stead has. Empty while that
   // is part of an open file.
@@ -49,6 +56,8 @@ class Custody {
     Consignment consignment;
     uint64_t bytes = 0;
     std::set<Rank> holders;
+    // Those of them that have it on their disks.
+    std::set<Rank> synced;
     // Have been asked to take it.
     std::set<Rank> takers;
     // May have some of it on their disks, and are the first to be asked.
@@ -100,6 +109,8 @@ class Custody {
   std::map<uint64_t, Seq> by_freeze_;
   std::map<FileId, std::set<Seq>> by_file_;
   std::map<std::pair<uint64_t, uint64_t>, Sealed> seals_;  // by blob and offset
+  // Those with bytes, and with no holder that has synced them.
+  std::set<Seq> unsynced_;
   PartnerChoice choice_;
   // Each arrival of a member has its own ticket, which outdates what was asked of it before.
   std::map<Rank, uint64_t> tickets_;

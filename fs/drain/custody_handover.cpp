@@ -1,6 +1,4 @@
 // How a node whose disk is full gets other nodes to hold its undrained data in its stead.
-#include <ranges>
-
 #include "fs/drain/custody.hpp"
 
 namespace cistern {
@@ -44,20 +42,14 @@ Async<HandOver> Custody::on_hand_over(const HandOver& request) {
                                cluster_.peer_timeout());
 
   // A sync of the file has promised that it is on a disk.
-  std::map<Rank, SyncCopies> syncs;
+  std::vector<Holding> copies;
   for (const Seq seq : records) {
     if (!charges_.contains(seq) || charges_.at(seq).holders_elsewhere() < request.copies()) continue;
     for (const Rank holder : charges_.at(seq).holders) {
-      if (holder != origin) syncs[holder].add_freezes(charges_.at(seq).consignment.freeze());
+      if (holder != origin) copies.emplace_back(holder, charges_.at(seq).consignment.freeze());
     }
   }
-  const auto ranks = std::views::keys(syncs);
-  std::set<std::pair<Rank, uint64_t>> synced;
-  co_await cluster_.on_each({ranks.begin(), ranks.end()}, [&](Rank rank) -> Task<> {
-    const auto answer = co_await cluster_.call(rank, syncs.at(rank), cluster_.patience());
-    if (!answer) co_return;
-    for (const uint64_t freeze : syncs.at(rank).freezes()) synced.emplace(rank, freeze);
-  });
+  co_await sync(std::move(copies));
   if (!cluster_.is_sequencer() || cluster_.epoch().term() != term) co_return fail(kWrongNode);
 
   HandOver handed;
@@ -67,7 +59,7 @@ Async<HandOver> Custody::on_hand_over(const HandOver& request) {
     const uint64_t freeze = charge.consignment.freeze();
     // One that is leaving may have been told that nothing depends on it.
     const auto keeps_it = [&](Rank holder) {
-      return synced.contains({holder, freeze}) && !checked_for_.contains(holder);
+      return holder != origin && charge.synced.contains(holder) && !checked_for_.contains(holder);
     };
     charge.is_moving = may_move(seq, request.copies()) &&
                        std::cmp_greater_equal(std::ranges::count_if(charge.holders, keeps_it),

@@ -77,6 +77,8 @@ class Drain final : public Duties {
     std::vector<BlobId> spills;
     std::optional<Setback> setback;
     std::vector<std::string> lost;
+    // Of a setback that lasts: see Losses.
+    bool is_unsynced_tail = false;
     // When someone last began to wait; when the user last asked to give up, and when that was last done.
     FileTime retry_asked = 0;
     FileTime give_up_asked = 0;

@@ -30,6 +30,7 @@ DrainState Drain::report(const AwaitDrain& request, Seq upto, FileTime since) co
     state.set_lasting(setback->is_lasting());
     const bool is_final = request.urgency() != AwaitDrain::GIVE_UP || term_.give_up_failed >= since;
     state.set_conflict(setback->is_lasting() && setback->attempted >= since && is_final && !settling_);
+    state.set_is_unsynced_tail(setback->is_lasting() && term_.is_unsynced_tail);
     state.mutable_lost()->Assign(term_.lost.begin(), term_.lost.end());
   }
   if (const auto stall = parts_.tree.longest_call();

@@ -30,7 +30,8 @@ std::string account_for(const std::set<std::string>& names, std::string_view fat
 Losses Drain::assess() const {
   const std::vector<Seq> lost = parts_.custody.lost();
   if (lost.empty()) return {};
-  return assess_losses(ledger_.pending(), lost, cluster_.epoch(), parts_.staging.staged_versions());
+  return assess_losses(ledger_.pending(), lost, cluster_.epoch(), parts_.staging.staged_versions(),
+                       ledger_.synced_seq());
 }
 
 Error Drain::describe(const Losses& losses) const {
@@ -51,6 +52,7 @@ Task<> Drain::hold(Error error, FileTime attempted) {
     if (!term_.burst && !parts_.log.is_giving_up()) co_await drain_logs();
     const Losses losses = assess();
     const auto copied = co_await parts_.rescue.copy(losses);
+    term_.is_unsynced_tail = losses.is_unsynced_tail && error.code == ENODATA;
     term_.lost.clear();
     for (const FileId file : parts_.rescue.lost()) {
       if (term_.lost.size() < kMostNamesInStatus) term_.lost.push_back(ledger_.describe(file));
@@ -118,7 +120,7 @@ Async<> Drain::give_up() {
 
   const Losses losses = assess();
   CO_TRY(co_await parts_.rescue.copy(losses));
-  CO_LET(const Rescue::Settlement settlement, co_await parts_.rescue.settle());
+  CO_LET(const Rescue::Settlement settlement, co_await parts_.rescue.settle(!losses.is_unsynced_tail));
 
   std::vector<Seq> records;
   for (const auto& [seq, record] : ledger_.pending()) {

@@ -66,7 +66,7 @@ bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq) {
 }
 
 Losses assess_losses(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
-                     const std::map<FileId, Seq>& staged) {
+                     const std::map<FileId, Seq>& staged, std::optional<Seq> synced) {
   std::map<FileId, Life> lives;
   for (const auto& [seq, record] : pending) {
     lives[file_of(record.entry())].push_back(&record);
@@ -89,6 +89,20 @@ Losses assess_losses(const Records& pending, const std::vector<Seq>& lost, const
     if (!first && !std::exchange(has_burst, true)) first = start_of_burst(pending, record);
     if (first) losses.safe_cut = std::min(losses.safe_cut, *first - 1);
   }
+  // A power cut takes only what came after the last `fsync`, and must hold back nothing before that.
+  const auto precedes_reboot = [&](const Record& record) {
+    const Member* const origin = find_member(epoch, Rank{record.origin()});
+    return origin != nullptr && record.seq() <= origin->before_reboot();
+  };
+  const auto was_unsynced = [&](const auto& file) {
+    return file.second > *synced && precedes_reboot(pending.at(file.second));
+  };
+  if (losses.files.empty() || !synced || !std::ranges::all_of(losses.files, was_unsynced)) return losses;
+  losses.safe_cut = std::max(losses.safe_cut, *synced);
+  losses.is_unsynced_tail =
+      epoch.lost().empty() && std::ranges::all_of(pending, [&](const auto& item) {
+        return precedes_reboot(item.second) || find_member(epoch, Rank{item.second.origin()}) == nullptr;
+      });
   return losses;
 }
 

@@ -14,11 +14,14 @@ struct Losses {
   bool has_outdated = false;
   // The last point before them that is in the middle of no checkpoint.
   Seq safe_cut = UINT64_MAX;
+  // All that is left after that was never synced, and was made by programs that a power cut has ended. As on
+  // a local disk it may be dropped, and no cache that is away could save it.
+  bool is_unsynced_tail = false;
 };
 
-// `staged` has each file's last version that has been uploaded.
+// `staged` has each file's last version that has been uploaded. `synced` is as in the ledger.
 Losses assess_losses(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
-                     const std::map<FileId, Seq>& staged);
+                     const std::map<FileId, Seq>& staged, std::optional<Seq> synced);
 
 // Whether a daemon that has been replaced made that rank's record `seq`.
 bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq);

@@ -31,6 +31,7 @@ void take_attributes(Entry& landed, const Entry& entry) {
   if (entry.seq() < landed.seq()) return;  // a version that was confirmed late
   landed.set_seq(entry.seq());
   landed.set_mode(entry.mode());
+  landed.set_mode_is_inherited(entry.mode_is_inherited());
   landed.set_uid(entry.uid());
   landed.set_gid(entry.gid());
   landed.set_atime(entry.atime());
@@ -47,7 +48,8 @@ Result<> keep_unseen_attributes(const BackingFile& directory, const Entry& befor
   // What was noted under one name of a linked file may be outdated.
   if (!before.linked() && wanted.mode() == before.mode()) wanted.set_mode(found.mode());
   if (!before.linked() && wanted.gid() == before.gid()) wanted.set_gid(found.gid());
-  return wanted.xattrs_unread() ? directory.read_xattrs(before.name(), wanted) : Result<>{};
+  if (!wanted.xattrs_unread() && !wanted.mode_is_inherited()) return {};
+  return directory.read_xattrs(before.name(), wanted, BackingFile::Xattrs::kKept);
 }
 
 }  // namespace

@@ -40,8 +40,8 @@ class Rescue {
   };
 
   // After `copy`: gives their names to those new files and directories that can have them without replacing
-  // anything, and that have nothing to do with lost files.
-  Async<Settlement> settle();
+  // anything, and that have nothing to do with lost files; or, without `publishes`, to none.
+  Async<Settlement> settle(bool publishes);
 
  private:
   struct Copy {

@@ -84,7 +84,7 @@ Async<bool> Rescue::promote(Entry top, std::vector<Entry> tree) {
   co_return true;
 }
 
-Async<Rescue::Settlement> Rescue::settle() {
+Async<Rescue::Settlement> Rescue::settle(bool publishes) {
   const std::set<FileId>& lost = lost_;
   Settlement settlement;
   std::map<FileId, Entry> objects;
@@ -104,7 +104,8 @@ Async<Rescue::Settlement> Rescue::settle() {
   for (const auto& [id, object] : objects) children.emplace(parent_of(object), &object);
   std::map<Seq, std::vector<Entry>> trees;
   for (const auto& [id, object] : objects) {
-    if (tree_.present(id) || !tree_.present(parent_of(object)) || tainted.contains(id)) continue;
+    if (!publishes || tree_.present(id) || !tree_.present(parent_of(object)) || tainted.contains(id))
+      continue;
     std::vector<Entry> tree{object};
     Seq last = 0;
     for (size_t index = 0; index < tree.size(); ++index) {

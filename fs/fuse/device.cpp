@@ -14,6 +14,8 @@
 #include <array>
 #include <cstring>
 #include <fstream>
+#include <ranges>
+#include <set>
 #include <vector>
 
 namespace cistern {
@@ -42,10 +44,10 @@ Result<> run_helper(const char* program, std::vector<const char*> arguments, con
   arguments.insert(arguments.begin(), program);
   arguments.push_back(nullptr);
   pid_t helper = 0;
-  const int error = ::posix_spawnp(&helper, program, &actions, nullptr, const_cast<char**>(arguments.data()),
-                                   environment.data());
+  const int error = ::posix_spawn(&helper, program, &actions, nullptr, const_cast<char**>(arguments.data()),
+                                  environment.data());
   ::posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) return fail(ENOENT, "can't run fusermount3 or fusermount: {}", describe_errno(error));
+  if (error != 0) return fail(ENOENT, "can't run {}: {}", printable(program), describe_errno(error));
   int status = 0;
   while (::waitpid(helper, &status, 0) < 0 && errno == EINTR) continue;
   if (status == 0) return {};
@@ -54,12 +56,27 @@ Result<> run_helper(const char* program, std::vector<const char*> arguments, con
   return fail(EBUSY, "{}", printable({words.data(), std::strcspn(words.data(), "\n")}));
 }
 
-// One that is not setuid may come first on the path.
+// The PATH may have one that is not setuid, such as conda's, in front of the system's.
 Result<> run_any_helper(const std::vector<const char*>& arguments, const Descriptor& socket = {}) {
-  auto newer = run_helper("fusermount3", arguments, socket);
-  if (newer) return newer;
-  auto older = run_helper("fusermount", arguments, socket);
-  return older || failed_with(newer, ENOENT) ? older : newer;
+  const char* const path = std::getenv("PATH");
+  const std::string folders = fmt::format("{}:/usr/bin:/bin", path == nullptr ? "" : path);
+  Result<> outcome = fail(ENOENT, "can't run fusermount3 or fusermount: neither is installed");
+  std::set<std::filesystem::path> tried;
+  for (const auto folder : std::views::split(folders, ':')) {
+    for (const std::string_view name : {"fusermount3", "fusermount"}) {
+      std::error_code error;
+      const auto helper = std::filesystem::path(std::string_view(folder)) / name;
+      if (!helper.is_absolute() || ::access(helper.c_str(), X_OK) != 0 ||
+          !tried.insert(std::filesystem::canonical(helper, error)).second)
+        continue;
+      const auto ran = run_helper(helper.c_str(), arguments, socket);
+      if (ran) return ran;
+      const auto modes = std::filesystem::status(helper, error).permissions();
+      if (tried.size() == 1 || (modes & std::filesystem::perms::set_uid) != std::filesystem::perms::none)
+        outcome = ran;
+    }
+  }
+  return outcome;
 }
 
 // A message of one byte, with room for one descriptor.

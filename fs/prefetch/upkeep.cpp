@@ -55,6 +55,17 @@ Task<> Upkeep::run() {
   }
 }
 
+Task<> Upkeep::give_way() {
+  while (std::ranges::any_of(parts_.tiers, &Tier::headroom)) {
+    co_await parts_.cluster.loop().sleep(1s);
+    co_await parts_.disk.run([this] {
+      for (Tier& tier : parts_.tiers) {
+        if (tier.headroom > 0) tier.store.leave_free(tier.headroom);
+      }
+    });
+  }
+}
+
 void Upkeep::save() const {
   const std::scoped_lock lock(mutex_);
   for (size_t tier = 0; tier < parts_.tiers.size(); ++tier) {

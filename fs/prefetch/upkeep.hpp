@@ -23,6 +23,8 @@ class Upkeep {
   Upkeep(Parts parts, std::string_view backing_path, Duration settling_time);
 
   Task<> run();
+  // Keeps each tier's headroom free.
+  Task<> give_way();
   // Once this node's writes have drained: gives them the keys by which a later job will ask for them.
   Task<> bequeath_written();
   // Blocks. Call it last.

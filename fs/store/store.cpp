@@ -5,6 +5,8 @@
 
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 
@@ -30,14 +32,26 @@ std::optional<Bytes> map_slice(const Slice& slice) {
 
 bool Store::reserve(uint64_t bytes, Use use) {
   if (bytes == 0) return true;
-  for (size_t victim = 0;;) {
-    uint64_t used = used_;
-    while (used + bytes <= capacity_) {
+  do {
+    const uint64_t limit = use == Use::kUndrained ? capacity() : std::min(capacity(), allowance_.load());
+    for (uint64_t used = used_; used + bytes <= limit;) {
       if (used_.compare_exchange_weak(used, used + bytes)) return true;
     }
-    if (std::cmp_equal(victim, std::to_underlying(use))) return false;
-    if (!evictors_.at(victim) || !evictors_.at(victim)()) ++victim;
-  }
+  } while (evict_below(use));
+  return false;
+}
+
+bool Store::evict_below(Use use) {
+  return std::any_of(evictors_.begin(), evictors_.begin() + std::to_underlying(use),
+                     [](const Evictor& evict) { return evict && evict(); });
+}
+
+void Store::leave_free(uint64_t bytes) {
+  struct statvfs disk{};
+  if (::fstatvfs(directory_.get(), &disk) != 0) return;
+  const uint64_t within_reach = used_ + disk.f_bavail * disk.f_frsize;
+  allowance_ = within_reach - std::min(within_reach, bytes);
+  while (used_ > allowance_ && evict_below(Use::kUndrained)) continue;
 }
 
 Result<> Store::sync_names() const {
@@ -141,7 +155,8 @@ Slice Slice::part(size_t offset, size_t length) const {
 
 Result<Bytes> Slice::load(BufferPool& pool) const {
   if (!file) return Bytes{pin, {memory, size}};
-  if (auto mapped = size >= kBulkSize / 2 ? map_slice(*this) : std::nullopt) return std::move(*mapped);
+  const bool is_worth_mapping = size >= kBulkSize / 2 && !pool.is_registered();
+  if (auto mapped = is_worth_mapping ? map_slice(*this) : std::nullopt) return std::move(*mapped);
   const Space space = pool.take(size);
   LET(const size_t count, file->read_at(space.span, file_offset));
   if (count != size) return fail(EIO, "a file in the cache is shorter than it was");

@@ -40,6 +40,10 @@ class Store {
   // The disk is full before the budget is. Frees the reserve, and lowers the budget to what is in use.
   void note_full_disk();
 
+  // Evicts what it can until the disk has that much free for other programs, and takes only undrained data
+  // beyond that until the next call. Blocks.
+  void leave_free(uint64_t bytes);
+
   // What an earlier daemon has left, with the space that each takes.
   [[nodiscard]] std::map<std::string, uint64_t> find_files() const;
   // From now on files stay on the disk when their objects end.
@@ -49,8 +53,12 @@ class Store {
 
  private:
   friend class StoredFile;
+  bool evict_below(Use use);
+
   Descriptor directory_;
   std::atomic<uint64_t> capacity_;
+  // For all but undrained data.
+  std::atomic<uint64_t> allowance_ = UINT64_MAX;
   std::mutex reserve_mutex_;
   Descriptor reserve_;
   std::atomic<uint64_t> used_ = 0;

@@ -19,6 +19,8 @@ struct Tier {
   Store store;
   // What was read stays for later jobs.
   bool lasts = false;
+  // How much of its disk it keeps free for other programs, such as those that write to $TMPDIR.
+  uint64_t headroom = 0;
   // Not measured if there is nothing to compare it with.
   std::optional<Duration> read_time;
   // 0 for the fastest. Equal devices have the same.

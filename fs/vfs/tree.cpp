@@ -81,6 +81,7 @@ Async<Entry> Tree::make(InodePtr directory, std::string name, NewObject object) 
   entry.set_id(raw(job_id(random_number())));
   move_to(entry, {directory->id, name});
   entry.set_mode(object.mode);
+  entry.set_mode_is_inherited(settings_.store.nfs4_acls);
   // Only root can give it away on the backing store.
   entry.set_uid(user_.uid() == 0 ? object.uid : user_.uid());
   entry.set_gid(user_.may_use_group(object.gid) ? object.gid : user_.gid());

@@ -71,7 +71,9 @@ class Writer {
   Async<> freeze(InodePtr inode, Confirmation confirmation, const Handle* closing = nullptr);
   Async<Shared> on_share(const Share& request);
   Async<> report(Inode& inode, Seq seq, Confirm::Fate fate);
-  Async<> make_durable(FileId file);
+  Async<bool> await_copies(FileId file);
+  // Up to the last change of `origin`, or else of the job.
+  Async<> drain_for_sync(std::optional<Rank> origin);
   [[nodiscard]] bool closes_slowly(const Inode& inode) const;
   Task<> finish_release(InodePtr inode, Seq flushed, uint64_t ticket);
   Task<> watch_open_files();

@@ -160,18 +160,20 @@ Async<> Writer::report(Inode& inode, Seq seq, Confirm::Fate fate) {
   co_return Result<>{};
 }
 
-// What can't be copied is drained instead.
-Async<> Writer::make_durable(FileId file) {
-  AwaitCopies copies;
-  copies.set_file(raw(file));
-  for (bool hopeful = settings_.fsync == Durability::kPeer; hopeful;) {
-    CO_LET(const CopyState state, co_await cluster_.call_sequencer<CopyState>(copies));
-    if (state.done()) co_return Result<>{};
-    hopeful = !state.stuck();
+// Returns false if no node can take one.
+Async<bool> Writer::await_copies(FileId file) {
+  AwaitCopies request;
+  request.set_file(raw(file));
+  for (;;) {
+    CO_LET(const CopyState state, co_await cluster_.call_sequencer<CopyState>(request));
+    if (state.done() || state.stuck()) co_return state.done();
   }
+}
+
+Async<> Writer::drain_for_sync(std::optional<Rank> origin) {
   AwaitDrain request;
   request.set_urgency(AwaitDrain::NOW);
-  request.set_origin(raw(cluster_.self()));
+  if (origin) request.set_origin(raw(*origin));
   const std::function<bool(const DrainState&)> keep_waiting = [](const DrainState&) { return true; };
   CO_LET(const DrainState state, co_await await_drain(cluster_, request, keep_waiting));
   if (!state.done()) co_return fail(EIO, "fsync can't reach the backing store: {}", state.error());
@@ -196,10 +198,16 @@ Async<> Writer::sync(InodePtr inode, HandlePtr handle) {
       co_return Failure(*(inode->writing->failure = synced.error()));
     }
   }
-  const SyncJournal request;
-  CO_TRY(co_await cluster_.call_sequencer(request));
-  if (settings_.fsync != Durability::kLocal) CO_TRY(co_await make_durable(inode->id));
-  co_return Result<>{};
+  const SyncJob request;
+  CO_LET(const JobSynced job, co_await cluster_.call_sequencer<JobSynced>(request));
+  // What can't be synced or copied is drained instead.
+  if (!job.whole()) co_return co_await drain_for_sync(std::nullopt);
+  if (settings_.fsync == Durability::kLocal) co_return Result<>{};
+  if (settings_.fsync == Durability::kPeer) {
+    CO_LET(const bool is_copied, co_await await_copies(inode->id));
+    if (is_copied) co_return Result<>{};
+  }
+  co_return co_await drain_for_sync(cluster_.self());
 }
 
 Task<> Writer::finish_release(InodePtr inode, Seq flushed, uint64_t ticket) {

@@ -9,9 +9,10 @@ constexpr Duration kLongestPause = 200ms;
 
 }  // namespace
 
-Cluster::Cluster(Loop& loop, Rpc& rpc, Member self, Duration peer_timeout)
+Cluster::Cluster(Loop& loop, Rpc& rpc, Alerts& alerts, Member self, Duration peer_timeout)
     : loop_(loop),
       rpc_(rpc),
+      alerts_(alerts),
       self_(std::move(self)),
       peer_timeout_(peer_timeout),
       lease_end_(Clock::now()),
@@ -106,6 +107,14 @@ Failure Cluster::absence(Rank rank) const {
 Failure Cluster::unanswered(Rank rank, const Error& error) const {
   if (error.code == kWrongNode) return absence(self());
   return fail(EHOSTUNREACH, "rank {}: {}", raw(rank), error.text());
+}
+
+void Cluster::note_failed_transfer(Rank rank, const Error& error) {
+  if (!is_unreachable(error) || !is_in_ || !is_member(rank)) return;
+  alerts_.note_failure(Alerts::Kind::kTransfer,
+                       fmt::format("transfers from rank {} on {} keep failing: {}; if that node is up, check "
+                                   "the network with `cistern doctor BACKING` on all nodes",
+                                   raw(rank), printable(member(rank)->host()), error.text()));
 }
 
 Task<bool> Cluster::is_worth_waiting_for(Rank rank, uint64_t joined) {

@@ -5,7 +5,7 @@
 
 #include "meta/cluster/placement.hpp"
 #include "transport/rpc.hpp"
-#include "transport/runtime/waiting.hpp"
+#include "transport/runtime/alerts.hpp"
 
 namespace cistern {
 
@@ -17,10 +17,11 @@ class Cluster {
  public:
   using Listener = std::function<void(const Epoch& before)>;
 
-  Cluster(Loop& loop, Rpc& rpc, Member self, Duration peer_timeout);
+  Cluster(Loop& loop, Rpc& rpc, Alerts& alerts, Member self, Duration peer_timeout);
 
   [[nodiscard]] Loop& loop() const { return loop_; }
   [[nodiscard]] Rpc& rpc() const { return rpc_; }
+  [[nodiscard]] Alerts& alerts() const { return alerts_; }
   [[nodiscard]] Rank self() const { return Rank{self_.rank()}; }
   [[nodiscard]] const Member& process() const { return self_; }
   [[nodiscard]] Duration peer_timeout() const { return peer_timeout_; }
@@ -67,7 +68,9 @@ class Cluster {
   Async<Reply> call(Rank rank, const Rpc::Message& request, Duration timeout) {
     const Member* const callee = member(rank);
     if (callee == nullptr || !is_in_) co_return absence(rank);
-    co_return co_await rpc_.call<Reply>(callee->address(), request, timeout);
+    auto reply = co_await rpc_.call<Reply>(callee->address(), request, timeout);
+    if (kIsBulk<Reply> && !reply) note_failed_transfer(rank, reply.error());
+    co_return reply;
   }
 
   // The same, but tries until it has an answer or that has happened.
@@ -119,6 +122,7 @@ class Cluster {
   [[nodiscard]] uint64_t joined_in(Rank rank) const;
   [[nodiscard]] Failure absence(Rank rank) const;
   [[nodiscard]] Failure unanswered(Rank rank, const Error& error) const;
+  void note_failed_transfer(Rank rank, const Error& error);
   void settle_lease(const Epoch& before);
   Task<bool> is_worth_waiting_for(Rank rank, uint64_t joined);
   Task<bool> is_worth_retrying(Role role, Rank asked, Attempts& attempts);
@@ -126,6 +130,7 @@ class Cluster {
 
   Loop& loop_;
   Rpc& rpc_;
+  Alerts& alerts_;
   Member self_;
   Duration peer_timeout_;
   Epoch epoch_;

@@ -12,6 +12,9 @@ constexpr std::string_view kSharedFolder = ".cistern";
 std::string epoch_file(uint64_t number) { return fmt::format("epoch-{}", number); }
 std::string former_file(uint64_t job) { return fmt::format("former-{:016x}", job); }
 std::string record_file(Rank rank) { return fmt::format("record-{}", raw(rank)); }
+std::string host_file(uint64_t host) { return fmt::format("host-{:016x}", host); }
+// Where a name that is a directory has its content.
+std::string inside(const std::string& name) { return name + "/content"; }
 std::string rank_file(Rank rank) { return fmt::format("rank-{}", raw(rank)); }
 
 Failure cannot_write(const std::filesystem::path& path) {
@@ -76,7 +79,7 @@ Result<std::string> JobDirectory::claim_rank(Rank rank, const std::string& addre
 
 Result<std::string> JobDirectory::address_of(Rank rank) { return read(rank_file(rank)); }
 
-void JobDirectory::forget_rank(Rank rank) { ::unlinkat(directory_.get(), rank_file(rank).c_str(), 0); }
+void JobDirectory::forget_rank(Rank rank) { erase(rank_file(rank)); }
 
 void JobDirectory::remove_if_unused() {
   if (names_starting("rank-").empty() && names_starting("epoch-").empty()) remove();
@@ -126,14 +129,33 @@ Result<Epoch> JobDirectory::read_epoch(const std::string& name) {
 }
 
 Result<std::map<uint64_t, uint32_t>> JobDirectory::answer_roll_call(uint64_t host, uint32_t tasks) {
-  const std::string own = fmt::format("host-{:016x}", host);
+  const std::string own = host_file(host);
   if (!read(own)) TRY(claim(own, std::to_string(tasks)));
   std::map<uint64_t, uint32_t> hosts;
   for (const std::string& name : names_starting("host-")) {
-    LET(const std::string count, read(name));
-    hosts[std::strtoull(&name[name.find('-') + 1], nullptr, 16)] = std::strtoul(count.c_str(), nullptr, 10);
+    const auto count = read(name);
+    if (failed_with(count, ENOENT)) continue;
+    if (!count) return Failure(count.error());
+    hosts[std::strtoull(&name[name.find('-') + 1], nullptr, 16)] = std::strtoul(count->c_str(), nullptr, 10);
   }
   return hosts;
+}
+
+Result<> JobDirectory::forget_old_answers(uint64_t host, Duration age) {
+  const auto time_of = [&](const std::string& name) -> std::optional<Duration> {
+    struct stat status{};
+    if (::fstatat(directory_.get(), name.c_str(), &status, 0) != 0) return std::nullopt;
+    return status.st_mtime * 1s;
+  };
+  // By the store's own clock.
+  LET(const std::string draft, write_draft({}));
+  const auto now = time_of(draft);
+  erase(draft);
+  for (const std::string& name : names_starting("host-")) {
+    const auto answered = time_of(name);
+    if (name == host_file(host) || (now && answered && *now - *answered > age + 1s)) erase(name);
+  }
+  return {};
 }
 
 Result<> JobDirectory::write_note(std::string_view content) { return replace("status", content); }
@@ -158,7 +180,7 @@ void JobDirectory::remove() {
   erase_note();
   for (const std::string_view prefix : {"rank-", "epoch-", "claim-", "host-", "record-"})
     erase_starting(prefix);
-  ::unlinkat(directory_.get(), "secret", 0);
+  erase("secret");
   ::rmdir(path_.c_str());
   if (path_.parent_path().filename() == kSharedFolder) ::rmdir(path_.parent_path().c_str());
 }
@@ -177,7 +199,10 @@ Result<std::string> JobDirectory::claim(const std::string& name, std::string_vie
   const int folder = directory_.get();
   const auto draft = write_draft(content);
   Result<> linked = draft ? Result<>{} : Failure(draft.error());
-  if (draft && ::linkat(folder, draft->c_str(), folder, name.c_str(), 0) != 0) linked = cannot_write(path_);
+  if (draft && ::linkat(folder, draft->c_str(), folder, name.c_str(), 0) != 0) {
+    const bool has_no_links = errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS;
+    linked = has_no_links ? link_without_links(*draft, name) : cannot_write(path_);
+  }
   if (draft) ::unlinkat(folder, draft->c_str(), 0);
   ::fsync(folder);
   // On NFS a link can succeed and report failure, so the file itself says who won.
@@ -186,12 +211,32 @@ Result<std::string> JobDirectory::claim(const std::string& name, std::string_vie
   return winner;
 }
 
+// Like a link, a directory with something in it can't take the place of another.
+Result<> JobDirectory::link_without_links(const std::string& draft, const std::string& name) {
+  const int folder = directory_.get();
+  const std::string box = draft + "0";
+  if (::mkdirat(folder, box.c_str(), 0700) == 0 &&
+      ::renameat(folder, draft.c_str(), folder, inside(box).c_str()) == 0 &&
+      ::renameat(folder, box.c_str(), folder, name.c_str()) == 0)
+    return {};
+  Failure failure = cannot_write(path_);
+  erase(box);
+  return failure;
+}
+
+void JobDirectory::erase(const std::string& name) {
+  if (::unlinkat(directory_.get(), name.c_str(), 0) == 0 || errno != EISDIR) return;
+  ::unlinkat(directory_.get(), inside(name).c_str(), 0);
+  ::unlinkat(directory_.get(), name.c_str(), AT_REMOVEDIR);
+}
+
 Result<std::string> JobDirectory::read(const std::string& name) {
   const std::string what = "can't read " + printable((path_ / name).native());
   look_again(directory_.get(), ".");
   const Descriptor file(::openat(directory_.get(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return fail_errno(what);
+  if (S_ISDIR(status.st_mode)) return read(inside(name));
   std::string content(std::min<size_t>(status.st_size, size_t{1} << 20U), '\0');
   LET(const size_t count, file.read_at(content, 0));
   content.resize(count);
@@ -212,7 +257,7 @@ std::vector<std::string> JobDirectory::names_starting(std::string_view prefix) {
 }
 
 void JobDirectory::erase_starting(std::string_view prefix) {
-  for (const std::string& name : names_starting(prefix)) ::unlinkat(directory_.get(), name.c_str(), 0);
+  for (const std::string& name : names_starting(prefix)) erase(name);
 }
 
 }  // namespace cistern

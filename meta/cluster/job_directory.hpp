@@ -7,6 +7,7 @@
 
 #include "meta/cluster/placement.hpp"
 #include "transport/runtime/descriptor.hpp"
+#include "transport/runtime/time.hpp"
 #include "transport/secret.hpp"
 
 namespace cistern {
@@ -39,8 +40,11 @@ class JobDirectory {
   Result<> plant_epoch(const Epoch& epoch);
   void forget_epochs() { erase_starting("epoch-"); }
   // For a launcher that numbers no nodes: says how many tasks this host has, and returns that of all hosts so
-  // far.
+  // far. It may be repeated.
   Result<std::map<uint64_t, uint32_t>> answer_roll_call(uint64_t host, uint32_t tasks);
+  // Where earlier launches may have answered too: takes back this host's answer, and all that are older than
+  // `age`.
+  Result<> forget_old_answers(uint64_t host, Duration age);
   // Replaces the note for people and for later jobs, in one step.
   Result<> write_note(std::string_view content);
   void erase_note();
@@ -57,6 +61,8 @@ class JobDirectory {
   // Returns the name of a new file with that content.
   Result<std::string> write_draft(std::string_view content);
   Result<std::string> claim(const std::string& name, std::string_view content);
+  Result<> link_without_links(const std::string& draft, const std::string& name);
+  void erase(const std::string& name);
   Result<> replace(const std::string& name, std::string_view content);
   Result<std::string> read(const std::string& name);
   Result<Epoch> read_epoch(const std::string& name);

@@ -9,6 +9,14 @@ constexpr Duration kPoll = 500ms;
 // A node that has not reported for this long has given up.
 constexpr Duration kPresence = 4 * kPoll;
 
+Result<> check_birth_times(const Epoch& epoch, const Charter& own) {
+  if (!epoch.charter().birth_times() || own.birth_times()) return {};
+  return fail(
+      EINVAL,
+      "the job knows files by their birth times, which this machine's client of the backing store does "
+      "not give; use a machine like the job's other nodes");
+}
+
 }  // namespace
 
 Meeting::Meeting(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, Charter charter)
@@ -63,11 +71,11 @@ Async<> Meeting::claim_rank(Instant deadline) {
 Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& cancelled) {
   const Instant deadline = Clock::now() + timeout;
   const auto is_in = [this] { return cluster_.is_member(cluster_.self()); };
-  std::string cause = "rank 0 never arrived";
   Epoch latest;
   for (Duration pause = 10ms; Clock::now() < deadline; pause = std::min(2 * pause, kPoll)) {
     if (cancelled) co_return fail(ECANCELED, "stopped by a signal while waiting for the other nodes");
     CO_LET(latest, co_await pool_.run([&] { return directory_.latest_epoch(); }));
+    if (heritage.bound) CO_TRY(check_birth_times(latest, charter_));
     cluster_.adopt(latest);
     job_is_running_ = false;
     if (!is_in() && !latest.members().empty()) CO_TRY(co_await return_to(latest, heritage));
@@ -77,21 +85,18 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
       co_return fail(ECANCELED, "its job has just ended; try again");
 
     Result<Joined> joined = fail(ENOENT);
-    if (!heritage.bound && !job_is_running_) joined = co_await report();
+    if (!heritage.bound && !job_is_running_)
+      joined = co_await report(std::min(cluster_.peer_timeout(), deadline + 2 * kPoll - Clock::now()));
     if (joined && joined->has_epoch()) cluster_.adopt(joined->epoch());
     if (is_in()) co_return Result<>{};
     if (joined) {
-      arrived_ = charter_.nodes() - joined->missing_size();
-      const auto shown = std::span(joined->missing().data(), std::min(joined->missing_size(), 16));
-      cause = fmt::format("{} of {} nodes never arrived (rank {})", joined->missing_size(), charter_.nodes(),
-                          fmt::join(shown, ", "));
+      co_await note_missing(*joined);
       continue;
     }
     const Error& error = joined.error();
     if (error.code == EINVAL) co_return Failure(error);
-    // Rank 0's file may be missing, or left by an earlier job.
-    if (error.code != ENOENT && !cause.contains(" of "))
-      cause = "rank 0 never arrived (" + error.text() + ")";
+    // Rank 0's file may be missing, or left by an earlier job. Silence says least.
+    if (error.code != ENOENT && (error.code != ETIMEDOUT || !network_failure_)) network_failure_ = error;
     co_await cluster_.epoch_changed().wait(pause);
   }
   if (is_in()) co_return Result<>{};
@@ -103,19 +108,61 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
         "recover --give-up --cache DIR`",
         describe_holders(latest), timeout / 1s);
   }
-  if (job_is_running_) cause = "the running job did not take this node in";
-  co_return fail(ETIMEDOUT,
-                 "{} within {} s; see whether another has failed, check that all can see {} and have the "
-                 "same --job and --nodes, or raise --meet-timeout",
-                 cause, timeout / 1s, printable(directory_.path().native()));
+  if (job_is_running_) absence_ = "the running job did not take this node in";
+  co_return explain_timeout(timeout);
 }
 
-Async<Joined> Meeting::report() {
+Task<> Meeting::note_missing(const Joined& joined) {
+  arrived_ = charter_.nodes() - joined.missing_size();
+  const auto shown = std::span(joined.missing().data(), std::min(joined.missing_size(), 16));
+  absence_ = fmt::format("{} of {} nodes never arrived (rank {})", joined.missing_size(), charter_.nodes(),
+                         fmt::join(shown, ", "));
+  if (cluster_.self() != Rank{0}) network_failure_.reset();
+  if (cluster_.self() != Rank{0} || shown.empty() || failed_call_backs_ > 0) co_return;
+  const auto address = co_await pool_.run([&] { return directory_.address_of(Rank{shown.front()}); });
+  if (address && failed_call_backs_ == 0) {
+    network_failure_ =
+        Error{ETIMEDOUT, fmt::format("rank {} has given its address as {}, but nothing has come "
+                                     "from there",
+                                     shown.front(), printable(*address))};
+  }
+}
+
+Failure Meeting::explain_timeout(Duration timeout) const {
+  const std::string summary = fmt::format("{} within {:g} s", absence_, in_seconds(timeout));
+  if (network_failure_ && (is_unreachable(*network_failure_) || network_failure_->code == ENETUNREACH)) {
+    return fail(ETIMEDOUT,
+                "{}: {}; this node is at {}; if all nodes were running, name a network that they share with "
+                "--listen, such as ib0",
+                summary, network_failure_->text(), cluster_.process().address());
+  }
+  return fail(ETIMEDOUT,
+              "{}{}; see whether another has failed, check that all can see {} and have the same --job and "
+              "--nodes, or raise --meet-timeout",
+              summary, network_failure_ ? " (" + network_failure_->text() + ")" : "",
+              printable(directory_.path().native()));
+}
+
+// A job whose nodes reached each other only one way would start, and then hang.
+Async<> Meeting::call_back(const Member& member) {
+  const auto known = arrivals_.find(member.rank());
+  if (known != arrivals_.end() && same_process(known->second.member, member)) co_return Result<>{};
+  const Identify identify;
+  const auto answer =
+      co_await cluster_.rpc().call<Member>(member.address(), identify, cluster_.peer_timeout() / 2);
+  if (answer) co_return Result<>{};
+  ++failed_call_backs_;
+  network_failure_ = Error{ENETUNREACH, fmt::format("rank {} reaches rank 0, but not the other way round: {}",
+                                                    member.rank(), answer.error().text())};
+  co_return Failure(*network_failure_);
+}
+
+Async<Joined> Meeting::report(Duration timeout) {
   CO_LET(const Address first, co_await pool_.run([&] { return directory_.address_of(Rank{0}); }));
   Join join;
   *join.mutable_member() = cluster_.process();
   *join.mutable_charter() = charter_;
-  co_return co_await cluster_.rpc().call<Joined>(first, join, cluster_.peer_timeout());
+  co_return co_await cluster_.rpc().call<Joined>(first, join, timeout);
 }
 
 std::vector<uint32_t> Meeting::missing() const {
@@ -132,7 +179,10 @@ Async<> Meeting::found() {
   const Member& self = cluster_.process();
   first.set_job(charter_.seat() << 32U | random_number() >> 32U);
   *first.mutable_charter() = charter_;
-  for (const auto& [rank, arrival] : arrivals_) admit(first, arrival.member, 0);
+  for (const auto& [rank, arrival] : arrivals_) {
+    admit(first, arrival.member, 0);
+    if (!arrival.has_birth_times) first.mutable_charter()->set_birth_times(false);
+  }
   appoint_sequencer(first, Rank{0});
   // On another host, if there is one.
   for (const Member& member : first.members()) {
@@ -158,14 +208,15 @@ Result<> Meeting::check(const Member& member, const Charter& charter) const {
   if (charter.copies() != charter_.copies())
     return fail(EINVAL, "rank {} was started with --copies {}; give all nodes the same number", self,
                 charter_.copies());
-  return {};
+  return check_birth_times(cluster_.epoch(), charter);
 }
 
 Async<Joined> Meeting::on_join(const Join& join) {
   if (cluster_.self() != Rank{0}) co_return fail(kWrongNode, "its address now belongs to another rank");
   CO_TRY(check(join.member(), join.charter()));
+  if (cluster_.epoch().number() == 0) CO_TRY(co_await call_back(join.member()));
   if (cluster_.epoch().number() == 0 && !founding_) {
-    arrivals_[join.member().rank()] = {join.member(), Clock::now()};
+    arrivals_[join.member().rank()] = {join.member(), Clock::now(), join.charter().birth_times()};
     if (missing().empty()) CO_TRY(co_await found());
   }
   if (cluster_.epoch().number() == 0)

@@ -47,12 +47,16 @@ class Meeting {
   struct Arrival {
     Member member;
     Instant heard;
+    bool has_birth_times;
   };
 
   // meeting.cpp
   Async<> claim_rank(Instant deadline);
   Async<> wait_for_all(Heritage heritage, Duration timeout, const bool& cancelled);
-  Async<Joined> report();
+  Async<Joined> report(Duration timeout);
+  Task<> note_missing(const Joined& joined);
+  [[nodiscard]] Failure explain_timeout(Duration timeout) const;
+  Async<> call_back(const Member& member);
   [[nodiscard]] std::vector<uint32_t> missing() const;
   Async<> found();
   Async<Joined> on_join(const Join& join);
@@ -72,6 +76,10 @@ class Meeting {
   std::map<uint64_t, Member> restarted_;  // by cache
   // When a holder of the journal was last heard, or this daemon started.
   Instant holder_heard_;
+  // For the message after a timeout: who has not come, and what has failed between the nodes.
+  std::string absence_ = "rank 0 never arrived";
+  std::optional<Error> network_failure_;
+  size_t failed_call_backs_ = 0;
   uint32_t arrived_ = 1;
   bool job_is_running_ = false;
   bool founding_ = false;

@@ -67,6 +67,8 @@ void admit(Epoch& next, Member member, uint64_t last_seq) {
   auto& lost = *next.mutable_lost();
   for (Member& earlier : lost) {
     if (same_process(earlier, member)) member.set_since(earlier.since());
+    if (earlier.cache() == member.cache())
+      member.set_before_reboot(earlier.boot() == member.boot() ? earlier.before_reboot() : last_seq);
     if (earlier.rank() == member.rank()) earlier.set_barred(true);
   }
   const auto is_back = [&](const Member& earlier) { return earlier.cache() == member.cache(); };

@@ -85,7 +85,9 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
   options.avoid_flush_during_shutdown = true;
   options.listeners.push_back(std::make_shared<NoOwnRecovery>());
   // By default, damage in the middle of the log would pass for its end.
-  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  options.wal_recovery_mode = kind == Kind::kSalvaged
+                                  ? rocksdb::WALRecoveryMode::kPointInTimeRecovery
+                                  : rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   auto state = std::make_unique<State>();
   state->writing.disableWAL = kind == Kind::kDerived;
   // RocksDB would make it too, but logs an error first. It reports any failure.

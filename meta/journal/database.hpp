@@ -16,7 +16,9 @@ namespace cistern {
 // decided on it is ever stored.
 class Database {
  public:
-  enum class Kind { kLogged, kDerived };
+  // `kSalvaged` is logged too, but takes the first damage in its log for the end, and drops the rest for
+  // good.
+  enum class Kind { kLogged, kDerived, kSalvaged };
 
   // `memory` bounds the write buffer, and with it the log.
   static Result<Database> open(const std::filesystem::path& path, Kind kind, size_t memory);

@@ -51,6 +51,21 @@ void Ledger::load() {
   });
 }
 
+std::optional<Seq> Ledger::synced_seq() const {
+  return database_.get(row_key(table::kSyncedSeq, 0)).transform([](const std::string& row) {
+    return parse_row<Confirm>(row).seq();
+  });
+}
+
+Result<> Ledger::note_synced(Seq seq) {
+  if (seq <= synced_seq().value_or(0)) return {};
+  Confirm synced;
+  synced.set_seq(seq);
+  Batch batch;
+  put_row(batch, row_key(table::kSyncedSeq, 0), synced);
+  return write(batch);
+}
+
 void Ledger::count_draining(const Record& record, int change) {
   for (const FileId id : {file_of(record.entry()), FileId{record.loser()}}) {
     draining_[id] += change;
@@ -247,6 +262,7 @@ Result<> Ledger::append(const Decision& decision, Batch batch) {
   Confirm last;
   last.set_seq(decision.seq);
   put_row(batch, row_key(table::kLastSeq, 0), last);
+  if (last_seq_ == 0) put_row(batch, row_key(table::kSyncedSeq, 0), Confirm());
   if (decision.record) put_row(batch, row_key(table::kRecord, decision.seq), *decision.record);
   TRY(write(batch));
   last_seq_ = decision.seq;

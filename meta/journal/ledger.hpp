@@ -41,6 +41,9 @@ class Ledger {
   // Reads the records into memory; a follower calls it on becoming the sequencer.
   void load();
   [[nodiscard]] Seq last_seq() const { return last_seq_; }
+  // The last record that an `fsync` has covered. Empty in a journal from before that was noted.
+  [[nodiscard]] std::optional<Seq> synced_seq() const;
+  Result<> note_synced(Seq seq);
   [[nodiscard]] const Records& pending() const { return pending_; }
 
   [[nodiscard]] std::optional<Entry> object(FileId id) const;

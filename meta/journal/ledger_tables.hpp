@@ -4,6 +4,7 @@
 namespace cistern::table {
 
 constexpr char kLastSeq = 'S';
+constexpr char kSyncedSeq = 'Y';
 constexpr char kRecord = 'R';
 constexpr char kName = 'N';
 constexpr char kObject = 'O';

@@ -71,6 +71,7 @@ Result<> set_attributes(Ruling& ruling, const Change::SetAttributes& request) {
   if (!before) return fail(ESTALE);
   Entry entry = *before;
   if (request.has_mode()) entry.set_mode((entry.mode() & S_IFMT) | (request.mode() & 07777U));
+  if (request.has_mode()) entry.clear_mode_is_inherited();
   if (request.has_atime()) entry.set_atime(request.atime());
   if (request.has_mtime()) entry.set_mtime(request.mtime());
   if (request.has_uid()) entry.set_uid(request.uid());

@@ -19,7 +19,6 @@ Sequencer::Sequencer(Cluster& cluster, Ledger& ledger, Replication& replication)
   Rpc& rpc = cluster.rpc();
   rpc.serve(this, &Sequencer::on_change);
   rpc.serve(this, &Sequencer::on_confirm);
-  rpc.serve(this, &Sequencer::on_sync);
   rpc.serve(this, &Sequencer::on_read_changes);
   rpc.serve(this, &Sequencer::on_describe);
   rpc.serve(this, &Sequencer::on_locate);
@@ -181,8 +180,9 @@ Async<> Sequencer::on_confirm(const Confirm& confirm) {
   co_return co_await replication_.flush(false);
 }
 
-Async<> Sequencer::on_sync(const SyncJournal& /*request*/) {
+Async<> Sequencer::sync(Seq upto) {
   CO_TRY(co_await enter(true));
+  CO_TRY(ledger_.note_synced(std::min(upto, ledger_.last_seq())));
   co_return co_await replication_.flush(true);
 }
 

@@ -30,6 +30,9 @@ class Sequencer {
   // For a change that this node makes as the sequencer. A pause does not hold it back.
   Async<> decree(Change change);
 
+  // Makes the journal so far durable, and notes that the data is, up to that record.
+  Async<> sync(Seq upto);
+
  private:
   void start_epoch(const Epoch& before);
   Task<> install(Epoch epoch);
@@ -40,7 +43,6 @@ class Sequencer {
 
   Async<Changed> on_change(const Change& change);
   Async<> on_confirm(const Confirm& confirm);
-  Async<> on_sync(const SyncJournal& request);
   Async<Apply> on_read_changes(const ReadChanges& request);
   Async<Entry> on_describe(const Describe& request);
   Async<Located> on_locate(const Locate& request);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "meta/journal/entry.hpp"
 
 // Extended attributes, and how the two that hold POSIX ACLs follow the mode.
@@ -8,6 +10,10 @@ namespace cistern {
 constexpr std::string_view kAccessAcl = "system.posix_acl_access";
 constexpr std::string_view kDefaultAcl = "system.posix_acl_default";
 
+// Cistern takes these as opaque values: those of NFS 4 and of GPFS.
+constexpr std::array<std::string_view, 2> kNfs4Acls{"system.nfs4_acl", "system.gpfs_nfs4_acl"};
+
+inline bool is_nfs4_acl(std::string_view name) { return name == kNfs4Acls[0] || name == kNfs4Acls[1]; }
 inline bool is_acl(std::string_view name) { return name == kAccessAcl || name == kDefaultAcl; }
 inline bool is_user_xattr(std::string_view name) { return name.starts_with("user."); }
 

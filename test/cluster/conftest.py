@@ -111,10 +111,11 @@ def tasks(folder, store, request):
 
 
 @pytest.fixture
-def guest(folder, store):
+def guest(folder, store, request):
+    """A test may name further folders that the user needs as its parameter."""
     if os.geteuid() != 0:
         pytest.skip("needs root, to be another user")
-    guest = Guest(folder)
+    guest = Guest(folder, *getattr(request, "param", ()))
     yield guest
     guest.close()
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -300,6 +301,51 @@ def test_a_journal_that_is_missing_or_damaged_does_not_pass_for_an_empty_one(sta
             file.write(b"rot")
     result = cistern("recover", *caches(node), "--meet-timeout", 0.5, check=False)
     assert (result.returncode != 0, "journal" in result.stderr, len(node.blobs())) == (True, True, 50)
+
+
+def test_giving_up_on_a_journal_whose_end_is_damaged_drains_what_precedes_and_keeps_the_rest(start, store):
+    def work():
+        write_synced(node / "synced", b"synced")
+        for index in range(200):
+            (node / str(index)).write_bytes(b"data")
+
+    job = (node,) = start(1, *QUICK)
+    die_undrained(job, store, work)
+    (log,) = (node.cache / "cistern-cache/journal").glob("*.log")
+    with open(log, "r+b") as file:
+        file.seek(-40_000, os.SEEK_END)
+        file.write(b"rot")
+    assert "--give-up" in cistern("recover", *caches(node), check=False).stderr
+    assert "given-up-" in cistern("recover", *caches(node), "--give-up").stderr
+    assert ((store.disk / "synced").read_bytes(), (store.disk / "199").exists()) == (b"synced", False)
+    assert len(list(node.cache.glob("given-up-*/cistern-cache/data/blob-*"))) == 201
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("LAST_RELEASE" not in os.environ, reason="needs LAST_RELEASE, which `tools/dev test --full` sets")
+@pytest.mark.parametrize("how", ["mount", "recover"])
+def test_what_the_last_release_left_undrained_or_cached_is_taken_over(plan_job, store, monkeypatch, how):
+    def work():
+        job.each(lambda node: (node / "data").read_bytes())
+        wait_for(
+            lambda: len(list(store.disk.parent.glob("cache*/cistern-cache/data/catalogue"))) == 2, "the catalogues"
+        )
+        for node in job:
+            write_synced(node / f"file{node.rank}", blob(node.rank, 3 * MIB))
+        (job[0] / "data").rename(job[0] / "renamed")
+
+    (store.disk / "data").write_bytes(blob("data", 8 * MIB))
+    with monkeypatch.context() as patch:
+        patch.setattr("harness.job.BUILD", Path(os.environ["LAST_RELEASE"]))
+        job = plan_job(2).mount(*QUICK, apart=True)
+        assert "alerts" not in job[0].status()
+        die_undrained(job, store, work)
+    if how == "recover":
+        cistern("recover", *caches(*job))
+    job.each(lambda node: node.mount_again())
+    assert_all_agree(job, store)
+    wanted = {"file0": blob(0, 3 * MIB), "file1": blob(1, 3 * MIB), "renamed": blob("data", 8 * MIB)}
+    assert {file.name: file.read_bytes() for file in store.disk.iterdir()} == wanted
 
 
 def test_the_cache_of_a_node_that_was_killed_as_it_left_is_free(start, store, folder):

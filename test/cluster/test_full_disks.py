@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from checks import assert_all_agree, hidden_files, on_stores, refused
+from checks import assert_all_agree, hidden_files, on_stores, refused, write_synced
 from harness import MIB, blob, cistern, wait_for
 
 
@@ -127,3 +127,34 @@ def test_drain_waits_for_a_spill_that_is_being_removed(start, store):
     store.set(steps=-1)
     node.drain()
     assert os.listdir(store.disk) == ["large"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to mount a small disk")
+def test_a_cache_of_the_default_size_gives_way_to_other_users_of_its_disk(plan_job, store, request):
+    (store.disk / "data").write_bytes(blob("data", MIB) * 64)
+    (node,) = plan_job(1)
+    node.cache.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=100M", "tmpfs", node.cache], check=True)
+    request.addfinalizer(lambda: subprocess.run(["umount", "--lazy", node.cache], check=True))
+    node.mount(store.path, "--cache", node.cache)
+    cistern("warm", node / "data")
+    assert shutil.disk_usage(node.cache).free < 40 * MIB
+    for part in range(4):
+        wait_for(lambda: shutil.disk_usage(node.cache).free > 17 * MIB, "room")
+        (node.cache / f"other-{part}").write_bytes(bytes(17 * MIB))
+    assert (node / "data").read_bytes() == blob("data", MIB) * 64
+
+
+def test_an_fsync_drains_another_nodes_closed_file_if_that_nodes_disk_cannot_sync_it(slow_disk, plan_job, store):
+    job = a, _, c = plan_job(3)
+    c.cache = slow_disk.path / "cache"
+    job.mount("--copies", 1)
+    (c / "step").mkdir()
+    (c / "step/first").write_bytes(b"first")
+    syncs = slow_disk.counts()["fsync"]
+    write_synced(a / "step/second", b"second")
+    assert (slow_disk.counts()["fsync"] > syncs, (store.disk / "step").exists()) == (True, False)
+    slow_disk.set(fail_fsync=errno.EIO)
+    (c / "step/third").write_bytes(b"third")
+    write_synced(a / "step/marker", b"marker")
+    assert sorted(os.listdir(store.disk / "step")) == ["first", "marker", "second", "third"]

@@ -1,6 +1,5 @@
 """The command explains itself."""
 
-import json
 import os
 import re
 import shlex
@@ -101,45 +100,3 @@ def test_zsh_completes(line, offered, tmp_path):
     command = ["zsh", "-fc", script, "zsh", BUILD / "printed", line, *sorted(offered)]
     printed = subprocess.check_output(command, text=True, timeout=30, cwd=tmp_path, env=os.environ | {"TERM": "dumb"})
     assert set(printed.split()) == offered
-
-
-def findings(tasks, *command, status=0, **how):
-    found = json.loads(tasks.run(*command, "--json", status=status, **how).stdout)
-    assert all((finding["remedy"] is None) == (finding["level"] == "ok") for finding in found)
-    return {finding["check"]: finding for finding in found}
-
-
-def test_doctor_checks_all_and_agrees_with_a_real_mount(tasks, store):
-    found = findings(tasks, "cistern", "doctor")
-    assert set(found) == {
-        "cache",
-        "fuse",
-        "passthrough",
-        "in place",
-        "network",
-        "address",
-        "open files",
-        "locked memory",
-    }
-    status = json.loads(tasks.run("cistern", "run", store.path, "m", "--", "cistern", "status", "m", "--json").stdout)
-    assert ((found["passthrough"]["level"] == "ok"), "tcp/lo" in found["network"]["finding"]) == (
-        status["passthrough"],
-        True,
-    )
-
-
-def test_doctor_names_what_is_amiss(tasks, store, guest):
-    limited = *guest.prefix, "--no-new-privs", "prlimit", "--nofile=1000"
-    found = findings(tasks, *limited, "cistern", "doctor", "--cache", "/dev/shm")
-    assert [found[check]["level"] for check in ("cache", "fuse", "in place", "open files")] == [
-        "note",
-        "note",
-        "ok",
-        "note",
-    ]
-    assert "--in-place" in found["fuse"]["remedy"]
-
-    hidden = "unshare", "--mount", "sh", "-c", 'mount --bind /dev/null /dev/fuse; exec "$@"', "sh"
-    found = findings(tasks, *hidden, "cistern", "doctor", "--cache", "/proc/x", env={"UCX_TLS": "self"}, status=1)
-    assert [found[check]["level"] for check in ("cache", "fuse", "network")] == ["problem"] * 3
-    assert "remedy: " in tasks.run(*hidden, "cistern", "doctor", status=1).stdout

@@ -1,6 +1,7 @@
 """`cistern run --in-place`, as a user without privilege."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -90,3 +91,15 @@ def test_a_second_run_nests_inside(tasks, guest, member, project, inner):
 def test_a_process_that_is_left_behind_does_not_keep_the_daemon(tasks, member, project):
     tasks.run(*member, *in_place(project, f"cd {project}; echo saved > file; sleep 100 < file > /dev/null 2>&1 &"))
     assert (tasks.daemons(), (project / "file").read_text()) == ([], "saved\n")
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_the_root_can_be_written_though_a_change_overtakes_the_kernels_first_look_at_it(tasks, guest, member, project):
+    """The second node's answers to its kernel are late, and the first keeps changing the root."""
+    busy = f"until [ -e {guest.home}/over ]; do mkdir {project}/x; rmdir {project}/x; done"
+    first = tasks.spawn(*member, *in_place(project, busy), env=slurm_task(nodes=2))
+    late = "strace", "-fo", "/dev/null", "--seccomp-bpf", "-e", "trace=writev", "-e", "inject=writev:delay_enter=50ms"
+    script = f"echo made > {project}/file; touch {guest.home}/over"
+    tasks.run(*member, *late, *in_place(project, script), env=slurm_task(nodes=2, node=1))
+    tasks.finish(first)
+    assert (project / "file").read_text() == "made\n"

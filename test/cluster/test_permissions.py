@@ -108,6 +108,18 @@ def test_the_helper_of_fuse_2_alone_is_enough(plan_job, folder, guest):
 
 
 @needs_root
+def test_the_systems_helper_is_used_though_one_that_is_not_setuid_comes_first(guest, plan_job, folder):
+    for name in "bin", "backing":
+        (folder / name).mkdir()
+    shutil.copyfile(shutil.which("fusermount3"), folder / "bin/fusermount3")
+    (folder / "bin/fusermount3").chmod(0o755)
+    for tool in "nsenter", "setpriv":
+        (folder / "bin" / tool).symlink_to(shutil.which(tool))
+    with mounted_by(guest, plan_job(1, folder / "backing"), env=os.environ | {"PATH": str(folder / "bin")}) as node:
+        assert f" {node.path} " in Path(f"/proc/{node.pid}/mountinfo").read_text()
+
+
+@needs_root
 def test_other_users_get_in_only_if_allowed_and_then_by_modes_and_acls(plan_job, folder):
     folder.chmod(0o755)
     backing, plain = folder / "backing", folder / "plain"

@@ -230,23 +230,6 @@ def test_nodes_meet_in_the_home_directory_if_the_store_is_read_only(tasks, store
     assert [tasks.finish(task).stdout for task in started] == ["data", "data"]
 
 
-def test_the_nodes_of_open_mpi_count_themselves(tasks, store):
-    if os.geteuid() != 0:
-        pytest.skip("needs root, to name hosts")
-
-    def task(host, local):
-        variables = {"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_LOCAL_SIZE": str(local), "PMIX_NAMESPACE": "1"}
-        named = "unshare", "--uts", "sh", "-c", f'hostname {host}; exec "$@"', "sh"
-        return tasks.spawn(*named, *run(store, f"cistern status {host} --json; cat", at=host), env=variables)
-
-    started = [task("a", 1), task("b", 2), task("b", 2), task("c", 1)]
-    statuses = [json.loads(task.stdout.readline()) for task in started]
-    assert ({status["members"] for status in statuses}, len({status["rank"] for status in statuses})) == ({3}, 3)
-    for task in started:
-        tasks.finish(task)
-    assert os.listdir(store.disk) == []
-
-
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 def test_the_daemon_runs_on_the_steps_cpus_or_those_given_and_the_command_keeps_its_own(tasks, store):
     one, other = sorted(os.sched_getaffinity(0))[:2]

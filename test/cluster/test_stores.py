@@ -143,3 +143,34 @@ def test_links_of_one_name_stay_apart_when_the_directory_of_some_is_copied(start
     node.drain()
     assert [(store.disk / f"{name}2").read_bytes() for name in names] == [b"one two"] * 3
     assert not list(store.disk.rglob("f"))
+
+
+def test_nodes_meet_and_drain_on_a_store_without_hard_links(start, store):
+    store.set(fail_link=errno.EPERM)
+    job = a, b = start(2)
+    (b / "file").write_bytes(b"data")
+    assert_all_agree(job, store)
+    b.unmount()
+    b.mount_again()
+    job.unmount()
+    assert os.listdir(store.disk) == ["file"]
+
+
+def test_nodes_whose_clients_differ_on_birth_times_agree_on_every_file(plan_job, store):
+    """The disk gives them, and its slow view does not."""
+    (store.disk / "folder").mkdir()
+    for index in range(8):
+        (store.disk / f"folder/{index}").write_bytes(blob(index, 5000))
+    job = a, b = plan_job(2)
+    a.backing = store.disk
+    job.mount()
+    for index in range(4):
+        (job[index % 2] / f"folder/{index}").write_bytes(b"new")
+    assert_all_agree(job, store)
+
+
+def test_a_node_whose_client_gives_no_birth_times_cannot_join_a_job_that_knows_files_by_them(plan_job, store):
+    _, b = plan_job(2, store.disk).mount()
+    b.unmount()
+    result = cistern("mount", store.path, b.path, *b.command[1], check=False)
+    assert (result.returncode, "birth times" in result.stderr) == (1, True)

@@ -11,11 +11,12 @@ namespace {
 
 using Variables = std::map<std::string, std::string>;
 
-Result<Launch> launch_of(const Variables& variables, std::string_view host = "node1") {
+Result<Launch> launch_of(const Variables& variables, std::string_view host = "node1",
+                         const Ancestry& ancestry = {}) {
   const Environment environment = [&](const char* name) {
     return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt;
   };
-  return read_launch(environment, host);
+  return read_launch(environment, ancestry, host);
 }
 
 Variables with(Variables variables, const Variables& changes) {
@@ -38,6 +39,10 @@ const Variables kTorchrun{{"TORCHELASTIC_RUN_ID", "none"},    {"MASTER_ADDR", "n
                           {"MASTER_PORT", "29500"},           {"WORLD_SIZE", "16"},
                           {"LOCAL_WORLD_SIZE", "8"},          {"GROUP_RANK", "1"},
                           {"TORCHELASTIC_RESTART_COUNT", "0"}};
+const Variables kHydra{
+    {"PMI_RANK", "5"}, {"PMI_SIZE", "8"}, {"MPI_LOCALNRANKS", "4"}, {"MPI_LOCALRANKID", "1"}};
+const Variables kLoneTorchrun = with(kTorchrun, {{"WORLD_SIZE", "8"}, {"RANK", "3"}, {"GROUP_RANK", "0"}});
+const Ancestor kStepDaemon{"slurmstepd", "slurmstepd: [77.2]"};
 
 }  // namespace
 
@@ -89,11 +94,71 @@ TEST_CASE("the innermost launcher counts") {
                                      {"OMPI_COMM_WORLD_LOCAL_SIZE", "4"},
                                      {"OMPI_COMM_WORLD_NODE_RANK", "3"},
                                      {"PMIX_NAMESPACE", "1"}});
-  CHECK(rank_of(mpi) == std::pair(0U, 1U));
+  const Launch under_mpirun = launch_of(mpi, "node1", {{"orted", "orted", kStep}, kStepDaemon}).value();
+  CHECK((under_mpirun.nodes == 1 && under_mpirun.doubt.empty()));
   CHECK(launch_of(with(mpi, {{"OMPI_COMM_WORLD_SIZE", "6"}}))->tasks_in_all == 6U);
   // The node of `mpirun` itself is in no step.
   CHECK(launch_of(mpi)->step_name == launch_of(with(mpi, {{"SLURM_STEP_ID", "5"}}))->step_name);
   CHECK(launch_of(mpi)->step_name != launch_of(with(mpi, {{"PMIX_NAMESPACE", "2"}}))->step_name);
+}
+
+TEST_CASE("variables that a job has inherited from its submitter count for nothing") {
+  const Variables step = with(kStep, kLoneTorchrun);
+  CHECK(launch_of(step, "node1", {{"bash", "bash", step}, kStepDaemon})->step_name == "slurm-77.2");
+  const Launch script = launch_of(step, "node1", {{"slurmstepd", "slurmstepd: [77.batch]"}}).value();
+  CHECK((!script.is_task && script.doubt.empty()));
+  // Inside the step it is live, by its parent's name or by what its parent lacks.
+  for (const Ancestor& parent : {Ancestor{"pt_elastic"}, Ancestor{"python", "python", kStep}}) {
+    const Launch inner = launch_of(step, "node1", {parent, kStepDaemon}).value();
+    CHECK((inner.nodes == 1 && inner.doubt.empty()));
+  }
+  CHECK(launch_of(step)->doubt.contains("--nodes"));
+}
+
+TEST_CASE("the shell of salloc is no task") {
+  CHECK_FALSE(launch_of(with(kStep, {{"SLURM_STEP_ID", "4294967290"}}))->is_task);
+}
+
+TEST_CASE("Hydra, Flux and PALS have their hosts counted") {
+  const Launch hydra = launch_of(kHydra).value();
+  CHECK(
+      (hydra.needs_roll_call && hydra.tasks_in_all == 8U && hydra.tasks_here == 4 && hydra.local_rank == 1));
+  CHECK((hydra.step_name.empty() && !hydra.has_id));
+  CHECK_FALSE(launch_of(with(kHydra, {{"MPI_LOCALNRANKS", "8"}}))->needs_roll_call);
+
+  const Variables flux{
+      {"FLUX_JOB_ID", "f2"}, {"FLUX_JOB_NNODES", "3"}, {"FLUX_JOB_SIZE", "6"}, {"FLUX_TASK_LOCAL_ID", "0"}};
+  CHECK((launch_of(flux)->needs_roll_call && launch_of(flux)->nodes == 3 && !launch_of(flux)->tasks_in_all));
+  CHECK(launch_of(flux)->step_name != launch_of(with(flux, {{"FLUX_JOB_ID", "f3"}}))->step_name);
+
+  const Variables pals{
+      {"PALS_APID", "a"}, {"PALS_NODEID", "1"}, {"PALS_RANKID", "4"}, {"PALS_LOCAL_SIZE", "4"}};
+  CHECK(launch_of(with(pals, {{"PMI_SIZE", "8"}}))->tasks_in_all == 8U);
+  CHECK((launch_of(pals)->doubt.contains("--nodes") && launch_of(pals)->rank == 1));
+  const ScratchFolder folder;
+  std::ofstream(folder.path() / "nodes") << "a\nb\n";
+  CHECK(rank_of(with(pals, {{"PBS_JOBID", "1"}, {"PBS_NODEFILE", folder.path() / "nodes"}})) ==
+        std::pair(1U, 2U));
+  // Cray's srun sets them too.
+  CHECK(rank_of(with(kStep, pals)) == std::pair(3U, 4U));
+}
+
+TEST_CASE("an indexed pod has its rank, and is asked for the count if nothing gives it") {
+  const Variables pod{{"JOB_COMPLETION_INDEX", "2"}};
+  CHECK((launch_of(pod)->rank == 2 && launch_of(pod)->doubt.contains("--nodes")));
+  CHECK(rank_of(with(pod, {{"PET_NNODES", "4"}})) == std::pair(2U, 4U));
+  CHECK(launch_of(with(pod, kTorchrun))->doubt.empty());
+}
+
+TEST_CASE("an unknown launcher is doubted only if it shows more ranks than this node has") {
+  const Variables ranks{{"RANK", "0"}, {"WORLD_SIZE", "16"}, {"LOCAL_WORLD_SIZE", "8"}};
+  CHECK(launch_of(ranks)->doubt.contains("WORLD_SIZE=16"));
+  CHECK(launch_of({{"PMIX_RANK", "1"}})->doubt.contains("PMIX_RANK=1"));
+  CHECK(launch_of({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}})->doubt.contains("PMI_SIZE=2"));
+  for (const Variables& harmless :
+       {with(ranks, {{"WORLD_SIZE", "8"}}), with(ranks, kStep), Variables{{"PMIX_RANK", "0"}},
+        with(ranks, {{"SLURM_JOB_ID", "1"}, {"SLURM_JOB_NUM_NODES", "1"}})})
+    CHECK(launch_of(harmless)->doubt.empty());
 }
 
 TEST_CASE("torchrun's nodes agree on a name though each counts its own restarts") {

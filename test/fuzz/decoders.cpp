@@ -106,6 +106,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
              Retire, Upload, CancelUpload, Writing, FindOpen, AwaitDrain, DrainState, AwaitCopies, CopyState,
              StoredBurst, StoredStep, Position, Share, Shared, CountHoldings, Holdings, Residence,
              FetchChunks, Fetched, Referral, Inheritance, CataloguePage, Warm, Warmed, FindCached, HandOver,
-             SyncCopies, Turn, AskTurn, Forecast, Pacing>(data[0], {data + 1, size - 1});
+             SyncCopies, JobSynced, Turn, AskTurn, Forecast, Pacing>(data[0], {data + 1, size - 1});
   return 0;
 }

@@ -4,20 +4,23 @@ from .dataset import Dataset
 from .guest import NOBODY, Guest, as_user
 from .hosts import Hosts
 from .job import Job, Node, cistern
+from .machines import Machines
 from .saving import Saver
 from .slow_store import SlowStore
 from .slurm import Slurm
-from .support import BUILD, MIB, blob, detach, evict, is_mounted, snapshot, wait_for, workspace
+from .support import BUILD, MIB, UNPACKED, blob, detach, evict, is_mounted, snapshot, wait_for, workspace
 from .tasks import Tasks, slurm_task
 
 __all__ = [
     "BUILD",
     "MIB",
     "NOBODY",
+    "UNPACKED",
     "Dataset",
     "Guest",
     "Hosts",
     "Job",
+    "Machines",
     "Node",
     "Saver",
     "SlowStore",

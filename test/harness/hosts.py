@@ -33,20 +33,34 @@ class Hosts:
             run("ip", "-n", name, "-batch", "-", input=setup)
         return self
 
+    def configure(self, index, *commands):
+        run("ip", "-n", self.names[index], "-batch", "-", input="\n".join(commands))
+
+    def add_dead_network(self, name):
+        """Its links are up, and all that is sent to another host is lost."""
+        for index in range(len(self.names)):
+            own = f"address add 10.78.0.{index + 1}/24 dev {name}"
+            lost = [f"neigh add 10.78.0.{n + 1} lladdr 02:00:00:00:00:01 dev {name}" for n in range(len(self.names))]
+            self.configure(index, f"link add {name} up type veth peer void", "link set void up", own, *lost)
+
     def prefix(self, index):
         """Runs a command there. UCX finds its devices in /sys, so that must be the namespace's own."""
         own = f'mount --make-rprivate /sys && mount -t sysfs none /sys && hostname host{index} && exec "$@"'
         private = ["unshare", "--mount", "--uts", "--propagation=unchanged", "sh", "-c", own, "-"]
         return ["nsenter", f"--net=/run/netns/{self.names[index]}", *private]
 
-    @contextlib.contextmanager
     def cut_off(self, index):
         """Drops all that the host sends or is sent, in silence."""
+        return self.filtered(index, 'iifname "wire" drop', 'oifname "wire" drop')
+
+    @contextlib.contextmanager
+    def filtered(self, index, incoming, outgoing="accept"):
+        """By one rule of nftables for each direction."""
         nft = ["nsenter", f"--net=/run/netns/{self.names[index]}", "nft"]
-        rules = """table ip cut {
-            chain incoming { type filter hook prerouting priority 0; iifname "wire" drop; }
-            chain outgoing { type filter hook postrouting priority 0; oifname "wire" drop; }
-        }
+        rules = f"""table ip cut {{
+            chain incoming {{ type filter hook input priority 0; {incoming}; }}
+            chain outgoing {{ type filter hook postrouting priority 0; {outgoing}; }}
+        }}
         """
         run(*nft, "-f", "-", input=rules)
         try:

@@ -29,6 +29,7 @@ class Node:
         self.options = ()
         # Instead of the job's.
         self.cache_size = None
+        self.backing = None
         self.pid = None
         self.command = None
 
@@ -141,7 +142,7 @@ class Job:
             place = ["--nodes", len(self.nodes), "--rank", node.rank, "--listen", "wire" if hosts else "127.0.0.1"]
             prefix = hosts.prefix(node.rank) if hosts else ()
             place += "--cache", f"{node.cache}:{node.cache_size or cache}"
-            node.mount(self.backing, *place, *node.options, *options, prefix=prefix)
+            node.mount(node.backing or self.backing, *place, *node.options, *options, prefix=prefix)
 
         self.each(mount)
         return self

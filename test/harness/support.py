@@ -13,6 +13,8 @@ import time
 from pathlib import Path
 
 BUILD = Path(os.environ.get("BUILD_DIR", Path(__file__).parents[2] / "build/release")).absolute()
+# Where tools/dev puts what it fetches.
+UNPACKED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "cistern"
 MIB = 1 << 20
 
 # Protocol Buffers' headers annotate containers that its uninstrumented library then grows.
@@ -21,8 +23,10 @@ os.environ.setdefault("ASAN_OPTIONS", "detect_container_overflow=0")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # These may run inside a job, but are no part of it.
 for _name in list(os.environ):
-    if _name.startswith(("SLURM_", "PBS_", "LSB_", "LSF_", "OMPI_", "TORCHELASTIC_")):
+    if _name.startswith(("SLURM_", "PBS_", "LSB_", "LSF_", "OMPI_", "TORCHELASTIC_", "PMI", "MPI_", "PALS_", "FLUX_")):
         del os.environ[_name]
+for _name in "RANK", "WORLD_SIZE", "JOB_COMPLETION_INDEX":
+    os.environ.pop(_name, None)
 
 
 def blob(seed, size):

@@ -34,11 +34,13 @@ TEST_CASE("a new home learns a directory's past even if a change to it overtakes
   const ScratchFolder folder;
   BufferPool pool(1);
   Loop loop;
-  const auto transport = listen_with_ucx(loop, pool, resolve_address("127.0.0.1").value(),
-                                         Secret::from_bytes(std::string(Secret::kSize, 'k')).value(), 10s)
-                             .value();
+  Alerts alerts(loop);
+  const auto transport =
+      listen_with_ucx(loop, pool, alerts, Secret::from_bytes(std::string(Secret::kSize, 'k')).value(),
+                      {SocketAddress::parse("127.0.0.1").value(), 10s})
+          .value();
   Rpc rpc(*transport);
-  Cluster cluster(loop, rpc, Member(), 10s);
+  Cluster cluster(loop, rpc, alerts, Member(), 10s);
   Rows rows(Database::open(folder.path(), Database::Kind::kDerived, size_t{1} << 20U).value());
   Past past;
   rpc.serve(&past, &Past::on_read);

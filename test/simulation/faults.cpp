@@ -33,6 +33,7 @@ void Story::destroy(Machine& victim, Machine::End how) {
     synced_is_safe_ = synced_is_safe_ && how != Machine::End::kWiped && world_.damaged.empty();
     workload_.halt();
   }
+  has_wiped_ = has_wiped_ || how == Machine::End::kWiped;
   victim.end(how, any_pause());
   // A second fault could find the other journal alone.
   next_fault_ = Clock::now() + 5 * World::kPeerTimeout;

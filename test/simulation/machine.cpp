@@ -29,7 +29,7 @@ Result<> Machine::start() {
   Daemon& daemon = *daemon_;
   TRY(move_in(daemon.premises, options_));
 
-  const Node::Listen listen = [&](const Secret&) {
+  const Node::Listen listen = [&](Alerts&, const Secret&) {
     return world_.network.attach(rank, daemon.loop, [this] { due_ = {}; });
   };
   LET(daemon.node,

@@ -32,6 +32,8 @@ class MemoryHandle final : public BackingHandle {
 
   Result<struct statvfs> space() const override { return statvfs_t{}; }
   uint64_t device() const override { return 0; }
+  [[nodiscard]] bool has_birth_time() const override { return false; }
+  void ignore_birth_times() override {}
 
   Result<> sync() const override {
     TRY(client_.before(Effect::kNone));

@@ -40,6 +40,7 @@ Task<> Story::drain() {
   if (has_losses && world_.may_have_lost) {
     ++counts["give-ups"];
     const Picture before = world_.store.picture();
+    world_.check(world_.oracle.audit_end(before, false, synced_is_safe_ && !has_wiped_));
     world_.oracle.expect_no_prefix();
     outcome = co_await machine.drain(Participation::Scope::kGivingUp);
     const Picture after = world_.store.picture();

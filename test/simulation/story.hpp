@@ -38,6 +38,8 @@ class Story {
   Instant next_fault_;
   // Only what had not been synced may have gone.
   bool synced_is_safe_ = true;
+  // That may have taken the one copy that was synced.
+  bool has_wiped_ = false;
 };
 
 }  // namespace cistern::simulation

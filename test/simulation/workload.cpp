@@ -45,7 +45,8 @@ Task<> Workload::write(std::string path, std::string bytes, std::optional<uint64
   if (offset) next[path].replace(*offset, bytes.size(), bytes);
   if (!offset) next[path] = bytes;
   bool may_be_closed = false;
-  const FileWrite writing{path, bytes, offset, always_syncs_ || world_.dice.one_in(4), [&] {
+  const bool syncs = always_syncs_ || world_.dice.one_in(4);
+  const FileWrite writing{path, bytes, offset, syncs, [&] {
                             if (!std::exchange(may_be_closed, true)) world_.oracle.expect(next);
                           }};
   for (;;) {
@@ -54,7 +55,7 @@ Task<> Workload::write(std::string path, std::string bytes, std::optional<uint64
     spdlog::info("write {} bytes to {} on rank {}", bytes.size(), path, machine->rank);
     writer_ = machine->rank;
     const auto done = co_await machine->perform([&](Node& node) { return write_file(node, writing); });
-    if (done && always_syncs_ && !halted_) world_.oracle.note_durable();
+    if (done && syncs && !halted_) world_.oracle.note_durable();
     if (!done) co_await recover_from(*machine, done.error());
     writer_.reset();
     if (done) co_return;

@@ -11,12 +11,14 @@ constexpr Method kEcho{1};
 constexpr Method kRefuse{2};
 constexpr Method kStall{3};
 
+inline SocketAddress loopback() { return SocketAddress::parse("127.0.0.1").value(); }
+
 // A transport with a loop and a thread of its own, as in a daemon.
 class Peer {
  public:
   explicit Peer(char key) {
     const Secret secret = Secret::from_bytes(std::string(Secret::kSize, key)).value();
-    transport_ = listen_with_ucx(loop_, pool_, resolve_address("127.0.0.1").value(), secret, 10s).value();
+    transport_ = listen_with_ucx(loop_, pool_, alerts_, secret, {loopback(), 10s}).value();
     transport_->serve([this](Method method, Bytes request) { return answer(method, std::move(request)); });
     thread_ = std::jthread([this] { loop_.run(); });
   }
@@ -58,6 +60,7 @@ class Peer {
 
   BufferPool pool_{2};
   Loop loop_;
+  Alerts alerts_{loop_};
   std::unique_ptr<Transport> transport_;
   std::jthread thread_;
 };

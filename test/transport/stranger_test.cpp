@@ -15,9 +15,9 @@ class Stranger final : ucx::WorkerEvents {
  public:
   // The error in the answer, or ECONNRESET if the connection ends.
   int send(const Address& peer, ucx::Header header, std::string payload) {
-    const auto worker =
-        ucx::Worker::listen(loop_, pool_, resolve_address("127.0.0.1").value(), *this).value();
-    worker->send(worker->connect(resolve_address(peer).value()).value(), header,
+    const auto settings = ucx::choose_settings(find_listen_point(loopback()).value(), {}, {}, 2);
+    const auto worker = ucx::Worker::create(loop_, pool_, settings, *this).value();
+    worker->send(worker->connect(SocketAddress::parse(peer).value()).value(), header,
                  Bytes::from(std::move(payload)));
     loop_.spawn([this]() -> Task<> {
       co_await loop_.sleep(20s);
@@ -67,14 +67,14 @@ Descriptor tcp_socket() { return Descriptor(::socket(AF_INET, SOCK_STREAM | SOCK
 
 // What UCX says first on a new connection.
 std::string overhear_connection_request() {
-  sockaddr_in address = resolve_address("127.0.0.1").value();
+  sockaddr address{};
   socklen_t size = sizeof address;
   const Descriptor listener = tcp_socket();
-  REQUIRE(::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size) == 0);
+  REQUIRE(::bind(listener.get(), loopback().get(), loopback().size()) == 0);
   REQUIRE(::listen(listener.get(), 1) == 0);
-  REQUIRE(::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size) == 0);
+  REQUIRE(::getsockname(listener.get(), &address, &size) == 0);
   Peer caller('k');
-  REQUIRE(!caller.call(format_address(address), kEcho, "", 200ms));
+  REQUIRE(!caller.call(SocketAddress(address).text(), kEcho, "", 200ms));
   const Descriptor accepted(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
   std::string request(4096, '\0');
   request.resize(std::max<ssize_t>(0, ::read(accepted.get(), request.data(), request.size())));
@@ -86,11 +86,11 @@ TEST_CASE("connection requests that arrive while a transport ends do it no harm"
   REQUIRE(!request.empty());
   for (int round = 0; round < 5; ++round) {
     auto server = std::make_unique<Peer>('k');
-    const sockaddr_in address = resolve_address(server->address()).value();
+    const SocketAddress address = SocketAddress::parse(server->address()).value();
     std::vector<Descriptor> callers(100);
     for (Descriptor& caller : callers) {
       caller = tcp_socket();
-      REQUIRE(::connect(caller.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
+      REQUIRE(::connect(caller.get(), address.get(), address.size()) == 0);
     }
     std::this_thread::sleep_for(20ms);
     const std::jthread late([&] {

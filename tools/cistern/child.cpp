@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -94,7 +95,9 @@ int run_child(Words command, Tenancy& tenancy) {
   const auto first = std::make_shared<Witness>();
   for (const int signal : kJobSignals) witnesses[signal] = first;
   int status = 0;
+  const Descriptor pending(::signalfd(-1, &heeded, SFD_CLOEXEC));
   while (::waitpid(child, &status, WNOHANG) == 0) {
+    if (pending) tenancy.listen_until(pending.get());
     const int signal = ::sigwaitinfo(&heeded, nullptr);
     if (signal < 0 || signal == SIGCHLD) continue;
     const Instant came = Clock::now();

@@ -22,10 +22,19 @@ std::vector<char*> to_arguments(Words& words) {
 }
 
 Outcome become_daemon(Words arguments) {
+  // UCX knows only its own prefix.
+  for (const std::string& setting :
+       Words(environ, std::ranges::find(environ, std::unreachable_sentinel, nullptr))) {
+    const std::string name = setting.substr(0, setting.find('='));
+    if (name.starts_with("CISTERN_UCX_") && name != setting)
+      ::setenv(&name[name.find('U')], &setting[name.size() + 1], 1);
+  }
   // UCX reads these while it loads. Else it takes signals, and spends 0.4 s patching the memory calls.
   ::setenv("UCX_MEM_EVENTS", "n", 0);
   ::setenv("UCX_DEBUG_SIGNO", "0", 0);
   ::setenv("UCX_ERROR_SIGNALS", "", 0);
+  // Else it starts the GPUs' drivers, and holds their devices open.
+  ::setenv("UCX_MODULES", "^cuda,gda,rocm,ze,gaudi", 0);
   const std::string program = std::filesystem::path(own_program()).replace_filename("cisternd");
   arguments.insert(arguments.begin(), program);
   ::execv(program.c_str(), to_arguments(arguments).data());

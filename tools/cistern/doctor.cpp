@@ -5,8 +5,9 @@ namespace cistern {
 
 Command add_doctor(CLI::App& app, const Words& own) {
   const auto options = std::make_shared<DoctorOptions>();
-  CLI::App* const parser = app.add_subcommand("doctor", "Check this node, and say how to mend what is amiss");
-  parser->footer("srun cistern doctor\ncistern doctor --scratch /local/ssd");
+  CLI::App* const parser =
+      app.add_subcommand("doctor", "Check this node or a whole job, and say how to mend what is amiss");
+  parser->footer("srun cistern doctor /lustre/project\ncistern doctor --scratch /local/ssd");
   declare_doctor_options(*parser, *options);
   return {parser, [options, arguments = own]() mutable {
             arguments.emplace(arguments.begin(), kDoctorArgument);

@@ -186,6 +186,21 @@ std::string overflow_rows(const Json& overflow) {
              size_of(overflow, "peer_bytes"), size_of(overflow, "backing_bytes"));
 }
 
+std::string transport_rows(const Json& status) {
+  std::string text = row("transport", "{} at {}", status.value("transport", ""), status.value("address", ""));
+  const Json traffic = status.value("transport_bytes", Json::object());
+  for (const auto& [name, bytes] : traffic.items())
+    text += row("", "{}: {} sent, {} received", name, size_of(bytes, "sent"), size_of(bytes, "received"));
+  return text;
+}
+
+std::string alert_rows(const Json& status, std::string_view place) {
+  std::string text;
+  for (const Json& alert : status.value("alerts", Json::array()))
+    text += row("alert", "{}{}", place, alert.value("text", ""));
+  return text;
+}
+
 std::string job_rows(const Json& status) {
   const uint64_t members = count_of(status, "members");
   std::string text =
@@ -215,7 +230,7 @@ std::string describe_node(const Json& status) {
   text += row("copies", "{} wanted; {} of the {} undrained here has fewer; {} held for other nodes",
               drain.value("copies", 1), size_of(drain, "unprotected_bytes"), size_of(drain, "pending_bytes"),
               size_of(cache, "partner_bytes"));
-  text += row("transport", "{} at {}", status.value("transport", ""), status.value("address", ""));
+  text += transport_rows(status) + alert_rows(status, "");
   text += row("passthrough", "{}: {}", status.value("passthrough", false) ? "on" : "off",
               status.value("passthrough_reason", ""));
   if (const Json metrics = status.value("metrics", Json()); metrics.is_string())
@@ -229,6 +244,7 @@ std::string describe_nodes(const Json& statuses) {
       fmt::format(kColumns, "rank", "host", "read local", "from peers", "from store", "cached", "undrained");
   Json reads = Json::object();
   const Json* any = nullptr;
+  std::string alerts;
   for (const Json& status : statuses) {
     if (status.contains("error")) {
       table +=
@@ -236,6 +252,7 @@ std::string describe_nodes(const Json& statuses) {
       continue;
     }
     if (any == nullptr) any = &status;
+    alerts += alert_rows(status, fmt::format("on rank {}: ", count_of(status, "rank")));
     const Json& own = status.at("read_bytes");
     const Json& cache = status.at("cache");
     for (const char* source : {"local", "peer", "backing"})
@@ -247,7 +264,7 @@ std::string describe_nodes(const Json& statuses) {
   }
   if (any == nullptr) return table;
   return job_rows(*any) + reads_row(reads) + row("", "({})", any->value("read_bytes_note", "")) +
-         drain_rows(*any, "job_pending_bytes", true) + checkpoint_rows(*any) + "\n" + table;
+         drain_rows(*any, "job_pending_bytes", true) + checkpoint_rows(*any) + alerts + "\n" + table;
 }
 
 std::string describe_note(const Json& note) {

@@ -101,7 +101,13 @@ Result<Step> Step::of(const std::string& mount_point) {
 
 Result<std::string> Step::choose_launcher(const std::string& given) {
   if (!given.empty()) return given;
-  const Launch launch = read_launch(variable, host_name()).value_or(Launch());
+  const Launch launch = read_launch().value_or(Launch());
+  if (launch.slurm_job && to_number(variable("SLURM_HET_SIZE").value_or("1")) > 1) {
+    return fail(
+        EINVAL,
+        "in a heterogeneous job this would mount on the first component alone; put `cistern run` after an "
+        "srun of all components, or give such an srun as --launcher");
+  }
   if (launch.slurm_job) {
     return fmt::format(
         "srun --job-name=cistern --nodes={0} --ntasks={0} --ntasks-per-node=1 --overlap --whole --mem=0 "

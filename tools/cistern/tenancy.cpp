@@ -1,12 +1,15 @@
 #include "tools/cistern/tenancy.hpp"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include <fstream>
 
+#include "daemon/control/progress.hpp"
 #include "daemon/control/words.hpp"
 #include "tools/cistern/client.hpp"
 
@@ -43,19 +46,32 @@ class StartLock {
   Descriptor file_;
 };
 
+// Until it has asked, the kernel takes the mount point for root's, and so refuses all changes in it. It drops
+// an answer that an invalidation has overtaken, and then still has no times for it.
+void introduce_to_kernel(const std::filesystem::path& mount_point) {
+  constexpr int kMostTries = 1000;
+  struct statx known{};
+  const auto look = [&](int how) {
+    return ::statx(AT_FDCWD, mount_point.c_str(), how, STATX_BASIC_STATS, &known) == 0;
+  };
+  for (int tries = 0;
+       tries < kMostTries && look(0) && look(AT_STATX_DONT_SYNC) && known.stx_ctime.tv_sec == 0; ++tries)
+    continue;
+}
+
 }  // namespace
 
 std::expected<Tenancy, Outcome> Tenancy::begin(const MountOptions& options, const Words& own) {
-  const auto outer = variable(kViewsVariable);
+  const Words outer = enclosing_views();
   const std::string view = key_of(fmt::format(
-      "{}/{}/{}", options.task_group, resolve_mount_point(options.backing).native(), outer.value_or("")));
+      "{}/{}/{}", options.task_group, resolve_mount_point(options.backing).native(), fmt::join(outer, ":")));
   const auto in_view = Rendezvous::of(resolve_mount_point(options.mount_point), view);
   if (!in_view) return std::unexpected(Outcome{kFailed, in_view.error().text()});
   const StartLock lock(in_view->file("start"));
   if (const auto failure = lock.failure_meanwhile()) return std::unexpected(*failure);
 
   // Inside a view, no setuid helper works.
-  const bool needs_view = options.in_place || outer || in_view->connect();
+  const bool needs_view = options.in_place || !outer.empty() || in_view->connect();
   auto tenancy = begin_in(needs_view ? view : "", options, own);
   // Two jobs on one node may well both say /tmp/data.
   if (!tenancy && tenancy.error().cause == EADDRINUSE && !needs_view) tenancy = begin_in(view, options, own);
@@ -110,19 +126,35 @@ Result<> Tenancy::enter() const {
   for (const Descriptor& entrance : entrances_) {
     if (::setns(entrance.get(), 0) != 0) return fail_errno("can't enter the mount's namespace");
   }
-  // Until it has asked, the kernel takes the mount point for root's, and so refuses all changes in it.
-  std::ignore = std::filesystem::status(mount_point_, error);
+  introduce_to_kernel(mount_point_);
   if (::chdir(directory.c_str()) != 0)
     return fail_errno("can't go back to the working directory " + printable(directory.native()));
-  if (!view_.empty())
-    ::setenv(kViewsVariable, fmt::format("{}:{}", view_, variable(kViewsVariable).value_or("")).c_str(), 1);
+  if (!view_.empty()) note_view_entered(view_);
   return {};
+}
+
+std::optional<Json> Tenancy::receive() {
+  auto line = daemon_->receive();
+  if (line) ProgressBar().show(*line);
+  return line;
+}
+
+void Tenancy::listen_until(int descriptor) {
+  for (;;) {
+    while (daemon_->has_line()) receive();
+    std::array<pollfd, 2> watched{{{descriptor, POLLIN, 0}, {daemon_->socket().get(), POLLIN, 0}}};
+    ::poll(watched.data(), daemon_->has_ended() ? 1 : 2, -1);
+    if (watched[0].revents != 0) return;
+    if (watched[1].revents != 0) receive();
+  }
 }
 
 void Tenancy::warn() {
   pollfd socket{daemon_->socket().get(), POLLIN, 0};
-  if (daemon_->send({{"warning", true}}) && ::poll(&socket, 1, kPatienceForWarningMs) > 0)
-    std::ignore = daemon_->receive();
+  if (!daemon_->send({{"warning", true}})) return;
+  while (daemon_->has_line() || ::poll(&socket, 1, kPatienceForWarningMs) > 0) {
+    if (const auto line = receive(); !line || line->contains("warned")) return;
+  }
 }
 
 Outcome Tenancy::end(bool succeeded) {

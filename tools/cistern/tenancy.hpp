@@ -15,6 +15,8 @@ class Tenancy {
   [[nodiscard]] Result<> enter() const;
   // The job may be killed soon. Returns once the daemon knows, or after a while.
   void warn();
+  // Prints the daemon's alerts until `descriptor` can be read.
+  void listen_until(int descriptor);
   // Waits for the whole job's drain, and, if it is the last, for the daemon's end.
   Outcome end(bool succeeded);
 
@@ -25,6 +27,9 @@ class Tenancy {
                                                   Words arguments);
   // Empty if there is no daemon, or none any more.
   std::optional<Outcome> join(const MountOptions& options);
+
+  // Prints it if it is an alert. Empty at the end.
+  std::optional<Json> receive();
 
   Rendezvous rendezvous_;
   std::filesystem::path mount_point_;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
@@ -31,24 +32,37 @@ Task<> keep_and_run(std::move_only_function<Task<>()> start) { co_await start();
 
 struct Loop::State {
   using Agenda = std::multimap<Instant, Alarm*>;
+  struct Watch {
+    Poller& poller;
+    asio::posix::stream_descriptor descriptor;
+    bool is_waiting = false;
+  };
 
   // Only in simulated time, which Asio's timers know nothing of.
   Agenda agenda;
   Context context;
-  Poller* poller = nullptr;
-  std::optional<asio::posix::stream_descriptor> poller_descriptor;
-  bool watching_poller = false;
+  // Shared with the waits that are under way.
+  std::vector<std::shared_ptr<Watch>> watches;
   bool abandoned = false;
 
+  // Returns whether anything happened.
+  [[nodiscard]] bool poll() const {
+    bool happened = false;
+    for (const auto& watch : watches) happened = watch->poller.progress() || happened;
+    return happened;
+  }
+
   // Returns whether the loop may sleep.
-  bool watch_poller() {
-    if (poller == nullptr) return true;
-    if (!poller->arm()) return false;
-    if (!std::exchange(watching_poller, true)) {
-      poller_descriptor->async_wait(asio::posix::descriptor_base::wait_read,
-                                    [this](const boost::system::error_code&) { watching_poller = false; });
-    }
-    return true;
+  [[nodiscard]] bool arm_pollers() const {
+    return std::ranges::all_of(watches, [](const std::shared_ptr<Watch>& watch) {
+      if (!watch->poller.arm()) return false;
+      if (!std::exchange(watch->is_waiting, true)) {
+        watch->descriptor.async_wait(
+            asio::posix::descriptor_base::wait_read,
+            [watch](const boost::system::error_code&) { watch->is_waiting = false; });
+      }
+      return true;
+    });
   }
 };
 
@@ -94,12 +108,18 @@ void Loop::spawn(std::move_only_function<Task<>()> start) {
   });
 }
 
-void Loop::set_poller(Poller* poller) {
-  state_->poller = poller;
-  state_->poller_descriptor.reset();
-  if (poller != nullptr)
-    state_->poller_descriptor.emplace(state_->context,
-                                      ::fcntl(poller->wake_descriptor(), F_DUPFD_CLOEXEC, 0));
+void Loop::add_poller(Poller& poller) {
+  asio::posix::stream_descriptor descriptor(state_->context,
+                                            ::fcntl(poller.wake_descriptor(), F_DUPFD_CLOEXEC, 0));
+  state_->watches.push_back(std::make_shared<State::Watch>(poller, std::move(descriptor)));
+}
+
+void Loop::remove_poller(Poller& poller) {
+  const auto watch =
+      std::ranges::find(state_->watches, &poller, [](const auto& one) { return &one->poller; });
+  if (watch == state_->watches.end()) return;
+  (*watch)->descriptor.close();
+  state_->watches.erase(watch);
 }
 
 Task<> Loop::sleep(Duration duration) {
@@ -123,9 +143,9 @@ void Loop::run() {
   while (!context.stopped()) {
     // One handler at a time, so that a busy queue cannot starve the poller.
     const bool handled = context.poll_one() > 0;
-    const bool polled = state_->poller != nullptr && state_->poller->progress();
+    const bool polled = state_->poll();
     if (!handled && !polled) {
-      if (Clock::now() - last_event < kSpin || !state_->watch_poller()) {
+      if (Clock::now() - last_event < kSpin || !state_->arm_pollers()) {
         ::sched_yield();
         continue;
       }
@@ -146,7 +166,7 @@ Instant Loop::run_due() {
 void Loop::stop() { state_->context.stop(); }
 
 void Loop::abandon() {
-  set_poller(nullptr);
+  while (!state_->watches.empty()) remove_poller(state_->watches.back()->poller);
   state_->abandoned = true;
   state_->context.shutdown();
 }

@@ -38,7 +38,8 @@ class Loop {
   void post(std::move_only_function<void()> work);
   // Runs the coroutine that `start` returns. `start` lives until it ends, so it may capture.
   void spawn(std::move_only_function<Task<>()> start);
-  void set_poller(Poller* poller);
+  void add_poller(Poller& poller);
+  void remove_poller(Poller& poller);
 
   Task<> sleep(Duration duration);
   // Waits until `fd` can be read.

@@ -1,6 +1,5 @@
 #include "transport/ucx/ucx_transport.hpp"
 
-#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include <map>
@@ -8,6 +7,7 @@
 
 #include "transport/checksum.hpp"
 #include "transport/runtime/waiting.hpp"
+#include "transport/ucx/log.hpp"
 #include "transport/ucx/worker.hpp"
 
 namespace cistern {
@@ -28,37 +28,67 @@ struct Call {
 
 // Requests go from the end that connected to the end that accepted.
 struct Connection {
+  ucx::Worker& worker;
   Endpoint endpoint;
   Address peer;  // empty if accepted
   Signal settled;
+  Instant opened = Clock::now();
+  ucx::Lanes lanes;
+  // Where its small and its bulk messages are counted, once it is trusted.
+  std::array<Traffic::Counts*, 2> counts{};
   bool trusted = false;
   std::optional<Error> failure;
   std::string nonces;
   std::map<uint64_t, std::shared_ptr<Call>> calls;
+
+  void count(uint64_t Traffic::Counts::* direction, size_t size) const {
+    if (trusted) counts.at(size >= kSmallestBulk ? 1 : 0)->*direction += size;
+  }
 };
 using ConnectionPtr = std::shared_ptr<Connection>;
 
 class UcxTransport final : public Transport, ucx::WorkerEvents {
  public:
-  UcxTransport(Loop& loop, Secret secret, Duration connect_timeout)
-      : loop_(loop), secret_(std::move(secret)), connect_timeout_(connect_timeout) {}
+  UcxTransport(Loop& loop, Alerts& alerts, Secret secret, Duration connect_timeout)
+      : loop_(loop), alerts_(alerts), secret_(std::move(secret)), connect_timeout_(connect_timeout) {}
 
-  Result<> listen(BufferPool& pool, const sockaddr_in& address) {
-    LET(worker_, ucx::Worker::listen(loop_, pool, address, *this));
-    address_ = worker_->address();
+  Result<> listen(BufferPool& pool, const UcxOptions& options) {
+    LET(const ListenPoint point, find_listen_point(options.address));
+    const auto site = ucx::SiteChoice::from_environment();
+    const auto start = [&](const std::set<std::string>& ports) {
+      return ucx::Worker::create(loop_, pool, ucx::choose_settings(point, ports, site, options.nodes), *this);
+    };
+    const auto ports = ucx::allowed_ports(ucx::find_rdma_ports(), site);
+    if (!ports.empty() && !options.address.is_loopback()) {
+      auto started = ucx::check_locked_memory(ports.size()).and_then([&] { return start(ports); });
+      if (started && (*started)->has_rdma()) rdma_ = std::move(*started);
+      if (!started)
+        alerts_.raise(Alerts::Kind::kRdma, "TCP is used instead of RDMA: " + started.error().text());
+    }
+    LET(tcp_, start({}));
+    LET(address_, listener().listen(options.address));
     return {};
   }
 
   Async<Bytes> call(Address peer, Method method, Bytes request, Duration timeout) override {
     if (request.size() > kLargestMessage)
       co_return fail(EMSGSIZE, "a request exceeds {} bytes", kLargestMessage);
-    CO_LET(const ConnectionPtr connection, connect(peer));
-    if (!connection->trusted) {
-      co_await connection->settled.wait_until([&] { return connection->trusted || connection->failure; },
-                                              timeout);
-      if (!connection->trusted && !connection->failure) co_return silence(*connection);
+    const Instant deadline = Clock::now() + timeout;
+    for (;;) {
+      CO_LET(const ConnectionPtr connection, connect(peer));
+      if (!connection->trusted) {
+        co_await connection->settled.wait_until([&] { return connection->trusted || connection->failure; },
+                                                deadline - Clock::now());
+      }
+      if (connection->trusted)
+        co_return co_await exchange(connection, kRequest, method, std::move(request),
+                                    deadline - Clock::now());
+      if (!connection->failure) co_return silence(*connection);
+      // RDMA has failed, and TCP is next.
+      if (!rdma_failures_.contains(peer) || !connection->worker.has_rdma())
+        co_return Failure(*connection->failure);
+      drop(connection, Error(*connection->failure));
     }
-    co_return co_await exchange(connection, kRequest, method, std::move(request), timeout);
   }
 
   void hang_up(const Address& peer) override {
@@ -73,46 +103,62 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     const Instant deadline = Clock::now() + 1s;
     do {
       co_await loop_.sleep(10ms);
-    } while ((answering_ > 0 || worker_->sending()) && Clock::now() < deadline);
+    } while ((answering_ > 0 || listener().sending() || tcp_->sending()) && Clock::now() < deadline);
     while (!connections_.empty()) drop(connections_.begin()->second, Error{EHOSTUNREACH, "closed"});
   }
 
   [[nodiscard]] const Address& address() const override { return address_; }
 
-  [[nodiscard]] std::string lanes() const override {
-    return lanes_.empty() ? "self" : fmt::format("{}", fmt::join(lanes_, "+"));
+  [[nodiscard]] Traffic traffic() const override { return {counts_, listener().copied_bytes()}; }
+
+  [[nodiscard]] std::string lane_to(const Address& peer) const override {
+    return outgoing_.contains(peer) ? outgoing_.at(peer)->lanes.bulk : "";
   }
 
  private:
+  [[nodiscard]] ucx::Worker& listener() const { return rdma_ ? *rdma_ : *tcp_; }
+
   static Failure silence(const Connection& connection) {
     return fail(ETIMEDOUT, "the daemon at {} does not answer", connection.peer);
   }
 
-  ConnectionPtr add(Endpoint endpoint, const Address& peer) {
-    return connections_[endpoint] = std::make_shared<Connection>(endpoint, peer, Signal(loop_));
+  ConnectionPtr add(ucx::Worker& worker, Endpoint endpoint, const Address& peer) {
+    return connections_[endpoint] = std::make_shared<Connection>(worker, endpoint, peer, Signal(loop_));
   }
 
   Result<ConnectionPtr> connect(const Address& peer) {
     if (const auto known = outgoing_.find(peer); known != outgoing_.end()) return known->second;
-    LET(const sockaddr_in socket_address, resolve_address(peer));
-    LET(Endpoint endpoint, worker_->connect(socket_address));
-    ConnectionPtr connection = outgoing_[peer] = add(endpoint, peer);
+    LET(const SocketAddress socket_address, SocketAddress::parse(peer));
+    ucx::Worker& worker = rdma_failures_.contains(peer) ? *tcp_ : listener();
+    LET(Endpoint endpoint, worker.connect(socket_address));
+    ConnectionPtr connection = outgoing_[peer] = add(worker, endpoint, peer);
     loop_.spawn([this, connection]() -> Task<> {
-      if (const auto proven = co_await introduce(connection); !proven) drop(connection, proven.error());
+      const auto proven = co_await introduce(connection);
+      if (!proven && is_unreachable(proven.error()) && !connection->failure)
+        note_failure(*connection, proven.error());
+      if (!proven) drop(connection, proven.error());
     });
     return connection;
   }
 
+  // A handshake that fails over RDMA is tried again over TCP. Only if that works was RDMA to blame.
+  void note_failure(Connection& connection, const Error& error) {
+    if (!connection.trusted && !connection.peer.empty() && connection.worker.has_rdma())
+      rdma_failures_[connection.peer] = error.text();
+    connection.failure = error;
+  }
+
   Async<> introduce(ConnectionPtr connection) {
+    // It must leave the time for TCP.
+    const Duration timeout = connection->worker.has_rdma() ? connect_timeout_ / 3 : connect_timeout_;
     std::string nonces = random_bytes(kNonceSize);
-    CO_LET(const Bytes answer,
-           co_await exchange(connection, kHello, {}, Bytes::from(nonces), connect_timeout_));
+    CO_LET(const Bytes answer, co_await exchange(connection, kHello, {}, Bytes::from(nonces), timeout));
     nonces += answer.view.substr(0, kNonceSize);
     if (answer.size() < kNonceSize || !secret_.accepts("accept" + nonces, answer.view.substr(kNonceSize))) {
       co_return fail(EKEYREJECTED, "the daemon at {} does not know this job's secret", connection->peer);
     }
     const Bytes proof = Bytes::from(secret_.prove("connect" + nonces));
-    CO_TRY(co_await exchange(connection, kProof, {}, proof, connect_timeout_));
+    CO_TRY(co_await exchange(connection, kProof, {}, proof, timeout));
     trust(*connection);
     co_return Result<>{};
   }
@@ -121,12 +167,21 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     if (connection.failure) return;
     connection.trusted = true;
     connection.settled.notify_all();
-    lanes_.merge(worker_->lanes(connection.endpoint));
+    connection.lanes = connection.worker.lanes(connection.endpoint);
+    connection.counts = {&counts_[ucx::transport_of(connection.lanes.small)],
+                         &counts_[ucx::transport_of(connection.lanes.bulk)]};
+    if (!rdma_failures_.contains(connection.peer)) return;
+    alerts_.raise(
+        Alerts::Kind::kRdma,
+        fmt::format("TCP is used instead of RDMA, over which {}; name the RDMA ports that reach all "
+                    "nodes in UCX_NET_DEVICES, as in mlx5_0:1",
+                    rdma_failures_.at(connection.peer)));
   }
 
   void send(const Connection& connection, Header header, Bytes payload) {
     header.checksum = checksum(payload.view);
-    worker_->send(connection.endpoint, header, std::move(payload));
+    connection.count(&Traffic::Counts::sent, payload.size());
+    connection.worker.send(connection.endpoint, header, std::move(payload));
   }
 
   Async<Bytes> exchange(ConnectionPtr connection, Kind kind, Method method, Bytes payload, Duration timeout) {
@@ -174,40 +229,50 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
 
   // Whoever waits on the connection tries again, on a new one.
   void refuse(Endpoint endpoint, std::string_view what) {
-    if (connections_.at(endpoint)->trusted) spdlog::warn("refused a peer: it sent {}", what);
-    on_broken(endpoint, what);
+    spdlog::warn("refused a peer: it sent {}", what);
+    break_off(connections_.at(endpoint), what);
+  }
+
+  void break_off(const ConnectionPtr& connection, std::string_view reason) {
+    if (connection->failure) return;
+    // At once: a send on an endpoint that has failed while connecting never returns in UCX 1.22.
+    note_failure(*connection,
+                 {EHOSTUNREACH, fmt::format("can't reach the daemon at {}: {}", connection->peer, reason)});
+    loop_.post([this, connection] { drop(connection, Error(*connection->failure)); });
   }
 
   // Takes the pointer by value: the caller's may be one of those erased here.
   void drop(ConnectionPtr connection, const Error& error) {  // NOLINT(performance-unnecessary-value-param)
     if (connections_.erase(connection->endpoint) == 0) return;
     outgoing_.erase(connection->peer);
+    if (!connection->worker.has_rdma()) rdma_failures_.erase(connection->peer);
     connection->failure = error;
     connection->settled.notify_all();
     for (const auto& [id, pending] : connection->calls) {
       if (!pending->reply) pending->reply = Failure(error);
       loop_.wake(*pending->answered);
     }
-    worker_->disconnect(std::exchange(connection->endpoint, nullptr));
+    connection->worker.disconnect(std::exchange(connection->endpoint, nullptr));
   }
 
   void on_accepted(Endpoint endpoint) override {
-    loop_.spawn([this, connection = add(endpoint, {})]() -> Task<> {
+    loop_.spawn([this, connection = add(listener(), endpoint, {})]() -> Task<> {
       const auto settled = [&] { return connection->trusted || connection->failure; };
       if (co_await connection->settled.wait_until(settled, 2 * connect_timeout_)) co_return;
-      spdlog::warn("refused a peer: it never proved that it knows the job's secret");
+      spdlog::warn("a peer has connected, and then been silent for {:g} s", in_seconds(2 * connect_timeout_));
       drop(connection, {EKEYREJECTED});
     });
   }
 
-  void on_broken(Endpoint endpoint, std::string_view reason) override {
+  void on_broken(Endpoint endpoint, std::string_view status) override {
     const ConnectionPtr connection = connections_.at(endpoint);
-    Error error{EHOSTUNREACH, fmt::format("can't reach the daemon at {}: {}", connection->peer, reason)};
-    // At once: a send on an endpoint that has failed while connecting never returns in UCX 1.22.
-    if (!connection->failure && !connection->trusted && connection->peer.empty())
-      spdlog::warn("refused a peer that did not prove that it knows the job's secret: {}", reason);
-    connection->failure = error;
-    loop_.post([this, connection, error = std::move(error)] { drop(connection, error); });
+    if (connection->failure) return;
+    const std::string reason =
+        ucx::with_logged_reason(status, std::max(connection->opened, Clock::now() - 1s));
+    if (!connection->trusted && connection->peer.empty())
+      spdlog::warn("refused a peer that left during the handshake, for lack of the secret or of patience: {}",
+                   reason);
+    break_off(connection, reason);
   }
 
   bool admits(Endpoint endpoint, size_t size) override {
@@ -220,6 +285,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     const ConnectionPtr connection = connections_.at(endpoint);
     if (header.version == kProtocolVersion && header.checksum != checksum(payload.view))
       return refuse(endpoint, "a damaged message");
+    connection->count(&Traffic::Counts::received, payload.size());
     if (connection->peer.empty()) {
       loop_.spawn([this, connection, header, payload = std::move(payload)]() mutable {
         return answer(connection, header, std::move(payload));
@@ -235,24 +301,32 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   }
 
   Loop& loop_;
+  Alerts& alerts_;
   Secret secret_;
   Duration connect_timeout_;
   Address address_;
   Handler handler_;
   std::map<Endpoint, ConnectionPtr> connections_;
   std::map<Address, ConnectionPtr> outgoing_;
-  std::set<std::string> lanes_;
+  // The peers that are being tried or used over TCP, each with what RDMA failed of.
+  std::map<Address, std::string> rdma_failures_;
+  std::map<std::string, Traffic::Counts> counts_;
   uint64_t last_call_ = 0;
   size_t answering_ = 0;
-  std::unique_ptr<ucx::Worker> worker_;  // last, so that it ends while its events can still be taken
+  // Last, so that they end while their events can still be taken. The second, if there is one, can do TCP
+  // too.
+  std::unique_ptr<ucx::Worker> tcp_;
+  std::unique_ptr<ucx::Worker> rdma_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Transport>> listen_with_ucx(Loop& loop, BufferPool& pool, const sockaddr_in& address,
-                                                   Secret secret, Duration connect_timeout) {
-  auto transport = std::make_unique<UcxTransport>(loop, std::move(secret), connect_timeout);
-  TRY(transport->listen(pool, address));
+Result<std::unique_ptr<Transport>> listen_with_ucx(Loop& loop, BufferPool& pool, Alerts& alerts,
+                                                   Secret secret, const UcxOptions& options) {
+  if (ucx::version().starts_with("1.13."))
+    spdlog::warn("UCX 1.13 aborts when garbage reaches its port, and can't talk to newer versions of UCX");
+  auto transport = std::make_unique<UcxTransport>(loop, alerts, std::move(secret), options.connect_timeout);
+  TRY(transport->listen(pool, options));
   return transport;
 }
 

@@ -1,13 +1,22 @@
 #pragma once
 
+#include "transport/runtime/alerts.hpp"
 #include "transport/secret.hpp"
 #include "transport/transport.hpp"
 
 namespace cistern {
 
-// Listens at `address`. On each new connection both ends prove that they know `secret`, by challenge and
-// response, before any request is served. Connecting may take `connect_timeout`.
-Result<std::unique_ptr<Transport>> listen_with_ucx(Loop& loop, BufferPool& pool, const sockaddr_in& address,
-                                                   Secret secret, Duration connect_timeout);
+struct UcxOptions {
+  SocketAddress address;
+  Duration connect_timeout;
+  // How many daemons there are, this one included.
+  size_t nodes = 2;
+};
+
+// On each new connection both ends prove that they know `secret`, by challenge and response, before any
+// request is served. It uses RDMA where that works. Where the node has RDMA and TCP must do, an alert says
+// why.
+Result<std::unique_ptr<Transport>> listen_with_ucx(Loop& loop, BufferPool& pool, Alerts& alerts,
+                                                   Secret secret, const UcxOptions& options);
 
 }  // namespace cistern

@@ -1,10 +1,9 @@
 #include "transport/ucx/worker.hpp"
 
-#include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
 #include <ucp/api/ucp.h>
 
-#include <array>
+#include <algorithm>
 #include <cstring>
 #include <mutex>
 #include <semaphore>
@@ -12,11 +11,10 @@
 #include <unordered_map>
 
 #include "transport/runtime/descriptor.hpp"
+#include "transport/ucx/log.hpp"
 
 extern "C" {
 #include <ucs/async/async_fwd.h>
-#include <ucs/config/global_opts.h>
-#include <ucs/debug/log_def.h>
 }
 
 namespace cistern::ucx {
@@ -24,79 +22,55 @@ namespace {
 
 constexpr unsigned kMessageId = 1;
 
-Result<> check(ucs_status_t status, std::string_view what) {
+Result<> check(const std::function<ucs_status_t()>& call, std::string_view what) {
+  const Instant began = Clock::now();
+  const ucs_status_t status = call();
   if (status == UCS_OK) return {};
-  return fail(EHOSTUNREACH, "{}: {}", what, ::ucs_status_string(status));
+  return fail(EHOSTUNREACH, "{}: {}", what, with_logged_reason(::ucs_status_string(status), began));
 }
 
-// UCX's own defaults reach a third of TCP's speed. What the user has set wins.
-void set_defaults(const sockaddr_in& address) {
-  const auto prefer = [](const char* name, const char* value) { ::setenv(name, value, 0); };
-  prefer("UCX_TCP_TX_SEG_SIZE", "256k");
-  prefer("UCX_TCP_RX_SEG_SIZE", "256k");
-  prefer("UCX_RNDV_THRESH", "256k");
-  prefer("UCX_TCP_CM_REUSEADDR", "y");
-  prefer("UCX_SOCKADDR_TLS_PRIORITY", "tcp");
-  // Else it prints tables at the level of logging that `log_garbage` needs.
-  if (UCP_API_VERSION >= UCP_VERSION(1, 14)) prefer("UCX_PROTO_INFO", "n");
-  if (UCP_API_VERSION >= UCP_VERSION(1, 22)) prefer("UCX_PRINT_TRANSPORT_TABLES", "n");
-
-  // Shared memory loses wake-ups between network namespaces.
-  prefer("UCX_TLS", "^sm");
-  // Else UCX opens data ports on every other interface.
-  if (is_loopback(address)) prefer("UCX_NET_DEVICES", "lo");
-}
-
-// UCX drops what is not a connection request, and says so only among its debugging messages.
-ucs_log_func_rc_t notice_garbage(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
-                                 ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
-                                 const char* format, va_list arguments) {
-  // An accepted socket on which no whole request has come.
-  constexpr std::string_view kUnintroduced = "state=17): remote peer ";
-  if (level <= UCS_LOG_LEVEL_WARN || level == UCS_LOG_LEVEL_PRINT) return UCS_LOG_FUNC_RC_CONTINUE;
-  std::array<char, 256> text{};
-  if (std::string_view(format).contains("disconnected/rejected"))
-    std::vsnprintf(text.data(), text.size(), format, arguments);
-  const std::string_view line = text.data();
-  if (const size_t found = line.find(kUnintroduced); found != std::string_view::npos) {
-    const std::string_view rest = line.substr(found + kUnintroduced.size());
-    spdlog::warn("refused a peer {}: it does not speak this version of UCX", rest.substr(0, rest.find(' ')));
+Result<ucp_context_h> start_ucx(const Settings& settings) {
+  capture_log();
+  const auto is_overridden = [](const std::string& name) {
+    return std::getenv(("CISTERN_UCX_" + name).c_str()) != nullptr;
+  };
+  // Only the environment reaches a transport's settings in every supported version.
+  for (const auto& [name, value] : settings.of_transports) {
+    if (!is_overridden(name)) ::setenv(("UCX_" + name).c_str(), value.c_str(), 1);
   }
-  return UCS_LOG_FUNC_RC_STOP;
-}
-
-void log_garbage() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    if (std::getenv("UCX_LOG_LEVEL") != nullptr) return;
-    ::ucs_log_push_handler(notice_garbage);
-    ::ucs_global_opts_set_value("LOG_LEVEL", "debug");
-  });
-}
-
-// UCX would print them on standard output, which programs parse.
-ucs_log_func_rc_t divert_warnings(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
-                                  ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
-                                  const char* format, va_list arguments) {
-  if (level != UCS_LOG_LEVEL_WARN && level != UCS_LOG_LEVEL_ERROR) return UCS_LOG_FUNC_RC_CONTINUE;
-  std::array<char, 1024> text{};
-  std::vsnprintf(text.data(), text.size(), format, arguments);
-  std::fprintf(stderr, "UCX: %s\n", text.data());
-  return UCS_LOG_FUNC_RC_STOP;
-}
-
-Result<ucp_context_h> start_ucx() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    if (std::getenv("UCX_LOG_FILE") == nullptr) ::ucs_log_push_handler(divert_warnings);
-  });
+  ucp_config_t* config = nullptr;
+  TRY(check([&] { return ::ucp_config_read(nullptr, nullptr, &config); }, "UCX refuses its variables"));
+  const std::unique_ptr<ucp_config_t, decltype(&::ucp_config_release)> owner(config, ::ucp_config_release);
+  for (const auto& setting : settings.of_context) {
+    // These two have the user's choice in them already.
+    const bool is_merged = setting.first == "NET_DEVICES" || setting.first == "TLS";
+    if (!is_merged && is_overridden(setting.first)) continue;
+    TRY(check([&] { return ::ucp_config_modify(config, setting.first.c_str(), setting.second.c_str()); },
+              "UCX refuses its " + setting.first));
+  }
   ucp_params_t params{};
-  params.field_mask = UCP_PARAM_FIELD_FEATURES;
-  params.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
+  params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
+  // No tags are sent. But only with them does UCX pass over lanes that can't wake the loop, such as EFA's.
+  params.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP | UCP_FEATURE_TAG;
+  // In a large job it then prefers transports that need no queue for each peer.
+  params.estimated_num_eps = settings.peers;
   ucp_context_h context = nullptr;
-  TRY(check(::ucp_init(&params, nullptr, &context), "UCX does not start"));
+  TRY(check([&] { return ::ucp_init(&params, config, &context); }, "UCX does not start"));
   return context;
 }
+
+// Plain bytes, described so that UCX copies into them and has no address to register.
+constexpr ucp_generic_dt_ops_t kCopiedInto{
+    .start_unpack = [](void* /*context*/, void* payload, size_t /*count*/) { return payload; },
+    .packed_size = [](void* payload) { return static_cast<Bytes*>(payload)->size(); },
+    .unpack =
+        [](void* payload, size_t offset, const void* part, size_t length) {
+          const std::string_view whole = static_cast<Bytes*>(payload)->view;
+          if (offset > whole.size() || length > whole.size() - offset) return UCS_ERR_MESSAGE_TRUNCATED;
+          std::memcpy(const_cast<char*>(whole.data()) + offset, part, length);
+          return UCS_OK;
+        },
+    .finish = [](void* /*payload*/) {}};
 
 std::vector<std::string> printed_lines(const std::function<void(FILE*)>& print) {
   char* text = nullptr;
@@ -151,43 +125,58 @@ class UcpWorker final : public Worker, Poller {
   UcpWorker(Loop& loop, BufferPool& pool, WorkerEvents& events) : loop_(loop), pool_(pool), events_(events) {}
 
   ~UcpWorker() override {
-    loop_.set_poller(nullptr);
+    loop_.remove_poller(*this);
     const EventThreadPause pause;
     if (listener_ != nullptr) ::ucp_listener_destroy(listener_);
     while (!endpoints_.empty()) disconnect(*endpoints_.begin());
     const Instant deadline = Clock::now() + 1s;
     while (!transfers_.empty() && Clock::now() < deadline) progress();
     if (worker_ != nullptr) ::ucp_worker_destroy(worker_);
+    if (copied_into_ != 0) ::ucp_dt_destroy(copied_into_);
     if (pool_memory_ != nullptr) ::ucp_mem_unmap(context_, pool_memory_);
     if (context_ != nullptr) ::ucp_cleanup(context_);
   }
 
-  Result<> start(const sockaddr_in& address) {
-    TRY(await_link(address));
-    set_defaults(address);
+  Result<> start(const Settings& settings) {
+    LET(context_, start_ucx(settings));
     TRY(create_worker());
-    TRY(create_listener(address));
-    log_garbage();
-    loop_.set_poller(this);
+    if (has_rdma_resources()) TRY(register_pool());
+    loop_.add_poller(*this);
     return {};
   }
 
-  [[nodiscard]] Address address() const override { return address_; }
-  [[nodiscard]] bool sending() const override { return !transfers_.empty(); }
+  Result<Address> listen(const SocketAddress& address) override {
+    ucp_listener_params_t params{};
+    params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
+    params.sockaddr = {address.get(), address.size()};
+    params.conn_handler = {on_connection, this};
+    const std::string what = "can't listen on " + address.text();
+    TRY(check([&] { return ::ucp_listener_create(worker_, &params, &listener_); }, what));
+    ucp_listener_attr_t bound{};
+    bound.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
+    TRY(check([&] { return ::ucp_listener_query(listener_, &bound); }, what));
+    capture_refusals();
+    return SocketAddress(*reinterpret_cast<const sockaddr*>(&bound.sockaddr)).text();
+  }
 
-  Result<Endpoint> connect(const sockaddr_in& peer) override {
+  [[nodiscard]] bool sending() const override { return !transfers_.empty(); }
+  [[nodiscard]] bool has_rdma() const override { return pool_memory_ != nullptr; }
+  [[nodiscard]] uint64_t copied_bytes() const override { return copied_bytes_; }
+
+  Result<Endpoint> connect(const SocketAddress& peer) override {
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR;
     params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
-    params.sockaddr = {reinterpret_cast<const sockaddr*>(&peer), sizeof peer};
-    return create_endpoint(params);
+    params.sockaddr = {peer.get(), peer.size()};
+    return create_endpoint(params, "can't reach the daemon at " + peer.text());
   }
 
   void send(Endpoint endpoint, const Header& header, Bytes payload) override {
-    Transfer& transfer = begin_transfer(endpoint, header, std::move(payload));
+    Transfer& transfer = begin_transfer(endpoint, header, in_pool_if_room(std::move(payload)));
     ucp_request_param_t params = transfer_params(transfer);
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     params.flags = UCP_AM_SEND_FLAG_REPLY;
+    if (has_rdma() && !is_registered(transfer.payload)) params.flags |= UCP_AM_SEND_FLAG_EAGER;
     params.cb.send = on_sent;
     settle(::ucp_am_send_nbx(endpoint, kMessageId, &transfer.header, sizeof transfer.header,
                              transfer.payload.view.data(), transfer.payload.size(), &params),
@@ -208,17 +197,20 @@ class UcpWorker final : public Worker, Poller {
   }
 
   // Only the printed description names an endpoint's lanes in every supported version.
-  [[nodiscard]] std::set<std::string> lanes(Endpoint endpoint) const override {
-    std::set<std::string> names;
-    for (const std::string& line : printed_lines([&](FILE* stream) {
-           ::ucp_ep_print_info(endpoint, stream);
-         })) {  // "lane[1]:  2:tcp/lo.0 md[1] ..."
+  [[nodiscard]] Lanes lanes(Endpoint endpoint) const override {
+    Lanes found;
+    // "lane[1]:  2:tcp/lo.0 md[1]  -> md[1]/tcp/sysdev[255] rma_bw#0 am am_bw#0"
+    for (const std::string& line :
+         printed_lines([&](FILE* stream) { ::ucp_ep_print_info(endpoint, stream); })) {
       const size_t slash = line.find('/');
       if (!line.contains("lane[") || slash == std::string::npos) continue;
       const size_t start = line.rfind(':', slash) + 1;
-      names.insert(line.substr(start, slash - start));
+      const std::string lane = line.substr(start, line.rfind('.', line.find(' ', slash)) - start);
+      if ((line + " ").contains(" am ")) found.small = lane;
+      if (line.contains(" rma_bw#0")) found.bulk = lane;
     }
-    return names;
+    if (found.bulk.empty()) found.bulk = found.small;
+    return found;
   }
 
  private:
@@ -235,21 +227,49 @@ class UcpWorker final : public Worker, Poller {
   bool arm() override { return ::ucp_worker_arm(worker_) == UCS_OK; }
   [[nodiscard]] int wake_descriptor() const override { return wake_descriptor_; }
 
-  Result<> create_worker() {
-    LET(context_, start_ucx());
+  [[nodiscard]] bool has_rdma_resources() const {
+    // "resource 1  :  md 1  dev 1  flags -- tcp/lo"
+    return std::ranges::any_of(
+        printed_lines([&](FILE* stream) { ::ucp_context_print_info(context_, stream); }),
+        [](const std::string& line) {
+          return line.contains(" resource ") && is_rdma(line.substr(line.rfind(' ') + 1));
+        });
+  }
 
+  Result<> register_pool() {
+    TRY(check([&] { return ::ucp_dt_create_generic(&kCopiedInto, nullptr, &copied_into_); },
+              "UCX can't copy"));
+    pool_.resize(kRegisteredBuffers);
     ucp_mem_map_params_t memory{};
     memory.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
     memory.address = pool_.region().data();
     memory.length = pool_.region().size();
-    if (::ucp_mem_map(context_, &memory, &pool_memory_) != UCS_OK) {
-      pool_memory_ = nullptr;
-      spdlog::warn("can't register the transfer buffers, so RDMA will be slower; raise `ulimit -l`");
-    }
+    ucp_mem_h registered = nullptr;
+    TRY(check([&] { return ::ucp_mem_map(context_, &memory, &registered); }, "can't register the buffers"));
+    pool_memory_ = registered;
+    pool_.note_registered();
+    return {};
+  }
 
+  [[nodiscard]] bool is_registered(const Bytes& payload) const {
+    return has_rdma() && payload.size() >= kSmallestBulk && pool_.contains(payload.view.data());
+  }
+
+  // One copy here spares the receiver two.
+  Bytes in_pool_if_room(Bytes payload) {
+    if (!has_rdma() || payload.size() < kSmallestBulk || is_registered(payload)) return payload;
+    copied_bytes_ += payload.size();
+    const Space space = pool_.take(payload.size());
+    if (!pool_.contains(space.span.data())) return payload;
+    std::ranges::copy(payload.view, space.span.begin());
+    return space.first(payload.size());
+  }
+
+  Result<> create_worker() {
     const ucp_worker_params_t single_threaded{};
-    TRY(check(::ucp_worker_create(context_, &single_threaded, &worker_), "UCX has no usable transport"));
-    TRY(check(::ucp_worker_get_efd(worker_, &wake_descriptor_), "UCX can't report events"));
+    TRY(check([&] { return ::ucp_worker_create(context_, &single_threaded, &worker_); },
+              "UCX can't open its transports"));
+    TRY(check([&] { return ::ucp_worker_get_efd(worker_, &wake_descriptor_); }, "UCX can't report events"));
 
     ucp_am_handler_param_t handler{};
     handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
@@ -258,30 +278,15 @@ class UcpWorker final : public Worker, Poller {
     handler.flags = UCP_AM_FLAG_WHOLE_MSG;
     handler.cb = on_arrival;
     handler.arg = this;
-    return check(::ucp_worker_set_am_recv_handler(worker_, &handler), "UCX can't receive");
+    return check([&] { return ::ucp_worker_set_am_recv_handler(worker_, &handler); }, "UCX can't receive");
   }
 
-  Result<> create_listener(sockaddr_in address) {
-    ucp_listener_params_t params{};
-    params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
-    params.sockaddr = {reinterpret_cast<const sockaddr*>(&address), sizeof address};
-    params.conn_handler = {on_connection, this};
-    const std::string what = "can't listen on " + format_address(address);
-    TRY(check(::ucp_listener_create(worker_, &params, &listener_), what));
-    ucp_listener_attr_t bound{};
-    bound.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
-    TRY(check(::ucp_listener_query(listener_, &bound), what));
-    std::memcpy(&address, &bound.sockaddr, sizeof address);
-    address_ = format_address(address);
-    return {};
-  }
-
-  Result<Endpoint> create_endpoint(ucp_ep_params_t params) {
+  Result<Endpoint> create_endpoint(ucp_ep_params_t params, std::string_view what) {
     params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
     params.err_handler = {on_error, this};
     Endpoint endpoint = nullptr;
-    TRY(check(::ucp_ep_create(worker_, &params, &endpoint), "can't connect"));
+    TRY(check([&] { return ::ucp_ep_create(worker_, &params, &endpoint); }, what));
     endpoints_.insert(endpoint);
     return endpoint;
   }
@@ -296,10 +301,7 @@ class UcpWorker final : public Worker, Poller {
     ucp_request_param_t params{};
     params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
     params.user_data = &transfer;
-    const char* const data = transfer.payload.view.data();
-    const auto region = pool_.region();
-    if (pool_memory_ != nullptr && std::less_equal<>()(region.data(), data) &&
-        std::less<>()(data, region.data() + region.size())) {
+    if (is_registered(transfer.payload)) {
       params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
       params.memh = pool_memory_;
     }
@@ -333,7 +335,14 @@ class UcpWorker final : public Worker, Poller {
     params.cb.recv_am = [](void* request, ucs_status_t status, size_t, void* received) {
       on_sent(request, status, received);
     };
-    settle(::ucp_am_recv_data_nbx(worker_, data, space.span.data(), size, &params), transfer);
+    if (has_rdma() && !is_registered(transfer.payload)) {
+      copied_bytes_ += size;
+      params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+      params.datatype = copied_into_;
+      settle(::ucp_am_recv_data_nbx(worker_, data, &transfer.payload, 1, &params), transfer);
+    } else {
+      settle(::ucp_am_recv_data_nbx(worker_, data, space.span.data(), size, &params), transfer);
+    }
     return UCS_INPROGRESS;
   }
 
@@ -358,7 +367,8 @@ class UcpWorker final : public Worker, Poller {
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
     params.conn_request = request;
-    if (const auto endpoint = worker.create_endpoint(params)) worker.events_.on_accepted(*endpoint);
+    if (const auto endpoint = worker.create_endpoint(params, "can't accept"))
+      worker.events_.on_accepted(*endpoint);
   }
 
   static void on_error(void* self, Endpoint endpoint, ucs_status_t status) {
@@ -371,37 +381,25 @@ class UcpWorker final : public Worker, Poller {
   WorkerEvents& events_;
   ucp_context_h context_ = nullptr;
   ucp_mem_h pool_memory_ = nullptr;
+  ucp_datatype_t copied_into_ = 0;
   ucp_worker_h worker_ = nullptr;
   ucp_listener_h listener_ = nullptr;
   int wake_descriptor_ = -1;
-  Address address_;
+  uint64_t copied_bytes_ = 0;
   std::set<Endpoint> endpoints_;
   std::unordered_map<const Transfer*, std::unique_ptr<Transfer>> transfers_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Worker>> Worker::listen(Loop& loop, BufferPool& pool, sockaddr_in address,
+Result<std::unique_ptr<Worker>> Worker::create(Loop& loop, BufferPool& pool, const Settings& settings,
                                                WorkerEvents& events) {
-#if UCP_API_MAJOR == 1 && UCP_API_MINOR < 14
-  spdlog::warn("UCX 1.13 aborts when garbage reaches its port, and can't talk to newer versions of UCX");
-#endif
+  const Instant began = Clock::now();
   auto worker = std::make_unique<UcpWorker>(loop, pool, events);
-  TRY(worker->start(address));
+  if (const auto started = worker->start(settings); !started)
+    return Failure(Error{EPROTONOSUPPORT, started.error().message});
+  note_success(began);
   return worker;
-}
-
-Result<std::set<std::string>> find_lanes() {
-  set_defaults({});
-  LET(ucp_context* const context, start_ucx());
-  std::set<std::string> lanes;
-  for (const std::string& line :
-       printed_lines([&](FILE* stream) { ::ucp_context_print_info(context, stream); })) {
-    // "resource 1  :  md 1  dev 1  flags -- tcp/lo"
-    if (line.contains(" resource ")) lanes.insert(line.substr(line.rfind(' ') + 1));
-  }
-  ::ucp_cleanup(context);
-  return lanes;
 }
 
 std::string version() { return ::ucp_get_version_string(); }

@@ -3,9 +3,8 @@
 #include <set>
 #include <string>
 
-#include "transport/address.hpp"
-#include "transport/bytes.hpp"
-#include "transport/runtime/loop.hpp"
+#include "transport/transport.hpp"
+#include "transport/ucx/settings.hpp"
 
 struct ucp_ep;
 
@@ -29,31 +28,47 @@ class WorkerEvents {
  public:
   virtual ~WorkerEvents() = default;
   virtual void on_accepted(Endpoint endpoint) = 0;
-  virtual void on_broken(Endpoint endpoint, std::string_view reason) = 0;
+  virtual void on_broken(Endpoint endpoint, std::string_view status) = 0;
   // Asked before memory is spent on a message.
   virtual bool admits(Endpoint endpoint, size_t size) = 0;
   virtual void on_message(Endpoint endpoint, const Header& header, Bytes payload) = 0;
 };
 
-// What UCX would use here, as "transport/device", and its version.
-Result<std::set<std::string>> find_lanes();
 std::string version();
 
-// One UCX worker and its listener, driven by the loop: the only code that includes UCX.
+// What carries an endpoint's messages, each as "transport/device".
+struct Lanes {
+  std::string small;
+  std::string bulk;
+};
+
+inline std::string transport_of(const std::string& lane) { return lane.substr(0, lane.find('/')); }
+
+// One UCX context and its worker, driven by the loop.
+//
+// With RDMA, no memory is registered but the pool, once. A payload in the pool goes by rendezvous, without a
+// copy. Any other is copied through UCX's own buffers, as is one for which the receiver's pool has no room.
 class Worker {
  public:
-  static Result<std::unique_ptr<Worker>> listen(Loop& loop, BufferPool& pool, sockaddr_in address,
+  // EPROTONOSUPPORT if UCX does not start with these settings and the environment's.
+  static Result<std::unique_ptr<Worker>> create(Loop& loop, BufferPool& pool, const Settings& settings,
                                                 WorkerEvents& events);
   virtual ~Worker() = default;
 
-  [[nodiscard]] virtual Address address() const = 0;
-  virtual Result<Endpoint> connect(const sockaddr_in& peer) = 0;
-  // Large payloads go by rendezvous, without a copy. A failure shows as `on_broken`.
+  // Returns the address, with its port.
+  virtual Result<Address> listen(const SocketAddress& address) = 0;
+  virtual Result<Endpoint> connect(const SocketAddress& peer) = 0;
+  // A failure shows as `on_broken`.
   virtual void send(Endpoint endpoint, const Header& header, Bytes payload) = 0;
   // No event for the endpoint follows.
   virtual void disconnect(Endpoint endpoint) = 0;
+
   [[nodiscard]] virtual bool sending() const = 0;
-  [[nodiscard]] virtual std::set<std::string> lanes(Endpoint endpoint) const = 0;
+  [[nodiscard]] virtual bool has_rdma() const = 0;
+  // Final once a message has come.
+  [[nodiscard]] virtual Lanes lanes(Endpoint endpoint) const = 0;
+  // See Traffic.
+  [[nodiscard]] virtual uint64_t copied_bytes() const = 0;
 };
 
 }  // namespace cistern::ucx
