@@ -2,6 +2,12 @@
 # For tools/dev: installs a toolchain, and sets `toolchain`, `python`, `cmake_options` and perhaps `conda_prefix`.
 
 original_path=$PATH
+cache_home=${XDG_CACHE_HOME:-$HOME/.cache}/cistern
+
+update_package_lists() {
+  ((EUID != 0)) || [[ -n ${has_package_lists:-} ]] || apt-get update -qq
+  has_package_lists=true
+}
 
 # Installs those of the given packages that are missing.
 apt_install() {
@@ -23,6 +29,7 @@ apt_install() {
 need_fuse() {
   command -v fusermount3 >/dev/null || apt_install fuse3
   ((EUID != 0)) || command -v ip >/dev/null || apt_install iproute2
+  ((EUID != 0)) || command -v strace >/dev/null || apt_install strace
   ((EUID != 0)) || command -v nft >/dev/null || apt_install nftables
 }
 
@@ -32,15 +39,55 @@ need_shells() {
   command -v groff >/dev/null || apt_install groff-base
 }
 
-# Unpacked and not installed, since Debian 12's package would start a server.
-need_promtool() {
-  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/cistern/promtool package=prometheus
-  PATH=$PATH:$folder/usr/bin
-  ! command -v promtool >/dev/null && command -v apt-get >/dev/null || return 0
-  ((EUID != 0)) || apt-get update -qq
-  ! apt-cache show promtool >/dev/null 2>&1 || package=promtool
+# unpack_packages FOLDER PACKAGE...: for those that would start a server or replace the kernel if they were installed.
+unpack_packages() {
+  local folder=$cache_home/$1 archive
+  shift
+  [[ $(cat "$folder/packages" 2>/dev/null) != "$*" ]] || return 0
+  update_package_lists
+  rm -rf "$folder"
   mkdir -p "$folder"
-  (cd "$folder" && apt-get download -qq "$package" && dpkg-deb -x ./*.deb . && rm ./*.deb)
+  (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@")
+  for archive in "$folder"/*.deb; do dpkg-deb -x "$archive" "$folder" && rm "$archive"; done
+  echo "$*" >"$folder/packages"
+}
+
+need_promtool() {
+  local package=prometheus
+  PATH=$PATH:$cache_home/promtool/usr/bin
+  ! command -v promtool >/dev/null && command -v apt-get >/dev/null || return 0
+  update_package_lists
+  ! apt-cache show promtool >/dev/null 2>&1 || package=promtool
+  unpack_packages promtool "$package"
+}
+
+# need_guests SERIES...: Debian 12's kernels 6.1 and 6.12, QEMU, and what runs in the guests.
+need_guests() {
+  local series image
+  apt_install qemu-system-x86 busybox-static cpio kmod xz-utils e2fsprogs python3 fuse3 iproute2 nftables \
+    libdevmapper1.02.1 libevent-core-2.1-7 libkeyutils1 libsqlite3-0 libtirpc3 libwrap0 netbase acl nfs4-acl-tools
+  unpack_packages nfs nfs-kernel-server nfs-common rpcbind libnfsidmap1
+  for series in "$@"; do
+    [[ ! -e $cache_home/linux-$series/packages ]] || continue
+    update_package_lists
+    image=linux-image-$series-amd64
+    [[ $series != 6.1 ]] || image=linux-image-amd64
+    unpack_packages "linux-$series" "$(apt-cache depends "$image" | awk '/Depends: linux-image/ { print $2 }')"
+  done
+}
+
+# Apptainer, and a Python with Orbax and NumPy.
+need_real_programs() { make_environment test/cluster/real/environment.yml "$cache_home/conda-real"; }
+
+# The last release, built once from this repository's history.
+need_last_release() {
+  local commit=f2791a2 folder
+  folder=$cache_home/release-$commit
+  export LAST_RELEASE=$folder/build/release
+  [[ ! -x $LAST_RELEASE/cistern ]] || return 0
+  mkdir -p "$folder"
+  git archive "$commit" | tar -x -C "$folder"
+  CISTERN_BUILD_ROOT=$folder/build "$folder/tools/dev" build
 }
 
 need_launchers() { ((EUID != 0)) || apt_install slurmctld slurmd slurm-client munge openmpi-bin; }
@@ -69,7 +116,7 @@ need_peers() {
 }
 
 set_up_conda() {
-  conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/cistern/conda
+  conda_prefix=$cache_home/conda
   make_environment environment.yml "$conda_prefix"
   # Not its sbin, whose fusermount3 is not setuid.
   export PATH=$conda_prefix/bin:$PATH

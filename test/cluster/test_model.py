@@ -174,8 +174,10 @@ def links_and_xattrs(root, store):
 def compare(start, store, plain, seed, calls, options):
     chance, kinds = random.Random(seed), kinds_for(store)
     plain.mkdir()
+    # A mount has those, but a real store may not.
+    lacking = ("hold", *getattr(store, "lacks", ()))
     for _ in range(200):
-        call = Call(chance, [kind for kind in kinds if kind != "hold"])
+        call = Call(chance, [kind for kind in kinds if kind not in lacking])
         assert call.outcome(plain, {}) == call.outcome(store.disk, {})
     nodes = list(start(3, *options))
     held_here, held_plain = {}, {}
