@@ -62,9 +62,11 @@ Result<Entry> finish(const Upload& upload, const BackingFile& directory, Backing
   }
   // Times come after the sync, at which a network store sets its own.
   TRY(file.sync_and_close());
-  LET(const Entry present, directory.stat(upload.name()));
+  LET(Entry present, directory.stat(upload.name()));
   Entry wanted = upload.in_place() ? present : upload.attributes();
   wanted.set_mtime(upload.attributes().mtime());
+  // Even if it looks right: else a client of MooseFS sends the time of its write later, over any set since.
+  present.set_mtime(wanted.mtime() - 1);
   // Scratch is purged by access time, so a rewritten file must not get its old one back.
   if (!made_by_job(file_of(upload.attributes()))) wanted.set_atime(present.atime());
   TRY(set_attributes_leniently(directory, upload.name(), present, wanted));

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 import pytest
 
@@ -74,13 +75,35 @@ def moosefs(folder, hosts):
         moosefs.close()
 
 
-@pytest.mark.deadline(600)
-@pytest.mark.parametrize("seed", range(3))
-def test_random_calls_on_any_node_give_what_a_plain_directory_gives(moosefs, plan_job, folder, seed):
-    def start(nodes):
+@pytest.fixture
+def start(moosefs, plan_job):
+    def with_a_client_each(nodes):
         job = plan_job(nodes)
         for node in job:
             node.backing = moosefs.mount()
         return job.mount()
 
+    return with_a_client_each
+
+
+def test_a_time_that_is_set_just_after_a_write_has_drained_stays(moosefs, start):
+    paths = [moosefs.disk / str(number) for number in range(10)]
+    for path in paths:
+        path.write_bytes(bytes(9000))
+        os.utime(path, (1, 1))
+    _, writer = start(2)
+    for path in paths:
+        with open(writer.path / path.name, "r+b") as file:
+            file.write(b"patch")
+        writer.drain()
+        os.utime(writer.path / path.name, (5, 5))
+        writer.drain()
+    # A client reports the times of its writes once a second.
+    time.sleep(2.5)
+    assert [path.stat().st_mtime for path in paths] == [5] * len(paths)
+
+
+@pytest.mark.deadline(600)
+@pytest.mark.parametrize("seed", range(3))
+def test_random_calls_on_any_node_give_what_a_plain_directory_gives(moosefs, start, folder, seed):
     compare(start, moosefs, folder / "plain", f"moosefs {seed}", CALLS, ())
