@@ -8,7 +8,8 @@ add_executable(unit_tests
   fs/plan_test.cpp fs/recheck_policy_test.cpp fs/sealer_test.cpp fs/upload_pace_test.cpp fs/writing_spell_test.cpp
   meta/difference_test.cpp meta/layout_test.cpp meta/lease_test.cpp meta/lock_table_test.cpp meta/placement_test.cpp meta/rules_test.cpp
   meta/shard_test.cpp meta/xattrs_test.cpp
-  tools/bench_test.cpp transport/checksum_test.cpp transport/network_test.cpp transport/stranger_test.cpp transport/ucx_transport_test.cpp)
+  tools/bench_test.cpp transport/checksum_test.cpp transport/network_test.cpp transport/rdma_test.cpp
+  transport/stranger_test.cpp transport/ucx_transport_test.cpp)
 cistern_compile_by_folder(unit_tests)
 target_link_libraries(unit_tests PRIVATE cistern_fs cistern_control PkgConfig::xxhash)
 if(Catch2_VERSION VERSION_LESS 3)

@@ -188,6 +188,8 @@ Async<Entry> Staging::write_in_place(const Entry& landed, const Layout& patch) {
   CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
     LET(const Entry itself, directory.stat());
     upload.set_directory_identity(itself.base().identity());
+    LET(const Entry file, directory.stat(landed.name()));
+    upload.set_file_identity(file.base().identity());
     return {};
   }));
   CO_LET(const Path path, ledger_.landed_path(parent_of(landed)));

@@ -27,6 +27,29 @@ std::vector<std::vector<Piece>> split_into_writes(const Layout& layout) {
 
 uint64_t length_of(const std::vector<Piece>& write) { return write.back().end() - write.front().offset; }
 
+// This node's client of the store may still remember what had these names before another node renamed them.
+Result<BackingFile> find_directory(const Backing& backing, const Upload& upload) {
+  const Path path(upload.directory().begin(), upload.directory().end());
+  const auto expect = [](const Result<Entry>& found, uint64_t identity) -> Result<> {
+    if (!found) return Failure(found.error());
+    if (found->base().identity() == identity) return {};
+    return fail(EEXIST, "its directory was replaced on the backing store");
+  };
+  const auto attempt = [&](bool afresh) -> Result<BackingFile> {
+    LET(BackingFile opened, backing.directory(path, afresh));
+    TRY(expect(opened.stat(), upload.directory_identity()));
+    if (upload.in_place()) TRY(expect(opened.stat(upload.name()), upload.file_identity()));
+    return opened;
+  };
+  auto found = attempt(false);
+  if (!found) found = attempt(true);
+  // The sequencer has just seen a file that is to be patched, and looks again before the next attempt.
+  if (upload.in_place() &&
+      (failed_with(found, EEXIST) || failed_with(found, ENOENT) || failed_with(found, ENOTDIR)))
+    return fail(EAGAIN, "the nodes see different files under its name on the backing store");
+  return found;
+}
+
 // The job wrote through a descriptor, which works whatever the mode says; git creates its files read-only.
 Result<BackingFile> open_to_patch(const BackingFile& directory, const std::string& name) {
   auto file = directory.open_existing(name, O_WRONLY);
@@ -133,18 +156,9 @@ Async<Entry> Uploader::carry_out(const Upload& upload) {
   CO_TRY(co_await cluster_.await_lease());
   const Backing backing =
       backing_.fenced([this, tenure = upload.tenure()] { return cluster_.has_lease_in(tenure); });
-  const Path path(upload.directory().begin(), upload.directory().end());
   const bool never = false;
   const bool& cancelled = upload.in_place() ? never : cancelled_[upload.name()];
-  const auto directory = co_await pool_.run([&]() -> Result<BackingFile> {
-    for (const bool afresh : {false, true}) {
-      auto opened = backing.directory(path, afresh);
-      const auto found = opened ? opened->stat() : Failure(opened.error());
-      if (found && found->base().identity() == upload.directory_identity()) return opened;
-      if (!found && afresh) return Failure(found.error());
-    }
-    return fail(EEXIST, "its directory was replaced on the backing store");
-  });
+  const auto directory = co_await pool_.run([&] { return find_directory(backing, upload); });
   Result<Entry> written = directory ? Result<Entry>() : Failure(directory.error());
   if (directory) written = co_await write_version(upload, *directory, cancelled);
   if (upload.in_place()) co_return written;

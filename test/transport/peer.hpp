@@ -16,9 +16,9 @@ inline SocketAddress loopback() { return SocketAddress::parse("127.0.0.1").value
 // A transport with a loop and a thread of its own, as in a daemon.
 class Peer {
  public:
-  explicit Peer(char key) {
+  explicit Peer(char key, const SocketAddress& listen = loopback()) {
     const Secret secret = Secret::from_bytes(std::string(Secret::kSize, key)).value();
-    transport_ = listen_with_ucx(loop_, pool_, alerts_, secret, {loopback(), 10s}).value();
+    transport_ = listen_with_ucx(loop_, pool_, alerts_, secret, {listen, 10s}).value();
     transport_->serve([this](Method method, Bytes request) { return answer(method, std::move(request)); });
     thread_ = std::jthread([this] { loop_.run(); });
   }
@@ -48,6 +48,7 @@ class Peer {
   }
 
   [[nodiscard]] Address address() const { return transport_->address(); }
+  BufferPool& pool() { return pool_; }
   std::atomic<int> served = 0;
 
  private:

@@ -77,10 +77,10 @@ def moosefs(folder, hosts):
 
 @pytest.fixture
 def start(moosefs, plan_job):
-    def with_a_client_each(nodes):
+    def with_a_client_each(nodes, client_options=()):
         job = plan_job(nodes)
         for node in job:
-            node.backing = moosefs.mount()
+            node.backing = moosefs.mount(*client_options)
         return job.mount()
 
     return with_a_client_each
@@ -101,6 +101,20 @@ def test_a_time_that_is_set_just_after_a_write_has_drained_stays(moosefs, start)
     # A client reports the times of its writes once a second.
     time.sleep(2.5)
     assert [path.stat().st_mtime for path in paths] == [5] * len(paths)
+
+
+def test_a_node_whose_client_remembers_a_name_patches_the_file_that_has_it_now(moosefs, start):
+    for name in "model", "next":
+        (moosefs.disk / name).write_bytes(name.encode() * 1000)
+    first, writer = start(2, ("-o", "mfsentrycacheto=4"))
+    (first.path / "model").rename(first.path / "last")
+    (first.path / "next").rename(first.path / "model")
+    (writer.backing / "model").stat()
+    first.drain()
+    with open(writer.path / "model", "r+b") as file:
+        file.write(b"NEXT")
+    writer.drain()
+    assert [(moosefs.disk / name).read_bytes()[:5] for name in ("last", "model")] == [b"model", b"NEXTn"]
 
 
 @pytest.mark.deadline(600)
