@@ -19,7 +19,7 @@ printf '%s\n' runner:x:1500:1500::/home/runner:/bin/bash _rpc:x:1501:65534::/:/b
 printf '%s\n' runner:x:1500: team:x:1600:runner >>/etc/group
 chown runner: /home/runner
 
-hostname "node$NODE"
+hostname "node${NODE:?}"
 rm -f /etc/hosts /etc/resolv.conf
 echo 127.0.0.1 localhost >/etc/hosts
 for ((node = 0; node < NODES; node++)); do echo "10.0.0.$((node + 1)) node$node"; done >>/etc/hosts

@@ -59,7 +59,7 @@ def test_files_are_read_mapped_and_written_in_a_mount(node):
 
 
 def test_a_mount_goes_on_from_a_killed_daemon(node):
-    node.run(f"cistern mount {STORE} {MOUNT} --drain-limit 1KB/s; {WORK} write {MOUNT}/orphan orphan 9000000")
+    node.run(f"cistern mount {STORE} {MOUNT} --drain-limit 10KB/s; {WORK} write {MOUNT}/orphan orphan 9000000")
     node.run(f"kill -KILL {status_of(node)['pid']}; cistern mount {STORE} {MOUNT}; cistern unmount {MOUNT}")
     node.run(f"{WORK} verify {STORE}/orphan orphan 9000000")
 
