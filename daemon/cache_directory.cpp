@@ -20,6 +20,8 @@ namespace cistern {
 namespace fs = std::filesystem;
 namespace {
 
+constexpr auto kByLinks = fs::copy_options::recursive | fs::copy_options::create_hard_links;
+
 // Covers the data files and the rows of both databases.
 constexpr std::string_view kFormat = "cistern cache format 1\n";
 
@@ -165,19 +167,26 @@ Result<fs::path> CacheDirectory::set_aside() const {
   return folder;
 }
 
-Result<fs::path> CacheDirectory::salvage_journal() const {
+Result<fs::path> CacheDirectory::set_journal_aside() const {
   std::string folder = path_.parent_path() / "given-up-XXXXXX";
   if (::mkdtemp(folder.data()) == nullptr) return fail_errno("can't set the cache aside");
   std::error_code error;
-  fs::copy(path_, fs::path(folder) / kName, fs::copy_options::recursive | fs::copy_options::create_hard_links,
-           error);
+  fs::copy(path_, fs::path(folder) / kName, kByLinks, error);
+  if (!error) fs::remove_all(journal(), error);
   if (error) return fail(error.value(), "can't set the cache aside: {}", error.message());
+  return folder;
+}
+
+Result<> CacheDirectory::salvage_journal(const fs::path& aside) const {
+  std::error_code error;
+  fs::remove_all(journal(), error);
+  if (!error) fs::copy(aside / kName / journal().filename(), journal(), kByLinks, error);
+  if (error) return fail(error.value(), "can't bring the journal back: {}", error.message());
   const auto salvaged = Database::open(journal(), Database::Kind::kSalvaged, size_t{1} << 20U);
-  if (salvaged) return folder;
-  fs::remove_all(folder, error);
-  return fail(EIO,
-              "nothing can be saved of the journal in {}: {}; delete that cache to give up what it holds",
-              printable(path_.native()), salvaged.error().text());
+  if (salvaged) return {};
+  return fail(salvaged.error().code, "can't save the journal in {}: {}; {}", printable(path_.native()),
+              salvaged.error().text(),
+              failed_with(salvaged, EBADMSG) ? "delete that cache to give up what it holds" : "mend that");
 }
 
 void CacheDirectory::clear() const {

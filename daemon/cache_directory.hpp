@@ -55,8 +55,10 @@ class CacheDirectory {
 
   // Moves all of it out of the way of the next daemon. Returns the folder that it is in then.
   [[nodiscard]] Result<std::filesystem::path> set_aside() const;
-  // Drops what follows the first damage in the journal's log. Returns a folder that has the cache as it was.
-  [[nodiscard]] Result<std::filesystem::path> salvage_journal() const;
+  // Takes the journal out. Returns a folder that has the cache as it was.
+  [[nodiscard]] Result<std::filesystem::path> set_journal_aside() const;
+  // Brings it back from there, without what follows the first damage in its log.
+  [[nodiscard]] Result<> salvage_journal(const std::filesystem::path& aside) const;
   // Removes all but the logs, and what lasts.
   void clear() const;
 

@@ -7,6 +7,7 @@
 #include "daemon/control/arguments.hpp"
 #include "daemon/doctor_checks.hpp"
 #include "daemon/process.hpp"
+#include "fs/backing/backing.hpp"
 
 namespace cistern {
 
@@ -16,8 +17,8 @@ int run_doctor(std::span<char*> arguments) {
   if (const auto status = parse_daemon_arguments(declare, arguments)) return *status;
   const MountOptions& mount = options.mount;
   const bool checks_job = !mount.backing.empty();
-  // The first of a node's tasks speaks for it.
-  if (checks_job && mount.launch.local_rank > 0) return kDone;
+  // The first of a node's tasks speaks for it, unless the others have been given ranks of their own.
+  if (checks_job && mount.launch.local_rank > 0 && mount.rank == mount.launch.rank) return kDone;
   spdlog::set_level(spdlog::level::off);
   std::signal(SIGPIPE, SIG_IGN);
   raise_limits();
@@ -25,7 +26,7 @@ int run_doctor(std::span<char*> arguments) {
   FindingList findings;
   check_node(mount, findings);
   if (checks_job) check_store(mount.backing, findings);
-  if (checks_job && mount.nodes > 1) {
+  if (checks_job && mount.nodes > 1 && Backing::open(mount.backing)) {
     if (const auto diagnosis = check_job(mount, findings)) return diagnosis->has_problems() ? kFailed : kDone;
   } else {
     check_own_network(mount, findings);

@@ -163,6 +163,7 @@ class JobCheck {
         address, findings_);
     finding.set_transport(ucx::transport_of(station_.transport->lane_to(address)));
     finding.set_bytes_per_second(*speed);
+    if (reached.size() < peers.size()) finding.set_level(Finding::NOTE);
   }
 
   Task<std::optional<Diagnosis>> hand_in() {

@@ -23,8 +23,9 @@ Result<std::unique_ptr<Transport>> listen_as_asked(Loop& loop, BufferPool& buffe
   if (transport) return transport;
   const Error& error = transport.error();
   return fail(error.code, "{}; {}", error.text(),
-              error.code == EPROTONOSUPPORT ? "try it without the UCX_* variables"
-                                            : "name an address or interface of this node with --listen");
+              error.code == EPROTONOSUPPORT
+                  ? "try it without the UCX_* variables"
+                  : "give --listen an address or interface of this node, and a free port or none");
 }
 
 }  // namespace cistern

@@ -35,7 +35,9 @@ Async<> Participation::join(Duration timeout, const bool& cancelled) {
 Task<Outcome> Participation::drain(Scope scope, Progress progress) {
   co_await node_.writer.settle();
   AwaitDrain request;
-  request.set_urgency(scope == Scope::kGivingUp ? AwaitDrain::GIVE_UP
+  const bool gives_up = scope == Scope::kGivingUp || scope == Scope::kDroppingUnsynced;
+  request.set_is_unasked(scope == Scope::kDroppingUnsynced);
+  request.set_urgency(gives_up                  ? AwaitDrain::GIVE_UP
                       : scope == Scope::kInTurn ? AwaitDrain::IN_TURN
                                                 : AwaitDrain::NOW);
   if (scope == Scope::kOwn) request.set_origin(raw(node_.cluster.self()));
@@ -55,7 +57,7 @@ Task<Outcome> Participation::drain(Scope scope, Progress progress) {
     co_return Outcome{kDone,
                       state->given_up().empty() ? "" : "gave up on undrained files: " + state->given_up()};
   std::string cause = state->error().empty() ? "the time is up; run `cistern drain` again" : state->error();
-  if (state->lasting() && scope != Scope::kGivingUp)
+  if (state->lasting() && !gives_up)
     cause += fmt::format("; or else `cistern {} --give-up` lets the rest through", command_);
   co_return Outcome{kDataRemains,
                     fmt::format("{} in {} changes remain undrained: {}", format_size(state->pending_bytes()),

@@ -9,7 +9,7 @@ namespace cistern {
 class Participation {
  public:
   // With kInTurn, the whole job's bursts end by themselves.
-  enum class Scope { kOwn, kWholeJob, kInTurn, kGivingUp };
+  enum class Scope { kOwn, kWholeJob, kInTurn, kGivingUp, kDroppingUnsynced };
   // Hears how a drain is getting on, and ends the wait by returning false.
   using Progress = std::function<bool(const DrainState&)>;
 

@@ -90,11 +90,12 @@ Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache) {
   if (fs::exists(cache.journal(), error)) {
     const auto ledger = Ledger::open(cache.journal(), size_t{1} << 20U);
     if (!ledger) {
-      return fail(
-          EBADMSG,
-          "can't read the journal in {}: {}; use another --cache, or drain what comes before the damage "
-          "with `cistern recover --give-up`",
-          printable(cache.path().native()), ledger.error().text());
+      const bool is_damaged = failed_with(ledger, EBADMSG);
+      return fail(ledger.error().code, "can't read the journal in {}: {}; {}",
+                  printable(cache.path().native()), ledger.error().text(),
+                  is_damaged
+                      ? "use another --cache, or drain what can be saved with `cistern recover --give-up`"
+                      : "mend that, or use another --cache");
     }
     if (Epoch epoch = ledger->epoch(); epoch.number() > 0) legacy.journal_epoch = std::move(epoch);
     if (legacy.journal_epoch) legacy.residence.set_job_id(legacy.journal_epoch->job());

@@ -49,6 +49,7 @@ void bound_crash_log(const CacheDirectory& cache) {
 }
 
 void settle_process(const MountOptions& options, const CacheDirectory& cache) {
+  spdlog::drop("cisternd");
   spdlog::set_default_logger(spdlog::rotating_logger_mt("cisternd", cache.log().native(), kLogSize, 1));
   spdlog::flush_on(spdlog::level::info);
   if (!options.foreground || options.term == Term::kJob) {

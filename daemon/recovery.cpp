@@ -151,7 +151,8 @@ class Recovery {
     }
     if (outcome.status == kDone || (!gives_up_ && !is_unsynced_tail)) co_return outcome;
     const bool was_unsynced = is_unsynced_tail;
-    outcome = co_await participation_.drain(Scope::kGivingUp, progress);
+    outcome =
+        co_await participation_.drain(gives_up_ ? Scope::kGivingUp : Scope::kDroppingUnsynced, progress);
     if (outcome.status == kDone && was_unsynced)
       outcome.message = "all that was synced has drained; the power failed before the rest was safe" +
                         (outcome.message.empty() ? "" : ", so recovery " + outcome.message);
@@ -167,7 +168,13 @@ class Recovery {
   bool frees_cache_ = false;
 };
 
-Result<Outcome> take_part(const Premises& premises, const MountOptions& options, bool gives_up) {
+struct Attempt {
+  Outcome outcome;
+  // No holder of the journal has come.
+  bool lacks_journal = false;
+};
+
+Result<Attempt> take_part(const Premises& premises, const MountOptions& options, bool gives_up) {
   bool frees_cache = false;
   bool lacks_journal = false;
   Outcome outcome;
@@ -187,13 +194,7 @@ Result<Outcome> take_part(const Premises& premises, const MountOptions& options,
     lacks_journal = recovery.lacks_journal();
   }
   if (frees_cache) premises.cache.clear();
-  if (!lacks_journal || !gives_up) return outcome;
-  // The journal may only be late.
-  LET(const fs::path aside, premises.cache.set_aside());
-  return Outcome{kDone,
-                 fmt::format("its journal did not come, so nothing has drained; the cache is free, and what "
-                             "it held is in {}: recover that together with the journal's cache, or delete it",
-                             printable(aside.native()))};
+  return Attempt{outcome, lacks_journal};
 }
 
 // So that `drain` and `unmount` no longer send the user here.
@@ -205,38 +206,31 @@ void bury_mount(const fs::path& mount_point, const fs::path& cache) {
   rendezvous->record({});
 }
 
-Result<Outcome> recover(const RecoverOptions& asked) {
-  LET(const fs::path folder, find_cache(asked.caches.front()));
+Result<Attempt> attempt(const fs::path& folder, const RecoverOptions& asked, bool is_journal_aside) {
   LET(CacheDirectory cache, CacheDirectory::open(folder, kSmallestCache));
-  if (asked.give_up && failed_with(find_legacy(cache), EBADMSG)) {
-    LET(const fs::path aside, cache.salvage_journal());
-    complain(
-        fmt::format("the journal is damaged, and what followed the damage is given up; the cache as it was "
-                    "is in {}, which you may delete",
-                    printable(aside.native())));
-  }
   LET(auto legacy, find_legacy(cache));
+  if (legacy && is_journal_aside) legacy->holds_data = true;
   const std::string name = printable(cache.path().native());
   if (!legacy || legacy->is_worthless()) {
     if (!asked.list) cache.clear();
     if (!asked.list && legacy) bury_mount(legacy->residence.mount_point(), folder);
-    return Outcome{kDone, name + " holds nothing that is undrained"};
+    return Attempt{{kDone, name + " holds nothing that is undrained"}};
   }
   if (asked.list) {
     TRY(list(cache, *legacy));
-    return Outcome{};
+    return Attempt{};
   }
 
   Residence& residence = legacy->residence;
   auto backing = Backing::open(residence.backing());
   if (!backing || backing->inode_number() != residence.backing_inode()) {
-    return Outcome{
-        kDataRemains,
-        fmt::format(
-            "the backing directory {} {}; make it available again, or delete {} to give up its data",
-            printable(residence.backing()),
-            backing ? "is not the one that the job had" : "can't be opened: " + backing.error().text(),
-            name)};
+    return Attempt{
+        {kDataRemains,
+         fmt::format(
+             "the backing directory {} {}; make it available again, or delete {} to give up its data",
+             printable(residence.backing()),
+             backing ? "is not the one that the job had" : "can't be opened: " + backing.error().text(),
+             name)}};
   }
   const MountOptions options = options_of(residence, asked);
   cache.set_size(residence.cache_size());
@@ -248,11 +242,46 @@ Result<Outcome> recover(const RecoverOptions& asked) {
   Premises premises{options.mount_point,       options.backing, std::move(*backing), std::move(cache),
                     residence.job_directory(), this_machine(),  legacy->heritage()};
   premises.identify(residence);
-  LET(Outcome outcome, take_part(premises, options, asked.give_up));
+  LET(Attempt made, take_part(premises, options, asked.give_up));
+  Outcome& outcome = made.outcome;
+  if (made.lacks_journal && asked.give_up && !is_journal_aside) {
+    // The journal may only be late.
+    LET(const fs::path aside, premises.cache.set_aside());
+    outcome = {kDone,
+               fmt::format("its journal did not come, so nothing has drained; the cache is free, and what "
+                           "it held is in {}: recover that together with the journal's cache, or delete it",
+                           printable(aside.native()))};
+  }
   if (outcome.status == kDone) bury_mount(premises.mount_point, folder);
   outcome.message =
       fmt::format("{}: {}", name, outcome.message.empty() ? "all has drained" : outcome.message);
-  return outcome;
+  return made;
+}
+
+Result<Attempt> attempt_despite_damage(const fs::path& folder, const RecoverOptions& asked) {
+  const auto open = [&] { return CacheDirectory::open(folder, kSmallestCache); };
+  LET(const auto residence, open().and_then(&CacheDirectory::residence));
+  LET(const fs::path aside, open().and_then(&CacheDirectory::set_journal_aside));
+  complain(
+      fmt::format("the journal is damaged; the cache as it was is in {}, which you may delete afterwards",
+                  printable(aside.native())));
+  // The other holder's journal is whole, and a salvaged one would replace it.
+  if (residence && residence->nodes() > 1) {
+    auto made = attempt(folder, asked, true);
+    if (!made || !made->lacks_journal) return made;
+  }
+  TRY(open().and_then([&](const CacheDirectory& cache) { return cache.salvage_journal(aside); }));
+  complain("what followed the damage is given up");
+  return attempt(folder, asked, false);
+}
+
+Result<Outcome> recover(const RecoverOptions& asked) {
+  LET(const fs::path folder, find_cache(asked.caches.front()));
+  auto made = attempt(folder, asked, false);
+  if (asked.give_up && !asked.list && failed_with(made, EBADMSG))
+    made = attempt_despite_damage(folder, asked);
+  LET(Attempt last, std::move(made));
+  return last.outcome;
 }
 
 }  // namespace

@@ -23,10 +23,11 @@ Result<> take_roll_call(MountOptions& options, const std::filesystem::path& job_
     if (answered == all && hosts.contains(own)) break;
     if (Clock::now() > deadline) {
       directory.remove_if_unused();
-      return fail(ETIMEDOUT,
-                  "the hosts that answered in {} make {} of the {} {}; start Cistern in every task, give "
-                  "simultaneous launches a --job each, or give --nodes and --rank",
-                  printable(job_directory.native()), answered, all, launch.tasks_in_all ? "tasks" : "nodes");
+      return fail(
+          ETIMEDOUT,
+          "the launcher has started {} {}, but {} have answered in {}; start Cistern in every task, give "
+          "simultaneous launches a --job each, or give --nodes and --rank",
+          all, launch.tasks_in_all ? "tasks" : "nodes", answered, printable(job_directory.native()));
     }
     std::this_thread::sleep_for(pause);
   }

@@ -204,7 +204,9 @@ class LaunchReader {
 
   // Of MPICH, Intel MPI and MVAPICH.
   Result<> hydra_task() {
-    launch_.has_id = false;
+    // Under Slurm, it starts its proxies as a step.
+    launch_.has_id = launch_.slurm_job && get_("SLURM_STEP_NUM_NODES") && get_("SLURM_STEP_ID");
+    if (launch_.has_id) launch_.step_name += "." + text("SLURM_STEP_ID");
     return counted_task("PMI_SIZE", "MPI_LOCALNRANKS", "MPI_LOCALRANKID");
   }
 
@@ -275,8 +277,10 @@ std::optional<std::string> find_foreign_ranks(const Environment& get, const Ance
   const auto count = [&](const char* name) { return to_number(get(name).value_or("")).value_or(0); };
   for (const char* local : {"LOCAL_WORLD_SIZE", "LOCAL_SIZE", "PMI_LOCAL_SIZE", "PALS_LOCAL_SIZE"})
     here = std::max(here, count(local));
-  const std::array<std::pair<const char*, uint64_t>, 5> sizes{
+  const std::array<std::pair<const char*, uint64_t>, 7> sizes{
       {{"WORLD_SIZE", get("RANK") ? count("WORLD_SIZE") : 0},
+       {"PET_NNODES", count("PET_NNODES") * here},
+       {"NNODES", get("NODE_RANK") ? count("NNODES") * here : 0},
        {"PMI_SIZE", count("PMI_SIZE")},
        {"PMI_RANK", count("PMI_RANK") + 1},
        {"PMIX_RANK", count("PMIX_RANK") + 1},
@@ -309,6 +313,7 @@ Result<Launch> read_launch(const Environment& environment, const Ancestry& ances
   if (const auto sign = find_foreign_ranks(environment, ancestry, launch.tasks_here))
     launch.doubt =
         fmt::format("an unknown launcher has set {}, so the job may have other nodes; {}", *sign, kRemedy);
+  launch.sign_of_other_nodes = find_foreign_ranks(environment, {}, launch.tasks_here);
   return launch;
 }
 

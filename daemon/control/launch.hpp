@@ -36,6 +36,8 @@ struct Launch {
   std::optional<uint32_t> tasks_in_all;
   // Why `nodes` can't be told, with the options to give. Empty if it can.
   std::string doubt;
+  // A variable with more ranks than a group of one node has. It may have been meant for the next launcher.
+  std::optional<std::string> sign_of_other_nodes;
   // Whether a launcher has started it, which may have bound it to some of the step's CPUs. Those, if they are
   // known.
   bool is_task = false;

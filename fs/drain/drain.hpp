@@ -84,6 +84,7 @@ class Drain final : public Duties {
     FileTime give_up_asked = 0;
     FileTime given_up = 0;
     FileTime give_up_failed = 0;
+    bool user_gives_up = false;
     std::string settlement;
     bool sweep_wanted = false;
     bool is_sweeping = false;

@@ -64,6 +64,7 @@ Async<DrainState> Drain::on_await(const AwaitDrain& request) {
                                                                   : Pacing::WAITED_FOR);
     if (request.urgency() != AwaitDrain::IN_TURN) term_.forced = std::max(term_.forced, upto);
     if (request.urgency() == AwaitDrain::GIVE_UP) term_.give_up_asked = std::max(term_.give_up_asked, since);
+    if (request.urgency() == AwaitDrain::GIVE_UP && !request.is_unasked()) term_.user_gives_up = true;
     // A new wait also retries at once whatever has failed, so that it reports the present.
     if (!request.has_upto() && (request.urgency() != AwaitDrain::FOR_SPACE || !term_.setback)) {
       if (request.urgency() != AwaitDrain::FOR_SPACE) term_.retry_asked = since;

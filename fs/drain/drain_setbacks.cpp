@@ -120,7 +120,8 @@ Async<> Drain::give_up() {
 
   const Losses losses = assess();
   CO_TRY(co_await parts_.rescue.copy(losses));
-  CO_LET(const Rescue::Settlement settlement, co_await parts_.rescue.settle(!losses.is_unsynced_tail));
+  CO_LET(const Rescue::Settlement settlement,
+         co_await parts_.rescue.settle(term_.user_gives_up || !losses.is_unsynced_tail));
 
   std::vector<Seq> records;
   for (const auto& [seq, record] : ledger_.pending()) {

@@ -112,7 +112,8 @@ class Cluster {
       const Rank asked = holder(role);
       auto reply = co_await call<Reply>(asked, request, kNoDeadline);
       if (reply || (reply.error().code != kWrongNode && !is_unreachable(reply.error()))) co_return reply;
-      if (!co_await is_worth_retrying(role, asked, attempts)) co_return unanswered(asked, reply.error());
+      if (!co_await is_worth_retrying(role, asked, reply.error(), attempts))
+        co_return unanswered(asked, reply.error());
     }
   }
 
@@ -125,7 +126,7 @@ class Cluster {
   void note_failed_transfer(Rank rank, const Error& error);
   void settle_lease(const Epoch& before);
   Task<bool> is_worth_waiting_for(Rank rank, uint64_t joined);
-  Task<bool> is_worth_retrying(Role role, Rank asked, Attempts& attempts);
+  Task<bool> is_worth_retrying(Role role, Rank asked, const Error& error, Attempts& attempts);
   Async<> on_announce(const Announce& announce);
 
   Loop& loop_;

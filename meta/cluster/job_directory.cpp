@@ -33,18 +33,44 @@ void make_shared_folder(const std::filesystem::path& folder) {
   look_again(AT_FDCWD, folder.parent_path().c_str());
 }
 
+// A node that can't start removes the directory if nobody has a rank in it yet, and any job that ends
+// removes the shared folder if that is empty.
+template <class Work>
+auto despite_removal(const Work& work) {
+  constexpr int kMostAttempts = 10;
+  for (int attempts = 1;; ++attempts) {
+    auto done = work();
+    const bool was_removed =
+        failed_with(done, ENOENT) || failed_with(done, EEXIST) || failed_with(done, ESTALE);
+    if (!was_removed || attempts == kMostAttempts) return done;
+  }
+}
+
 }  // namespace
 
 Result<JobDirectory> JobDirectory::open(const std::filesystem::path& path) {
-  if (path.parent_path().filename() == kSharedFolder) make_shared_folder(path.parent_path());
-  const std::string what = "job directory " + printable(path.native());
-  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return fail_errno("can't make the " + what);
-  look_again(AT_FDCWD, path.parent_path().c_str());
   JobDirectory job;
   job.path_ = path;
-  job.directory_ = Descriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!job.directory_) return fail_errno("can't open the " + what);
+  TRY(despite_removal([&] { return job.make(); }));
   return job;
+}
+
+Result<> JobDirectory::make() {
+  if (path_.parent_path().filename() == kSharedFolder) make_shared_folder(path_.parent_path());
+  const std::string what = "job directory " + printable(path_.native());
+  if (::mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) return fail_errno("can't make the " + what);
+  look_again(AT_FDCWD, path_.parent_path().c_str());
+  Descriptor opened(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!opened) return fail_errno("can't open the " + what);
+  directory_ = std::move(opened);
+  return {};
+}
+
+Result<std::string> JobDirectory::claim_first(const std::string& name, std::string_view content) {
+  return despite_removal([&]() -> Result<std::string> {
+    TRY(make());
+    return claim(name, content);
+  });
 }
 
 Result<Epoch> JobDirectory::inspect(const std::filesystem::path& path, std::optional<uint64_t> former_job) {
@@ -58,7 +84,7 @@ Result<Epoch> JobDirectory::inspect(const std::filesystem::path& path, std::opti
 }
 
 Result<Secret> JobDirectory::secret() {
-  LET(std::string key, claim("secret", random_bytes(Secret::kSize)));
+  LET(std::string key, claim_first("secret", random_bytes(Secret::kSize)));
   // By a file just made, since the store may map this user to another, or keep no modes.
   const std::string draft = fmt::format("claim-{:016x}", random_number());
   const Descriptor sample(
@@ -130,7 +156,7 @@ Result<Epoch> JobDirectory::read_epoch(const std::string& name) {
 
 Result<std::map<uint64_t, uint32_t>> JobDirectory::answer_roll_call(uint64_t host, uint32_t tasks) {
   const std::string own = host_file(host);
-  if (!read(own)) TRY(claim(own, std::to_string(tasks)));
+  if (!read(own)) TRY(claim_first(own, std::to_string(tasks)));
   std::map<uint64_t, uint32_t> hosts;
   for (const std::string& name : names_starting("host-")) {
     const auto count = read(name);

@@ -61,6 +61,9 @@ class JobDirectory {
   // Returns the name of a new file with that content.
   Result<std::string> write_draft(std::string_view content);
   Result<std::string> claim(const std::string& name, std::string_view content);
+  // The same before this node has a rank, which would keep the directory from being removed.
+  Result<std::string> claim_first(const std::string& name, std::string_view content);
+  Result<> make();
   Result<> link_without_links(const std::string& draft, const std::string& name);
   void erase(const std::string& name);
   Result<> replace(const std::string& name, std::string_view content);

@@ -93,7 +93,9 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
   // RocksDB would make it too, but logs an error first. It reports any failure.
   std::error_code ignored;
   std::filesystem::create_directory(path, ignored);
-  TRY(check(open_rocksdb(options, path, state->rocks)));
+  const auto opened = open_rocksdb(options, path, state->rocks);
+  if (opened.IsCorruption()) return fail(EBADMSG, "RocksDB: {}", opened.ToString());
+  TRY(check(opened));
   return Database(std::move(state));
 }
 

@@ -321,6 +321,21 @@ def test_giving_up_on_a_journal_whose_end_is_damaged_drains_what_precedes_and_ke
     assert len(list(node.cache.glob("given-up-*/cistern-cache/data/blob-*"))) == 201
 
 
+@pytest.mark.parametrize("other_holder", ["comes", "is gone"])
+def test_a_damaged_journal_is_cut_short_only_if_its_other_holder_does_not_come(start, store, other_holder):
+    job = a, b = start(2, *QUICK, apart=True)
+    die_undrained(job, store, lambda: [write_synced(a / str(index), b"data") for index in range(200)])
+    (log,) = (a.cache / "cistern-cache/journal").glob("*.log")
+    with open(log, "r+b") as file:
+        file.seek(-40_000, os.SEEK_END)
+        file.write(b"rot")
+    if other_holder == "comes":
+        cistern("recover", *caches(a, b), "--give-up")
+    else:
+        cistern("recover", *caches(a), "--give-up", "--meet-timeout", 4)
+    assert ((store.disk / "0").read_bytes(), (store.disk / "199").exists()) == (b"data", other_holder == "comes")
+
+
 @pytest.mark.slow
 @pytest.mark.skipif("LAST_RELEASE" not in os.environ, reason="needs LAST_RELEASE, which `tools/dev test --full` sets")
 @pytest.mark.parametrize("how", ["mount", "recover"])

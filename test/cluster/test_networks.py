@@ -73,6 +73,19 @@ def test_a_network_of_ipv6_alone_works(hosts, launch, tasks):
     assert addresses_of_a_quiet_job(tasks, started) == ["[fd77::1]", "[fd77::2]"]
 
 
+def test_a_node_of_the_other_family_of_addresses_says_so(hosts, launch, tasks):
+    hosts.configure(0, "address add fd77::1/64 dev wire nodad")
+    started = launch("--listen fd77::1 --meet-timeout 4", "--listen wire --meet-timeout 4")
+    assert "IPv4 and IPv6 don't mix" in [tasks.finish(task, 1).stderr for task in started][1]
+
+
+def test_nodes_that_all_fail_to_listen_say_that_though_each_clears_the_job_directory(store, tasks):
+    for _ in range(5):
+        command = "cistern", "mount", store.path, "--listen", "192.0.2.1", "--nodes", 4, "--rank"
+        for task in [tasks.spawn(*command, rank, f"m{rank}") for rank in range(4)]:
+            assert "--listen" in tasks.finish(task, 1).stderr
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [(("--listen fast",) * 2, "does not answer"), (("--listen wire", "--listen 127.0.0.1"), "wire is not enabled")],
@@ -126,6 +139,29 @@ def test_transfers_that_keep_failing_reach_the_status_the_log_and_the_job_once(h
     for task in started:
         task.stdin.close()
     assert [(task.stderr.read(), task.wait(60)) for task in started] == [("", 0)] * 3
+
+
+def test_lookups_that_keep_failing_raise_the_alert_too(hosts, store, tasks):
+    hosts.add(3)
+    for index in range(20):
+        (store.disk / str(index)).mkdir()
+    started = [
+        tasks.spawn(
+            *(*hosts.prefix(node), "cistern", "run", store.path, f"m{node}", "--listen", "wire:7000"),
+            *("--peer-timeout", 3, "--", "sh", "-c", "echo; cat"),
+            env=slurm_task(nodes=3, node=node),
+        )
+        for node in range(3)
+    ]
+    for task in started:
+        task.stdout.readline()
+    with hosts.filtered(2, "ip saddr 10.77.0.2 tcp dport 7000 reject with tcp reset"):
+        looking = tasks.spawn("sh", "-c", "for n in $(seq 0 19); do test -e m1/$n/absent; done")
+        assert "from rank 2 on host2 keep failing" in started[1].stderr.readline()
+    looking.wait(60)
+    for task in started:
+        task.stdin.close()
+    assert [task.wait(60) for task in started] == [0] * 3
 
 
 def test_copies_that_keep_failing_are_told_to_the_next_command_that_waits(plan_job):

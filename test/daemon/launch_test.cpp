@@ -124,6 +124,8 @@ TEST_CASE("Hydra, Flux and PALS have their hosts counted") {
   CHECK(
       (hydra.needs_roll_call && hydra.tasks_in_all == 8U && hydra.tasks_here == 4 && hydra.local_rank == 1));
   CHECK((hydra.step_name.empty() && !hydra.has_id));
+  const auto under_slurm = launch_of(with(kStep, kHydra), "node1", {{"hydra_pmi_proxy"}});
+  CHECK((under_slurm->needs_roll_call && under_slurm->step_name == "slurm-77.2" && under_slurm->has_id));
   CHECK_FALSE(launch_of(with(kHydra, {{"MPI_LOCALNRANKS", "8"}}))->needs_roll_call);
 
   const Variables flux{
@@ -153,12 +155,19 @@ TEST_CASE("an indexed pod has its rank, and is asked for the count if nothing gi
 TEST_CASE("an unknown launcher is doubted only if it shows more ranks than this node has") {
   const Variables ranks{{"RANK", "0"}, {"WORLD_SIZE", "16"}, {"LOCAL_WORLD_SIZE", "8"}};
   CHECK(launch_of(ranks)->doubt.contains("WORLD_SIZE=16"));
+  CHECK(launch_of({{"PET_NNODES", "2"}})->doubt.contains("PET_NNODES=2"));
+  CHECK(launch_of({{"NNODES", "2"}, {"NODE_RANK", "0"}})->doubt.contains("NNODES=2"));
   CHECK(launch_of({{"PMIX_RANK", "1"}})->doubt.contains("PMIX_RANK=1"));
   CHECK(launch_of({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}})->doubt.contains("PMI_SIZE=2"));
   for (const Variables& harmless :
        {with(ranks, {{"WORLD_SIZE", "8"}}), with(ranks, kStep), Variables{{"PMIX_RANK", "0"}},
         with(ranks, {{"SLURM_JOB_ID", "1"}, {"SLURM_JOB_NUM_NODES", "1"}})})
     CHECK(launch_of(harmless)->doubt.empty());
+  // One srun for each node.
+  const Variables lone_step =
+      with(with(kStep, ranks), {{"SLURM_STEP_NUM_NODES", "1"}, {"SLURM_NODEID", "0"}});
+  const auto handed_down = launch_of(lone_step, "node1", {kStepDaemon});
+  CHECK((handed_down->doubt.empty() && handed_down->sign_of_other_nodes == "WORLD_SIZE=16"));
 }
 
 TEST_CASE("torchrun's nodes agree on a name though each counts its own restarts") {

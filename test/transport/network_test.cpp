@@ -31,6 +31,8 @@ TEST_CASE(
   CHECK(context_for(ports, {.devices = "eth0", .transports = "rc"}).at("TLS") == "tcp");
   CHECK(context_for(ports, {.transports = "rc,sm,self"}).at("TLS") == "rc,self,sm,tcp");
   CHECK(context_for(ports, {.transports = "^tcp,ud"}).at("TLS") == "^ud");
+  for (const char* without : {"tcp,cuda_copy", "^ib"})
+    CHECK(ucx::allowed_ports(ports, {.transports = without}).empty());
   CHECK(context_for(ports, {.transports = "^tcp"}).at("TLS") == "all");
 }
 

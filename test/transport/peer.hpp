@@ -47,6 +47,16 @@ class Peer {
     });
   }
 
+  void pause(Duration length) {
+    loop_.post([length] { std::this_thread::sleep_for(length); });
+  }
+
+  std::string lane_to(const Address& peer) {
+    const auto lane = std::make_shared<std::promise<std::string>>();
+    loop_.post([&, lane] { lane->set_value(transport_->lane_to(peer)); });
+    return lane->get_future().get();
+  }
+
   [[nodiscard]] Address address() const { return transport_->address(); }
   BufferPool& pool() { return pool_; }
   std::atomic<int> served = 0;

@@ -15,6 +15,12 @@ Outcome check_reach(const CLI::App& parser, const MountOptions& options, const W
       !options.launch.is_task && options.launch.allocated_nodes > 1 && parser.count("--nodes") == 0;
   if (std::filesystem::path(command.front()).filename() == "srun" && (leaves_nodes_out || options.in_place))
     return {kWrongUsage, fmt::format("the tasks of that srun would not see the mount; {}", kRemedy)};
+  if (const auto& sign = options.launch.sign_of_other_nodes;
+      sign && options.launch.is_task && parser.count("--nodes") == 0) {
+    return {kDone, fmt::format("this node is a job of its own, though {} is set; to join others, give --job, "
+                               "--nodes and --rank; --nodes 1 says that one is meant",
+                               *sign)};
+  }
   if (!leaves_nodes_out) return {};
   return {kDone,
           fmt::format(

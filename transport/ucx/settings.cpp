@@ -45,6 +45,16 @@ std::string with_tcp(std::string_view transports) {
   return list.text();
 }
 
+bool allows_rdma(std::string_view transports) {
+  const AllowList list(transports);
+  const auto& names = list.names;
+  if (list.excludes)
+    return !names.contains("ib") && !(names.contains("rc") && names.contains("dc") && names.contains("ud"));
+  return std::ranges::any_of(names, [](const std::string& name) {
+    return name == "ib" || name.contains("rc") || name.contains("dc") || name.contains("ud_") || name == "ud";
+  });
+}
+
 std::string device_of(const std::string& port) { return port.substr(0, port.find(':')); }
 
 bool is_soft_roce(const std::string& port) {
@@ -77,6 +87,7 @@ std::set<std::string> find_rdma_ports() {
 }
 
 std::set<std::string> allowed_ports(std::set<std::string> ports, const SiteChoice& site) {
+  if (!allows_rdma(site.transports)) return {};
   const AllowList list(site.devices);
   std::erase_if(ports, [&](const std::string& port) {
     return list.excludes == (list.names.contains(port) || list.names.contains(device_of(port)));
@@ -89,16 +100,18 @@ Settings choose_settings(const ListenPoint& point, const std::set<std::string>& 
   std::set<std::string> devices = point.interfaces;
   devices.insert(rdma_ports.begin(), rdma_ports.end());
   Settings settings{.peers = peers};
-  settings.of_context = {{"NET_DEVICES", fmt::format("{}", fmt::join(devices, ","))},
-                         {"TLS", rdma_ports.empty() ? "tcp" : with_tcp(site.transports)},
-                         // Shared memory loses wake-ups between network namespaces.
-                         {"SHM_DEVICES", ""},
-                         {"SOCKADDR_TLS_PRIORITY", "tcp"},
-                         {"CM_USE_ALL_DEVICES", "y"},
-                         {"RNDV_THRESH", std::to_string(kSmallestBulk)},
-                         {"RNDV_SCHEME", "auto"},
-                         // Else UCX registers the memory of a middling message, anew each time.
-                         {"ZCOPY_THRESH", rdma_ports.empty() ? "auto" : "inf"}};
+  settings.of_context = {
+      {"NET_DEVICES", fmt::format("{}", fmt::join(devices, ","))},
+      {"TLS", rdma_ports.empty() ? "tcp" : with_tcp(site.transports)},
+      // Shared memory loses wake-ups between network namespaces.
+      {"SHM_DEVICES", ""},
+      {"SOCKADDR_TLS_PRIORITY", "tcp"},
+      {"CM_USE_ALL_DEVICES", "y"},
+      {"RNDV_THRESH", std::to_string(kSmallestBulk)},
+      // A peer that writes could hit a buffer that has been reused since its connection broke.
+      {"RNDV_SCHEME", rdma_ports.empty() ? "auto" : "get_zcopy"},
+      // Else UCX registers the memory of a middling message, anew each time.
+      {"ZCOPY_THRESH", rdma_ports.empty() ? "auto" : "inf"}};
   // UCX's own segments reach a third of TCP's speed.
   settings.of_transports = {{"TCP_TX_SEG_SIZE", "256k"},
                             {"TCP_RX_SEG_SIZE", "256k"},
@@ -126,7 +139,8 @@ bool is_rdma(std::string_view transport) {
 }
 
 uint64_t locked_memory_needed(size_t rdma_ports) {
-  return kRegisteredBuffers * kBulkSize + rdma_ports * kLockedForPort;
+  // The buffers count anew for each device that they are registered with.
+  return rdma_ports * (kRegisteredBuffers * kBulkSize + kLockedForPort);
 }
 
 Result<> check_locked_memory(size_t rdma_ports) {

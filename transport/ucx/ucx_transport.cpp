@@ -61,7 +61,11 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     const auto ports = ucx::allowed_ports(ucx::find_rdma_ports(), site);
     if (!ports.empty() && !options.address.is_loopback()) {
       auto started = ucx::check_locked_memory(ports.size()).and_then([&] { return start(ports); });
-      if (started && (*started)->has_rdma()) rdma_ = std::move(*started);
+      if (started && !(*started)->has_rdma()) {
+        started = fail(ENODEV, "UCX has no transport for {}; install its driver, or set CISTERN_UCX_TLS=tcp",
+                       *ports.begin());
+      }
+      if (started) rdma_ = std::move(*started);
       if (!started)
         alerts_.raise(Alerts::Kind::kRdma, "TCP is used instead of RDMA: " + started.error().text());
     }
@@ -84,9 +88,9 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
         co_return co_await exchange(connection, kRequest, method, std::move(request),
                                     deadline - Clock::now());
       if (!connection->failure) co_return silence(*connection);
-      // RDMA has failed, and TCP is next.
-      if (!rdma_failures_.contains(peer) || !connection->worker.has_rdma())
-        co_return Failure(*connection->failure);
+      const bool is_tcp_next = rdma_failures_.contains(peer) && connection->worker.has_rdma();
+      const bool is_back_on_rdma = outgoing_.contains(peer) && outgoing_.at(peer)->trusted;
+      if (!is_tcp_next && !is_back_on_rdma) co_return Failure(*connection->failure);
       drop(connection, Error(*connection->failure));
     }
   }
@@ -128,20 +132,53 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
 
   Result<ConnectionPtr> connect(const Address& peer) {
     if (const auto known = outgoing_.find(peer); known != outgoing_.end()) return known->second;
-    LET(const SocketAddress socket_address, SocketAddress::parse(peer));
-    ucx::Worker& worker = rdma_failures_.contains(peer) ? *tcp_ : listener();
-    LET(Endpoint endpoint, worker.connect(socket_address));
-    ConnectionPtr connection = outgoing_[peer] = add(worker, endpoint, peer);
+    LET(ConnectionPtr connection, open(rdma_failures_.contains(peer) ? *tcp_ : listener(), peer));
     loop_.spawn([this, connection]() -> Task<> {
-      const auto proven = co_await introduce(connection);
-      if (!proven && is_unreachable(proven.error()) && !connection->failure)
-        note_failure(*connection, proven.error());
-      if (!proven) drop(connection, proven.error());
+      if (!co_await shake_hands(connection)) co_return;
+      if (!connection->worker.has_rdma() && rdma_failures_.contains(connection->peer))
+        co_await try_rdma_again(connection);
+      trust(*connection);
     });
-    return connection;
+    return outgoing_[peer] = connection;
   }
 
-  // A handshake that fails over RDMA is tried again over TCP. Only if that works was RDMA to blame.
+  Result<ConnectionPtr> open(ucx::Worker& worker, const Address& peer) {
+    LET(const SocketAddress socket_address, SocketAddress::parse(peer));
+    // UCX corrupts its heap on that.
+    if (socket_address.is_ipv6() != address_.starts_with('['))
+      return fail(EHOSTUNREACH, "can't reach the daemon at {}, since IPv4 and IPv6 don't mix", peer);
+    LET(Endpoint endpoint, worker.connect(socket_address));
+    return add(worker, endpoint, peer);
+  }
+
+  Task<bool> shake_hands(ConnectionPtr connection) {
+    const auto proven = co_await introduce(connection);
+    if (!proven && is_unreachable(proven.error()) && !connection->failure)
+      note_failure(*connection, proven.error());
+    if (!proven) drop(connection, proven.error());
+    co_return !connection->failure;
+  }
+
+  // The peer may only have been slow. RDMA is to blame if it fails again now that TCP has got through.
+  Task<> try_rdma_again(ConnectionPtr over_tcp) {
+    const auto again = open(*rdma_, over_tcp->peer);
+    bool works = false;
+    if (again) works = co_await shake_hands(*again);
+    if (over_tcp->failure) {
+      if (works) drop(*again, Error(*over_tcp->failure));
+    } else if (works) {
+      trust(*(outgoing_[over_tcp->peer] = *again));
+      drop(over_tcp, {EHOSTUNREACH, "RDMA works after all"});
+    } else {
+      alerts_.raise(
+          Alerts::Kind::kRdma,
+          fmt::format("TCP is used instead of RDMA, over which {}; name the RDMA ports that reach all "
+                      "nodes in UCX_NET_DEVICES, as in mlx5_0:1",
+                      rdma_failures_[over_tcp->peer]));
+    }
+  }
+
+  // A handshake that fails over RDMA is tried again over TCP.
   void note_failure(Connection& connection, const Error& error) {
     if (!connection.trusted && !connection.peer.empty() && connection.worker.has_rdma())
       rdma_failures_[connection.peer] = error.text();
@@ -149,8 +186,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   }
 
   Async<> introduce(ConnectionPtr connection) {
-    // It must leave the time for TCP.
-    const Duration timeout = connection->worker.has_rdma() ? connect_timeout_ / 3 : connect_timeout_;
+    // Twice that must leave the time for TCP.
+    const Duration timeout = connection->worker.has_rdma() ? connect_timeout_ / 4 : connect_timeout_;
     std::string nonces = random_bytes(kNonceSize);
     CO_LET(const Bytes answer, co_await exchange(connection, kHello, {}, Bytes::from(nonces), timeout));
     nonces += answer.view.substr(0, kNonceSize);
@@ -159,7 +196,6 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     }
     const Bytes proof = Bytes::from(secret_.prove("connect" + nonces));
     CO_TRY(co_await exchange(connection, kProof, {}, proof, timeout));
-    trust(*connection);
     co_return Result<>{};
   }
 
@@ -170,12 +206,6 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     connection.lanes = connection.worker.lanes(connection.endpoint);
     connection.counts = {&counts_[ucx::transport_of(connection.lanes.small)],
                          &counts_[ucx::transport_of(connection.lanes.bulk)]};
-    if (!rdma_failures_.contains(connection.peer)) return;
-    alerts_.raise(
-        Alerts::Kind::kRdma,
-        fmt::format("TCP is used instead of RDMA, over which {}; name the RDMA ports that reach all "
-                    "nodes in UCX_NET_DEVICES, as in mlx5_0:1",
-                    rdma_failures_.at(connection.peer)));
   }
 
   void send(const Connection& connection, Header header, Bytes payload) {
@@ -244,7 +274,9 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   // Takes the pointer by value: the caller's may be one of those erased here.
   void drop(ConnectionPtr connection, const Error& error) {  // NOLINT(performance-unnecessary-value-param)
     if (connections_.erase(connection->endpoint) == 0) return;
-    outgoing_.erase(connection->peer);
+    if (const auto own = outgoing_.find(connection->peer);
+        own != outgoing_.end() && own->second == connection)
+      outgoing_.erase(own);
     if (!connection->worker.has_rdma()) rdma_failures_.erase(connection->peer);
     connection->failure = error;
     connection->settled.notify_all();
