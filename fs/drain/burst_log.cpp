@@ -36,6 +36,7 @@ Step load_step(const StoredStep& stored) {
 std::optional<Plan> BurstLog::load() {
   const Database& rows = ledger_.database();
   secured_puts_.reset();
+  uncommitted_.Clear();
   position_ = parse_row<Position>(rows.get(row_key(kPositionRow, 0)).value_or(""));
   const auto header = rows.get(row_key(kBurstRow, 0));
   const auto stored = parse_row<StoredBurst>(header.value_or(""));
@@ -98,10 +99,10 @@ Async<> BurstLog::begin_giving_up() {
   co_return co_await go_back_to(position_.done());
 }
 
-Result<> BurstLog::finish_step(Batch outcome) {
+void BurstLog::finish_step(const Batch& outcome) {
   position_.set_done(position_.done() + 1);
   position_.clear_memos();
-  return write_position(std::move(outcome));
+  uncommitted_.MergeFrom(outcome);
 }
 
 Async<> BurstLog::go_back_to(size_t step) {
@@ -112,8 +113,11 @@ Async<> BurstLog::go_back_to(size_t step) {
 }
 
 Result<> BurstLog::write_position(Batch batch) {
+  batch.MergeFrom(uncommitted_);
   put_row(batch, row_key(kPositionRow, 0), position_);
-  return ledger_.write(batch);
+  TRY(ledger_.write(batch));
+  uncommitted_.Clear();
+  return {};
 }
 
 Batch BurstLog::erasure() {

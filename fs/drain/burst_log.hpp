@@ -18,6 +18,7 @@ class BurstLog {
   std::optional<Plan> load();
 
   Result<> begin(const Plan& burst);
+  // With those that are not committed.
   [[nodiscard]] size_t steps_done() const { return position_.done(); }
 
   // Before the first call of a step that changes the store: makes the position durable, if need be.
@@ -31,8 +32,10 @@ class BurstLog {
   Async<> remember(uint64_t key, Memo memo);
   void forget(uint64_t key) { position_.mutable_memos()->erase(key); }
 
-  // `outcome` is written with the new position, all or nothing.
-  Result<> finish_step(Batch outcome);
+  // Only in memory: a store that loses power may undo a step until it has been synced.
+  void finish_step(const Batch& outcome);
+  // Writes the outcomes of the finished steps with the new position, all or nothing.
+  Result<> commit() { return write_position({}); }
 
   // For steps whose work has vanished before it showed.
   Async<> go_back_to(size_t step);
@@ -50,6 +53,7 @@ class BurstLog {
   Ledger& ledger_;
   Replication& replication_;
   Position position_;
+  Batch uncommitted_;
   size_t steps_ = 0;
   // The places of the steps since the position was last secured, if all of them put a file there.
   std::optional<std::set<Place>> secured_puts_;

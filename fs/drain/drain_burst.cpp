@@ -52,6 +52,7 @@ Task<> Drain::publish(bool repeats) {
   BurstLog& log = parts_.log;
   const size_t steps = burst.steps.size();
   bool goes_on = true;
+  parts_.publisher.begin();
   if (repeats && log.steps_done() < steps) {
     const std::span left = std::span(burst.steps).subspan(log.steps_done());
     const Plan rest{{left.begin(), left.end()}};
@@ -70,7 +71,8 @@ Task<> Drain::publish(bool repeats) {
     }
     if (goes_on) goes_on = co_await insist([&] { return parts_.graveyard.complete(burst); });
     if (goes_on) goes_on = co_await insist([&] { return parts_.tree.finish(burst.directory_times); });
-    if (goes_on) goes_on = co_await insist([&]() -> Async<> { co_return log.finish_step({}); });
+    if (goes_on) log.finish_step({});
+    if (goes_on) goes_on = co_await insist([&]() -> Async<> { co_return log.commit(); });
   }
   if (goes_on) goes_on = co_await insist([&] { return retire(burst.consumed, true); });
   if (!goes_on) co_return;

@@ -74,8 +74,11 @@ Async<> Publisher::finish_upload(const Step& step, const Entry& before, const En
   const Stamp uploaded = staged.base();
   const auto set =
       co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
-        TRY(directory.stat_expecting(staged.name(), staged.base().identity()));
-        TRY(set_attributes_leniently(directory, staged.name(), staged, wanted));
+        LET(const Entry there, directory.stat_expecting(staged.name(), staged.base().identity()));
+        Entry present = staged;
+        present.set_mode(there.mode());
+        present.set_mtime(there.mtime());
+        TRY(set_attributes_leniently(directory, staged.name(), present, wanted));
         LET(const Entry found, directory.stat(staged.name()));
         *staged.mutable_base() = found.base();
         return {};

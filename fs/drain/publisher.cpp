@@ -1,6 +1,12 @@
 #include "fs/drain/publisher.hpp"
 
 namespace cistern {
+namespace {
+
+// Their rows go to the follower in one message.
+constexpr size_t kMostUncommitted = 256;
+
+}  // namespace
 
 std::string LinkTargets::translate(const std::string& target) const {
   const std::string& prefix = mount_point.native();
@@ -46,9 +52,43 @@ void Publisher::mark_absent(std::optional<Entry> landed) {
   Ledger::put_landed(outcome_, *landed);
 }
 
+void Publisher::begin() {
+  uncommitted_.clear();
+  is_commit_due_ = false;
+}
+
+// Naming new files is most of a checkpoint. Nothing else depends on where they have landed, and those steps
+// can be repeated in any number, so they share a sync.
+bool Publisher::may_stay_uncommitted(const Step& step) const {
+  const FileId id = id_of(step.entry);
+  const auto landed = ledger_.landed(id);
+  const bool names_new_file =
+      step.kind == Step::Kind::kPut && !step.replaced && !step.entry.linked() && landed && landed->removed();
+  return (only_notes(step) || names_new_file) && !uncommitted_.contains(id) &&
+         uncommitted_.size() < kMostUncommitted;
+}
+
+Async<> Publisher::commit() {
+  if (uncommitted_.empty() && !is_commit_due_) co_return Result<>{};
+  is_commit_due_ = true;
+  const auto synced = co_await tree_.sync();
+  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  // Even if that has failed, since readers must find what has moved. The drain goes no further, though.
+  CO_TRY(log_.commit());
+  CO_TRY(synced);
+  begin();
+  co_return Result<>{};
+}
+
 Async<> Publisher::perform_next(std::span<const Step> steps) {
+  if (is_commit_due_) co_return co_await commit();
   const std::span so_far = steps.first(log_.steps_done() + 1);
+  const bool may_wait = may_stay_uncommitted(so_far.back());
+  if (!may_wait) CO_TRY(co_await commit());
   auto done = co_await perform(so_far.back());
+  if (done && !only_notes(so_far.back())) uncommitted_.insert(id_of(so_far.back().entry));
+  is_commit_due_ = done && (!may_wait || so_far.size() == steps.size());
+  if (!done || is_commit_due_) CO_TRY(co_await commit());
   if (!failed_with(done, EEXIST)) co_return done;
   // A later job has cleared away what this one was building when it died.
   const auto start = co_await start_of_vanished_build(so_far);
@@ -72,7 +112,10 @@ Async<> Publisher::perform(const Step& step) {
     const std::vector touched{name, parent_of(step.entry), step.source};
     CO_TRY(co_await tree_.with_access(touched, [&] { return perform_on(step, name); }));
   }
-  co_return log_.finish_step(std::exchange(outcome_, {}));
+  // The file's put reads that.
+  if (only_notes(step)) CO_TRY(ledger_.write(std::exchange(outcome_, {})));
+  log_.finish_step(outcome_);
+  co_return Result<>{};
 }
 
 Async<> Publisher::perform_on(const Step& step, FileId id) {

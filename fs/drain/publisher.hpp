@@ -25,6 +25,8 @@ class Publisher {
   // half done.
   Async<> check(std::span<const Step> steps, bool repeats);
 
+  // Before the first of a burst's remaining steps.
+  void begin();
   // The next step of the logged burst.
   Async<> perform_next(std::span<const Step> steps);
   // For a burst that is given up: removes what it was building out of sight.
@@ -37,6 +39,9 @@ class Publisher {
  private:
   // Whether the record comes from before this daemon started, and so may be days old.
   [[nodiscard]] bool is_inherited(const Entry& entry) const;
+  [[nodiscard]] bool may_stay_uncommitted(const Step& step) const;
+  // Syncs the store, and only then tells the ledger of the steps that are done.
+  Async<> commit();
   Async<> perform(const Step& step);
   Async<> perform_on(const Step& step, FileId id);
   Async<> dispatch(const Step& step, Entry& landed);
@@ -70,6 +75,9 @@ class Publisher {
   LinkTargets links_;
   // The rows that say what the step under way has done. They are written with the position.
   Batch outcome_;
+  // The objects of the steps that are done and not committed.
+  std::set<FileId> uncommitted_;
+  bool is_commit_due_ = false;
 };
 
 }  // namespace cistern

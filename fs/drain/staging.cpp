@@ -39,6 +39,8 @@ Task<> Staging::take_over() {
     if (!hidden.has_base() || versions_.contains(hidden.content_seq())) {
       litter_.push_back(std::move(hidden));
     } else {
+      // Its attributes are checked again, since they were set after its last sync.
+      hidden.clear_seq();
       versions_[hidden.content_seq()] = std::make_shared<Version>(
           Version{.state = Version::State::kStaged, .file = id_of(hidden), .staged = hidden});
     }

@@ -267,7 +267,8 @@ Async<> StoreTree::sync_additions() {
 Async<> StoreTree::sync() {
   for (const FileId id : std::set(unsynced_)) {
     const auto synced = co_await in_closed_directory(id, &BackingFile::sync_names);
-    if (!synced && synced.error().code != ENOENT && synced.error().code != EACCES) co_return synced;
+    if (!synced && synced.error().code != ENOENT && synced.error().code != EACCES)
+      co_return fail(synced.error().code, "can't sync the backing store: {}", synced.error().text());
   }
   unsynced_.clear();
   added_since_sync_ = false;
@@ -294,9 +295,7 @@ Async<> StoreTree::finish(const std::map<FileId, FileTime>& directory_times) {
     }
   }
 
-  const auto synced = co_await sync();
-  if (!synced) co_return fail(synced.error().code, "can't sync the backing store: {}", synced.error().text());
-  co_return Result<>{};
+  co_return co_await sync();
 }
 
 }  // namespace cistern

@@ -58,11 +58,12 @@ class StoreTree {
   Async<> sync_additions();
   // Gives directories the times that the job saw, and makes all changes durable.
   Async<> finish(const std::map<FileId, FileTime>& directory_times);
+  // All directories that have changed.
+  Async<> sync();
 
  private:
   Async<Arrival> transfer(const Entry& object, const Place& to, WorkInTwo work);
   Async<Copies> copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant);
-  Async<> sync();
   Task<> set_mode(FileId directory, mode_t added);
 
   Cluster& cluster_;

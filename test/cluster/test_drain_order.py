@@ -248,6 +248,20 @@ def test_a_failing_store_holds_the_drain_back_and_loses_nothing(start, store, ca
     assert job[1].status()["drain"]["error"] is None
 
 
+def test_no_step_follows_one_that_a_power_cut_of_the_store_could_still_undo(start, store):
+    for name in "a", "b":
+        (store.disk / name).touch()
+    (node,) = start(1)
+    store.set(fail_fsync=errno.EIO)
+    for name in "a", "b":
+        (node / name).rename(node / f"{name}.moved")
+    assert "can't sync" in cistern("drain", node.path, "--timeout", 2, check=False).stderr
+    assert visible(store.disk) == ["a.moved", "b"]
+    store.set(fail_fsync=0)
+    node.drain()
+    assert visible(store.disk) == ["a.moved", "b.moved"]
+
+
 def test_a_file_filled_through_a_mapping_after_close_never_shows_as_zeros(start, store):
     (store.disk / "model").write_bytes(b"old")
     (node,) = start(1)

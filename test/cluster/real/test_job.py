@@ -56,7 +56,8 @@ def test_the_dataset_is_read_from_nfs_once_and_checkpoints_are_copied_and_draine
             sh -ec '{train}; cistern status {job.backing} --json'"""
     results = on_each(job.nodes, script, **variables)
 
-    assert size <= bytes_served(job.server) - served < 1.01 * size
+    # A client reads up to 128 KiB ahead, into the chunk that the other node fetches.
+    assert size <= bytes_served(job.server) - served < size + 13 * 128 * 1024
     for node, result, before in zip(job.nodes, results, packets, strict=True):
         outcome, status = map(json.loads, result.stdout.splitlines())
         received = status["transport_bytes"]["rc_verbs"]["received"]
