@@ -58,7 +58,7 @@ def test_after_a_cut_of_the_only_node_nothing_is_torn_and_a_plain_recover_drains
 def test_a_journal_that_outlasts_the_data_of_its_end_holds_back_nothing_that_was_synced(alone):
     (node,) = alone
     node.run(f"""{MOUNT_ALONE} {SLOW_DRAIN}; cd {MOUNT}; mkdir tail
-        {WORK} write tail/synced synced 1000000 sync; {WORK} write shard shard 3000000; echo > marker
+        {WORK} write tail/synced synced 1000000 sync; {WORK} write shard shard 3000000; touch marker
         sync /ssd/cache/cistern-cache/journal/*.log""")
     cut_power(alone, node)
     assert "1 lost: shard" in node.run("cistern recover --cache /ssd/cache")
