@@ -96,7 +96,11 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
     const Error& error = joined.error();
     if (error.code == EINVAL) co_return Failure(error);
     // Rank 0's file may be missing, or left by an earlier job. Silence says least.
-    if (error.code != ENOENT && (error.code != ETIMEDOUT || !network_failure_)) network_failure_ = error;
+    // Nor does it say much that rank 0 has gone, once it has told why it would.
+    const bool says_less =
+        error.code == ETIMEDOUT ||
+        (network_failure_ && network_failure_->code == ENETUNREACH && is_unreachable(error));
+    if (error.code != ENOENT && (!says_less || !network_failure_)) network_failure_ = error;
     co_await cluster_.epoch_changed().wait(pause);
   }
   if (is_in()) co_return Result<>{};
