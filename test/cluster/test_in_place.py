@@ -100,6 +100,8 @@ def test_the_root_can_be_written_though_a_change_overtakes_the_kernels_first_loo
     first = tasks.spawn(*member, *in_place(project, busy), env=slurm_task(nodes=2))
     late = "strace", "-fo", "/dev/null", "--seccomp-bpf", "-e", "trace=writev", "-e", "inject=writev:delay_enter=50ms"
     script = f"echo made > {project}/file; touch {guest.home}/over"
-    tasks.run(*member, *late, *in_place(project, script), env=slurm_task(nodes=2, node=1))
+    # LeakSanitizer does not work under strace.
+    unchecked = {"ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":detect_leaks=0"}
+    tasks.run(*member, *late, *in_place(project, script), env=slurm_task(nodes=2, node=1) | unchecked)
     tasks.finish(first)
     assert (project / "file").read_text() == "made\n"

@@ -95,8 +95,9 @@ class Slurm:
         wait_for((self.folder / "munge.socket").exists, "munge")
         self.tasks.spawn(*self.as_root, "slurmctld", "-D", **quiet)
         for node in NODES:
+            # The mount points outlast the test, so they are made as Cistern would make them.
             private = "".join(
-                f"mkdir -p {place}; mount -t tmpfs -o mode=700,uid={NOBODY} tmpfs {place}; "
+                f"install -d -m 700 -o {NOBODY} {place}; mount -t tmpfs -o mode=700,uid={NOBODY} tmpfs {place}; "
                 for place in (f"/tmp/cistern-{NOBODY}", f"/run/cistern-{NOBODY}")
             )
             script = f"hostname {node}; {private} exec slurmd -D -N {node}"

@@ -65,9 +65,13 @@ class Tasks:
         return self.processes("cisternd")
 
     def kill(self, name=None):
-        for process in self.processes(name):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(process, signal.SIGKILL)
+        killed = set()
+        # One may fork between the look and the signal.
+        while found := set(self.processes(name)) - killed:
+            for process in found:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGKILL)
+            killed |= found
 
     def logs(self, name):
         return "".join(log.read_text(errors="replace") for log in self.scratch.rglob(name))
