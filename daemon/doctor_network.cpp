@@ -47,7 +47,8 @@ struct Station {
   Finding& report(const std::string& text, const Address& peer, FindingList& findings) const {
     const std::string lane = transport->lane_to(peer);
     const auto standing = alerts.standing();
-    const bool is_local = SocketAddress::parse(peer).transform(&SocketAddress::is_loopback).value_or(false);
+    const auto address = SocketAddress::parse(peer);
+    const bool is_local = address && address->is_loopback();
     if (standing.contains(Alerts::Kind::kRdma)) {
       findings.add("rdma", Finding::NOTE, Error{EIO, standing.at(Alerts::Kind::kRdma).text});
     } else if (const auto ports = ucx::find_rdma_ports();

@@ -63,8 +63,8 @@ void check_store(const std::filesystem::path& backing, FindingList& findings) {
                  "none is needed for a dataset; else name the directory that takes the checkpoints");
     return;
   }
-  const auto rehearsed =
-      made.and_then([&] { return root->open(trial, O_PATH | O_DIRECTORY); }).and_then(rehearse_drain);
+  const auto opened = made ? root->open(trial, O_PATH | O_DIRECTORY) : Failure(made.error());
+  const auto rehearsed = opened ? rehearse_drain(*opened) : Failure(opened.error());
   std::error_code ignored;
   std::filesystem::remove_all(backing / trial, ignored);
   if (rehearsed) {

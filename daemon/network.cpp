@@ -16,10 +16,10 @@ Result<SocketAddress> listening_address(const MountOptions& options) {
 
 Result<std::unique_ptr<Transport>> listen_as_asked(Loop& loop, BufferPool& buffers, Alerts& alerts,
                                                    Secret secret, const MountOptions& options) {
-  auto transport = listening_address(options).and_then([&](const SocketAddress& address) {
-    return listen_with_ucx(loop, buffers, alerts, std::move(secret),
-                           {address, options.peer_timeout(), options.nodes});
-  });
+  const auto address = listening_address(options);
+  auto transport = address ? listen_with_ucx(loop, buffers, alerts, std::move(secret),
+                                             {*address, options.peer_timeout(), options.nodes})
+                           : Failure(address.error());
   if (transport) return transport;
   const Error& error = transport.error();
   return fail(error.code, "{}; {}", error.text(),

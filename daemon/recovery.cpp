@@ -259,9 +259,13 @@ Result<Attempt> attempt(const fs::path& folder, const RecoverOptions& asked, boo
 }
 
 Result<Attempt> attempt_despite_damage(const fs::path& folder, const RecoverOptions& asked) {
-  const auto open = [&] { return CacheDirectory::open(folder, kSmallestCache); };
-  LET(const auto residence, open().and_then(&CacheDirectory::residence));
-  LET(const fs::path aside, open().and_then(&CacheDirectory::set_journal_aside));
+  // Each attempt takes the cache's lock for itself.
+  const auto with_cache = [&](const auto& work) -> std::invoke_result_t<decltype(work), CacheDirectory&> {
+    LET(CacheDirectory cache, CacheDirectory::open(folder, kSmallestCache));
+    return std::invoke(work, cache);
+  };
+  LET(const auto residence, with_cache(&CacheDirectory::residence));
+  LET(const fs::path aside, with_cache(&CacheDirectory::set_journal_aside));
   complain(
       fmt::format("the journal is damaged; the cache as it was is in {}, which you may delete afterwards",
                   printable(aside.native())));
@@ -270,7 +274,7 @@ Result<Attempt> attempt_despite_damage(const fs::path& folder, const RecoverOpti
     auto made = attempt(folder, asked, true);
     if (!made || !made->lacks_journal) return made;
   }
-  TRY(open().and_then([&](const CacheDirectory& cache) { return cache.salvage_journal(aside); }));
+  TRY(with_cache([&](const CacheDirectory& cache) { return cache.salvage_journal(aside); }));
   complain("what followed the damage is given up");
   return attempt(folder, asked, false);
 }

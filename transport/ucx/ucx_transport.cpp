@@ -60,7 +60,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     };
     const auto ports = ucx::allowed_ports(ucx::find_rdma_ports(), site);
     if (!ports.empty() && !options.address.is_loopback()) {
-      auto started = ucx::check_locked_memory(ports.size()).and_then([&] { return start(ports); });
+      const auto may_lock = ucx::check_locked_memory(ports.size());
+      auto started = may_lock ? start(ports) : Failure(may_lock.error());
       if (started && !(*started)->has_rdma()) {
         started = fail(ENODEV, "UCX has no transport for {}; install its driver, or set CISTERN_UCX_TLS=tcp",
                        *ports.begin());
