@@ -13,6 +13,7 @@ Charter charter_of(const MountOptions& options, const Premises& premises) {
   charter.set_copies(options.copies_wanted());
   charter.set_backing(premises.backing.inode_number());
   charter.set_birth_times(premises.backing.traits().birth_times);
+  charter.set_file_systems(true);
   const std::filesystem::path& folder = premises.job_directory;
   // A job of one node may meet in its cache, whose path is the same on other hosts.
   const uint64_t host = folder == premises.cache.job() ? stable_hash({}, premises.self.host()) : 0;
@@ -168,7 +169,7 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
   names.set_sink(changes);
   cluster.on_epoch([this, &backing = premises.backing](const Epoch& /*before*/) {
     const Charter& charter = cluster.epoch().charter();
-    if (charter.has_birth_times() && !charter.birth_times()) backing.ignore_birth_times();
+    backing.set_identity_rule({!charter.has_birth_times() || charter.birth_times(), charter.file_systems()});
   });
   lister.hide(job_directory.path());
   store.hold_in_reserve(premises.cache.reserve());

@@ -58,14 +58,14 @@ Result<BackingFile> Backing::directory(std::span<const std::string> path, bool a
   return reached;
 }
 
-void Backing::ignore_birth_times() const { root_.handle_->ignore_birth_times(); }
+void Backing::set_identity_rule(IdentityRule rule) const { root_.handle_->set_identity_rule(rule); }
 
 std::set<uint64_t> Backing::identities_of(const std::filesystem::path& path) const {
   std::set<uint64_t> identities;
   const auto opened = open_handle(path, O_PATH);
   if (!opened || (*opened)->device() != root_.handle_->device()) return identities;
-  for (const bool by_inode_alone : {false, true}) {
-    if (by_inode_alone) (*opened)->ignore_birth_times();
+  for (const bool birth_times : {true, false}) {
+    (*opened)->set_identity_rule({.birth_times = birth_times});
     if (const auto found = (*opened)->stat({}, false)) identities.insert(found->base().identity());
   }
   return identities;

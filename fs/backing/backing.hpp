@@ -27,8 +27,7 @@ class Backing {
   // Follows no symbolic link and no "..", so it stays inside. With `afresh`, past what NFS has cached.
   [[nodiscard]] Result<BackingFile> directory(std::span<const std::string> path, bool afresh = false) const;
   [[nodiscard]] Result<struct statvfs> space() const;
-  // From now on files are known without them, as on a node whose client gives none.
-  void ignore_birth_times() const;
+  void set_identity_rule(IdentityRule rule) const;
   // With its birth time and without. Empty if `path` is on another file system.
   [[nodiscard]] std::set<uint64_t> identities_of(const std::filesystem::path& path) const;
   [[nodiscard]] uint64_t inode_number() const { return inode_number_; }

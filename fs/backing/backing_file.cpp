@@ -67,9 +67,9 @@ Result<BackingFile> BackingFile::open(const std::string& name, int flags, mode_t
   return BackingFile(std::move(opened), fence_);
 }
 
-Result<> BackingFile::list(const TakeNames& take) const {
+Result<> BackingFile::list(const TakeNames& take, size_t batch) const {
   LET(const BackingFile readable, open(".", O_RDONLY | O_DIRECTORY));
-  return readable.handle_->list(take);
+  return readable.handle_->list(take, batch);
 }
 
 unsigned BackingFile::rights(const std::string& name, unsigned asked) const {

@@ -15,6 +15,7 @@ class BackingFile {
  public:
   using Expectation = std::function<bool(const Entry&)>;
   using TakeNames = BackingHandle::TakeNames;
+  static constexpr size_t kListingBatch = 256;
   // Asked before every change, from any thread. It passes to what is opened from here.
   using Fence = std::shared_ptr<const std::function<bool()>>;
 
@@ -42,8 +43,8 @@ class BackingFile {
 
   // For a directory. None of these follows a symbolic link.
   [[nodiscard]] Result<BackingFile> open(const std::string& name, int flags, mode_t mode = 0) const;
-  // Calls `take` with a few hundred names at a time.
-  [[nodiscard]] Result<> list(const TakeNames& take) const;
+  // Calls `take` with `batch` names at a time, and then with the rest.
+  [[nodiscard]] Result<> list(const TakeNames& take, size_t batch = kListingBatch) const;
   // Which of the R_OK, W_OK and X_OK in `asked` the store grants this process.
   [[nodiscard]] unsigned rights(const std::string& name, unsigned asked) const;
   // A directory, a symbolic link or a special file.

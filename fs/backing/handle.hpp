@@ -13,6 +13,12 @@
 
 namespace cistern {
 
+// What tells files apart besides their inode numbers. All of a job's nodes go by the same.
+struct IdentityRule {
+  bool birth_times = true;
+  bool file_systems = true;
+};
+
 // The one seam to the backing store: an open file or directory, with one system call to each method. None
 // follows a symbolic link. An empty name stands for the object itself.
 class BackingHandle {
@@ -28,8 +34,8 @@ class BackingHandle {
   // The same for all of one file system, on this node.
   [[nodiscard]] virtual uint64_t device() const = 0;
   [[nodiscard]] virtual bool has_birth_time() const = 0;
-  // Leaves them out of the identities that it gives, as do all handles that are opened through it.
-  virtual void ignore_birth_times() = 0;
+  // Also for all handles that are opened through it.
+  virtual void set_identity_rule(IdentityRule rule) = 0;
   [[nodiscard]] virtual Result<> sync() const = 0;
   virtual Result<> close() = 0;
 
@@ -40,8 +46,8 @@ class BackingHandle {
   [[nodiscard]] virtual Result<uint64_t> seek(uint64_t offset, bool data) const = 0;
 
   [[nodiscard]] virtual Result<Pointer> open(Name name, int flags, mode_t mode) const = 0;
-  // Only once, and on a directory that was opened for reading.
-  virtual Result<> list(const TakeNames& take) = 0;
+  // Only once, and on a directory that was opened for reading. Only the last batch has under `batch` names.
+  virtual Result<> list(const TakeNames& take, size_t batch) = 0;
   [[nodiscard]] virtual Result<> access(Name name, unsigned rights) const = 0;
   [[nodiscard]] virtual Result<> make(Name name, const Entry& entry) const = 0;
   [[nodiscard]] virtual Result<> link(Name name, const BackingHandle& to, Name new_name) const = 0;

@@ -15,11 +15,32 @@ namespace cistern {
 namespace {
 
 constexpr unsigned kNoReplace = 1;
-constexpr size_t kListingBatch = 256;
+// STATX_ATTR_MOUNT_ROOT, from Linux 5.8.
+constexpr uint64_t kMountRoot = 0x2000;
+
+// Device numbers differ between nodes, so a file system is known by the name at which the tree enters it.
+struct FileSystem {
+  uint64_t device = 0;
+  // 0 for that of the backing directory.
+  uint64_t id = 0;
+};
+
+// What all handles below one backing directory share.
+struct TreeFacts {
+  std::optional<uint64_t> device;
+  std::atomic<IdentityRule> rule;
+};
 
 FileTime time_of(const statx_timestamp& time) { return to_file_time(time.tv_sec, time.tv_nsec); }
 
-Entry to_entry(const struct statx& status, bool uses_birth_time) {
+uint64_t identity_of(const struct statx& status, FileSystem file_system, IdentityRule rule) {
+  const uint64_t birth =
+      rule.birth_times && (status.stx_mask & STATX_BTIME) != 0 ? time_of(status.stx_btime) : 0;
+  return rule.file_systems && file_system.id != 0 ? stable_hash({status.stx_ino, birth, file_system.id})
+                                                  : stable_hash({status.stx_ino, birth});
+}
+
+Entry to_entry(const struct statx& status, uint64_t identity) {
   Entry entry;
   entry.set_mode(status.stx_mode);
   entry.set_uid(status.stx_uid);
@@ -34,10 +55,7 @@ Entry to_entry(const struct statx& status, bool uses_birth_time) {
   entry.set_allocated(status.stx_blocks * 512);
   if ((status.stx_attributes & (STATX_ATTR_IMMUTABLE | STATX_ATTR_APPEND)) != 0)
     entry.set_granted(R_OK | X_OK);
-  // Not st_dev, which differs between nodes.
-  const uint64_t birth =
-      uses_birth_time && (status.stx_mask & STATX_BTIME) != 0 ? time_of(status.stx_btime) : 0;
-  entry.mutable_base()->set_identity(stable_hash({status.stx_ino, birth}));
+  entry.mutable_base()->set_identity(identity);
   entry.mutable_base()->set_size(status.stx_size);
   entry.mutable_base()->set_mtime(entry.mtime());
   entry.mutable_base()->set_ctime(entry.ctime());
@@ -59,16 +77,27 @@ Result<std::string> read_sized(const std::function<ssize_t(char*, size_t)>& call
 
 class PosixHandle final : public BackingHandle {
  public:
-  using SharedFlag = std::shared_ptr<std::atomic<bool>>;
+  // Above the backing directory, which is the first that it opens.
+  PosixHandle() = default;
+  PosixHandle(Descriptor descriptor, const PosixHandle& directory, Name name)
+      : descriptor_(std::move(descriptor)),
+        tree_(directory.tree_),
+        file_system_(directory.file_system_),
+        entrance_(directory.entrance_at(name)) {}
 
-  PosixHandle(Descriptor descriptor, SharedFlag uses_birth_times)
-      : descriptor_(std::move(descriptor)), uses_birth_times_(std::move(uses_birth_times)) {}
-
-  static Result<Pointer> open_at(int directory, const char* name, int flags, mode_t mode,
-                                 const SharedFlag& uses_birth_times) {
-    Descriptor opened(::openat(directory, name, flags | O_CLOEXEC, mode));
-    if (!opened) return fail(errno);
-    return std::make_unique<PosixHandle>(std::move(opened), uses_birth_times);
+  [[nodiscard]] Result<Pointer> open_below(int directory, Name name, int flags, mode_t mode) const {
+    Descriptor descriptor(::openat(directory, name.c_str(), flags | O_CLOEXEC, mode));
+    if (!descriptor) return fail(errno);
+    auto opened = std::make_unique<PosixHandle>(std::move(descriptor), *this, name);
+    if ((flags & O_DIRECTORY) == 0) return opened;
+    // These never change, so the store need not be asked.
+    struct statx status{};
+    TRY(check(
+        ::statx(opened->fd(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status)));
+    opened->file_system_ = file_system_of(status, opened->entrance_);
+    opened->inode_ = status.stx_ino;
+    if (!tree_->device) tree_->device = opened->file_system_.device;
+    return opened;
   }
 
   Result<Entry> stat(Name name, bool uncached) const override {
@@ -76,7 +105,8 @@ class PosixHandle final : public BackingHandle {
         AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT | (uncached ? AT_STATX_FORCE_SYNC : 0);
     struct statx status{};
     TRY(check(::statx(fd(), name.c_str(), flags, STATX_BASIC_STATS | STATX_BTIME, &status)));
-    Entry entry = to_entry(status, *uses_birth_times_);
+    const FileSystem file_system = file_system_of(status, name.empty() ? entrance_ : entrance_at(name));
+    Entry entry = to_entry(status, identity_of(status, file_system, tree_->rule));
     if (S_ISLNK(entry.mode())) {
       std::array<char, PATH_MAX> target{};
       const ssize_t length = ::readlinkat(fd(), name.c_str(), target.data(), target.size());
@@ -102,7 +132,7 @@ class PosixHandle final : public BackingHandle {
     return ::statx(fd(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) == 0 &&
            (status.stx_mask & STATX_BTIME) != 0;
   }
-  void ignore_birth_times() override { *uses_birth_times_ = false; }
+  void set_identity_rule(IdentityRule rule) override { tree_->rule = rule; }
 
   Result<> sync() const override { return check(::fsync(fd())); }
   Result<> close() override { return check(::close(descriptor_.release())); }
@@ -130,10 +160,10 @@ class PosixHandle final : public BackingHandle {
 
   // O_NONBLOCK, in case the name has become a pipe.
   Result<Pointer> open(Name name, int flags, mode_t mode) const override {
-    return open_at(fd(), name.c_str(), flags | O_NOFOLLOW | O_NONBLOCK, mode, uses_birth_times_);
+    return open_below(fd(), name, flags | O_NOFOLLOW | O_NONBLOCK, mode);
   }
 
-  Result<> list(const TakeNames& take) override {
+  Result<> list(const TakeNames& take, size_t batch) override {
     const std::unique_ptr<DIR, int (*)(DIR*)> listing(::fdopendir(fd()), ::closedir);
     if (!listing) return fail(errno);
     descriptor_.release();
@@ -141,7 +171,7 @@ class PosixHandle final : public BackingHandle {
     for (errno = 0; const dirent* item = ::readdir(listing.get()); errno = 0) {
       const std::string_view name = item->d_name;
       if (name != "." && name != "..") names.emplace_back(name);
-      if (names.size() == kListingBatch) TRY(take(std::exchange(names, {})));
+      if (names.size() == batch) TRY(take(std::exchange(names, {})));
     }
     if (errno != 0) return fail(errno);
     return take(names);
@@ -220,14 +250,31 @@ class PosixHandle final : public BackingHandle {
     return fmt::format("/proc/self/fd/{}{}{}", fd(), name.empty() ? "" : "/", name);
   }
 
+  [[nodiscard]] uint64_t entrance_at(Name name) const {
+    return stable_hash({file_system_.id, inode_}, name) | 1U;
+  }
+
+  // Of this object, or of one in it. On overlayfs a mere file has another device than its directory.
+  [[nodiscard]] FileSystem file_system_of(const struct statx& status, uint64_t entrance) const {
+    const uint64_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
+    if (device == tree_->device.value_or(device)) return {device, 0};
+    const bool may_be_top = S_ISDIR(status.stx_mode) || (status.stx_attributes & kMountRoot) != 0;
+    return device != file_system_.device && may_be_top ? FileSystem{device, entrance} : file_system_;
+  }
+
   Descriptor descriptor_;
-  SharedFlag uses_birth_times_;
+  std::shared_ptr<TreeFacts> tree_ = std::make_shared<TreeFacts>();
+  // A directory's own; else that of the directory in which it was opened.
+  FileSystem file_system_;
+  uint64_t inode_ = 0;
+  // The id of a file system that begins with it.
+  uint64_t entrance_ = 0;
 };
 
 }  // namespace
 
 Result<BackingHandle::Pointer> open_handle(const std::filesystem::path& path, int flags) {
-  return PosixHandle::open_at(AT_FDCWD, path.c_str(), flags, 0, std::make_shared<std::atomic<bool>>(true));
+  return PosixHandle().open_below(AT_FDCWD, path, flags, 0);
 }
 
 }  // namespace cistern

@@ -33,7 +33,7 @@ class MemoryHandle final : public BackingHandle {
   Result<struct statvfs> space() const override { return statvfs_t{}; }
   uint64_t device() const override { return 0; }
   [[nodiscard]] bool has_birth_time() const override { return false; }
-  void ignore_birth_times() override {}
+  void set_identity_rule(IdentityRule /*rule*/) override {}
 
   Result<> sync() const override {
     TRY(client_.before(Effect::kNone));
@@ -81,7 +81,7 @@ class MemoryHandle final : public BackingHandle {
     return std::make_unique<MemoryHandle>(store_, client_, *object);
   }
 
-  Result<> list(const TakeNames& take) override {
+  Result<> list(const TakeNames& take, size_t /*batch*/) override {
     TRY(client_.before(Effect::kNone));
     std::vector<std::string> names;
     for (const auto& [name, child] : self_->children) names.push_back(name);
