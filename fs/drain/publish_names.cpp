@@ -14,7 +14,7 @@ Async<> Publisher::make(const Step& step, Entry& landed) {
   }
   const std::string hidden = tree_.hidden_name(StoreTree::Hiding::kBuilt, landed.id());
   Entry wanted = landed;
-  wanted.set_target(links_.translate(landed.target()));
+  wanted.set_target(links_.on_store(landed.target()));
   CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
     auto found = directory.stat(landed.name());
     if (!failed_with(found, ENOENT)) found = directory.stat_afresh(landed.name());

@@ -8,13 +8,6 @@ constexpr size_t kMostUncommitted = 256;
 
 }  // namespace
 
-std::string LinkTargets::translate(const std::string& target) const {
-  const std::string& prefix = mount_point.native();
-  const bool inside =
-      target.starts_with(prefix) && (target.size() == prefix.size() || target[prefix.size()] == '/');
-  return inside ? backing.native() + target.substr(prefix.size()) : target;
-}
-
 Publisher::Publisher(Cluster& cluster, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging,
                      Graveyard& graveyard, LinkTargets links)
     : cluster_(cluster),

@@ -1,17 +1,9 @@
 #pragma once
 
+#include "fs/backing/link_targets.hpp"
 #include "fs/drain/graveyard.hpp"
 
 namespace cistern {
-
-// Rewrites a symbolic link that points into the mount, which ends with the job, to point into the backing
-// directory.
-struct LinkTargets {
-  std::filesystem::path mount_point;
-  std::filesystem::path backing;
-
-  [[nodiscard]] std::string translate(const std::string& target) const;
-};
 
 // Carries out steps on the backing store, one at a time, and notes in the ledger where each object has
 // landed. It replaces or removes only what the job saw there; anything else fails with EEXIST, untouched.

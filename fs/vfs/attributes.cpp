@@ -42,7 +42,8 @@ Status Attributes::describe(const Inode& inode, Duration until_check) const {
   stat.st_uid = settings_.hides_owners ? user_.uid() : entry.uid();
   stat.st_gid = settings_.hides_owners ? user_.gid() : entry.gid();
   stat.st_rdev = entry.device();
-  stat.st_size = static_cast<off_t>(inode.view().size());
+  stat.st_size = static_cast<off_t>(S_ISLNK(entry.mode()) ? settings_.links.in_mount(entry.target()).size()
+                                                          : inode.view().size());
   stat.st_blksize = kPreferredTransfer;
   stat.st_blocks = static_cast<blkcnt_t>(space_taken(inode) / 512);
   const bool drafted = inode.has_unjournaled_writes();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fs/backing/link_targets.hpp"
 #include "fs/backing/traits.hpp"
 
 namespace cistern {
@@ -20,6 +21,7 @@ struct Settings {
   bool hides_owners = false;
   // Local reads are timed.
   bool records = true;
+  LinkTargets links;
 
   // How long the kernel may keep attributes: short enough to see that a file is polled.
   [[nodiscard]] Duration attribute_life() const { return recheck_interval / 3; }
