@@ -22,7 +22,14 @@ Task<> ControlServer::run() {
       continue;
     }
     loop.spawn([this, &loop, client = clients_.emplace(clients_.end(), std::move(socket))]() -> Task<> {
-      const Answer outcome = co_await answer(*client);
+      Answer outcome;
+      try {
+        outcome = co_await answer(*client);
+      } catch (const Json::exception& error) {
+        outcome = Outcome{kWrongUsage,
+                          fmt::format("the daemon can't read this request, and may be of another version: {}",
+                                      printable(error.what()))};
+      }
       if (!outcome) co_return;
       audience_.remove(&*client);
       co_await deliver(loop, *client, to_json(*outcome));

@@ -12,7 +12,7 @@ Async<> Participation::join(Duration timeout, const bool& cancelled) {
   loop.spawn([this] { return node_.drain.run(); });
   CO_TRY(co_await node_.meeting.attend(premises_.heritage, timeout, cancelled));
   loop.spawn([this] { return node_.upkeep.run(); });
-  loop.spawn([this] { return node_.upkeep.give_way(); });
+  loop.spawn([this] { return node_.upkeep.follow_free_space(); });
   loop.spawn([this] { return node_.folder_fill.run(); });
   auto residence = premises_.cache.residence();
   if (residence && *residence) {

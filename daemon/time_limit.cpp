@@ -14,8 +14,9 @@ constexpr double kLongestOverrunInSeconds = 600;
 
 // Slurm before 23.02 does not put it in the environment. Blocks.
 std::optional<double> ask_slurm_for_end(uint64_t job) {
+  // It inherits the daemon's blocked SIGTERM.
   const std::string command =
-      fmt::format("timeout 10 squeue --noheader --jobs={} --format='%A %L' 2>/dev/null", job);
+      fmt::format("timeout -s KILL 10 squeue --noheader --jobs={} --format='%A %L' 2>/dev/null", job);
   // NOLINTNEXTLINE(bugprone-command-processor): it holds nothing but a number.
   const std::unique_ptr<FILE, int (*)(FILE*)> output(::popen(command.c_str(), "re"), ::pclose);
   // For the first element of an array, it lists all.

@@ -16,25 +16,30 @@ uint64_t uncovered(const Layout& layout, uint64_t offset, uint64_t end) {
 }  // namespace
 
 Result<Piece> Draft::write(uint64_t offset, std::string_view data) {
-  TRY(prepare_blob(offset, offset + data.size()));
+  prepare_blob(offset, offset + data.size());
+  auto file = descriptor_;
+  if (!file) {
+    LET(file, blob_->file.open());
+    descriptor_ = keep_open(file);
+  }
   TRY(reserve(offset, offset + data.size()));
-  TRY(write_to_blob(offset, data));
+  TRY(write_to_blob(*file, offset, data));
   buffer_.spell().note_write(Clock::now());
   if (patch_blobs_.empty() || patch_blobs_.back() != blob_) patch_blobs_.push_back(blob_);
   if (unsynced_.empty() || unsynced_.back().lock() != blob_) unsynced_.push_back(blob_);
   return Piece{offset, data.size(), buffer_.rank(), blob_->id, offset};
 }
 
-Result<> Draft::write_to_blob(uint64_t offset, std::string_view data) {
+Result<> Draft::write_to_blob(const Descriptor& file, uint64_t offset, std::string_view data) {
   const uint64_t end = offset + data.size();
   TRY(sealer_.open(blob_->id, offset, end, [&](uint64_t from, uint64_t length) -> Result<std::string> {
     std::string bytes(length, '\0');
-    TRY(descriptor_->read_at(bytes, from));
+    TRY(file.read_at(bytes, from));
     return bytes;
   }));
-  auto written = descriptor_->write_at(data, offset);
+  auto written = file.write_at(data, offset);
   if (written) return written;
-  if (written.error().code == ENOSPC) buffer_.store().note_full_disk();
+  if (is_out_of_space(written.error())) buffer_.store().note_full_disk();
   for (const Piece& old : patch_.pieces(offset, end)) {
     if (old.blob == blob_->id) spoilt_.put(old.clipped(offset, end));
   }
@@ -53,17 +58,13 @@ void Draft::add(const Piece& piece, std::string_view data, bool append) {
   only_appends_ = only_appends_ && append;
 }
 
-Result<> Draft::prepare_blob(uint64_t offset, uint64_t end) {
+void Draft::prepare_blob(uint64_t offset, uint64_t end) {
   if (!blob_) blob_ = last_blob_.lock();
   // What has drained of a growing file can be evicted only a blob at a time.
   if (!blob_ || !frozen_.pieces(offset, end).empty() || frozen_bytes_ > buffer_.store().capacity() / 8) {
     leave_blob();
     last_blob_ = blob_ = buffer_.make_blob();
   }
-  if (!descriptor_) {
-    LET(descriptor_, blob_->file.open());
-  }
-  return {};
 }
 
 Result<> Draft::reserve(uint64_t offset, uint64_t end) {

@@ -32,7 +32,8 @@ class Draft {
   // Whether its record would be too large if it grew further; or, `for_peers`, too large for one to take.
   [[nodiscard]] bool is_full(bool for_peers) const {
     return sealer_.size() >= kMostSeals ||
-           (for_peers && local_bytes_ >= std::min(buffer_.store().capacity() / 4, kMostBytesForAPeer));
+           (for_peers && local_bytes_ > 0 &&
+            local_bytes_ >= std::min(buffer_.store().capacity() / 4, kMostBytesForAPeer));
   }
   // A write that failed has spoilt bytes that were written earlier, and has yet to be repeated.
   [[nodiscard]] bool is_spoilt() const { return !spoilt_.pieces().empty(); }
@@ -63,9 +64,9 @@ class Draft {
   static constexpr size_t kMostSeals = 100'000;
   static constexpr uint64_t kMostBytesForAPeer = uint64_t{1} << 30U;
 
-  Result<> write_to_blob(uint64_t offset, std::string_view data);
+  Result<> write_to_blob(const Descriptor& file, uint64_t offset, std::string_view data);
 
-  Result<> prepare_blob(uint64_t offset, uint64_t end);
+  void prepare_blob(uint64_t offset, uint64_t end);
   Result<> reserve(uint64_t offset, uint64_t end);
 
   Buffer& buffer_;

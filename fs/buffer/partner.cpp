@@ -127,7 +127,7 @@ Result<> Partner::store(Blob& blob, Seals run, std::string_view bytes) {
   blob.file.charge(space);
   LET(const auto descriptor, blob.file.open());
   auto written = descriptor->write_at(bytes, start);
-  if (failed_with(written, ENOSPC)) buffer_.store().note_full_disk();
+  if (!written && is_out_of_space(written.error())) buffer_.store().note_full_disk();
   TRY(written);
   for (const Seal* seal : run) blob.add_seal(*seal);
   return {};

@@ -13,15 +13,20 @@ Spills::Spills(Cluster& cluster, const Backing& backing, BufferPool& buffers, Bl
       pool_(pool) {}
 
 Async<Piece> Spills::append(std::optional<Open>& spill, std::string_view bytes) {
-  const BlobId fresh{random_number()};
-  const std::string name = name_of(fresh);
+  if (!spill) spill.emplace(BlobId{random_number()}).slot = take_descriptor_slot();
+  const std::string name = name_of(spill->blob);
   const auto attempt = [&]() -> Result<> {
-    if (!spill) {
+    if (!spill->file) {
       LET(const BackingFile root, backing_.directory({}));
-      LET(BackingFile file, root.open(name, O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR));
-      spill.emplace(fresh, std::move(file));
+      // One that someone has deleted must not come back with zeros.
+      LET(spill->file, root.open(name, O_WRONLY | (spill->size == 0 ? O_CREAT : 0), S_IRUSR | S_IWUSR));
     }
-    return spill->file.write(bytes, spill->size);
+    auto written = spill->file->write(bytes, spill->size);
+    if (spill->slot) return written;
+    // Only the descriptor that wrote is sure to hear of an error.
+    if (auto closed = std::exchange(spill->file, std::nullopt)->sync_and_close(); !closed)
+      spill->health = closed;
+    return written;
   };
   Result<> written;
   do {
@@ -37,12 +42,16 @@ Async<Piece> Spills::append(std::optional<Open>& spill, std::string_view bytes) 
 }
 
 Async<> Spills::finish(Open spill) {
-  co_return co_await pool_.run([&]() -> Result<> {
-    BackingFile file = std::move(spill.file);
-    TRY(file.sync_and_close());
+  const auto finished = co_await pool_.run([&]() -> Result<> {
+    if (auto file = std::exchange(spill.file, std::nullopt); file && spill.size > 0)
+      TRY(file->sync_and_close());
+    if (spill.size == 0) return {};
+    TRY(spill.health);
     LET(const BackingFile root, backing_.directory({}));
     return root.sync_names();
   });
+  if (!finished) std::ignore = co_await remove(spill.blob);
+  co_return finished;
 }
 
 Async<Bytes> Spills::read(BlobId blob, uint64_t offset, uint64_t length) {

@@ -5,6 +5,8 @@
 #include "meta/journal/layout.hpp"
 #include "transport/runtime/blocking_pool.hpp"
 
+#include "transport/runtime/descriptor_budget.hpp"
+
 namespace cistern {
 
 // Blobs under hidden names in the backing directory, for writes that the cache has no room for or fails. Each
@@ -13,15 +15,19 @@ class Spills {
  public:
   struct Open {
     BlobId blob;
-    BackingFile file;
+    // Between writes, only with a slot.
+    std::optional<BackingFile> file;
+    DescriptorSlot slot;
     uint64_t size = 0;
+    // The store may have lost some of its bytes.
+    Result<> health;
   };
 
   Spills(Cluster& cluster, const Backing& backing, BufferPool& buffers, BlockingPool& pool);
 
   // Makes `spill` if there is none. Returns where the bytes are, as a piece at offset 0.
   Async<Piece> append(std::optional<Open>& spill, std::string_view bytes);
-  // Makes it durable, and readable on other nodes.
+  // Makes it durable, and readable on other nodes; or else removes it.
   Async<> finish(Open spill);
 
   // ENOENT if it has gone.

@@ -98,7 +98,7 @@ std::vector<Shelf*> ChunkIndex::shelves_for(SourceKey source) {
 bool ChunkIndex::has_free_space_for(const Arrival& arrival) const {
   return std::ranges::any_of(shelves_, [&](const Shelf& shelf) {
     return shelf.tier.store.used() + Shelf::space_for(arrival.origin.size, arrival.length()) <=
-           shelf.tier.store.capacity();
+           shelf.tier.store.limit_for(arrival.use);
   });
 }
 
@@ -185,7 +185,7 @@ Result<bool> ChunkIndex::write(const Arrival& arrival, Usage usage, const Bytes&
                             : file.stored.write_directly(bytes.view, offset));
   Result<> written = descriptor ? Result<>{} : Failure(descriptor.error());
   if (written && !direct) written = (*descriptor)->write_at(bytes.view, offset);
-  if (failed_with(written, ENOSPC)) file.shelf.tier.store.note_full_disk();
+  if (!written && is_out_of_space(written.error())) file.shelf.tier.store.note_full_disk();
 
   lock.lock();
   file.shelf.is_failing = !written;

@@ -125,8 +125,8 @@ void Shelf::keep_open(ChunkFile& file, std::shared_ptr<const Descriptor> descrip
   if (file.source || file.kept_open || open_segments_ == kMostOpenSegments) return;
   // Its neighbours are other files.
   ::posix_fadvise(descriptor->get(), 0, 0, POSIX_FADV_RANDOM);
-  file.kept_open = std::move(descriptor);
-  ++open_segments_;
+  file.kept_open = cistern::keep_open(std::move(descriptor));
+  if (file.kept_open) ++open_segments_;
 }
 
 }  // namespace cistern

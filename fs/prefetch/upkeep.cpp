@@ -55,11 +55,14 @@ Task<> Upkeep::run() {
   }
 }
 
-Task<> Upkeep::give_way() {
-  while (std::ranges::any_of(parts_.tiers, &Tier::headroom)) {
+Task<> Upkeep::follow_free_space() {
+  const auto depends_on_it = [](const Tier& tier) { return tier.headroom > 0 || tier.store.has_shrunk(); };
+  for (;;) {
     co_await parts_.cluster.loop().sleep(1s);
+    if (std::ranges::none_of(parts_.tiers, depends_on_it)) continue;
     co_await parts_.disk.run([this] {
       for (Tier& tier : parts_.tiers) {
+        if (tier.store.has_shrunk()) tier.store.grow_back();
         if (tier.headroom > 0) tier.store.leave_free(tier.headroom);
       }
     });

@@ -24,7 +24,7 @@ class Upkeep {
 
   Task<> run();
   // Keeps each tier's headroom free.
-  Task<> give_way();
+  Task<> follow_free_space();
   // Once this node's writes have drained: gives them the keys by which a later job will ask for them.
   Task<> bequeath_written();
   // Blocks. Call it last.

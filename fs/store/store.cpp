@@ -33,7 +33,7 @@ std::optional<Bytes> map_slice(const Slice& slice) {
 bool Store::reserve(uint64_t bytes, Use use) {
   if (bytes == 0) return true;
   do {
-    const uint64_t limit = use == Use::kUndrained ? capacity() : std::min(capacity(), allowance_.load());
+    const uint64_t limit = limit_for(use);
     for (uint64_t used = used_; used + bytes <= limit;) {
       if (used_.compare_exchange_weak(used, used + bytes)) return true;
     }
@@ -46,10 +46,16 @@ bool Store::evict_below(Use use) {
                      [](const Evictor& evict) { return evict && evict(); });
 }
 
-void Store::leave_free(uint64_t bytes) {
+std::optional<uint64_t> Store::free_on_disk() const {
   struct statvfs disk{};
-  if (::fstatvfs(directory_.get(), &disk) != 0) return;
-  const uint64_t within_reach = used_ + disk.f_bavail * disk.f_frsize;
+  if (::fstatvfs(directory_.get(), &disk) != 0) return std::nullopt;
+  return disk.f_bavail * disk.f_frsize;
+}
+
+void Store::leave_free(uint64_t bytes) {
+  const auto free = free_on_disk();
+  if (!free) return;
+  const uint64_t within_reach = used_ + *free;
   allowance_ = within_reach - std::min(within_reach, bytes);
   while (used_ > allowance_ && evict_below(Use::kUndrained)) continue;
 }
@@ -61,9 +67,24 @@ Result<> Store::sync_names() const {
 
 void Store::hold_in_reserve(uint64_t bytes) {
   const std::scoped_lock lock(reserve_mutex_);
-  reserve_ =
-      Descriptor(bytes == 0 ? -1 : ::openat(directory_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
-  if (reserve_) ::fallocate(reserve_.get(), 0, 0, static_cast<off_t>(bytes));
+  reserve_size_ = bytes;
+  take_reserve();
+}
+
+void Store::take_reserve() {
+  reserve_ = Descriptor(
+      reserve_size_ == 0 ? -1 : ::openat(directory_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
+  if (reserve_) ::fallocate(reserve_.get(), 0, 0, static_cast<off_t>(reserve_size_));
+}
+
+void Store::grow_back() {
+  const std::scoped_lock lock(reserve_mutex_);
+  const uint64_t free = free_on_disk().value_or(0);
+  // The journal needs room to grow besides its reserve.
+  const uint64_t set_apart = (reserve_ ? 1 : 2) * reserve_size_ + kBulkSize;
+  if (free <= set_apart) return;
+  if (!reserve_) take_reserve();
+  capacity_ = std::clamp<uint64_t>(used_ + free - set_apart, capacity_, full_capacity_);
 }
 
 void Store::note_full_disk() {
@@ -72,7 +93,8 @@ void Store::note_full_disk() {
   // What is charged includes the writes that have just failed.
   capacity_ = std::min(capacity_.load(), used - std::min(used, kBulkSize));
   if (reserve_)
-    spdlog::warn("the cache's disk is full; the cache is held to {} bytes from now on", capacity_.load());
+    spdlog::warn("the cache's disk is full; the cache is held to {} bytes until there is room",
+                 capacity_.load());
   reserve_ = {};
 }
 

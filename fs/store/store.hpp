@@ -10,6 +10,7 @@
 
 #include "transport/bytes.hpp"
 #include "transport/runtime/descriptor.hpp"
+#include "transport/runtime/descriptor_budget.hpp"
 
 // Files on the local disk, under one budget. All of this is thread-safe.
 namespace cistern {
@@ -24,7 +25,8 @@ class Store {
   // Frees some space of its use, or returns false.
   using Evictor = std::function<bool()>;
 
-  Store(Descriptor directory, uint64_t capacity) : directory_(std::move(directory)), capacity_(capacity) {}
+  Store(Descriptor directory, uint64_t capacity)
+      : directory_(std::move(directory)), full_capacity_(capacity), capacity_(capacity) {}
 
   void set_evictor(Use use, Evictor evictor) { evictors_.at(std::to_underlying(use)) = std::move(evictor); }
   // Evicts what ranks below `use` until `bytes` fit. Call it with no lock held that an evictor takes.
@@ -32,6 +34,9 @@ class Store {
   void release(uint64_t bytes) { used_ -= bytes; }
 
   [[nodiscard]] uint64_t capacity() const { return capacity_; }
+  [[nodiscard]] uint64_t limit_for(Use use) const {
+    return use == Use::kUndrained ? capacity() : std::min(capacity(), allowance_.load());
+  }
   [[nodiscard]] uint64_t used() const { return used_; }
   [[nodiscard]] Result<> sync_names() const;
 
@@ -39,6 +44,9 @@ class Store {
   void hold_in_reserve(uint64_t bytes);
   // The disk is full before the budget is. Frees the reserve, and lowers the budget to what is in use.
   void note_full_disk();
+  [[nodiscard]] bool has_shrunk() const { return capacity_ < full_capacity_; }
+  // Takes back the reserve and the budget, as far as the disk has room again. Blocks.
+  void grow_back();
 
   // Evicts what it can until the disk has that much free for other programs, and takes only undrained data
   // beyond that until the next call. Blocks.
@@ -54,13 +62,17 @@ class Store {
  private:
   friend class StoredFile;
   bool evict_below(Use use);
+  [[nodiscard]] std::optional<uint64_t> free_on_disk() const;
+  void take_reserve();
 
   Descriptor directory_;
+  const uint64_t full_capacity_;
   std::atomic<uint64_t> capacity_;
   // For all but undrained data.
   std::atomic<uint64_t> allowance_ = UINT64_MAX;
   std::mutex reserve_mutex_;
   Descriptor reserve_;
+  uint64_t reserve_size_ = 0;
   std::atomic<uint64_t> used_ = 0;
   std::atomic<bool> keeps_files_ = false;
   std::array<Evictor, std::to_underlying(Use::kUndrained)> evictors_;

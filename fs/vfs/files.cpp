@@ -8,8 +8,6 @@ namespace {
 // For smaller files, setting passthrough up costs more than it saves.
 constexpr uint64_t kLeastForPassthrough = uint64_t{2} << 20U;
 
-constexpr uint64_t kLeastForStreaming = uint64_t{32} << 20U;
-
 // The kernel's mark on the `open` of a program that is to be run.
 constexpr int kExecutes = 040;
 
@@ -94,29 +92,27 @@ Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created)
   return opened;
 }
 
-// The page cache would only slow a writer that can't read, hold a large file a second time, and cut appends
-// in two.
+// The page cache would only slow a writer that can't read, and cut appends in two.
 bool Files::bypasses_pages(const Inode& inode, int flags) const {
-  if (!kernel_.has_coherent_direct_io()) return false;
-  if ((flags & O_ACCMODE) == O_RDONLY) return inode.view().size() >= kLeastForStreaming;
+  if (!kernel_.has_coherent_direct_io() || (flags & O_ACCMODE) == O_RDONLY) return false;
   // The kernel takes these off only in a write through its cache.
   if ((inode.entry.mode() & (S_ISUID | S_ISGID)) != 0) return false;
   return (flags & O_ACCMODE) == O_WRONLY || (settings_.shared && (flags & O_APPEND) != 0);
 }
 
 void Files::try_passthrough(Inode& inode) {
-  if (!kernel_.has_passthrough() || inode.view().size() < kLeastForPassthrough || inode.drafted) return;
-  // Whoever follows a log, or uses a database, would never see it change.
-  if (inode.is_database || !inode.entry.writers().empty()) return;
-  if (inode.writing && inode.writing->session.in_background(Clock::now())) return;
+  if (!kernel_.has_passthrough() || inode.view().size() < kLeastForPassthrough) return;
+  // Its readers would never see it change, and what the job has written once it may well write again.
+  if (inode.is_database || inode.writing || inode.entry.content_seq() != 0 || !inode.entry.writers().empty())
+    return;
   auto whole = reader_.whole_file(inode);
   if (!whole) return;
   // Only once, since even this small read slows the disk's read-ahead.
-  if (std::exchange(inode.inspected_version, inode.version) != inode.version && is_sqlite(*whole->file))
+  if (std::exchange(inode.inspected_version, inode.version) != inode.version && is_sqlite(*whole))
     inode.is_database = true;
-  const auto id = inode.is_database ? std::nullopt : kernel_.begin_passthrough(whole->file->get());
+  const auto id = inode.is_database ? std::nullopt : kernel_.begin_passthrough(whole->get());
   if (!id) return;
-  inode.passthrough = {*id, inode.version, std::make_shared<Slice>(std::move(*whole))};
+  inode.passthrough = {*id, inode.version, std::move(whole)};
   inode.served = true;
 }
 

@@ -78,7 +78,8 @@ std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t 
   lock.lock();
   if (base_key(inode.entry) != base) return std::nullopt;
   inode.served = true;
-  if (!slices.empty() && slices.back().file) handle.last_file = slices.back().file;
+  if (!slices.empty() && slices.back().file && slices.back().file != handle.last_file)
+    handle.last_file = keep_open(slices.back().file);
   for (const Slice& slice : slices) local_bytes_ += slice.size;
   return slices;
 }
@@ -186,22 +187,12 @@ bool Reader::in_buffer(const Piece& piece) const {
   return piece.holder == buffer_.rank() && buffer_.find(piece.blob);
 }
 
-std::optional<Slice> Reader::whole_file(const Inode& inode) {
-  const Layout& layout = inode.view();
-  const auto pieces = layout.pieces();
-  Slice whole;
-  if (pieces.empty() && layout.kept() == layout.size()) {
-    whole.file = index_.hand_out(base_key(inode.entry), inode.entry.base().size());
-  } else if (pieces.size() == 1 && pieces[0].length == layout.size() && !pieces[0].is_hole()) {
-    if (pieces[0].holder == buffer_.rank()) whole = buffer_.slice(pieces[0]).value_or(Slice());
-    if (!whole.file) whole.file = index_.hand_out(piece_key(pieces[0]), pieces[0].length);
-  }
+std::shared_ptr<const Descriptor> Reader::whole_file(const Inode& inode) {
+  auto file = index_.hand_out(base_key(inode.entry), inode.entry.base().size());
   struct stat status{};
-  if (!whole.file || whole.file_offset != 0 || ::fstat(whole.file->get(), &status) != 0 ||
-      std::cmp_not_equal(status.st_size, layout.size())) {
-    return std::nullopt;
-  }
-  return whole;
+  const bool is_whole =
+      file && ::fstat(file->get(), &status) == 0 && std::cmp_equal(status.st_size, inode.view().size());
+  return is_whole ? keep_open(std::move(file)) : nullptr;
 }
 
 }  // namespace cistern

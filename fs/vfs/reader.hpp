@@ -21,8 +21,8 @@ class Reader {
   // ESTALE if the file has been replaced outside the job since programs got some of it.
   Async<Slices> read(InodePtr inode, uint64_t offset, size_t size);
 
-  // A local file that has exactly the inode's bytes, if there is one. The inode's lock must be held.
-  std::optional<Slice> whole_file(const Inode& inode);
+  // A local file that has exactly the inode's base, or null. The inode's lock must be held.
+  std::shared_ptr<const Descriptor> whole_file(const Inode& inode);
 
   // For the cache's policies. The first needs the inode's lock held, and the second does not.
   void note_open(const Handle& handle);

@@ -7,10 +7,6 @@ namespace cistern {
 
 namespace {
 
-// The answer of `add_to_draft` while the sequencer must first be told something.
-constexpr int kNotReady = EAGAIN;
-constexpr int kDiskFailed = EMEDIUMTYPE;
-
 // A write through the page cache that starts inside a page is sent in two, if the kernel lacks that page.
 bool may_be_first_half(uint64_t offset, size_t size) {
   const uint64_t page = ::getpagesize();
@@ -105,15 +101,15 @@ void Writer::remove_writer(Handle& handle) {
   });
 }
 
-Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
-                              std::optional<Piece> spilled, const std::function<void()>& acknowledge) {
+Writer::Attempt Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
+                                     std::optional<Piece> spilled, const std::function<void()>& acknowledge) {
   Inode& inode = *handle.inode;
   const std::scoped_lock lock(inode.mutex);
   WriteState& state = state_of(inode);
   if (state.failure) return Failure(*state.failure);
   if (handle.flushed != 0 || state.draft.is_full(settings_.shared) ||
       (settings_.shared && (!state.claimed || state.draft.would_mix(append))))
-    return fail(kNotReady);
+    return Obstacle();
   const bool may_be_cut =
       append && settings_.shared && !handle.direct && may_be_first_half(offset, data.size());
   state.cut_append = may_be_cut ? &handle : nullptr;
@@ -125,8 +121,15 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view 
   piece.offset = offset;
   if (!spilled) {
     const auto written = state.draft.write(offset, data);
-    if (!written)
-      return fail(written.error().code == ENOSPC ? ENOSPC : kDiskFailed, "{}", written.error().text());
+    if (!written) {
+      using enum Obstacle::Kind;
+      const Error& cause = written.error();
+      const bool lacks_descriptor = cause.code == EMFILE || cause.code == ENFILE;
+      return Obstacle{is_out_of_space(cause) ? kNoSpace
+                      : lacks_descriptor     ? kNoDescriptor
+                                             : kDiskFailed,
+                      cause};
+    }
     piece = *written;
   }
   state.draft.touch(file_time_now());
@@ -137,16 +140,15 @@ Result<> Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view 
   if (!inode.drafted) inode.drafted = inode.content;
   inode.drafted->put(piece);
   handle.wrote = true;
-
-  return {};
+  return std::nullopt;
 }
 
 std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std::span<const char> data,
                                            bool append, const std::function<void()>& acknowledge) {
-  auto written = add_to_draft(handle, offset, {data.data(), data.size()}, append, {}, acknowledge);
-  if (failed_with(written, ENOSPC) || failed_with(written, kNotReady) || failed_with(written, kDiskFailed))
-    return std::nullopt;
-  return written;
+  const Attempt attempt = add_to_draft(handle, offset, {data.data(), data.size()}, append, {}, acknowledge);
+  if (!attempt) return Failure(attempt.error());
+  if (*attempt) return std::nullopt;
+  return Result<>{};
 }
 
 Async<> Writer::keep_appends_apart(InodePtr inode, bool append) {
@@ -208,11 +210,13 @@ Async<bool> Writer::await_space(AwaitDrain::Urgency urgency, std::optional<Seq>&
       (!state.done() || std::exchange(drained_up_to, state.upto()) != state.upto());
 }
 
-Async<> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append) {
+Task<Writer::Attempt> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append) {
   WriteState& state = *handle->inode->writing;
   const auto turn = co_await state.turn.acquire();
-  CO_LET(const Piece piece, co_await overflow_.spill(state.spill, data));
-  co_return add_to_draft(*handle, offset, data, append, piece);
+  const auto piece = co_await overflow_.spill(state.spill, data);
+  if (piece) co_return add_to_draft(*handle, offset, data, append, *piece);
+  co_return Obstacle{is_out_of_space(piece.error()) ? Obstacle::Kind::kNoSpace : Obstacle::Kind::kDiskFailed,
+                     piece.error()};
 }
 
 // Returns whether that has made room.
@@ -227,16 +231,30 @@ Async<bool> Writer::hand_to_peers(InodePtr inode) {
 // A full buffer first waits for the bursts that are complete, unless peers will make room. Then the data goes
 // to them or spills, whichever is sooner. Only if both fail is a burst cut short.
 Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
+  using enum Obstacle::Kind;
   std::optional<Seq> drained_up_to;
   std::optional<Error> unspilled;
-  const Instant give_up = Clock::now() + cluster_.patience();
   bool has_waited = false;
+  // For what should pass by itself.
+  Duration waited{};
+  const auto pause = [&]() -> Task<bool> {
+    if (waited > cluster_.patience() || (waited > 1s && cluster_.is_cut_off())) co_return false;
+    const Duration length = std::min<Duration>(waited, 200ms);
+    if (length > 0s) co_await cluster_.loop().sleep(length);
+    waited += std::max<Duration>(length, 100us);
+    co_return true;
+  };
   for (bool may_wait = !handle->inode->writing->spills && !overflow_.has_willing_peers();;) {
     CO_TRY(co_await prepare(handle, append));
-    auto written = co_await disk_.run([&] { return add_to_draft(*handle, offset, data, append); });
-    if (failed_with(written, kNotReady)) continue;
-    if (!failed_with(written, ENOSPC) && !failed_with(written, kDiskFailed)) co_return written;
-    const bool is_full = written.error().code == ENOSPC;
+    CO_LET(const auto here, co_await disk_.run([&] { return add_to_draft(*handle, offset, data, append); }));
+    if (!here) co_return Result<>{};
+    if (here->kind == kUnprepared || here->kind == kNoDescriptor) {
+      if (co_await pause()) continue;
+      co_return fail(
+          EIO, "a write has waited in vain for {}",
+          here->kind == kUnprepared ? "its turn" : "a descriptor; raise `ulimit -n` for the daemon");
+    }
+    const bool is_full = here->kind == kNoSpace;
     if (is_full && (has_waited || !may_wait) && overflow_.prefers_peers()) {
       CO_LET(const bool has_room, co_await hand_to_peers(handle->inode));
       if (has_room) continue;
@@ -250,22 +268,19 @@ Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool 
     if (unspilled) {
       co_return fail(is_full ? ENOSPC : EIO,
                      "the cache can't take a write ({}), and neither can the backing directory ({})",
-                     written.error().text(), unspilled->text());
+                     here->cause.text(), unspilled->text());
     }
 
     if (!std::exchange(handle->inode->writing->spills, true))
       spdlog::warn("a file spills to the backing store: {}",
-                   is_full ? "the cache is full" : written.error().text());
-    written = co_await spill(handle, offset, data, append);
-    if (written) co_return written;
-    if (written.error().code == kNotReady) continue;
-    const int code = written.error().code;
-    if (is_transient(written.error()) && code != ENOSPC && code != EDQUOT && !cluster_.is_cut_off() &&
-        Clock::now() < give_up) {
-      co_await cluster_.loop().sleep(200ms);
-      continue;
+                   is_full ? "the cache is full" : here->cause.text());
+    CO_LET(const auto there, co_await spill(handle, offset, data, append));
+    if (!there) co_return Result<>{};
+    if (there->kind == kUnprepared) continue;
+    if (there->kind == kDiskFailed && is_transient(there->cause)) {
+      if (co_await pause()) continue;
     }
-    unspilled = written.error();
+    unspilled = there->cause;
     may_wait = true;
     drained_up_to.reset();
   }

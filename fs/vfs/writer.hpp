@@ -55,16 +55,23 @@ class Writer {
 
  private:
   enum class Confirmation { kNone, kIfClosed, kAlways };
+  // Why a draft has not taken a write that may yet succeed. An error is final.
+  struct Obstacle {
+    // With kUnprepared, the sequencer must first be told something.
+    enum class Kind { kUnprepared, kNoSpace, kNoDescriptor, kDiskFailed } kind = Kind::kUnprepared;
+    Error cause;
+  };
+  using Attempt = Result<std::optional<Obstacle>>;
 
   WriteState& state_of(Inode& inode);
   void truncate_draft(Inode& inode, uint64_t size);
   // `spilled` is where the bytes are already, if they are.
-  Result<> add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
-                        std::optional<Piece> spilled = {}, const std::function<void()>& acknowledge = {});
+  Attempt add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
+                       std::optional<Piece> spilled = {}, const std::function<void()>& acknowledge = {});
   Async<> prepare(HandlePtr handle, bool append);
   Async<bool> await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to);
   Async<bool> hand_to_peers(InodePtr inode);
-  Async<> spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append);
+  Task<Attempt> spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append);
   Async<> keep_appends_apart(InodePtr inode, bool append);
   Async<> set_claim(InodePtr inode, bool writing);
   // `closing` is the handle of a FLUSH, which ends the claim.

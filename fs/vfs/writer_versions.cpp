@@ -84,8 +84,8 @@ Async<> Writer::freeze(InodePtr inode, Confirmation confirmation, const Handle* 
     const auto finished = co_await std::move(finishing);
     lock.lock();
     if (!finished)
-      state.failure =
-          Error{finished.error().code, "can't spill to the backing store: " + finished.error().text()};
+      state.failure = Error{is_out_of_space(finished.error()) ? finished.error().code : EIO,
+                            "can't spill to the backing store: " + finished.error().text()};
   }
   if (state.draft.is_spoilt() && !state.failure)
     state.failure = Error{EIO, "the cache has lost bytes of " + printable(inode->entry.name())};

@@ -37,6 +37,8 @@ bool failed_with(const Result<T>& result, int code) {
   return !result && result.error().code == code;
 }
 
+inline bool is_out_of_space(const Error& error) { return error.code == ENOSPC || error.code == EDQUOT; }
+
 std::string describe_errno(int code);
 
 // A file name as one line of valid UTF-8: control characters, backslashes and stray bytes become \xNN.

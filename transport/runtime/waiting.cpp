@@ -5,7 +5,11 @@
 namespace cistern {
 
 Task<bool> Signal::wait(Duration timeout) {
-  while (!waiters_.empty() && waiters_.back().expired()) waiters_.pop_back();
+  // A waiter may outlive the signal, and so can't take itself off.
+  if (waiters_.size() == waiters_.capacity()) {
+    std::erase_if(waiters_, [](const auto& waiter) { return waiter.expired(); });
+    waiters_.reserve(2 * waiters_.size());
+  }
   const auto alarm = loop_.make_alarm(timeout);
   waiters_.push_back(alarm);
   co_return co_await Loop::wait(*alarm);

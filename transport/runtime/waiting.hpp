@@ -17,6 +17,8 @@ class Signal {
   Task<bool> wait(Duration timeout = kNoDeadline);
   Task<bool> wait_until(std::function<bool()> condition, Duration timeout = kNoDeadline);
   void notify_all();
+  // With some whose time has run out.
+  [[nodiscard]] size_t waiters() const { return waiters_.size(); }
 
  private:
   Loop& loop_;
