@@ -110,6 +110,7 @@ struct Node {
   InodeTable inodes;
   Changes changes;
   Freshness freshness;
+  Originals originals;
   Reader reader;
   Writer writer;
   Tree tree;

@@ -14,6 +14,7 @@ Async<> Participation::join(Duration timeout, const bool& cancelled) {
   loop.spawn([this] { return node_.upkeep.run(); });
   loop.spawn([this] { return node_.upkeep.follow_free_space(); });
   loop.spawn([this] { return node_.folder_fill.run(); });
+  loop.spawn([this] { return node_.originals.run(); });
   auto residence = premises_.cache.residence();
   if (residence && *residence) {
     (*residence)->set_job_id(node_.cluster.epoch().job());

@@ -16,7 +16,7 @@ add_library(cistern_fs STATIC
   drain/store_copies.cpp drain/store_tree.cpp drain/survey.cpp drain/sync_barrier.cpp drain/uploader.cpp
   vfs/attributes.cpp vfs/changes.cpp vfs/directory_cursor.cpp vfs/dormant_inode.cpp vfs/extended_attributes.cpp vfs/files.cpp
   vfs/freshness.cpp vfs/holes.cpp vfs/inode.cpp vfs/inode_table.cpp vfs/inventory.cpp vfs/locks.cpp vfs/paths.cpp
-  vfs/parts.cpp vfs/permissions.cpp vfs/reader.cpp vfs/tree.cpp vfs/writer.cpp vfs/writer_versions.cpp
+  vfs/originals.cpp vfs/parts.cpp vfs/permissions.cpp vfs/reader.cpp vfs/tree.cpp vfs/writer.cpp vfs/writer_versions.cpp
   prefetch/file_list.cpp prefetch/folder_fill.cpp prefetch/list_finder.cpp prefetch/orderer.cpp prefetch/planner.cpp
   prefetch/preloader.cpp prefetch/upkeep.cpp prefetch/warmer.cpp
   fuse/attribute_operations.cpp fuse/deferred.cpp fuse/device.cpp fuse/directory_operations.cpp

@@ -107,7 +107,7 @@ Async<Entry> Lister::find(const Chain& directory, const std::string& name) {
   co_return found;
 }
 
-Async<Entry> Lister::list(const Chain& directory, bool thorough, Take take) {
+Async<Entry> Lister::list(const Chain& directory, bool thorough, std::optional<size_t> most, Take take) {
   const auto permit = co_await listings_.acquire();
   Entry itself;
   std::vector<Entry> gathered;
@@ -120,7 +120,7 @@ Async<Entry> Lister::list(const Chain& directory, bool thorough, Take take) {
   const Locator::Work work = [&](const BackingFile& opened) -> Result<> {
     LET(itself, describe(opened, directory, ".", &BackingFile::stat_afresh));
     if (directory.links().empty()) return pass_on({itself});
-    return opened.list([&](std::span<const std::string> names) -> Result<> {
+    const auto describe_all = [&](std::span<const std::string> names) -> Result<> {
       std::vector<Result<Entry>> found(names.size());
       spread_if_slow(names.size(), pool_.has_threads(), [&](size_t index) {
         const std::string& name = names[index];
@@ -137,7 +137,15 @@ Async<Entry> Lister::list(const Chain& directory, bool thorough, Take take) {
         if (!entry && entry.error().code != ENOENT) return Failure(entry.error());
       }
       return pass_on(std::move(entries));
-    });
+    };
+    constexpr size_t kBatch = BackingFile::kListingBatch;
+    const auto take_names = [&](std::span<const std::string> names) -> Result<> {
+      if (most && names.size() > *most) return fail(E2BIG);
+      for (size_t first = 0; first < names.size(); first += kBatch)
+        TRY(describe_all(names.subspan(first, std::min(kBatch, names.size() - first))));
+      return {};
+    };
+    return opened.list(take_names, most ? *most + 1 : kBatch);
   };
   CO_TRY(co_await visit(directory, work));
   if (!gathered.empty()) co_await take(std::move(gathered));

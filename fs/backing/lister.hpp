@@ -16,7 +16,7 @@ class Lister final : public ListingSource {
     hidden_identities_ = backing_.identities_of(directory);
   }
 
-  Async<Entry> list(const Chain& directory, bool thorough, Take take) override;
+  Async<Entry> list(const Chain& directory, bool thorough, std::optional<size_t> most, Take take) override;
   Async<Entry> find(const Chain& directory, const std::string& name) override;
 
  private:

@@ -46,14 +46,18 @@ Result<> Locator::try_at(const Attempt& attempt, const Entry& object, int flags,
   LET(const Entry found, directory ? file.stat() : file.stat_uncached());
   if (found.base().identity() != attempt.stamp.identity()) return fail(ESTALE);
   if (directory) return work(file);
+  if (attempt.any_version) return done;
   if (!attempt.in_flux && !same_version(found.base(), attempt.stamp)) return fail(ESTALE);
   if (attempt.untouched && found.ctime() != object.ctime()) return fail(ESTALE);
   return done;
 }
 
-Async<> Locator::visit(const Chain& chain, int flags, Work work) {
+Async<> Locator::visit(const Chain& chain, int flags, Work work, bool any_version) {
   const Entry& object = chain.links(0);
-  Attempt attempt{.path = likely_path(chain), .stamp = object.base(), .untouched = object.seq() == 0};
+  Attempt attempt{.path = likely_path(chain),
+                  .stamp = object.base(),
+                  .untouched = object.seq() == 0,
+                  .any_version = any_version};
   const auto run = [&] { return try_at(attempt, object, flags, work); };
   Result<> visited = fail(ESTALE);
   if (object.has_base()) visited = co_await pool_.run(run);
@@ -74,7 +78,8 @@ Async<> Locator::visit(const Chain& chain, int flags, Work work) {
                .stamp = located->landed(),
                .in_flux = located->in_flux(),
                .untouched = located->untouched(),
-               .afresh = repeated};
+               .afresh = repeated,
+               .any_version = any_version};
     visited = co_await pool_.run(run);
   }
   co_return visited;

@@ -16,7 +16,8 @@ class Locator {
   // Runs `work` on a pool thread, perhaps more than once, with the first of `chain`: the version that its
   // base names, or, without a base, the one that the drain has published. A file is opened with `flags`.
   // ESTALE if the store has something else, or if the file changed under `work`.
-  Async<> visit(const Chain& chain, int flags, Work work);
+  // With `any_version`, a file need only be the same one.
+  Async<> visit(const Chain& chain, int flags, Work work, bool any_version = false);
   // The store's free space as last heard, so that a slow store delays nobody.
   Async<struct statvfs> space();
 
@@ -29,6 +30,7 @@ class Locator {
     // Nothing but someone else can have changed its ctime.
     bool untouched = false;
     bool afresh = false;
+    bool any_version = false;
   };
 
   [[nodiscard]] Result<> try_at(const Attempt& attempt, const Entry& object, int flags,

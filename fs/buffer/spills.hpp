@@ -4,7 +4,6 @@
 #include "meta/cluster/cluster.hpp"
 #include "meta/journal/layout.hpp"
 #include "transport/runtime/blocking_pool.hpp"
-
 #include "transport/runtime/descriptor_budget.hpp"
 
 namespace cistern {

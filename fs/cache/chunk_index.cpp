@@ -126,6 +126,17 @@ Result<Bytes> ChunkIndex::load(ChunkKey key, const Slice& slice, BufferPool& buf
   return slice.load(buffers);
 }
 
+Result<Bytes> ChunkIndex::load_checked(ChunkKey key, const Slice& slice, BufferPool& buffers) {
+  auto bytes = load(key, slice, buffers);
+  if (!bytes && bytes.error().code != EIO) return bytes;
+  const auto sum = bytes ? std::optional(chunk_checksum(bytes->view)) : std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  Chunk* const chunk = chunk_at(key);
+  if (chunk != nullptr && sum == chunk->checksum) return bytes;
+  if (chunk != nullptr && chunk->state == Chunk::State::kReady) chunk->state = Chunk::State::kUnverified;
+  return fail(EBADMSG, "a chunk in the cache is damaged");
+}
+
 void ChunkIndex::note_hit(ChunkKey key, Chunk& chunk) {
   const uint64_t length = chunk_length(chunk.origin.size, key.index);
   if (chunk.usage.last == 0) admission_.note_inherited_hit(length);

@@ -33,6 +33,8 @@ class ChunkIndex {
   std::shared_ptr<const Descriptor> hand_out(SourceKey source, uint64_t size);
   // The bytes of what `find` has given. Blocks.
   Result<Bytes> load(ChunkKey key, const Slice& slice, BufferPool& buffers);
+  // The same, or EBADMSG. A chunk that seems damaged is not found again until `verify` has passed it.
+  Result<Bytes> load_checked(ChunkKey key, const Slice& slice, BufferPool& buffers);
 
   // One read of a chunk, in however many calls, whether it is here or not.
   void note_read(ChunkKey key, uint64_t length);
@@ -64,7 +66,7 @@ class ChunkIndex {
   [[nodiscard]] uint64_t changes() const { return changes_; }
   [[nodiscard]] bool is_unverified(ChunkKey key) const;
   [[nodiscard]] std::vector<uint64_t> chunk_hashes() const;
-  // Checks a chunk that an earlier job left, and drops it if it is damaged. Blocks.
+  // Checks a chunk that an earlier job left or that seemed damaged, and drops it if it is. Blocks.
   void verify(const Arrival& arrival, BufferPool& buffers);
 
   // With `shared`, other nodes have plans of their own.

@@ -173,7 +173,7 @@ Result<bool> ChunkIndex::write(const Arrival& arrival, Usage usage, const Bytes&
   lock.unlock();
 
   file.shelf.tier.approach();
-  const uint64_t sum = arrival.origin.lasting ? chunk_checksum(bytes.view) : 0;
+  const uint64_t sum = chunk_checksum(bytes.view);
   const auto descriptor = file.stored.open();
   const uint64_t offset = cell.offset + spot.offset;
   const bool hole = bytes.view.find_first_not_of('\0') == std::string_view::npos;

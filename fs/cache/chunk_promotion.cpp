@@ -30,8 +30,7 @@ std::vector<ChunkIndex::Traveller> ChunkIndex::take_off(std::shared_ptr<Cell> ce
     if (!file || (*file)->read_at(space.span, cell->offset + chunk.offset).value_or(0) != space.span.size())
       return {};
     const Bytes bytes = space.first(space.span.size());
-    if (!chunk.origin.lasting || chunk_checksum(bytes.view) == chunk.checksum)
-      travellers.push_back({arrival, chunk.usage, bytes});
+    if (chunk_checksum(bytes.view) == chunk.checksum) travellers.push_back({arrival, chunk.usage, bytes});
     lock.lock();
   }
   if (cell->keys.empty()) return {};

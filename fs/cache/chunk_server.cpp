@@ -1,7 +1,13 @@
 #include "fs/cache/chunk_server.hpp"
 
+#include <spdlog/spdlog.h>
+
 namespace cistern {
 namespace {
+
+bool is_for_home(const FetchChunk& request) {
+  return request.kind() != FetchChunk::SHARE && request.kind() != FetchChunk::PEEK;
+}
 
 Motive motive_of(const FetchChunk& request) {
   if (request.speculative()) return {Motive::Kind::kFill};
@@ -20,29 +26,51 @@ ChunkServer::ChunkServer(Cluster& cluster, ChunkIndex& index, Fetcher& fetcher, 
 Async<ChunkAnswer> ChunkServer::answer(const FetchChunk& request) {
   const Source& source = request.source();
   if (source.chain().links().empty() || request.index() >= chunk_count(source.size())) co_return fail(EPROTO);
-  const ChunkKey key = key_of(request);
-  const Fetcher::Want want{source, request.index(), motive_of(request)};
-  const bool as_home = request.kind() != FetchChunk::SHARE && request.kind() != FetchChunk::PEEK;
-  if (as_home && !request.repeated() && !request.speculative()) index_.note_read(key, length_of(request));
+  if (request.offset() + length_of(request) > chunk_length(source.size(), request.index()))
+    co_return fail(EPROTO);
+  if (is_for_home(request) && !request.repeated() && !request.speculative())
+    index_.note_read(key_of(request), length_of(request));
+  // A damaged chunk is dropped when it is next looked for, and then fetched like any other.
+  auto found = co_await look_for(request);
+  if (failed_with(found, EBADMSG)) {
+    spdlog::warn("a cached chunk of {} is damaged, and is read again",
+                 printable(source.chain().links(0).name()));
+    FetchChunk again = request;
+    if (is_for_home(request)) again.set_kind(FetchChunk::INSIST);
+    found = co_await look_for(again);
+  }
+  if (found && std::holds_alternative<Bytes>(*found)) served_bytes_ += length_of(request);
+  co_return found;
+}
 
+Async<ChunkAnswer> ChunkServer::look_for(const FetchChunk& request) {
+  const ChunkKey key = key_of(request);
+  const Fetcher::Want want{request.source(), request.index(), motive_of(request)};
+  const Fetcher::Range range{request.offset(), length_of(request)};
+  const bool is_partial = request.length() != 0;
   auto finding = request.kind() == FetchChunk::SHARE ? fetcher_.await(want) : fetcher_.find(want);
   std::optional<Slice> chunk = co_await std::move(finding);
-  if (!chunk && !as_home) co_return fail(ENOENT);
+  if (!chunk && !is_for_home(request)) co_return fail(ENOENT);
   if (!chunk && request.kind() == FetchChunk::TRY) co_return Referral();
+  if (!chunk && is_partial && !fetcher_.is_worth_fetching(want)) {
+    CO_LET(Bytes bytes, co_await fetcher_.read_backing(request.source(), request.index(), range));
+    co_return bytes;
+  }
   if (!chunk) {
     CO_LET(chunk, co_await fetcher_.get_at_home(want));
   }
-  if (as_home && request.kind() != FetchChunk::INSIST && !request.speculative()) {
+  if (is_for_home(request) && request.kind() != FetchChunk::INSIST && !request.speculative() && !is_partial) {
     if (const auto holder = spreading_.refer(hash_of(key), Rank{request.asker()}, Clock::now())) {
       Referral referral;
       referral.set_holder(raw(*holder));
       co_return referral;
     }
   }
-  served_bytes_ += chunk->size;
-  if (chunk->file) co_return co_await disk_.run([&] { return index_.load(key, *chunk, buffers_); });
-  index_.passed(key);
-  co_return chunk->load(buffers_);
+  Result<Bytes> bytes = chunk->file ? Result<Bytes>() : chunk->load(buffers_);
+  if (chunk->file) bytes = co_await disk_.run([&] { return index_.load_checked(key, *chunk, buffers_); });
+  if (!bytes) co_return Failure(bytes.error());
+  if (!chunk->file && range.offset + range.length == chunk->size) index_.passed(key);
+  co_return Bytes{bytes->owner, bytes->view.substr(range.offset, range.length)};
 }
 
 Async<Bytes> ChunkServer::on_fetch(const FetchChunk& request) {

@@ -14,6 +14,7 @@ class ChunkServer {
 
  private:
   Async<ChunkAnswer> answer(const FetchChunk& request);
+  Async<ChunkAnswer> look_for(const FetchChunk& request);
   Async<Bytes> on_fetch(const FetchChunk& request);
   Async<Fetched> on_fetch_many(const FetchChunks& request);
 

@@ -59,16 +59,9 @@ Task<std::optional<Slice>> Fetcher::await(const Want& want) {
 
 Async<Slice> Fetcher::get(const Want& want) {
   if (auto cached = co_await find(want)) co_return std::move(*cached);
-  if (want.from_writer) {
-    const uint64_t length = chunk_length(want.source.size(), want.index);
-    auto chunk = co_await fetch_once(from_writers_, want, [&]() -> Async<Bytes> {
-      const Instant began = Clock::now();
-      CO_LET(Bytes bytes, co_await want.from_writer(want.index * kChunkSize, length));
-      peer_times_.note(Clock::now() - began);
-      if (bytes.size() != length) co_return fail(EIO, "a peer sent {} bytes of {}", bytes.size(), length);
-      peer_bytes_ += length;
-      co_return bytes;
-    });
+  if (want.directly) {
+    const Range all{0, chunk_length(want.source.size(), want.index)};
+    auto chunk = co_await fetch_once(from_writers_, want, [&] { return read_directly(want, all); });
     // Only a writer that has let go of the bytes proves that they are on the backing store.
     if (!failed_with(chunk, ENOENT)) co_return chunk;
   }
@@ -78,6 +71,54 @@ Async<Slice> Fetcher::get(const Want& want) {
     if (chunk || !is_unreachable(chunk.error())) co_return chunk;
   }
   co_return co_await get_at_home(want);
+}
+
+bool Fetcher::is_worth_fetching(const Want& want) {
+  const ChunkIndex::Arrival arrival = arrival_of(want);
+  const bool is_coming = from_writers_.flights.contains(arrival.key) ||
+                         from_homes_.flights.contains(arrival.key) ||
+                         from_backing_.flights.contains(arrival.key);
+  const bool displaces_copies = arrival.use == Use::kHome && index_.bytes(Use::kCopy) >= arrival.length();
+  return is_coming || displaces_copies || index_.has_free_space_for(arrival) ||
+         budget_.spend(arrival.length());
+}
+
+Async<Slice> Fetcher::get_range(const Want& want, Range range) {
+  std::optional<Slice> chunk = co_await find(want);
+  if (!chunk && range.length < chunk_length(want.source.size(), want.index) && !is_worth_fetching(want)) {
+    CO_LET(const Bytes bytes, co_await read_range(want, range));
+    co_return Slice::of(bytes);
+  }
+  if (!chunk) {
+    CO_LET(chunk, co_await get(want));
+  }
+  co_return chunk->part(range.offset, range.length);
+}
+
+Async<Bytes> Fetcher::read_directly(const Want& want, Range range) {
+  const Instant began = Clock::now();
+  CO_LET(Bytes bytes, co_await want.directly(want.index * kChunkSize + range.offset, range.length));
+  (want.reads_store ? backing_times_ : peer_times_).note(Clock::now() - began);
+  if (bytes.size() != range.length)
+    co_return fail(EIO, "a peer sent {} bytes of {}", bytes.size(), range.length);
+  (want.reads_store ? backing_bytes_ : peer_bytes_) += range.length;
+  co_return bytes;
+}
+
+Async<Bytes> Fetcher::read_range(const Want& want, Range range) {
+  if (want.directly) {
+    auto bytes = co_await read_directly(want, range);
+    if (!failed_with(bytes, ENOENT)) co_return bytes;
+  }
+  const Rank home = chunk_home_of(cluster_.epoch(), hash_of({SourceKey{want.source.key()}, want.index}));
+  if (home != cluster_.self() && !choice_.choose(home, range.length, Clock::now()).prefers_store) {
+    FetchChunk request = request_for(want, FetchChunk::WAIT);
+    request.set_offset(range.offset);
+    request.set_length(range.length);
+    auto bytes = co_await take_bytes(home, request);
+    if (bytes || !is_unreachable(bytes.error())) co_return bytes;
+  }
+  co_return co_await read_backing(want.source, want.index, range);
 }
 
 Async<Slice> Fetcher::get_at_home(const Want& want) {
@@ -151,10 +192,14 @@ Async<Bytes> Fetcher::read_for_home(const Want& want) {
 }
 
 Async<Bytes> Fetcher::read_backing(const Source& source, uint64_t index) {
-  const Space space = buffers_.take(chunk_length(source.size(), index));
+  return read_backing(source, index, {0, chunk_length(source.size(), index)});
+}
+
+Async<Bytes> Fetcher::read_backing(const Source& source, uint64_t index, Range range) {
+  const Space space = buffers_.take(range.length);
   size_t count = 0;
   const Locator::Work read = [&](const BackingFile& file) -> Result<> {
-    LET(count, file.read(space.span, source.file_offset() + index * kChunkSize));
+    LET(count, file.read(space.span, source.file_offset() + index * kChunkSize + range.offset));
     return {};
   };
   const Instant began = Clock::now();

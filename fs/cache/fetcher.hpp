@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fs/backing/locator.hpp"
+#include "fs/cache/fetch_budget.hpp"
 #include "fs/cache/inheritances.hpp"
 #include "fs/cache/peer_reads.hpp"
 #include "fs/cache/source_choice.hpp"
@@ -12,15 +13,21 @@ namespace cistern {
 // who wait. Other nodes ask the home, unless it fails them or the store is measurably faster.
 class Fetcher {
  public:
-  // Reads a chunk from the node that wrote it.
-  using FromWriter = std::function<Async<Bytes>(uint64_t offset, uint64_t length)>;
+  // Reads a range of a source.
+  using ReadRange = std::function<Async<Bytes>(uint64_t offset, uint64_t length)>;
 
   struct Want {
     const Source& source;
     uint64_t index = 0;
     Motive motive;
-    // If there is one, it is tried first.
-    FromWriter from_writer;
+    // If there is one, it is tried first. It asks the node that wrote the bytes, or else `reads_store`.
+    ReadRange directly;
+    bool reads_store = false;
+  };
+  // Of a chunk.
+  struct Range {
+    uint64_t offset = 0;
+    uint64_t length = 0;
   };
 
   Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers, BlockingPool& disk,
@@ -28,6 +35,11 @@ class Fetcher {
 
   // In the background, it returns only once the chunk has been offered to the disk.
   Async<Slice> get(const Want& want);
+  // For a program that waits. It brings in the rest of the chunk only if that `is_worth_fetching`.
+  Async<Slice> get_range(const Want& want, Range range);
+  // Whether the whole chunk is on its way, is sure to be kept, or else is paid for by this call.
+  bool is_worth_fetching(const Want& want);
+  [[nodiscard]] FetchBudget& budget() { return budget_; }
   // The same, as its home, or as if it were.
   Async<Slice> get_at_home(const Want& want);
   // If it is on this node.
@@ -36,6 +48,7 @@ class Fetcher {
   Task<std::optional<Slice>> await(const Want& want);
   // Past all caches.
   Async<Bytes> read_backing(const Source& source, uint64_t index);
+  Async<Bytes> read_backing(const Source& source, uint64_t index, Range range);
 
   [[nodiscard]] ChunkIndex::Arrival arrival_of(const Want& want) const;
   [[nodiscard]] uint64_t peer_bytes() const { return peer_bytes_; }
@@ -68,6 +81,8 @@ class Fetcher {
   Task<> keep(ChunkIndex::Arrival arrival, Bytes bytes, Semaphore::Permit permit);
   Task<> expire_held();
   Async<Bytes> read_for_home(const Want& want);
+  Async<Bytes> read_directly(const Want& want, Range range);
+  Async<Bytes> read_range(const Want& want, Range range);
 
   // fetcher_sources.cpp
   [[nodiscard]] FetchChunk request_for(const Want& want, FetchChunk::Kind kind) const;
@@ -84,6 +99,7 @@ class Fetcher {
   PeerReads peers_;
   Inheritances inheritances_;
   SourceChoice choice_;
+  FetchBudget budget_;
 
   Route from_writers_;
   Route from_homes_;

@@ -12,7 +12,7 @@ inline ChunkKey key_of(const FetchChunk& request) {
   return {SourceKey{request.source().key()}, request.index()};
 }
 inline uint64_t length_of(const FetchChunk& request) {
-  return chunk_length(request.source().size(), request.index());
+  return request.length() != 0 ? request.length() : chunk_length(request.source().size(), request.index());
 }
 
 template <>

@@ -6,12 +6,25 @@ Task<> FolderFill::run() {
   for (;;) {
     const Chain folder = co_await reader_.next_busy_folder();
     has_failed_ = false;
-    std::ignore = co_await for_each_page(names_, folder, [&](const std::vector<Entry>& page) -> Async<> {
-      for (const Entry& entry : page) CO_TRY(co_await fill(folder, entry));
-      co_await cluster_.loop().sleep({});
-      co_return Result<>{};
-    });
-    reader_.watch().end_fill(directory_of(folder));
+    std::string last_name = reader_.watch().last_name(directory_of(folder));
+    const auto filled = co_await fill_after(folder, last_name);
+    if (failed_with(filled, E2BIG)) {
+      reader_.watch().suspend_fill(directory_of(folder), std::move(last_name));
+    } else {
+      reader_.watch().end_fill(directory_of(folder));
+    }
+  }
+}
+
+Async<> FolderFill::fill_after(const Chain& folder, std::string& last_name) {
+  constexpr size_t kPage = 512;
+  for (;; co_await cluster_.loop().sleep({})) {
+    CO_LET(const auto page, co_await names_.list_after(folder, last_name, kPage, true));
+    if (page.empty()) co_return Result<>{};
+    for (const Entry& entry : page) {
+      CO_TRY(co_await fill(folder, entry));
+      last_name = entry.name();
+    }
   }
 }
 
@@ -37,6 +50,7 @@ Async<> FolderFill::fill(const Chain& folder, const Entry& file) {
   const Preloader::Prospect prospect = co_await preloader_.examine(chain, part, motive);
   if (prospect.state == Preloader::State::kNoRoom) co_return fail(ENOSPC);
   if (prospect.state != Preloader::State::kHasRoom) co_return Result<>{};
+  if (!reader_.watch().take_credit(directory_of(folder))) co_return fail(E2BIG);
   loads_.start([this, chain = std::move(chain), part, motive, prospect]() -> Task<> {
     const auto loaded = co_await preloader_.load(chain, part, motive);
     has_failed_ = has_failed_ || (!loaded && loaded.error().code != ESTALE && loaded.error().code != EACCES);

@@ -19,7 +19,8 @@ class FolderFill {
   Task<> run();
 
  private:
-  // ENOSPC once the cache is full.
+  // These two give ENOSPC once the cache is full, and E2BIG if programs have read too little for more.
+  Async<> fill_after(const Chain& folder, std::string& last_name);
   Async<> fill(const Chain& folder, const Entry& file);
   Task<> await_turn();
 

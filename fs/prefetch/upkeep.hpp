@@ -23,7 +23,7 @@ class Upkeep {
   Upkeep(Parts parts, std::string_view backing_path, Duration settling_time);
 
   Task<> run();
-  // Keeps each tier's headroom free.
+  // Keeps each tier's headroom free, and lets one that a full disk has shrunk grow back.
   Task<> follow_free_space();
   // Once this node's writes have drained: gives them the keys by which a later job will ask for them.
   Task<> bequeath_written();

@@ -20,11 +20,13 @@ bool is_sqlite(const Descriptor& file) {
 
 }  // namespace
 
-Files::Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Writer& writer, Locks& locks,
-             Buffer& buffer, Kernel& kernel, const User& user, const Settings& settings)
+Files::Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Originals& originals,
+             Writer& writer, Locks& locks, Buffer& buffer, Kernel& kernel, const User& user,
+             const Settings& settings)
     : inodes_(inodes),
       freshness_(freshness),
       reader_(reader),
+      originals_(originals),
       writer_(writer),
       locks_(locks),
       buffer_(buffer),
@@ -73,6 +75,7 @@ Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created)
   if (inode->handles++ == 0) {
     inode->pin_local_blobs(buffer_);
     if (!writes) try_passthrough(*inode);
+    if (!writes && !inode->passthrough) originals_.note_open(inode);
   }
   if (writes) writer_.add_writer(*handle, flags, created);
   if (inode->passthrough) {
@@ -138,6 +141,8 @@ void Files::release(HandleId id) {
   if (handle.writes) writer_.remove_writer(handle);
   if (--inode.handles > 0) return;
   inode.pins.clear();
+  originals_.note_close(inode);
+  inode.outdated_base.reset();
   if (inode.passthrough) kernel_.end_passthrough(inode.passthrough->id);
   inode.passthrough.reset();
 }
@@ -151,6 +156,7 @@ void Files::release_all() {
 
 Async<FindOpen> Files::on_find_open(const FindOpen& request) {
   const std::set<uint64_t> asked(request.files().begin(), request.files().end());
+  originals_.let_go(asked);
   // A file that has just been closed may have yet to journal its last writes.
   co_await writer_.settle();
   FindOpen open;

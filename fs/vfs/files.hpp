@@ -18,8 +18,9 @@ struct Opened {
 // The open files, and the path that each one's bytes take. Thread-safe, but for coroutines.
 class Files {
  public:
-  Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Writer& writer, Locks& locks,
-        Buffer& buffer, Kernel& kernel, const User& user, const Settings& settings);
+  Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Originals& originals,
+        Writer& writer, Locks& locks, Buffer& buffer, Kernel& kernel, const User& user,
+        const Settings& settings);
 
   // ESTALE makes the kernel look the name up again, and come back with the right inode.
   // Empty if other nodes must be asked, which `open` does.
@@ -39,6 +40,7 @@ class Files {
   InodeTable& inodes_;
   Freshness& freshness_;
   Reader& reader_;
+  Originals& originals_;
   Writer& writer_;
   Locks& locks_;
   Buffer& buffer_;

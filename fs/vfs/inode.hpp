@@ -60,6 +60,10 @@ struct Inode {
   uint64_t pages_version = 0;
   // Programs may have some of the bytes of this generation.
   bool served = false;
+  // A chunk of the base that they have had.
+  uint64_t served_chunk = 0;
+  // The store no longer has this version of the base, so its bytes come from Originals.
+  std::optional<SourceKey> outdated_base;
   // It is a database, by its header or because it has had a lock of `fcntl`.
   bool is_database = false;
   std::optional<uint64_t> inspected_version;
@@ -96,6 +100,10 @@ struct Inode {
   [[nodiscard]] bool has_unjournaled_writes() const {
     return writing && (writing->draft.dirty() || writing->freezing);
   }
+  [[nodiscard]] bool shows_only_base() const {
+    return entry.has_base() && !drafted && content.kept() == entry.base().size() &&
+           content.size() == entry.base().size() && !content.piece_from(0);
+  }
   // Whether it has been replaced outside the job, and its users must not be shown a mix.
   [[nodiscard]] bool must_ignore(const Entry& newer) const;
   [[nodiscard]] bool is_unnamed() const { return (name_outdated || superseded) && handles == 0; }
@@ -114,6 +122,8 @@ struct Handle {
   HandleId id{};
   bool writes = false;
   bool direct = false;
+  // Each read of a chunk counts for the cache's policies, and not the open.
+  bool counts_reads = false;
   bool released = false;
   // The version for which the kernel was told to drop its pages, if it was.
   std::optional<uint64_t> dropped_pages_for;

@@ -4,8 +4,22 @@
 
 namespace cistern {
 
+namespace {
+
+// The kernel may answer all reads of a smaller file alone.
+constexpr uint64_t kLeastForCountingReads = uint64_t{32} << 20U;
+
+// With the inode's lock held.
+void note_delivery(Inode& inode, const std::vector<Part>& parts) {
+  inode.served = true;
+  if (!parts.empty() && parts.front().kind == Part::Kind::kBase && !inode.outdated_base)
+    inode.served_chunk = parts.front().chunk().index;
+}
+
+}  // namespace
+
 Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever,
-               ChunkIndex& index, Fetcher& fetcher, bool fills)
+               ChunkIndex& index, Fetcher& fetcher, Originals& originals, bool fills)
     : loop_(loop),
       inodes_(inodes),
       freshness_(freshness),
@@ -13,6 +27,7 @@ Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buf
       retriever_(retriever),
       index_(index),
       fetcher_(fetcher),
+      originals_(originals),
       watch_(fills),
       folder_became_busy_(loop) {}
 
@@ -38,13 +53,15 @@ void Reader::note_read(Handle& handle, const Part& part) {
   handle.last_chunks = {part.chunk(), handle.last_chunks.front()};
   if (part.kind == Part::Kind::kPiece && in_buffer(part.source)) return;
   // `note_open` has counted it.
-  if (!handle.direct && part.kind == Part::Kind::kBase && index_.contains(part.chunk())) return;
+  if (!handle.counts_reads && part.kind == Part::Kind::kBase && index_.contains(part.chunk())) return;
   index_.note_read(part.chunk(), part.chunk_size());
 }
 
-void Reader::note_open(const Handle& handle) {
+void Reader::note_open(Handle& handle) {
   const Entry& file = handle.inode->entry;
-  if (handle.direct || !file.has_base() || Clock::now() < handle.inode->next_counted) return;
+  handle.counts_reads =
+      handle.direct || (!handle.inode->passthrough && file.base().size() >= kLeastForCountingReads);
+  if (handle.counts_reads || !file.has_base() || Clock::now() < handle.inode->next_counted) return;
   index_.note_open(base_key(file), file.base().size());
   // A loader may open a huge file for every sample.
   handle.inode->next_counted = Clock::now() + 20us * static_cast<int64_t>(file.base().size() / kChunkSize);
@@ -67,6 +84,7 @@ std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t 
   for (const Part& part : parts) note_read(handle, part);
   lock.unlock();
 
+  fetcher_.budget().note_asked(size);
   read_ahead(handle.inode, ahead);
   Slices slices;
   for (const Part& part : parts) {
@@ -77,7 +95,7 @@ std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t 
   }
   lock.lock();
   if (base_key(inode.entry) != base) return std::nullopt;
-  inode.served = true;
+  note_delivery(inode, parts);
   if (!slices.empty() && slices.back().file && slices.back().file != handle.last_file)
     handle.last_file = keep_open(slices.back().file);
   for (const Slice& slice : slices) local_bytes_ += slice.size;
@@ -88,7 +106,7 @@ void Reader::read_ahead(const InodePtr& inode, const std::vector<Part>& parts) {
   for (const Part& part : parts) {
     if (part.kind == Part::Kind::kZeros || index_.contains(part.chunk())) continue;
     if (part.kind == Part::Kind::kPiece && in_buffer(part.source)) continue;
-    loop_.spawn([this, inode, part]() -> Task<> { std::ignore = co_await fetch(*inode, part); });
+    loop_.spawn([this, inode, part]() -> Task<> { std::ignore = co_await fetch(*inode, part, true); });
   }
 }
 
@@ -105,7 +123,7 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
     lock.unlock();
     Slices slices(parts.size());
     const auto fetched = co_await for_each_concurrently(loop_, parts.size(), 8, [&](size_t index) -> Async<> {
-      CO_LET(slices[index], co_await fetch(*inode, parts[index]));
+      CO_LET(slices[index], co_await fetch(*inode, parts[index], false));
       note_served(parts[index], slices[index]);
       // One that an earlier job left is read from this node too.
       if (slices[index].file) local_bytes_ += parts[index].size;
@@ -116,36 +134,49 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
       co_return fail(EIO, "can't read {}: {}", printable(inode->entry.name()), fetched.error().text());
     }
     if (!fetched && fetched.error().code != ESTALE) co_return Failure(fetched.error());
+    co_await originals_.await_opening(*inode);
     if (!fetched) CO_TRY(co_await freshness_.recheck(inode));
     lock.lock();
     if (fetched && base_key(inode->entry) == base) {
-      inode->served = true;
+      note_delivery(*inode, parts);
       co_return slices;
     }
-    if (state() == before && (inode->superseded || attempt > 0)) break;
+    const bool is_stuck = state() == before && (inode->superseded || attempt > 0);
+    if (is_stuck && (!inode->shows_only_base() || inode->outdated_base == base)) break;
+    // A file that is appended to all the time is never as it was just seen.
+    if ((is_stuck || attempt > 0) && inode->shows_only_base()) inode->outdated_base = base_key(inode->entry);
   }
   co_return fail(ESTALE, "{} has changed on the backing store while it was open",
                  printable(inode->entry.name()));
 }
 
-Async<Slice> Reader::fetch(const Inode& inode, const Part& part) {
+Async<Slice> Reader::fetch(const Inode& inode, const Part& part, bool is_ahead) {
   if (auto slice = find_here(part)) co_return std::move(*slice);
-  const Source source = source_of(inodes_.chain(inode), part);
+  Source source = source_of(inodes_.chain(inode), part);
   const Chain& chain = source.chain();
   if (part.kind == Part::Kind::kBase && base_key(chain.links(0)) != part.key) co_return fail(ESTALE);
+  Fetcher::Want want = want_for(source, part, {});
+  if (const std::scoped_lock lock(inode.mutex); inode.outdated_base == part.key) {
+    // These bytes are not proven to be that version's, so no other node or job may get them.
+    source.set_key(stable_hash({raw(part.key)}, "outdated"));
+    source.mutable_chain()->mutable_links(0)->clear_base();
+    want.directly = [&](uint64_t offset, uint64_t length) { return originals_.read(inode, offset, length); };
+    want.reads_store = true;
+  }
+  if (is_ahead && !fetcher_.is_worth_fetching(want)) co_return fail(EAGAIN);
   const FileId folder = parent_of(chain.links(0));
-  const bool is_small = part.kind == Part::Kind::kBase && source.size() < kChunkSize;
+  const bool is_small = part.kind == Part::Kind::kBase && !want.directly && source.size() < kChunkSize;
   const FolderWatch::Miss miss = watch_.begin_miss(is_small ? std::optional(folder) : std::nullopt);
   if (miss.makes_busy && chain.links_size() > 1) {
     Chain& busy = busy_folders_.emplace_back(chain);
     busy.mutable_links()->erase(busy.links().begin());
     folder_became_busy_.notify_all();
   }
-  const auto chunk = co_await fetch_chunk(source, part, {});
+  const Fetcher::Range range{part.offset_in_chunk(), part.size};
+  auto getting = is_ahead ? fetcher_.get(want) : fetcher_.get_range(want, range);
+  auto slice = co_await std::move(getting);
   watch_.end_miss(miss);
-  if (!chunk) co_return Failure(chunk.error());
-
-  co_return chunk->part(part.offset_in_chunk(), part.size);
+  co_return slice;
 }
 
 Source Reader::source_of(Chain file, const Part& part) {
@@ -158,21 +189,28 @@ Source Reader::source_of(Chain file, const Part& part) {
   return source;
 }
 
-Async<Slice> Reader::fetch_chunk(const Source& source, const Part& part, Motive motive) {
+Async<Bytes> Reader::read_written(const Source& source, Piece wanted) {
   const Retriever::FromStore from_store = [&](uint64_t offset, uint64_t length) -> Async<Bytes> {
     Source drained = source;
     drained.set_file_offset(offset);
     drained.set_size(length);
     co_return co_await fetcher_.read_backing(drained, 0);
   };
+  co_return co_await retriever_.read(wanted, from_store);
+}
+
+Fetcher::Want Reader::want_for(const Source& source, const Part& part, Motive motive) {
   Fetcher::Want want{source, part.chunk().index, motive};
   if (part.kind == Part::Kind::kPiece) {
-    want.from_writer = [&](uint64_t offset, uint64_t length) -> Async<Bytes> {
-      const uint64_t start = part.source.offset + offset;
-      const Piece wanted = part.source.clipped(start, start + length);
-      co_return co_await retriever_.read(wanted, from_store);
+    want.directly = [this, &source, piece = part.source](uint64_t offset, uint64_t length) {
+      return read_written(source, piece.clipped(piece.offset + offset, piece.offset + offset + length));
     };
   }
+  return want;
+}
+
+Async<Slice> Reader::fetch_chunk(const Source& source, const Part& part, Motive motive) {
+  const Fetcher::Want want = want_for(source, part, motive);
   co_return co_await fetcher_.get(want);
 }
 

@@ -4,6 +4,7 @@
 #include "fs/cache/fetcher.hpp"
 #include "fs/cache/folder_watch.hpp"
 #include "fs/vfs/freshness.hpp"
+#include "fs/vfs/originals.hpp"
 #include "fs/vfs/parts.hpp"
 
 namespace cistern {
@@ -14,18 +15,18 @@ using Slices = std::vector<Slice>;
 class Reader {
  public:
   Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever,
-         ChunkIndex& index, Fetcher& fetcher, bool fills);
+         ChunkIndex& index, Fetcher& fetcher, Originals& originals, bool fills);
 
   // From any thread. Empty unless all of it is on this node. Starts read-ahead either way.
   std::optional<Slices> read_here(Handle& handle, uint64_t offset, size_t size);
-  // ESTALE if the file has been replaced outside the job since programs got some of it.
+  // ESTALE if the file has been rewritten outside the job since programs got some of it.
   Async<Slices> read(InodePtr inode, uint64_t offset, size_t size);
 
   // A local file that has exactly the inode's base, or null. The inode's lock must be held.
   std::shared_ptr<const Descriptor> whole_file(const Inode& inode);
 
   // For the cache's policies. The first needs the inode's lock held, and the second does not.
-  void note_open(const Handle& handle);
+  void note_open(Handle& handle);
   void note_close(const Inode& inode);
 
   // For reading with no program waiting.
@@ -45,7 +46,10 @@ class Reader {
   void note_read(Handle& handle, const Part& part);
   std::optional<Slice> find_here(const Part& part);
   void read_ahead(const InodePtr& inode, const std::vector<Part>& parts);
-  Async<Slice> fetch(const Inode& inode, const Part& part);
+  // What is only read ahead is left out, with EAGAIN, unless its whole chunk is worth fetching.
+  Async<Slice> fetch(const Inode& inode, const Part& part, bool is_ahead);
+  Fetcher::Want want_for(const Source& source, const Part& part, Motive motive);
+  Async<Bytes> read_written(const Source& source, Piece wanted);
 
   Loop& loop_;
   InodeTable& inodes_;
@@ -54,6 +58,7 @@ class Reader {
   Retriever& retriever_;
   ChunkIndex& index_;
   Fetcher& fetcher_;
+  Originals& originals_;
   FolderWatch watch_;
   std::deque<Chain> busy_folders_;
   Signal folder_became_busy_;

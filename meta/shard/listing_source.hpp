@@ -15,7 +15,8 @@ class ListingSource {
   virtual ~ListingSource() = default;
   // Calls `take` on the loop with one batch after another. Returns the directory as it was before the first.
   // With `thorough`, no attributes come from a cache of the store's client.
-  virtual Async<Entry> list(const Chain& directory, bool thorough, Take take) = 0;
+  // E2BIG, before any attributes are read, if it has over `most` names.
+  virtual Async<Entry> list(const Chain& directory, bool thorough, std::optional<size_t> most, Take take) = 0;
   // "." is the directory itself.
   virtual Async<Entry> find(const Chain& directory, const std::string& name) = 0;
 };

@@ -28,12 +28,13 @@ Async<Entry> Names::find(const Chain& directory, const std::string& name) {
   co_return fail(ENOENT);
 }
 
-Async<std::vector<Entry>> Names::list_after(const Chain& directory, const std::string& name, size_t limit) {
+Async<std::vector<Entry>> Names::list_after(const Chain& directory, const std::string& name, size_t limit,
+                                            bool speculative) {
   std::vector<Entry> entries;
   std::string last = name;
   for (bool more = true; more && entries.empty();) {
     const std::string from = last + '\0';
-    CO_LET(const Page page, co_await read(directory, from, limit, false));
+    CO_LET(const Page page, co_await read(directory, from, limit, false, speculative));
     for (const Entry& entry : page.entries()) {
       if (entry.name() >= from && !entry.removed() && entries.size() < limit) entries.push_back(entry);
       last = std::max(last, entry.name());
@@ -83,7 +84,8 @@ Async<bool> Names::recheck_all(const Chain& directory) {
   co_return !reply.unseen();
 }
 
-Async<Page> Names::read(const Chain& directory, const std::string& from, size_t limit, bool exact) {
+Async<Page> Names::read(const Chain& directory, const std::string& from, size_t limit, bool exact,
+                        bool speculative) {
   const FileId id = directory_of(directory);
   if (leases_.contains(id) && leases_.at(id).expiry <= Clock::now())
     CO_TRY(co_await recheck_if_due(directory));
@@ -98,6 +100,7 @@ Async<Page> Names::read(const Chain& directory, const std::string& from, size_t 
   *request.mutable_directory() = directory;
   request.set_from(from);
   request.set_exact(exact);
+  request.set_speculative(speculative);
   request.set_limit(limit);
   const auto room = room_.judge(leased_entries_, exact, Clock::now());
   if (room == LeaseRoom::Verdict::kDropAllFirst) drop_leases();

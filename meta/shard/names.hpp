@@ -27,7 +27,9 @@ class Names {
 
   Async<Entry> find(const Chain& directory, const std::string& name);
   // Up to `limit` entries that sort after `name`. None means that there are no more.
-  Async<std::vector<Entry>> list_after(const Chain& directory, const std::string& name, size_t limit);
+  // For `speculative`, see ReadNames.
+  Async<std::vector<Entry>> list_after(const Chain& directory, const std::string& name, size_t limit,
+                                       bool speculative = false);
 
   // If this node holds all of the directory under a lease: its names, and when they are next to be checked.
   std::pair<std::shared_ptr<const Listing>, Instant> leased_listing(FileId directory);
@@ -46,7 +48,8 @@ class Names {
     std::vector<Entry> newer;
   };
 
-  Async<Page> read(const Chain& directory, const std::string& from, size_t limit, bool exact);
+  Async<Page> read(const Chain& directory, const std::string& from, size_t limit, bool exact,
+                   bool speculative = false);
   Async<Rechecked> ask_to_recheck(const Chain& directory, Recheck request);
   void drop_leases();
   void keep(FileId directory, const Page& page);

@@ -53,7 +53,7 @@ Async<> Shard::conclude(const Chain& chain, Findings findings) {
   co_return co_await cluster_.call_sequencer(findings.suspects);
 }
 
-Async<> Shard::list(const Chain& chain, bool again, bool forced) {
+Async<> Shard::list(const Chain& chain, bool again, bool forced, std::optional<size_t> most) {
   Directory& directory = directory_at(directory_of(chain));
   const Instant began = Clock::now();
   const FileTime listed = file_time_now();
@@ -66,9 +66,10 @@ Async<> Shard::list(const Chain& chain, bool again, bool forced) {
     auto outcome = co_await conclude(chain, std::move(findings));
     if (concluded) concluded = std::move(outcome);
   };
-  CO_LET(const Entry itself, co_await source_.list(chain, forced, take));
+  CO_LET(const Entry itself, co_await source_.list(chain, forced, most, take));
   CO_TRY(concluded);
-  if (again || directory.inherited) CO_TRY(co_await check_unlisted_names(chain, listed, forced));
+  if (again || directory.inherited || directory.exceeds > 0)
+    CO_TRY(co_await check_unlisted_names(chain, listed, forced));
   directory.listed_ctime = itself.unsettled() ? 0 : itself.ctime();
   // A huge directory that keeps changing must not keep the store busy.
   directory.next_check = Clock::now() + std::max(interval_, again ? 10 * (Clock::now() - began) : 0s);
@@ -102,8 +103,13 @@ Async<> Shard::check_directory(Chain chain, bool forced) {
   const std::string itself = ".";
   const auto found = co_await ask_store(chain, itself);
   Result<> checked = found ? Result<>{} : Failure(found.error());
-  if (found && (forced || found->ctime() != directory.listed_ctime))
+  const bool has_changed = found && found->ctime() != directory.listed_ctime;
+  if (found && (forced || (has_changed && directory.state == Directory::State::kListed))) {
     checked = co_await list(chain, true, forced);
+  } else if (has_changed) {
+    checked = co_await check_unlisted_names(chain, found->checked(), false);
+    if (checked && !found->unsettled()) directory.listed_ctime = found->ctime();
+  }
   directory.next_check = std::max(directory.next_check, Clock::now() + interval_);
   // It has yet to drain, or has gone, which its parent's home will find.
   co_return failed_with(checked, ESTALE) ? Result<>{} : checked;
@@ -148,7 +154,10 @@ Task<> Shard::briefly(Place place, std::function<Async<>()> check) {
 
 Task<> Shard::check_if_due(const Chain& chain) {
   const Directory& directory = directory_at(directory_of(chain));
-  if (directory.state != Directory::State::kListed || directory.next_check > Clock::now()) co_return;
+  const bool is_known_in_part = directory.state == Directory::State::kUnlisted && directory.exceeds > 0;
+  if ((directory.state != Directory::State::kListed && !is_known_in_part) ||
+      directory.next_check > Clock::now())
+    co_return;
   const Place place{directory_of(chain), {}};
   const std::function<Async<>()> check = [this, chain] { return check_directory(chain, false); };
   co_await briefly(place, check);

@@ -10,6 +10,8 @@ constexpr size_t kPageEntries = 1024;
 constexpr Duration kCalm = 1s;
 // After this, a lookup stops waiting for the listing and asks the backing store for its one name.
 constexpr Duration kListingPatience = 100ms;
+// A directory of more than a page is listed unasked only once one of so many of its names has been looked up.
+constexpr size_t kEntriesPerLookup = 32;
 
 }  // namespace
 
@@ -116,33 +118,50 @@ Async<Page> Shard::on_read(const ReadNames& request) {
 }
 
 Async<> Shard::await_names(Directory& directory, const ReadNames& request) {
-  if (directory.state == Directory::State::kUnlisted) {
-    directory.state = Directory::State::kListing;
-    cluster_.loop().spawn([this, chain = request.directory()] { return list_first(chain); });
-  }
-  const Place place{directory_of(request.directory()), request.from()};
-  if (request.exact() && rows_.at(place)) co_return Result<>{};
-  const bool patient = !request.exact() || request.directory().links().empty();
-  co_await progressed_.wait_until([&] { return directory.state != Directory::State::kListing; },
-                                  patient ? kNoDeadline : kListingPatience);
-  if (directory.state == Directory::State::kListed) co_return Result<>{};
-  if (patient) co_return Failure(directory.failure);
-  if (rows_.at(place)) co_return Result<>{};
+  using enum Directory::State;
+  const bool is_lookup = request.exact() && !request.directory().links().empty();
+  const bool needs_all = !is_lookup && !request.speculative();
+  if (is_lookup) ++directory.lookups;
+  do {
+    const size_t most = std::max(kPageEntries, kEntriesPerLookup * directory.lookups);
+    if (directory.state == kUnlisted && (needs_all || most >= 2 * directory.exceeds)) {
+      directory.state = kListing;
+      cluster_.loop().spawn(
+          [this, chain = request.directory(), limit = needs_all ? std::nullopt : std::optional(most)] {
+            return list_first(chain, limit);
+          });
+    }
+    if (request.exact() && directory.state == kListing &&
+        rows_.at({directory_of(request.directory()), request.from()}))
+      co_return Result<>{};
+    co_await progressed_.wait_until([&] { return directory.state != kListing; },
+                                    is_lookup ? kListingPatience : kNoDeadline);
+    if (directory.state == kListed) co_return Result<>{};
+  } while (needs_all && directory.failure.code == E2BIG);
+  if (!is_lookup) co_return Failure(directory.failure);
+  co_return co_await look_up(request.directory(), request.from());
+}
 
-  // This also serves a directory that may be searched but not read.
-  auto entry = co_await source_.find(request.directory(), request.from());
+// This also serves a directory that may be searched but not read.
+Async<> Shard::look_up(const Chain& chain, const std::string& name) {
+  const auto row = rows_.at({directory_of(chain), name});
+  if (row && !row->removed()) co_return Result<>{};
+  // No listing will tell that it is back.
+  if (row) co_return co_await check_name(chain, name, false);
+  auto entry = co_await source_.find(chain, name);
   if (failed_with(entry, ENOENT)) co_return Result<>{};
   if (!entry) co_return Failure(entry.error());
   Findings findings;
   compare(findings, std::move(*entry), false, false);
-  co_return co_await conclude(request.directory(), std::move(findings));
+  co_return co_await conclude(chain, std::move(findings));
 }
 
-Task<> Shard::list_first(Chain chain) {
-  const auto listed = co_await list(chain, false, false);
+Task<> Shard::list_first(Chain chain, std::optional<size_t> most) {
+  const auto listed = co_await list(chain, false, false, most);
   Directory& directory = directory_at(directory_of(chain));
   directory.state = listed ? Directory::State::kListed : Directory::State::kUnlisted;
   if (!listed) directory.failure = listed.error();
+  if (most && failed_with(listed, E2BIG)) directory.exceeds = *most;
   progressed_.notify_all();
 }
 

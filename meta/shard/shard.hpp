@@ -29,6 +29,10 @@ class Shard {
     // It has names that the job touched under an earlier home.
     bool inherited = false;
     size_t listed_entries = 0;
+    // Of single names, while it was not listed.
+    size_t lookups = 0;
+    // It has turned out to have more entries than this, which those did not justify listing.
+    size_t exceeds = 0;
     // Of the directory on the store when it was listed; 0 if that says nothing about later changes.
     FileTime listed_ctime = 0;
     Instant next_check;
@@ -55,14 +59,15 @@ class Shard {
   Async<> read_history(FileId id);
   [[nodiscard]] uint64_t lease_ms(const Directory& directory) const;
   Async<> await_names(Directory& directory, const ReadNames& request);
-  Task<> list_first(Chain chain);
+  Task<> list_first(Chain chain, std::optional<size_t> most);
+  Async<> look_up(const Chain& chain, const std::string& name);
   Async<> recall(const Apply& apply);
   Async<> recall_from(std::set<Rank> holders, const Apply& apply);
   Async<Page> on_read(const ReadNames& request);
   Async<> on_apply(const Apply& apply);
 
   // recheck.cpp
-  Async<> list(const Chain& chain, bool again, bool forced);
+  Async<> list(const Chain& chain, bool again, bool forced, std::optional<size_t> most = {});
   Async<> check_unlisted_names(const Chain& chain, FileTime listed, bool forced);
   Async<> check_directory(Chain chain, bool forced);
   Async<> check_name(Chain chain, std::string name, bool forced);

@@ -17,7 +17,8 @@ Apply file_made_in(FileId directory, const std::string& name, Seq seq) {
 
 // An empty store, and a sequencer that knows of one file.
 struct Past final : ListingSource {
-  Async<Entry> list(const Chain& /*directory*/, bool /*thorough*/, Take /*take*/) override {
+  Async<Entry> list(const Chain& /*directory*/, bool /*thorough*/, std::optional<size_t> /*most*/,
+                    Take /*take*/) override {
     co_return fail(ESTALE);
   }
   Async<Entry> find(const Chain& /*directory*/, const std::string& /*name*/) override {

@@ -1,0 +1,232 @@
+#include "fs/vfs/originals.hpp"
+
+#include <fcntl.h>
+
+#include <numeric>
+
+#include "fs/vfs/source_keys.hpp"
+
+namespace cistern {
+namespace {
+
+constexpr Duration kLookInterval = 1s;
+constexpr Duration kPatienceForOpening = 250ms;
+constexpr int64_t kPromptLooks = 64;
+// A hung store must leave threads for reading.
+constexpr size_t kMostLooks = 16;
+constexpr size_t kSampleSize = 64 << 10U;
+
+// Whether the file still has, at `offset`, what was cached of it.
+Result<bool> still_has(const BackingFile& file, uint64_t offset, const Slice& cached, BufferPool& buffers) {
+  LET(const Bytes before, cached.part(0, std::min(cached.size, kSampleSize)).load(buffers));
+  std::string now(before.size(), '\0');
+  LET(const size_t count, file.read(now, offset));
+  return count == now.size() && now == before.view;
+}
+
+}  // namespace
+
+Originals::Originals(Loop& loop, InodeTable& inodes, Locator& locator, ChunkIndex& index, Kernel& kernel,
+                     BufferPool& buffers, BlockingPool& pool)
+    : loop_(loop),
+      inodes_(inodes),
+      locator_(locator),
+      index_(index),
+      kernel_(kernel),
+      buffers_(buffers),
+      pool_(pool),
+      looked_(loop),
+      prompt_looks_(kPromptLooks, kLookInterval) {}
+
+Task<> Originals::run() {
+  for (;;) {
+    co_await loop_.sleep(kLookInterval / 4);
+    const Instant now = Clock::now();
+    const std::scoped_lock lock(mutex_);
+    for (auto& [node, watched] : watched_) {
+      if (!watched.is_busy && watched.due <= now) look_at(watched);
+    }
+  }
+}
+
+void Originals::note_open(const InodePtr& inode) {
+  if (!inode->entry.has_base()) return;
+  const std::scoped_lock lock(mutex_);
+  Watched& watched = watched_[inode->node] = {.inode = inode, .due = Clock::now() + kLookInterval};
+  // A smaller one comes whole with its first read.
+  if (inode->entry.base().size() <= kChunkSize || prompt_looks_.is_spent(file_time_now())) return;
+  prompt_looks_.spend(file_time_now(), 1);
+  look_at(watched);
+}
+
+void Originals::note_close(const Inode& inode) {
+  const std::scoped_lock lock(mutex_);
+  watched_.erase(inode.node);
+}
+
+void Originals::let_go(const std::set<uint64_t>& files) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(watched_, [&](const auto& item) { return files.contains(raw(item.second.inode->id)); });
+}
+
+Task<> Originals::await_opening(const Inode& inode) {
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    const auto watched = watched_.find(inode.node);
+    if (watched == watched_.end() || !watched->second.is_busy || watched->second.original) co_return;
+    const Duration left = watched->second.due - Clock::now();
+    lock.unlock();
+    if (left <= 0s) co_return;
+    co_await looked_.wait(left);
+  }
+}
+
+void Originals::look_at(Watched& watched) {
+  if (looking_ == kMostLooks) return;
+  ++looking_;
+  watched.is_busy = true;
+  watched.due = Clock::now() + kPatienceForOpening;
+  loop_.spawn([this, inode = watched.inode] { return look(inode); });
+}
+
+Task<> Originals::look(InodePtr inode) {
+  std::unique_lock inode_lock(inode->mutex);
+  const bool follows = inode->superseded && inode->shows_only_base();
+  // Seeing whether all is cached takes as long as the file is.
+  const Duration interval =
+      std::max<Duration>(kLookInterval, 1ms * static_cast<int64_t>(chunk_count(inode->content.size())));
+  inode_lock.unlock();
+  auto looking = follows ? follow_appends(inode) : open_if_uncached(inode);
+  const auto outcome = co_await std::move(looking);
+
+  const std::scoped_lock lock(mutex_);
+  --looking_;
+  if (const auto watched = watched_.find(inode->node); watched != watched_.end()) {
+    watched->second.is_busy = false;
+    watched->second.due = Clock::now() + (outcome ? interval : 30 * interval);
+  }
+  looked_.notify_all();
+}
+
+Async<> Originals::open_if_uncached(InodePtr inode) {
+  const Chain chain = inodes_.chain(*inode);
+  const Entry& file = chain.links(0);
+  // What the job has touched is for the drain to move, and to keep for those who have it open.
+  if (file.seq() != 0) keep_for(*inode, nullptr);
+  if (file.seq() != 0 || kept_for(*inode, file.base().identity()) || !take_descriptor_slot())
+    co_return Result<>{};
+  const std::vector<uint64_t> cached = index_.bytes_of(base_key(file), file.base().size());
+  if (std::reduce(cached.begin(), cached.end()) == file.base().size()) co_return Result<>{};
+
+  Entry found;
+  CO_LET(OriginalPtr original, co_await find(chain, found));
+  const std::scoped_lock lock(inode->mutex);
+  // Else the next read finds the new version, which no program can tell from having opened it a little later.
+  if (same_version(found.base(), inode->entry.base())) inode->served = true;
+  if (same_version(found.base(), inode->entry.base())) keep_for(*inode, std::move(original));
+  co_return Result<>{};
+}
+
+// Checks no longer reach an inode that has been superseded, but `tail -f` must still see its file grow.
+Async<> Originals::follow_appends(InodePtr inode) {
+  const Locator::Work nothing = [](const BackingFile&) { return Result<>{}; };
+  CO_LET(const Entry found, co_await visit(*inode, nothing));
+  std::unique_lock lock(inode->mutex);
+  if (!inode->shows_only_base() || found.base().size() <= inode->content.size()) co_return Result<>{};
+  Entry grown = inode->entry;
+  *grown.mutable_base() = found.base();
+  *grown.mutable_content() = found.content();
+  grown.set_mtime(found.mtime());
+  grown.set_ctime(found.ctime());
+  grown.set_allocated(found.allocated());
+  grown.set_checked(grown.checked() + 1);
+  grown.set_generation(file_time_now());
+  inode->absorb(grown);
+  inode->served = true;
+  inode->outdated_base = base_key(inode->entry);
+  lock.unlock();
+  kernel_.forget_attributes(inode->node);
+  co_return Result<>{};
+}
+
+Async<Originals::OriginalPtr> Originals::find(const Chain& chain, Entry& found) {
+  // Closing a file may wait for the store.
+  const auto close = [&loop = loop_, &pool = pool_](Original* closed) {
+    loop.spawn([&pool, owned = std::unique_ptr<Original>(closed)]() -> Task<> {
+      co_await pool.run([&] { owned->file.reset(); });
+    });
+  };
+  const OriginalPtr original(
+      new Original{.identity = chain.links(0).base().identity(), .slot = take_descriptor_slot()}, close);
+  const Locator::Work keep = [&](const BackingFile& file) -> Result<> {
+    original->file = file;
+    LET(found, file.stat());
+    return {};
+  };
+  CO_TRY(co_await locator_.visit(chain, O_RDONLY, keep, true));
+  co_return original;
+}
+
+Originals::OriginalPtr Originals::kept_for(const Inode& inode, uint64_t identity) {
+  const std::scoped_lock lock(mutex_);
+  const auto watched = watched_.find(inode.node);
+  const OriginalPtr kept = watched == watched_.end() ? nullptr : watched->second.original;
+  return kept && kept->identity == identity ? kept : nullptr;
+}
+
+void Originals::keep_for(const Inode& inode, OriginalPtr original) {
+  const std::scoped_lock lock(mutex_);
+  const auto watched = watched_.find(inode.node);
+  if (watched != watched_.end() && (!original || original->slot))
+    watched->second.original = std::move(original);
+}
+
+// Times and size can't tell an append or a `touch` from a rewrite, so some bytes that were read are compared.
+Async<Entry> Originals::visit(const Inode& inode, Locator::Work work) {
+  const Chain chain = inodes_.chain(inode);
+  const Stamp& opened = chain.links(0).base();
+  std::unique_lock lock(inode.mutex);
+  const bool was_served = inode.served;
+  const std::set<uint64_t> sampled{0, inode.served_chunk};
+  lock.unlock();
+  std::map<uint64_t, Slice> samples;
+  for (const uint64_t index : sampled) {
+    if (auto cached = index_.find({base_key(chain.links(0)), index}))
+      samples[index * kChunkSize] = std::move(*cached);
+  }
+
+  Entry found;
+  OriginalPtr original = kept_for(inode, opened.identity());
+  // The store may have given its identity to another file.
+  const bool is_doubtful = !original && was_served && samples.empty();
+  if (!original) {
+    CO_LET(original, co_await find(chain, found));
+  }
+  const auto checked = [&](const BackingFile& file) -> Result<> {
+    TRY(work(file));
+    LET(found, file.stat_uncached());
+    if (found.base().size() < opened.size() || (is_doubtful && !same_version(found.base(), opened)))
+      return fail(ESTALE);
+    for (const auto& [offset, cached] : samples) {
+      LET(const bool is_same, still_has(file, offset, cached, buffers_));
+      if (!is_same) return fail(ESTALE);
+    }
+    return {};
+  };
+  const auto visited = co_await pool_.run([&] { return checked(*original->file); });
+  if (!visited) co_return failed_with(visited, ENOENT) ? fail(ESTALE) : Failure(visited.error());
+  keep_for(inode, std::move(original));
+  co_return found;
+}
+
+Async<Bytes> Originals::read(const Inode& inode, uint64_t offset, uint64_t length) {
+  const Space space = buffers_.take(length);
+  const Locator::Work fill = [&](const BackingFile& file) -> Result<> {
+    LET(const size_t count, file.read(space.span, offset));
+    return count == length ? Result<>{} : fail(ESTALE);
+  };
+  CO_TRY(co_await visit(inode, fill));
+  co_return space.first(length);
+}
+
+}  // namespace cistern
