@@ -99,9 +99,12 @@ Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, const J
   add_to_audience(client);
   const std::chrono::duration<double> timeout(request.value("timeout", 1e12));
   // First while still mounted, so that data which can't drain can be copied out.
-  const Scope scope = unmounts                      ? Scope::kOwn
-                      : request.contains("give_up") ? Scope::kGivingUp
-                                                    : Scope::kWholeJob;
+  const Scope scope =
+      unmounts ? Scope::kOwn
+      : request.contains("give_up")
+          ? Scope::kGivingUp
+          : Participation::scope_of({request.contains("make_room"),
+                                     request.value("make_room", Json::object()).value("force", false)});
   const Participation::Progress progress = [&, began = Clock::now()](const DrainState& state) {
     return client.offer(report_progress(state)) && Clock::now() - began < timeout;
   };

@@ -100,9 +100,11 @@ struct Node {
   Staging staging;
   Graveyard graveyard;
   Observer observer;
+  Conflicts conflicts;
   Publisher publisher;
   Orphans orphans;
   Rescue rescue;
+  Reclaimer reclaimer;
   Drain drain;
   Succession succession;
 

@@ -38,7 +38,10 @@ Task<Outcome> Participation::drain(Scope scope, Progress progress) {
   AwaitDrain request;
   const bool gives_up = scope == Scope::kGivingUp || scope == Scope::kDroppingUnsynced;
   request.set_is_unasked(scope == Scope::kDroppingUnsynced);
+  const bool makes_room = scope == Scope::kMakingRoom || scope == Scope::kForcingRoom;
+  request.set_force(scope == Scope::kForcingRoom);
   request.set_urgency(gives_up                  ? AwaitDrain::GIVE_UP
+                      : makes_room              ? AwaitDrain::MAKE_ROOM
                       : scope == Scope::kInTurn ? AwaitDrain::IN_TURN
                                                 : AwaitDrain::NOW);
   if (scope == Scope::kOwn) request.set_origin(raw(node_.cluster.self()));
@@ -54,12 +57,17 @@ Task<Outcome> Participation::drain(Scope scope, Progress progress) {
   }
   // The others' data depends on the sequencer.
   const bool stuck_here = state->lasting() && node_.cluster.is_sequencer() && scope == Scope::kOwn;
+  const std::string made_room =
+      state->removed_early().empty()
+          ? ""
+          : "to make room, removed from the backing store: " + state->removed_early();
   if (state->done() && !stuck_here)
-    co_return Outcome{kDone,
-                      state->given_up().empty() ? "" : "gave up on undrained files: " + state->given_up()};
+    co_return Outcome{
+        kDone, state->given_up().empty() ? made_room : "gave up on undrained files: " + state->given_up()};
   std::string cause = state->error().empty() ? "the time is up; run `cistern drain` again" : state->error();
   if (state->lasting() && !gives_up)
     cause += fmt::format("; or else `cistern {} --give-up` lets the rest through", command_);
+  if (!made_room.empty()) cause += "; " + made_room;
   co_return Outcome{kDataRemains,
                     fmt::format("{} in {} changes remain undrained: {}", format_size(state->pending_bytes()),
                                 state->pending_records(), cause)};

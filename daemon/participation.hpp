@@ -9,7 +9,10 @@ namespace cistern {
 class Participation {
  public:
   // With kInTurn, the whole job's bursts end by themselves.
-  enum class Scope { kOwn, kWholeJob, kInTurn, kGivingUp, kDroppingUnsynced };
+  enum class Scope { kOwn, kWholeJob, kInTurn, kGivingUp, kDroppingUnsynced, kMakingRoom, kForcingRoom };
+  static Scope scope_of(RoomOptions room) {
+    return !room.make_room ? Scope::kWholeJob : room.force ? Scope::kForcingRoom : Scope::kMakingRoom;
+  }
   // Hears how a drain is getting on, and ends the wait by returning false.
   using Progress = std::function<bool(const DrainState&)>;
 

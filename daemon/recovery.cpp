@@ -43,6 +43,7 @@ MountOptions options_of(const Residence& residence, const RecoverOptions& asked)
                        .peer_timeout_seconds = residence.peer_timeout_seconds(),
                        .meet_timeout_seconds = asked.meet_timeout_seconds,
                        .copies = residence.copies()};
+  options.on_conflict = "hold";
   options.foreground = true;
   return options;
 }
@@ -104,8 +105,12 @@ Result<> reopen_job(const CacheDirectory& cache, Legacy& legacy) {
 
 class Recovery {
  public:
-  Recovery(Node& node, const Premises& premises, const MountOptions& options, bool gives_up)
-      : node_(node), participation_(node, premises, "recover"), options_(options), gives_up_(gives_up) {}
+  Recovery(Node& node, const Premises& premises, const MountOptions& options, const RecoverOptions& asked)
+      : node_(node),
+        participation_(node, premises, "recover"),
+        options_(options),
+        gives_up_(asked.give_up),
+        scope_(Participation::scope_of(asked.room)) {}
 
   Task<Outcome> run() {
     const auto joined = co_await participation_.join(options_.meet_timeout(), never_);
@@ -143,11 +148,11 @@ class Recovery {
     };
     // The node that has what seems lost may be about to come.
     const Instant deadline = Clock::now() + options_.peer_timeout();
-    Outcome outcome = co_await participation_.drain(Scope::kWholeJob, progress);
+    Outcome outcome = co_await participation_.drain(scope_, progress);
     while (outcome.status != kDone && has_losses && !node_.cluster.epoch().lost().empty() &&
            Clock::now() < deadline) {
       co_await node_.loop.sleep(200ms);
-      outcome = co_await participation_.drain(Scope::kWholeJob, progress);
+      outcome = co_await participation_.drain(scope_, progress);
     }
     if (outcome.status == kDone || (!gives_up_ && !is_unsynced_tail)) co_return outcome;
     const bool was_unsynced = is_unsynced_tail;
@@ -163,6 +168,7 @@ class Recovery {
   Participation participation_;
   const MountOptions& options_;
   const bool gives_up_;
+  const Participation::Scope scope_;
   const bool never_ = false;
   bool lacks_journal_ = false;
   bool frees_cache_ = false;
@@ -174,7 +180,8 @@ struct Attempt {
   bool lacks_journal = false;
 };
 
-Result<Attempt> take_part(const Premises& premises, const MountOptions& options, bool gives_up) {
+Result<Attempt> take_part(const Premises& premises, const MountOptions& options,
+                          const RecoverOptions& asked) {
   bool frees_cache = false;
   bool lacks_journal = false;
   Outcome outcome;
@@ -184,7 +191,7 @@ Result<Attempt> take_part(const Premises& premises, const MountOptions& options,
     NoKernel kernel;
     LET(const auto node,
         Node::assemble(loop, buffers, kernel, options, premises, Node::over_ucx(loop, buffers, options)));
-    Recovery recovery(*node, premises, options, gives_up);
+    Recovery recovery(*node, premises, options, asked);
     loop.spawn([&]() -> Task<> {
       outcome = co_await recovery.run();
       loop.stop();
@@ -242,7 +249,7 @@ Result<Attempt> attempt(const fs::path& folder, const RecoverOptions& asked, boo
   Premises premises{options.mount_point,       options.backing, std::move(*backing), std::move(cache),
                     residence.job_directory(), this_machine(),  legacy->heritage()};
   premises.identify(residence);
-  LET(Attempt made, take_part(premises, options, asked.give_up));
+  LET(Attempt made, take_part(premises, options, asked));
   Outcome& outcome = made.outcome;
   if (made.lacks_journal && asked.give_up && !is_journal_aside) {
     // The journal may only be late.

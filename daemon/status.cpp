@@ -51,7 +51,7 @@ Json report_traffic(const Traffic& traffic) {
 }
 
 Json report_alerts(const Alerts& alerts) {
-  static constexpr std::array kKinds{"rdma", "transfer", "copy"};
+  static constexpr std::array kKinds{"rdma", "transfer", "copy", "drain", "conflict"};
   Json all = Json::array();
   for (const auto& [kind, alert] : alerts.standing())
     all.push_back(

@@ -1,5 +1,5 @@
 add_library(cistern_fs STATIC
-  backing/backing.cpp backing/backing_file.cpp backing/copy.cpp backing/file_attributes.cpp backing/hidden_names.cpp
+  backing/backing.cpp backing/backing_file.cpp backing/comparison.cpp backing/copy.cpp backing/file_attributes.cpp backing/hidden_names.cpp
   backing/lister.cpp backing/locator.cpp backing/posix_handle.cpp
   store/locality.cpp store/store.cpp store/tiers.cpp
   cache/admission.cpp cache/catalogue.cpp cache/chunk_catalogue.cpp cache/chunk_index.cpp cache/chunk_placement.cpp
@@ -9,10 +9,10 @@ add_library(cistern_fs STATIC
   buffer/spills.cpp
   rhythm/checkpoint_log.cpp rhythm/period.cpp rhythm/rhythm.cpp rhythm/stream_search.cpp rhythm/write_trace.cpp
   drain/anticipation.cpp drain/custody_handover.cpp drain/overflow.cpp drain/pacer.cpp drain/turns.cpp
-  drain/burst_log.cpp drain/bursts.cpp drain/copying.cpp drain/custody.cpp drain/drain.cpp drain/drain_burst.cpp
+  drain/burst_log.cpp drain/bursts.cpp drain/conflicts.cpp drain/copying.cpp drain/custody.cpp drain/drain.cpp drain/drain_burst.cpp
   drain/drain_closing.cpp drain/drain_report.cpp drain/drain_requests.cpp drain/endgame.cpp drain/drain_setbacks.cpp drain/graveyard.cpp drain/hiding.cpp drain/losses.cpp
   drain/observer.cpp drain/orphans.cpp drain/plan.cpp drain/publish_check.cpp drain/publish_content.cpp
-  drain/publish_names.cpp drain/publisher.cpp drain/rescue.cpp drain/settlement.cpp drain/staging.cpp
+  drain/publish_names.cpp drain/publisher.cpp drain/reclaimer.cpp drain/rescue.cpp drain/rescue_folder.cpp drain/settlement.cpp drain/staging.cpp
   drain/store_copies.cpp drain/store_tree.cpp drain/survey.cpp drain/sync_barrier.cpp drain/uploader.cpp
   vfs/attributes.cpp vfs/changes.cpp vfs/directory_cursor.cpp vfs/dormant_inode.cpp vfs/extended_attributes.cpp vfs/files.cpp
   vfs/freshness.cpp vfs/holes.cpp vfs/inode.cpp vfs/inode_table.cpp vfs/inventory.cpp vfs/locks.cpp vfs/paths.cpp

@@ -66,6 +66,8 @@ void check(const MountOptions& options) {
           "--copies", fmt::format("give a number from 1 to that of the nodes, which is {}", options.nodes));
   require(options.fsync == "local" || options.fsync == "peer" || options.fsync == "backing", "--fsync",
           "give local, peer or backing");
+  require(options.on_conflict == "later" || options.on_conflict == "hold", "--on-conflict",
+          "give later or hold");
   require(options.read_source == "auto" || options.read_source == "peers" || options.read_source == "backing",
           "--read-source", "give auto, peers or backing");
   require(options.metrics.empty() ||
@@ -293,6 +295,13 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
                 "local|peer|backing");
   with_variable(
       command
+          .add_option("--on-conflict", options.on_conflict,
+                      "If something outside the job has changed the same file: the later writer wins and the "
+                      "other version is kept aside, or the drain waits (default: later)")
+          ->transform(in_lower_case),
+      "later|hold");
+  with_variable(
+      command
           .add_option("--read-source", options.read_source,
                       "Where to get what another node caches: from whichever is measured to be faster, "
                       "always from that node, or always from the backing store (default: auto)")
@@ -352,6 +361,16 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
   });
 }
 
+CLI::Option* declare_room_options(CLI::App& command, RoomOptions& options) {
+  CLI::Option* const make_room =
+      command.add_flag("--make-room", options.make_room,
+                       "If the backing store is full, first remove there what the job has deleted or "
+                       "overwritten, although its successor has yet to arrive");
+  command.add_flag("--force", options.force, "Do that even if the undrained data is on only one node")
+      ->needs(make_room);
+  return make_room;
+}
+
 void declare_recover_options(CLI::App& command, RecoverOptions& options) {
   command
       .add_option("--cache", options.caches,
@@ -363,10 +382,12 @@ void declare_recover_options(CLI::App& command, RecoverOptions& options) {
                                    "Where to look for those, if the job was given this option"),
                 "DIR");
   CLI::Option* const list = command.add_flag("--list", options.list, "Only show what is there");
-  command
-      .add_flag("--give-up", options.give_up,
-                "Give up on what is lost or in conflict, and let the rest through")
-      ->excludes(list);
+  CLI::Option* const give_up =
+      command
+          .add_flag("--give-up", options.give_up,
+                    "Give up on what is lost or in conflict, and let the rest through")
+          ->excludes(list);
+  declare_room_options(command, options.room)->excludes(list)->excludes(give_up);
   command
       .add_option("--listen", options.listen, "An IP address or an interface (default: as the mount had it)")
       ->type_name("ADDRESS[:PORT]");

@@ -11,7 +11,8 @@
 
 namespace CLI {
 class App;
-}
+class Option;
+}  // namespace CLI
 
 namespace cistern {
 
@@ -60,6 +61,7 @@ struct MountOptions {
   double recheck_seconds = 30;
   std::optional<uint32_t> copies;
   std::string fsync = "local";
+  std::string on_conflict = "later";
   std::string read_source = "auto";
   std::optional<double> drain_limit;
   double drain_overlap = kUsualOverlap;
@@ -99,6 +101,13 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
 void declare_launcher_option(CLI::App& command, std::string& launcher);
 void declare_user_option(CLI::App& command, std::string& user);
 
+struct RoomOptions {
+  bool make_room = false;
+  bool force = false;
+};
+// Returns --make-room.
+CLI::Option* declare_room_options(CLI::App& command, RoomOptions& options);
+
 // The arguments of `cistern recover`, which starts one `cisternd` for each cache.
 struct RecoverOptions {
   std::vector<std::string> caches;
@@ -107,6 +116,7 @@ struct RecoverOptions {
   std::optional<double> meet_timeout_seconds;
   bool list = false;
   bool give_up = false;
+  RoomOptions room;
 };
 
 // The first argument of `cisternd` for that, and for `cistern doctor`.

@@ -72,6 +72,20 @@ Result<Copies> copy_tree(const BackingFile& from, const std::string& name, const
   return Failure(copied.error());
 }
 
+Result<bool> holds_files(const BackingFile& directory, const std::string& name) {
+  LET(const Entry found, directory.stat_uncached(name));
+  if (!is_directory(found)) return true;
+  LET(const BackingFile inner, directory.open(name, O_PATH | O_DIRECTORY));
+  bool holds = false;
+  TRY(inner.list([&](std::span<const std::string> children) -> Result<> {
+    for (auto child = children.begin(); !holds && child != children.end(); ++child) {
+      LET(holds, holds_files(inner, *child));
+    }
+    return {};
+  }));
+  return holds;
+}
+
 Result<> remove_tree(const BackingFile& directory, const std::string& name,
                      const BackingFile::Expectation& may_remove) {
   LET(const Entry found, directory.stat_uncached(name));

@@ -13,6 +13,8 @@ using Copies = std::vector<std::pair<Entry, Stamp>>;
 // itself is the last of the result. A failure leaves nothing behind.
 Result<Copies> copy_tree(const BackingFile& from, const std::string& name, const BackingFile& to,
                          const std::string& new_name);
+// Whether it is, or has below it, anything but directories.
+Result<bool> holds_files(const BackingFile& directory, const std::string& name);
 // ENOTEMPTY, with as much removed as can be, if `may_remove` is given and spares something.
 Result<> remove_tree(const BackingFile& directory, const std::string& name,
                      const BackingFile::Expectation& may_remove = {});

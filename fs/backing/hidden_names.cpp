@@ -35,6 +35,10 @@ bool is_hidden(std::string_view name) {
 
 bool is_hidden_by(const std::string& name, uint64_t job) { return is_hidden(name) && job_of(name) == job; }
 
+bool is_lasting_hidden_by(const std::string& name, uint64_t job) {
+  return is_hidden_by(name, job ^ kLastingBit);
+}
+
 bool is_reserved(const Place& place) {
   return (place.first == kRoot && place.second == ".cistern") || is_hidden(place.second);
 }

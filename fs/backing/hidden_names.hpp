@@ -10,6 +10,7 @@ std::string hidden_name(uint64_t job, uint64_t number);
 std::string lasting_hidden_name(uint64_t job, uint64_t number);
 bool is_hidden(std::string_view name);
 bool is_hidden_by(const std::string& name, uint64_t job);
+bool is_lasting_hidden_by(const std::string& name, uint64_t job);
 
 // Names that the mount neither shows nor lets anyone make.
 bool is_reserved(const Place& place);

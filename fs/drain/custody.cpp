@@ -126,6 +126,22 @@ Task<> Custody::sync(std::vector<Holding> holdings) {
   });
 }
 
+Task<bool> Custody::sync_copies(size_t copies) {
+  note_new_records();
+  const Seq last = noted_;
+  std::vector<Holding> holdings;
+  for (const auto& [seq, charge] : charges_) {
+    for (const Rank holder : charge.holders) {
+      if (charge.bytes > 0 && !charge.synced.contains(holder))
+        holdings.emplace_back(holder, charge.consignment.freeze());
+    }
+  }
+  co_await sync(std::move(holdings));
+  co_return is_complete() && std::all_of(charges_.begin(), charges_.upper_bound(last), [&](const auto& item) {
+    return item.second.bytes == 0 || item.second.synced.size() >= copies;
+  });
+}
+
 Task<> Custody::muster(Rank rank, uint64_t ticket) {
   const auto is_current = [&] { return tickets_.contains(rank) && tickets_.at(rank) == ticket; };
   const Muster request;
@@ -189,15 +205,16 @@ Seq Custody::last_depending_on(Rank rank, bool own_too) const {
   return 0;
 }
 
-uint64_t Custody::unprotected_bytes(std::optional<Rank> origin) const {
+std::map<Rank, uint64_t> Custody::unprotected_bytes(Seq after) const {
   const size_t asked = cluster_.epoch().charter().copies();
-  uint64_t bytes = 0;
-  for (const auto& [seq, record] : ledger_.pending()) {
-    if (origin && record.origin() != raw(*origin)) continue;
-    if (seq > noted_ && asked > 1) bytes += stored_bytes(record.patch());
+  std::map<Rank, uint64_t> by_origin;
+  for (auto item = ledger_.pending().upper_bound(after); item != ledger_.pending().end(); ++item) {
+    const auto& [seq, record] = *item;
+    uint64_t bytes = seq > noted_ && asked > 1 ? stored_bytes(record.patch()) : 0;
     if (charges_.contains(seq) && charges_.at(seq).holders.size() < asked) bytes += charges_.at(seq).bytes;
+    if (bytes > 0) by_origin[Rank{record.origin()}] += bytes;
   }
-  return bytes;
+  return by_origin;
 }
 
 bool Custody::has_single_copies(bool counts_takers) const {

@@ -27,7 +27,8 @@ class Custody {
   // from
   // there. Returns whether that is over.
   bool check_originals(Rank leaver);
-  [[nodiscard]] uint64_t unprotected_bytes(std::optional<Rank> origin) const;
+  // Of the records after that one, by their writer; none that has none.
+  [[nodiscard]] std::map<Rank, uint64_t> unprotected_bytes(Seq after = 0) const;
   // Whether any bytes are on one node only; with `counts_takers`, and no other is fetching them.
   [[nodiscard]] bool has_single_copies(bool counts_takers) const;
   [[nodiscard]] bool is_protected(FileId file, size_t copies) const;
@@ -38,6 +39,9 @@ class Custody {
   std::multimap<Seq, Holding> unsynced();
   // Has the holders sync them, as far as they can.
   Task<> sync(std::vector<Holding> holdings);
+
+  // Has all holders sync all that is undrained. Returns whether so many have each record on their disks.
+  Task<bool> sync_copies(size_t copies);
 
   // custody_handover.cpp
   // The last record that must drain before what this rank holds in its writer's stead has. Empty while that

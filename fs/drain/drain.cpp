@@ -31,7 +31,8 @@ Drain::Drain(Cluster& cluster, Parts parts)
 Task<> Drain::run() {
   for (;;) {
     while (!cluster_.is_sequencer()) co_await cluster_.epoch_changed().wait();
-    tasks_ += 3;
+    tasks_ += 4;
+    cluster_.loop().spawn([this] { return watch_setbacks(); });
     cluster_.loop().spawn([this] { return watch_records(); });
     cluster_.loop().spawn([this] { return watch_members(); });
     co_await serve_term();
@@ -58,6 +59,10 @@ Task<> Drain::watch_members() {
       continue;
     }
     std::ignore = parts_.orphans.confirm_closed();
+    // Its spills were in no record yet.
+    const auto has_restarted = [](const Member& member) { return member.start() > 1 || member.since() > 0; };
+    if (!cluster_.epoch().lost().empty() || std::ranges::any_of(cluster_.epoch().members(), has_restarted))
+      parts_.staging.suspect_litter(kRoot);
     const auto is_new = [&](const Member& member) { return member.joined() > term_.orphans_settled; };
     Result<std::vector<BlobId>> spills;
     if (std::ranges::any_of(cluster_.epoch().members(), is_new))
@@ -153,6 +158,10 @@ Task<> Drain::advance() {
   if (!losses.files.empty() && !has_work(losses.safe_cut))
     co_return co_await hold(describe(losses), attempted);
   if (!losses.files.empty()) term_.forced = std::max(term_.forced, losses.safe_cut);
+  if (is_asked_to_give_up() && term_.user_gives_up && !has_work(term_.forced)) {
+    if (const Losses of_open = assess(true); !of_open.files.empty())
+      co_return co_await hold(describe(of_open), attempted);
+  }
   term_.setback.reset();
   term_.lost.clear();
   co_await upload_ahead(losses);

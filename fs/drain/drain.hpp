@@ -7,6 +7,7 @@
 #include "fs/drain/observer.hpp"
 #include "fs/drain/orphans.hpp"
 #include "fs/drain/publisher.hpp"
+#include "fs/drain/reclaimer.hpp"
 #include "fs/drain/rescue.hpp"
 #include "meta/journal/succession.hpp"
 
@@ -31,16 +32,19 @@ class Drain final : public Duties {
     Observer& observer;
     Orphans& orphans;
     Rescue& rescue;
+    Reclaimer& reclaimer;
     const Endgame& endgame;
     Pacer& pacer;
+    Alerts& alerts;
   };
 
   Drain(Cluster& cluster, Parts parts);
 
   Task<> run();
 
-  // What is undrained, and how long that will take. Only the sequencer knows.
-  [[nodiscard]] DrainState outlook() const;
+  // What is undrained, and how long that will take; as of a moment ago if that is much. Only the sequencer
+  // knows.
+  [[nodiscard]] DrainState outlook() const { return backlog(false).state; }
 
   Result<> may_leave(Rank rank) override;
   // Returns when no burst is half published and no hidden file is left.
@@ -59,6 +63,22 @@ class Drain final : public Duties {
     [[nodiscard]] bool is_lasting() const { return !is_transient(error); }
   };
 
+  // A `drain --make-room`, and what has come of it.
+  struct RoomRequest {
+    FileTime since = 0;
+    bool force = false;
+    Instant lapses;
+    std::set<std::string> removed;
+    std::string refusal;
+  };
+  // What takes a pass over all records to find out.
+  struct Backlog {
+    DrainState state;
+    std::map<Rank, uint64_t> unprotected_bytes;
+    Seq last = 0;
+    uint64_t epoch = 0;
+    Instant expiry;
+  };
   // All that starts afresh with a term.
   struct Term {
     Bursts bursts;
@@ -84,8 +104,13 @@ class Drain final : public Duties {
     FileTime give_up_asked = 0;
     FileTime given_up = 0;
     FileTime give_up_failed = 0;
+    // Nothing is given up for someone who no longer waits.
+    Instant give_up_lapses;
     bool user_gives_up = false;
     std::string settlement;
+    RoomRequest room;
+    // Of the uploads that the store last had no room for.
+    uint64_t unfitting_bytes = 0;
     bool sweep_wanted = false;
     bool is_sweeping = false;
     // The last sequencer's uploads and burst are known.
@@ -93,7 +118,8 @@ class Drain final : public Duties {
     // The uploads that calls of `close` wait for.
     std::shared_ptr<const Plan> closing;
     Instant next_closing_plan;
-    mutable std::pair<DrainState, Instant> recent_outlook;
+    // Without details, and with them.
+    mutable std::array<Backlog, 2> backlogs;
   };
 
   // drain.cpp
@@ -112,21 +138,27 @@ class Drain final : public Duties {
   // drain_burst.cpp
   Task<> drain_burst(Plan burst, Seq cut);
   Async<> await_uploads(const Plan& burst);
+  Async<> upload_what_fits(Plan& burst, Seq& cut);
+  [[nodiscard]] std::optional<Seq> earlier_cut(const Plan& unfitting, Seq cut) const;
   Task<> publish(bool repeats);
   Task<bool> insist(std::function<Async<>()> attempt);
   Async<> retire(std::vector<Seq> records, bool published);
   Task<> rebase(const Plan& burst);
 
   // drain_setbacks.cpp
-  [[nodiscard]] Losses assess() const;
+  [[nodiscard]] Losses assess(bool counts_open = false) const;
   [[nodiscard]] Error describe(const Losses& losses) const;
   Task<> hold(Error error, FileTime attempted);
+  Task<> make_room();
+  Task<> watch_setbacks();
   Task<> drain_logs();
+  [[nodiscard]] bool is_asked_to_give_up() const;
   [[nodiscard]] bool must_give_up() const;
   Async<> give_up();
 
   // drain_requests.cpp
-  [[nodiscard]] bool is_done(Seq upto) const;
+  [[nodiscard]] bool is_done(const AwaitDrain& request, Seq upto) const;
+  void note_wishes(const AwaitDrain& request, FileTime since);
 
   Async<DrainState> on_await(const AwaitDrain& request);
   Async<> on_writing(const Writing& report);
@@ -139,7 +171,11 @@ class Drain final : public Duties {
   // drain_report.cpp
   [[nodiscard]] DrainState report(const AwaitDrain& request, Seq upto, FileTime since) const;
 
-  [[nodiscard]] DrainState recent_outlook() const;
+  // Empty if nothing holds the drain up.
+  [[nodiscard]] std::string obstacle() const;
+  [[nodiscard]] const Backlog& backlog(bool with_details) const;
+  [[nodiscard]] DrainState survey_backlog() const;
+  void add_unprotected(DrainState& state, const Backlog& known, Rank origin) const;
   void add_paths(DrainState& state) const;
 
   Cluster& cluster_;
@@ -155,5 +191,8 @@ class Drain final : public Duties {
   bool settling_ = false;
   bool suspended_ = false;
 };
+
+// The first twenty.
+std::string list_names(const std::set<std::string>& names);
 
 }  // namespace cistern

@@ -8,12 +8,18 @@ namespace {
 // Every change to a file costs as much as its list of extents is long.
 constexpr int kMostDrainedExtents = 256;
 
+uint64_t bytes_of(const Plan& burst) {
+  uint64_t bytes = 0;
+  for (const Step& step : burst.steps) bytes += step.layout.stored_bytes();
+  return bytes;
+}
+
 }  // namespace
 
 Task<> Drain::drain_burst(Plan burst, Seq cut) {
   const FileTime attempted = file_time_now();
   co_await parts_.staging.discard_unneeded(burst, cut);
-  auto ready = co_await await_uploads(burst);
+  auto ready = co_await upload_what_fits(burst, cut);
   if (suspended_ || !cluster_.is_sequencer()) co_return;
   // That is for the next round to judge, as a whole.
   if (failed_with(ready, ENODATA) && assess().safe_cut < cut) co_return;
@@ -26,14 +32,53 @@ Task<> Drain::drain_burst(Plan burst, Seq cut) {
 
   term_.setback.reset();
   term_.lost.clear();
-  uint64_t bytes = 0;
-  for (const Step& step : burst.steps) bytes += step.layout.stored_bytes();
-  largest_burst_bytes_ = std::max(largest_burst_bytes_, bytes);
+  term_.unfitting_bytes = 0;
+  largest_burst_bytes_ = std::max(largest_burst_bytes_, bytes_of(burst));
   term_.burst = std::move(burst);
   co_await publish(false);
   if (term_.burst) co_return;
   term_.bursts.forget_up_to(cut);
   co_await parts_.rescue.withdraw();
+}
+
+// The shortest burst that is worth publishing by itself: up to the first deletes that free space on the
+// store, or up to the checkpoint that does not fit, or to the last, which may have taken its room.
+std::optional<Seq> Drain::earlier_cut(const Plan& unfitting, Seq cut) const {
+  const Records& pending = ledger_.pending();
+  // It might need a version that is lost, and that only a later record makes unnecessary.
+  if (!parts_.custody.lost().empty()) return std::nullopt;
+  std::set<Seq> cuts;
+  bool frees_space = false;
+  for (auto item = pending.begin(); item != pending.upper_bound(cut) && cuts.empty(); ++item) {
+    const Record& record = item->second;
+    if (frees_space && record.kind() != Record::REMOVE && !record.background()) cuts.insert(record.seq() - 1);
+    const auto deleted =
+        record.kind() == Record::REMOVE ? parts_.tree.present(id_of(record.entry())) : std::nullopt;
+    frees_space = frees_space || (deleted && is_file(*deleted) && deleted->base().size() > 0);
+  }
+  Seq last_version = 0;
+  for (const Step& step : unfitting.steps) {
+    if (step.kind == Step::Kind::kPut && !step.background) last_version = step.entry.content_seq();
+  }
+  for (const Seq version : {parts_.staging.first_failure(unfitting).value_or(0), last_version}) {
+    if (pending.contains(version)) cuts.insert(cut_before_checkpoint(pending, version));
+  }
+  const auto first =
+      std::ranges::find_if(cuts, [&](Seq earlier) { return earlier < cut && has_work(earlier); });
+  return first == cuts.end() ? std::nullopt : std::optional(*first);
+}
+
+// If the store is full, it shortens the burst.
+Async<> Drain::upload_what_fits(Plan& burst, Seq& cut) {
+  for (;;) {
+    const auto uploaded = co_await await_uploads(burst);
+    if (uploaded || !is_out_of_space(uploaded.error()) || !cluster_.is_sequencer()) co_return uploaded;
+    const auto earlier = earlier_cut(burst, cut);
+    if (earlier) burst = plan(ledger_.pending(), cut = *earlier, {});
+    co_await parts_.staging.discard_unneeded(burst, UINT64_MAX);
+    term_.unfitting_bytes = bytes_of(burst) - std::min(bytes_of(burst), parts_.staging.uploaded_bytes());
+    if (!earlier) co_return uploaded;
+  }
 }
 
 Async<> Drain::await_uploads(const Plan& burst) {

@@ -13,48 +13,69 @@ constexpr size_t kMostCheckpointsInReport = 10;
 }  // namespace
 
 DrainState Drain::report(const AwaitDrain& request, Seq upto, FileTime since) const {
-  DrainState state = request.urgency() == AwaitDrain::NONE ? outlook() : recent_outlook();
+  const Backlog& known = backlog(request.urgency() == AwaitDrain::NONE);
+  DrainState state = known.state;
   state.set_upto(upto);
   state.set_since(since);
-  state.set_done(is_done(upto));
+  state.set_done(is_done(request, upto));
 
   if (request.urgency() == AwaitDrain::NONE) {
-    add_paths(state);
     *state.mutable_pacing() = parts_.pacer.report(kMostCheckpointsInReport);
-    state.set_unprotected_bytes(parts_.custody.unprotected_bytes(std::nullopt));
-    state.set_own_unprotected_bytes(parts_.custody.unprotected_bytes(Rank{request.origin()}));
+    add_unprotected(state, known, Rank{request.origin()});
   }
   if (term_.given_up >= since) state.set_given_up(term_.settlement);
   if (const auto& setback = term_.setback) {
-    state.set_error(setback->error.text());
     state.set_lasting(setback->is_lasting());
     const bool is_final = request.urgency() != AwaitDrain::GIVE_UP || term_.give_up_failed >= since;
     state.set_conflict(setback->is_lasting() && setback->attempted >= since && is_final && !settling_);
     state.set_is_unsynced_tail(setback->is_lasting() && term_.is_unsynced_tail);
     state.mutable_lost()->Assign(term_.lost.begin(), term_.lost.end());
   }
-  if (const auto stall = parts_.tree.longest_call();
-      !state.lasting() && stall > kHung && !ledger_.pending().empty()) {
-    const size_t step = parts_.log.steps_done();
-    const bool publishes = term_.burst && step < term_.burst->steps.size();
-    const Entry& entry =
-        publishes ? term_.burst->steps[step].entry : ledger_.pending().begin()->second.entry();
-    state.set_error(
-        fmt::format("can't drain {}: the backing store does not answer", ledger_.describe(id_of(entry))));
+  state.set_error(obstacle());
+  if (request.urgency() == AwaitDrain::MAKE_ROOM) {
+    state.set_removed_early(list_names(term_.room.removed));
+    if (!term_.room.refusal.empty()) state.set_error(term_.room.refusal);
+    if (!term_.room.refusal.empty()) state.set_conflict(true);
   }
   return state;
 }
 
-// Every node may be waiting for the drain, and would have a long journal read again twice a second.
-DrainState Drain::recent_outlook() const {
-  constexpr size_t kLongJournal = 1000;
-  auto& [state, expiry] = term_.recent_outlook;
-  if (ledger_.pending().size() < kLongJournal) return outlook();
-  if (Clock::now() >= expiry) term_.recent_outlook = {outlook(), Clock::now() + 250ms};
-  return state;
+std::string Drain::obstacle() const {
+  const bool lasts = term_.setback && term_.setback->is_lasting();
+  if (lasts || parts_.tree.longest_call() <= kHung || ledger_.pending().empty())
+    return term_.setback ? term_.setback->error.text() : "";
+  const size_t step = parts_.log.steps_done();
+  const bool publishes = term_.burst && step < term_.burst->steps.size();
+  const Entry& entry = publishes ? term_.burst->steps[step].entry : ledger_.pending().begin()->second.entry();
+  return fmt::format("can't drain {}: the backing store does not answer", ledger_.describe(id_of(entry)));
 }
 
-DrainState Drain::outlook() const {
+// Every node may be waiting for the drain or be scraped for metrics, and would have a long journal read each
+// time.
+const Drain::Backlog& Drain::backlog(bool with_details) const {
+  constexpr size_t kLongJournal = 1000;
+  Backlog& known = term_.backlogs.at(with_details ? 1 : 0);
+  const Instant began = Clock::now();
+  const bool is_long = ledger_.pending().size() >= kLongJournal;
+  if (is_long && began < known.expiry && known.epoch == cluster_.epoch().number()) return known;
+  known = {.state = survey_backlog(), .last = ledger_.last_seq(), .epoch = cluster_.epoch().number()};
+  if (with_details) add_paths(known.state);
+  if (with_details) known.unprotected_bytes = parts_.custody.unprotected_bytes();
+  if (is_long) known.expiry = began + std::max<Duration>(250ms, 50 * (Clock::now() - began));
+  return known;
+}
+
+// With what has come since, because users rely on a 0 here.
+void Drain::add_unprotected(DrainState& state, const Backlog& known, Rank origin) const {
+  for (const auto& by_origin : {known.unprotected_bytes, parts_.custody.unprotected_bytes(known.last)}) {
+    for (const auto& [rank, bytes] : by_origin) {
+      state.set_unprotected_bytes(state.unprotected_bytes() + bytes);
+      if (rank == origin) state.set_own_unprotected_bytes(state.own_unprotected_bytes() + bytes);
+    }
+  }
+}
+
+DrainState Drain::survey_backlog() const {
   DrainState state;
   uint64_t bytes = 0;
   uint64_t files = 0;

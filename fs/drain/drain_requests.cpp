@@ -6,6 +6,8 @@ namespace cistern {
 namespace {
 
 constexpr Duration kLongestAnswer = 500ms;
+// Whoever still waits has asked again by then.
+constexpr Duration kWishLasts = 4 * kLongestAnswer;
 
 }  // namespace
 
@@ -32,6 +34,7 @@ Async<> Drain::suspend() {
   const Plan nothing;
   // A successor goes on with the uploads that are complete.
   if (!cluster_.epoch().has_follower()) co_await parts_.staging.discard_unneeded(nothing, UINT64_MAX);
+  if (cluster_.epoch().members_size() == 1) co_await parts_.staging.search_for_litter();
   co_await sweep();
   --tasks_;
   co_return Result<>{};
@@ -43,7 +46,23 @@ void Drain::resume() {
   wanted_.notify_all();
 }
 
-bool Drain::is_done(Seq upto) const { return !has_work(upto) && !term_.sweep_wanted && !settling_; }
+bool Drain::is_done(const AwaitDrain& request, Seq upto) const {
+  const bool gives_up =
+      request.urgency() == AwaitDrain::GIVE_UP && !request.is_unasked() && is_asked_to_give_up();
+  return !has_work(upto) && !term_.sweep_wanted && !settling_ && (!gives_up || assess(true).files.empty());
+}
+
+void Drain::note_wishes(const AwaitDrain& request, FileTime since) {
+  if (request.urgency() == AwaitDrain::GIVE_UP) {
+    const bool is_fresh = Clock::now() >= term_.give_up_lapses;
+    term_.user_gives_up = !request.is_unasked() || (term_.user_gives_up && !is_fresh);
+    term_.give_up_asked = std::max(term_.give_up_asked, since);
+    term_.give_up_lapses = Clock::now() + kWishLasts;
+  } else if (request.urgency() == AwaitDrain::MAKE_ROOM) {
+    if (term_.room.since < since) term_.room = {since, request.force()};
+    term_.room.lapses = Clock::now() + kWishLasts;
+  }
+}
 
 Async<DrainState> Drain::on_await(const AwaitDrain& request) {
   if (!parts_.sequencer.in_office()) co_return fail(kWrongNode);
@@ -63,8 +82,7 @@ Async<DrainState> Drain::on_await(const AwaitDrain& request) {
     parts_.pacer.hurry(request.urgency() == AwaitDrain::FOR_SPACE ? Pacing::SHORT_OF_SPACE
                                                                   : Pacing::WAITED_FOR);
     if (request.urgency() != AwaitDrain::IN_TURN) term_.forced = std::max(term_.forced, upto);
-    if (request.urgency() == AwaitDrain::GIVE_UP) term_.give_up_asked = std::max(term_.give_up_asked, since);
-    if (request.urgency() == AwaitDrain::GIVE_UP && !request.is_unasked()) term_.user_gives_up = true;
+    note_wishes(request, since);
     // A new wait also retries at once whatever has failed, so that it reports the present.
     if (!request.has_upto() && (request.urgency() != AwaitDrain::FOR_SPACE || !term_.setback)) {
       if (request.urgency() != AwaitDrain::FOR_SPACE) term_.retry_asked = since;
@@ -73,13 +91,17 @@ Async<DrainState> Drain::on_await(const AwaitDrain& request) {
       wanted_.notify_all();
     }
     const auto has_news = [&] {
-      return is_done(upto) ||
+      return is_done(request, upto) ||
+             (request.urgency() == AwaitDrain::MAKE_ROOM && !term_.room.refusal.empty()) ||
              (term_.setback && term_.setback->is_lasting() && report(request, upto, since).conflict());
     };
     co_await advanced_.wait_until(has_news, kLongestAnswer);
   }
   if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
-  co_return report(request, upto, since);
+  const DrainState state = report(request, upto, since);
+  if (state.done() && request.urgency() == AwaitDrain::GIVE_UP) term_.give_up_lapses = {};
+  if (state.done() && request.urgency() == AwaitDrain::MAKE_ROOM) term_.room.lapses = {};
+  co_return state;
 }
 
 Async<> Drain::on_writing(const Writing& report) {

@@ -10,14 +10,10 @@ namespace {
 
 constexpr Duration kFirstRetryPause = 100ms;
 constexpr Duration kLongestRetryPause = 3s;
+// After this the job is told.
+constexpr Duration kLongSetback = 10s;
 constexpr size_t kMostNamesInMessage = 20;
 constexpr size_t kMostNamesInStatus = 1000;
-
-std::string list_names(const std::set<std::string>& names) {
-  const std::vector shown(names.begin(), std::ranges::next(names.begin(), kMostNamesInMessage, names.end()));
-  const size_t more = names.size() - shown.size();
-  return fmt::format("{}{}", fmt::join(shown, ", "), more > 0 ? fmt::format(" and {} more", more) : "");
-}
 
 // Logs them all.
 std::string account_for(const std::set<std::string>& names, std::string_view fate) {
@@ -27,11 +23,17 @@ std::string account_for(const std::set<std::string>& names, std::string_view fat
 
 }  // namespace
 
-Losses Drain::assess() const {
+std::string list_names(const std::set<std::string>& names) {
+  const std::vector shown(names.begin(), std::ranges::next(names.begin(), kMostNamesInMessage, names.end()));
+  const size_t more = names.size() - shown.size();
+  return fmt::format("{}{}", fmt::join(shown, ", "), more > 0 ? fmt::format(" and {} more", more) : "");
+}
+
+Losses Drain::assess(bool counts_open) const {
   const std::vector<Seq> lost = parts_.custody.lost();
   if (lost.empty()) return {};
   return assess_losses(ledger_.pending(), lost, cluster_.epoch(), parts_.staging.staged_versions(),
-                       ledger_.synced_seq());
+                       ledger_.synced_seq(), counts_open);
 }
 
 Error Drain::describe(const Losses& losses) const {
@@ -62,6 +64,15 @@ Task<> Drain::hold(Error error, FileTime attempted) {
     if (copied && !parts_.rescue.folder().empty())
       error.message += fmt::format(" (the undrained files are also in {})", parts_.rescue.folder());
   }
+  if (is_out_of_space(error) && ledger_.database().health() && !parts_.log.is_giving_up()) {
+    co_await make_room();
+    error.message = error.text() + "; free some space on the backing store";
+    if (parts_.reclaimer.has_any()) {
+      error.message +=
+          ", or let what the job has since deleted or overwritten go first, with `cistern drain --make-room` "
+          "(in a dead job, `recover --make-room`)";
+    }
+  }
   if (!term_.setback || term_.setback->error.text() != error.text())
     spdlog::error("the drain is held up: {}", error.text());
   const Duration pause =
@@ -70,6 +81,36 @@ Task<> Drain::hold(Error error, FileTime attempted) {
   advanced_.notify_all();
   if (parts_.log.is_giving_up() || (!must_give_up() && term_.retry_asked <= attempted))
     co_await wanted_.wait(pause);
+}
+
+// One group at each attempt, so that no more goes than must.
+Task<> Drain::make_room() {
+  if (Clock::now() >= term_.room.lapses || !term_.room.refusal.empty()) co_return;
+  const FileTime asked = term_.room.since;
+  auto removed = co_await parts_.reclaimer.remove_next(term_.unfitting_bytes, term_.room.force);
+  if (removed) term_.room.removed.merge(*removed);
+  // Some stores take a while to free the space.
+  const bool may_be_enough = !term_.room.removed.empty() && !parts_.reclaimer.has_any();
+  if (!removed && !is_transient(removed.error()) && !may_be_enough && term_.room.since == asked)
+    term_.room.refusal = "can't make room: " + removed.error().text();
+}
+
+Task<> Drain::watch_setbacks() {
+  for (Instant unhindered = Clock::now(); cluster_.is_sequencer();
+       co_await cluster_.epoch_changed().wait(500ms)) {
+    const std::string cause = obstacle();
+    if (cause.empty()) {
+      unhindered = Clock::now() - parts_.tree.longest_call();
+      parts_.alerts.withdraw(Alerts::Kind::kDrain);
+    } else if (Clock::now() - unhindered > kLongSetback) {
+      const bool lasts = term_.setback && term_.setback->is_lasting();
+      const std::string_view remedy = lasts ? "or else `cistern drain --give-up` lets the rest through"
+                                            : "nothing is lost, and it goes on once that is mended";
+      parts_.alerts.raise(Alerts::Kind::kDrain, fmt::format("nothing drains: {}; {}", cause, remedy));
+    }
+  }
+  parts_.alerts.withdraw(Alerts::Kind::kDrain);
+  --tasks_;
 }
 
 // They are what tells the user that something is wrong.
@@ -98,17 +139,21 @@ Task<> Drain::drain_logs() {
   co_await publish(false);
 }
 
+bool Drain::is_asked_to_give_up() const {
+  return term_.give_up_asked > term_.given_up && Clock::now() < term_.give_up_lapses;
+}
+
 bool Drain::must_give_up() const {
   const auto& setback = term_.setback;
-  return parts_.log.is_giving_up() ||
-         (setback && setback->is_lasting() && term_.give_up_asked > term_.given_up &&
-          setback->attempted >= term_.give_up_asked);
+  return parts_.log.is_giving_up() || (setback && setback->is_lasting() && is_asked_to_give_up() &&
+                                       setback->attempted >= term_.give_up_asked);
 }
 
 Async<> Drain::give_up() {
   term_.given_up = file_time_now();
   // If that can't be done, the drain stays as it is.
-  const Losses so_far = assess();
+  const bool is_asked = term_.user_gives_up;
+  const Losses so_far = assess(is_asked);
   CO_TRY(co_await parts_.rescue.make_folder());
   CO_TRY(co_await parts_.rescue.copy(so_far));
   const auto paused = co_await parts_.sequencer.pause();
@@ -118,10 +163,10 @@ Async<> Drain::give_up() {
   const Plan& burst = term_.burst ? *term_.burst : nothing;
   CO_TRY(co_await parts_.publisher.undo_half_built(burst.steps));
 
-  const Losses losses = assess();
+  const Losses losses = assess(is_asked);
   CO_TRY(co_await parts_.rescue.copy(losses));
   CO_LET(const Rescue::Settlement settlement,
-         co_await parts_.rescue.settle(term_.user_gives_up || !losses.is_unsynced_tail));
+         co_await parts_.rescue.settle(is_asked || !losses.is_unsynced_tail));
 
   std::vector<Seq> records;
   for (const auto& [seq, record] : ledger_.pending()) {

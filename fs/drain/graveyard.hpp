@@ -22,17 +22,18 @@ class Graveyard {
   // Clears a directory that is about to be removed.
   Async<> vacate(FileId directory);
 
+  using Openers = std::map<FileId, std::set<Rank>>;
+  Task<Openers> find_open(const std::set<FileId>& files);
+
   [[nodiscard]] bool empty() const { return !ledger_.has_graves(); }
   // Deletes those that have been closed.
   Task<> sweep();
 
  private:
-  using Openers = std::map<FileId, std::set<Rank>>;
-
   [[nodiscard]] std::string name_for(FileId file) const {
     return tree_.hidden_name(StoreTree::Hiding::kGrave, raw(file));
   }
-  Task<Openers> find_open(const std::set<FileId>& files);
+
   [[nodiscard]] bool has_unseen_names(FileId orphan) const;
   [[nodiscard]] bool wants(const Entry& landed) const;
   Result<> note(Entry landed, const Place& place, const StoreTree::Arrival& arrival);

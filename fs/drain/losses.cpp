@@ -12,7 +12,7 @@ using Life = std::vector<const Record*>;
 enum class Verdict { kUnneeded, kOutdated, kLost };
 
 // Someone else may have deleted it just because it is lost, and that must not let older deletes through.
-Verdict judge(const Life& life, const Record& lost, const Epoch& epoch) {
+Verdict judge(const Life& life, const Record& lost, const Epoch& epoch, bool counts_open) {
   const FileId file = file_of(lost.entry());
   bool closed = lost.confirmed();
   for (auto item = std::ranges::upper_bound(life, lost.seq(), {}, &Record::seq); item != life.end(); ++item) {
@@ -30,7 +30,17 @@ Verdict judge(const Life& life, const Record& lost, const Epoch& epoch) {
                                                is_from_earlier_daemon(epoch, later.origin(), later.seq());
     return same_daemon ? Verdict::kOutdated : Verdict::kLost;
   }
-  return closed ? Verdict::kLost : Verdict::kUnneeded;
+  return closed || counts_open ? Verdict::kLost : Verdict::kUnneeded;
+}
+
+std::map<FileId, Life> lives_in(const Records& pending) {
+  std::map<FileId, Life> lives;
+  for (const auto& [seq, record] : pending) {
+    lives[file_of(record.entry())].push_back(&record);
+    if (record.loser() != 0 && FileId{record.loser()} != file_of(record.entry()))
+      lives[FileId{record.loser()}].push_back(&record);
+  }
+  return lives;
 }
 
 // The record that made the outermost new directory that the file is in.
@@ -65,14 +75,14 @@ bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq) {
   return member != nullptr && seq <= member->since();
 }
 
+Seq cut_before_checkpoint(const Records& pending, Seq seq) {
+  const auto first = outermost_new_directory(lives_in(pending), pending.at(seq));
+  return (first ? *first : start_of_burst(pending, pending.at(seq))) - 1;
+}
+
 Losses assess_losses(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
-                     const std::map<FileId, Seq>& staged, std::optional<Seq> synced) {
-  std::map<FileId, Life> lives;
-  for (const auto& [seq, record] : pending) {
-    lives[file_of(record.entry())].push_back(&record);
-    if (record.loser() != 0 && FileId{record.loser()} != file_of(record.entry()))
-      lives[FileId{record.loser()}].push_back(&record);
-  }
+                     const std::map<FileId, Seq>& staged, std::optional<Seq> synced, bool counts_open) {
+  const std::map<FileId, Life> lives = lives_in(pending);
   Losses losses;
   bool has_burst = false;
   for (const Seq seq : std::set(lost.begin(), lost.end())) {
@@ -81,7 +91,7 @@ Losses assess_losses(const Records& pending, const std::vector<Seq>& lost, const
     if (record.entry().removed() || losses.files.contains(id) ||
         (staged.contains(id) && staged.at(id) >= seq))
       continue;
-    const Verdict verdict = judge(lives.at(file_of(record.entry())), record, epoch);
+    const Verdict verdict = judge(lives.at(file_of(record.entry())), record, epoch, counts_open);
     losses.has_outdated = losses.has_outdated || verdict == Verdict::kOutdated;
     if (verdict != Verdict::kLost) continue;
     losses.files[id] = seq;

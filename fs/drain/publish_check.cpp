@@ -21,7 +21,9 @@ class Expectations {
  public:
   Expectations(const Ledger& ledger, const StoreTree& tree) : ledger_(ledger), tree_(tree) {}
 
-  void add(const Step& step, bool is_strict) {
+  // Only a step that `holds` expects anything.
+  void add(const Step& step, bool holds, bool is_strict) {
+    holds_ = holds;
     const FileId id = id_of(step.entry);
     const auto landed = tree_.present(id);
     const auto replaced = tree_.present(step.replaced);
@@ -61,12 +63,13 @@ class Expectations {
 
   void expect(FileId id, const Place& place, const std::optional<Entry>& occupant,
               bool takes_directory = false, FileTime not_after = INT64_MAX) {
-    const auto path = touched_.insert(place).second ? path_of(place.first) : std::nullopt;
+    const auto path = touched_.insert(place).second && holds_ ? path_of(place.first) : std::nullopt;
     if (path) by_directory[*path].push_back({id, place.second, occupant, takes_directory, not_after});
   }
 
   const Ledger& ledger_;
   const StoreTree& tree_;
+  bool holds_ = false;
   std::map<FileId, Place> places_;
   std::set<FileId> written_;
   std::set<Place> touched_;
@@ -87,13 +90,14 @@ bool is_met(const BackingFile& directory, const Expectation& expected) {
 }  // namespace
 
 Async<> Publisher::check(std::span<const Step> steps, bool repeats) {
+  if (std::ranges::none_of(steps, [&](const Step& step) { return holds(step); })) co_return Result<>{};
   Expectations expectations(ledger_, tree_);
   // All that may have been done since the position was last secured: see BurstLog.
   bool may_be_done = repeats;
   bool only_puts = true;
   for (const Step& step : steps) {
     if (may_be_done && !only_notes(step) && !only_puts) may_be_done = false;
-    expectations.add(step, is_inherited(step.entry));
+    expectations.add(step, holds(step), is_inherited(step.entry));
     if (may_be_done) expectations.by_directory.clear();
     only_puts = only_puts && (only_notes(step) || step.kind == Step::Kind::kPut);
   }

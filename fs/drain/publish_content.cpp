@@ -17,15 +17,9 @@ bool is_own_attempt(const BurstLog::Memo& memo, const Entry& found, const Layout
              30s + 1s * static_cast<int64_t>(patch.stored_bytes() / kSlowestBytesPerSecond);
 }
 
-// Where a patch goes whose file has been deleted: under its own name it would pass for the whole file.
-Result<std::string> rescue_file(const BackingFile& directory, const std::string& name) {
-  std::string rescue = name.substr(0, 200) + ".rescued-by-cistern";
-  if (directory.stat(rescue)) return rescue;
-  TRY(directory.open(rescue, O_WRONLY | O_CREAT, 0600));
-  spdlog::warn("{} has gone from the backing store; what the job writes to it goes to {}", printable(name),
-               printable(rescue));
-  return rescue;
-}
+// Where a patch goes whose file has been deleted or replaced: under its own name it would pass for the whole
+// file.
+std::string rescue_name(const std::string& name) { return name.substr(0, 200) + ".rescued-by-cistern"; }
 
 void take_attributes(Entry& landed, const Entry& entry) {
   if (entry.seq() < landed.seq()) return;  // a version that was confirmed late
@@ -99,7 +93,10 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   const Place place = place_of(landed);
   CO_TRY(co_await log_.secure_for(step, place));
   if (replaced) CO_TRY(co_await graveyard_.keep(*replaced));
-  CO_LET(const auto arrival, co_await tree_.name_upload(staged, place, occupant));
+  auto named = co_await tree_.name_upload(staged, place, occupant);
+  if (is_contested(step, named))
+    named = co_await conflicts_.take_name(claim_of(step, staged, place), occupant);
+  CO_LET(const auto arrival, std::move(named));
   staging_.forget(step, outcome_);
   if (!arrival) co_return fail(ENOENT);
   *landed.mutable_base() = *arrival;
@@ -141,20 +138,29 @@ Async<> Publisher::patch(const Step& step, Entry& landed) {
   take_attributes(landed, step.entry);
   Entry target = landed;
   std::optional<Entry> present;
+  bool begins_rescue = false;
   CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
     const auto found = directory.stat_expecting(
         landed.name(), [&](const Entry& is) { return same_version(is.base(), landed.base()); });
     if (!found && found.error().code != ENOENT) return Failure(found.error());
-    if (!found || step.entry.vanished()) {
-      LET(*target.mutable_name(), rescue_file(directory, landed.name()));
-      return {};
+    if (found && !step.entry.vanished()) {
+      // An append overwrites nothing, so it may go to a log that has been rotated.
+      if (found->base().identity() == landed.base().identity() || (step.appends && is_file(*found)))
+        present = *found;
+      if (present) return {};
+      if (holds(step)) return conflict();
     }
-    present = *found;
-    // An append overwrites nothing, so it may go to a log that has been rotated.
-    return found->base().identity() == landed.base().identity() || (step.appends && is_file(*found))
-               ? Result<>{}
-               : conflict();
+    target.set_name(rescue_name(landed.name()));
+    begins_rescue = !directory.stat(target.name());
+    if (begins_rescue) TRY(directory.open(target.name(), O_WRONLY | O_CREAT, 0600));
+    return {};
   }));
+  if (begins_rescue) {
+    conflicts_.report(
+        place_of(step.entry),
+        fmt::format("it has gone or been replaced, so what the job writes into it goes to {} beside it",
+                    printable(target.name())));
+  }
 
   Layout layout = step.layout;
   if (present) {

@@ -12,6 +12,18 @@ Async<> Publisher::make(const Step& step, Entry& landed) {
     landed.set_content_seq(0);
     co_return Result<>{};
   }
+  auto made = co_await make_in_place(step, landed);
+  if (!is_contested(step, made)) co_return made;
+  const Place place = place_of(landed);
+  landed.set_name(tree_.hidden_name(StoreTree::Hiding::kBuilt, landed.id()));
+  CO_TRY(co_await make_in_place(step, landed));
+  CO_LET(const auto arrival, co_await conflicts_.take_name(claim_of(step, landed, place), std::nullopt));
+  if (arrival) *landed.mutable_base() = *arrival;
+  move_to(landed, place);
+  co_return Result<>{};
+}
+
+Async<> Publisher::make_in_place(const Step& step, Entry& landed) {
   const std::string hidden = tree_.hidden_name(StoreTree::Hiding::kBuilt, landed.id());
   Entry wanted = landed;
   wanted.set_target(links_.on_store(landed.target()));
@@ -45,7 +57,19 @@ Async<> Publisher::link(const Step& step, Entry& landed) {
   auto source = tree_.present(step.source);
   StoreTree::Arrival arrival;
   if (source) {
-    CO_LET(arrival, co_await tree_.link(*source, place_of(landed)));
+    auto linked = co_await tree_.link(*source, place_of(landed));
+    if (is_contested(step, linked)) {
+      Entry aside = landed;
+      aside.set_name(tree_.hidden_name(StoreTree::Hiding::kBuilt, landed.id()));
+      linked = co_await tree_.link(*source, place_of(aside));
+      if (linked && *linked) {
+        *aside.mutable_base() = **linked;
+        linked = co_await conflicts_.take_name(claim_of(step, aside, place_of(landed)), std::nullopt);
+      }
+      // It is the file itself that has been replaced.
+      if (failed_with(linked, EEXIST)) linked = std::nullopt;
+    }
+    CO_LET(arrival, std::move(linked));
   }
   landed.set_content_seq(std::max<Seq>(landed.content_seq(), 1));
   if (!arrival) {
@@ -64,7 +88,7 @@ Async<> Publisher::move(const Step& step, Entry& landed) {
   const Place to = place_of(step.entry);
   if (replaced && is_directory(*replaced)) CO_TRY(co_await vacate(id_of(*replaced)));
   if (replaced) CO_TRY(co_await graveyard_.keep(*replaced));
-  if (!landed.removed() && is_stand_in(landed)) CO_TRY(co_await remove(landed));
+  if (!landed.removed() && is_stand_in(landed)) CO_TRY(co_await remove(step, landed));
   if (landed.removed()) {
     landed.set_removed(!replaced);
     if (replaced) *landed.mutable_base() = replaced->base();
@@ -72,6 +96,10 @@ Async<> Publisher::move(const Step& step, Entry& landed) {
   } else if (place_of(landed) != to) {
     if (is_directory(landed)) CO_TRY(co_await take_out_of(landed, to.first));
     auto arrival = co_await tree_.rename(landed, to, replaced);
+    // One that was built out of sight is built again, inside what has come meanwhile.
+    const bool was_built = landed.name() == tree_.hidden_name(StoreTree::Hiding::kBuilt, landed.id());
+    if (is_contested(step, arrival) && !was_built)
+      arrival = co_await conflicts_.take_name(claim_of(step, landed, to), replaced);
     if (failed_with(arrival, EXDEV)) {
       co_await staging_.discard_within(id_of(landed));
       arrival = co_await tree_.move_by_copy(landed, to, replaced);
@@ -100,11 +128,16 @@ Async<> Publisher::take_out_of(const Entry& directory, FileId destination) {
   co_return ledger_.set_landed(*doomed);
 }
 
-Async<> Publisher::hide(Entry& landed) {
+Async<> Publisher::hide(const Step& step, Entry& landed) {
   if (landed.removed() || is_hidden(landed.name())) co_return Result<>{};
   CO_TRY(co_await tree_.sync_additions());
   const Place to{parent_of(landed), tree_.hidden_name(StoreTree::Hiding::kDoomed, landed.id())};
   const auto arrival = co_await tree_.rename(landed, to, std::nullopt);
+  if (is_contested(step, arrival)) {
+    conflicts_.report(place_of(landed), "the job's delete spares that version");
+    landed.set_removed(true);
+    co_return Result<>{};
+  }
   if (!arrival && arrival.error().code != ENOENT) co_return Failure(arrival.error());
   if (!arrival || !*arrival) co_return Result<>{};
   move_to(landed, to);
@@ -144,20 +177,22 @@ Async<> Publisher::undo_half_built(std::span<const Step> steps) {
   co_return ledger_.write(batch);
 }
 
-// Not if the last of `steps` would give it its name: it may have had that, and have been deleted since.
-Task<std::optional<size_t>> Publisher::start_of_vanished_build(std::span<const Step> steps) {
+// For a directory that is being built out of sight: someone else has made one of its name meanwhile, or a
+// later job has cleared it away while this one was dead.
+Task<std::optional<size_t>> Publisher::start_of_futile_build(std::span<const Step> steps) {
   size_t start = steps.size() - 1;
   while (start > 0 && steps[start].kind != Step::Kind::kMakeHidden) --start;
   const auto top = tree_.present(id_of(steps[start].entry));
-  if (steps[start].kind != Step::Kind::kMakeHidden || !top || !is_hidden(top->name()) ||
-      (steps.back().kind == Step::Kind::kMove && steps.back().entry.id() == top->id()))
-    co_return std::nullopt;
+  if (steps[start].kind != Step::Kind::kMakeHidden || !top || !is_hidden(top->name())) co_return std::nullopt;
   const auto found =
       co_await tree_.in_directory(parent_of(*top), [&](const BackingFile& directory) -> Result<> {
         TRY(directory.stat_afresh(top->name()));
         return {};
       });
-  co_return failed_with(found, ENOENT) ? std::optional(start) : std::nullopt;
+  // One that is missing at its last step may have had its name, and have been deleted since.
+  const bool takes_name = steps.back().kind == Step::Kind::kMove && steps.back().entry.id() == top->id();
+  const bool is_futile = takes_name ? found && !holds(steps.back()) : failed_with(found, ENOENT);
+  co_return is_futile ? std::optional(start) : std::nullopt;
 }
 
 Async<> Publisher::vacate(FileId directory) {
@@ -165,35 +200,61 @@ Async<> Publisher::vacate(FileId directory) {
   co_return co_await graveyard_.vacate(directory);
 }
 
-Async<> Publisher::remove(Entry& landed) {
+Async<> Publisher::remove(const Step& step, Entry& landed) {
   if (landed.removed()) co_return Result<>{};
   CO_TRY(co_await tree_.sync_additions());
   if (is_directory(landed)) CO_TRY(co_await vacate(id_of(landed)));
-  CO_TRY(co_await graveyard_.bury(landed));
-  const uint64_t job = cluster_.epoch().job();
-  const auto removed =
-      co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
-        LET(const bool there, check_occupant(directory, landed.name(), landed));
-        auto gone = there ? directory.remove(landed.name(), is_directory(landed)) : Result<>{};
-        if (!failed_with(gone, ENOTEMPTY)) return gone;
-        // After a power cut, the journal may not know of an upload.
-        LET(const BackingFile inner, directory.open(landed.name(), O_PATH | O_DIRECTORY));
-        TRY(inner.list([&](std::span<const std::string> names) -> Result<> {
-          for (const std::string& name : names) {
-            if (is_hidden_by(name, job)) TRY(remove_tree(inner, name, is_file));
-          }
-          return {};
-        }));
-        return directory.remove(landed.name(), true);
-      });
+  auto removed = co_await remove_as_left(landed);
   if (failed_with(removed, ENOTEMPTY)) {
-    co_await unhide(id_of(landed));
-    co_return fail(EEXIST, "the job removed it, but it holds files that the job never saw; move them away");
+    removed = co_await spare(step, landed);
+  } else if (is_contested(step, removed)) {
+    const Place place = is_hidden(landed.name()) ? place_of(step.entry) : place_of(landed);
+    const auto doomed = co_await conflicts_.give_up_name(claim_of(step, landed, place));
+    removed = doomed ? Result<>{} : Failure(doomed.error());
+    if (doomed && *doomed) {
+      *landed.mutable_base() = **doomed;
+      removed = co_await remove_as_left(landed);
+    }
+    if (failed_with(removed, EEXIST))
+      removed = fail(EAGAIN, "something else keeps changing it on the backing store");
   }
   if (!removed && removed.error().code != ENOENT) co_return removed;
   tree_.note_change(parent_of(landed));
   landed.set_removed(true);
   co_return Result<>{};
+}
+
+// It holds files that the job never saw. While the tree above it is out of sight, the rest of that goes
+// first.
+Async<> Publisher::spare(const Step& step, const Entry& directory) {
+  if (holds(step) || is_hidden(directory.name())) co_await unhide(id_of(directory));
+  if (holds(step))
+    co_return fail(EEXIST, "the job removed it, but it holds files that the job never saw; move them away");
+  const Entry left = ledger_.landed(id_of(directory)).value_or(directory);
+  if (is_hidden(left.name()))
+    co_return co_await conflicts_.rescue_remains(claim_of(step, left, place_of(step.entry)));
+  if (!ledger_.object(parent_of(left)).value_or(Entry()).removed())
+    conflicts_.report(place_of(left), "the job's delete spares what others have put there");
+  co_return Result<>{};
+}
+
+Async<> Publisher::remove_as_left(const Entry& landed) {
+  CO_TRY(co_await graveyard_.bury(landed));
+  const uint64_t job = cluster_.epoch().job();
+  co_return co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
+    LET(const bool there, check_occupant(directory, landed.name(), landed));
+    auto gone = there ? directory.remove(landed.name(), is_directory(landed)) : Result<>{};
+    if (!failed_with(gone, ENOTEMPTY)) return gone;
+    // After a power cut, the journal may not know of an upload.
+    LET(const BackingFile inner, directory.open(landed.name(), O_PATH | O_DIRECTORY));
+    TRY(inner.list([&](std::span<const std::string> names) -> Result<> {
+      for (const std::string& name : names) {
+        if (is_hidden_by(name, job)) TRY(remove_tree(inner, name, is_file));
+      }
+      return {};
+    }));
+    return directory.remove(landed.name(), true);
+  });
 }
 
 }  // namespace cistern

@@ -9,13 +9,15 @@ constexpr size_t kMostUncommitted = 256;
 }  // namespace
 
 Publisher::Publisher(Cluster& cluster, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging,
-                     Graveyard& graveyard, LinkTargets links)
+                     Graveyard& graveyard, Conflicts& conflicts, OnConflict on_conflict, LinkTargets links)
     : cluster_(cluster),
       ledger_(ledger),
       log_(log),
       tree_(tree),
       staging_(staging),
       graveyard_(graveyard),
+      conflicts_(conflicts),
+      on_conflict_(on_conflict),
       links_(std::move(links)) {}
 
 bool Publisher::has_landed(FileId file) const {
@@ -83,11 +85,13 @@ Async<> Publisher::perform_next(std::span<const Step> steps) {
   is_commit_due_ = done && (!may_wait || so_far.size() == steps.size());
   if (!done || is_commit_due_) CO_TRY(co_await commit());
   if (!failed_with(done, EEXIST)) co_return done;
-  // A later job has cleared away what this one was building when it died.
-  const auto start = co_await start_of_vanished_build(so_far);
+  const auto start = co_await start_of_futile_build(so_far);
   if (!start) co_return done;
   CO_TRY(co_await log_.go_back_to(*start));
-  co_return co_await undo_half_built(so_far.subspan(*start));
+  CO_TRY(co_await undo_half_built(so_far.subspan(*start)));
+  const Plan again{{steps.begin() + static_cast<ptrdiff_t>(*start), steps.end()}};
+  staging_.start(again);
+  co_return Result<>{};
 }
 
 Async<> Publisher::perform(const Step& step) {
@@ -138,8 +142,8 @@ Async<> Publisher::dispatch(const Step& step, Entry& landed) {
   if (step.kind == Step::Kind::kPut) return put(step, landed);
   if (step.kind == Step::Kind::kPatch) return patch(step, landed);
   if (step.kind == Step::Kind::kMove) return move(step, landed);
-  if (step.kind == Step::Kind::kHide) return hide(landed);
-  if (step.kind == Step::Kind::kRemove) return remove(landed);
+  if (step.kind == Step::Kind::kHide) return hide(step, landed);
+  if (step.kind == Step::Kind::kRemove) return remove(step, landed);
   return set_attributes(step.entry, landed);
 }
 

@@ -8,107 +8,31 @@
 #include "transport/secret.hpp"
 
 namespace cistern {
-namespace {
-
-// Some stores take no more.
-constexpr size_t kSafeNameLength = 140;
-
-std::string shortened(const std::string& name) {
-  return name.size() <= kSafeNameLength
-             ? name
-             : fmt::format("{}~{:016x}", name.substr(0, kSafeNameLength - 17), stable_hash({}, name));
-}
-
-Entry directory_with(mode_t mode) {
-  Entry directory;
-  directory.set_mode(S_IFDIR | mode);
-  return directory;
-}
-
-}  // namespace
 
 Rescue::Rescue(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging, std::string job_name)
-    : cluster_(cluster), ledger_(ledger), tree_(tree), staging_(staging), job_name_(std::move(job_name)) {}
-
-std::string Rescue::folder() const { return printable(fmt::format("{}", fmt::join(folder_, "/"))); }
+    : cluster_(cluster),
+      ledger_(ledger),
+      tree_(tree),
+      staging_(staging),
+      folder_(tree, std::move(job_name)) {}
 
 void Rescue::forget() {
-  folder_.clear();
+  folder_.forget();
   copies_.clear();
-  directories_.clear();
   lost_.clear();
 }
 
 Async<> Rescue::make_folder() {
-  if (!folder_.empty()) co_return Result<>{};
-  const Path used =
-      ledger_.pending().empty() ? Path() : ledger_.path(parent_of(ledger_.pending().begin()->second.entry()));
-  Path base;
-  auto made = co_await make_folder_in(base);
-  while (!made && !is_transient(made.error()) && base.size() < used.size()) {
-    base.push_back(used[base.size()]);
-    made = co_await make_folder_in(base);
-  }
-  if (made) co_return made;
-  co_return fail(made.error().code, "can't make a folder for rescue copies: {}", made.error().text());
-}
-
-// One that an earlier job of the same name has left stays as it is.
-Async<> Rescue::make_folder_in(Path base) {
-  Path made{".cistern", "rescue"};
-  CO_TRY(co_await tree_.at_path(base, [&](const BackingFile& backing) -> Result<> {
-    LET(const Entry itself, backing.stat());
-    LET(BackingFile above, backing.open(".", O_PATH | O_DIRECTORY));
-    for (const std::string& name : made) {
-      // Other users' jobs need these too.
-      if (auto shared = above.make(name, directory_with(itself.mode() & 07777U));
-          !failed_with(shared, EEXIST))
-        TRY(shared);
-      LET(above, above.open_existing(name, O_PATH | O_DIRECTORY));
-    }
-    for (int number = 1;; ++number) {
-      const std::string name = shortened(number == 1 ? job_name_ : fmt::format("{}.{}", job_name_, number));
-      auto own = above.make(name, directory_with(S_IRWXU | (itself.mode() & S_ISGID)));
-      if (own) made.push_back(name);
-      if (!failed_with(own, EEXIST)) return own;
-    }
-  }));
-  base_depth_ = base.size();
-  folder_ = std::move(base);
-  folder_.insert(folder_.end(), made.begin(), made.end());
-  co_return Result<>{};
+  const Records& pending = ledger_.pending();
+  return folder_.make(pending.empty() ? Path() : ledger_.path(parent_of(pending.begin()->second.entry())));
 }
 
 Path Rescue::path_for(FileId id) const {
-  Path path = folder_;
   // Something else may have the name by now under which a linked file was written.
   const Entry object = ledger_.object(id).value_or(Entry());
-  if (object.linked() && id_of(ledger_.named(place_of(object)).value_or(object)) != file_of(object)) {
-    path.push_back(shortened(fmt::format("{}~{:016x}", object.name(), raw(id))));
-    return path;
-  }
-  for (const std::string& name : ledger_.path(id)) path.push_back(shortened(name));
-  return path;
-}
-
-Async<Entry> Rescue::make_directories(Path path) {
-  Entry deepest;
-  const Path root;
-  CO_TRY(co_await tree_.at_path(root, [&](const BackingFile& backing) -> Result<> {
-    LET(BackingFile above, backing.open(".", O_PATH | O_DIRECTORY));
-    for (const std::string& name : path) {
-      auto inner = above.open_existing(name, O_PATH | O_DIRECTORY);
-      if (failed_with(inner, ENOENT)) {
-        if (auto made = above.make(name, directory_with(S_IRWXU)); !failed_with(made, EEXIST)) TRY(made);
-        inner = above.open_existing(name, O_PATH | O_DIRECTORY);
-      }
-      LET(above, std::move(inner));
-    }
-    LET(deepest, above.stat());
-    return {};
-  }));
-  for (; path.size() > base_depth_; path.pop_back()) directories_.insert(path);
-  co_return deepest;
+  if (object.linked() && id_of(ledger_.named(place_of(object)).value_or(object)) != file_of(object))
+    return folder_.path_for({fmt::format("{}~{:016x}", object.name(), raw(id))});
+  return folder_.path_for(ledger_.path(id));
 }
 
 Async<> Rescue::copy(const Losses& losses) {
@@ -166,7 +90,7 @@ Async<> Rescue::copy_file(Entry version, Layout layout) {
   Copy copy{.version = version.content_seq(), .path = path_for(id_of(version)), .whole = layout.whole()};
   if (!copy.whole) copy.path.back() += ".changes";
   const Path directory(copy.path.begin(), copy.path.end() - 1);
-  CO_LET(const Entry made, co_await make_directories(directory));
+  CO_LET(const Entry made, co_await folder_.make_directories(directory));
 
   Upload upload;
   upload.mutable_directory()->Assign(directory.begin(), directory.end());
@@ -202,21 +126,10 @@ Task<> Rescue::erase(Copy copy) {
   });
 }
 
-// Removes the directories that are empty.
-Task<> Rescue::prune() {
-  for (Path path = folder_; path.size() > base_depth_; path.pop_back()) directories_.insert(path);
-  for (const Path& path : directories_ | std::views::reverse) {
-    const Path above(path.begin(), path.end() - 1);
-    std::ignore = co_await tree_.at_path(
-        above, [&](const BackingFile& opened) { return opened.remove(path.back(), true); });
-  }
-  tree_.note_disturbance(kRoot);
-}
-
 Task<> Rescue::withdraw() {
-  if (folder_.empty()) co_return;
+  if (folder_.path().empty()) co_return;
   for (const auto& [id, copy] : copies_) co_await erase(copy);
-  co_await prune();
+  co_await folder_.prune();
   forget();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fs/drain/losses.hpp"
+#include "fs/drain/rescue_folder.hpp"
 #include "fs/drain/staging.hpp"
 
 namespace cistern {
@@ -18,7 +19,7 @@ class Rescue {
   // Brings the folder up to date with the last closed version of every undrained file that is not `lost`.
   Async<> copy(const Losses& losses);
   // Below the backing directory. Empty if there is none.
-  [[nodiscard]] std::string folder() const;
+  [[nodiscard]] std::string folder() const { return describe_path(folder_.path()); }
   // Those, and any that turned out to be lost.
   [[nodiscard]] const std::set<FileId>& lost() const { return lost_; }
 
@@ -53,12 +54,10 @@ class Rescue {
   };
 
   // rescue.cpp
-  Async<> make_folder_in(Path base);
-  Async<Entry> make_directories(Path path);
+
   [[nodiscard]] Path path_for(FileId id) const;
   Async<> copy_file(Entry version, Layout layout);
   Task<> erase(Copy copy);
-  Task<> prune();
 
   // settlement.cpp
   [[nodiscard]] std::set<FileId> find_tainted(const std::set<FileId>& lost,
@@ -69,12 +68,9 @@ class Rescue {
   Ledger& ledger_;
   StoreTree& tree_;
   Staging& staging_;
-  std::string job_name_;
-  Path folder_;
-  // How many of its names were there before.
-  size_t base_depth_ = 0;
+  RescueFolder folder_;
   std::map<FileId, Copy> copies_;
-  std::set<Path> directories_;
+
   std::set<FileId> lost_;
 };
 

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "fs/drain/rescue.hpp"
+#include "meta/journal/ruling.hpp"
 
 namespace cistern {
 
@@ -52,7 +53,7 @@ Async<bool> Rescue::promote(Entry top, std::vector<Entry> tree) {
       continue;
     }
     const Path above(path.begin(), path.end() - 1);
-    CO_TRY(co_await make_directories(is_directory(entry) ? path : above));
+    CO_TRY(co_await folder_.make_directories(is_directory(entry) ? path : above));
     CO_TRY(co_await tree_.at_path(above, [&](const BackingFile& directory) -> Result<> {
       if (auto made = directory.make(path.back(), entry); !failed_with(made, EEXIST)) TRY(made);
       LET(const Entry found, directory.stat_afresh(path.back()));
@@ -133,7 +134,10 @@ Async<Rescue::Settlement> Rescue::settle(bool publishes) {
         landed && landed->removed() && landed->content_seq() == 0 && tree_.present(parent_of(object));
     const bool stands =
         landed && (!landed->removed() || is_unfinished) && place_of(*landed) == place_of(object);
-    if (stands && !lost.contains(id) && !copies_.contains(id)) in_place.insert(id);
+    // A linked file lives on when it loses a name.
+    const auto named = object.linked() ? ledger_.named(place_of(object)) : std::nullopt;
+    const bool has_name = !object.linked() || (named && !named->removed() && link_of(*named) == raw(id));
+    if (stands && has_name && !lost.contains(id) && !copies_.contains(id)) in_place.insert(id);
     settlement.outdated.insert(place_of(object));
   }
   for (const auto& [seq, record] : ledger_.pending()) {
@@ -149,7 +153,7 @@ Async<Rescue::Settlement> Rescue::settle(bool publishes) {
   }
   for (const FileId id : lost) settlement.lost.insert(ledger_.describe(id));
   for (const auto& [id, copy] : copies_) settlement.set_aside.insert(ledger_.describe(id));
-  co_await prune();
+  co_await folder_.prune();
   co_return settlement;
 }
 

@@ -12,6 +12,8 @@ constexpr size_t kFilesPerNode = Turns::kMostStreamsOfANode;
 
 // An upload's place, and once it is complete its stamp. Its id is its file's.
 constexpr char kUploadRow = 'U';
+// A directory that is to be searched for litter.
+constexpr char kSuspectRow = 'D';
 
 std::string row_of(const Entry& hidden) { return row_key(kUploadRow, 0, hidden.name()); }
 
@@ -46,6 +48,7 @@ Task<> Staging::take_over() {
     }
     return true;
   });
+  for (const Entry& hidden : litter_) suspect_litter(parent_of(hidden));
 }
 
 void Staging::abandon_all() {
@@ -175,6 +178,7 @@ Async<> Staging::attempt(Version& version, size_t skip) {
   if (uploaded) uploaded = co_await send(request, version.worker);
   tree_.note_disturbance(place.first);
   if (!uploaded && cluster_.is_sequencer()) litter_.push_back(version.staged);
+  if (!uploaded && uploaded.error().code != ECANCELED) suspect_litter(place.first);
   CO_LET(version.staged, std::move(uploaded));
   pacer_.note_upload(request.attributes().content_seq(), stored_bytes(request.layout()));
   move_to(version.staged, place);
@@ -234,6 +238,15 @@ Async<bool> Staging::await(const Plan& plan, Duration timeout, Seq last) {
   co_return true;
 }
 
+std::optional<Seq> Staging::first_failure(const Plan& plan) const {
+  for (const Step& step : plan.steps) {
+    const auto version = step.kind == Step::Kind::kPut ? versions_.find(key_of(step)) : versions_.end();
+    if (version != versions_.end() && version->second->state == Version::State::kFailed)
+      return version->first;
+  }
+  return std::nullopt;
+}
+
 Async<Entry> Staging::staged(const Step& put) {
   const auto known = versions_.find(key_of(put));
   if (known == versions_.end() || known->second->state != Version::State::kStaged) {
@@ -290,6 +303,40 @@ Task<> Staging::clear_litter() {
                                                  if (!erased) litter_.push_back(litter[index]);
                                                  co_return Result<>{};
                                                });
+}
+
+void Staging::suspect_litter(FileId directory) {
+  if (!cluster_.is_sequencer()) return;
+  Entry suspect;
+  suspect.set_id(raw(directory));
+  Batch batch;
+  put_row(batch, row_key(kSuspectRow, raw(directory)), suspect);
+  std::ignore = ledger_.write(batch);  // The error is sticky.
+}
+
+Task<> Staging::search_for_litter() {
+  std::vector<FileId> suspects;
+  ledger_.database().scan({kSuspectRow}, {}, [&](std::string_view, std::string_view value) {
+    suspects.push_back(id_of(parse_row<Entry>(value)));
+    return true;
+  });
+  const uint64_t job = cluster_.epoch().job();
+  for (const FileId suspect : suspects) {
+    bool has_found = false;
+    const auto cleared = co_await tree_.in_closed_directory(suspect, [&](const BackingFile& directory) {
+      directory.refresh();
+      return directory.list([&](std::span<const std::string> names) -> Result<> {
+        for (const std::string& name : names) {
+          if (is_hidden_by(name, job) || is_lasting_hidden_by(name, job))
+            has_found = directory.remove(name, false) || has_found;
+        }
+        return {};
+      });
+    });
+    if (has_found) tree_.note_disturbance(suspect);
+    if (!cleared && cleared.error().code != ENOENT)
+      spdlog::warn("hidden files may be left in {}: {}", ledger_.describe(suspect), cleared.error().text());
+  }
 }
 
 Task<> Staging::stop(std::vector<VersionPtr> versions) {

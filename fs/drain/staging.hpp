@@ -26,6 +26,8 @@ class Staging {
   void start(const Plan& plan);
   // Waits a while for those of the versions up to `last`. Returns whether all are there, or the error of one.
   Async<bool> await(const Plan& plan, Duration timeout, Seq last = UINT64_MAX);
+  // The first of `plan`'s versions whose upload has failed.
+  [[nodiscard]] std::optional<Seq> first_failure(const Plan& plan) const;
   // The hidden file, with the number of the record whose attributes it has. Uploads it first, if it has been
   // forgotten.
   Async<Entry> staged(const Step& put);
@@ -43,6 +45,10 @@ class Staging {
   // Removes what failed uploads have left.
   Task<> clear_litter();
 
+  // A node that has failed may have made a hidden file there that nobody knows of.
+  void suspect_litter(FileId directory);
+  // Removes all of the job's hidden files from those directories. Only for its last node, at its end.
+  Task<> search_for_litter();
   // Stops and deletes the versions up to `cut` that `plan` does not need, and that no `close` may be waiting
   // for.
   Task<> discard_unneeded(const Plan& plan, Seq cut);

@@ -241,6 +241,10 @@ Async<> StoreTree::restore(FileId directory) {
   co_return ledger_.set_landed(*landed);
 }
 
+Async<struct statvfs> StoreTree::space() {
+  co_return co_await pool_.run([this] { return backing_.space(); });
+}
+
 void StoreTree::probe() {
   if (std::exchange(probing_, true)) return;
   cluster_.loop().spawn([this]() -> Task<> {

@@ -47,6 +47,7 @@ class StoreTree {
   // How long the oldest call of this node on the store has been under way.
   [[nodiscard]] Duration longest_call() const { return pool_.longest_wait(); }
 
+  Async<struct statvfs> space();
   // Makes a call in the background, so that `longest_call` shows a store that hangs on other nodes too.
   void probe();
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "transport/bytes.hpp"
 #include "transport/runtime/descriptor.hpp"

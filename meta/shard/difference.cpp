@@ -1,5 +1,7 @@
 #include "meta/shard/difference.hpp"
 
+#include "transport/runtime/time.hpp"
+
 namespace cistern {
 namespace {
 

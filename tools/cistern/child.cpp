@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -59,11 +60,15 @@ class Witness {
   Descriptor lifeline_;
 };
 
-[[noreturn]] void become_command(Words command, const Tenancy& tenancy) {
+[[noreturn]] void become_command(Words command, const Tenancy& tenancy, const Descriptor& parent) {
   if (const auto entered = tenancy.enter(); !entered) {
     complain(entered.error().text());
     ::_exit(kFailed);
   }
+  // The parent looks at its mounts now, since the command may change them.
+  char nothing = 0;
+  ::shutdown(parent.get(), SHUT_WR);
+  std::ignore = ::read(parent.get(), &nothing, 1);
   // As if there were no process in between.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::execvp(command.front().c_str(), to_arguments(command).data());
@@ -80,15 +85,26 @@ int run_child(Words command, Tenancy& tenancy) {
   sigset_t before;
   ::sigaddset(&heeded, SIGCHLD);
   ::sigprocmask(SIG_BLOCK, &heeded, &before);
-  const pid_t child = ::fork();
+  std::array<int, 2> ends{-1, -1};
+  const bool is_connected = ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0;
+  Descriptor to_child(ends[0]);
+  Descriptor to_parent(ends[1]);
+  const pid_t child = is_connected ? ::fork() : -1;
   if (child < 0) {
     complain(fail_errno("can't start the command").error().text());
     return W_EXITCODE(kFailed, 0);
   }
   if (child == 0) {
     ::sigprocmask(SIG_SETMASK, &before, nullptr);
-    become_command(std::move(command), tenancy);
+    to_child = {};
+    become_command(std::move(command), tenancy, to_parent);
   }
+  to_parent = {};
+  char nothing = 0;
+  std::ignore = ::read(to_child.get(), &nothing, 1);
+  MountWatch mount(child, tenancy.mount_point());
+  to_child = {};
+  bool is_lost = false;
 
   // A pending signal can't be cleared from outside, so one that has been seen needs a new witness.
   std::map<int, std::shared_ptr<Witness>> witnesses;
@@ -97,7 +113,12 @@ int run_child(Words command, Tenancy& tenancy) {
   int status = 0;
   const Descriptor pending(::signalfd(-1, &heeded, SFD_CLOEXEC));
   while (::waitpid(child, &status, WNOHANG) == 0) {
-    if (pending) tenancy.listen_until(pending.get());
+    if (pending && !tenancy.listen_until(pending.get(), mount)) {
+      is_lost = true;
+      kill_family(child);
+      while (::waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+      break;
+    }
     const int signal = ::sigwaitinfo(&heeded, nullptr);
     if (signal < 0 || signal == SIGCHLD) continue;
     const Instant came = Clock::now();
@@ -106,6 +127,14 @@ int run_child(Words command, Tenancy& tenancy) {
     const bool went_to_all = witnesses.at(signal)->has_seen(signal);
     if (went_to_all) witnesses[signal] = std::make_shared<Witness>();
     if (!went_to_all || ::getpgid(child) != ::getpgrp()) ::kill(child, signal);
+  }
+  if (is_lost || tenancy.has_lost(mount)) {
+    complain(
+        fmt::format("the mount on {} has been taken away, as the kernel does when the file system under it "
+                    "fails a lookup; the command was stopped, since it would have used the bare directory; "
+                    "what it had closed still drains, so run it again",
+                    printable(tenancy.mount_point().native())));
+    status = W_EXITCODE(kFailed, 0);
   }
   // The one that may have ended the command must not end this process too.
   ::sigemptyset(&heeded);

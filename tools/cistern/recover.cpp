@@ -15,6 +15,8 @@ pid_t start_recovery(const std::string& cache, const RecoverOptions& options) {
   std::vector<std::string> words{std::string(kRecoverArgument), "--cache=" + cache};
   if (options.list) words.emplace_back("--list");
   if (options.give_up) words.emplace_back("--give-up");
+  if (options.room.make_room) words.emplace_back("--make-room");
+  if (options.room.force) words.emplace_back("--force");
   if (!options.listen.empty()) words.push_back("--listen=" + options.listen);
   if (options.meet_timeout_seconds)
     words.push_back(fmt::format("--meet-timeout={}", *options.meet_timeout_seconds));

@@ -139,12 +139,14 @@ std::optional<Json> Tenancy::receive() {
   return line;
 }
 
-void Tenancy::listen_until(int descriptor) {
+bool Tenancy::listen_until(int descriptor, MountWatch& mount) {
   for (;;) {
     while (daemon_->has_line()) receive();
-    std::array<pollfd, 2> watched{{{descriptor, POLLIN, 0}, {daemon_->socket().get(), POLLIN, 0}}};
-    ::poll(watched.data(), daemon_->has_ended() ? 1 : 2, -1);
-    if (watched[0].revents != 0) return;
+    std::array<pollfd, 3> watched{
+        {{descriptor, POLLIN, 0}, {daemon_->socket().get(), POLLIN, 0}, {mount.descriptor(), POLLPRI, 0}}};
+    ::poll(watched.data(), daemon_->has_ended() ? 1 : watched.size(), -1);
+    if (watched[2].revents != 0 && has_lost(mount)) return false;
+    if (watched[0].revents != 0) return true;
     if (watched[1].revents != 0) receive();
   }
 }

@@ -2,6 +2,7 @@
 
 #include "daemon/control/rendezvous.hpp"
 #include "tools/cistern/daemon_process.hpp"
+#include "tools/cistern/mount_watch.hpp"
 
 namespace cistern {
 
@@ -15,8 +16,14 @@ class Tenancy {
   [[nodiscard]] Result<> enter() const;
   // The job may be killed soon. Returns once the daemon knows, or after a while.
   void warn();
-  // Prints the daemon's alerts until `descriptor` can be read.
-  void listen_until(int descriptor);
+  // Prints the daemon's alerts until `descriptor` can be read; or, and then it returns false, until the mount
+  // is lost.
+  bool listen_until(int descriptor, MountWatch& mount);
+  // Whether the mount has gone from under a daemon that still serves it.
+  [[nodiscard]] bool has_lost(MountWatch& mount) const {
+    return daemon_ && !daemon_->has_ended() && mount.is_lost();
+  }
+  [[nodiscard]] const std::filesystem::path& mount_point() const { return mount_point_; }
   // Waits for the whole job's drain, and, if it is the last, for the daemon's end.
   Outcome end(bool succeeded);
 

@@ -15,6 +15,14 @@ constexpr size_t kMostUntold = 10;
 
 void Alerts::raise(Kind kind, std::string text) { announce(extend(kind, std::move(text), kNoDeadline)); }
 
+void Alerts::raise_again(Kind kind, std::string text) {
+  Streak& streak = extend(kind, std::move(text), kNoDeadline);
+  if (streak.alert.count > kMostUntold) return spdlog::warn("{}", streak.alert.text);
+  if (streak.alert.count == kMostUntold) streak.alert.text += "; further ones are named only in the log";
+  streak.stands = false;
+  announce(streak);
+}
+
 void Alerts::note_failure(Kind kind, std::string text) {
   Streak& streak = extend(kind, std::move(text), kQuietTime);
   if (streak.alert.count >= kLeastFailures && Clock::now() - streak.began >= kShortestStreak)
@@ -32,7 +40,7 @@ Alerts::Streak& Alerts::extend(Kind kind, std::string text, Duration lasts) {
 void Alerts::announce(Streak& streak) {
   if (std::exchange(streak.stands, true)) return;
   spdlog::warn("{}", streak.alert.text);
-  if (untold_.size() < kMostUntold) untold_.push_back(streak.alert.text);
+  if (untold_.size() < 2 * kMostUntold) untold_.push_back(streak.alert.text);
   raised_.notify_all();
 }
 

@@ -10,7 +10,7 @@ namespace cistern {
 // and is in the status for as long as it stands. Used only on the loop.
 class Alerts {
  public:
-  enum class Kind { kRdma, kTransfer, kCopy };
+  enum class Kind { kRdma, kTransfer, kCopy, kDrain, kConflict };
 
   struct Alert {
     // With the latest cause, and a remedy.
@@ -20,8 +20,11 @@ class Alerts {
 
   explicit Alerts(Loop& loop) : raised_(loop) {}
 
-  // Stands from now on.
+  // Stands until it is withdrawn.
   void raise(Kind kind, std::string text);
+  // The same, for a further event of its kind: each of the first few is told, and all are logged.
+  void raise_again(Kind kind, std::string text);
+  void withdraw(Kind kind) { streaks_.erase(kind); }
   // Stands once such failures have gone on for a moment, and until there has been none for a minute.
   void note_failure(Kind kind, std::string text);
 

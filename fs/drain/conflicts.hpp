@@ -1,0 +1,58 @@
+#pragma once
+
+#include "fs/drain/rescue_folder.hpp"
+#include "fs/drain/staging.hpp"
+
+namespace cistern {
+
+enum class OnConflict { kLaterWins, kHold };
+
+// Settles a name that someone else has changed too. The later writer has it, as on the bare store, and the
+// other version goes to a rescue folder for good. A change of the job's that loses counts as made, and then
+// replaced from outside. A call that failed may be repeated.
+class Conflicts {
+ public:
+  Conflicts(Alerts& alerts, const Ledger& ledger, StoreTree& tree, Staging& staging, std::string job_name)
+      : alerts_(alerts),
+        ledger_(ledger),
+        tree_(tree),
+        staging_(staging),
+        folder_(tree, std::move(job_name)) {}
+
+  // What the job did, and when.
+  struct Claim {
+    // As it is on the store, with its place and stamp.
+    Entry object;
+    // The name that it is to have, or that it had in the mount if it is to go.
+    Place place;
+    FileTime time = 0;
+  };
+
+  // For a rename that did not find `expected` at its destination, or the object at its source.
+  Async<StoreTree::Arrival> take_name(Claim claim, std::optional<Entry> expected);
+  // For a delete that found something else. Returns its stamp if that is to be deleted all the same.
+  Async<std::optional<Stamp>> give_up_name(Claim claim);
+  // For a deleted directory that has someone else's files, and whose name has been taken since.
+  Async<> rescue_remains(Claim claim);
+
+  // Tells the user what has become of something that someone else has changed too.
+  void report(const Place& place, std::string_view outcome);
+
+ private:
+  struct Findings;
+
+  Async<Findings> examine(const Claim& claim, const std::optional<Entry>& expected);
+  Async<StoreTree::Arrival> win(const Claim& claim, const Findings& findings);
+  Async<StoreTree::Arrival> lose(const Claim& claim, const Findings& findings);
+  // Returns where it went. With `keeps_name`, a file stays where it is too if the store allows.
+  Async<std::string> set_aside(Place from, Place shown, bool keeps_name);
+  [[nodiscard]] Path path_of(const Place& place) const;
+
+  Alerts& alerts_;
+  const Ledger& ledger_;
+  StoreTree& tree_;
+  Staging& staging_;
+  RescueFolder folder_;
+};
+
+}  // namespace cistern

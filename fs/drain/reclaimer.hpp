@@ -1,0 +1,50 @@
+#pragma once
+
+#include "fs/drain/graveyard.hpp"
+
+namespace cistern {
+
+// For a full store, at the user's word: removes there, ahead of their turn, the files that undrained records
+// delete or overwrite. That breaks the drain's order, so their successors must first be safe on the nodes.
+class Reclaimer {
+ public:
+  Reclaimer(Cluster& cluster, Ledger& ledger, BurstLog& log, Custody& custody, StoreTree& tree,
+            Graveyard& graveyard)
+      : cluster_(cluster),
+        ledger_(ledger),
+        log_(log),
+        custody_(custody),
+        tree_(tree),
+        graveyard_(graveyard) {}
+
+  [[nodiscard]] bool has_any() const { return !find_groups().empty(); }
+  // Removes the oldest group, and returns the paths. EPERM for a refusal, such as if all of them would leave
+  // no room for `needed` bytes. After any other error it may be called again.
+  Async<std::set<std::string>> remove_next(uint64_t needed, bool with_one_copy);
+
+ private:
+  // Files that may make up one checkpoint, and so go together: those of one directory, or of one deleted
+  // tree.
+  struct Group {
+    std::optional<Entry> tree;
+    std::vector<Entry> files;
+  };
+
+  [[nodiscard]] std::vector<Entry> find_files() const;
+  [[nodiscard]] std::vector<Group> find_groups() const;
+  Async<> check(const std::vector<Group>& groups, uint64_t needed);
+  Async<> secure_successors(bool with_one_copy);
+  Async<> remove(Group group);
+  Async<> rename(Entry& directory, std::string name);
+
+  Cluster& cluster_;
+  Ledger& ledger_;
+  BurstLog& log_;
+  Custody& custody_;
+  StoreTree& tree_;
+  Graveyard& graveyard_;
+  // The store would not let them go, or has something else there.
+  std::set<FileId> passed_over_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+
+namespace cistern {
+
+// Watches a mount as a process sees it. The kernel detaches one without a word if a lookup of the directory
+// under it fails, and the process would then write to the bare store.
+class MountWatch {
+ public:
+  // The process must not be changing its namespace or its root just then.
+  MountWatch(pid_t process, std::filesystem::path mount_point);
+
+  // For `poll`, which gives POLLPRI when any mount has changed. Negative if there is nothing to watch.
+  [[nodiscard]] int descriptor() const { return table_ ? ::fileno(table_.get()) : -1; }
+  [[nodiscard]] bool is_lost() { return count_mounts() < mounts_; }
+
+ private:
+  size_t count_mounts();
+
+  std::filesystem::path mount_point_;
+  std::unique_ptr<FILE, int (*)(FILE*)> table_;
+  size_t mounts_;
+};
+
+// With all that descend from it.
+void kill_family(pid_t process);
+
+}  // namespace cistern
