@@ -33,6 +33,11 @@ need_fuse() {
   ((EUID != 0)) || command -v nft >/dev/null || apt_install nftables
 }
 
+need_squashfs() {
+  command -v mksquashfs >/dev/null || apt_install squashfs-tools
+  command -v squashfuse >/dev/null || apt_install squashfuse
+}
+
 # For the tests of completions and of the man page.
 need_shells() {
   command -v zsh >/dev/null || apt_install zsh

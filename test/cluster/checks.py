@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+from pathlib import Path
 
 import pytest
 
@@ -76,3 +77,12 @@ def write_synced(path, content):
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+
+
+def rescued(root):
+    """What the rescue folders hold: each file's path in its folder, and its bytes or its target."""
+    return sorted(
+        (str(Path(*path.relative_to(root).parts[3:])), os.readlink(path) if path.is_symlink() else path.read_bytes())
+        for path in (root / ".cistern/rescue").rglob("*")
+        if path.is_symlink() or path.is_file()
+    )

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import tempfile
 import threading
 from pathlib import Path
@@ -124,6 +125,24 @@ def guest(folder, store, request):
 def start(plan_job):
     """start(nodes, *options) mounts a job over the slow store."""
     return lambda nodes, *options, **settings: plan_job(nodes).mount(*options, **settings)
+
+
+@pytest.fixture
+def mount_tmpfs(folder):
+    """mount_tmpfs(path, size) gives a small disk. It must come before `start` and `plan_job` among the arguments."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to mount a small disk")
+    mounted = []
+
+    def mount(path, size):
+        path.mkdir(exist_ok=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", path], check=True)
+        mounted.append(path)
+        return path
+
+    yield mount
+    for path in mounted:
+        subprocess.run(["umount", "--lazy", path], check=False)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What someone else does to the backing store is never overwritten, and never blocks the drain for good."""
+"""Changes that can't drain hold the later ones back, but never for good, and overwrite nothing."""
 
 import errno
 import os
@@ -10,12 +10,14 @@ from checkpoints import visible
 from checks import assert_all_agree
 from harness import cistern, snapshot, wait_for
 
+HOLD = "--on-conflict", "hold"
+
 
 @pytest.mark.parametrize("change", ["create", "rewrite", "delete"])
 def test_what_was_changed_outside_the_job_is_never_overwritten(start, store, change):
     if change != "create":
         (store.disk / "file").write_bytes(b"seen by the job")
-    (node,) = start(1)
+    (node,) = start(1, *HOLD)
     os.listdir(node.path)
     (store.path / "file").write_bytes(b"someone else's")
     (node / "file").unlink() if change == "delete" else (node / "file").write_bytes(b"the job's")
@@ -69,7 +71,7 @@ def test_changes_to_files_that_were_deleted_hold_nothing_up_and_written_bytes_ar
 def test_deleting_a_tree_leaves_a_file_that_the_job_never_saw_where_it_is(start, store):
     (store.disk / "d/inner").mkdir(parents=True)
     (store.disk / "d/inner/seen").touch()
-    a, b = start(2)
+    a, b = start(2, *HOLD)
     list(os.walk(a.path))
     (store.path / "d/inner/theirs").touch()
     shutil.rmtree(b / "d")
@@ -116,7 +118,7 @@ def test_a_change_that_the_store_refuses_is_rescued_and_holds_back_the_later_one
 
 
 def test_a_conflict_late_in_a_burst_is_found_before_any_of_it_is_published(start, store):
-    (node,) = start(1)
+    (node,) = start(1, *HOLD)
     os.listdir(node.path)
     (store.path / "ck").mkdir()
     (store.path / "ck/shard1").write_bytes(b"another job's")
@@ -130,7 +132,7 @@ def test_a_conflict_late_in_a_burst_is_found_before_any_of_it_is_published(start
 
 
 def test_a_give_up_that_fails_leaves_the_drain_able_to_go_on(start, store):
-    (node,) = start(1)
+    (node,) = start(1, *HOLD)
     os.listdir(node.path)
     (store.path / "file").write_bytes(b"someone else's")
     (node / "file").write_bytes(b"the job's")
@@ -147,7 +149,7 @@ def test_rescue_copies_follow_names_that_change_between_file_and_directory(start
         assert "are also in" in cistern("drain", node.path, check=False).stderr
         return {path.read_bytes() for path in (store.disk / ".cistern/rescue").rglob("*") if path.is_file()}
 
-    (node,) = start(1)
+    (node,) = start(1, *HOLD)
     os.listdir(node.path)
     (store.path / "taken").write_bytes(b"someone else's")
     (node / "taken").write_bytes(b"the job's")
@@ -163,3 +165,15 @@ def test_rescue_copies_follow_names_that_change_between_file_and_directory(start
     (node / "a/d").write_bytes(b"below")
     assert rescued() == {b"the job's", b"linked", b"below"}
     (store.path / "taken").unlink()
+
+
+def test_a_give_up_that_found_nothing_to_do_does_not_settle_a_later_conflict(start, store):
+    (node,) = start(1, *HOLD)
+    os.listdir(node.path)
+    cistern("drain", node.path, "--give-up")
+    (store.path / "file").write_bytes(b"someone else's")
+    (node / "file").write_bytes(b"the job's")
+    assert [cistern("drain", node.path, check=False).returncode for _ in range(2)] == [3, 3]
+    (store.path / "file").unlink()
+    node.drain()
+    assert (store.disk / "file").read_bytes() == b"the job's"

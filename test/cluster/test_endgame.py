@@ -105,7 +105,7 @@ def test_a_log_does_not_wait_and_a_forked_childs_close_publishes_nothing(start, 
 
 
 def test_a_close_outlasts_a_full_store_and_fails_for_a_conflict(start, store):
-    (node,) = start(1)
+    (node,) = start(1, "--on-conflict", "hold")
     warn(node)
     store.set(fail_write=errno.ENOSPC)
     with ThreadPoolExecutor() as pool:
@@ -140,6 +140,14 @@ def test_slurms_limit_is_read_from_the_environment_or_asked_for(tasks, store, fo
         tasks.run(
             "cistern", "run", store.path, "m", "--", "timeout", 30, "sh", "-c", script, env={"SLURM_JOB_ID": "77"} | way
         )
+
+
+def test_an_squeue_that_hangs_and_ignores_signals_does_not_keep_the_job(tasks, store, folder):
+    (folder / "squeue").write_text(f"#!/bin/sh\ntrap '' TERM; touch {folder}/asked; sleep 1000")
+    (folder / "squeue").chmod(0o755)
+    where = {"SLURM_JOB_ID": "77", "PATH": f"{folder}:{tasks.environment['PATH']}"}
+    tasks.run("cistern", "run", store.path, "m", "--", "sh", "-c", "until [ -e asked ]; do sleep 0.1; done", env=where)
+    assert tasks.processes() == []
 
 
 def test_closes_that_come_at_once_each_wait_for_their_own_file(start, store):

@@ -1,8 +1,10 @@
 """`cistern run --in-place`, as a user without privilege."""
 
+import errno
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -105,3 +107,18 @@ def test_the_root_can_be_written_though_a_change_overtakes_the_kernels_first_loo
     tasks.run(*member, *late, *in_place(project, script), env=slurm_task(nodes=2, node=1) | unchecked)
     tasks.finish(first)
     assert (project / "file").read_text() == "made\n"
+
+
+def test_a_command_whose_mount_the_kernel_takes_away_is_stopped_with_all_its_processes(tasks, store):
+    project = store.path / "project"
+    project.mkdir()
+    script = f"echo saved > {project}/before; sleep 1000 & echo; read go; echo bare > {project}/marker"
+    task = tasks.spawn(*in_place(project, script))
+    task.stdout.readline()
+    time.sleep(1.1)  # until the kernel looks the name up again
+    store.set(fail_getattr=errno.EIO)
+    assert not os.path.exists(project)
+    store.set(fail_getattr=0)
+    assert "has been taken away" in task.stderr.readline()
+    tasks.finish(task, status=1)
+    assert (os.listdir(store.disk / "project"), tasks.processes()) == (["before"], [])

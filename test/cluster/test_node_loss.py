@@ -242,3 +242,41 @@ def test_a_job_directory_that_hangs_is_named_when_a_node_is_lost(start, store, t
     with store.paused():
         a.crash()
         wait_for(lambda: "job directory" in str(b.status()["drain"]["error"]), "the cause")
+
+
+def test_after_giving_up_the_mounts_show_a_linked_file_under_the_name_that_it_has_on_the_store(start, store):
+    (store.disk / "b").write_bytes(b"linked")
+    a, lost = start(2, *QUICK, "--copies", 1, apart=True)
+    store.set(fail_write=errno.EIO)
+    (lost / "data").write_bytes(b"lost")
+    os.link(a / "b", a / "c")
+    (a / "b").unlink()
+    lost.crash(wipe=True)
+    store.set(fail_write=0)
+    cistern("drain", a.path, "--give-up")
+    assert (visible(store.disk), os.listdir(a.path), (a / "b").read_bytes()) == (["b"], ["b"], b"linked")
+
+
+@pytest.mark.parametrize("other_losses", [False, True])
+def test_giving_up_covers_a_file_that_a_lost_node_had_open_with_another(start, store, other_losses):
+    script = "import os, sys; os.pwrite(os.open(sys.argv[1], 65), b'x', int(sys.argv[2])); print(flush=True); sys.stdin.read()"
+    job = a, lost = start(2, *QUICK, "--copies", 1, apart=True)
+    writers = []
+    for node in job:
+        writers.append(
+            subprocess.Popen([sys.executable, "-c", script, node / "both", str(node.rank)], stdin=-1, stdout=-1)
+        )
+        writers[-1].stdout.readline()
+    assert (a / "both").read_bytes() == b"xx"
+    if other_losses:
+        store.set(fail_write=errno.EIO)
+        (lost / "data").write_bytes(b"lost")
+    lost.crash(wipe=True)
+    store.set(fail_write=0)
+    a.await_members(1)
+    assert "both" in cistern("drain", a.path, "--give-up").stdout
+    for writer in writers:
+        writer.communicate()
+    (a / "next").write_bytes(b"next")
+    assert_all_agree([a], store)
+    assert visible(store.disk) == ["next"]

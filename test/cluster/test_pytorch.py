@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from checks import assert_all_agree, on_any_kernel
-from harness import Dataset
+from harness import Dataset, slurm_task
 
 PYTHON = os.environ.get("PYTORCH_PYTHON")
 SCRIPT = Path(__file__).parents[1] / "pytorch/train.py"
@@ -60,3 +60,31 @@ def test_the_example_sampler_gives_each_file_once_an_epoch_and_plans_it(tasks, s
     printed = tasks.run("cistern", "run", "--in-place", store.path, "--", "sh", "-ec", script, store.path).stdout
     assert printed.count(f"101 files, {data.bytes + 3} bytes") == 2
     assert "101 of 101 reads made" in printed
+
+
+@pytest.mark.slow
+@pytest.mark.deadline(600)
+@pytest.mark.skipif(not PYTHON, reason="needs PYTORCH_PYTHON, which `tools/dev test --full` sets with conda")
+def test_four_jobs_in_one_project_directory_all_succeed(tasks, store):
+    (store.disk / "model.py").write_text("import torch\ndef make(): return torch.nn.Linear(8, 1000)\n")
+    command = "cistern", "run", "--in-place", store.path, "--", "env", "-u", "PYTHONDONTWRITEBYTECODE", PYTHON
+    names = "abcd"
+    started = [
+        tasks.spawn(*command, SCRIPT.with_name("sweep.py"), name, env=slurm_task(job=ord(name)), cwd=store.path)
+        for name in names
+    ]
+    for task in started:
+        task.stdout.readline()
+    for task in started:
+        print(file=task.stdin, flush=True)
+    for task in started:
+        tasks.finish(task)
+    assert sorted(str(path.relative_to(store.disk)) for path in store.disk.glob("runs/*/*/*")) == [
+        f"runs/{name}/step-{step}/model.pt" for name in names for step in (2, 3)
+    ]
+    assert (os.readlink(store.disk / "latest").endswith("step-3"), len(os.listdir(store.disk / "__pycache__"))) == (
+        True,
+        1,
+    )
+    lines = sorted((store.disk / "results.csv").read_text().split())
+    assert lines == [f"{name},{step}" for name in names for step in (1, 2, 3)]

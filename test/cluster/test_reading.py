@@ -220,3 +220,26 @@ def test_a_cache_file_that_was_cut_short_is_an_error_and_not_the_end_of_the_file
     evict(node / "file")
     with pytest.raises(OSError, match="Input/output"):
         (node / "file").read_bytes()
+
+
+@pytest.mark.parametrize("how", ["read", "map"])
+def test_a_large_file_that_is_read_twice_comes_from_memory_the_second_time(start, store, how):
+    def read():
+        with open(node / "file", "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+            assert (file.read() if how == "read" else mapped[:]) == data
+        return node.read_bytes("local")
+
+    data = blob(0, 40 * MIB)
+    (store.disk / "file").write_bytes(data)
+    (node,) = start(1, "--no-passthrough")
+    assert read() == read()
+
+
+def test_a_mapping_of_a_file_that_the_job_wrote_sees_what_another_mapping_stores(start):
+    (node,) = start(1)
+    (node / "array").write_bytes(bytes(4 * MIB))
+    node.drain()
+    with open(node / "array", "rb") as old, mmap.mmap(old.fileno(), 0, prot=mmap.PROT_READ) as first:
+        with open(node / "array", "r+b") as new, mmap.mmap(new.fileno(), 0) as second:
+            second[3 * MIB] = 7
+        assert first[3 * MIB] == 7

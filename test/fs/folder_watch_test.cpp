@@ -24,6 +24,21 @@ TEST_CASE("a few misses start a fill, and a folder that did not fit takes many m
   CHECK(misses_until_busy(off, FileId{5}) == 0);
 }
 
+TEST_CASE("a fill gets as far as the misses have paid for, and goes on from there after the next") {
+  FolderWatch watch(true);
+  const auto files_filled = [&] {
+    int files = 0;
+    while (watch.take_credit(FileId{5})) ++files;
+    return files;
+  };
+  misses_until_busy(watch, FileId{5});
+  CHECK(files_filled() == 512);
+  watch.suspend_fill(FileId{5}, "last");
+  CHECK(misses_until_busy(watch, FileId{5}) == 1);
+  CHECK(files_filled() == 128);
+  CHECK(watch.last_name(FileId{5}) == "last");
+}
+
 TEST_CASE("a fill slows for a program that waits in its folder, and stops for one that waits elsewhere") {
   FolderWatch watch(true);
   misses_until_busy(watch, FileId{5});

@@ -99,6 +99,14 @@ class Node:
         """The daemon's resident bytes; by default the most that they have been."""
         return 1024 * int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0])
 
+    def holds_open(self, path):
+        """Also after it has been deleted."""
+        for descriptor in Path(f"/proc/{self.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(descriptor).removesuffix(" (deleted)") == str(path):
+                    return True
+        return False
+
     def blobs(self):
         return sorted((self.cache / "cistern-cache/data").glob("blob-*"))
 

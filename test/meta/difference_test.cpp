@@ -19,6 +19,15 @@ TEST_CASE("only what may be new content starts a generation") {
     found.set_ctime(1);
     expected = Difference::kAttributes;
   }
+  SECTION("a `touch -a`") {
+    found.set_ctime(5);
+    found.set_atime(5);
+    expected = Difference::kAttributes;
+  }
+  SECTION("the same in whole seconds, as a rewrite and a read would leave it") {
+    found.set_ctime(1'000'000'000);
+    found.set_atime(1'000'000'000);
+  }
   SECTION("a rewrite that has put the mtime back") { found.set_ctime(1); }
   SECTION("a change that its times could have hidden") { row.set_unsettled(true); }
   SECTION("another file") { found.mutable_base()->set_identity(7); }

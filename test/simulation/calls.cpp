@@ -33,6 +33,8 @@ Async<HandlePtr> try_to_open(Node& node, std::filesystem::path path, int flags) 
   co_return node.files.at(opened.handle);
 }
 
+}  // namespace
+
 // The kernel looks the path up once more.
 Async<HandlePtr> open_file(Node& node, std::filesystem::path path, int flags) {
   auto opened = co_await try_to_open(node, path, flags);
@@ -40,7 +42,36 @@ Async<HandlePtr> open_file(Node& node, std::filesystem::path path, int flags) {
   co_return opened;
 }
 
-}  // namespace
+Async<> close_file(Node& node, HandlePtr handle) {
+  auto flushed = node.writer.flush_here(*handle);
+  if (!flushed) flushed = co_await node.writer.flush(handle);
+  CO_TRY(*flushed);
+  node.files.release(handle->id);
+  co_return Result<>{};
+}
+
+Async<> lock_file(Node& node, HandlePtr handle) {
+  Lock lock;
+  lock.set_owner(raw(handle->id));
+  lock.set_flock(true);
+  lock.set_last(INT64_MAX);
+  lock.set_mode(Lock::EXCLUSIVE);
+  const Locks::GivesUp never = [] { return false; };
+  co_return co_await node.locks.set(handle, lock, never);
+}
+
+Async<> append_to_file(Node& node, std::string path, std::string bytes) {
+  CO_LET(const HandlePtr handle, co_await open_file(node, path, O_WRONLY | O_CREAT | O_APPEND));
+  CO_TRY(co_await node.writer.write(handle, 0, bytes, true));
+  co_return co_await close_file(node, handle);
+}
+
+Async<> link_path(Node& node, std::string from, std::string to) {
+  CO_LET(const InodePtr file, co_await walk(node, from));
+  CO_LET(const InodePtr directory, co_await walk(node, trimmed(to).parent_path()));
+  CO_TRY(co_await node.tree.link(file, directory, trimmed(to).filename()));
+  co_return Result<>{};
+}
 
 // After an error the file stays open, as if its writer had been stopped there.
 Async<> write_file(Node& node, FileWrite writing) {
@@ -57,17 +88,18 @@ Async<> write_file(Node& node, FileWrite writing) {
   }
   writing.closing();
   if (writing.syncs) CO_TRY(co_await node.writer.sync(handle->inode, handle));
-  auto flushed = node.writer.flush_here(*handle);
-  if (!flushed) flushed = co_await node.writer.flush(handle);
-  CO_TRY(*flushed);
-  node.files.release(handle->id);
-  co_return Result<>{};
+  co_return co_await close_file(node, handle);
 }
 
 Async<std::string> read_file(Node& node, std::string path) {
   CO_LET(const HandlePtr handle, co_await open_file(node, path, O_RDONLY));
-  const auto slices = co_await node.reader.read(handle->inode, 0, kBulkSize);
+  auto bytes = co_await read_range(node, handle, 0, kBulkSize);
   node.files.release(handle->id);
+  co_return bytes;
+}
+
+Async<std::string> read_range(Node& node, HandlePtr handle, uint64_t offset, size_t size) {
+  const auto slices = co_await node.reader.read(handle->inode, offset, size);
   if (!slices) co_return Failure(slices.error());
   std::string bytes;
   BufferPool pool(1);

@@ -15,7 +15,15 @@ struct FileWrite {
   std::function<void()> closing;
 };
 
+Async<HandlePtr> open_file(Node& node, std::filesystem::path path, int flags);
+Async<std::string> read_range(Node& node, HandlePtr handle, uint64_t offset, size_t size);
+Async<> close_file(Node& node, HandlePtr handle);
+// By `flock`, until it is closed.
+Async<> lock_file(Node& node, HandlePtr handle);
+
 Async<> write_file(Node& node, FileWrite writing);
+Async<> append_to_file(Node& node, std::string path, std::string bytes);
+Async<> link_path(Node& node, std::string from, std::string to);
 Async<std::string> read_file(Node& node, std::string path);
 Async<> make_directory(Node& node, std::string path);
 Async<> remove_path(Node& node, std::string path);

@@ -33,6 +33,7 @@ void Story::destroy(Machine& victim, Machine::End how) {
     workload_.halt();
   }
   has_wiped_ = has_wiped_ || how == Machine::End::kWiped;
+  has_cut_power_ = has_cut_power_ || how == Machine::End::kPowerCut;
   victim.end(how, any_pause());
   // A second fault could find the other journal alone.
   next_fault_ = Clock::now() + 5 * World::kPeerTimeout;

@@ -141,7 +141,8 @@ Task<Outcome> Machine::leave(Duration pause) {
 }
 
 Result<> Machine::before(MemoryStore::Effect effect) {
-  if (ending_ || world_.dice.one_in(world_.store_failures)) return fail(EIO);
+  const bool may_fail = effect == MemoryStore::Effect::kChange || !world_.fails_only_changes;
+  if (ending_ || (may_fail && world_.dice.one_in(world_.store_failures))) return fail(EIO);
   if (effect == MemoryStore::Effect::kChange && Clock::now() < world_.store_full_until) return fail(ENOSPC);
   return {};
 }

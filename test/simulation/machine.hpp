@@ -47,6 +47,7 @@ class Machine final : public MemoryStore::Client {
 
   [[nodiscard]] const std::filesystem::path& cache() const { return cache_; }
 
+  [[nodiscard]] bool has_quota() const override { return true; }
   Result<> before(MemoryStore::Effect effect) override;
   Result<> after(std::string_view call, const std::string& name) override;
 

@@ -7,6 +7,7 @@
 
 #include "test/scratch_folder.hpp"
 #include "test/simulation/crowd.hpp"
+#include "test/simulation/shared_story.hpp"
 #include "test/simulation/story.hpp"
 
 namespace cistern::simulation {
@@ -17,10 +18,11 @@ struct Run {
   uint64_t fingerprint = 0;
 };
 
-Run run_seed(uint64_t seed, bool sabotage, const std::filesystem::path& scratch,
-             std::map<std::string, uint64_t>& counts) {
+template <class Plot, class... Arguments>
+Run run_story(uint64_t seed, const std::filesystem::path& scratch, std::map<std::string, uint64_t>& counts,
+              Arguments... arguments) {
   auto world = std::make_unique<World>(seed, scratch / "world");
-  Story story(*world, sabotage);
+  Plot story(*world, arguments...);
   const auto verdict = world->run([&] { return story.tell(); });
   for (const auto& [what, count] : story.counts) counts[what] += count;
   Run run{verdict, world->fingerprint};
@@ -52,6 +54,7 @@ int main(int argc, char** argv) {
   bool verbose = false;
   bool sabotage = false;
   bool twice = false;
+  bool shared = false;
   uint32_t crowd = 0;
   CLI::App app("Runs a whole cluster under faults, once for each seed.");
   app.add_option("--seed", first, "The first seed");
@@ -59,6 +62,9 @@ int main(int argc, char** argv) {
   app.add_flag("--verbose", verbose, "Print the daemons' logs, the faults, and every change on the store");
   app.add_flag("--twice", twice, "Fail unless a second run of each seed does just the same");
   app.add_flag("--sabotage", sabotage, "Break the drain's order; fail unless every run notices");
+  app.add_flag("--shared", shared,
+               "Instead of faults: several programs at once, an outside writer and a quota")
+      ->excludes("--sabotage");
   app.add_option("--crowd", crowd, "Instead, count what the phases of a job of this many nodes cost")
       ->check(CLI::Range(4, 4096));
   CLI11_PARSE(app, argc, argv);
@@ -70,9 +76,13 @@ int main(int argc, char** argv) {
   if (crowd > 0) return run_crowd(first, crowd, scratch.path());
   std::map<std::string, uint64_t> counts;
   uint64_t failures = 0;
+  const auto run_seed = [&](uint64_t seed) {
+    return shared ? run_story<SharedStory>(seed, scratch.path(), counts)
+                  : run_story<Story>(seed, scratch.path(), counts, sabotage);
+  };
   for (uint64_t seed = first; seed < first + seeds; ++seed) {
-    Run run = run_seed(seed, sabotage, scratch.path(), counts);
-    if (twice && run_seed(seed, sabotage, scratch.path(), counts).fingerprint != run.fingerprint)
+    Run run = run_seed(seed);
+    if (twice && run_seed(seed).fingerprint != run.fingerprint)
       run.verdict = cistern::fail(EIO, "a second run differs");
     const std::string text = run.verdict ? "all went well" : run.verdict.error().text();
     const bool passes =

@@ -27,6 +27,7 @@ class MemoryHandle final : public BackingHandle {
     entry.mutable_base()->set_identity(stable_hash({object->number, 0}));
     entry.mutable_base()->set_size(object->bytes.size());
     entry.mutable_base()->set_mtime(entry.mtime());
+    entry.mutable_base()->set_ctime(entry.ctime());
     return entry;
   }
 
@@ -187,8 +188,13 @@ class MemoryHandle final : public BackingHandle {
 
   Result<> change_bytes(std::string_view call, const std::function<void(std::string&)>& edit) const {
     TRY(client_.before(Effect::kChange));
+    const size_t before = self_->bytes.size();
     edit(self_->bytes);
     self_->writer = &client_;
+    if (self_->bytes.size() > before && client_.has_quota() && store_.is_over_quota()) {
+      self_->bytes.resize(before);
+      return fail(EDQUOT);
+    }
     MemoryStore::touch(*self_);
     return client_.after(call, {});
   }
@@ -259,6 +265,22 @@ void MemoryStore::put(const std::string& path, const std::string& bytes) {
   }
   const ObjectPtr file = reached->children[parts.filename()] = make(S_IFREG | 0644);
   file->bytes = file->synced = bytes;
+}
+
+bool MemoryStore::is_over_quota() const {
+  if (!quota) return false;
+  uint64_t used = 0;
+  for (const auto& known : objects_) {
+    const ObjectPtr object = known.lock();
+    if (object && object->writer != nullptr && object->writer->has_quota()) used += object->bytes.size();
+  }
+  return used > *quota;
+}
+
+Picture MemoryStore::picture_of(const std::string& name) const {
+  Picture found;
+  if (root_->children.contains(name)) paint(*root_->children.at(name), name + "/", false, found);
+  return found;
 }
 
 Picture MemoryStore::picture(bool with_hidden) const {

@@ -22,6 +22,7 @@ class MemoryStore {
     virtual ~Client() = default;
     // An error keeps the call from being made.
     virtual Result<> before(Effect effect) = 0;
+    [[nodiscard]] virtual bool has_quota() const { return false; }
     // After a change. An error is reported although it has been made.
     virtual Result<> after(std::string_view call, const std::string& name) = 0;
   };
@@ -45,10 +46,15 @@ class MemoryStore {
   void put(const std::string& path, const std::string& bytes);
 
   [[nodiscard]] Picture picture(bool with_hidden = false) const;
+  // Of one directory at the top.
+  [[nodiscard]] Picture picture_of(const std::string& name) const;
+  // Whether the files that clients with a quota have written exceed it.
+  [[nodiscard]] bool is_over_quota() const;
 
   ObjectPtr make(mode_t mode);
   static void touch(Object& object);
   const bool no_replace;
+  std::optional<uint64_t> quota;
 
  private:
   std::vector<std::weak_ptr<Object>> objects_;  // by inode number

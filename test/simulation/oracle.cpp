@@ -3,18 +3,6 @@
 namespace cistern::simulation {
 namespace {
 
-std::string difference(const Picture& shown, const Picture& wanted) {
-  std::string text;
-  for (const auto& [path, bytes] : shown) {
-    if (!wanted.contains(path) || wanted.at(path) != bytes)
-      text += fmt::format(" {}{}({})", wanted.contains(path) ? "~" : "+", path, bytes.size());
-  }
-  for (const auto& [path, bytes] : wanted) {
-    if (!shown.contains(path)) text += " -" + path;
-  }
-  return text;
-}
-
 bool is_complete(const Picture& shown, const std::string& checkpoint) {
   for (int shard = 0; shard < Oracle::kShards; ++shard) {
     const std::string path = fmt::format("{}shard{}", checkpoint, shard);
@@ -37,6 +25,18 @@ Result<> audit_checkpoints(const Picture& shown) {
 }
 
 }  // namespace
+
+std::string difference(const Picture& shown, const Picture& wanted) {
+  std::string text;
+  for (const auto& [path, bytes] : shown) {
+    if (!wanted.contains(path) || wanted.at(path) != bytes)
+      text += fmt::format(" {}{}({})", wanted.contains(path) ? "~" : "+", path, bytes.size());
+  }
+  for (const auto& [path, bytes] : wanted) {
+    if (!shown.contains(path)) text += " -" + path;
+  }
+  return text;
+}
 
 // Each path is as at one moment, or else is as before that while its version of that moment did not last, or
 // its deletion is late.

@@ -4,6 +4,9 @@
 
 namespace cistern::simulation {
 
+// Names the paths that only `shown` has with +, those that it lacks with -, and others that differ with ~.
+std::string difference(const Picture& shown, const Picture& wanted);
+
 // Knows what the job has done, and judges what the store shows.
 class Oracle {
  public:

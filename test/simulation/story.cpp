@@ -55,20 +55,6 @@ Task<> Story::drain() {
   if (outcome.status != kDone) world_.verdict = fail(EIO, "the drain has failed: {}", outcome.message);
 }
 
-Task<> Story::end_job() {
-  size_t left = 0;
-  for (Machine& machine : world_.machines) {
-    world_.loop.spawn([&, leaver = &machine]() -> Task<> {
-      co_await world_.loop.sleep(world_.dice.between(0ms, world_.dice.one_in(2) ? 10ms : 1s));
-      const Outcome outcome = co_await leaver->leave(kNoDeadline);
-      if (outcome.status != kDone)
-        world_.check(fail(EIO, "rank {} can't leave: {}", leaver->rank, outcome.message));
-      ++left;
-    });
-  }
-  while (left < world_.nodes) co_await world_.loop.sleep(100ms);
-}
-
 Task<> Story::tell() {
   while (!std::ranges::all_of(world_.machines, &Machine::is_well)) co_await world_.loop.sleep(10ms);
   world_.loop.spawn([this] { return sabotage_ ? break_order() : inflict_faults(); });
@@ -82,7 +68,9 @@ Task<> Story::tell() {
   }
   const Picture drained = world_.store.picture();
   counts["epochs"] += world_.epoch.number();
-  co_await end_job();
+  co_await world_.end_job();
+  // The journal may have lost the record of an upload.
+  if (!has_cut_power_) world_.check(world_.check_for_litter());
   if (world_.store.picture() != drained) world_.check(fail(EIO, "the store has changed after the drain"));
   counts["changes on the store"] += world_.changes;
 }

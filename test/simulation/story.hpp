@@ -28,7 +28,6 @@ class Story {
   Task<> break_order();
   Task<> mend();
   Task<> drain();
-  Task<> end_job();
 
   World& world_;
   Workload workload_;
@@ -40,6 +39,7 @@ class Story {
   bool synced_is_safe_ = true;
   // That may have taken the one copy that was synced.
   bool has_wiped_ = false;
+  bool has_cut_power_ = false;
 };
 
 }  // namespace cistern::simulation

@@ -97,6 +97,26 @@ Result<> World::run(std::function<Task<>()> story) {
   return verdict;
 }
 
+Task<> World::end_job() {
+  size_t left = 0;
+  for (Machine& one : machines) {
+    loop.spawn([&, leaver = &one]() -> Task<> {
+      co_await loop.sleep(dice.between(0ms, dice.one_in(2) ? 10ms : 1s));
+      const Outcome outcome = co_await leaver->leave(kNoDeadline);
+      if (outcome.status != kDone) check(fail(EIO, "rank {} can't leave: {}", leaver->rank, outcome.message));
+      ++left;
+    });
+  }
+  while (left < nodes) co_await loop.sleep(100ms);
+}
+
+Result<> World::check_for_litter() const {
+  for (const auto& [path, bytes] : store.picture(true)) {
+    if (path.contains(".cistern-")) return fail(EIO, "the job has left {} on the store", path);
+  }
+  return {};
+}
+
 void World::check(const Result<>& result) {
   if (verdict && !result) verdict = result;
 }

@@ -18,6 +18,9 @@ struct World {
   // Returns once `story` has ended, or something has gone wrong.
   Result<> run(std::function<Task<>()> story);
 
+  // All nodes leave.
+  Task<> end_job();
+  [[nodiscard]] Result<> check_for_litter() const;
   // The first error ends the run.
   void check(const Result<>& result);
   void note_epoch(const Epoch& adopted);
@@ -36,11 +39,12 @@ struct World {
   const bool is_crowd;
   const uint32_t nodes;
   // The caches have room for only a few files.
-  const bool cramped;
+  bool cramped;
 
   MemoryStore store;
   // One call in so many fails, or is said to have; 0 for none.
   uint64_t store_failures = 0;
+  bool fails_only_changes = false;
   Instant store_full_until;
   Oracle oracle;
   // Judges the store after a change to that name.
