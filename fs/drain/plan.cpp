@@ -138,11 +138,13 @@ class Planner {
 
     Layout layout = std::exchange(file.unpublished, {});
     const bool in_place = shares_content(record.entry()) || record.entry().vanished();
-    if (!in_place && file.whole_burst.whole() && !record.background() && file.puts < kMostPuts)
+    if (!in_place && file.whole_burst.whole() && !record.background() && !file.only_appends &&
+        file.puts < kMostPuts)
       layout = file.whole_burst;
     const Kind kind = layout.whole() && !in_place ? Kind::kPut : Kind::kPatch;
     file.puts += layout.whole() ? 1 : 0;
-    const bool appends = file.only_appends && !layout.kept();
+    const bool begins_log = kind == Kind::kPut && record.background() && layout.stored_bytes() > 0;
+    const bool appends = file.only_appends && (!layout.kept() || begins_log);
     emit({kind, record.entry(), std::move(layout), std::nullopt, record.background(), {}, appends});
   }
 

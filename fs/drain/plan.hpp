@@ -30,7 +30,9 @@ struct Step {
   bool background = false;
   // For a link: a name that the file has already.
   FileId source{};
-  // For a patch: it goes to the end of the file, wherever that is on the store.
+  // A patch goes to the end of the file, wherever that is on the store. So does a new log, if someone else
+  // has
+  // begun one under its name.
   bool appends = false;
 };
 

@@ -94,6 +94,8 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   CO_TRY(co_await log_.secure_for(step, place));
   if (replaced) CO_TRY(co_await graveyard_.keep(*replaced));
   auto named = co_await tree_.name_upload(staged, place, occupant);
+  if (is_contested(step, named) && step.appends && !occupant)
+    co_return co_await join_log(step, staged, landed);
   if (is_contested(step, named))
     named = co_await conflicts_.take_name(claim_of(step, staged, place), occupant);
   CO_LET(const auto arrival, std::move(named));
@@ -106,6 +108,21 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
   landed.clear_diverged();
   landed.set_content_seq(step.entry.content_seq());
   mark_absent(replaced);
+  co_return Result<>{};
+}
+
+// Both have made the file to append to it, so it gets the lines of both.
+Async<> Publisher::join_log(const Step& step, const Entry& staged, Entry& landed) {
+  Step lines = step;
+  lines.layout = {};
+  for (const Piece& piece : step.layout.pieces()) lines.layout.put(piece);
+  landed.clear_removed();
+  CO_TRY(co_await patch(lines, landed));
+  const auto removed = co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) {
+    return directory.remove(staged.name(), false);
+  });
+  if (!removed) staging_.suspect_litter(parent_of(staged));
+  staging_.forget(step, outcome_);
   co_return Result<>{};
 }
 
@@ -163,6 +180,8 @@ Async<> Publisher::patch(const Step& step, Entry& landed) {
   }
 
   Layout layout = step.layout;
+  // A further attempt must write the same bytes at the same place.
+  const bool appends = step.appends && present && !log_.recall(landed.id());
   if (present) {
     CO_LET(const Stamp before, co_await begin_patch(step, landed, *present));
     *present->mutable_base() = before;
@@ -171,9 +190,10 @@ Async<> Publisher::patch(const Step& step, Entry& landed) {
     if (moves) layout.move_to(present->base().size());
     landed.set_diverged(!layout.whole() && (landed.diverged() || moves || !is_as_left(*present, landed)));
   }
-  const auto written = co_await staging_.write_in_place(target, layout);
+  const auto written = co_await staging_.write_in_place(target, layout, appends);
   if (!written && present) co_await note_failed_patch(landed);
   if (!written) co_return Failure(written.error());
+  if (appends && written->base().size() != layout.size()) landed.set_diverged(true);
   *landed.mutable_base() = written->base();
   landed.set_allocated(written->allocated());
   landed.set_content_seq(step.entry.content_seq());

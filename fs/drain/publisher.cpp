@@ -57,8 +57,8 @@ void Publisher::begin() {
 bool Publisher::may_stay_uncommitted(const Step& step) const {
   const FileId id = id_of(step.entry);
   const auto landed = ledger_.landed(id);
-  const bool names_new_file =
-      step.kind == Step::Kind::kPut && !step.replaced && !step.entry.linked() && landed && landed->removed();
+  const bool names_new_file = step.kind == Step::Kind::kPut && !step.replaced && !step.appends &&
+                              !step.entry.linked() && landed && landed->removed();
   return (only_notes(step) || names_new_file) && !uncommitted_.contains(id) &&
          uncommitted_.size() < kMostUncommitted;
 }

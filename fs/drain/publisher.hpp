@@ -69,6 +69,7 @@ class Publisher {
   // publish_content.cpp
   Async<> finish_upload(const Step& step, const Entry& before, const Entry& landed, Entry& staged);
   Async<> put(const Step& step, Entry& landed);
+  Async<> join_log(const Step& step, const Entry& staged, Entry& landed);
   Async<Stamp> begin_patch(const Step& step, const Entry& landed, const Entry& found);
   Task<> note_failed_patch(const Entry& landed);
   Async<> patch(const Step& step, Entry& landed);

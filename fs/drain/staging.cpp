@@ -189,7 +189,7 @@ Async<> Staging::attempt(Version& version, size_t skip) {
   co_return note(version.staged);
 }
 
-Async<Entry> Staging::write_in_place(const Entry& landed, const Layout& patch) {
+Async<Entry> Staging::write_in_place(const Entry& landed, const Layout& patch, bool appends) {
   Upload upload;
   CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
     LET(const Entry itself, directory.stat());
@@ -202,6 +202,7 @@ Async<Entry> Staging::write_in_place(const Entry& landed, const Layout& patch) {
   upload.mutable_directory()->Assign(path.begin(), path.end());
   upload.set_name(landed.name());
   upload.set_in_place(true);
+  upload.set_appends(appends);
   *upload.mutable_layout() = patch.store();
   *upload.mutable_attributes() = landed;
   auto written = co_await send(std::move(upload));

@@ -57,7 +57,7 @@ class Staging {
   // For a directory that is about to be copied: what is staged in or below it will be uploaded again.
   Task<> discard_within(FileId directory);
   // Has the node that holds most of `patch` write it into a file that has landed. Returns what that is then.
-  Async<Entry> write_in_place(const Entry& landed, const Layout& patch);
+  Async<Entry> write_in_place(const Entry& landed, const Layout& patch, bool appends = false);
   [[nodiscard]] Rank unless_released(Rank worker) const;
   // Has the node that holds most of it carry it out.
   Async<Entry> send(Upload upload, std::optional<Rank> worker = {});

@@ -51,14 +51,14 @@ Result<BackingFile> find_directory(const Backing& backing, const Upload& upload)
 }
 
 // The job wrote through a descriptor, which works whatever the mode says; git creates its files read-only.
-Result<BackingFile> open_to_patch(const BackingFile& directory, const std::string& name) {
-  auto file = directory.open_existing(name, O_WRONLY);
+Result<BackingFile> open_to_patch(const BackingFile& directory, const std::string& name, int flags) {
+  auto file = directory.open_existing(name, flags);
   if (!failed_with(file, EACCES)) return file;
   LET(const Entry present, directory.stat(name));
   Entry writable = present;
   writable.set_mode(present.mode() | S_IWUSR);
   if (!directory.set_attributes(name, present, writable)) return file;
-  file = directory.open(name, O_WRONLY);
+  file = directory.open(name, flags);
   TRY(directory.set_attributes(name, writable, present));
   return file;
 }
@@ -67,7 +67,9 @@ Result<BackingFile> begin(const Upload& upload, const BackingFile& directory) {
   if (!upload.in_place()) {
     return directory.open(upload.name(), O_WRONLY | O_CREAT | O_EXCL, upload.attributes().mode() & 07777U);
   }
-  LET(BackingFile file, open_to_patch(directory, upload.name()));
+  // Several writes could arrive in any order.
+  const bool appends = upload.appends() && split_into_writes(Layout(upload.layout())).size() == 1;
+  LET(BackingFile file, open_to_patch(directory, upload.name(), O_WRONLY | (appends ? O_APPEND : 0)));
   if (upload.layout().has_kept()) TRY(file.truncate(upload.layout().kept()));
   for (const Piece& piece : Layout(upload.layout()).pieces()) {
     if (piece.is_hole()) TRY(file.punch(piece.offset, piece.end()));

@@ -240,3 +240,22 @@ def test_what_holds_the_drain_for_long_is_told_to_the_job_once_with_its_remedy(t
     (store.path / "file").unlink()
     wait_for(lambda: "alert" not in tasks.run("cistern", "status", "m").stdout, "the alert to go")
     assert tasks.finish(task).stderr == ""
+
+
+def test_a_log_that_the_job_and_someone_else_have_both_begun_gets_the_lines_of_both(start, store):
+    job = (node,) = start(1)
+    os.listdir(node.path)
+    (store.disk / "log").write_text("theirs\n")
+    store.set(steps=0)
+    with open(node / "log", "a") as log:
+        log.write("ours\n")
+    others = []
+
+    def add_a_line():
+        with open(store.disk / "log", "a") as log:
+            others.append(f"line{len(others)}")
+            log.write(others[-1] + "\n")
+
+    store.step_until(lambda: node.status()["drain"]["pending_records"] == 0, add_a_line)
+    assert sorted((store.disk / "log").read_text().split()) == sorted(["theirs", "ours", *others])
+    assert_mounts_show_the_store(job, store)
