@@ -3,13 +3,13 @@ find_package(Catch2 REQUIRED)
 add_executable(unit_tests
   daemon/launch_test.cpp daemon/list_parser_test.cpp daemon/sizes_test.cpp daemon/times_test.cpp
   fs/admission_test.cpp fs/backing_test.cpp fs/bursts_test.cpp fs/cached_first_test.cpp fs/chunk_index_test.cpp
-  fs/folder_watch_test.cpp fs/inode_table_test.cpp fs/read_plan_test.cpp fs/source_choice_test.cpp fs/spreading_test.cpp fs/tiers_test.cpp fs/partner_choice_test.cpp fs/permissions_test.cpp
+  fs/fetch_budget_test.cpp fs/folder_watch_test.cpp fs/inode_table_test.cpp fs/read_plan_test.cpp fs/source_choice_test.cpp fs/spreading_test.cpp fs/tiers_test.cpp fs/partner_choice_test.cpp fs/permissions_test.cpp
   fs/checkpoint_log_test.cpp fs/pacing_test.cpp fs/rhythm_test.cpp daemon/timeline_test.cpp
   fs/plan_test.cpp fs/recheck_policy_test.cpp fs/sealer_test.cpp fs/upload_pace_test.cpp fs/writing_spell_test.cpp
   meta/difference_test.cpp meta/layout_test.cpp meta/lease_test.cpp meta/lock_table_test.cpp meta/placement_test.cpp meta/rules_test.cpp
   meta/shard_test.cpp meta/xattrs_test.cpp
   tools/bench_test.cpp transport/checksum_test.cpp transport/network_test.cpp transport/rdma_test.cpp
-  transport/stranger_test.cpp transport/ucx_transport_test.cpp)
+  transport/stranger_test.cpp transport/ucx_transport_test.cpp transport/waiting_test.cpp)
 cistern_compile_by_folder(unit_tests)
 target_link_libraries(unit_tests PRIVATE cistern_fs cistern_control PkgConfig::xxhash)
 if(Catch2_VERSION VERSION_LESS 3)
@@ -22,7 +22,7 @@ endif()
 add_test(NAME unit_tests COMMAND unit_tests)
 add_executable(simulation
   simulation/calls.cpp simulation/crowd.cpp simulation/faults.cpp simulation/local_disk.cpp simulation/machine.cpp simulation/main.cpp
-  simulation/memory_store.cpp simulation/network.cpp simulation/oracle.cpp simulation/story.cpp
+  simulation/memory_store.cpp simulation/network.cpp simulation/oracle.cpp simulation/plain_user.cpp simulation/shared_story.cpp simulation/story.cpp
   simulation/workload.cpp simulation/world.cpp)
 cistern_compile_by_folder(simulation)
 target_link_libraries(simulation PRIVATE cistern_daemon PkgConfig::sodium)
@@ -30,6 +30,7 @@ target_link_libraries(simulation PRIVATE cistern_daemon PkgConfig::sodium)
 set_target_properties(simulation PROPERTIES ENABLE_EXPORTS ON)
 add_test(NAME simulation_first_half COMMAND simulation --seed 1 --seeds 100)
 add_test(NAME simulation_second_half COMMAND simulation --seed 101 --seeds 100)
+add_test(NAME simulation_of_a_shared_store COMMAND simulation --shared --seeds 50)
 # The longest start first.
 set_tests_properties(simulation_first_half simulation_second_half PROPERTIES COST 1000)
 add_test(NAME simulation_of_a_crowd COMMAND simulation --crowd 32)

@@ -155,7 +155,9 @@ Async<StoreTree::Arrival> Conflicts::lose(const Claim& claim, const Findings& fi
     CO_LET(const std::string kept, co_await set_aside(place_of(ours), claim.place, false));
     report(claim.place, "that version stays, and the job's is in " + kept);
   }
-  co_return findings.is_equal || is_directory(ours) ? theirs.base() : ours.base();
+  // Else the job's next change, which may be the earlier too, would take it for its own.
+  const bool is_last_word = ledger_.named(claim.place).value_or(Entry()).seq() <= claim.seq;
+  co_return (findings.is_equal && is_last_word) || is_directory(ours) ? theirs.base() : ours.base();
 }
 
 Async<StoreTree::Arrival> Conflicts::take_name(Claim claim, std::optional<Entry> expected) {

@@ -26,6 +26,7 @@ class Conflicts {
     // The name that it is to have, or that it had in the mount if it is to go.
     Place place;
     FileTime time = 0;
+    Seq seq = 0;
   };
 
   // For a rename that did not find `expected` at its destination, or the object at its source.

@@ -130,8 +130,11 @@ Task<> Drain::advance() {
   const FileTime attempted = file_time_now();
   if (must_give_up()) {
     while (cluster_.is_sequencer() && !parts_.custody.is_complete()) co_await wanted_.wait(kTick);
+    term_.is_giving_up = true;
     const auto settled = co_await give_up();
+    term_.is_giving_up = false;
     if (settled) co_return;
+    if (is_transient(settled.error())) term_.given_up = 0;
     if (!is_transient(settled.error())) term_.give_up_failed = attempted;
     co_await hold(settled.error(), attempted);
     co_return;

@@ -107,6 +107,7 @@ class Drain final : public Duties {
     // Nothing is given up for someone who no longer waits.
     Instant give_up_lapses;
     bool user_gives_up = false;
+    bool is_giving_up = false;
     std::string settlement;
     RoomRequest room;
     // Of the uploads that the store last had no room for.

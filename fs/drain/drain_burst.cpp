@@ -41,26 +41,29 @@ Task<> Drain::drain_burst(Plan burst, Seq cut) {
   co_await parts_.rescue.withdraw();
 }
 
-// The shortest burst that is worth publishing by itself: up to the first deletes that free space on the
-// store, or up to the checkpoint that does not fit, or to the last, which may have taken its room.
+// The shortest burst that is worth publishing by itself: up to the first deletes that make room, or up to the
+// checkpoint that does not fit, or to the last, which may have taken its room.
 std::optional<Seq> Drain::earlier_cut(const Plan& unfitting, Seq cut) const {
   const Records& pending = ledger_.pending();
+  const Step* const failed = parts_.staging.first_failure(unfitting);
   // It might need a version that is lost, and that only a later record makes unnecessary.
-  if (!parts_.custody.lost().empty()) return std::nullopt;
+  if (failed == nullptr || !parts_.custody.lost().empty()) return std::nullopt;
+  // Unlike a temporary file or a log.
+  const auto may_be_shard = [&](uint64_t size) { return 8 * size >= failed->layout.size(); };
   std::set<Seq> cuts;
-  bool frees_space = false;
+  bool makes_room = false;
   for (auto item = pending.begin(); item != pending.upper_bound(cut) && cuts.empty(); ++item) {
     const Record& record = item->second;
-    if (frees_space && record.kind() != Record::REMOVE && !record.background()) cuts.insert(record.seq() - 1);
-    const auto deleted =
-        record.kind() == Record::REMOVE ? parts_.tree.present(id_of(record.entry())) : std::nullopt;
-    frees_space = frees_space || (deleted && is_file(*deleted) && deleted->base().size() > 0);
+    const Entry& entry = record.entry();
+    if (makes_room && record.kind() != Record::REMOVE && !record.background()) cuts.insert(record.seq() - 1);
+    if (record.kind() == Record::REMOVE && is_file(entry) && entry.content().size() > 0)
+      makes_room = makes_room || may_be_shard(entry.content().size()) || parts_.tree.present(id_of(entry));
   }
-  Seq last_version = 0;
+  const Step* last = failed;
   for (const Step& step : unfitting.steps) {
-    if (step.kind == Step::Kind::kPut && !step.background) last_version = step.entry.content_seq();
+    if (step.kind == Step::Kind::kPut && may_be_shard(step.layout.size())) last = &step;
   }
-  for (const Seq version : {parts_.staging.first_failure(unfitting).value_or(0), last_version}) {
+  for (const Seq version : {failed->entry.content_seq(), last->entry.content_seq()}) {
     if (pending.contains(version)) cuts.insert(cut_before_checkpoint(pending, version));
   }
   const auto first =

@@ -47,8 +47,8 @@ void Drain::resume() {
 }
 
 bool Drain::is_done(const AwaitDrain& request, Seq upto) const {
-  const bool gives_up =
-      request.urgency() == AwaitDrain::GIVE_UP && !request.is_unasked() && is_asked_to_give_up();
+  const bool gives_up = request.urgency() == AwaitDrain::GIVE_UP && !request.is_unasked() &&
+                        (is_asked_to_give_up() || term_.is_giving_up);
   return !has_work(upto) && !term_.sweep_wanted && !settling_ && (!gives_up || assess(true).files.empty());
 }
 

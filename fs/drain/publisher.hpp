@@ -42,7 +42,7 @@ class Publisher {
     return (failed_with(outcome, EEXIST) || failed_with(outcome, ENOTEMPTY)) && !holds(step);
   }
   static Conflicts::Claim claim_of(const Step& step, const Entry& object, const Place& place) {
-    return {object, place, step.entry.checked()};
+    return {object, place, step.entry.checked(), step.entry.seq()};
   }
   [[nodiscard]] bool may_stay_uncommitted(const Step& step) const;
   // Syncs the store, and only then tells the ledger of the steps that are done.

@@ -12,8 +12,9 @@ constexpr size_t kFilesPerNode = Turns::kMostStreamsOfANode;
 
 // An upload's place, and once it is complete its stamp. Its id is its file's.
 constexpr char kUploadRow = 'U';
-// A directory that is to be searched for litter.
+// A directory that is to be searched for litter, by its id or by its path.
 constexpr char kSuspectRow = 'D';
+constexpr char kSuspectPathRow = 'F';
 
 std::string row_of(const Entry& hidden) { return row_key(kUploadRow, 0, hidden.name()); }
 
@@ -239,13 +240,12 @@ Async<bool> Staging::await(const Plan& plan, Duration timeout, Seq last) {
   co_return true;
 }
 
-std::optional<Seq> Staging::first_failure(const Plan& plan) const {
+const Step* Staging::first_failure(const Plan& plan) const {
   for (const Step& step : plan.steps) {
     const auto version = step.kind == Step::Kind::kPut ? versions_.find(key_of(step)) : versions_.end();
-    if (version != versions_.end() && version->second->state == Version::State::kFailed)
-      return version->first;
+    if (version != versions_.end() && version->second->state == Version::State::kFailed) return &step;
   }
-  return std::nullopt;
+  return nullptr;
 }
 
 Async<Entry> Staging::staged(const Step& put) {
@@ -306,38 +306,55 @@ Task<> Staging::clear_litter() {
                                                });
 }
 
-void Staging::suspect_litter(FileId directory) {
+void Staging::note_suspect(const std::string& key, const google::protobuf::MessageLite& suspect) {
   if (!cluster_.is_sequencer()) return;
-  Entry suspect;
-  suspect.set_id(raw(directory));
   Batch batch;
-  put_row(batch, row_key(kSuspectRow, raw(directory)), suspect);
+  put_row(batch, key, suspect);
   std::ignore = ledger_.write(batch);  // The error is sticky.
 }
 
+void Staging::suspect_litter(FileId directory) {
+  Entry suspect;
+  suspect.set_id(raw(directory));
+  note_suspect(row_key(kSuspectRow, raw(directory)), suspect);
+}
+
+void Staging::suspect_litter(const Path& directory) {
+  Located suspect;
+  suspect.mutable_path()->Assign(directory.begin(), directory.end());
+  note_suspect(row_key(kSuspectPathRow, stable_hash({}, suspect.SerializeAsString())), suspect);
+}
+
 Task<> Staging::search_for_litter() {
-  std::vector<FileId> suspects;
+  std::vector<FileId> directories;
+  std::vector<Path> paths;
   ledger_.database().scan({kSuspectRow}, {}, [&](std::string_view, std::string_view value) {
-    suspects.push_back(id_of(parse_row<Entry>(value)));
+    directories.push_back(id_of(parse_row<Entry>(value)));
+    return true;
+  });
+  ledger_.database().scan({kSuspectPathRow}, {}, [&](std::string_view, std::string_view value) {
+    const auto suspect = parse_row<Located>(value);
+    paths.emplace_back(suspect.path().begin(), suspect.path().end());
     return true;
   });
   const uint64_t job = cluster_.epoch().job();
-  for (const FileId suspect : suspects) {
-    bool has_found = false;
-    const auto cleared = co_await tree_.in_closed_directory(suspect, [&](const BackingFile& directory) {
-      directory.refresh();
-      return directory.list([&](std::span<const std::string> names) -> Result<> {
-        for (const std::string& name : names) {
-          if (is_hidden_by(name, job) || is_lasting_hidden_by(name, job))
-            has_found = directory.remove(name, false) || has_found;
-        }
-        return {};
-      });
+  bool has_found = false;
+  const StoreTree::Work clear = [&](const BackingFile& directory) {
+    directory.refresh();
+    return directory.list([&](std::span<const std::string> names) -> Result<> {
+      for (const std::string& name : names) {
+        if (is_hidden_by(name, job) || is_lasting_hidden_by(name, job))
+          has_found = directory.remove(name, false) || has_found;
+      }
+      return {};
     });
-    if (has_found) tree_.note_disturbance(suspect);
-    if (!cleared && cleared.error().code != ENOENT)
-      spdlog::warn("hidden files may be left in {}: {}", ledger_.describe(suspect), cleared.error().text());
+  };
+  // What fails here is left to the next job.
+  for (const FileId directory : directories) {
+    std::ignore = co_await tree_.in_closed_directory(directory, clear);
+    if (std::exchange(has_found, false)) tree_.note_disturbance(directory);
   }
+  for (const Path& path : paths) std::ignore = co_await tree_.at_path(path, clear);
 }
 
 Task<> Staging::stop(std::vector<VersionPtr> versions) {

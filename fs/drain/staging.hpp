@@ -26,8 +26,8 @@ class Staging {
   void start(const Plan& plan);
   // Waits a while for those of the versions up to `last`. Returns whether all are there, or the error of one.
   Async<bool> await(const Plan& plan, Duration timeout, Seq last = UINT64_MAX);
-  // The first of `plan`'s versions whose upload has failed.
-  [[nodiscard]] std::optional<Seq> first_failure(const Plan& plan) const;
+  // The first of `plan`'s steps whose upload has failed, or null.
+  [[nodiscard]] const Step* first_failure(const Plan& plan) const;
   // The hidden file, with the number of the record whose attributes it has. Uploads it first, if it has been
   // forgotten.
   Async<Entry> staged(const Step& put);
@@ -47,6 +47,8 @@ class Staging {
 
   // A node that has failed may have made a hidden file there that nobody knows of.
   void suspect_litter(FileId directory);
+  // The same for a directory that is not in the mount.
+  void suspect_litter(const Path& directory);
   // Removes all of the job's hidden files from those directories. Only for its last node, at its end.
   Task<> search_for_litter();
   // Stops and deletes the versions up to `cut` that `plan` does not need, and that no `close` may be waiting
@@ -84,6 +86,7 @@ class Staging {
   Task<> stop(std::vector<VersionPtr> versions);
   Result<> note(const Entry& hidden);
   Async<> erase(Entry hidden);
+  void note_suspect(const std::string& key, const google::protobuf::MessageLite& suspect);
 
   Cluster& cluster_;
   Ledger& ledger_;

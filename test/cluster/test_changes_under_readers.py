@@ -121,7 +121,7 @@ def test_a_change_that_cannot_have_touched_the_bytes_leaves_them_cached(plan_job
 
 
 @pytest.mark.skipif(
-    not shutil.which("mksquashfs") or not shutil.which("squashfuse"), reason="needs squashfs-tools and squashfuse"
+    not shutil.which("mksquashfs") or not shutil.which("squashfuse_ll"), reason="needs squashfs-tools and squashfuse"
 )
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_images_with_the_same_inode_numbers_and_times_give_their_own_bytes(plan_job, store, folder, request, nodes):
@@ -133,7 +133,7 @@ def test_images_with_the_same_inode_numbers_and_times_give_their_own_bytes(plan_
         age(folder / image, *(folder / image).iterdir())
         (store.disk / image).mkdir()
         subprocess.run(["mksquashfs", folder / image, folder / f"{image}.img", "-quiet", "-no-progress"], check=True)
-        subprocess.run(["squashfuse", folder / f"{image}.img", store.disk / image], check=True)
+        subprocess.run(["squashfuse_ll", folder / f"{image}.img", store.disk / image], check=True)
         request.addfinalizer(
             lambda image=image: subprocess.run(["fusermount3", "-uz", store.disk / image], check=False)
         )

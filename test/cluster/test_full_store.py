@@ -92,9 +92,10 @@ def test_making_room_lets_the_old_checkpoint_go_first_and_shows_no_half_of_it(st
 def test_making_room_needs_force_while_there_is_one_copy_and_spares_other_peoples_files(start, store, command):
     save(store.disk / "0", 0)
     (node,) = start(1)
+    os.listdir(node / "0")
+    (store.disk / "0/score").write_bytes(b"theirs")
     save(node / "1", 1)
     shutil.rmtree(node / "0")
-    (store.disk / "0/score").write_bytes(b"theirs")
     words = [command, node.path]
     if command == "recover":
         node.crash()

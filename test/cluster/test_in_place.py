@@ -109,6 +109,7 @@ def test_the_root_can_be_written_though_a_change_overtakes_the_kernels_first_loo
     assert (project / "file").read_text() == "made\n"
 
 
+@pytest.mark.deadline(30)
 def test_a_command_whose_mount_the_kernel_takes_away_is_stopped_with_all_its_processes(tasks, store):
     project = store.path / "project"
     project.mkdir()

@@ -262,7 +262,7 @@ Task<> SharedStory::tell() {
                                                  co_return Result<>{};
                                                });
 
-  world_.store_failures = 0;
+  world_.store_failures = world_.network.late = world_.network.repeated = 0;
   const Outcome drained = co_await any_machine().drain(Participation::Scope::kWholeJob);
   if (drained.status != kDone) world_.check(fail(EIO, "the drain has failed: {}", drained.message));
   if (const std::string found = difference(world_.store.picture(), bare_store_.picture()); !found.empty())

@@ -165,8 +165,8 @@ Task<> Workload::verify(Machine& machine, size_t files) {
       co_return Result<>{};
     });
     if (!read) spdlog::info("can't read {} on rank {}: {}", path, machine.rank, read.error().text());
-    const bool is_excused =
-        failed_with(read, ECONNABORTED) || (!read && world_.may_fail_reads(machine, path));
+    const bool is_excused = failed_with(read, ECONNABORTED) || world_.damaged.contains(machine.rank) ||
+                            (!read && world_.may_fail_reads(machine, path));
     if (halted_ && world_.may_have_lost) co_return;
     if (!is_excused && (!read || found != bytes))
       world_.check(fail(EIO, "{} on rank {} {}", path, machine.rank,

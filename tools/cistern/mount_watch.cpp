@@ -19,7 +19,8 @@ MountWatch::MountWatch(pid_t process, std::filesystem::path mount_point)
       mounts_(count_mounts()) {}
 
 size_t MountWatch::count_mounts() {
-  if (!table_ || std::fseek(table_.get(), 0, SEEK_SET) != 0) return 0;
+  // Without the flush, the stream would give the old table again.
+  if (!table_ || std::fflush(table_.get()) != 0 || std::fseek(table_.get(), 0, SEEK_SET) != 0) return 0;
   std::array<char, size_t{4} * PATH_MAX> text{};
   size_t count = 0;
   for (mntent mounted{}; ::getmntent_r(table_.get(), &mounted, text.data(), text.size()) != nullptr;) {
