@@ -98,8 +98,7 @@ Async<> Rescue::copy_file(Entry version, Layout layout) {
   upload.set_name(hidden_name(cluster_.epoch().job(), random_number()));
   *upload.mutable_layout() = layout.store();
   *upload.mutable_attributes() = version;
-  staging_.suspect_litter(directory);
-  auto uploaded = co_await staging_.send(upload);
+  auto uploaded = co_await staging_.send_outside_mount(upload);
   if (failed_with(uploaded, ENODATA)) {
     lost_.insert(id_of(version));
     co_return Result<>{};

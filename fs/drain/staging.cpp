@@ -319,10 +319,12 @@ void Staging::suspect_litter(FileId directory) {
   note_suspect(row_key(kSuspectRow, raw(directory)), suspect);
 }
 
-void Staging::suspect_litter(const Path& directory) {
+Async<Entry> Staging::send_outside_mount(Upload upload) {
   Located suspect;
-  suspect.mutable_path()->Assign(directory.begin(), directory.end());
+  *suspect.mutable_path() = upload.directory();
   note_suspect(row_key(kSuspectPathRow, stable_hash({}, suspect.SerializeAsString())), suspect);
+  CO_TRY(co_await replication_.flush(false));
+  co_return co_await send(std::move(upload));
 }
 
 Task<> Staging::search_for_litter() {

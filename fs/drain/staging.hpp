@@ -47,8 +47,7 @@ class Staging {
 
   // A node that has failed may have made a hidden file there that nobody knows of.
   void suspect_litter(FileId directory);
-  // The same for a directory that is not in the mount.
-  void suspect_litter(const Path& directory);
+
   // Removes all of the job's hidden files from those directories. Only for its last node, at its end.
   Task<> search_for_litter();
   // Stops and deletes the versions up to `cut` that `plan` does not need, and that no `close` may be waiting
@@ -63,6 +62,8 @@ class Staging {
   [[nodiscard]] Rank unless_released(Rank worker) const;
   // Has the node that holds most of it carry it out.
   Async<Entry> send(Upload upload, std::optional<Rank> worker = {});
+  // The same for a hidden file whose directory is not in the mount.
+  Async<Entry> send_outside_mount(Upload upload);
 
   // The nearest that would take a hidden file; or, with `skip`, one further up.
   [[nodiscard]] Result<Entry> nearest_directory(FileId file, size_t skip = 0) const;

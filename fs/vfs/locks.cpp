@@ -49,11 +49,16 @@ Async<std::optional<Lock>> Locks::ask(const Lock& lock, bool only_test, bool wai
   request.set_only_test(only_test);
   request.set_wait(wait);
   for (;;) {
+    request.set_epoch(cluster_.epoch().number());
+    request.set_number(++last_request_);
+    awaited_.insert(request.number());
+    request.set_first_awaited(*awaited_.begin());
     const auto answer = co_await cluster_.call_home<LockAnswer>(lock.file(), request);
+    awaited_.erase(request.number());
     if (!answer) co_return fail(ENOLCK, "can't lock: {}", answer.error().text());
     if (answer->has_conflict()) co_return answer->conflict();
-    // The next home may have gathered this node's locks without it.
-    if (answer->epoch() < cluster_.epoch().number()) continue;
+    // The home has done nothing, or the next may have gathered this node's locks without it.
+    if (answer->epoch() != request.epoch() || answer->epoch() < cluster_.epoch().number()) continue;
     if (!only_test && lock.mode() != Lock::FREE) held_.set(lock);
     co_return std::nullopt;
   }

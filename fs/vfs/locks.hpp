@@ -54,6 +54,8 @@ class Locks {
   BlockingPool& invalidators_;
   const Settings& settings_;
   LockTable held_;
+  uint64_t last_request_ = 0;
+  std::set<uint64_t> awaited_;
 
   Signal released_;
   mutable std::mutex mutex_;

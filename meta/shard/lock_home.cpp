@@ -38,6 +38,7 @@ Async<> LockHome::gather() {
   if (request.epoch().number() != cluster_.epoch().number()) co_return Result<>{};
   CO_TRY(outcome);
   table_ = std::move(gathered);
+  answers_.clear();
   table_epoch_ = request.epoch().number();
   co_return Result<>{};
 }
@@ -52,13 +53,21 @@ Async<LockAnswer> LockHome::on_set(const SetLock& request) {
   }
   LockAnswer answer;
   answer.set_epoch(table_epoch_);
+  if (request.epoch() != table_epoch_) co_return answer;
+  Answers& answers = answers_[lock.rank()];
+  answers.first_awaited = std::max(answers.first_awaited, request.first_awaited());
+  answers.given.erase(answers.given.begin(), answers.given.lower_bound(answers.first_awaited));
+  if (request.number() < answers.first_awaited) co_return fail(ECANCELED);
+  if (answers.given.contains(request.number())) co_return answers.given.at(request.number());
+
   if (const auto conflict = table_.conflict(lock)) *answer.mutable_conflict() = *conflict;
-  if (answer.has_conflict() || request.only_test()) co_return answer;
-  if (lock.mode() != Lock::FREE && table_.count(lock.file()) >= kMostLocksOnFile) {
-    co_return fail(ENOLCK, "a file may have at most {} locks", kMostLocksOnFile);
+  if (!answer.has_conflict() && !request.only_test()) {
+    if (lock.mode() != Lock::FREE && table_.count(lock.file()) >= kMostLocksOnFile)
+      co_return fail(ENOLCK, "a file may have at most {} locks", kMostLocksOnFile);
+    table_.set(lock);
+    changed_.notify_all();
   }
-  table_.set(lock);
-  changed_.notify_all();
+  answers.given[request.number()] = answer;
   co_return answer;
 }
 
