@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <set>
-
 #include "fs/backing/hidden_names.hpp"
 #include "transport/bytes.hpp"
 
@@ -29,17 +27,6 @@ Result<bool> have_same_bytes(Side ours, Side theirs, uint64_t size) {
   return true;
 }
 
-Result<std::set<std::string>> shown_names(const BackingFile& directory) {
-  std::set<std::string> shown;
-  TRY(directory.list([&](std::span<const std::string> names) -> Result<> {
-    for (const std::string& name : names) {
-      if (!is_hidden(name)) shown.insert(name);
-    }
-    return {};
-  }));
-  return shown;
-}
-
 Result<> compare_into(Comparison& comparison, Side ours, Side theirs) {
   LET(const Entry one, ours.directory.stat_uncached(ours.name));
   LET(const Entry other, theirs.directory.stat_uncached(theirs.name));
@@ -60,12 +47,25 @@ Result<> compare_into(Comparison& comparison, Side ours, Side theirs) {
   LET(const auto their_names, shown_names(their_inner));
   comparison.is_equal = comparison.is_equal && our_names == their_names;
   for (const std::string& name : our_names) {
-    if (their_names.contains(name)) TRY(compare_into(comparison, {our_inner, name}, {their_inner, name}));
+    if (!their_names.contains(name)) continue;
+    comparison.shares_names = true;
+    TRY(compare_into(comparison, {our_inner, name}, {their_inner, name}));
   }
   return {};
 }
 
 }  // namespace
+
+Result<std::set<std::string>> shown_names(const BackingFile& directory) {
+  std::set<std::string> shown;
+  TRY(directory.list([&](std::span<const std::string> names) -> Result<> {
+    for (const std::string& name : names) {
+      if (!is_hidden(name)) shown.insert(name);
+    }
+    return {};
+  }));
+  return shown;
+}
 
 Result<Comparison> compare(const BackingFile& our_directory, const std::string& our_name,
                            const BackingFile& their_directory, const std::string& their_name) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "fs/backing/backing_file.hpp"
 
 namespace cistern {
@@ -10,9 +12,12 @@ struct Comparison {
   bool is_equal = true;
   // When the last of their files that is in the way of one of the job's was written.
   FileTime written = 0;
+  // For two directories.
+  bool shares_names = false;
 };
 
-// Blocks.
+// These block.
+Result<std::set<std::string>> shown_names(const BackingFile& directory);
 Result<Comparison> compare(const BackingFile& our_directory, const std::string& our_name,
                            const BackingFile& their_directory, const std::string& their_name);
 

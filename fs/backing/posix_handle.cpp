@@ -254,11 +254,14 @@ class PosixHandle final : public BackingHandle {
     return stable_hash({file_system_.id, inode_}, name) | 1U;
   }
 
-  // Of this object, or of one in it. On overlayfs a mere file has another device than its directory.
+  // Of this object, or of one in it. On overlayfs a mere file has the device of its layer. That counts only
+  // for an image, since elsewhere a rename would change the identity.
   [[nodiscard]] FileSystem file_system_of(const struct statx& status, uint64_t entrance) const {
     const uint64_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
     if (device == tree_->device.value_or(device)) return {device, 0};
-    const bool may_be_top = S_ISDIR(status.stx_mode) || (status.stx_attributes & kMountRoot) != 0;
+    const bool is_in_image = (status.stx_mask & STATX_BTIME) == 0 && status.stx_ctime.tv_nsec == 0;
+    const bool may_be_top =
+        S_ISDIR(status.stx_mode) || (status.stx_attributes & kMountRoot) != 0 || is_in_image;
     return device != file_system_.device && may_be_top ? FileSystem{device, entrance} : file_system_;
   }
 

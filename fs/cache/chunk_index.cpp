@@ -132,9 +132,10 @@ Result<Bytes> ChunkIndex::load_checked(ChunkKey key, const Slice& slice, BufferP
   const auto sum = bytes ? std::optional(chunk_checksum(bytes->view)) : std::nullopt;
   const std::scoped_lock lock(mutex_);
   Chunk* const chunk = chunk_at(key);
-  if (chunk != nullptr && sum == chunk->checksum) return bytes;
-  if (chunk != nullptr && chunk->state == Chunk::State::kReady) chunk->state = Chunk::State::kUnverified;
-  return fail(EBADMSG, "a chunk in the cache is damaged");
+  if (chunk == nullptr) return fail(EBADMSG, "was evicted while it was being read");
+  if (sum == chunk->checksum) return bytes;
+  if (chunk->state == Chunk::State::kReady) chunk->state = Chunk::State::kUnverified;
+  return fail(EBADMSG, "is damaged");
 }
 
 void ChunkIndex::note_hit(ChunkKey key, Chunk& chunk) {

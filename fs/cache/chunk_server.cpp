@@ -33,8 +33,8 @@ Async<ChunkAnswer> ChunkServer::answer(const FetchChunk& request) {
   // A damaged chunk is dropped when it is next looked for, and then fetched like any other.
   auto found = co_await look_for(request);
   if (failed_with(found, EBADMSG)) {
-    spdlog::warn("a cached chunk of {} is damaged, and is read again",
-                 printable(source.chain().links(0).name()));
+    spdlog::warn("a cached chunk of {} {}, and is read again", printable(source.chain().links(0).name()),
+                 found.error().text());
     FetchChunk again = request;
     if (is_for_home(request)) again.set_kind(FetchChunk::INSIST);
     found = co_await look_for(again);

@@ -68,7 +68,7 @@ class FolderWatch {
   }
 
  private:
-  static constexpr uint64_t kFilesPerMiss = 128;
+  static constexpr uint64_t kFilesPerMiss = 160;
   static constexpr size_t kWidest = 32;
   static constexpr size_t kMostFolders = 65'536;
   static constexpr size_t kMostBusy = 4096;

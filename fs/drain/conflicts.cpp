@@ -21,9 +21,9 @@ bool is_later(const Entry& theirs, const std::optional<Entry>& expected, FileTim
 
 // Returns the name that it has got.
 Result<std::string> keep_in(const BackingFile& folder, const std::string& wanted, const BackingFile& source,
-                            const std::string& name, bool keeps_name) {
+                            const std::string& name, Keeping keeping) {
   LET(const Entry found, source.stat_afresh(name));
-  keeps_name = keeps_name && !is_directory(found);
+  const bool keeps_name = keeping != Keeping::kMove && !is_directory(found);
   std::string unused = wanted;
   for (int number = 2;; unused = fmt::format("{}.{}", wanted, number++)) {
     const auto taken = folder.stat_afresh(unused);
@@ -31,10 +31,10 @@ Result<std::string> keep_in(const BackingFile& folder, const std::string& wanted
     if (!taken) return Failure(taken.error());
     if (keeps_name && same_version(taken->base(), found.base())) return unused;
   }
-  Result<> kept = keeps_name ? source.link(name, folder, unused) : fail(EPERM);
-  if (!kept && !is_transient(kept.error()))
+  Result<> kept = keeping == Keeping::kLink && keeps_name ? source.link(name, folder, unused) : fail(EPERM);
+  if (keeping != Keeping::kCopy && !kept && !is_transient(kept.error()))
     kept = rename_over(source, name, found.base().identity(), folder, unused, std::nullopt);
-  const bool copies = failed_with(kept, EXDEV) || failed_with(kept, EBUSY);
+  const bool copies = keeping == Keeping::kCopy || failed_with(kept, EXDEV) || failed_with(kept, EBUSY);
   if (copies) TRY(copy_tree(source, name, folder, unused));
   if (!copies) TRY(kept);
   TRY(folder.sync_names());
@@ -51,6 +51,7 @@ struct Conflicts::Findings {
   bool is_equal = false;
   bool is_theirs_later = false;
   bool keeps_theirs = false;
+  bool merges = false;
 };
 
 Path Conflicts::path_of(const Place& place) const {
@@ -64,26 +65,37 @@ void Conflicts::report(const Place& place, std::string_view outcome) {
                                                            describe_path(path_of(place)), outcome));
 }
 
-Async<std::string> Conflicts::set_aside(Place from, Place shown, bool keeps_name) {
+Async<Conflicts::Refuge> Conflicts::refuge_for(const Place& shown) {
   CO_TRY(co_await folder_.make(ledger_.path(shown.first)));
-  Path above = folder_.path_for(path_of(shown));
-  const std::string wanted = above.back();
-  above.pop_back();
-  const auto made = co_await folder_.make_directories(above);
-  if (!made && is_transient(made.error())) co_return Failure(made.error());
+  Refuge refuge{.directory = folder_.path_for(path_of(shown))};
+  refuge.name = refuge.directory.back();
+  refuge.directory.pop_back();
+  auto made = co_await folder_.make_directories(refuge.directory);
   // An earlier file may have the name of a directory on the way.
-  if (!made) above = folder_.path();
+  if (!made && !is_transient(made.error()))
+    made = co_await folder_.make_directories(refuge.directory = folder_.path());
+  tree_.note_disturbance(kRoot);
+  if (!made) co_return Failure(made.error());
+  refuge.identity = made->base().identity();
+  co_return refuge;
+}
+
+Async<std::string> Conflicts::set_aside(Place from, Place shown, Keeping keeping) {
+  CO_LET(const Refuge refuge, co_await refuge_for(shown));
   CO_LET(const Path directory, ledger_.landed_path(from.first));
-  std::string name;
-  CO_TRY(co_await tree_.between(directory, above,
+  const auto kept = co_await keep(directory, from.second, refuge, keeping);
+  tree_.note_change(from.first);
+  co_return kept;
+}
+
+Async<std::string> Conflicts::keep(Path directory, std::string name, Refuge refuge, Keeping keeping) {
+  CO_TRY(co_await tree_.between(directory, refuge.directory,
                                 [&](const BackingFile& source, const BackingFile& folder) -> Result<> {
-                                  LET(name, keep_in(folder, wanted, source, from.second, keeps_name));
+                                  LET(refuge.name, keep_in(folder, refuge.name, source, name, keeping));
                                   return {};
                                 }));
-  tree_.note_change(from.first);
-  tree_.note_disturbance(kRoot);
-  above.push_back(std::move(name));
-  co_return describe_path(above);
+  refuge.directory.push_back(refuge.name);
+  co_return describe_path(refuge.directory);
 }
 
 Async<Conflicts::Findings> Conflicts::examine(const Claim& claim, const std::optional<Entry>& expected) {
@@ -104,6 +116,7 @@ Async<Conflicts::Findings> Conflicts::examine(const Claim& claim, const std::opt
     const auto theirs = destination.stat_afresh(claim.place.second);
     if (!theirs) return failed_with(theirs, ENOENT) ? Result<>{} : Failure(theirs.error());
     findings.theirs = *theirs;
+    move_to(*findings.theirs, claim.place);
     if (expected && !is_directory(*theirs) && is_as_left(*theirs, *expected)) return {};
     LET(const Comparison comparison, compare(source, ours.name(), destination, claim.place.second));
     findings.is_equal = comparison.is_equal;
@@ -112,6 +125,8 @@ Async<Conflicts::Findings> Conflicts::examine(const Claim& claim, const std::opt
       findings.is_theirs_later =
           !is_directory(ours) || comparison.is_equal || comparison.written > claim.time;
       findings.keeps_theirs = true;
+      // On the bare store, those files would have been put into the job's directory.
+      findings.merges = is_directory(ours) && !comparison.shares_names && time_written(*theirs) > claim.time;
     } else {
       findings.is_theirs_later = !is_directory(ours) && is_later(*theirs, expected, claim.time);
       findings.keeps_theirs = !comparison.is_equal && is_worth_keeping(*theirs, expected, claim.time);
@@ -129,6 +144,7 @@ Async<StoreTree::Arrival> Conflicts::win(const Claim& claim, const Findings& fin
   // No rename puts a directory in the place of something else, or of one that is not empty.
   const bool must_go_first = occupant && is_directory(ours);
   bool keeps_theirs = findings.keeps_theirs;
+  if (findings.merges) CO_TRY(co_await merge(claim.place, ours));
   if (must_go_first && (!keeps_theirs || is_directory(*occupant))) {
     const auto removed = co_await tree_.in_directory(claim.place.first, [&](const BackingFile& directory) {
       return directory.remove(claim.place.second, is_directory(*occupant));
@@ -136,7 +152,8 @@ Async<StoreTree::Arrival> Conflicts::win(const Claim& claim, const Findings& fin
     keeps_theirs = keeps_theirs && !removed;
   }
   if (keeps_theirs) {
-    CO_LET(const std::string kept, co_await set_aside(claim.place, claim.place, !must_go_first));
+    CO_LET(const std::string kept,
+           co_await set_aside(claim.place, claim.place, must_go_first ? Keeping::kMove : Keeping::kLink));
     report(claim.place, "the job's version is the later, and the other is in " + kept);
   }
   if (must_go_first) occupant.reset();
@@ -152,19 +169,65 @@ Async<StoreTree::Arrival> Conflicts::lose(const Claim& claim, const Findings& fi
         parent_of(ours), [&](const BackingFile& directory) { return remove_tree(directory, ours.name()); }));
     tree_.note_change(parent_of(ours));
   } else {
-    CO_LET(const std::string kept, co_await set_aside(place_of(ours), claim.place, false));
+    CO_LET(const std::string kept, co_await set_aside(place_of(ours), claim.place, Keeping::kMove));
     report(claim.place, "that version stays, and the job's is in " + kept);
   }
-  // Else the job's next change, which may be the earlier too, would take it for its own.
-  const bool is_last_word = ledger_.named(claim.place).value_or(Entry()).seq() <= claim.seq;
-  co_return (findings.is_equal && is_last_word) || is_directory(ours) ? theirs.base() : ours.base();
+  co_return (findings.is_equal && is_last_word(claim)) || is_directory(ours) ? theirs.base() : ours.base();
+}
+
+// If not, the job's next change, which may be the earlier too, would take their file for its own.
+bool Conflicts::is_last_word(const Claim& claim) const {
+  return ledger_.named(claim.place).value_or(Entry()).seq() <= claim.seq;
+}
+
+// Gives their file the attributes of the job's equal one. A new file would not have its locks and readers.
+Async<Entry> Conflicts::adopt(const Entry& ours, const Entry& theirs) {
+  Entry wanted = theirs;
+  wanted.set_mode(ours.mode());
+  wanted.set_mtime(ours.mtime());
+  CO_TRY(co_await tree_.in_directory(parent_of(ours), [&](const BackingFile& directory) {
+    return directory.read_xattrs(ours.name(), wanted);
+  }));
+  Entry adopted;
+  CO_TRY(co_await tree_.in_directory(parent_of(theirs), [&](const BackingFile& directory) -> Result<> {
+    TRY(directory.set_attributes(theirs.name(), theirs, wanted));
+    LET(adopted, directory.stat_uncached(theirs.name()));
+    return {};
+  }));
+  if (adopted.base().identity() != theirs.base().identity()) co_return keeps_changing();
+  co_return adopted;
+}
+
+// What can't be moved stays, and is set aside with its directory.
+Async<> Conflicts::merge(const Place& from, const Entry& into) {
+  CO_LET(Path source, ledger_.landed_path(from.first));
+  CO_LET(Path destination, ledger_.landed_path(parent_of(into)));
+  source.push_back(from.second);
+  destination.push_back(into.name());
+  co_return co_await tree_.between(
+      source, destination, [](const BackingFile& theirs, const BackingFile& ours) -> Result<> {
+        LET(const auto names, shown_names(theirs));
+        for (const std::string& name : names) {
+          if (auto moved = theirs.rename(name, ours, name, false); !moved && is_transient(moved.error()))
+            return moved;
+        }
+        return ours.sync_names();
+      });
 }
 
 Async<StoreTree::Arrival> Conflicts::take_name(Claim claim, std::optional<Entry> expected) {
-  CO_LET(const Findings findings, co_await examine(claim, expected));
+  CO_LET(Findings findings, co_await examine(claim, expected));
   if (!findings.ours) {
     report(place_of(claim.object), "that version came after the job's rename, and stays");
     co_return std::nullopt;
+  }
+  if (const auto& theirs = findings.theirs; theirs && findings.is_equal && !findings.is_theirs_later &&
+                                            is_file(*theirs) && !theirs->linked() &&
+                                            !findings.ours->linked() && is_last_word(claim)) {
+    const auto adopted = co_await adopt(*findings.ours, *theirs);
+    if (!adopted && is_transient(adopted.error())) co_return Failure(adopted.error());
+    if (adopted) findings.theirs = *adopted;
+    findings.is_theirs_later = adopted.has_value();
   }
   auto settling = findings.is_theirs_later ? lose(claim, findings) : win(claim, findings);
   const auto arrival = co_await std::move(settling);
@@ -172,6 +235,34 @@ Async<StoreTree::Arrival> Conflicts::take_name(Claim claim, std::optional<Entry>
   // So that a check finds that the mount has yet to show it.
   const bool is_foreign = findings.ours->base().identity() != claim.object.base().identity();
   co_return arrival&& is_foreign ? StoreTree::Arrival(claim.object.base()) : arrival;
+}
+
+Async<bool> Conflicts::rewrite(Claim claim, Entry theirs, Upload version) {
+  const bool loses = is_later(theirs, claim.object, claim.time);
+  if (!loses && !is_worth_keeping(theirs, claim.object, claim.time)) co_return true;
+  // Only beside theirs can the job's bytes be compared.
+  CO_LET(const Refuge refuge, co_await refuge_for(claim.place));
+  version.mutable_directory()->Assign(refuge.directory.begin(), refuge.directory.end());
+  version.set_directory_identity(refuge.identity);
+  CO_TRY(co_await staging_.send_outside_mount(version));
+  CO_LET(const Path directory, ledger_.landed_path(claim.place.first));
+  bool is_equal = false;
+  CO_TRY(co_await tree_.between(
+      refuge.directory, directory, [&](const BackingFile& folder, const BackingFile& beside) -> Result<> {
+        LET(const Comparison comparison, compare(folder, version.name(), beside, claim.place.second));
+        is_equal = comparison.is_equal;
+        return is_equal || !loses ? folder.remove(version.name(), false) : Result<>{};
+      }));
+  if (is_equal) {
+    co_await folder_.prune();
+  } else if (loses) {
+    CO_LET(const std::string kept, co_await keep(refuge.directory, version.name(), refuge, Keeping::kMove));
+    report(claim.place, "that version stays, and the job's is in " + kept);
+  } else {
+    CO_LET(const std::string kept, co_await keep(directory, claim.place.second, refuge, Keeping::kCopy));
+    report(claim.place, "the job's version is the later, and the other is in " + kept);
+  }
+  co_return !loses;
 }
 
 Async<std::optional<Stamp>> Conflicts::give_up_name(Claim claim) {
@@ -193,7 +284,7 @@ Async<std::optional<Stamp>> Conflicts::give_up_name(Claim claim) {
 }
 
 Async<> Conflicts::rescue_remains(Claim claim) {
-  CO_LET(const std::string kept, co_await set_aside(place_of(claim.object), claim.place, false));
+  CO_LET(const std::string kept, co_await set_aside(place_of(claim.object), claim.place, Keeping::kMove));
   report(claim.place, "the job has deleted it, and the other version is in " + kept);
   co_return Result<>{};
 }

@@ -6,6 +6,8 @@
 namespace cistern {
 
 enum class OnConflict { kLaterWins, kHold };
+// How a version gets into the rescue folder. It is moved if it can't be linked.
+enum class Keeping { kMove, kLink, kCopy };
 
 // Settles a name that someone else has changed too. The later writer has it, as on the bare store, and the
 // other version goes to a rescue folder for good. A change of the job's that loses counts as made, and then
@@ -31,6 +33,9 @@ class Conflicts {
 
   // For a rename that did not find `expected` at its destination, or the object at its source.
   Async<StoreTree::Arrival> take_name(Claim claim, std::optional<Entry> expected);
+  // For a file that is to be rewritten in place, as `version`, but has become `theirs`. Returns whether to go
+  // ahead.
+  Async<bool> rewrite(Claim claim, Entry theirs, Upload version);
   // For a delete that found something else. Returns its stamp if that is to be deleted all the same.
   Async<std::optional<Stamp>> give_up_name(Claim claim);
   // For a deleted directory that has someone else's files, and whose name has been taken since.
@@ -41,12 +46,23 @@ class Conflicts {
 
  private:
   struct Findings;
+  // Where in the rescue folder something is to go.
+  struct Refuge {
+    Path directory;
+    uint64_t identity = 0;
+    std::string name;
+  };
 
   Async<Findings> examine(const Claim& claim, const std::optional<Entry>& expected);
   Async<StoreTree::Arrival> win(const Claim& claim, const Findings& findings);
   Async<StoreTree::Arrival> lose(const Claim& claim, const Findings& findings);
-  // Returns where it went. With `keeps_name`, a file stays where it is too if the store allows.
-  Async<std::string> set_aside(Place from, Place shown, bool keeps_name);
+  Async<Entry> adopt(const Entry& ours, const Entry& theirs);
+  Async<> merge(const Place& from, const Entry& into);
+  [[nodiscard]] bool is_last_word(const Claim& claim) const;
+  Async<Refuge> refuge_for(const Place& shown);
+  // Returns where it went.
+  Async<std::string> set_aside(Place from, Place shown, Keeping keeping);
+  Async<std::string> keep(Path directory, std::string name, Refuge refuge, Keeping keeping);
   [[nodiscard]] Path path_of(const Place& place) const;
 
   Alerts& alerts_;

@@ -68,6 +68,8 @@ class Drain final : public Duties {
     FileTime since = 0;
     bool force = false;
     Instant lapses;
+    // Nothing more goes before then.
+    Instant resumes;
     std::set<std::string> removed;
     std::string refusal;
   };

@@ -85,11 +85,13 @@ Task<> Drain::hold(Error error, FileTime attempted) {
 
 // One group at each attempt, so that no more goes than must.
 Task<> Drain::make_room() {
-  if (Clock::now() >= term_.room.lapses || !term_.room.refusal.empty()) co_return;
+  if (Clock::now() >= term_.room.lapses || Clock::now() < term_.room.resumes || !term_.room.refusal.empty())
+    co_return;
   const FileTime asked = term_.room.since;
   auto removed = co_await parts_.reclaimer.remove_next(term_.unfitting_bytes, term_.room.force);
-  if (removed) term_.room.removed.merge(*removed);
+  if (removed) term_.room.removed.merge(removed->paths);
   // Some stores take a while to free the space.
+  if (removed && removed->bytes >= term_.unfitting_bytes) term_.room.resumes = Clock::now() + kLongSetback;
   const bool may_be_enough = !term_.room.removed.empty() && !parts_.reclaimer.has_any();
   if (!removed && !is_transient(removed.error()) && !may_be_enough && term_.room.since == asked)
     term_.room.refusal = "can't make room: " + removed.error().text();

@@ -3,6 +3,9 @@
 
 #include "fs/drain/publisher.hpp"
 
+#include "fs/backing/comparison.hpp"
+#include "transport/secret.hpp"
+
 // The steps that change one object's content and attributes.
 namespace cistern {
 namespace {
@@ -151,6 +154,18 @@ Task<> Publisher::note_failed_patch(const Entry& landed) {
   if (seen) std::ignore = co_await log_.remember(landed.id(), std::move(*memo));
 }
 
+// Whether someone else has written a file that the job has yet to begin changing in place.
+bool Publisher::may_contest(const Step& step, const Entry& landed, const Entry& found) const {
+  if (holds(step) || log_.recall(landed.id()) || same_version(found.base(), landed.base())) return false;
+  bool is_own = false;
+  // A linked file's stamp is noted under only one of its names.
+  if (landed.linked())
+    ledger_.for_each_link(file_of(landed), [&](const Entry& link) {
+      is_own = is_own || same_version(found.base(), ledger_.landed(id_of(link)).value_or(Entry()).base());
+    });
+  return !is_own;
+}
+
 Async<> Publisher::patch(const Step& step, Entry& landed) {
   take_attributes(landed, step.entry);
   Entry target = landed;
@@ -160,7 +175,11 @@ Async<> Publisher::patch(const Step& step, Entry& landed) {
     const auto found = directory.stat_expecting(
         landed.name(), [&](const Entry& is) { return same_version(is.base(), landed.base()); });
     if (!found && found.error().code != ENOENT) return Failure(found.error());
-    if (found && !step.entry.vanished()) {
+    // Cut short by a later writer, it is no longer what the job has patched.
+    const bool was_cut = found && !step.appends && !step.layout.whole() &&
+                         may_contest(step, landed, *found) && found->base().size() < landed.base().size() &&
+                         time_written(*found) > step.entry.checked();
+    if (found && !step.entry.vanished() && !was_cut) {
       // An append overwrites nothing, so it may go to a log that has been rotated.
       if (found->base().identity() == landed.base().identity() || (step.appends && is_file(*found)))
         present = *found;
@@ -177,6 +196,18 @@ Async<> Publisher::patch(const Step& step, Entry& landed) {
         place_of(step.entry),
         fmt::format("it has gone or been replaced, so what the job writes into it goes to {} beside it",
                     printable(target.name())));
+  }
+
+  if (present && !step.appends && step.layout.whole() && may_contest(step, landed, *present)) {
+    Upload version;
+    version.set_name(hidden_name(cluster_.epoch().job(), random_number()));
+    *version.mutable_layout() = step.layout.store();
+    *version.mutable_attributes() = step.entry;
+    CO_LET(const bool wins,
+           co_await conflicts_.rewrite(claim_of(step, landed, place_of(landed)), *present, version));
+    // It keeps its old stamp, so the next check finds it changed.
+    if (!wins) landed.set_content_seq(step.entry.content_seq());
+    if (!wins) co_return Result<>{};
   }
 
   Layout layout = step.layout;

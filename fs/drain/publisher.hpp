@@ -44,6 +44,7 @@ class Publisher {
   static Conflicts::Claim claim_of(const Step& step, const Entry& object, const Place& place) {
     return {object, place, step.entry.checked(), step.entry.seq()};
   }
+  [[nodiscard]] bool may_contest(const Step& step, const Entry& landed, const Entry& found) const;
   [[nodiscard]] bool may_stay_uncommitted(const Step& step) const;
   // Syncs the store, and only then tells the ledger of the steps that are done.
   Async<> commit();

@@ -36,7 +36,10 @@ std::vector<Reclaimer::Group> Reclaimer::find_groups() const {
          above && ledger_.object(id_of(*above)).value_or(Entry()).removed();
          above = tree_.present(parent_of(*above)))
       tree = above;
-    const auto [number, is_first] = numbers.try_emplace(tree ? id_of(*tree) : parent_of(file), groups.size());
+    // Nothing tells which overwritten files belong together, so all do.
+    const auto successor = ledger_.named(place_of(file));
+    const FileId key = tree ? id_of(*tree) : successor && !successor->removed() ? FileId{} : parent_of(file);
+    const auto [number, is_first] = numbers.try_emplace(key, groups.size());
     if (is_first) groups.push_back({tree});
     groups[number->second].files.push_back(std::move(file));
   }
@@ -74,21 +77,22 @@ Async<> Reclaimer::secure_successors(bool with_one_copy) {
   co_return co_await log_.secure();
 }
 
-Async<std::set<std::string>> Reclaimer::remove_next(uint64_t needed, bool with_one_copy) {
+Async<Reclaimer::Removal> Reclaimer::remove_next(uint64_t needed, bool with_one_copy) {
   // What is deleted from now on may have a successor that is not yet safe.
   std::vector<Group> groups = find_groups();
   CO_TRY(co_await check(groups, needed));
   CO_TRY(co_await secure_successors(with_one_copy));
 
-  Group& group = groups.front();
-  std::set<std::string> paths;
-  if (group.tree) paths.insert(ledger_.describe(id_of(*group.tree)) + "/");
+  const Group& group = groups.front();
+  CO_TRY(co_await remove(group));
+  Removal removal;
   for (const Entry& file : group.files) {
-    if (!group.tree) paths.insert(ledger_.describe(id_of(file)));
+    if (passed_over_.contains(id_of(file))) continue;
+    removal.paths.insert(group.tree ? ledger_.describe(id_of(*group.tree)) + "/"
+                                    : ledger_.describe(id_of(file)));
+    removal.bytes += file.base().size();
   }
-  for (const std::string& path : paths) spdlog::warn("{} is removed ahead of its turn, to make room", path);
-  CO_TRY(co_await remove(std::move(group)));
-  co_return paths;
+  co_return removal;
 }
 
 Async<> Reclaimer::rename(Entry& directory, std::string name) {
@@ -119,6 +123,7 @@ Async<> Reclaimer::remove(Group group) {
       passed_over_.insert(id_of(file));
       continue;
     }
+    spdlog::warn("{} was removed ahead of its turn, to make room", ledger_.describe(id_of(file)));
     tree_.note_change(parent_of(file));
     file.set_removed(true);
     CO_TRY(ledger_.set_landed(file));

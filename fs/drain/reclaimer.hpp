@@ -17,14 +17,19 @@ class Reclaimer {
         tree_(tree),
         graveyard_(graveyard) {}
 
+  struct Removal {
+    std::set<std::string> paths;
+    uint64_t bytes = 0;
+  };
+
   [[nodiscard]] bool has_any() const { return !find_groups().empty(); }
-  // Removes the oldest group, and returns the paths. EPERM for a refusal, such as if all of them would leave
+  // Removes the oldest group. EPERM for a refusal, such as if all of them would leave
   // no room for `needed` bytes. After any other error it may be called again.
-  Async<std::set<std::string>> remove_next(uint64_t needed, bool with_one_copy);
+  Async<Removal> remove_next(uint64_t needed, bool with_one_copy);
 
  private:
-  // Files that may make up one checkpoint, and so go together: those of one directory, or of one deleted
-  // tree.
+  // Files that may make up one checkpoint, and so go together: all that are overwritten, or those that are
+  // deleted of one directory or tree.
   struct Group {
     std::optional<Entry> tree;
     std::vector<Entry> files;

@@ -9,12 +9,12 @@ namespace {
 constexpr size_t kRememberedOutcomes = 1024;
 constexpr Duration kLongestTurn = 250ms;
 
-// Aligned, as striped stores like it. Records that several nodes wrote in turn go in one write.
-std::vector<std::vector<Piece>> split_into_writes(const Layout& layout) {
+// Aligned to `origin`; striped stores like 0. Records that several nodes wrote in turn go in one write.
+std::vector<std::vector<Piece>> split_into_writes(const Layout& layout, uint64_t origin) {
   std::vector<std::vector<Piece>> writes;
   for (const Piece& piece : layout.pieces()) {
     if (piece.is_hole()) continue;
-    for (uint64_t offset = piece.offset - piece.offset % kBulkSize; offset < piece.end();
+    for (uint64_t offset = piece.offset - (piece.offset - origin) % kBulkSize; offset < piece.end();
          offset += kBulkSize) {
       const Piece part = piece.clipped(offset, offset + kBulkSize);
       if (writes.empty() || writes.back().back().end() != part.offset || part.offset == offset)
@@ -63,13 +63,20 @@ Result<BackingFile> open_to_patch(const BackingFile& directory, const std::strin
   return file;
 }
 
+// Then the store chooses the offsets, so that nothing that others append meanwhile is overwritten.
+bool is_append(const Upload& upload) {
+  if (!upload.appends()) return false;
+  const Layout layout(upload.layout());
+  const auto first = layout.piece_from(0);
+  return first && layout.stored_bytes() == layout.size() - first->offset;
+}
+
 Result<BackingFile> begin(const Upload& upload, const BackingFile& directory) {
   if (!upload.in_place()) {
     return directory.open(upload.name(), O_WRONLY | O_CREAT | O_EXCL, upload.attributes().mode() & 07777U);
   }
-  // Several writes could arrive in any order.
-  const bool appends = upload.appends() && split_into_writes(Layout(upload.layout())).size() == 1;
-  LET(BackingFile file, open_to_patch(directory, upload.name(), O_WRONLY | (appends ? O_APPEND : 0)));
+  LET(BackingFile file,
+      open_to_patch(directory, upload.name(), O_WRONLY | (is_append(upload) ? O_APPEND : 0)));
   if (upload.layout().has_kept()) TRY(file.truncate(upload.layout().kept()));
   for (const Piece& piece : Layout(upload.layout()).pieces()) {
     if (piece.is_hole()) TRY(file.punch(piece.offset, piece.end()));
@@ -173,7 +180,11 @@ Async<Entry> Uploader::carry_out(const Upload& upload) {
 Async<Entry> Uploader::write_version(const Upload& upload, const BackingFile& directory,
                                      const bool& cancelled) {
   CO_LET(BackingFile file, co_await pool_.run([&] { return begin(upload, directory); }));
-  Transfer transfer{file, cancelled, split_into_writes(Layout(upload.layout()))};
+  const Layout layout(upload.layout());
+  const bool appends = is_append(upload);
+  // A short append is one write, so that no other's lines come within it.
+  const uint64_t origin = appends ? layout.size() - layout.stored_bytes() : 0;
+  Transfer transfer{file, cancelled, split_into_writes(layout, origin), appends};
   const auto written = co_await write_in_turns(upload, transfer);
   co_return co_await pool_.run([&]() -> Result<Entry> {
     BackingFile closing = std::move(file);
@@ -204,7 +215,7 @@ Async<> Uploader::use_turn(const Turn& turn, Transfer& transfer) {
     return taken == 0 ||
            (Clock::now() < end && taken + length_of(transfer.writes[transfer.next]) <= turn.bytes());
   };
-  const size_t streams = std::max(1U, turn.streams());
+  const size_t streams = transfer.is_in_order ? 1 : std::max(1U, turn.streams());
   co_return co_await for_each_concurrently(cluster_.loop(), streams, streams, [&](size_t) -> Async<> {
     while (may_go_on()) {
       if (transfer.cancelled) co_return fail(ECANCELED);

@@ -18,6 +18,7 @@ class Uploader {
     const bool& cancelled;
     // Each is one call on the store.
     std::vector<std::vector<Piece>> writes;
+    bool is_in_order = false;
     size_t next = 0;
     uint64_t written = 0;
   };

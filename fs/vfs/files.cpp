@@ -75,7 +75,7 @@ Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created)
   if (inode->handles++ == 0) {
     inode->pin_local_blobs(buffer_);
     if (!writes) try_passthrough(*inode);
-    if (!writes && !inode->passthrough) originals_.note_open(inode);
+    if (access != O_WRONLY && !inode->passthrough) originals_.note_open(inode);
   }
   if (writes) writer_.add_writer(*handle, flags, created);
   if (inode->passthrough) {

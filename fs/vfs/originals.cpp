@@ -18,7 +18,7 @@ constexpr size_t kSampleSize = 64 << 10U;
 
 // Whether the file still has, at `offset`, what was cached of it.
 Result<bool> still_has(const BackingFile& file, uint64_t offset, const Slice& cached, BufferPool& buffers) {
-  LET(const Bytes before, cached.part(0, std::min(cached.size, kSampleSize)).load(buffers));
+  LET(const Bytes before, cached.load(buffers));
   std::string now(before.size(), '\0');
   LET(const size_t count, file.read(now, offset));
   return count == now.size() && now == before.view;
@@ -157,7 +157,9 @@ Async<Originals::OriginalPtr> Originals::find(const Chain& chain, Entry& found) 
     });
   };
   const OriginalPtr original(
-      new Original{.identity = chain.links(0).base().identity(), .slot = take_descriptor_slot()}, close);
+      new Original{
+          .identity = chain.links(0).base().identity(), .slot = take_descriptor_slot(), .comparing{loop_, 1}},
+      close);
   const Locator::Work keep = [&](const BackingFile& file) -> Result<> {
     original->file = file;
     LET(found, file.stat());
@@ -192,7 +194,7 @@ Async<Entry> Originals::visit(const Inode& inode, Locator::Work work) {
   std::map<uint64_t, Slice> samples;
   for (const uint64_t index : sampled) {
     if (auto cached = index_.find({base_key(chain.links(0)), index}))
-      samples[index * kChunkSize] = std::move(*cached);
+      samples[index * kChunkSize] = cached->part(0, std::min(cached->size, kSampleSize));
   }
 
   Entry found;
@@ -215,8 +217,26 @@ Async<Entry> Originals::visit(const Inode& inode, Locator::Work work) {
   };
   const auto visited = co_await pool_.run([&] { return checked(*original->file); });
   if (!visited) co_return failed_with(visited, ENOENT) ? fail(ESTALE) : Failure(visited.error());
-  keep_for(inode, std::move(original));
+  keep_for(inode, original);
+  if (found.base().size() == opened.size() && !same_version(found.base(), opened))
+    CO_TRY(co_await compare_cached(*original, chain.links(0), found.mtime()));
   co_return found;
+}
+
+// A file that has kept its size has been touched, or updated anywhere within. Only its bytes tell which.
+Async<> Originals::compare_cached(Original& original, const Entry& opened, FileTime modified) {
+  const auto turn = co_await original.comparing.acquire();
+  if (original.compared == modified || !original.likeness) co_return original.likeness;
+  for (uint64_t index = 0; index < chunk_count(opened.base().size()) && original.likeness; ++index) {
+    const auto cached = index_.find({base_key(opened), index});
+    if (!cached) continue;
+    CO_LET(const bool is_same, co_await pool_.run([&] {
+      return still_has(*original.file, index * kChunkSize, *cached, buffers_);
+    }));
+    if (!is_same) original.likeness = fail(ESTALE);
+  }
+  original.compared = modified;
+  co_return original.likeness;
 }
 
 Async<Bytes> Originals::read(const Inode& inode, uint64_t offset, uint64_t length) {

@@ -34,6 +34,10 @@ class Originals {
     uint64_t identity = 0;
     // It is kept only with one.
     DescriptorSlot slot;
+    Semaphore comparing;
+    // The modification time at which all that is cached was last compared with it, and what came of that.
+    std::optional<FileTime> compared;
+    Result<> likeness;
   };
   using OriginalPtr = std::shared_ptr<Original>;
   struct Watched {
@@ -52,6 +56,7 @@ class Originals {
   Async<OriginalPtr> find(const Chain& chain, Entry& found);
   // Returns the file as it is after `work`.
   Async<Entry> visit(const Inode& inode, Locator::Work work);
+  Async<> compare_cached(Original& original, const Entry& opened, FileTime modified);
   OriginalPtr kept_for(const Inode& inode, uint64_t identity);
   void keep_for(const Inode& inode, OriginalPtr original);
 

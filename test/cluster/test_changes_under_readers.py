@@ -69,6 +69,27 @@ def test_the_bytes_that_were_there_can_still_be_read(plan_job, store, nodes, how
             assert (name, reader.communicate(b"\n")[0] == data) == (name, True)
 
 
+def test_a_descriptor_that_may_write_reads_on_through_a_replacement(plan_job, store):
+    (store.disk / "file").write_bytes(blob(0, 20 * MIB))
+    (node,) = plan_job(1, store.disk).mount()
+    with open(node / "file", "r+b") as file:
+        first = file.read(10)
+        replace(store.disk / "file")
+        assert first + file.read() == blob(0, 20 * MIB)
+
+
+def test_records_that_are_updated_anywhere_in_a_file_are_never_read_half_old(plan_job, store):
+    (store.disk / "file").write_bytes(blob(0, 64 * MIB))
+    time.sleep(0.05)
+    (node,) = plan_job(1, store.disk).mount()
+    with open(node / "file", "rb", buffering=0) as file, open(store.disk / "file", "r+b", buffering=0) as outside:
+        file.read(10)
+        for offset in MIB, 60 * MIB:
+            os.pwrite(outside.fileno(), b"new", offset)
+        with pytest.raises(OSError, match=r"Stale|Input/output"):
+            os.pread(file.fileno(), 3, 60 * MIB)
+
+
 def test_a_small_file_that_stays_open_unread_outlasts_its_deletion(plan_job, store):
     (store.disk / "file").write_bytes(b"bytes")
     (node,) = plan_job(1, store.disk).mount()
@@ -129,6 +150,7 @@ def test_images_with_the_same_inode_numbers_and_times_give_their_own_bytes(plan_
         (folder / image).mkdir()
         (folder / image / "sample").write_bytes(blob(image, 1000))
         (folder / image / "linked").write_bytes(blob((image, 2), 1000))
+        (folder / image / f"z-{image}").write_bytes(blob((image, 3), 1000))
         os.link(folder / image / "linked", folder / image / "twice")
         age(folder / image, *(folder / image).iterdir())
         (store.disk / image).mkdir()
@@ -138,12 +160,22 @@ def test_images_with_the_same_inode_numbers_and_times_give_their_own_bytes(plan_
             lambda image=image: subprocess.run(["fusermount3", "-uz", store.disk / image], check=False)
         )
     assert len({(store.disk / image / "sample").stat().st_ino for image in ("train", "val")}) == 1
-    for node in plan_job(nodes, store.disk).mount():
+    for node in (job := plan_job(nodes, store.disk).mount()):
         for name in "sample", "linked", "twice":
             for image in "train", "val":
                 assert (node / image / name).read_bytes() == (folder / image / name).read_bytes()
         assert not (node / "train/linked").samefile(node / "val/linked")
         assert (node / "val/linked").samefile(node / "val/twice")
+
+    if os.geteuid() == 0:
+        (folder / "merged").mkdir()
+        layers = f"lowerdir={store.disk}/train:{store.disk}/val,xino=off"
+        subprocess.run(["mount", "-t", "overlay", "-o", layers, "overlay", folder / "merged"], check=True)
+        request.addfinalizer(lambda: subprocess.run(["umount", "-l", folder / "merged"], check=False))
+        job.unmount()
+        for node in plan_job(nodes, folder / "merged").mount("--job-dir", folder / "meet"):
+            for image in "train", "val":
+                assert (node / f"z-{image}").read_bytes() == blob((image, 3), 1000)
 
 
 def test_a_link_that_an_earlier_job_made_into_its_mount_stays_in_this_one(start, store):

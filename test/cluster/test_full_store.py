@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -116,3 +117,27 @@ def test_no_room_is_made_for_what_would_not_fit_anyway(start, store):
     refusal = cistern("drain", node.path, "--make-room", "--force", check=False)
     assert (refusal.returncode, "room for only" in refusal.stderr, holds(store.disk / "0", 0)) == (3, True, True)
     (node / "huge").unlink()
+
+
+def test_an_overwritten_checkpoint_of_several_folders_loses_its_marker_first(start, store):
+    def write(root, step):
+        for name in "model/a", "optimizer/b", "done":
+            (root / name).parent.mkdir(exist_ok=True)
+            (root / name).write_bytes(blob((step, name), 10 if name == "done" else SHARD))
+            time.sleep(0.02)
+
+    write(store.disk, 0)
+    (node,) = start(1)
+    write(node.path, 1)
+
+    def audit():
+        if (store.disk / "done").exists():
+            step = int((store.disk / "done").read_bytes() == blob((1, "done"), 10))
+            assert all(
+                (store.disk / name).read_bytes() == blob((step, name), SHARD) for name in ("model/a", "optimizer/b")
+            )
+
+    store.set(steps=0)
+    with subprocess.Popen([BUILD / "cistern", "drain", node.path, "--make-room", "--force"]) as making:
+        store.step_until(lambda: making.poll() is not None, audit)
+    assert making.returncode == 0

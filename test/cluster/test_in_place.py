@@ -117,7 +117,7 @@ def test_a_command_whose_mount_the_kernel_takes_away_is_stopped_with_all_its_pro
     task = tasks.spawn(*in_place(project, script))
     task.stdout.readline()
     time.sleep(1.1)  # until the kernel looks the name up again
-    store.set(fail_getattr=errno.EIO)
+    store.set(fail_getattr=errno.ENOENT)  # On older kernels any error will do.
     assert not os.path.exists(project)
     store.set(fail_getattr=0)
     assert "has been taken away" in task.stderr.readline()

@@ -35,7 +35,7 @@ def show_status(store, at, *options):
 
 
 def assert_one_job(tasks, started, nodes):
-    statuses = [json.loads(task.stdout.readline() or task.stderr.read()) for task in started]
+    statuses = [json.loads(task.stdout.readline() or pytest.fail(task.stderr.read())) for task in started]
     assert {(status["members"], status["rank"]) for status in statuses} == {(nodes, rank) for rank in range(nodes)}
     for task in started:
         tasks.finish(task)
@@ -64,7 +64,7 @@ def test_a_launch_without_an_id_is_not_misled_by_what_a_killed_one_left(tasks, s
     launch(tasks, store, "Hydra", {"gone": 2})
     (answer,) = wait_for(lambda: list(store.disk.glob(".cistern/default/host-*")), "its answer")
     tasks.kill()
-    os.utime(answer, (1e9, 1e9))
+    os.utime(store.path / answer.relative_to(store.disk), (1e9, 1e9))
     assert_one_job(tasks, launch(tasks, store, "Hydra", {"a": 2, "b": 2}), 2)
 
 

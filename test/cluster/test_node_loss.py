@@ -259,7 +259,8 @@ def test_after_giving_up_the_mounts_show_a_linked_file_under_the_name_that_it_ha
 
 @pytest.mark.parametrize("other_losses", [False, True])
 def test_giving_up_covers_a_file_that_a_lost_node_had_open_with_another(start, store, other_losses):
-    script = "import os, sys; os.pwrite(os.open(sys.argv[1], 65), b'x', int(sys.argv[2])); print(flush=True); sys.stdin.read()"
+    script = "import os, sys; os.pwrite(os.open(sys.argv[1], 65), b'x', int(sys.argv[2]))"
+    script += "; print(flush=True); sys.stdin.read()"
     job = a, lost = start(2, *QUICK, "--copies", 1, apart=True)
     writers = []
     for node in job:

@@ -8,7 +8,7 @@ import pytest
 
 from checkpoints import visible
 from checks import hidden_files, on_stores, rescued
-from harness import blob, cistern, slurm_task, snapshot, wait_for
+from harness import MIB, blob, cistern, slurm_task, snapshot, wait_for
 
 
 def in_turn(store, *changes):
@@ -172,16 +172,17 @@ def test_two_checkpoints_that_are_renamed_to_one_name_are_never_mixed(start, sto
     ]
     in_turn(store, *(reversed(changes) if theirs == "earlier" else changes))
     node.drain()
-    assert [file.read_bytes() for file in (store.disk / "ck").iterdir()] == [
-        b"other" if theirs == "later" else b"job"
-    ] * 2
+    wanted = dict.fromkeys("ab", b"other" if theirs == "later" else b"job")
+    if theirs == "unrelated":
+        wanted["score"] = b"other"
+    assert {file.name: file.read_bytes() for file in (store.disk / "ck").iterdir()} == wanted
     assert (
         rescued(store.disk)
         == {
             "earlier": [("ck/a", b"other"), ("ck/b", b"other")],
             "later": [("ck/a", b"job"), ("ck/b", b"job")],
             "equal": [],
-            "unrelated": [("ck/score", b"other")],
+            "unrelated": [],
         }[theirs]
     )
     assert_mounts_show_the_store(job, store)
@@ -259,3 +260,71 @@ def test_a_log_that_the_job_and_someone_else_have_both_begun_gets_the_lines_of_b
     store.step_until(lambda: node.status()["drain"]["pending_records"] == 0, add_a_line)
     assert sorted((store.disk / "log").read_text().split()) == sorted(["theirs", "ours", *others])
     assert_mounts_show_the_store(job, store)
+
+
+@pytest.mark.parametrize("later", ["job", "outside"])
+def test_the_later_writer_wins_in_a_file_that_is_rewritten_in_place_for_its_other_names(start, store, later):
+    for name in "contested", "equal", "own":
+        (store.disk / name).write_bytes(b"first")
+        os.link(store.disk / name, store.disk / f"{name}.link")
+    job = (node,) = start(1)
+    os.listdir(node.path)
+    (node / "own.link").write_bytes(b"by another name")
+    node.drain()
+    changes = [
+        lambda: [(node / name).write_bytes(b"the job's") for name in ("contested", "equal", "own")],
+        lambda: [in_place(store.disk / "contested", b"someone else's"), in_place(store.disk / "equal", b"the job's")],
+    ]
+    in_turn(store, *(changes if later == "outside" else reversed(changes)))
+    node.drain()
+    winner, loser = (b"the job's", b"someone else's")[:: 1 if later == "job" else -1]
+    ((name, kept),) = rescued(store.disk)
+    assert ((store.disk / "contested.link").read_bytes(), name.removesuffix(".link"), kept) == (
+        winner,
+        "contested",
+        loser,
+    )
+    assert_mounts_show_the_store(job, store)
+
+
+def test_a_patch_stays_out_of_a_file_that_someone_has_since_written_anew(start, store):
+    (store.disk / "file").write_bytes(b"first and long")
+    job = (node,) = start(1)
+
+    def patch():
+        with open(node / "file", "r+b") as file:
+            file.write(b"F")
+
+    in_turn(store, patch, lambda: in_place(store.disk / "file", b"short"))
+    node.drain()
+    assert [(store.disk / name).read_bytes() for name in visible(store.disk)] == [b"short", b"F"]
+    assert_mounts_show_the_store(job, store)
+
+
+def test_an_equal_file_keeps_its_inode_and_so_the_locks_of_others(start, store):
+    job = (node,) = start(1)
+    os.listdir(node.path)
+    with open(store.disk / "lock", "w") as held:
+        in_turn(store, lambda: (node / "lock").touch(0o700))
+        node.drain()
+        assert (os.fstat(held.fileno()).st_nlink, os.fstat(held.fileno()).st_mode & 0o777) == (1, 0o700)
+    assert_mounts_show_the_store(job, store)
+
+
+def test_a_long_append_overwrites_nothing_that_others_append_meanwhile(start, store):
+    (store.disk / "log").write_bytes(b"")
+    (node,) = start(1)
+    store.set(steps=0)
+    with open(node / "log", "ab") as log:
+        log.write(b"o" * 5 * MIB)
+    others = []
+
+    def add_a_line():
+        others.append(b"t")
+        with open(store.disk / "log", "ab") as log:
+            log.write(b"t")
+
+    cistern("drain", node.path, "--timeout", 0, check=False)
+    store.step_until(lambda: node.status()["drain"]["pending_records"] == 0, add_a_line)
+    joined = (store.disk / "log").read_bytes()
+    assert (joined.count(b"o"), joined.count(b"t")) == (5 * MIB, len(others))

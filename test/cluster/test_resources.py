@@ -132,8 +132,8 @@ def test_a_fill_that_nobody_uses_stops_and_goes_on_with_further_misses(start, st
     last = sorted(data.names, reverse=True)
     for misses in 4, 5:
         data.read(node, last[:misses])
-        wait_for(lambda misses=misses: data.held(node, data.names) == 129 * misses, "the fill")
-    assert node.read_bytes("backing") == 129 * 5 * 10
+        wait_for(lambda misses=misses: data.held(node, data.names) == 161 * misses, "the fill")
+    assert node.read_bytes("backing") == 161 * 5 * 10
 
 
 def test_a_damaged_chunk_does_not_leave_its_node_and_is_read_from_the_store_again(start, store):

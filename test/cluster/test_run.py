@@ -68,7 +68,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing_running(tasks, store, words,
 
 def test_data_that_cannot_drain_fails_a_command_that_succeeded(tasks, store):
     script = f"echo mine > m/file; echo theirs > {store.path}/file"
-    assert "file" in tasks.run(*run(store, script), status=3).stderr
+    assert "file" in tasks.run(*run(store, script, "--on-conflict", "hold"), status=3).stderr
     assert (store.disk / "file").read_text() == "theirs\n"
 
 

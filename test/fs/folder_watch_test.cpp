@@ -32,10 +32,10 @@ TEST_CASE("a fill gets as far as the misses have paid for, and goes on from ther
     return files;
   };
   misses_until_busy(watch, FileId{5});
-  CHECK(files_filled() == 512);
+  CHECK(files_filled() == 640);
   watch.suspend_fill(FileId{5}, "last");
   CHECK(misses_until_busy(watch, FileId{5}) == 1);
-  CHECK(files_filled() == 128);
+  CHECK(files_filled() == 160);
   CHECK(watch.last_name(FileId{5}) == "last");
 }
 

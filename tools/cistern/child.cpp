@@ -103,8 +103,9 @@ int run_child(Words command, Tenancy& tenancy) {
   char nothing = 0;
   std::ignore = ::read(to_child.get(), &nothing, 1);
   MountWatch mount(child, tenancy.mount_point());
+  bool is_lost = tenancy.has_lost(mount);
+  if (is_lost) ::kill(child, SIGKILL);
   to_child = {};
-  bool is_lost = false;
 
   // A pending signal can't be cleared from outside, so one that has been seen needs a new witness.
   std::map<int, std::shared_ptr<Witness>> witnesses;

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -17,7 +18,7 @@ class MountWatch {
 
   // For `poll`, which gives POLLPRI when any mount has changed. Negative if there is nothing to watch.
   [[nodiscard]] int descriptor() const { return table_ ? ::fileno(table_.get()) : -1; }
-  [[nodiscard]] bool is_lost() { return count_mounts() < mounts_; }
+  [[nodiscard]] bool is_lost() { return table_ && count_mounts() < std::max<size_t>(mounts_, 1); }
 
  private:
   size_t count_mounts();
