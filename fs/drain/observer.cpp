@@ -54,16 +54,30 @@ Async<> Observer::verify(const Chain& directory, const Place& place) {
   co_return co_await sequencer_.decree(std::move(change));
 }
 
-Async<> Observer::revert(Place place) {
-  Chain directory;
-  for (auto above = ledger_.object(place.first); above; above = ledger_.object(parent_of(*above))) {
-    if (above->removed()) co_return Result<>{};
-    *directory.add_links() = *above;
+std::optional<Chain> Observer::chain_of(FileId directory) const {
+  Chain chain;
+  for (auto above = ledger_.object(directory); above; above = ledger_.object(parent_of(*above))) {
+    if (above->removed()) return std::nullopt;
+    *chain.add_links() = *above;
   }
+  return chain;
+}
+
+// Under a name that the ledger has.
+Async<> Observer::verify_linked(FileId file) {
+  const auto link = ledger_.find_link(file, [](const Entry& name) { return !name.removed(); });
+  const auto directory = link ? chain_of(parent_of(*link)) : std::nullopt;
+  if (!link || !directory) co_return Result<>{};
+  co_return co_await verify(*directory, place_of(*link));
+}
+
+Async<> Observer::revert(Place place) {
+  const auto directory = chain_of(place.first);
+  if (!directory) co_return Result<>{};
   const auto named = ledger_.named(place);
   if (!named) co_return Result<>{};
   Result<Entry> found = fail(ENOENT);
-  if (tree_.present(place.first)) found = co_await source_.find(directory, place.second);
+  if (tree_.present(place.first)) found = co_await source_.find(*directory, place.second);
   if (!found && found.error().code != ENOENT && found.error().code != ESTALE &&
       found.error().code != ENAMETOOLONG)
     co_return Failure(found.error());
@@ -80,7 +94,10 @@ Async<> Observer::revert(Place place) {
 
 Async<> Observer::on_verify(const Verify& request) {
   if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
-  for (const Entry& entry : request.entries()) CO_TRY(co_await verify(request.directory(), place_of(entry)));
+  for (const Entry& entry : request.entries()) {
+    CO_TRY(co_await verify(request.directory(), place_of(entry)));
+    if (entry.linked() && !ledger_.named(place_of(entry))) CO_TRY(co_await verify_linked(id_of(entry)));
+  }
   co_return Result<>{};
 }
 

@@ -22,6 +22,8 @@ class Observer {
   [[nodiscard]] std::optional<Entry> settled(const Place& place) const;
   [[nodiscard]] bool differs(const Entry& named, Change::Observe& observed) const;
   Async<> verify(const Chain& directory, const Place& place);
+  [[nodiscard]] std::optional<Chain> chain_of(FileId directory) const;
+  Async<> verify_linked(FileId file);
   Async<> on_verify(const Verify& request);
 
   Cluster& cluster_;

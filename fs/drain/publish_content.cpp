@@ -205,9 +205,11 @@ Async<> Publisher::patch(const Step& step, Entry& landed) {
     *version.mutable_attributes() = step.entry;
     CO_LET(const bool wins,
            co_await conflicts_.rewrite(claim_of(step, landed, place_of(landed)), *present, version));
-    // It keeps its old stamp, so the next check finds it changed.
-    if (!wins) landed.set_content_seq(step.entry.content_seq());
-    if (!wins) co_return Result<>{};
+    if (!wins) {
+      landed.set_content_seq(step.entry.content_seq());
+      landed.set_diverged(true);
+      co_return Result<>{};
+    }
   }
 
   Layout layout = step.layout;

@@ -32,6 +32,12 @@ void Shard::compare(Findings& findings, Entry found, bool again, bool forced) co
     row->set_checked(found.checked());
     return Rows::put(findings.rows, *row);
   }
+  // The job may have changed it by another name, and that would hide whatever is found here.
+  if (row && again && row->linked() && !found.removed()) {
+    Entry shown = *row;
+    rows_.bring_up_to_date(shown);
+    if (shown.seq() != 0 && (forced || !looks_like(found, shown))) *findings.suspects.add_entries() = shown;
+  }
   if (row && row->checked() >= found.checked()) return;
   if (!row || row->removed()) {
     if (found.removed()) return;

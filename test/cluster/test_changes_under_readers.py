@@ -90,6 +90,19 @@ def test_records_that_are_updated_anywhere_in_a_file_are_never_read_half_old(pla
             os.pread(file.fileno(), 3, 60 * MIB)
 
 
+@pytest.mark.parametrize("name", ["file", "link"])
+def test_an_outside_change_shows_in_a_linked_file_that_the_job_has_written(plan_job, store, name):
+    (store.disk / "file").write_bytes(b"first")
+    os.link(store.disk / "file", store.disk / "link")
+    a, b = plan_job(2, store.disk).mount()
+    (a / "file").write_bytes(b"the job's")
+    a.drain()
+    assert (b / "link").read_bytes() == b"the job's"
+    (store.disk / "file").write_bytes(b"someone else's")
+    a.refresh(name)
+    assert {(node / name).read_bytes() for node in (a, b)} == {b"someone else's"}
+
+
 def test_a_small_file_that_stays_open_unread_outlasts_its_deletion(plan_job, store):
     (store.disk / "file").write_bytes(b"bytes")
     (node,) = plan_job(1, store.disk).mount()
