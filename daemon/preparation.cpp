@@ -4,6 +4,7 @@
 
 #include "daemon/control/words.hpp"
 #include "daemon/mount_point.hpp"
+#include "daemon/process.hpp"
 #include "daemon/roll_call.hpp"
 #include "daemon/scratch.hpp"
 
@@ -107,6 +108,7 @@ fs::path usable_meeting_place(const fs::path& backing) {
 
 Result<Premises> prepare_premises(MountOptions& options, const fs::path& mount_point,
                                   Rendezvous& rendezvous) {
+  TRY(check_descriptor_limit());
   auto backing = Backing::open(options.backing);
   if (!backing) {
     return fail(backing.error().code,

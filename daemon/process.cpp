@@ -64,6 +64,14 @@ void settle_process(const MountOptions& options, const CacheDirectory& cache) {
   raise_limits();
 }
 
+Result<> check_descriptor_limit() {
+  constexpr rlim_t kLeast = 64;
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_max >= kLeast) return {};
+  return fail(EMFILE, "the daemon may open only {} files; raise `ulimit -Hn` to {} at the least",
+              limit.rlim_max, kLeast);
+}
+
 void raise_limits() {
   for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
     rlimit limit{};

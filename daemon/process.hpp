@@ -21,6 +21,8 @@ void settle_process(const MountOptions& options, const CacheDirectory& cache);
 
 // Of open files and locked memory, as far as it may.
 void raise_limits();
+// Fails if too few files may be open for the daemon to work.
+Result<> check_descriptor_limit();
 
 // Empties the file that libraries print to whenever it has grown large.
 void bound_crash_log(const CacheDirectory& cache);

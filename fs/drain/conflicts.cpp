@@ -11,8 +11,9 @@ bool is_empty_file(const Entry& entry) { return is_file(entry) && entry.base().s
 
 // That times alone were set can't be proven, so it is kept unless the bare store would have lost it anyway.
 bool is_worth_keeping(const Entry& theirs, const std::optional<Entry>& expected, FileTime time) {
-  return !is_empty_file(theirs) &&
-         !(expected && seems_retimed(theirs, expected->base()) && theirs.ctime() < time);
+  const bool was_retimed_before =
+      expected && seems_retimed(theirs, expected->base()) && theirs.ctime() < time;
+  return !is_empty_file(theirs) && !was_retimed_before;
 }
 
 bool is_later(const Entry& theirs, const std::optional<Entry>& expected, FileTime time) {
@@ -129,6 +130,10 @@ Async<Conflicts::Findings> Conflicts::examine(const Claim& claim, const std::opt
       findings.merges = is_directory(ours) && !comparison.shares_names && time_written(*theirs) > claim.time;
     } else {
       findings.is_theirs_later = !is_directory(ours) && is_later(*theirs, expected, claim.time);
+      // Where both have made the file, an empty one comes of a `touch` or a lock, which would have kept the
+      // bytes.
+      if (!expected && is_file(ours) && is_file(*theirs) && is_empty_file(ours) != is_empty_file(*theirs))
+        findings.is_theirs_later = is_empty_file(ours);
       findings.keeps_theirs = !comparison.is_equal && is_worth_keeping(*theirs, expected, claim.time);
     }
     return {};
@@ -218,7 +223,9 @@ Async<> Conflicts::merge(const Place& from, const Entry& into) {
 Async<StoreTree::Arrival> Conflicts::take_name(Claim claim, std::optional<Entry> expected) {
   CO_LET(Findings findings, co_await examine(claim, expected));
   if (!findings.ours) {
-    report(place_of(claim.object), "that version came after the job's rename, and stays");
+    report(place_of(claim.object),
+           fmt::format("that version stays, and the one that the job had renamed to {} is gone",
+                       describe_path(path_of(claim.place))));
     co_return std::nullopt;
   }
   if (const auto& theirs = findings.theirs; theirs && findings.is_equal && !findings.is_theirs_later &&
@@ -235,6 +242,16 @@ Async<StoreTree::Arrival> Conflicts::take_name(Claim claim, std::optional<Entry>
   // So that a check finds that the mount has yet to show it.
   const bool is_foreign = findings.ours->base().identity() != claim.object.base().identity();
   co_return arrival&& is_foreign ? StoreTree::Arrival(claim.object.base()) : arrival;
+}
+
+void Conflicts::note_rename(const Claim& claim, const StoreTree::Arrival& arrival) {
+  const Entry& known = claim.object;
+  const bool was_written = arrival && is_file(known) && !known.linked() &&
+                           !same_version(*arrival, known.base()) && arrival->mtime() > claim.time;
+  if (arrival && !was_written) return;
+  report(place_of(known), fmt::format("it was {} before the job's rename had drained, so {} {}",
+                                      arrival ? "modified" : "deleted", describe_path(path_of(claim.place)),
+                                      arrival ? "has that change too" : "is missing"));
 }
 
 Async<bool> Conflicts::rewrite(Claim claim, Entry theirs, Upload version) {

@@ -33,6 +33,9 @@ class Conflicts {
 
   // For a rename that did not find `expected` at its destination, or the object at its source.
   Async<StoreTree::Arrival> take_name(Claim claim, std::optional<Entry> expected);
+  // For a rename that has met no obstacle. Reports it if its source had gone or changed, which can't be
+  // undone.
+  void note_rename(const Claim& claim, const StoreTree::Arrival& arrival);
   // For a file that is to be rewritten in place, as `version`, but has become `theirs`. Returns whether to go
   // ahead.
   Async<bool> rewrite(Claim claim, Entry theirs, Upload version);

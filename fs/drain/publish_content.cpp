@@ -103,7 +103,7 @@ Async<> Publisher::put(const Step& step, Entry& landed) {
     named = co_await conflicts_.take_name(claim_of(step, staged, place), occupant);
   CO_LET(const auto arrival, std::move(named));
   staging_.forget(step, outcome_);
-  if (!arrival) co_return fail(ENOENT);
+  if (!arrival) co_return fail(EAGAIN, "its upload has gone, and is made again");
   *landed.mutable_base() = *arrival;
   landed.set_allocated(staged.allocated());
   landed.set_removed(false);

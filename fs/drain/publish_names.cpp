@@ -74,7 +74,8 @@ Async<> Publisher::link(const Step& step, Entry& landed) {
   landed.set_content_seq(std::max<Seq>(landed.content_seq(), 1));
   if (!arrival) {
     // It counts as made and then deleted from outside, which the next check finds.
-    spdlog::warn("{} is a link to a file that has gone from the backing store", printable(landed.name()));
+    conflicts_.report(place_of(landed),
+                      "the file that the job had linked there went before the link had drained");
     co_return Result<>{};
   }
   *landed.mutable_base() = *arrival;
@@ -95,9 +96,12 @@ Async<> Publisher::move(const Step& step, Entry& landed) {
     if (replaced && replaced->linked()) landed.set_linked(true);
   } else if (place_of(landed) != to) {
     if (is_directory(landed)) CO_TRY(co_await take_out_of(landed, to.first));
-    auto arrival = co_await tree_.rename(landed, to, replaced);
+    Stamp found = landed.base();
+    auto arrival = co_await tree_.rename(landed, to, replaced, &found);
     // One that was built out of sight is built again, inside what has come meanwhile.
     const bool was_built = landed.name() == tree_.hidden_name(StoreTree::Hiding::kBuilt, landed.id());
+    if (arrival && !is_hidden(landed.name()))
+      conflicts_.note_rename(claim_of(step, landed, to), *arrival ? std::optional(found) : std::nullopt);
     if (is_contested(step, arrival) && !was_built)
       arrival = co_await conflicts_.take_name(claim_of(step, landed, to), replaced);
     if (failed_with(arrival, EXDEV)) {
@@ -146,16 +150,18 @@ Async<> Publisher::hide(const Step& step, Entry& landed) {
 }
 
 // Someone else's files must not vanish with a tree that the job has deleted.
-Task<> Publisher::unhide(FileId directory) {
+Async<> Publisher::unhide(FileId directory) {
   for (auto landed = tree_.present(directory); landed; landed = tree_.present(parent_of(*landed))) {
     const auto object = ledger_.object(id_of(*landed));
     if (!object || !object->removed() || !is_hidden(landed->name())) continue;
     const Place to{parent_of(*landed), object->name()};
     const auto arrival = co_await tree_.rename(*landed, to, std::nullopt);
+    if (!arrival && is_transient(arrival.error())) co_return Failure(arrival.error());
     if (!arrival || !*arrival) continue;
     move_to(*landed, to);
-    std::ignore = ledger_.set_landed(*landed);
+    CO_TRY(ledger_.set_landed(*landed));
   }
+  co_return Result<>{};
 }
 
 Async<> Publisher::undo_half_built(std::span<const Step> steps) {
@@ -227,7 +233,7 @@ Async<> Publisher::remove(const Step& step, Entry& landed) {
 // It holds files that the job never saw. While the tree above it is out of sight, the rest of that goes
 // first.
 Async<> Publisher::spare(const Step& step, const Entry& directory) {
-  if (holds(step) || is_hidden(directory.name())) co_await unhide(id_of(directory));
+  if (holds(step) || is_hidden(directory.name())) CO_TRY(co_await unhide(id_of(directory)));
   if (holds(step))
     co_return fail(EEXIST, "the job removed it, but it holds files that the job never saw; move them away");
   const Entry left = ledger_.landed(id_of(directory)).value_or(directory);

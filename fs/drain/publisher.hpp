@@ -60,7 +60,7 @@ class Publisher {
   Async<> move(const Step& step, Entry& landed);
   Async<> take_out_of(const Entry& directory, FileId destination);
   Async<> hide(const Step& step, Entry& landed);
-  Task<> unhide(FileId directory);
+  Async<> unhide(FileId directory);
   Async<> remove(const Step& step, Entry& landed);
   Async<> remove_as_left(const Entry& landed);
   Async<> spare(const Step& step, const Entry& directory);

@@ -47,7 +47,10 @@ std::vector<Reclaimer::Group> Reclaimer::find_groups() const {
 }
 
 Async<> Reclaimer::check(const std::vector<Group>& groups, uint64_t needed) {
-  if (groups.empty()) co_return fail(EPERM, "the job has deleted or overwritten nothing that could go first");
+  if (groups.empty())
+    co_return fail(EPERM,
+                   "the job has deleted or overwritten nothing that could go first, and files with several "
+                   "names stay; free some space by hand");
   if (!custody_.lost().empty()) co_return fail(EPERM, "some undrained data has no copy left");
   CO_LET(const struct statvfs space, co_await tree_.space());
   uint64_t room = space.f_bavail * space.f_frsize;
@@ -55,7 +58,8 @@ Async<> Reclaimer::check(const std::vector<Group>& groups, uint64_t needed) {
     for (const Entry& file : group.files) room += std::max(file.allocated(), file.base().size());
   }
   if (space.f_blocks > 0 && room < needed)
-    co_return fail(EPERM, "all that could go would leave room for only {} of {} bytes", room, needed);
+    co_return fail(EPERM, "all that could go would leave room for only {} of {} MiB; free more space by hand",
+                   room >> 20U, ((needed - 1) >> 20U) + 1);
 
   std::set<FileId> deleted;
   for (const Entry& file : groups.front().files) {

@@ -154,7 +154,8 @@ Async<> StoreTree::in_closed_directory(FileId directory, Work work) {
 }
 
 // Runs `work` if the object is in its place and has yet to arrive.
-Async<StoreTree::Arrival> StoreTree::transfer(const Entry& object, const Place& to, WorkInTwo work) {
+Async<StoreTree::Arrival> StoreTree::transfer(const Entry& object, const Place& to, WorkInTwo work,
+                                              Stamp* as_found) {
   CO_LET(const Path source_path, ledger_.landed_path(parent_of(object)));
   const uint64_t identity = object.base().identity();
   bool found = true;
@@ -162,6 +163,7 @@ Async<StoreTree::Arrival> StoreTree::transfer(const Entry& object, const Place& 
     const auto source = backing_.directory(source_path);
     const auto there = source ? source->stat_expecting(object.name(), identity) : Failure(source.error());
     if (there && there->base().identity() == identity) {
+      if (as_found != nullptr) *as_found = there->base();
       auto done = work(*source, destination);
       return failed_with(done, EEXIST) ? conflict() : done;
     }
@@ -182,12 +184,13 @@ Async<StoreTree::Arrival> StoreTree::transfer(const Entry& object, const Place& 
   co_return found ? Arrival(object.base()) : std::nullopt;
 }
 
-Async<StoreTree::Arrival> StoreTree::rename(Entry object, Place to, std::optional<Entry> occupant) {
+Async<StoreTree::Arrival> StoreTree::rename(Entry object, Place to, std::optional<Entry> occupant,
+                                            Stamp* as_found) {
   const WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) {
     return rename_over(source, object.name(), object.base().identity(), destination, to.second, occupant);
   };
   Result<Arrival> moved = fail(EXDEV);
-  if (!log_.recall(object.base().identity())) moved = co_await transfer(object, to, work);
+  if (!log_.recall(object.base().identity())) moved = co_await transfer(object, to, work, as_found);
   if (is_directory(object) || (!failed_with(moved, EXDEV) && !failed_with(moved, EBUSY))) co_return moved;
   co_return co_await move_by_copy(object, to, occupant);
 }

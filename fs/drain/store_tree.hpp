@@ -36,7 +36,7 @@ class StoreTree {
   Async<> with_access(std::vector<FileId> directories, std::function<Async<>()> attempt);
   Async<> in_closed_directory(FileId directory, Work work);
   // `object` has a place and a stamp. Where the store refuses, a file is copied, and a directory gives EXDEV.
-  Async<Arrival> rename(Entry object, Place to, std::optional<Entry> occupant);
+  Async<Arrival> rename(Entry object, Place to, std::optional<Entry> occupant, Stamp* as_found = nullptr);
   // The same for a file that this job has uploaded, whose random name needs no check.
   Async<Arrival> name_upload(Entry upload, Place to, std::optional<Entry> occupant);
   Async<Arrival> move_by_copy(Entry object, Place to, std::optional<Entry> occupant);
@@ -63,7 +63,7 @@ class StoreTree {
   Async<> sync();
 
  private:
-  Async<Arrival> transfer(const Entry& object, const Place& to, WorkInTwo work);
+  Async<Arrival> transfer(const Entry& object, const Place& to, WorkInTwo work, Stamp* as_found = nullptr);
   Async<Copies> copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant);
   Task<> set_mode(FileId directory, mode_t added);
 

@@ -111,8 +111,19 @@ void on_read(fuse_req_t request, fuse_ino_t /*node*/, size_t size, off_t offset,
     if (parts.settings.records) parts.reader.local_times().note(Clock::now() - began);
     return;
   }
-  defer(request, [inode = handle->inode, offset, size](Vfs& vfs) -> Async<Answer> {
+  const bool fills_pages = !handle->direct && (file->flags & O_DIRECT) == 0;
+  defer(request, [inode = handle->inode, offset, size, fills_pages](Vfs& vfs) -> Async<Answer> {
+    const auto version = [&] {
+      const std::scoped_lock lock(inode->mutex);
+      return std::pair(inode->entry.generation(), inode->view().size());
+    };
+    const auto before = version();
     CO_LET(Slices slices, co_await vfs.reader.read(inode, offset, size));
+    // The read has found a shorter file from outside. The kernel takes no size from an answer that an
+    // invalidation has overtaken, and would pad this with zeros. After an error it asks again.
+    if (const auto now = version(); fills_pages && now.first != before.first &&
+                                    now.second < std::min<uint64_t>(before.second, offset + size))
+      co_return fail(ESTALE);
     co_return [slices = std::move(slices)](fuse_req_t asked) { reply_slices(asked, slices); };
   });
 }

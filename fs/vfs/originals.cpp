@@ -10,6 +10,8 @@ namespace cistern {
 namespace {
 
 constexpr Duration kLookInterval = 1s;
+// Most files have been read or closed by then, and cost the store nothing more.
+constexpr Duration kFirstLook = 20ms;
 constexpr Duration kPatienceForOpening = 250ms;
 constexpr int64_t kPromptLooks = 64;
 // A hung store must leave threads for reading.
@@ -36,27 +38,41 @@ Originals::Originals(Loop& loop, InodeTable& inodes, Locator& locator, ChunkInde
       buffers_(buffers),
       pool_(pool),
       looked_(loop),
+      watching_(loop),
       prompt_looks_(kPromptLooks, kLookInterval) {}
 
 Task<> Originals::run() {
   for (;;) {
-    co_await loop_.sleep(kLookInterval / 4);
+    co_await loop_.sleep(kFirstLook);
     const Instant now = Clock::now();
-    const std::scoped_lock lock(mutex_);
+    Duration pause = kNoDeadline;
+    std::unique_lock lock(mutex_);
     for (auto& [node, watched] : watched_) {
       if (!watched.is_busy && watched.due <= now) look_at(watched);
+      pause = std::min<Duration>(pause, watched.is_busy ? kLookInterval : watched.due - now);
     }
+    const bool is_busy = std::exchange(has_new_, false);
+    lock.unlock();
+    if (!is_busy && pause > 0s) co_await watching_.wait(pause);
   }
 }
 
 void Originals::note_open(const InodePtr& inode) {
   if (!inode->entry.has_base()) return;
   const std::scoped_lock lock(mutex_);
-  Watched& watched = watched_[inode->node] = {.inode = inode, .due = Clock::now() + kLookInterval};
+  Watched& watched = watched_[inode->node] = {.inode = inode, .due = Clock::now() + kFirstLook};
+  if (!std::exchange(has_new_, true)) loop_.spawn([this]() -> Task<> { co_return watching_.notify_all(); });
   // A smaller one comes whole with its first read.
   if (inode->entry.base().size() <= kChunkSize || prompt_looks_.is_spent(file_time_now())) return;
   prompt_looks_.spend(file_time_now(), 1);
   look_at(watched);
+}
+
+void Originals::note_read(const Inode& inode) {
+  const std::scoped_lock lock(mutex_);
+  const auto watched = watched_.find(inode.node);
+  if (watched != watched_.end() && !watched->second.is_busy && !std::exchange(watched->second.is_read, true))
+    watched->second.due = Clock::now() + kLookInterval;
 }
 
 void Originals::note_close(const Inode& inode) {
@@ -162,7 +178,7 @@ Async<Originals::OriginalPtr> Originals::find(const Chain& chain, Entry& found) 
       close);
   const Locator::Work keep = [&](const BackingFile& file) -> Result<> {
     original->file = file;
-    LET(found, file.stat());
+    LET(found, file.stat_uncached());
     return {};
   };
   CO_TRY(co_await locator_.visit(chain, O_RDONLY, keep, true));

@@ -19,6 +19,8 @@ class Originals {
   // For the first handle and the last. From any thread, with the inode's lock held.
   void note_open(const InodePtr& inode);
   void note_close(const Inode& inode);
+  // A read that fetches may well bring all of the file.
+  void note_read(const Inode& inode);
 
   // Waits briefly if the file is just being opened on the store.
   Task<> await_opening(const Inode& inode);
@@ -45,6 +47,7 @@ class Originals {
     // Of the next look; or, while one is under way, how long readers wait for it.
     Instant due;
     bool is_busy = false;
+    bool is_read = false;
     OriginalPtr original;
   };
 
@@ -68,11 +71,14 @@ class Originals {
   BufferPool& buffers_;
   BlockingPool& pool_;
   Signal looked_;
+  Signal watching_;
   std::mutex mutex_;
   std::unordered_map<NodeId, Watched> watched_;
   // A loader may open a huge file for every sample.
   Allowance prompt_looks_;
   size_t looking_ = 0;
+  // Whether a file has been opened since the last round.
+  bool has_new_ = false;
 };
 
 }  // namespace cistern

@@ -112,6 +112,7 @@ void Reader::read_ahead(const InodePtr& inode, const std::vector<Part>& parts) {
 
 Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
   constexpr int kMostAttempts = 8;
+  originals_.note_read(*inode);
   std::unique_lock lock(inode->mutex);
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     const auto parts = parts_of(inode->entry, inode->view(), offset, offset + size);
@@ -133,8 +134,15 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
       lock.lock();
       co_return fail(EIO, "can't read {}: {}", printable(inode->entry.name()), fetched.error().text());
     }
-    if (!fetched && fetched.error().code != ESTALE) co_return Failure(fetched.error());
     co_await originals_.await_opening(*inode);
+    // A descriptor outlasts a new mode, if the file is open on the store too.
+    if (failed_with(fetched, EACCES)) {
+      lock.lock();
+      if (!inode->shows_only_base() || std::exchange(inode->outdated_base, base) == base)
+        co_return Failure(fetched.error());
+      continue;
+    }
+    if (!fetched && fetched.error().code != ESTALE) co_return Failure(fetched.error());
     if (!fetched) CO_TRY(co_await freshness_.recheck(inode));
     lock.lock();
     if (fetched && base_key(inode->entry) == base) {

@@ -1,5 +1,6 @@
 """A descriptor or mapping reads on through what is done to its file outside the job, as on the bare store."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -101,6 +102,28 @@ def test_an_outside_change_shows_in_a_linked_file_that_the_job_has_written(plan_
     (store.disk / "file").write_bytes(b"someone else's")
     a.refresh(name)
     assert {(node / name).read_bytes() for node in (a, b)} == {b"someone else's"}
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_shorter_file_that_a_first_read_comes_upon_is_not_padded(plan_job, store, nodes):
+    names = [str(index) for index in range(20)]
+    for name in names:
+        (store.disk / name).write_bytes(blob(0, MIB))
+    time.sleep(0.05)
+    node = plan_job(nodes, store.disk).mount("--no-fill")[-1]
+    for name in names:
+        (node / name).stat()
+        replace(store.disk / name)
+        assert (node / name).read_bytes() == b"another"
+
+
+def test_a_descriptor_reads_on_when_the_store_refuses_new_ones(start, store):
+    (store.disk / "file").write_bytes(blob(0, 64 * MIB))
+    (node,) = start(1)
+    with open(node / "file", "rb", buffering=0) as file:
+        file.read(10)
+        store.set(fail_open=errno.EACCES)
+        assert os.pread(file.fileno(), 10, 60 * MIB) == blob(0, 64 * MIB)[60 * MIB :][:10]
 
 
 def test_a_small_file_that_stays_open_unread_outlasts_its_deletion(plan_job, store):

@@ -328,3 +328,36 @@ def test_a_long_append_overwrites_nothing_that_others_append_meanwhile(start, st
     store.step_until(lambda: node.status()["drain"]["pending_records"] == 0, add_a_line)
     joined = (store.disk / "log").read_bytes()
     assert (joined.count(b"o"), joined.count(b"t")) == (5 * MIB, len(others))
+
+
+@pytest.mark.parametrize("touches", ["job", "outside"])
+def test_touching_a_file_that_the_other_has_just_made_keeps_its_bytes(start, store, touches):
+    job = (node,) = start(1)
+    os.listdir(node.path)
+    writer, toucher = (store.disk, node.path)[:: 1 if touches == "job" else -1]
+    in_turn(store, lambda: (writer / "file").write_bytes(b"results"), (toucher / "file").touch)
+    node.drain()
+    assert ((store.disk / "file").read_bytes(), rescued(store.disk)) == (b"results", [])
+    assert_mounts_show_the_store(job, store)
+
+
+def test_a_rename_whose_source_changes_before_it_has_drained_is_reported(start, store):
+    changes = {
+        "deleted": os.unlink,
+        "rewritten": lambda path: in_place(path, b"new"),
+        "replaced": lambda path: by_rename(path, b"new"),
+    }
+    for name in changes:
+        (store.disk / name).write_bytes(b"old")
+    job = (node,) = start(1)
+    in_turn(
+        store,
+        lambda: [(node / name).rename(node / f"best-{name}") for name in changes],
+        lambda: [change(store.disk / name) for name, change in changes.items()],
+    )
+    told = cistern("drain", node.path).stderr
+    assert all(
+        words in told
+        for words in ("best-deleted is missing", "best-rewritten has that change", "best-replaced is gone")
+    )
+    assert_mounts_show_the_store(job, store)

@@ -162,3 +162,8 @@ def test_a_request_with_fields_of_the_wrong_type_gets_an_answer(start, command):
         client.sendall(json.dumps({"command": command, "timeout": "soon", "backing": 1}).encode() + b"\n")
         assert json.loads(client.makefile().readline())["exit"] == 2
     node.drain()
+
+
+def test_too_low_a_limit_on_descriptors_is_named(store, folder):
+    result = cistern("mount", store.path, folder / "m", prefix=("prlimit", "--nofile=32"), check=False)
+    assert (result.returncode, "ulimit -Hn" in result.stderr) == (1, True)
