@@ -2,14 +2,14 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+
 #include <fstream>
 #include <thread>
 
+#include "daemon/control/default_caches.hpp"
 #include "daemon/control/options.hpp"
 #include "daemon/control/sizes.hpp"
 #include "daemon/scratch.hpp"
-
-#include "daemon/control/default_caches.hpp"
 #include "fs/buffer/blob.hpp"
 #include "fs/cache/catalogue.hpp"
 #include "fs/cache/shelf.hpp"
@@ -184,7 +184,7 @@ Result<> CacheDirectory::salvage_journal(const fs::path& aside) const {
   if (error) return fail(error.value(), "can't bring the journal back: {}", error.message());
   const auto salvaged = Database::open(journal(), Database::Kind::kSalvaged, size_t{1} << 20U);
   if (salvaged) return {};
-  return fail(salvaged.error().code, "can't save the journal in {}: {}; {}", printable(path_.native()),
+  return fail(salvaged.error(), "can't save the journal in {}: {}; {}", printable(path_.native()),
               salvaged.error().text(),
               failed_with(salvaged, EBADMSG) ? "delete that cache to give up what it holds" : "mend that");
 }

@@ -3,75 +3,65 @@
 namespace cistern {
 namespace {
 
-Json report_latency(const Latency& latency) {
-  if (latency.samples() == 0) return {};
-  return {{"median_seconds", latency.median() / 1.0s},
-          {"spread_seconds", latency.spread() / 1.0s},
-          {"reads", latency.samples()}};
+std::optional<LatencyStatus> report_latency(const Latency& latency) {
+  if (latency.samples() == 0) return std::nullopt;
+  return LatencyStatus{in_seconds(latency.median()), in_seconds(latency.spread()), latency.samples()};
 }
 
 }  // namespace
 
-Json report_cache(const Node& node, const Premises& premises) {
-  Json tiers = Json::array();
-  uint64_t capacity = 0;
+CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const Premises& premises) {
+  CacheStatus status{.path = printable(premises.first_cache().path().native()),
+                     .home_bytes = cache.chunks.bytes(Use::kHome),
+                     .copy_bytes = cache.chunks.bytes(Use::kCopy),
+                     .partner_bytes = buffer.partner_bytes()};
   uint64_t used = 0;
   for (const CacheDirectory* const folder : premises.tiers()) {
-    const Tier& tier = node.tiers.at(tiers.size());
-    capacity += folder->size();
+    const Tier& tier = cache.tiers.at(status.tiers.size());
+    status.capacity_bytes += folder->size();
     used += tier.store.used();
-    tiers.push_back({{"path", printable(folder->path().native())},
-                     {"capacity_bytes", folder->size()},
-                     {"used_bytes", tier.store.used()},
-                     {"level", tier.level},
-                     {"read_seconds", tier.read_time ? Json(*tier.read_time / 1.0s) : Json()},
-                     {"cpus", tier.cpus},
-                     {"takes_writes", folder == &premises.cache},
-                     {"lasts", tier.lasts}});
+    status.tiers.push_back({.path = printable(folder->path().native()),
+                            .capacity_bytes = folder->size(),
+                            .used_bytes = tier.store.used(),
+                            .level = tier.level,
+                            .read_seconds = tier.read_time.transform(in_seconds),
+                            .cpus = tier.cpus,
+                            .takes_writes = folder == &premises.cache,
+                            .lasts = tier.lasts});
   }
-  const uint64_t home = node.chunks.bytes(Use::kHome);
-  const uint64_t copies = node.chunks.bytes(Use::kCopy);
-  return {{"path", printable(premises.first_cache().path().native())},
-          {"capacity_bytes", capacity},
-          {"home_bytes", home},
-          {"copy_bytes", copies},
-          {"partner_bytes", node.buffer.partner_bytes()},
-          {"written_bytes", used - std::min(used, home + copies + node.buffer.partner_bytes())},
-          {"tiers", tiers}};
+  status.written_bytes = used - std::min(used, status.home_bytes + status.copy_bytes + status.partner_bytes);
+  return status;
 }
 
-Json report_sources(const Node& node, const MountOptions& options) {
-  const SourceChoice& choice = node.fetcher.choice();
-  Json peers = Json::array();
-  for (const auto& [rank, figures] : choice.peers()) {
-    Json peer{{"rank", raw(rank)},
-              {"small", report_latency(figures.small)},
-              {"bulk", report_latency(figures.bulk)}};
-    if (!peer["small"].is_null())
-      peer["small"]["avoided"] = choice.prefers_store(figures.small, choice.store().small);
-    if (!peer["bulk"].is_null())
-      peer["bulk"]["avoided"] = choice.prefers_store(figures.bulk, choice.store().bulk);
-    peers.push_back(std::move(peer));
-  }
-  return {{"mode", options.read_source},
-          {"backing",
-           {{"small", report_latency(choice.store().small)}, {"bulk", report_latency(choice.store().bulk)}}},
-          {"peers", peers},
-          {"diverted_bytes", node.fetcher.diverted_bytes()},
-          {"hedged_bytes", choice.hedged_bytes()},
-          {"peer_requests", node.fetcher.peer_requests()},
-          {"served_bytes", node.chunk_server.served_bytes()}};
+SourcesStatus report_sources(const CacheParts& cache, const MountOptions& options) {
+  const SourceChoice& choice = cache.fetcher.choice();
+  SourcesStatus status{.mode = options.read_source,
+                       .backing = {report_latency(choice.store().small), report_latency(choice.store().bulk)},
+                       .diverted_bytes = cache.fetcher.stats().diverted_bytes,
+                       .hedged_bytes = choice.hedged_bytes(),
+                       .peer_requests = cache.fetcher.peer_requests(),
+                       .served_bytes = cache.chunk_server.served_bytes()};
+  const auto of_peer = [&](const Latency& peer, const Latency& store) {
+    return report_latency(peer).transform([&](const LatencyStatus& figures) {
+      return PeerLatency{figures, choice.prefers_store(peer, store)};
+    });
+  };
+  for (const auto& [rank, figures] : choice.peers())
+    status.peers.push_back({raw(rank), of_peer(figures.small, choice.store().small),
+                            of_peer(figures.bulk, choice.store().bulk)});
+  return status;
 }
 
-Json report_plan(Node& node) {
-  const auto progress = node.planner.progress();
-  if (!progress) return {};
-  return {{"files", progress->files},
-          {"weighted", progress->weighted},
-          {"reached", progress->reached},
-          {"read", node.chunks.with_plan([](const ReadPlan& plan) { return plan.reads(); })},
-          {"missing", progress->misses.count},
-          {"first_missing", progress->misses.count > 0 ? Json(progress->misses.first) : Json()}};
+std::optional<PlanStatus> report_plan(const Planner& planner, ChunkIndex& chunks) {
+  const auto progress = planner.progress();
+  if (!progress) return std::nullopt;
+  return PlanStatus{
+      .files = progress->files,
+      .weighted = progress->weighted,
+      .reached = progress->reached,
+      .read = chunks.with_plan([](const ReadPlan& plan) { return plan.reads(); }),
+      .missing = progress->misses.count,
+      .first_missing = progress->misses.count > 0 ? std::optional(progress->misses.first) : std::nullopt};
 }
 
 }  // namespace cistern

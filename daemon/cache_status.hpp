@@ -1,14 +1,16 @@
 #pragma once
 
 #include "daemon/control/channel.hpp"
-#include "daemon/node.hpp"
+#include "daemon/control/node_status.hpp"
+#include "daemon/node/cache_parts.hpp"
+#include "fs/prefetch/planner.hpp"
 
-// The parts of `cistern status --json` that are about reading.
 namespace cistern {
 
-Json report_cache(const Node& node, const Premises& premises);
-Json report_sources(const Node& node, const MountOptions& options);
-// Null without one.
-Json report_plan(Node& node);
+// The parts of a node's status that are about reading.
+
+CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const Premises& premises);
+SourcesStatus report_sources(const CacheParts& cache, const MountOptions& options);
+std::optional<PlanStatus> report_plan(const Planner& planner, ChunkIndex& chunks);
 
 }  // namespace cistern

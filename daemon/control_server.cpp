@@ -25,7 +25,7 @@ Task<> ControlServer::run() {
       Answer outcome;
       try {
         outcome = co_await answer(*client);
-      } catch (const Json::exception& error) {
+      } catch (const std::exception& error) {
         outcome = Outcome{kWrongUsage,
                           fmt::format("the daemon can't read this request, and may be of another version: {}",
                                       printable(error.what()))};
@@ -39,7 +39,7 @@ Task<> ControlServer::run() {
 }
 
 Task<> ControlServer::tell_alerts() {
-  for (Alerts& alerts = *parts_.node.alerts;; co_await alerts.raised().wait()) tell_untold();
+  for (Alerts& alerts = *parts_.node.peers.alerts;; co_await alerts.raised().wait()) tell_untold();
 }
 
 void ControlServer::add_to_audience(Channel& client) {
@@ -49,49 +49,57 @@ void ControlServer::add_to_audience(Channel& client) {
 
 void ControlServer::tell_untold() {
   if (audience_.empty()) return;
-  for (const std::string& text : parts_.node.alerts->take_untold())
+  for (const std::string& text : parts_.node.peers.alerts->take_untold())
     std::ignore =
         audience_.front()->send({{"alert", fmt::format("on {}: {}", printable(host_name()), text)}});
 }
 
 Task<ControlServer::Answer> ControlServer::answer(Channel& client) {
+  using Handler = Task<Answer> (ControlServer::*)(Channel&, Json);
+  static const std::map<std::string, Handler> kHandlers{
+      {"status", &ControlServer::answer_status},  {"refresh", &ControlServer::answer_for_path},
+      {"where", &ControlServer::answer_for_path}, {"drain", &ControlServer::answer_drain},
+      {"unmount", &ControlServer::answer_drain},  {"warm", &ControlServer::answer_for_list},
+      {"plan", &ControlServer::answer_for_list},  {"order", &ControlServer::answer_for_list},
+      {"report", &ControlServer::answer_report},  {"places", &ControlServer::answer_places},
+      {"task", &ControlServer::answer_task}};
   Json request = co_await receive_line(parts_.node.loop, client);
-  const Json command = request["command"];
-  if (command == "status") co_return co_await answer_status(client, request["all"] == true);
-  if (command == "refresh" || command == "where")
-    co_return co_await answer_for_path(client, command == "refresh", to_names(request["path"]));
-  if (command == "drain" || command == "unmount") co_return co_await answer_drain(client, request);
-  if (command == "warm" || command == "plan" || command == "order")
-    co_return co_await answer_list_command(parts_.node, client, request);
-  if (command == "report") co_return co_await answer_report(client, request["json"] == true);
-  if (command == "places") co_return answer_places(client);
-  if (command == "task") co_return co_await answer_task(client, request);
-  co_return Outcome{kWrongUsage, "the daemon does not know this command; it may be older"};
+  const auto handler = kHandlers.find(request["command"].is_string() ? request.value("command", "") : "");
+  if (handler == kHandlers.end())
+    co_return Outcome{kWrongUsage, "the daemon does not know this command; it may be older"};
+  auto answering = (this->*handler->second)(client, std::move(request));
+  co_return co_await std::move(answering);
 }
 
-Outcome ControlServer::answer_places(Channel& client) const {
+Task<ControlServer::Answer> ControlServer::answer_for_list(Channel& client, Json request) {
+  co_return co_await answer_list_command(parts_.node, client, std::move(request));
+}
+
+Task<ControlServer::Answer> ControlServer::answer_places(Channel& client, Json /*request*/) {
   std::ignore = client.send({{"backing", printable(parts_.premises.backing_path.native())}});
-  return {};
+  co_return Outcome{};
 }
 
-Task<Outcome> ControlServer::answer_status(Channel& client, bool of_all) const {
+Task<ControlServer::Answer> ControlServer::answer_status(Channel& client, Json request) {
+  const bool of_all = request["all"] == true;
   std::vector<Json> statuses;
   if (of_all) statuses = co_await parts_.status.all();
-  if (!of_all) statuses.push_back(co_await parts_.status.own());
+  if (!of_all) statuses.emplace_back(co_await parts_.status.own());
   for (const Json& status : statuses) std::ignore = client.send({{"status", status}});
   co_return Outcome{};
 }
 
-Task<Outcome> ControlServer::answer_report(Channel& client, bool as_json) const {
+Task<ControlServer::Answer> ControlServer::answer_report(Channel& client, Json request) {
+  const bool as_json = request["json"] == true;
   const auto text = co_await parts_.reporting.compose(as_json);
   if (!text) co_return Outcome{kFailed, text.error().text()};
   std::ignore = client.send({{"report", *text}});
   co_return Outcome{};
 }
 
-Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, const Json& request) {
+Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, Json request) {
   const bool unmounts = request.at("command") == "unmount";
-  if (unmounts && parts_.options.term == Term::kTasks && parts_.tenants.tasks() > 0) {
+  if (unmounts && parts_.options.scope == MountScope::kTasks && parts_.tenants.tasks() > 0) {
     co_return Outcome{
         kFailed,
         "the mount belongs to `cistern run`, and ends with its command; `cistern drain` waits for the drain"};
@@ -110,14 +118,15 @@ Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, const J
   };
   Outcome outcome = co_await parts_.participation.drain(scope, progress);
   // One that is out of the job for good could only stay for ever.
-  if (!unmounts || (outcome.status == kDataRemains && parts_.node.succession.prospects())) co_return outcome;
+  if (!unmounts || (outcome.status == kDataRemains && parts_.node.peers.succession.prospects()))
+    co_return outcome;
   outcome = co_await parts_.lifetime.unmount();
   if (outcome.status != kDone) co_return outcome;
   co_return std::nullopt;
 }
 
 // A task of `cistern run` stays connected. It passes on warnings, and then says how its command has ended.
-Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, const Json& request) {
+Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, Json request) {
   Tenants& tenants = parts_.tenants;
   if (const auto admitted = tenants.admit(request, parts_.premises.backing_path); !admitted) {
     if (admitted.error().code == ESHUTDOWN) co_return std::nullopt;
@@ -148,15 +157,15 @@ Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, const Js
   co_return std::nullopt;
 }
 
-Task<Outcome> ControlServer::answer_for_path(Channel& client, bool refreshes,
-                                             std::optional<Path> path) const {
+Task<ControlServer::Answer> ControlServer::answer_for_path(Channel& client, Json request) {
+  const std::optional<Path> path = to_names(request["path"]);
   if (!path) co_return Outcome{kWrongUsage, "the daemon can't read this path"};
   Node& node = parts_.node;
-  if (refreshes) {
-    const auto refreshed = co_await refresh_path(node.loop, node.names, *path);
+  if (request["command"] == "refresh") {
+    const auto refreshed = co_await refresh_path(node.loop, node.metadata.names, *path);
     co_return refreshed ? Outcome{} : Outcome{kFailed, refreshed.error().text()};
   }
-  const auto found = co_await node.inventory.locate(*path);
+  const auto found = co_await node.vfs.inventory.locate(*path);
   if (!found) co_return Outcome{kFailed, found.error().text()};
   std::ignore = client.send({{"where", report_whereabouts(*found)}});
   co_return Outcome{};

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "daemon/premises.hpp"
 #include "daemon/reporting.hpp"
 #include "daemon/status.hpp"
 #include "daemon/tenants.hpp"
@@ -40,13 +41,14 @@ class ControlServer {
 
   void add_to_audience(Channel& client);
   void tell_untold();
-  Outcome answer_places(Channel& client) const;
   Task<Answer> answer(Channel& client);
-  Task<Outcome> answer_status(Channel& client, bool of_all) const;
-  Task<Outcome> answer_report(Channel& client, bool as_json) const;
-  Task<Answer> answer_drain(Channel& client, const Json& request);
-  Task<Answer> answer_task(Channel& client, const Json& request);
-  Task<Outcome> answer_for_path(Channel& client, bool refreshes, std::optional<Path> path) const;
+  Task<Answer> answer_places(Channel& client, Json request);
+  Task<Answer> answer_status(Channel& client, Json request);
+  Task<Answer> answer_report(Channel& client, Json request);
+  Task<Answer> answer_drain(Channel& client, Json request);
+  Task<Answer> answer_task(Channel& client, Json request);
+  Task<Answer> answer_for_path(Channel& client, Json request);
+  Task<Answer> answer_for_list(Channel& client, Json request);
 
   Parts parts_;
   Descriptor listener_;

@@ -12,7 +12,8 @@ Task<Json> receive_line(Loop& loop, Channel& client) {
 
 Task<bool> deliver(Loop& loop, Channel& client, Json line) {
   bool listens = client.send(line);
-  for (; listens && client.has_unsent(); listens = client.flush()) co_await loop.sleep(2ms);
+  for (; listens && client.has_unsent(); listens = client.flush())
+    co_await loop.writable(client.socket().get());
   co_return listens;
 }
 

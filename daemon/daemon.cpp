@@ -28,7 +28,7 @@ class Daemon {
   explicit Daemon(MountOptions options) : options_(std::move(options)), signals_(take_over_signals()) {
     if (!options_.foreground && ::fcntl(kReadyDescriptor, F_SETFD, FD_CLOEXEC) == 0)
       starter_.emplace(Descriptor(kReadyDescriptor));
-    if (options_.foreground && options_.term == Term::kJob)
+    if (options_.foreground && options_.scope == MountScope::kJob)
       step_output_ = Descriptor(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
   }
 
@@ -85,14 +85,14 @@ class Daemon {
     Loop loop;
     const auto mount = Mount::create(loop, *site, rules);
     LET(const auto node,
-        Node::assemble(loop, buffers, *mount, options_, premises, Node::over_ucx(loop, buffers, options_)));
+        Node::assemble(loop, buffers, *mount, options_, premises, Platform::real(loop, buffers, options_)));
     Participation participation(*node, premises);
     StatusReporter status(*node, premises, options_, *mount, metrics_socket_.address);
     Recorder recorder(*node, status);
     Reporting reporting(*node, recorder, report_file_);
     MetricsServer metrics(loop, status, recorder, std::move(metrics_socket_.listener));
     Lifetime lifetime(*node, participation, reporting, *mount, options_, premises);
-    Tenants tenants(*node, lifetime, options_);
+    Tenants tenants(loop, node->writes.endgame, lifetime, options_);
 
     ControlServer control(
         {*node, premises, options_, participation, lifetime, tenants, status, reporting, entrances_},
@@ -117,7 +117,7 @@ class Daemon {
       loop.spawn([&] { return control.run(); });
       loop.spawn([&] { return control.tell_alerts(); });
       std::string remarks = co_await find_leftovers(*node, premises);
-      for (const std::string& alert : node->alerts->take_untold())
+      for (const std::string& alert : node->peers.alerts->take_untold())
         remarks += fmt::format("{}on {}: {}", remarks.empty() ? "" : "\n", printable(host_name()), alert);
       announce({kDone, remarks});
       loop.spawn([&] { return tenants.run(); });
@@ -128,6 +128,7 @@ class Daemon {
       loop.stop();
     });
     loop.run();
+    node->halt();
     if (node->cluster.epoch().number() > 0) frees_cache_ = participation.has_left();
     return outcome;
   }
@@ -155,7 +156,7 @@ class Daemon {
     if (node.cluster.self() != Rank{0} || node.cluster.members_have_changed()) co_return "";
     const Epoch epoch = node.cluster.epoch();
     const auto lines =
-        co_await node.job_threads.run([&] { return name_leftovers(premises, options_, epoch); });
+        co_await node.pools.job->run([&] { return name_leftovers(premises, options_, epoch); });
     for (const std::string& line : lines) spdlog::warn("{}", line);
     co_return fmt::format("{}", fmt::join(lines, "\n"));
   }
@@ -170,7 +171,7 @@ class Daemon {
     for (;;) {
       co_await node.loop.sleep(500ms);
       if (!starter_) co_return;
-      const Json progress{{"arrived", node.meeting.arrived()},
+      const Json progress{{"arrived", node.peers.meeting.arrived()},
                           {"nodes", options_.nodes},
                           {"patience", options_.meet_timeout() / 1.0s}};
       std::ignore = starter_->send({{"progress", progress}});

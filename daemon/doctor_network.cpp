@@ -1,5 +1,7 @@
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "daemon/control/rendezvous.hpp"
 #include "daemon/control/sizes.hpp"
 #include "daemon/doctor_checks.hpp"
@@ -8,6 +10,7 @@
 #include "daemon/process.hpp"
 #include "daemon/roll_call.hpp"
 #include "meta/cluster/meeting.hpp"
+#include "transport/runtime/thread_pool.hpp"
 #include "transport/ucx/worker.hpp"
 
 namespace cistern {
@@ -76,7 +79,8 @@ class JobCheck {
         threads_(station.loop, 1),
         rpc_(*station.transport),
         cluster_(station.loop, rpc_, station.alerts, this_node(options), options.peer_timeout()),
-        meeting_(cluster_, directory, threads_, charter),
+        rejoiner_(cluster_, directory, threads_, charter),
+        meeting_(cluster_, directory, threads_, rejoiner_),
         changed_(station.loop) {
     rpc_.serve(this, &JobCheck::on_probe);
     rpc_.serve(this, &JobCheck::on_findings);
@@ -213,9 +217,10 @@ class JobCheck {
   JobDirectory& directory_;
   const MountOptions& options_;
   FindingList& findings_;
-  BlockingPool threads_;
+  ThreadPool threads_;
   Rpc rpc_;
   Cluster cluster_;
+  Rejoiner rejoiner_;
   Meeting meeting_;
   Signal changed_;
   Bytes filler_;

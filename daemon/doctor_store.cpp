@@ -10,7 +10,7 @@ namespace {
 template <class T>
 Result<T> trying_to(std::string_view action, Result<T> result) {
   if (result) return result;
-  return fail(result.error().code, "it fails to {}: {}", action, result.error().text());
+  return fail(result.error(), "it fails to {}: {}", action, result.error().text());
 }
 
 Result<> write_file(const BackingFile& folder, const std::string& name, std::string_view content) {

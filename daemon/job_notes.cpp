@@ -24,53 +24,48 @@ Duration note_interval(bool is_ending) { return is_ending ? 2s : 10s; }
 
 std::string in_hex(uint64_t number) { return fmt::format("{:016x}", number); }
 
-Json holders_of(const Epoch& epoch, const DrainState& state) {
-  Json holders = Json::array();
+std::vector<NoteHolder> holders_of(const Epoch& epoch, const DrainState& state) {
+  std::vector<NoteHolder> holders;
   for (const auto* members : {&epoch.members(), &epoch.lost()}) {
     for (const Member& member : *members) {
       const auto written = state.bytes_by_rank().find(member.rank());
       const bool has_written = written != state.bytes_by_rank().end();
       if (state.pending_records() == 0 || (!has_written && !holds_journal(epoch, member.rank()))) continue;
-      holders.push_back({{"rank", member.rank()},
-                         {"host", printable(member.host())},
-                         {"cache", printable(member.cache_folder())},
-                         {"bytes", has_written ? written->second : 0}});
+      holders.push_back({member.rank(), printable(member.host()), printable(member.cache_folder()),
+                         has_written ? written->second : 0});
     }
   }
   return holders;
 }
 
-Json compose_note(const Node& node, const Premises& premises, const MountOptions& options,
-                  const DrainState& state) {
+JobNote compose_note(const Node& node, const Premises& premises, const MountOptions& options,
+                     const DrainState& state) {
   const Epoch& epoch = node.cluster.epoch();
-  return {{"format", kNoteFormat},
-          {"job", printable(options.job)},
-          {"id", in_hex(epoch.job())},
-          {"seat", in_hex(epoch.charter().seat())},
-          {"backing", printable(premises.backing_path.native())},
-          {"host", printable(premises.self.host())},
-          {"pid", ::getpid()},
-          {"written_at", seconds_now()},
-          {"ending", node.endgame.is_on()},
-          {"members", epoch.members_size()},
-          {"drain", report_drain(state)},
-          {"holders", holders_of(epoch, state)}};
+  return {.job = printable(options.job),
+          .id = in_hex(epoch.job()),
+          .seat = in_hex(epoch.charter().seat()),
+          .backing = printable(premises.backing_path.native()),
+          .host = printable(premises.self.host()),
+          .pid = ::getpid(),
+          .written_at = seconds_now(),
+          .ending = node.writes.endgame.is_on(),
+          .members = static_cast<uint32_t>(epoch.members_size()),
+          .drain = report_drain(state),
+          .holders = holders_of(epoch, state)};
 }
 
 // What is worth a write at once. Logs alone are not.
-Json gist_of(const Json& note) {
-  const Json& drain = note.at("drain");
-  return Json::array({note.at("ending"), note.at("members"), note.at("holders"), drain.at("paths"),
-                      drain.at("first_paths"), drain.at("error")});
+Json gist_of(const JobNote& note) {
+  const JobDrain& drain = note.drain;
+  return Json::array(
+      {note.ending, note.members, note.holders, drain.paths, drain.first_paths, drain.error.value_or("")});
 }
 
-bool is_dead(const Json& note, const Premises& premises, const Epoch& epoch) {
-  if (note.at("id") == in_hex(epoch.job())) return false;
-  if (note.at("seat") == in_hex(epoch.charter().seat())) return true;
-  if (note.at("host") == printable(premises.self.host()) && ::kill(note.value("pid", 0), 0) != 0 &&
-      errno == ESRCH)
-    return true;
-  return seconds_now() - note.value("written_at", 0.0) > 3 * note_interval(note.at("ending") == true) / 1.0s;
+bool is_dead(const JobNote& note, const Premises& premises, const Epoch& epoch) {
+  if (note.id == in_hex(epoch.job())) return false;
+  if (note.seat == in_hex(epoch.charter().seat())) return true;
+  if (note.host == printable(premises.self.host()) && ::kill(note.pid, 0) != 0 && errno == ESRCH) return true;
+  return seconds_now() - note.written_at > 3 * note_interval(note.ending) / 1.0s;
 }
 
 }  // namespace
@@ -83,11 +78,11 @@ Task<> keep_job_note(Node& node, const Premises& premises, const MountOptions& o
     const AwaitDrain only_report;
     const auto state = co_await node.cluster.call<DrainState>(node.cluster.self(), only_report, kNoDeadline);
     if (!state || !node.cluster.has_lease() || !node.cluster.is_sequencer()) continue;
-    const Json note = compose_note(node, premises, options, *state);
+    const JobNote note = compose_note(node, premises, options, *state);
     if (gist_of(note) == written && (state->pending_records() == 0 || Clock::now() < due)) continue;
-    due = Clock::now() + note_interval(node.endgame.is_on());
+    due = Clock::now() + note_interval(node.writes.endgame.is_on());
     const auto kept =
-        co_await node.job_threads.run([&] { return node.job_directory.write_note(to_line(note)); });
+        co_await node.pools.job->run([&] { return node.peers.job_directory.write_note(to_line(note)); });
     if (kept) written = gist_of(note);
   }
 }
@@ -107,14 +102,14 @@ std::vector<std::string> name_leftovers(const Premises& premises, const MountOpt
   std::multimap<double, std::string, std::greater<>> newest_first;
   for (const fs::path& directory : directories) {
     const auto note = read_note(directory);
-    if (!note || note->at("drain").at("pending_records") == 0 || !is_dead(*note, premises, epoch)) continue;
-    const double time = note->value("written_at", 0.0);
+    if (!note || note->drain.pending_records == 0 || !is_dead(*note, premises, epoch)) continue;
+    const double time = note->written_at;
     newest_first.emplace(
         time,
         fmt::format(
             "the job {} had not drained {} at {}: {}; run `cistern recover` on its nodes at once ({}){}",
-            note->value("job", ""), format_size(note->at("drain").value("pending_bytes", uint64_t{0})),
-            format_moment(time), describe_undrained_paths(*note), describe_holders(*note, 2),
+            note->job, format_size(note->drain.pending_bytes), format_moment(time),
+            describe_undrained_paths(note->drain), describe_holders(*note, 2),
             directory == premises.job_directory
                 ? ""
                 : fmt::format("; or, if the caches are gone, remove {}", printable(directory.native()))));

@@ -38,15 +38,13 @@ Async<> Lifetime::start() {
   if (!mounted) {
     co_await mount_.stop();
     if (!premises_.heritage.bound) co_await participation_.leave();
-    co_await node_.transport->close();
+    co_await node_.peers.transport->close();
   }
   co_return mounted;
 }
 
 Async<> Lifetime::mount() {
-  const Vfs vfs{node_.settings, node_.inodes, node_.tree,  node_.attributes, node_.xattrs, node_.files,
-                node_.reader,   node_.writer, node_.holes, node_.locks,      node_.locator};
-  CO_TRY(mount_.start(vfs, premises_.cache.format_file().get(), [this] {
+  CO_TRY(mount_.start(node_.vfs.calls, premises_.cache.format_file().get(), [this] {
     mounted_ = false;
     changed_.notify_all();
   }));
@@ -62,7 +60,7 @@ Task<Outcome> Lifetime::run() {
   mounted_ = false;
   co_await mount_.stop();
   // As for a killed writer, files that were still open count as closed.
-  node_.files.release_all();
+  node_.vfs.files.release_all();
   if (stopping_) participation_.suggest_recovery();
 
   Outcome outcome;
@@ -79,24 +77,24 @@ Task<Outcome> Lifetime::run() {
   co_await reporting_.leave_record();
   // Then no node may be left to end the job.
   if (outcome.status != kDone && node_.cluster.is_sequencer()) co_await reporting_.write_file();
-  if (const uint64_t unjournaled = node_.buffer.unjournaled_bytes(); outcome.status == kDone) {
+  if (const uint64_t unjournaled = node_.writes.buffer.unjournaled_bytes(); outcome.status == kDone) {
     const std::function<Task<>()> write_report = [this] { return reporting_.write_file(); };
     outcome = co_await participation_.leave(write_report);
     if (outcome.status == kDone) outcome.message = reporting_.failure();
     if (outcome.status == kDone && unjournaled > 0) {
-      co_await node_.transport->close();
+      co_await node_.peers.transport->close();
       co_return Outcome{kDataRemains,
                         fmt::format("{} never reached the journal, and are lost; their `close` failed",
                                     format_size(unjournaled))};
     }
   }
-  if (failed_with(node_.succession.prospects(), ESHUTDOWN)) {
+  if (failed_with(node_.peers.succession.prospects(), ESHUTDOWN)) {
     outcome.message += ", and has drained or given up all that was closed here; what was still open is lost";
   } else if (outcome.status == kDataRemains) {
     outcome.message += fmt::format("; the data is kept for `cistern recover --cache {}`",
                                    printable(premises_.cache.path().parent_path().native()));
   }
-  co_await node_.transport->close();
+  co_await node_.peers.transport->close();
   co_return outcome;
 }
 
@@ -112,12 +110,12 @@ Task<> Lifetime::unmount_eventually() {
   }
   if (!mounted_) co_return;
   spdlog::warn("the mount is still in use, and is detached");
-  std::ignore = co_await node_.disk_threads.run([this] { return mount_.unmount(true); });
+  std::ignore = co_await node_.pools.disk->run([this] { return mount_.unmount(true); });
 }
 
 Task<Outcome> Lifetime::unmount() {
   if (!mounted_) co_return Outcome{};
-  const auto unmounted = co_await node_.disk_threads.run([this] { return mount_.unmount(false); });
+  const auto unmounted = co_await node_.pools.disk->run([this] { return mount_.unmount(false); });
   if (unmounted || !mounted_) {
     // A copy of the mount in another namespace must not keep the daemon for ever.
     co_await changed_.wait_until([this] { return !mounted_; }, 1s);

@@ -71,7 +71,7 @@ Task<Outcome> warm(Node& node, Channel& client, std::shared_ptr<FileList> list, 
   // What a lost node was to hold has other homes now.
   for (uint64_t epoch = 0;
        std::exchange(epoch, node.cluster.epoch().number()) != node.cluster.epoch().number();) {
-    tally = co_await node.warmer.warm(list, everywhere, progress);
+    tally = co_await node.prefetch.warmer.warm(list, everywhere, progress);
     if (tally.misses.count == 0) break;
   }
   Json line;
@@ -81,7 +81,7 @@ Task<Outcome> warm(Node& node, Channel& client, std::shared_ptr<FileList> list, 
 }
 
 Task<Outcome> order(Node& node, Channel& client, std::shared_ptr<FileList> list) {
-  const Orderer::Order order = co_await node.orderer.order(list);
+  const Orderer::Order order = co_await node.prefetch.orderer.order(list);
   for (std::span left(order.indices); !left.empty(); co_await node.loop.sleep({})) {
     const auto part = left.first(std::min(kIndicesInALine, left.size()));
     left = left.subspan(part.size());
@@ -100,7 +100,7 @@ Task<Outcome> answer_list_command(Node& node, Channel& client, Json request) {
   if (request["command"] == "warm")
     co_return co_await warm(node, client, std::move(list), request["everywhere"] == true);
   if (request["command"] == "order") co_return co_await order(node, client, std::move(list));
-  const Misses misses = co_await node.planner.adopt(list);
+  const Misses misses = co_await node.prefetch.planner.adopt(list);
   co_return judge(misses, list->size());
 }
 

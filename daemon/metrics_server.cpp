@@ -1,9 +1,17 @@
 #include "daemon/metrics_server.hpp"
 
+#include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/core/tcp_stream.hpp>
 #include <boost/beast/http/empty_body.hpp>
-#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
 
 #include "daemon/report/metrics.hpp"
 #include "transport/interfaces.hpp"
@@ -15,13 +23,16 @@ namespace http = boost::beast::http;
 
 constexpr size_t kMostClients = 32;
 constexpr Duration kClientPatience = 5s;
-constexpr Duration kClientPause = 5ms;
+constexpr Duration kAcceptPause = 5ms;
 
-std::string response(std::string_view status, std::string_view body, bool with_body = true) {
-  return fmt::format(
-      "HTTP/1.1 {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nAllow: GET, HEAD\r\n"
-      "X-Content-Type-Options: nosniff\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{}",
-      status, body.size(), with_body ? body : "");
+http::response<http::string_body> response(http::status status, std::string body) {
+  http::response<http::string_body> made(status, 11, std::move(body));
+  made.set(http::field::content_type, "text/plain; version=0.0.4; charset=utf-8");
+  made.set(http::field::allow, "GET, HEAD");
+  made.set("X-Content-Type-Options", "nosniff");
+  made.keep_alive(false);
+  made.prepare_payload();
+  return made;
 }
 
 }  // namespace
@@ -56,48 +67,47 @@ Task<> MetricsServer::run() {
                           : -1);
     if (client) {
       ++clients_;
-      loop_.spawn([this, client = std::move(client)]() -> Task<> {
-        co_await converse(client);
+      loop_.spawn([this, client = std::move(client)]() mutable -> Task<> {
+        try {
+          co_await converse(std::move(client));
+        } catch (const std::exception& error) {
+          spdlog::debug("a request for metrics has failed: {}", error.what());
+        }
         --clients_;
       });
     }
     // The loop is the file system's.
-    co_await loop_.sleep(kClientPause);
+    co_await loop_.sleep(kAcceptPause);
   }
 }
 
-Task<> MetricsServer::converse(const Descriptor& client) {
-  const Instant deadline = Clock::now() + kClientPatience;
+Task<> MetricsServer::converse(Descriptor client) {
+  namespace asio = boost::asio;
+  boost::beast::tcp_stream stream(co_await asio::this_coro::executor);
+  // The family matters only for making a socket.
+  stream.socket().assign(asio::ip::tcp::v4(), client.get());
+  client.release();
+  stream.expires_after(kClientPatience);
+  boost::beast::flat_buffer unread;
   http::request_parser<http::empty_body> parser;
-  boost::beast::error_code error = http::error::need_more;
-  for (std::string unread; error == http::error::need_more;) {
-    std::array<char, 4096> block{};
-    const ssize_t count = ::recv(client.get(), block.data(), block.size(), 0);
-    if (count == 0 || (count < 0 && errno != EAGAIN) || Clock::now() > deadline) co_return;
-    if (count < 0) co_await loop_.sleep(kClientPause);
-    if (count < 0) continue;
-    unread.append(block.data(), count);
-    unread.erase(0, parser.put(boost::asio::buffer(unread), error));
-  }
-  const http::verb method = parser.is_header_done() ? parser.get().method() : http::verb::unknown;
+  boost::beast::error_code error;
+  co_await http::async_read_header(stream, unread, parser, asio::redirect_error(asio::use_awaitable, error));
+
+  const http::verb method = error ? http::verb::unknown : parser.get().method();
   const std::string target(parser.get().target());
-  std::string answer;
-  if (!parser.is_header_done()) {
-    answer = response("400 Bad Request", "This is no HTTP request, or its header is over 8 KiB.\n");
+  http::response<http::string_body> answer;
+  if (error) {
+    answer = response(http::status::bad_request, "This is no HTTP request, or its header is over 8 KiB.\n");
   } else if (method != http::verb::get && method != http::verb::head) {
-    answer = response("405 Method Not Allowed", "Use GET.\n");
+    answer = response(http::status::method_not_allowed, "Use GET.\n");
   } else if (target.substr(0, target.find('?')) != "/metrics") {
-    answer = response("404 Not Found", "The metrics are at /metrics.\n", method == http::verb::get);
+    answer = response(http::status::not_found, "The metrics are at /metrics.\n");
   } else {
-    const Json status = co_await status_.own();
-    answer = response("200 OK", render_metrics(status, recorder_.read_times()), method == http::verb::get);
+    const NodeStatus status = co_await status_.own();
+    answer = response(http::status::ok, render_metrics(status, recorder_.read_times()));
   }
-  for (std::string_view unsent = answer; !unsent.empty() && Clock::now() < deadline;) {
-    const ssize_t count = ::send(client.get(), unsent.data(), unsent.size(), MSG_NOSIGNAL);
-    if (count < 0 && errno != EAGAIN) co_return;
-    if (count < 0) co_await loop_.sleep(kClientPause);
-    unsent.remove_prefix(std::max<ssize_t>(count, 0));
-  }
+  if (method == http::verb::head) answer.body().clear();
+  co_await http::async_write(stream, answer, asio::redirect_error(asio::use_awaitable, error));
 }
 
 }  // namespace cistern

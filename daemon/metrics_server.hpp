@@ -21,7 +21,7 @@ class MetricsServer {
   Task<> run();
 
  private:
-  Task<> converse(const Descriptor& client);
+  Task<> converse(Descriptor client);
 
   Loop& loop_;
   StatusReporter& status_;

@@ -22,7 +22,7 @@ Result<std::unique_ptr<Transport>> listen_as_asked(Loop& loop, BufferPool& buffe
                            : Failure(address.error());
   if (transport) return transport;
   const Error& error = transport.error();
-  return fail(error.code, "{}; {}", error.text(),
+  return fail(error, "{}; {}", error.text(),
               error.code == EPROTONOSUPPORT
                   ? "try it without the UCX_* variables"
                   : "give --listen an address or interface of this node, and a free port or none");

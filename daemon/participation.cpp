@@ -7,24 +7,21 @@ namespace cistern {
 
 Async<> Participation::join(Duration timeout, const bool& cancelled) {
   Loop& loop = node_.loop;
-  loop.spawn([this] { return node_.heartbeats.run(); });
-  loop.spawn([this] { return node_.custody.run(); });
-  loop.spawn([this] { return node_.drain.run(); });
-  CO_TRY(co_await node_.meeting.attend(premises_.heritage, timeout, cancelled));
-  loop.spawn([this] { return node_.upkeep.run(); });
-  loop.spawn([this] { return node_.upkeep.follow_free_space(); });
-  loop.spawn([this] { return node_.folder_fill.run(); });
-  loop.spawn([this] { return node_.originals.run(); });
+  loop.spawn([this] { return node_.peers.heartbeats.run(); });
+
+  CO_TRY(co_await node_.peers.meeting.attend(premises_.heritage, timeout, cancelled));
+  loop.spawn([this] { return node_.prefetch.upkeep.run(); });
+  loop.spawn([this] { return node_.prefetch.upkeep.follow_free_space(); });
+  loop.spawn([this] { return node_.prefetch.folder_fill.run(); });
+  loop.spawn([this] { return node_.vfs.originals.run(); });
   auto residence = premises_.cache.residence();
   if (residence && *residence) {
     (*residence)->set_job_id(node_.cluster.epoch().job());
-    std::ignore = co_await node_.disk_threads.run([&] { return premises_.cache.set_residence(**residence); });
+    std::ignore = co_await node_.pools.disk->run([&] { return premises_.cache.set_residence(**residence); });
   }
   loop.spawn([this] {
-    return node_.succession.run([this]() -> Result<> {
-      TRY(node_.ledger.database().health());
-      return node_.rows.health();
-    });
+    return node_.peers.succession.run(
+        {[this] { return node_.metadata.health(); }, [this] { return node_.sequencer.is_at_rest(); }});
   });
   AwaitDrain request;
   request.set_urgency(AwaitDrain::READY);
@@ -34,7 +31,7 @@ Async<> Participation::join(Duration timeout, const bool& cancelled) {
 }
 
 Task<Outcome> Participation::drain(Scope scope, Progress progress) {
-  co_await node_.writer.settle();
+  co_await node_.vfs.committer.settle();
   AwaitDrain request;
   const bool gives_up = scope == Scope::kGivingUp || scope == Scope::kDroppingUnsynced;
   request.set_is_unasked(scope == Scope::kDroppingUnsynced);
@@ -46,13 +43,13 @@ Task<Outcome> Participation::drain(Scope scope, Progress progress) {
                                                 : AwaitDrain::NOW);
   if (scope == Scope::kOwn) request.set_origin(raw(node_.cluster.self()));
   Result<DrainState> state;
-  if (const Result<>& prospects = node_.succession.prospects(); !prospects)
+  if (const Result<>& prospects = node_.peers.succession.prospects(); !prospects)
     state = Failure(prospects.error());
   if (state) state = co_await await_drain(node_.cluster, request, std::move(progress));
   if (!state) {
     const bool is_needed = scope != Scope::kOwn || node_.cluster.is_sequencer() ||
                            node_.cluster.is_follower() ||
-                           node_.buffer.undrained_bytes() + node_.buffer.partner_bytes() > 0;
+                           node_.writes.buffer.undrained_bytes() + node_.writes.buffer.partner_bytes() > 0;
     co_return Outcome{is_needed ? kDataRemains : kFailed, "can't drain: " + explain(state.error())};
   }
   // The others' data depends on the sequencer.
@@ -74,8 +71,8 @@ Task<Outcome> Participation::drain(Scope scope, Progress progress) {
 }
 
 std::string Participation::explain(const Error& error) const {
-  if (!node_.succession.prospects()) return error.text();
-  if (const auto obstacle = node_.succession.obstacle())
+  if (!node_.peers.succession.prospects()) return error.text();
+  if (const auto obstacle = node_.peers.succession.obstacle())
     return fmt::format("a node is lost, and the members can't change: {}; mend that, and the job goes on",
                        obstacle->text());
   return fmt::format(
@@ -85,8 +82,8 @@ std::string Participation::explain(const Error& error) const {
 }
 
 Task<Outcome> Participation::leave(std::function<Task<>()> last_words) {
-  co_await node_.upkeep.bequeath_written();
-  const auto left = co_await node_.succession.leave();
+  co_await node_.prefetch.upkeep.bequeath_written();
+  const auto left = co_await node_.peers.succession.leave();
   if (!left)
     co_return Outcome{kFailed, "drained, but can't hand over to the other nodes: " + left.error().text()};
   if (node_.cluster.is_member(node_.cluster.self())) {
@@ -94,8 +91,9 @@ Task<Outcome> Participation::leave(std::function<Task<>()> last_words) {
     const Outcome rest = co_await drain(Scope::kWholeJob, keep_waiting);
     if (rest.status != kDone) co_return rest;
     if (last_words) co_await last_words();
-    const auto ended = co_await node_.succession.end_job();
-    if (!ended) co_return Outcome{kFailed, "drained, but can't end the job: " + ended.error().text()};
+    const auto at_rest = co_await node_.sequencer.suspend_drain();
+    if (!at_rest) co_return Outcome{kFailed, "drained, but can't end the job: " + at_rest.error().text()};
+    co_await node_.peers.succession.end_job();
   }
   // One that was excluded just now may hold the only copy of another's data.
   has_left_ = !mentions(node_.cluster.epoch(), premises_.self.cache()) ||

@@ -1,5 +1,6 @@
 #include "daemon/premises.hpp"
 
+#include <algorithm>
 #include <fstream>
 
 #include "meta/journal/ledger.hpp"
@@ -91,8 +92,8 @@ Result<std::optional<Legacy>> find_legacy(const CacheDirectory& cache) {
     const auto ledger = Ledger::open(cache.journal(), size_t{1} << 20U);
     if (!ledger) {
       const bool is_damaged = failed_with(ledger, EBADMSG);
-      return fail(ledger.error().code, "can't read the journal in {}: {}; {}",
-                  printable(cache.path().native()), ledger.error().text(),
+      return fail(ledger.error(), "can't read the journal in {}: {}; {}", printable(cache.path().native()),
+                  ledger.error().text(),
                   is_damaged
                       ? "use another --cache, or drain what can be saved with `cistern recover --give-up`"
                       : "mend that, or use another --cache");

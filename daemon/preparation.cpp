@@ -111,7 +111,7 @@ Result<Premises> prepare_premises(MountOptions& options, const fs::path& mount_p
   TRY(check_descriptor_limit());
   auto backing = Backing::open(options.backing);
   if (!backing) {
-    return fail(backing.error().code,
+    return fail(backing.error(),
                 "can't open the backing directory {}: {}; name a directory that exists and that you can read",
                 printable(options.backing), backing.error().text());
   }

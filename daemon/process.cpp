@@ -52,7 +52,7 @@ void settle_process(const MountOptions& options, const CacheDirectory& cache) {
   spdlog::drop("cisternd");
   spdlog::set_default_logger(spdlog::rotating_logger_mt("cisternd", cache.log().native(), kLogSize, 1));
   spdlog::flush_on(spdlog::level::info);
-  if (!options.foreground || options.term == Term::kJob) {
+  if (!options.foreground || options.scope == MountScope::kJob) {
     const Descriptor crashes(
         ::open(cache.crash_log().c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600));
     ::dup2(crashes.get(), STDOUT_FILENO);

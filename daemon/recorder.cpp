@@ -1,24 +1,20 @@
 #include "daemon/recorder.hpp"
 
+#include "daemon/control/channel.hpp"
 #include "daemon/control/times.hpp"
 
 namespace cistern {
 
-namespace {
-
-constexpr size_t kMostCheckpoints = 1000;
-
-}  // namespace
-
 Recorder::Recorder(Node& node, StatusReporter& status) : node_(node), status_(status) {
-  node.rpc.serve(this, &Recorder::on_ask);
+  node.peers.rpc.serve(this, &Recorder::on_ask);
 }
 
 Timeline::Sample Recorder::sample() const {
   // The clock may be set back.
   const double last = timeline_.samples().empty() ? 0 : timeline_.samples().back().at;
   return {std::max(last, seconds_now()),
-          {node_.reader.local_bytes(), node_.fetcher.peer_bytes(), node_.fetcher.backing_bytes()}};
+          {node_.vfs.reader.local_bytes(), node_.cache.fetcher.stats().peer_bytes,
+           node_.cache.fetcher.stats().backing_bytes}};
 }
 
 Task<> Recorder::run() {
@@ -28,34 +24,35 @@ Task<> Recorder::run() {
   } while (node_.settings.records);
 }
 
-Json Recorder::read_times() const {
+BySource<ReadTimes> Recorder::read_times() const {
   const std::array<const TimeHistogram*, kSources.size()> histograms{
-      &node_.reader.local_times(), &node_.fetcher.peer_times(), &node_.fetcher.backing_times()};
-  Json times;
+      &node_.vfs.reader.local_times(), &node_.cache.fetcher.stats().peer_times,
+      &node_.cache.fetcher.stats().backing_times};
+  BySource<ReadTimes> times;
   for (size_t source = 0; source < kSources.size(); ++source) {
-    Json& own = times[kSources.at(source)];
+    ReadTimes& own = times.at(source);
     for (size_t bucket = 0; bucket < TimeHistogram::kBuckets; ++bucket)
-      own["buckets"].push_back(histograms.at(source)->count(bucket));
-    own["seconds"] = in_seconds(histograms.at(source)->sum());
+      own.buckets.push_back(histograms.at(source)->count(bucket));
+    own.seconds = in_seconds(histograms.at(source)->sum());
   }
   return times;
 }
 
-Task<Json> Recorder::own() {
-  Json record;
-  record["status"] = co_await status_.own();
-  record["version"] = CISTERN_VERSION;
-  record["job"] = node_.cluster.epoch().job();
-  record["nodes"] = node_.cluster.epoch().charter().nodes();
+Task<NodeRecord> Recorder::own() {
+  NodeRecord record;
+  record.status = co_await status_.own();
+  record.version = CISTERN_VERSION;
+  record.job = node_.cluster.epoch().job();
+  record.nodes = node_.cluster.epoch().charter().nodes();
   std::vector<Timeline::Sample> samples = timeline_.samples();
   samples.push_back(sample());
   for (const Timeline::Sample& one : samples) {
-    record["timeline"]["at"].push_back(one.at);
+    record.timeline.at.push_back(one.at);
     for (size_t source = 0; source < kSources.size(); ++source)
-      record["timeline"][kSources.at(source)].push_back(one.bytes.at(source));
+      record.timeline.bytes.at(source).push_back(one.bytes.at(source));
   }
-  record["read_times"] = read_times();
-  record["checkpoints"] = report_checkpoints(node_.pacer.report(kMostCheckpoints));
+  record.read_times = read_times();
+  record.checkpoints = report_checkpoints(node_.sequencer.checkpoints());
   co_return record;
 }
 

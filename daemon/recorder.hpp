@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/report/node_record.hpp"
 #include "daemon/report/timeline.hpp"
 #include "daemon/status.hpp"
 #include "daemon/status.pb.h"
@@ -13,11 +14,10 @@ class Recorder {
 
   Task<> run();
 
-  Task<Json> own();
+  Task<NodeRecord> own();
   // Of the members that answer.
   Task<std::map<Rank, std::string>> of_members();
-  // For each source: the counts of a TimeHistogram's `buckets`, and their sum in `seconds`.
-  [[nodiscard]] Json read_times() const;
+  [[nodiscard]] BySource<ReadTimes> read_times() const;
 
  private:
   [[nodiscard]] Timeline::Sample sample() const;

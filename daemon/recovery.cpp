@@ -80,9 +80,8 @@ Result<> list(const CacheDirectory& cache, const Legacy& legacy) {
       if (!is_empty_draft) text += describe(ledger, record) + "\n";
     }
   } else {
-    text +=
-        fmt::format("it holds written data; which of that is undrained is in the journal{}\n",
-                    legacy.epoch ? ", with " + Meeting::describe_holders(*legacy.epoch) : " of another node");
+    text += fmt::format("it holds written data; which of that is undrained is in the journal{}\n",
+                        legacy.epoch ? ", with " + describe_holders(*legacy.epoch) : " of another node");
   }
   fmt::print("{}", text);
   return {};
@@ -115,7 +114,7 @@ class Recovery {
   Task<Outcome> run() {
     const auto joined = co_await participation_.join(options_.meet_timeout(), never_);
     frees_cache_ = failed_with(joined, ECANCELED);
-    lacks_journal_ = failed_with(joined, ENODATA);
+    lacks_journal_ = failed_with(joined, ErrorKind::kDataLost);
     if (frees_cache_) co_return Outcome{};
     if (!joined) co_return Outcome{kDataRemains, joined.error().text()};
 
@@ -127,7 +126,7 @@ class Recovery {
       co_await node_.loop.sleep(2s);  // The others have yet to hear why.
     }
     frees_cache_ = participation_.has_left();
-    co_await node_.transport->close();
+    co_await node_.peers.transport->close();
     co_return outcome;
   }
 
@@ -190,13 +189,14 @@ Result<Attempt> take_part(const Premises& premises, const MountOptions& options,
     Loop loop;
     NoKernel kernel;
     LET(const auto node,
-        Node::assemble(loop, buffers, kernel, options, premises, Node::over_ucx(loop, buffers, options)));
+        Node::assemble(loop, buffers, kernel, options, premises, Platform::real(loop, buffers, options)));
     Recovery recovery(*node, premises, options, asked);
     loop.spawn([&]() -> Task<> {
       outcome = co_await recovery.run();
       loop.stop();
     });
     loop.run();
+    node->halt();
     frees_cache = recovery.frees_cache();
     lacks_journal = recovery.lacks_journal();
   }

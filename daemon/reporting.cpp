@@ -1,8 +1,10 @@
 #include "daemon/reporting.hpp"
 
+#include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
+#include "daemon/control/channel.hpp"
 #include "daemon/report/page.hpp"
 #include "daemon/report/summary.hpp"
 
@@ -47,17 +49,18 @@ Async<std::string> Reporting::compose(bool as_json) {
   std::map<Rank, std::string> lines = co_await recorder_.of_members();
   const Epoch epoch = node_.cluster.epoch();
   // Not the job directory's thread, which a change of members needs.
-  co_return co_await node_.read_threads.run([&]() -> Result<std::string> {
+  co_return co_await node_.pools.read->run([&]() -> Result<std::string> {
     std::vector<Json> records;
     for (uint32_t number = 0; number < epoch.charter().nodes(); ++number) {
       const Rank rank{number};
-      if (file_ && !lines.contains(rank)) lines[rank] = node_.job_directory.read_record(rank).value_or("");
+      if (file_ && !lines.contains(rank))
+        lines[rank] = node_.peers.job_directory.read_record(rank).value_or("");
       Json record = Json::parse(lines[rank], nullptr, false);
       if (record.is_object() && record["job"] == epoch.job() && record["version"] == CISTERN_VERSION)
         records.push_back(std::move(record));
     }
     try {
-      const Json summary = summarise(records);
+      const JobSummary summary = summarise(Json(records).get<std::vector<NodeRecord>>());
       return as_json ? to_line(summary) : render_page(summary);
     } catch (const std::exception& error) {
       return fail(EPROTO, "a node's record is damaged: {}", printable(error.what()));
@@ -68,8 +71,8 @@ Async<std::string> Reporting::compose(bool as_json) {
 Task<> Reporting::leave_record() {
   if (!file_ || node_.cluster.epoch().charter().nodes() == 1) co_return;
   const std::string record = to_line(co_await recorder_.own());
-  const auto left = co_await node_.read_threads.run(
-      [&] { return node_.job_directory.write_record(node_.cluster.self(), record); });
+  const auto left = co_await node_.pools.read->run(
+      [&] { return node_.peers.job_directory.write_record(node_.cluster.self(), record); });
   if (!left) spdlog::warn("the report will lack this node: {}", left.error().text());
 }
 
@@ -77,7 +80,7 @@ Task<> Reporting::write_file() {
   if (!file_) co_return;
   const auto page = co_await compose(false);
   Result<> written = page ? Result<>{} : Failure(page.error());
-  if (page) written = co_await node_.read_threads.run([&] { return file_->write(*page); });
+  if (page) written = co_await node_.pools.read->run([&] { return file_->write(*page); });
   failure_ = written ? ""
                      : fmt::format("can't write the report {}: {}", printable(file_->path.native()),
                                    written.error().text());

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "meta/cluster/job_directory.hpp"
+#include "transport/runtime/backoff.hpp"
 
 namespace cistern {
 
@@ -14,7 +15,7 @@ Result<> take_roll_call(MountOptions& options, const std::filesystem::path& job_
   if (!launch.has_id) TRY(directory.forget_old_answers(own, options.meet_timeout()));
   const uint32_t all = launch.tasks_in_all.value_or(options.nodes);
   const Instant deadline = Clock::now() + options.meet_timeout();
-  for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
+  for (Backoff backoff(10ms, 500ms);;) {
     LET(const auto hosts, directory.answer_roll_call(own, launch.tasks_here));
     uint64_t answered = 0;
     for (const auto& [host, tasks] : hosts) answered += launch.tasks_in_all ? tasks : 1;
@@ -29,7 +30,7 @@ Result<> take_roll_call(MountOptions& options, const std::filesystem::path& job_
           "simultaneous launches a --job each, or give --nodes and --rank",
           all, launch.tasks_in_all ? "tasks" : "nodes", answered, printable(job_directory.native()));
     }
-    std::this_thread::sleep_for(pause);
+    std::this_thread::sleep_for(backoff.next());
   }
   if (options.nodes > kMostNodes) return fail(EINVAL, "a job may have at most {} nodes", kMostNodes);
   if (options.copies_wanted() > options.nodes)

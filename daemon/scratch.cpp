@@ -3,6 +3,7 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
 #include <fstream>
 #include <map>
 
@@ -86,8 +87,7 @@ Result<fs::path> find_local_scratch(const std::string& given, const std::vector<
   if (!given.empty()) {
     auto folder = private_folder(resolve_mount_point(given));
     if (!folder)
-      return fail(folder.error().code, "{}; name a writable local folder with --scratch",
-                  folder.error().text());
+      return fail(folder.error(), "{}; name a writable local folder with --scratch", folder.error().text());
     return folder;
   }
   for (const fs::path& directory : scratch_folders({})) {

@@ -1,9 +1,12 @@
 #pragma once
 
 #include "daemon/control/channel.hpp"
+#include "daemon/control/node_status.hpp"
 #include "daemon/node.hpp"
+#include "daemon/premises.hpp"
 #include "daemon/status.pb.h"
 #include "fs/fuse/mount.hpp"
+#include "fs/vfs/inventory.hpp"
 
 namespace cistern {
 
@@ -13,7 +16,7 @@ class StatusReporter {
   StatusReporter(Node& node, const Premises& premises, const MountOptions& options, const Mount& mount,
                  Address metrics);
 
-  Task<Json> own();
+  Task<NodeStatus> own();
   // By rank. For a member that does not answer, only `rank` and `error`.
   Task<std::vector<Json>> all();
 
@@ -29,11 +32,11 @@ class StatusReporter {
 };
 
 // The part of a status that is about the whole job's drain.
-Json report_drain(const DrainState& state);
+JobDrain report_drain(const DrainState& state);
 // The same as a {"progress"} line.
 Json report_progress(const DrainState& state);
 
-Json report_checkpoints(const Pacing& pacing);
+CheckpointsStatus report_checkpoints(const Pacing& pacing);
 
 // What `cistern where --json` prints of one path.
 Json report_whereabouts(const Whereabouts& found);

@@ -11,19 +11,19 @@ constexpr Duration kPatienceForFirstTask = 30s;
 
 }  // namespace
 
-Tenants::Tenants(Node& node, Lifetime& lifetime, const MountOptions& options)
-    : node_(node), lifetime_(lifetime), options_(options), changed_(node.loop) {}
+Tenants::Tenants(Loop& loop, Endgame& endgame, Lifetime& lifetime, const MountOptions& options)
+    : endgame_(endgame), lifetime_(lifetime), options_(options), changed_(loop) {}
 
 Task<> Tenants::run() {
   ready_at_ = Clock::now();
-  if (options_.term != Term::kTasks) co_return;
+  if (options_.scope != MountScope::kTasks) co_return;
   if (!co_await changed_.wait_until([this] { return arrivals_ > 0; }, kPatienceForFirstTask))
     lifetime_.stop();
 }
 
 Result<> Tenants::admit(const Json& request, const std::filesystem::path& backing) {
   const std::string& allocation = options_.launch.allocation;
-  const bool is_for_it = options_.term == Term::kTasks
+  const bool is_for_it = options_.scope == MountScope::kTasks
                              ? request.value("group", "") == key_of(options_.task_group)
                              : allocation.empty() || request.value("allocation", "") == key_of(allocation);
   if (!is_for_it || request.value("backing", "") != key_of(backing.native())) {
@@ -42,17 +42,17 @@ Result<> Tenants::admit(const Json& request, const std::filesystem::path& backin
 }
 
 bool Tenants::is_last_task() const {
-  return options_.term == Term::kTasks && tasks_ == 1 && arrivals_ >= options_.launch.tasks_here;
+  return options_.scope == MountScope::kTasks && tasks_ == 1 && arrivals_ >= options_.launch.tasks_here;
 }
 
 Task<> Tenants::warn_of_departure(bool has_failed) {
   // A mount that stays has further steps to serve.
-  return node_.endgame.declare(has_failed || options_.term == Term::kTasks ? 60s : 4s);
+  return endgame_.declare(has_failed || options_.scope == MountScope::kTasks ? 60s : 4s);
 }
 
 Task<bool> Tenants::dismiss() {
   const uint64_t arrived = arrivals_;
-  if (--tasks_ > 0 || options_.term != Term::kTasks) co_return false;
+  if (--tasks_ > 0 || options_.scope != MountScope::kTasks) co_return false;
   const auto is_settled = [&] { return arrivals_ > arrived || arrivals_ >= options_.launch.tasks_here; };
   co_await changed_.wait_until(is_settled, ready_at_ + kPatienceForLateTasks - Clock::now());
   if (arrivals_ > arrived) co_return false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/control/json.hpp"
 #include "daemon/lifetime.hpp"
 
 namespace cistern {
@@ -7,7 +8,7 @@ namespace cistern {
 // The tasks of `cistern run` that use the mount. One that was made for them ends with the last.
 class Tenants {
  public:
-  Tenants(Node& node, Lifetime& lifetime, const MountOptions& options);
+  Tenants(Loop& loop, Endgame& endgame, Lifetime& lifetime, const MountOptions& options);
 
   // From when the mount is ready.
   Task<> run();
@@ -24,7 +25,7 @@ class Tenants {
   [[nodiscard]] bool is_last_task() const;
 
  private:
-  Node& node_;
+  Endgame& endgame_;
   Lifetime& lifetime_;
   const MountOptions& options_;
   Signal changed_;

@@ -40,10 +40,11 @@ Task<> watch_time_limit(Node& node, const Launch& launch) {
   while (!node.cluster.is_sequencer()) co_await node.cluster.epoch_changed().wait();
   std::optional<double> end = launch.ends_at;
   if (!end && launch.slurm_job)
-    end = co_await node.read_threads.run([&] { return ask_slurm_for_end(*launch.slurm_job); });
+    end = co_await node.pools.read->run([&] { return ask_slurm_for_end(*launch.slurm_job); });
   while (end && seconds_now() < *end + kLongestOverrunInSeconds) {
-    const double spare = *end - seconds_now() - 2 * seconds_to_drain(node.drain.outlook()) - kMargin.count();
-    if (spare <= 0 && node.cluster.is_sequencer()) co_await node.endgame.declare(60s);
+    const double spare =
+        *end - seconds_now() - 2 * seconds_to_drain(node.sequencer.outlook()) - kMargin.count();
+    if (spare <= 0 && node.cluster.is_sequencer()) co_await node.writes.endgame.declare(60s);
     co_await node.loop.sleep(spare > 600 ? 5s : 500ms);
   }
 }

@@ -33,14 +33,14 @@ bool has_other_processes(const std::string& allocation) {
 Task<> outlast_the_job(Node& node, Lifetime& lifetime, const std::string& allocation) {
   for (bool others = !allocation.empty(); others;) {
     co_await node.loop.sleep(200ms);
-    others = co_await node.disk_threads.run([&] { return has_other_processes(allocation); });
+    others = co_await node.pools.disk->run([&] { return has_other_processes(allocation); });
   }
   lifetime.stop();
 }
 
 }  // namespace
 
-Task<> heed_warning(Node& node) { return node.endgame.declare(kWarningLasts); }
+Task<> heed_warning(Node& node) { return node.writes.endgame.declare(kWarningLasts); }
 
 Task<> heed_signals(int signals, Node& node, Lifetime& lifetime, const MountOptions& options) {
   for (bool outlasting = false;;) {
@@ -50,9 +50,9 @@ Task<> heed_signals(int signals, Node& node, Lifetime& lifetime, const MountOpti
     const auto signal = static_cast<int>(received.ssi_signo);
     if (is_warning(signal)) node.loop.spawn([&] { return heed_warning(node); });
     if (signal != SIGTERM && signal != SIGINT) continue;
-    if (options.term == Term::kUntilSignal || !lifetime.is_serving()) {
+    if (options.scope == MountScope::kUntilSignal || !lifetime.is_serving()) {
       lifetime.stop();
-    } else if (options.term == Term::kJob && !std::exchange(outlasting, true)) {
+    } else if (options.scope == MountScope::kJob && !std::exchange(outlasting, true)) {
       node.loop.spawn([&] { return outlast_the_job(node, lifetime, options.launch.allocation); });
     }
   }

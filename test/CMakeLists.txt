@@ -1,16 +1,10 @@
 find_package(Catch2 REQUIRED)
 
-add_executable(unit_tests
-  daemon/launch_test.cpp daemon/list_parser_test.cpp daemon/sizes_test.cpp daemon/times_test.cpp
-  fs/admission_test.cpp fs/backing_test.cpp fs/bursts_test.cpp fs/cached_first_test.cpp fs/chunk_index_test.cpp
-  fs/fetch_budget_test.cpp fs/folder_watch_test.cpp fs/inode_table_test.cpp fs/read_plan_test.cpp fs/source_choice_test.cpp fs/spreading_test.cpp fs/tiers_test.cpp fs/partner_choice_test.cpp fs/permissions_test.cpp
-  fs/checkpoint_log_test.cpp fs/pacing_test.cpp fs/rhythm_test.cpp daemon/timeline_test.cpp
-  fs/plan_test.cpp fs/recheck_policy_test.cpp fs/sealer_test.cpp fs/upload_pace_test.cpp fs/writing_spell_test.cpp
-  meta/difference_test.cpp meta/layout_test.cpp meta/lease_test.cpp meta/lock_table_test.cpp meta/placement_test.cpp meta/rules_test.cpp
-  meta/shard_test.cpp meta/xattrs_test.cpp
-  tools/bench_test.cpp transport/checksum_test.cpp transport/network_test.cpp transport/rdma_test.cpp
-  transport/stranger_test.cpp transport/ucx_transport_test.cpp transport/waiting_test.cpp)
-cistern_compile_by_folder(unit_tests)
+add_executable(unit_tests)
+cistern_add_unit(unit_tests daemon/*.cpp)
+cistern_add_unit(unit_tests fs/*.cpp)
+cistern_add_unit(unit_tests meta/*.cpp)
+cistern_add_unit(unit_tests transport/*.cpp tools/*.cpp)
 target_link_libraries(unit_tests PRIVATE cistern_fs cistern_control PkgConfig::xxhash)
 if(Catch2_VERSION VERSION_LESS 3)
   file(CONFIGURE OUTPUT catch_main.cpp CONTENT "#define CATCH_CONFIG_MAIN\n#include <catch2/catch.hpp>\n")
@@ -20,11 +14,8 @@ else()
   target_link_libraries(unit_tests PRIVATE Catch2::Catch2WithMain)
 endif()
 add_test(NAME unit_tests COMMAND unit_tests)
-add_executable(simulation
-  simulation/calls.cpp simulation/crowd.cpp simulation/faults.cpp simulation/local_disk.cpp simulation/machine.cpp simulation/main.cpp
-  simulation/memory_store.cpp simulation/network.cpp simulation/oracle.cpp simulation/plain_user.cpp simulation/shared_story.cpp simulation/story.cpp
-  simulation/workload.cpp simulation/world.cpp)
-cistern_compile_by_folder(simulation)
+add_executable(simulation)
+cistern_add_unit(simulation simulation/*.cpp)
 target_link_libraries(simulation PRIVATE cistern_daemon PkgConfig::sodium)
 # RocksDB must get this program's `fsync`.
 set_target_properties(simulation PROPERTIES ENABLE_EXPORTS ON)
@@ -43,9 +34,9 @@ set(environment ASAN_OPTIONS=detect_container_overflow=0 UCX_MEM_EVENTS=n
   TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/thread_sanitizer.supp)
 set_tests_properties(${all_tests} PROPERTIES ENVIRONMENT "${environment}")
 
-add_executable(slow_store slow_store/calls.cpp slow_store/conditions.cpp slow_store/imitation.cpp slow_store/main.cpp)
+add_executable(slow_store)
+cistern_add_unit(slow_store slow_store/*.cpp)
 target_link_libraries(slow_store PRIVATE PkgConfig::fuse fmt::fmt Threads::Threads)
-cistern_compile_by_folder(slow_store)
 
 add_executable(workload bench/workload.cpp)
 target_link_libraries(workload PRIVATE fmt::fmt Threads::Threads)

@@ -23,7 +23,8 @@ BELOW: dict[str, list[str]] = {
     "fs/fuse": ["fs/vfs"],
     "daemon/control": ["transport/runtime"],
     "daemon/report": ["daemon/control"],
-    "daemon": ["daemon/report", "fs/fuse", "fs/prefetch", "transport/ucx"],
+    "daemon/node": ["daemon/report", "fs/fuse", "fs/prefetch", "transport/ucx"],
+    "daemon": ["daemon/node", "fs/fuse", "fs/prefetch", "transport/ucx"],
     "tools/cistern/bench": ["transport/runtime"],
     "tools/cistern": ["daemon/control", "tools/cistern/bench"],
 }

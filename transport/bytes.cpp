@@ -13,13 +13,14 @@ Bytes Bytes::from(std::string text) {
 
 void BufferPool::resize(size_t buffers) {
   if (!region_.empty()) ::munmap(region_.data(), region_.size());
-  free_.clear();
+  const auto free = free_.lock();
+  free->clear();
   const size_t size = buffers * kBulkSize;
   void* const memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
   ::madvise(memory, size, MADV_HUGEPAGE);
   region_ = {static_cast<char*>(memory), size};
-  for (size_t index = 0; index < buffers; ++index) free_.push_back(&region_[index * kBulkSize]);
+  for (size_t index = 0; index < buffers; ++index) free->push_back(&region_[index * kBulkSize]);
 }
 
 BufferPool::~BufferPool() { ::munmap(region_.data(), region_.size()); }
@@ -30,14 +31,10 @@ bool BufferPool::contains(const char* byte) const {
 
 Space BufferPool::take(size_t size) {
   if (size >= kSmallestBulk && size <= kBulkSize) {
-    const std::scoped_lock lock(mutex_);
-    if (!free_.empty()) {
-      char* const buffer = free_.back();
-      free_.pop_back();
-      const auto give_back = [this](char* returned) {
-        const std::scoped_lock returning(mutex_);
-        free_.push_back(returned);
-      };
+    if (const auto free = free_.lock(); !free->empty()) {
+      char* const buffer = free->back();
+      free->pop_back();
+      const auto give_back = [this](char* returned) { free_.lock()->push_back(returned); };
       return {std::shared_ptr<char>(buffer, give_back), {buffer, size}};
     }
   }

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "transport/runtime/synchronized.hpp"
 
 namespace cistern {
 
@@ -53,8 +54,7 @@ class BufferPool {
  private:
   bool is_registered_ = false;
   std::span<char> region_;
-  std::mutex mutex_;
-  std::vector<char*> free_;
+  Synchronized<std::vector<char*>> free_;
 };
 
 }  // namespace cistern

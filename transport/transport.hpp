@@ -31,7 +31,7 @@ class Transport {
 
   virtual ~Transport() = default;
 
-  // Fails with EHOSTUNREACH if the peer can't be reached, EKEYREJECTED if it has another secret, ETIMEDOUT
+  // Fails with kUnreachable if the peer can't be reached, EKEYREJECTED if it has another secret, kNoAnswer
   // after `timeout`, or with the error of the peer's handler.
   virtual Async<Bytes> call(Address peer, Method method, Bytes request, Duration timeout) = 0;
   // Fails the calls under way to a peer that has gone silent, which the network alone would never report.
@@ -46,9 +46,5 @@ class Transport {
   // What carries bulk data between this node and a peer that it has called, such as "rc_mlx5/mlx5_0:1".
   [[nodiscard]] virtual std::string lane_to(const Address& peer) const = 0;
 };
-
-inline bool is_unreachable(const Error& error) {
-  return error.code == EHOSTUNREACH || error.code == ETIMEDOUT;
-}
 
 }  // namespace cistern

@@ -2,15 +2,15 @@
 
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <vector>
 
+#include "daemon/control/json.hpp"
 #include "daemon/control/options.hpp"
 #include "transport/runtime/descriptor.hpp"
 
 // How the `cistern` command talks to a daemon: lines of JSON over a socket. The daemon sends any number of
 // {"progress"} lines, then an Outcome.
 namespace cistern {
-
-using Json = nlohmann::ordered_json;
 
 // `cistern mount` gives the daemon a socket as this descriptor, on which it says whether the mount is ready.
 constexpr int kReadyDescriptor = 3;

@@ -3,6 +3,10 @@
 #include <fcntl.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
+#include "transport/runtime/descriptor.hpp"
+
 namespace cistern {
 namespace {
 
@@ -25,7 +29,7 @@ bool is_shaped_like(const Json& found, const Json& model) {
 
 }  // namespace
 
-Result<Json> read_note(const std::filesystem::path& job_directory) {
+Result<JobNote> read_note(const std::filesystem::path& job_directory) {
   static const Json kModel =
       Json::parse(R"({"format": 0, "job": "", "id": "", "seat": "", "backing": "", "host": "", "pid": 0,
     "written_at": 0.0, "ending": false, "members": 0,
@@ -37,26 +41,28 @@ Result<Json> read_note(const std::filesystem::path& job_directory) {
   std::string text(kLargestNote, '\0');
   LET(const size_t length, file.read_at(text, 0));
   text.resize(length);
-  Json note = Json::parse(text, nullptr, false);
-  if (is_shaped_like(note, kModel) && note.at("format") == kNoteFormat) return note;
+  const Json note = Json::parse(text, nullptr, false);
+  try {
+    if (is_shaped_like(note, kModel) && note.at("format") == kNoteFormat) return note.get<JobNote>();
+  } catch (const Json::exception& error) {
+    return fail(EPROTO, "{} is damaged: {}", printable(path.native()), printable(error.what()));
+  }
   return fail(EPROTO, "{} is damaged, or has a newer format; use the version of Cistern that wrote it",
               printable(path.native()));
 }
 
-std::string describe_undrained_paths(const Json& note) {
-  const Json& drain = note.at("drain");
-  const auto names = drain.value("first_paths", std::vector<std::string>());
-  const uint64_t all = drain.value("paths", uint64_t{0});
+std::string describe_undrained_paths(const JobDrain& drain) {
+  const auto& names = drain.first_paths;
+  const uint64_t all = drain.paths;
   if (names.empty()) return "the last lines of logs";
   return fmt::format("{}{}", fmt::join(names, ", "),
                      all > names.size() ? fmt::format(" and {} more", all - names.size()) : "");
 }
 
-std::string describe_holders(const Json& note, size_t most) {
+std::string describe_holders(const JobNote& note, size_t most) {
   std::vector<std::string> holders;
-  for (const Json& holder : note.at("holders")) {
-    holders.push_back(fmt::format("rank {} on {}, in {}", holder.value("rank", 0), holder.value("host", ""),
-                                  holder.value("cache", "")));
+  for (const NoteHolder& holder : note.holders) {
+    holders.push_back(fmt::format("rank {} on {}, in {}", holder.rank, holder.host, holder.cache));
   }
   if (const size_t all = holders.size(); all > most) {
     holders.resize(most);

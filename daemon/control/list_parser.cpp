@@ -54,7 +54,7 @@ class ListParser {
       Result<> taken = columns_.count > 1 ? read_row(line) : read_free_line(line);
       if (taken && line.path.empty()) taken = fail(EINVAL, "it has no path");
       if (taken) taken = take(line);
-      if (!taken) return fail(taken.error().code, "line {}: {}", number_, taken.error().text());
+      if (!taken) return fail(taken.error(), "line {}: {}", number_, taken.error().text());
     }
     return std::move(notes_);
   }

@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "daemon/control/arguments.hpp"
@@ -250,8 +252,8 @@ void settle_places(MountOptions& options) {
 
 // What the `cistern` command adds for the daemon.
 void declare_hidden_options(CLI::App& command, MountOptions& options) {
-  const std::map<std::string, Term> terms{{"tasks", Term::kTasks}, {"job", Term::kJob}};
-  command.add_option("--for", options.term)->transform(CLI::CheckedTransformer(terms))->group("");
+  const std::map<std::string, MountScope> terms{{"tasks", MountScope::kTasks}, {"job", MountScope::kJob}};
+  command.add_option("--for", options.scope)->transform(CLI::CheckedTransformer(terms))->group("");
   command.add_option("--view", options.view)->group("");
 }
 
@@ -352,9 +354,9 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
   if (starter == Starter::kAny) declare_hidden_options(command, options);
   command.final_callback([&command, &options, starter] {
     // Those that a command does not have must not come from the environment either.
-    if (options.term == Term::kTasks) options.foreground = false;
-    if (options.term != Term::kUntilSignal) options.user.clear();
-    if (starter == Starter::kAny && options.term != Term::kTasks) options.in_place = false;
+    if (options.scope == MountScope::kTasks) options.foreground = false;
+    if (options.scope != MountScope::kUntilSignal) options.user.clear();
+    if (starter == Starter::kAny && options.scope != MountScope::kTasks) options.in_place = false;
     settle_places(options);
     take_launch(command, options, starter);
     check(options);

@@ -28,7 +28,7 @@ constexpr double kUsualOverlap = 0.1;
 constexpr const char* kStepVariable = "CISTERN_STEP";
 
 // What a mount lasts for, besides until `cistern unmount`.
-enum class Term {
+enum class MountScope {
   kUntilSignal,
   // Of `cistern run`.
   kTasks,
@@ -80,7 +80,7 @@ struct MountOptions {
   std::string user;
   std::set<unsigned> cpus;
   std::string launcher;
-  Term term = Term::kUntilSignal;
+  MountScope scope = MountScope::kUntilSignal;
   // The same for the tasks that share a daemon. Several nodes may be on one machine.
   std::string task_group;
   // If the mount is to be in a view of its own.

@@ -2,6 +2,9 @@
 
 #include <sys/ioctl.h>
 
+#include <algorithm>
+
+#include "daemon/control/options.hpp"
 #include "daemon/control/sizes.hpp"
 #include "daemon/control/times.hpp"
 
@@ -35,7 +38,7 @@ void ProgressBar::show(const Json& line) {
     wipe();
     complain(line.value("alert", ""));
   } else if (progress.contains("drain")) {
-    show_drain(progress.at("drain"));
+    show_drain(progress.at("drain").get<JobDrain>());
   } else if (progress.contains("warm")) {
     show_warm(progress.at("warm"));
   } else if (progress.contains("arrived")) {
@@ -51,17 +54,17 @@ void ProgressBar::show_waiting() {
   draw("waiting", std::nullopt, "for " + format_duration(seconds_waited()));
 }
 
-void ProgressBar::show_drain(const Json& drain) {
-  const std::string error = drain.at("error").is_string() ? drain.value("error", "") : "";
+void ProgressBar::show_drain(const JobDrain& drain) {
+  const std::string error = drain.error.value_or("");
   if (!error.empty() && error != std::exchange(last_error_, error)) {
     wipe();
     complain("still trying: " + error);
   }
-  const uint64_t left = drain.value("bytes_to_upload", uint64_t{0});
+  const uint64_t left = drain.bytes_to_upload;
   most_bytes_ = std::max(most_bytes_, left);
   draw("draining", most_bytes_ == 0 ? 1 : 1 - static_cast<double>(left) / static_cast<double>(most_bytes_),
        left > 0 ? format_size(left) + describe_pace(drain)
-                : fmt::format("{} changes to publish", drain.value("pending_records", uint64_t{0})));
+                : fmt::format("{} changes to publish", drain.pending_records));
 }
 
 void ProgressBar::show_warm(const Json& tally) {
@@ -77,10 +80,10 @@ void ProgressBar::show_warm(const Json& tally) {
        fmt::format("{}, about {} left", pace, format_duration((wanted - static_cast<double>(done)) / rate)));
 }
 
-std::string describe_pace(const Json& drain) {
-  if (!drain.at("seconds_left").is_number()) return "";
-  return fmt::format(" at {}/s, about {} left", format_size(drain.value("bytes_per_second", uint64_t{0})),
-                     format_duration(drain.value("seconds_left", 0.0)));
+std::string describe_pace(const JobDrain& drain) {
+  if (!drain.seconds_left) return "";
+  return fmt::format(" at {}/s, about {} left", format_size(drain.bytes_per_second.value_or(0)),
+                     format_duration(*drain.seconds_left));
 }
 
 }  // namespace cistern

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "daemon/control/channel.hpp"
+#include "daemon/control/node_status.hpp"
+#include "transport/runtime/time.hpp"
 
 namespace cistern {
 
@@ -22,7 +24,7 @@ class ProgressBar {
 
  private:
   void draw(std::string_view label, std::optional<double> fraction, const std::string& detail);
-  void show_drain(const Json& drain);
+  void show_drain(const JobDrain& drain);
   void show_warm(const Json& tally);
   [[nodiscard]] double seconds_waited() const {
     return std::chrono::duration<double>(Clock::now() - began_).count();
@@ -34,7 +36,7 @@ class ProgressBar {
   bool drawn_ = false;
 };
 
-// Of `drain` in a status: " at 2 GiB/s, about 12 s left", as far as that is known.
-std::string describe_pace(const Json& drain);
+// " at 2 GiB/s, about 12 s left", as far as that is known.
+std::string describe_pace(const JobDrain& drain);
 
 }  // namespace cistern

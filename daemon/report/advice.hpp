@@ -1,10 +1,11 @@
 #pragma once
 
 #include "daemon/control/channel.hpp"
+#include "daemon/report/job_summary.hpp"
 
 namespace cistern {
 
-// What a job's figures suggest, the gravest first: a list of `finding` and `remedy`.
-Json advise(const Json& summary);
+// What a job's figures suggest, the gravest first.
+std::vector<Advice> advise(const JobSummary& summary);
 
 }  // namespace cistern

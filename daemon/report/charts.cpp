@@ -1,5 +1,6 @@
 #include "daemon/report/charts.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "daemon/control/sizes.hpp"
@@ -58,8 +59,7 @@ class Drawing {
 // The job's time, from left to right.
 class TimeAxis {
  public:
-  explicit TimeAxis(const Json& summary)
-      : began_(summary.at("began_at")), length_(summary.at("as_of").get<double>() - began_) {}
+  explicit TimeAxis(const JobSummary& summary) : began_(summary.began_at), length_(summary.as_of - began_) {}
 
   [[nodiscard]] double place(double moment) const {
     return std::lerp(kLeft, kRight, std::clamp((moment - began_) / length_, 0.0, 1.0));
@@ -86,14 +86,14 @@ class TimeAxis {
 
 }  // namespace
 
-std::string chart_of_reads(const Json& summary) {
+std::string chart_of_reads(const JobSummary& summary) {
   constexpr double kBottom = 190;
-  const Json& reads = summary.at("reads");
-  const double step = reads.at("step_seconds");
+  const ReadsOverTime& reads = summary.reads;
+  const double step = reads.step_seconds;
   const auto rate = [&](size_t source, size_t index) {
-    return reads.at(kSources.at(source)).at(index).get<double>() / step;
+    return static_cast<double>(reads.at(source).at(index)) / step;
   };
-  const size_t steps = reads.at("local").size();
+  const size_t steps = reads.local.size();
   double most = 4;
   for (size_t index = 0; index < steps; ++index)
     most = std::max(most, rate(0, index) + rate(1, index) + rate(2, index));
@@ -108,7 +108,7 @@ std::string chart_of_reads(const Json& summary) {
   for (int line = 0; line <= grades; ++line)
     drawing.rule_across(height(line * grade), in_words(line * grade));
   for (size_t index = 0; index < steps; ++index) {
-    const double from = summary.at("began_at").get<double>() + step * static_cast<double>(index);
+    const double from = summary.began_at + step * static_cast<double>(index);
     double below = 0;
     for (size_t source = kSources.size(); source-- > 0; below += rate(source, index)) {
       if (rate(source, index) == 0) continue;
@@ -120,7 +120,7 @@ std::string chart_of_reads(const Json& summary) {
   return drawing.finish();
 }
 
-std::string chart_of_latency(const Json& summary) {
+std::string chart_of_latency(const JobSummary& summary) {
   constexpr std::array kDecades{"1 µs", "10 µs", "100 µs", "1 ms", "10 ms", "100 ms", "1 s", "10 s"};
   const auto place = [&](double seconds) {
     return std::lerp(kLeft, kRight, std::clamp((std::log10(seconds) + 6) / (kDecades.size() - 1), 0.0, 1.0));
@@ -131,35 +131,34 @@ std::string chart_of_latency(const Json& summary) {
   for (size_t source = 0; source < kSources.size(); ++source) {
     const double middle = kTop + kLane * (static_cast<double>(source) + 0.5);
     drawing.label_left(middle, kSourceNames.at(source));
-    const Json& times = summary.at("latency").at(kSources.at(source));
-    if (times.is_null()) continue;
-    const auto span = [&](const char* kind, const char* from, const char* to, double reach,
-                          const char* hint) {
-      drawing.box(kind, place(times.at(from)), place(times.at(to)), middle - reach, middle + reach, hint);
+    const auto& times = summary.latency.at(source);
+    if (!times) continue;
+    const auto span = [&](const char* kind, double from, double to, double reach, const char* hint) {
+      drawing.box(kind, place(from), place(to), middle - reach, middle + reach, hint);
     };
-    span(kSources.at(source), "p01_seconds", "p99_seconds", 1, "98% of the reads");
-    span(kSources.at(source), "p25_seconds", "p75_seconds", 8, "half of the reads");
-    span("ink", "median_seconds", "median_seconds", 11, "the median");
+    span(kSources.at(source), times->p01_seconds, times->p99_seconds, 1, "98% of the reads");
+    span(kSources.at(source), times->p25_seconds, times->p75_seconds, 8, "half of the reads");
+    span("ink", times->median_seconds, times->median_seconds, 11, "the median");
   }
   return drawing.finish();
 }
 
-std::string chart_of_checkpoints(const Json& summary) {
+std::string chart_of_checkpoints(const JobSummary& summary) {
   Drawing drawing("Checkpoints and their drains", kTop + 2 * kLane);
   const TimeAxis axis(summary);
   axis.draw(drawing);
   drawing.label_left(kTop + kLane / 2, "written");
   drawing.label_left(kTop + 3 * kLane / 2, "drained");
-  for (const Json& item : summary.at("checkpoints").at("latest")) {
-    const double began = item.at("began_at");
-    const double closed = began + item.at("stall_seconds").get<double>();
-    const std::string name = item.at("name");
+  for (const CheckpointStatus& item : summary.checkpoints.latest) {
+    const double began = item.began_at;
+    const double closed = began + item.stall_seconds;
+    const std::string& name = item.name;
     drawing.box("local", axis.place(began), axis.place(closed), kTop + 5, kTop + kLane - 5, name);
-    const Json& drain = item.at("drain_seconds");
-    if (drain.is_null() && item.at("uploaded") == true) continue;
-    const double end = drain.is_null() ? summary.at("as_of").get<double>() : closed + drain.get<double>();
-    drawing.box(item.at("late") == true ? "late" : "backing", axis.place(closed), axis.place(end),
-                kTop + kLane + 5, kTop + 2 * kLane - 5, name);
+    const auto& drain = item.drain_seconds;
+    if (!drain && item.uploaded) continue;
+    const double end = !drain ? summary.as_of : closed + *drain;
+    drawing.box(item.late ? "late" : "backing", axis.place(closed), axis.place(end), kTop + kLane + 5,
+                kTop + 2 * kLane - 5, name);
   }
   return drawing.finish();
 }

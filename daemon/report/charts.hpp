@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/control/channel.hpp"
+#include "daemon/report/job_summary.hpp"
 
 // A summary's charts, as SVG. Their colours are classes of the page's style sheet.
 namespace cistern {
@@ -8,8 +9,8 @@ namespace cistern {
 // For people, in the order of `kSources`.
 constexpr std::array<const char*, 3> kSourceNames{"own cache", "other nodes", "backing store"};
 
-std::string chart_of_reads(const Json& summary);
-std::string chart_of_latency(const Json& summary);
-std::string chart_of_checkpoints(const Json& summary);
+std::string chart_of_reads(const JobSummary& summary);
+std::string chart_of_latency(const JobSummary& summary);
+std::string chart_of_checkpoints(const JobSummary& summary);
 
 }  // namespace cistern

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "daemon/control/channel.hpp"
+#include "daemon/report/node_record.hpp"
 
 namespace cistern {
 
 // A node's status and read times, in Prometheus's text format. Only the sequencer has the whole job's
 // figures, so that a sum over the nodes is right.
-std::string render_metrics(const Json& status, const Json& read_times);
+std::string render_metrics(const NodeStatus& status, const BySource<ReadTimes>& read_times);
 
 }  // namespace cistern

@@ -39,21 +39,21 @@ rect { fill: var(--hue) } i { display: inline-block; width: .8em; height: .8em; 
 .bar { display: flex; min-width: 16rem; background: var(--panel) }
 )";
 
-// What a cache holds: its key, its colour, and its words.
-constexpr std::array<std::array<const char*, 3>, 4> kUses{
-    {{"home_bytes", "local", "read, kept for the job"},
-     {"copy_bytes", "peer", "read, a spare copy"},
-     {"written_bytes", "written", "written here"},
-     {"partner_bytes", "partner", "backup of another node's writes"}}};
+// What a cache holds.
+struct CacheUse {
+  uint64_t CacheStatus::* bytes;
+  const char* colour;
+  const char* words;
+};
+constexpr std::array<CacheUse, 4> kUses{
+    {{&CacheStatus::home_bytes, "local", "read, kept for the job"},
+     {&CacheStatus::copy_bytes, "peer", "read, a spare copy"},
+     {&CacheStatus::written_bytes, "written", "written here"},
+     {&CacheStatus::partner_bytes, "partner", "backup of another node's writes"}}};
 
 using Cells = std::vector<std::string>;
 
-std::string size_at(const Json& group, const char* key) { return format_size(group.value(key, uint64_t{0})); }
-std::string text_at(const Json& group, const char* key) { return escape_html(group.value(key, "")); }
-
-std::string span_at(const Json& group, const char* key) {
-  return group.at(key).is_null() ? "–" : format_span(group.at(key));
-}
+std::string span_if(std::optional<double> seconds) { return seconds ? format_span(*seconds) : "–"; }
 
 std::string table_of(const Cells& heads, const std::vector<Cells>& rows) {
   std::string text = fmt::format(R"(<div class="wide"><table><tr><th>{})", fmt::join(heads, "<th>"));
@@ -67,51 +67,50 @@ std::string key_for(std::string_view kind, std::string_view words) {
 
 std::string framed(const std::string& chart) { return R"(<div class="wide">)" + chart + "</div>\n"; }
 
-std::string heading(const Json& summary) {
-  const double began = summary.at("began_at");
-  const size_t nodes = summary.at("nodes").size();
-  std::string text = fmt::format(
-      "<h1>I/O of job {}</h1>\n<p>{}, on {} node{}, for {} from {:%Y-%m-%d %H:%M} UTC</p>\n",
-      text_at(summary, "job"), text_at(summary, "backing"), nodes, nodes == 1 ? "" : "s",
-      format_span(summary.at("as_of").get<double>() - began), fmt::gmtime(static_cast<std::time_t>(began)));
-  if (const std::vector<uint32_t> missing = summary.at("missing_ranks"); !missing.empty())
+std::string heading(const JobSummary& summary) {
+  const double began = summary.began_at;
+  const size_t nodes = summary.nodes.size();
+  std::string text =
+      fmt::format("<h1>I/O of job {}</h1>\n<p>{}, on {} node{}, for {} from {:%Y-%m-%d %H:%M} UTC</p>\n",
+                  escape_html(summary.job), escape_html(summary.backing), nodes, nodes == 1 ? "" : "s",
+                  format_span(summary.as_of - began), fmt::gmtime(static_cast<std::time_t>(began)));
+  if (const auto& missing = summary.missing_ranks; !missing.empty())
     text += fmt::format("<p>Without rank {}: lost, silent, or gone without --report.</p>\n",
                         fmt::join(missing, ", "));
-  const Json& checkpoints = summary.at("checkpoints");
+  const CheckpointsStatus& checkpoints = summary.checkpoints;
   double stalls = 0;
-  for (const Json& item : checkpoints.at("latest")) stalls += item.value("stall_seconds", 0.0);
+  for (const CheckpointStatus& item : checkpoints.latest) stalls += item.stall_seconds;
   const auto tile = [](std::string_view name, const std::string& value) {
     return fmt::format("<div><dt>{}<dd>{}</div>", name, value);
   };
-  const bool has_all = checkpoints.at("count") == checkpoints.at("latest").size();
-  return text + "<dl>" + tile("Read from the store", size_at(summary.at("read_bytes"), "backing")) +
-         tile("Checkpoints", checkpoints.at("count").dump()) +
-         tile("Their period", span_at(checkpoints, "last_period_seconds")) +
+  const bool has_all = checkpoints.count == checkpoints.latest.size();
+  return text + "<dl>" + tile("Read from the store", format_size(summary.read_bytes.backing)) +
+         tile("Checkpoints", std::to_string(checkpoints.count)) +
+         tile("Their period", span_if(checkpoints.last_period_seconds)) +
          tile(has_all ? "Spent writing them" : "Spent writing the latest", format_span(stalls)) +
-         tile("Undrained", size_at(summary.at("drain"), "job_pending_bytes")) + "</dl>\n";
+         tile("Undrained", format_size(summary.drain.job_pending_bytes)) + "</dl>\n";
 }
 
-std::string advice_section(const Json& summary) {
-  if (summary.at("advice").empty())
-    return "<h2>Advice</h2>\n<p>Nothing in these figures calls for a change.</p>\n";
+std::string advice_section(const JobSummary& summary) {
+  if (summary.advice.empty()) return "<h2>Advice</h2>\n<p>Nothing in these figures calls for a change.</p>\n";
   std::string text = "<h2>Advice</h2>\n<ul>";
-  for (const Json& item : summary.at("advice"))
-    text += fmt::format("<li><b>{}</b> {}\n", text_at(item, "finding"), text_at(item, "remedy"));
+  for (const Advice& item : summary.advice)
+    text += fmt::format("<li><b>{}</b> {}\n", escape_html(item.finding), escape_html(item.remedy));
   return text + "</ul>\n";
 }
 
-std::string read_sections(const Json& summary) {
+std::string read_sections(const JobSummary& summary) {
   std::string keys;
   std::vector<Cells> rows;
   for (size_t source = 0; source < kSources.size(); ++source) {
     const char* const key = kSources.at(source);
-    keys +=
-        key_for(key, fmt::format("{}, {}", kSourceNames.at(source), size_at(summary.at("read_bytes"), key)));
-    const Json& times = summary.at("latency").at(key);
-    if (times.is_null()) continue;
-    rows.push_back({kSourceNames.at(source), times.at("reads").dump(), span_at(times, "median_seconds"),
-                    format_span(times.value("p75_seconds", 0.0) - times.value("p25_seconds", 0.0)),
-                    span_at(times, "p99_seconds"), span_at(times, "mean_seconds")});
+    keys += key_for(
+        key, fmt::format("{}, {}", kSourceNames.at(source), format_size(summary.read_bytes.at(source))));
+    if (!summary.latency.at(source)) continue;
+    const LatencySummary& times = *summary.latency.at(source);
+    rows.push_back({kSourceNames.at(source), std::to_string(times.reads), span_if(times.median_seconds),
+                    format_span(times.p75_seconds - times.p25_seconds), span_if(times.p99_seconds),
+                    span_if(times.mean_seconds)});
   }
   constexpr std::string_view kUncounted =
       "What the kernel answers alone, from memory or by passthrough, can't be counted.";
@@ -126,20 +125,18 @@ std::string read_sections(const Json& summary) {
          table_of({"source", "reads", "median", "spread", "99th percentile", "mean"}, rows);
 }
 
-std::string checkpoint_section(const Json& summary) {
-  const Json& items = summary.at("checkpoints").at("latest");
+std::string checkpoint_section(const JobSummary& summary) {
+  const auto& items = summary.checkpoints.latest;
   if (items.empty()) return "<h2>Checkpoints</h2>\n<p>The job has written no burst of 1 MiB or more.</p>\n";
   std::vector<Cells> rows;
-  for (const Json& item : std::views::reverse(items)) {
-    const Json& overlap = item.at("overlap");
-    const double closed = item.value("began_at", 0.0) + item.value("stall_seconds", 0.0);
-    rows.push_back(
-        {text_at(item, "name"), format_span(item.value("began_at", 0.0) - summary.value("began_at", 0.0)),
-         item.at("files").dump(), size_at(item, "bytes"), span_at(item, "stall_seconds"),
-         item.at("uploaded") == true ? span_at(item, "drain_seconds") : "under way",
-         overlap.is_null() ? "–" : fmt::format("{:.1f}%", 100 * overlap.get<double>()),
-         item.at("published_at").is_null() ? "not yet"
-                                           : format_span(item.value("published_at", 0.0) - closed)});
+  for (const CheckpointStatus& item : std::views::reverse(items)) {
+    const auto& overlap = item.overlap;
+    const double closed = item.began_at + item.stall_seconds;
+    rows.push_back({escape_html(item.name), format_span(item.began_at - summary.began_at),
+                    std::to_string(item.files), format_size(item.bytes), span_if(item.stall_seconds),
+                    item.uploaded ? span_if(item.drain_seconds) : "under way",
+                    !overlap ? "–" : fmt::format("{:.1f}%", 100 * *overlap),
+                    !item.published_at ? "not yet" : format_span(*item.published_at - closed)});
   }
   return fmt::format(
       "<h2>Checkpoints and their drains</h2>\n<p>{}{}{}</p>\n{}"
@@ -147,28 +144,28 @@ std::string checkpoint_section(const Json& summary) {
       "store once it is known to be whole.</p>\n{}",
       key_for("local", "stall: first write to last close"),
       key_for("backing", "drain: from then until it is uploaded"), key_for("late", "overtaken by the next"),
-      framed(chart_of_checkpoints(summary)), 100 * summary.at("drain").value("overlap_target", 0.0),
+      framed(chart_of_checkpoints(summary)), 100 * summary.drain.overlap_target,
       table_of({"name", "began after", "files", "size", "stall", "drain", "overlap", "visible after"}, rows));
 }
 
-std::string cache_section(const Json& summary) {
+std::string cache_section(const JobSummary& summary) {
   std::string keys;
-  for (const auto& [key, kind, words] : kUses) keys += key_for(kind, words);
+  for (const auto& [bytes, kind, words] : kUses) keys += key_for(kind, words);
   std::vector<Cells> rows;
-  for (const Json& node : summary.at("nodes")) {
-    const Json& cache = node.at("cache");
+  for (const NodeSummary& node : summary.nodes) {
+    const CacheStatus& cache = node.cache;
     std::string bar;
     uint64_t used = 0;
-    for (const auto& [key, kind, words] : kUses) {
-      used += cache.value(key, uint64_t{0});
-      bar +=
-          fmt::format(R"(<i class="{}" style="width:{:.1f}%" title="{}"></i>)", kind,
-                      100 * cache.value(key, 0.0) / cache.value("capacity_bytes", 1.0), size_at(cache, key));
+    for (const auto& [bytes, kind, words] : kUses) {
+      used += cache.*bytes;
+      bar += fmt::format(R"(<i class="{}" style="width:{:.1f}%" title="{}"></i>)", kind,
+                         100 * static_cast<double>(cache.*bytes) / static_cast<double>(cache.capacity_bytes),
+                         format_size(cache.*bytes));
     }
-    rows.push_back({fmt::format("{} on {}", node.value("rank", 0U), text_at(node, "host")),
+    rows.push_back({fmt::format("{} on {}", node.rank, escape_html(node.host)),
                     R"(<div class="bar">)" + bar + "</div>", format_size(used),
-                    size_at(cache, "capacity_bytes"), size_at(node.at("read_bytes"), "peer"),
-                    size_at(node.at("read_bytes"), "backing")});
+                    format_size(cache.capacity_bytes), format_size(node.read_bytes.peer),
+                    format_size(node.read_bytes.backing)});
   }
   return fmt::format("<h2>Each node's cache</h2>\n<p>{}</p>\n{}", keys,
                      table_of({"rank", "holds", "used", "of", "read from nodes", "from the store"}, rows));
@@ -176,7 +173,7 @@ std::string cache_section(const Json& summary) {
 
 }  // namespace
 
-std::string render_page(const Json& summary) {
+std::string render_page(const JobSummary& summary) {
   return fmt::format(R"(<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -186,7 +183,7 @@ std::string render_page(const Json& summary) {
 <style>{}</style>
 {}{}{}{}{}</html>
 )",
-                     text_at(summary, "job"), kStyle, heading(summary), advice_section(summary),
+                     escape_html(summary.job), kStyle, heading(summary), advice_section(summary),
                      read_sections(summary), checkpoint_section(summary), cache_section(summary));
 }
 

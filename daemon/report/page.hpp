@@ -1,10 +1,11 @@
 #pragma once
 
 #include "daemon/control/channel.hpp"
+#include "daemon/report/job_summary.hpp"
 
 namespace cistern {
 
 // One HTML page that runs no script and loads nothing.
-std::string render_page(const Json& summary);
+std::string render_page(const JobSummary& summary);
 
 }  // namespace cistern

@@ -3,11 +3,12 @@
 #include <span>
 
 #include "daemon/control/channel.hpp"
+#include "daemon/report/job_summary.hpp"
+#include "daemon/report/node_record.hpp"
 
 namespace cistern {
 
-// Joins the nodes' records, as `Recorder` makes them, into what `cistern report --json` prints. There must be
-// one at least, and one for each rank at most.
-Json summarise(std::span<const Json> records);
+// Joins the nodes' records. There must be one at least, and one for each rank at most.
+JobSummary summarise(std::span<const NodeRecord> records);
 
 }  // namespace cistern

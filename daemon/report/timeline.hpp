@@ -3,12 +3,10 @@
 #include <array>
 #include <vector>
 
+#include "daemon/control/node_status.hpp"
 #include "transport/runtime/time.hpp"
 
 namespace cistern {
-
-// Where reads come from, by their keys in JSON.
-constexpr std::array<const char*, 3> kSources{"local", "peer", "backing"};
 
 // A node's counts of bytes read, over a job of any length: when it is full, it keeps every other sample.
 class Timeline {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <array>
 
 #include "meta/cluster/cluster.hpp"
@@ -29,9 +30,9 @@ Traits traits_of(const BackingHandle& root, const struct stat& status) {
 }  // namespace
 
 bool is_transient(const Error& error) {
-  constexpr std::array kTransient{ENOSPC, EDQUOT, EIO,      ESTALE,       ETIMEDOUT, EINTR,  EAGAIN,    EBUSY,
-                                  ENOMEM, EMFILE, ENOTCONN, EHOSTUNREACH, ESHUTDOWN, ENFILE, kWrongNode};
-  return std::ranges::find(kTransient, error.code) != kTransient.end();
+  constexpr std::array kTransient{ENOSPC, EDQUOT, EIO,    ESTALE,   ETIMEDOUT,    EINTR,     EAGAIN,
+                                  EBUSY,  ENOMEM, EMFILE, ENOTCONN, EHOSTUNREACH, ESHUTDOWN, ENFILE};
+  return error.kind == ErrorKind::kWrongNode || std::ranges::find(kTransient, error.code) != kTransient.end();
 }
 
 Result<Backing> Backing::open(const std::filesystem::path& path) {

@@ -1,9 +1,9 @@
 #include "fs/backing/lister.hpp"
 
 #include <fcntl.h>
-
 #include <spdlog/spdlog.h>
-#include <future>
+#include <unistd.h>
+
 #include <thread>
 
 namespace cistern {
@@ -29,12 +29,12 @@ std::optional<unsigned> doubtful_rights(const Entry& entry, const Chain& directo
 
 // Lustre prefetches attributes only for a thread that asks for them in the order in which it listed. So
 // others help only where each is seen to take a round trip.
-void spread_if_slow(size_t count, bool may_spread, const std::function<void(size_t)>& work) {
+void spread_if_slow(size_t count, const std::function<void(size_t)>& work) {
   constexpr size_t kSlowInARow = 8;
   constexpr size_t kHelpers = 15;
   constexpr Duration kRoundTrip = 500us;
   std::atomic<size_t> next = 0;
-  for (size_t slow = 0; next < count && (slow < kSlowInARow || !may_spread);) {
+  for (size_t slow = 0; next < count && slow < kSlowInARow;) {
     const Instant began = Clock::now();
     work(next++);
     slow = Clock::now() - began > kRoundTrip ? slow + 1 : 0;
@@ -110,11 +110,10 @@ Async<Entry> Lister::find(const Chain& directory, const std::string& name) {
 Async<Entry> Lister::list(const Chain& directory, bool thorough, std::optional<size_t> most, Take take) {
   const auto permit = co_await listings_.acquire();
   Entry itself;
-  std::vector<Entry> gathered;
-  const auto pass_on = [&](std::vector<Entry> entries) -> Result<> {
-    if (pool_.has_threads()) return hand_over(std::move(entries), take);
-    std::ranges::move(entries, std::back_inserter(gathered));
-    return {};
+  // A batch at a time, so that a listing of any length needs little memory.
+  const auto pass_on = [&](std::vector<Entry> entries) {
+    return pool_.call_loop(
+        [&take, entries = std::move(entries)]() mutable { return take(std::move(entries)); });
   };
   const uint64_t job = cluster_.epoch().job();
   const Locator::Work work = [&](const BackingFile& opened) -> Result<> {
@@ -122,7 +121,7 @@ Async<Entry> Lister::list(const Chain& directory, bool thorough, std::optional<s
     if (directory.links().empty()) return pass_on({itself});
     const auto describe_all = [&](std::span<const std::string> names) -> Result<> {
       std::vector<Result<Entry>> found(names.size());
-      spread_if_slow(names.size(), pool_.has_threads(), [&](size_t index) {
+      spread_if_slow(names.size(), [&](size_t index) {
         const std::string& name = names[index];
         Result<Entry>& entry = found[index];
         if (tidies_ && is_hidden(name)) clear_leftover(opened, name, job);
@@ -148,22 +147,8 @@ Async<Entry> Lister::list(const Chain& directory, bool thorough, std::optional<s
     return opened.list(take_names, most ? *most + 1 : kBatch);
   };
   CO_TRY(co_await visit(directory, work));
-  if (!gathered.empty()) co_await take(std::move(gathered));
-  co_return itself;
-}
 
-// Waits for the loop, so that a listing of any length needs the memory of one batch.
-Result<> Lister::hand_over(std::vector<Entry> entries, const Take& take) {
-  std::promise<void> taken;
-  const std::future<void> done = taken.get_future();
-  cluster_.loop().spawn([&take, entries = std::move(entries), taken = std::move(taken)]() mutable -> Task<> {
-    co_await take(std::move(entries));
-    taken.set_value();
-  });
-  while (done.wait_for(100ms) != std::future_status::ready) {
-    if (pool_.is_joining()) return fail(ECANCELED);
-  }
-  return {};
+  co_return itself;
 }
 
 }  // namespace cistern

@@ -25,7 +25,6 @@ class Lister final : public ListingSource {
   Async<> visit(const Chain& directory, Locator::Work work);
   [[nodiscard]] Result<Entry> describe(const BackingFile& directory, const Chain& chain,
                                        const std::string& name, Stat stat) const;
-  Result<> hand_over(std::vector<Entry> entries, const Take& take);
 
   Cluster& cluster_;
   const Backing& backing_;

@@ -6,7 +6,7 @@ namespace cistern {
 namespace {
 
 // How long the drain may take between moving something and noting where it went.
-constexpr Duration kMovePatience = 4s;
+constexpr Duration kMovePatience = 2s;
 
 bool has_moved(const Result<>& visited) {
   return failed_with(visited, ESTALE) || failed_with(visited, ENOENT) || failed_with(visited, ENOTDIR) ||
@@ -64,16 +64,16 @@ Async<> Locator::visit(const Chain& chain, int flags, Work work, bool any_versio
   Locate request;
   if (has_moved(visited)) *request.mutable_chain() = chain;
   std::optional<std::string> last_answer;
-  for (Duration pause = 1ms; has_moved(visited); pause *= 2) {
+  for (Backoff backoff(1ms); has_moved(visited);) {
     const auto located = co_await cluster_.call_sequencer<Located>(request);
     if (failed_with(located, ENOENT)) co_return fail(ESTALE);
     if (!located) co_return Failure(located.error());
     const std::string answer = located->SerializeAsString();
     const bool repeated = std::exchange(last_answer, answer) == answer;
-    if (repeated && attempt.afresh && (!located->draining() || 2 * pause > kMovePatience))
+    if (repeated && attempt.afresh && (!located->draining() || backoff.total() > kMovePatience))
       co_return fail(ESTALE);
-    if (repeated && attempt.afresh) co_await cluster_.loop().sleep(pause);
-    if (!repeated) pause = 1ms;
+    if (repeated && attempt.afresh) co_await cluster_.loop().sleep(backoff.next());
+    if (!repeated) backoff.reset();
     attempt = {.path = Path(located->path().begin(), located->path().end()),
                .stamp = located->landed(),
                .in_flux = located->in_flux(),

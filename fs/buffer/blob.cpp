@@ -25,43 +25,45 @@ std::optional<BlobId> Blob::id_of_file(std::string_view name) {
 }
 
 void Blob::add_seal(const Seal& seal) {
-  const std::scoped_lock lock(mutex_);
-  seals_[seal.offset()] = {end_of(seal), seal.checksum()};
+  const auto contents = contents_.lock();
+  contents->seals[seal.offset()] = {end_of(seal), seal.checksum()};
   ++version_;
 }
 
 Result<> Blob::sync_bytes() {
   LET(const auto descriptor, file.open());
-  const std::scoped_lock lock(sync_mutex_);
-  if (synced_ && ::fdatasync(descriptor->get()) != 0) synced_ = fail_errno("sync the buffer");
-  return synced_;
+  const auto synced = synced_.lock();
+  if (*synced && ::fdatasync(descriptor->get()) != 0) *synced = fail_errno("sync the buffer");
+  return *synced;
 }
 
 bool Blob::has_seal(const Seal& seal) const {
-  const std::scoped_lock lock(mutex_);
-  return seals_.contains(seal.offset());
+  const auto contents = contents_.lock();
+  return contents->seals.contains(seal.offset());
 }
 
 bool Blob::is_damaged(uint64_t offset) const {
-  const std::scoped_lock lock(mutex_);
-  return seals_.contains(offset) && seals_.at(offset).damaged;
+  const auto contents = contents_.lock();
+  return contents->seals.contains(offset) && contents->seals.at(offset).damaged;
 }
 
 std::optional<uint64_t> Blob::checksum_of(uint64_t from, uint64_t to) const {
-  const std::scoped_lock lock(mutex_);
-  const auto seal = seals_.find(from);
-  return seal != seals_.end() && seal->second.end == to ? std::optional(seal->second.checksum) : std::nullopt;
+  const auto contents = contents_.lock();
+  const auto seal = contents->seals.find(from);
+  return seal != contents->seals.end() && seal->second.end == to ? std::optional(seal->second.checksum)
+                                                                 : std::nullopt;
 }
 
-Blob::Seals::const_iterator Blob::first_after(uint64_t offset) const {
-  const auto next = seals_.upper_bound(offset);
-  return next != seals_.begin() && std::prev(next)->second.end > offset ? std::prev(next) : next;
+Blob::Seals::const_iterator Blob::first_after(const Seals& seals, uint64_t offset) {
+  const auto next = seals.upper_bound(offset);
+  return next != seals.begin() && std::prev(next)->second.end > offset ? std::prev(next) : next;
 }
 
 bool Blob::holds(uint64_t from, uint64_t to) const {
-  const std::scoped_lock lock(mutex_);
-  if (written_here_ && !has_damage_) return true;
-  for (auto seal = first_after(from); seal != seals_.end() && seal->first < to; from = (seal++)->second.end) {
+  const auto contents = contents_.lock();
+  if (written_here_ && !contents->has_damage) return true;
+  for (auto seal = first_after(contents->seals, from); seal != contents->seals.end() && seal->first < to;
+       from = (seal++)->second.end) {
     if (seal->second.damaged || (seal->first > from && !written_here_)) return false;
   }
   return written_here_ || from >= to;
@@ -74,13 +76,13 @@ Result<Bytes> Blob::read_unchecked(uint64_t from, uint64_t to, BufferPool& pool)
 
 Result<Bytes> Blob::read_checked(uint64_t from, uint64_t to, BufferPool& pool) {
   std::vector<std::pair<uint64_t, Sealed>> wanted;
-  std::unique_lock lock(mutex_);
+  auto contents = contents_.lock();
   uint64_t reached = from;
-  for (auto seal = first_after(from); reached < to; reached = (seal++)->second.end) {
-    if (seal == seals_.end() || seal->first > reached || seal->second.damaged) return fail(ENOENT);
+  for (auto seal = first_after(contents->seals, from); reached < to; reached = (seal++)->second.end) {
+    if (seal == contents->seals.end() || seal->first > reached || seal->second.damaged) return fail(ENOENT);
     wanted.emplace_back(*seal);
   }
-  lock.unlock();
+  contents.unlock();
   if (wanted.empty()) return Bytes{};
 
   const uint64_t start = wanted.front().first;
@@ -91,9 +93,9 @@ Result<Bytes> Blob::read_checked(uint64_t from, uint64_t to, BufferPool& pool) {
                         seal.second.checksum;
   });
   if (wanted.empty()) return Bytes{bytes->owner, bytes->view.substr(from - start, to - from)};
-  lock.lock();
-  has_damage_ = true;
-  for (const auto& [offset, seal] : wanted) seals_.at(offset).damaged = true;
+  contents.relock();
+  contents->has_damage = true;
+  for (const auto& [offset, seal] : wanted) contents->seals.at(offset).damaged = true;
   return fail(EBADMSG);
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "fs/store/store.hpp"
+#include "meta/journal/entry.hpp"
 #include "meta/journal/layout.hpp"
 
 namespace cistern {
@@ -59,15 +60,16 @@ class Blob {
   };
   using Seals = std::map<uint64_t, Sealed>;
 
-  [[nodiscard]] Seals::const_iterator first_after(uint64_t offset) const;
+  static Seals::const_iterator first_after(const Seals& seals, uint64_t offset);
 
   const bool written_here_;
-  mutable std::mutex mutex_;
-  Seals seals_;
-  bool has_damage_ = false;
+  struct Contents {
+    Seals seals;
+    bool has_damage = false;
+  };
+  Synchronized<Contents> contents_;
   std::atomic<uint64_t> version_ = 1;
-  std::mutex sync_mutex_;
-  Result<> synced_;
+  Synchronized<Result<>> synced_;
 };
 
 using Blobs = std::vector<std::shared_ptr<Blob>>;

@@ -1,10 +1,12 @@
 #include "fs/buffer/buffer.hpp"
 
-#include "transport/secret.hpp"
-
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
+
+#include <algorithm>
 #include <ranges>
+
+#include "transport/secret.hpp"
 
 namespace cistern {
 
@@ -17,7 +19,11 @@ Buffer::Buffer(Cluster& cluster, Store& store, BufferPool& buffers, BlockingPool
   cluster.rpc().serve(this, &Buffer::on_retire);
   cluster.rpc().serve(this, &Buffer::on_sync);
   for (const auto& [name, bytes] : store.find_files()) {
-    if (const auto id = Blob::id_of_file(name)) (strays_[*id] = blob_for_copy(*id))->file.take_over(bytes);
+    const auto id = Blob::id_of_file(name);
+    if (!id) continue;
+    const auto blob = blob_for_copy(*id);
+    blob->file.take_over(bytes);
+    contents_.lock()->strays[*id] = blob;
   }
 }
 
@@ -26,50 +32,50 @@ std::shared_ptr<Blob> Buffer::make_blob() { return add_blob(BlobId{random_number
 std::shared_ptr<Blob> Buffer::blob_for_copy(BlobId id) { return add_blob(id, false); }
 
 std::shared_ptr<Blob> Buffer::add_blob(BlobId id, bool written_here) {
-  const std::scoped_lock lock(mutex_);
-  if (blobs_.size() > next_sweep_) {
-    std::erase_if(blobs_, [](const auto& item) { return item.second.expired(); });
-    next_sweep_ = 2 * blobs_.size();
+  const auto contents = contents_.lock();
+  if (contents->blobs.size() > contents->next_sweep) {
+    std::erase_if(contents->blobs, [](const auto& item) { return item.second.expired(); });
+    contents->next_sweep = 2 * contents->blobs.size();
   }
-  auto blob = blobs_[id].lock();
-  if (!blob) blobs_[id] = blob = std::make_shared<Blob>(store_, id, written_here);
+  auto blob = contents->blobs[id].lock();
+  if (!blob) contents->blobs[id] = blob = std::make_shared<Blob>(store_, id, written_here);
   return blob;
 }
 
 bool Buffer::is_stray(BlobId id) const {
-  const std::scoped_lock lock(mutex_);
-  return strays_.contains(id);
+  const auto contents = contents_.lock();
+  return contents->strays.contains(id);
 }
 
 std::shared_ptr<Blob> Buffer::find(BlobId id) const {
-  const std::scoped_lock lock(mutex_);
-  const auto found = blobs_.find(id);
-  return found == blobs_.end() ? nullptr : found->second.lock();
+  const auto contents = contents_.lock();
+  const auto found = contents->blobs.find(id);
+  return found == contents->blobs.end() ? nullptr : found->second.lock();
 }
 
 std::shared_ptr<BlobPin> Buffer::pin(BlobId id) {
   const auto blob = find(id);
   if (!blob) return nullptr;
-  const std::scoped_lock lock(mutex_);
+  const auto contents = contents_.lock();
   auto pin = blob->pin.lock();
   if (!pin) blob->pin = pin = std::make_shared<BlobPin>();
   return pin;
 }
 
-std::shared_ptr<Blob> Buffer::unkeep(Kept::iterator blob) {
+std::shared_ptr<Blob> Buffer::Contents::unkeep(Kept::iterator blob) {
   std::shared_ptr<Blob> unkept = std::move(*blob);
-  kept_.erase(blob);
-  kept_at_.erase(unkept->id);
-  outdating_.erase({unkept->outdated_at, unkept->id});
+  kept.erase(blob);
+  kept_at.erase(unkept->id);
+  outdating.erase({unkept->outdated_at, unkept->id});
   return unkept;
 }
 
 void Buffer::drop(BlobId id) {
   std::shared_ptr<Blob> dropped;  // deleted after the lock is released
   std::shared_ptr<BlobPin> pin;
-  const std::scoped_lock lock(mutex_);
-  if (!kept_at_.contains(id)) return;
-  dropped = unkeep(kept_at_.at(id));
+  const auto contents = contents_.lock();
+  if (!contents->kept_at.contains(id)) return;
+  dropped = contents->unkeep(contents->kept_at.at(id));
   pin = dropped->pin.lock();
   if (pin) pin->kept = dropped;
 }
@@ -108,11 +114,11 @@ Task<> Buffer::report_damage(BlobId id) {
   spdlog::error("blob-{:016x} in the cache is damaged, and will not be used", raw(id));
   ReportDamage report;
   report.set_rank(raw(rank()));
-  std::unique_lock lock(mutex_);
-  for (const auto& [freeze, undrained] : undrained_) {
+  auto contents = contents_.lock();
+  for (const auto& [freeze, undrained] : contents->undrained) {
     if (undrained.is_damaged()) report.add_freezes(raw(freeze));
   }
-  lock.unlock();
+  contents.unlock();
   std::ignore = co_await cluster_.call_sequencer(report);
 }
 
@@ -148,24 +154,26 @@ void Buffer::keep_copy(const Consignment& consignment, const Blobs& blobs) {
 }
 
 void Buffer::keep(Freeze freeze, Undrained undrained) {
-  const std::scoped_lock lock(mutex_);
-  if (undrained_.contains(freeze)) return;
+  const auto contents = contents_.lock();
+  if (contents->undrained.contains(freeze)) return;
   for (const auto& blob : undrained.blobs) {
-    if (undrained.own && !kept_at_.contains(blob->id)) kept_at_[blob->id] = kept_.insert(kept_.end(), blob);
+    if (undrained.own && !contents->kept_at.contains(blob->id))
+      contents->kept_at[blob->id] = contents->kept.insert(contents->kept.end(), blob);
   }
   if (!undrained.own) partner_bytes_ += undrained.bytes;
-  undrained_[freeze] = std::move(undrained);
+  contents->undrained[freeze] = std::move(undrained);
 }
 
 void Buffer::note_journaled(Freeze freeze) {
-  const std::scoped_lock lock(mutex_);
-  if (const auto found = undrained_.find(freeze); found != undrained_.end()) found->second.journaled = true;
+  const auto contents = contents_.lock();
+  if (const auto found = contents->undrained.find(freeze); found != contents->undrained.end())
+    found->second.journaled = true;
 }
 
 uint64_t Buffer::retire(Freeze freeze) {
-  std::unique_lock lock(mutex_);
-  const auto retired = undrained_.extract(freeze);
-  lock.unlock();
+  auto contents = contents_.lock();
+  const auto retired = contents->undrained.extract(freeze);
+  contents.unlock();
   if (retired && !retired.mapped().own) partner_bytes_ -= retired.mapped().bytes;
   return retired ? retired.mapped().bytes : 0;
 }
@@ -173,12 +181,12 @@ uint64_t Buffer::retire(Freeze freeze) {
 std::vector<Freeze> Buffer::journaled_freezes(uint64_t bytes) const {
   constexpr size_t kMostFreezes = 4096;
   std::multimap<uint64_t, Freeze, std::greater<>> by_size;
-  std::unique_lock lock(mutex_);
-  for (const auto& [freeze, undrained] : undrained_) {
+  auto contents = contents_.lock();
+  for (const auto& [freeze, undrained] : contents->undrained) {
     if (undrained.own && undrained.journaled && !undrained.blobs.empty())
       by_size.emplace(undrained.bytes, freeze);
   }
-  lock.unlock();
+  contents.unlock();
   std::vector<Freeze> freezes;
   for (const auto& [size, freeze] : by_size) {
     if (bytes == 0 || freezes.size() == kMostFreezes) break;
@@ -191,42 +199,43 @@ std::vector<Freeze> Buffer::journaled_freezes(uint64_t bytes) const {
 Async<SyncCopies> Buffer::on_sync(const SyncCopies& request) {
   Blobs blobs;
   SyncCopies intact;
-  std::unique_lock lock(mutex_);
+  auto contents = contents_.lock();
   for (const uint64_t freeze : request.freezes()) {
-    const auto held = undrained_.find(Freeze{freeze});
-    if (held == undrained_.end() || held->second.is_damaged()) continue;
+    const auto held = contents->undrained.find(Freeze{freeze});
+    if (held == contents->undrained.end() || held->second.is_damaged()) continue;
     blobs.insert(blobs.end(), held->second.blobs.begin(), held->second.blobs.end());
     intact.add_freezes(freeze);
   }
-  lock.unlock();
+  contents.unlock();
   CO_TRY(co_await disk_.run([&] { return sync(blobs); }));
   co_return intact;
 }
 
 uint64_t Buffer::undrained_bytes() const {
-  const std::scoped_lock lock(mutex_);
+  const auto contents = contents_.lock();
   uint64_t bytes = unfrozen_bytes_;
-  for (const auto& [freeze, undrained] : undrained_) bytes += undrained.own ? undrained.bytes : 0;
+  for (const auto& [freeze, undrained] : contents->undrained) bytes += undrained.own ? undrained.bytes : 0;
   return bytes;
 }
 
 uint64_t Buffer::unjournaled_bytes() const {
-  const std::scoped_lock lock(mutex_);
+  const auto contents = contents_.lock();
   uint64_t bytes = unfrozen_bytes_;
-  for (const auto& [freeze, undrained] : undrained_) bytes += undrained.journaled ? 0 : undrained.bytes;
+  for (const auto& [freeze, undrained] : contents->undrained)
+    bytes += undrained.journaled ? 0 : undrained.bytes;
   return bytes;
 }
 
 void Buffer::note_owner(Freeze freeze, FileId file) {
-  const std::scoped_lock lock(mutex_);
-  for (const auto& blob : undrained_.at(freeze).blobs) blob->owner = file;
+  const auto contents = contents_.lock();
+  for (const auto& blob : contents->undrained.at(freeze).blobs) blob->owner = file;
 }
 
 std::vector<FileId> Buffer::drained_files() const {
   std::vector<FileId> files;
   std::set<FileId> seen{FileId{}};
-  const std::scoped_lock lock(mutex_);
-  for (const auto& blob : std::views::reverse(kept_)) {
+  const auto contents = contents_.lock();
+  for (const auto& blob : std::views::reverse(contents->kept)) {
     if (seen.insert(blob->owner).second) files.push_back(blob->owner);
   }
   return files;
@@ -234,39 +243,42 @@ std::vector<FileId> Buffer::drained_files() const {
 
 // What drains together is outdated once half as much again has drained; a log's few lines don't do that.
 void Buffer::note_drained(const Retire& request) {
-  const std::scoped_lock lock(mutex_);
+  const auto contents = contents_.lock();
   uint64_t bytes = 0;
   std::vector<Blob*> blobs;
   for (const uint64_t freeze : request.freezes()) {
-    const auto drained = undrained_.find(Freeze{freeze});
-    if (drained == undrained_.end() || !drained->second.own) continue;
+    const auto drained = contents->undrained.find(Freeze{freeze});
+    if (drained == contents->undrained.end() || !drained->second.own) continue;
     bytes += drained->second.bytes;
     for (const auto& blob : drained->second.blobs) blobs.push_back(blob.get());
   }
-  drained_bytes_ += bytes;
+  contents->drained_bytes += bytes;
   for (Blob* const blob : blobs) {
-    outdating_.erase({blob->outdated_at, blob->id});
-    blob->outdated_at = drained_bytes_ + bytes / 2 + 1;
-    if (kept_at_.contains(blob->id)) outdating_.emplace(blob->outdated_at, blob->id);
+    contents->outdating.erase({blob->outdated_at, blob->id});
+    blob->outdated_at = contents->drained_bytes + bytes / 2 + 1;
+    if (contents->kept_at.contains(blob->id)) contents->outdating.emplace(blob->outdated_at, blob->id);
     blob->was_read = false;
   }
 }
 
 bool Buffer::evict_outdated() {
   std::shared_ptr<Blob> victim;  // deleted after the lock is released
-  const std::scoped_lock lock(mutex_);
-  while (!victim && !outdating_.empty() && outdating_.begin()->first <= drained_bytes_) {
-    const auto blob = kept_at_.at(outdating_.extract(outdating_.begin()).value().second);
-    if (blob->use_count() == 1 && !(*blob)->was_read) victim = unkeep(blob);
+  const auto contents = contents_.lock();
+  while (!victim && !contents->outdating.empty() &&
+         contents->outdating.begin()->first <= contents->drained_bytes) {
+    const auto blob =
+        contents->kept_at.at(contents->outdating.extract(contents->outdating.begin()).value().second);
+    if (blob->use_count() == 1 && !(*blob)->was_read) victim = contents->unkeep(blob);
   }
   return victim != nullptr;
 }
 
 bool Buffer::evict() {
   std::shared_ptr<Blob> victim;  // deleted after the lock is released
-  const std::scoped_lock lock(mutex_);
-  const auto unused = std::ranges::find_if(kept_, [](const auto& blob) { return blob.use_count() == 1; });
-  if (unused != kept_.end()) victim = unkeep(unused);
+  const auto contents = contents_.lock();
+  const auto unused =
+      std::ranges::find_if(contents->kept, [](const auto& blob) { return blob.use_count() == 1; });
+  if (unused != contents->kept.end()) victim = contents->unkeep(unused);
   return victim != nullptr;
 }
 
@@ -279,14 +291,14 @@ Async<Bytes> Buffer::on_read(const ReadExtent& request) {
 Async<Roll> Buffer::on_muster(const Muster& /*request*/) {
   ++musters_;
   Roll roll;
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [freeze, undrained] : undrained_) {
+  const auto contents = contents_.lock();
+  for (const auto& [freeze, undrained] : contents->undrained) {
     Roll::Item& item = *roll.add_items();
     item.set_freeze(raw(freeze));
     item.set_damaged(undrained.is_damaged());
     item.set_journaled(undrained.journaled);
   }
-  for (const auto& [id, blob] : strays_) roll.add_stray_blobs(raw(id));
+  for (const auto& [id, blob] : contents->strays) roll.add_stray_blobs(raw(id));
   co_return roll;
 }
 
@@ -297,9 +309,9 @@ Async<> Buffer::on_retire(const Retire& request) {
     for (const uint64_t blob : request.dropped_blobs()) drop(BlobId{blob});
     note_drained(request);
     for (const uint64_t freeze : request.freezes()) retire(Freeze{freeze});
-    decltype(strays_) unneeded;  // deleted after the lock is released
-    const std::scoped_lock lock(mutex_);
-    if (request.strays()) unneeded.swap(strays_);
+    decltype(Contents::strays) unneeded;  // deleted after the lock is released
+    const auto contents = contents_.lock();
+    if (request.strays()) unneeded.swap(contents->strays);
     return {};
   });
 }

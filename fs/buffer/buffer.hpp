@@ -7,6 +7,7 @@
 #include "fs/buffer/buffer.pb.h"
 #include "fs/buffer/writing_spell.hpp"
 #include "meta/cluster/cluster.hpp"
+#include "meta/journal/layout.hpp"
 #include "transport/runtime/blocking_pool.hpp"
 
 namespace cistern {
@@ -79,7 +80,7 @@ class Buffer {
   std::shared_ptr<Blob> add_blob(BlobId id, bool written_here);
   void keep(Freeze freeze, Undrained undrained);
   void note_drained(const Retire& request);
-  std::shared_ptr<Blob> unkeep(Kept::iterator blob);
+
   bool evict_outdated();
   bool evict();
   void drop(BlobId id);
@@ -98,16 +99,20 @@ class Buffer {
   WritingSpell spell_;
   uint64_t musters_ = 0;
 
-  mutable std::mutex mutex_;
-  std::unordered_map<BlobId, std::weak_ptr<Blob>> blobs_;
-  size_t next_sweep_ = 0;
-  std::map<Freeze, Undrained> undrained_;
-  std::map<BlobId, std::shared_ptr<Blob>> strays_;
-  uint64_t drained_bytes_ = 0;
-  // Of `kept_`, by `outdated_at`.
-  std::set<std::pair<uint64_t, BlobId>> outdating_;
-  Kept kept_;  // oldest first
-  std::unordered_map<BlobId, Kept::iterator> kept_at_;
+  struct Contents {
+    std::shared_ptr<Blob> unkeep(Kept::iterator blob);
+
+    std::unordered_map<BlobId, std::weak_ptr<Blob>> blobs;
+    size_t next_sweep = 0;
+    std::map<Freeze, Undrained> undrained;
+    std::map<BlobId, std::shared_ptr<Blob>> strays;
+    uint64_t drained_bytes = 0;
+    // Of `kept`, by `outdated_at`.
+    std::set<std::pair<uint64_t, BlobId>> outdating;
+    Kept kept;  // oldest first
+    std::unordered_map<BlobId, Kept::iterator> kept_at;
+  };
+  Synchronized<Contents> contents_;
 };
 
 }  // namespace cistern

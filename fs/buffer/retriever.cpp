@@ -13,7 +13,7 @@ Piece within_blob(const Piece& piece, uint64_t from, uint64_t to) {
   return piece.clipped(in_file(from), in_file(to));
 }
 
-Failure lost() { return fail(ENODATA, "no intact copy of its data is left"); }
+Failure lost() { return fail(ErrorKind::kDataLost, "no intact copy of its data is left"); }
 
 }  // namespace
 
@@ -35,12 +35,12 @@ Async<Bytes> Retriever::read(Piece piece, FromStore from_store) {
   *request.mutable_extent() = to_extent(piece);
   // Whoever has it may be about to be excluded, or to come back; or it may drain meanwhile.
   const Instant deadline = Clock::now() + cluster_.patience();
-  for (Duration pause = 1ms;; pause = std::min<Duration>(2 * pause, 200ms)) {
+  for (Backoff backoff(1ms, 200ms);;) {
     CO_LET(const Keepers keepers, co_await cluster_.call_sequencer<Keepers>(request));
     auto bytes = co_await assemble(piece, keepers, from_store);
     if (!failed_with(bytes, EAGAIN)) co_return bytes;
     if (Clock::now() > deadline) co_return fail(EIO, "no node that has its data answers");
-    co_await cluster_.loop().sleep(pause);
+    co_await cluster_.loop().sleep(backoff.next());
   }
 }
 

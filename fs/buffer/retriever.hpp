@@ -15,7 +15,7 @@ class Retriever {
   Retriever(Cluster& cluster, Buffer& buffer, Spills& spills)
       : cluster_(cluster), buffer_(buffer), spills_(spills) {}
 
-  // At most kBulkSize bytes. ENOENT if they have drained and gone; ENODATA if they are lost.
+  // At most kBulkSize bytes. ENOENT if they have drained and gone; kDataLost if they are lost.
   Async<Bytes> read(Piece piece, FromStore from_store = {});
 
  private:

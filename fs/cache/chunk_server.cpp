@@ -45,15 +45,15 @@ Async<ChunkAnswer> ChunkServer::answer(const FetchChunk& request) {
 
 Async<ChunkAnswer> ChunkServer::look_for(const FetchChunk& request) {
   const ChunkKey key = key_of(request);
-  const Fetcher::Want want{request.source(), request.index(), motive_of(request)};
-  const Fetcher::Range range{request.offset(), length_of(request)};
+  const ChunkRequest want{request.source(), request.index(), motive_of(request)};
+  const ByteRange range{request.offset(), length_of(request)};
   const bool is_partial = request.length() != 0;
   auto finding = request.kind() == FetchChunk::SHARE ? fetcher_.await(want) : fetcher_.find(want);
   std::optional<Slice> chunk = co_await std::move(finding);
   if (!chunk && !is_for_home(request)) co_return fail(ENOENT);
   if (!chunk && request.kind() == FetchChunk::TRY) co_return Referral();
   if (!chunk && is_partial && !fetcher_.is_worth_fetching(want)) {
-    CO_LET(Bytes bytes, co_await fetcher_.read_backing(request.source(), request.index(), range));
+    CO_LET(Bytes bytes, co_await fetcher_.store().read(request.source(), request.index(), range));
     co_return bytes;
   }
   if (!chunk) {
@@ -92,6 +92,7 @@ Async<Fetched> ChunkServer::on_fetch_many(const FetchChunks& request) {
     Fetched::Item& item = *fetched.mutable_items(static_cast<int>(index));
     if (!found) {
       item.set_error(found.error().code);
+      item.set_error_kind(std::to_underlying(found.error().kind));
       item.set_message(found.error().message);
     } else if (const auto* referral = std::get_if<Referral>(&*found)) {
       *item.mutable_referral() = *referral;

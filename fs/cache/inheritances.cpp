@@ -1,5 +1,7 @@
 #include "fs/cache/inheritances.hpp"
 
+#include "fs/cache/cache.pb.h"
+
 namespace cistern {
 namespace {
 
@@ -9,7 +11,11 @@ constexpr int kMostListed = 4'000'000;
 }  // namespace
 
 Inheritances::Inheritances(Cluster& cluster, const ChunkIndex& index, BlockingPool& disk)
-    : cluster_(cluster), index_(index), disk_(disk), progressed_(cluster.loop()) {
+    : cluster_(cluster),
+      index_(index),
+      disk_(disk),
+      progressed_(cluster.loop()),
+      sorting_(cluster.loop(), 1) {
   cluster.rpc().serve(this, &Inheritances::on_list);
 }
 
@@ -47,8 +53,8 @@ Task<> Inheritances::gather() {
 }
 
 Async<Inheritance> Inheritances::on_list(const ListInheritance& request) {
-  if (sorting_ == Progress::kNotBegun) {
-    sorting_ = Progress::kUnderWay;
+  const auto turn = co_await sorting_.acquire();
+  if (!own_) {
     const Epoch epoch = cluster_.epoch();
     own_ = co_await disk_.run([&] {
       std::map<Rank, Inheritance> by_home;
@@ -58,12 +64,9 @@ Async<Inheritance> Inheritances::on_list(const ListInheritance& request) {
       }
       return by_home;
     });
-    own_.erase(cluster_.self());
-    sorting_ = Progress::kDone;
-    progressed_.notify_all();
+    own_->erase(cluster_.self());
   }
-  while (sorting_ != Progress::kDone) co_await progressed_.wait();
-  auto share = own_.extract(Rank{request.home()});
+  auto share = own_->extract(Rank{request.home()});
   co_return share ? std::move(share.mapped()) : Inheritance();
 }
 

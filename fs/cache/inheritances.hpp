@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fs/cache/cache.pb.h"
 #include "fs/cache/chunk_index.hpp"
 #include "meta/cluster/cluster.hpp"
 #include "transport/runtime/blocking_pool.hpp"
@@ -28,8 +29,9 @@ class Inheritances {
   Progress gathering_ = Progress::kNotBegun;
   Instant patient_until_;
   std::unordered_map<uint64_t, Rank> holders_;
-  Progress sorting_ = Progress::kNotBegun;
-  std::map<Rank, Inheritance> own_;
+  // This node's chunks by their homes, once one has asked.
+  std::optional<std::map<Rank, Inheritance>> own_;
+  Semaphore sorting_;
 };
 
 }  // namespace cistern

@@ -62,7 +62,8 @@ Async<ChunkAnswer> PeerReads::ask_in_batch(Rank rank, const FetchChunk& request,
   if (!reply) co_return Failure(reply.error());
   if (place >= reply->items_size()) co_return fail(EPROTO);
   Fetched::Item& item = *reply->mutable_items(place);
-  if (item.error() != 0) co_return Failure(Error{item.error(), item.message()});
+  if (item.error() != 0)
+    co_return Failure(Error{item.error(), item.message(), static_cast<ErrorKind>(item.error_kind())});
   if (item.has_referral()) co_return item.referral();
   co_return Bytes::from(std::move(*item.mutable_data()));
 }

@@ -1,11 +1,9 @@
 #include "fs/drain/burst_log.hpp"
 
+#include "meta/journal/ledger_tables.hpp"
+
 namespace cistern {
 namespace {
-
-constexpr char kBurstRow = 'B';
-constexpr char kStepRow = 'T';
-constexpr char kPositionRow = 'P';
 
 constexpr size_t kStepsInBatch = 1024;
 
@@ -35,15 +33,13 @@ Step load_step(const StoredStep& stored) {
 
 std::optional<Plan> BurstLog::load() {
   const Database& rows = ledger_.database();
-  secured_puts_.reset();
-  uncommitted_.Clear();
-  position_ = parse_row<Position>(rows.get(row_key(kPositionRow, 0)).value_or(""));
-  const auto header = rows.get(row_key(kBurstRow, 0));
+  position_ = parse_row<Position>(rows.get(row_key(table::kPosition, 0)).value_or(""));
+  const auto header = rows.get(row_key(table::kBurst, 0));
   const auto stored = parse_row<StoredBurst>(header.value_or(""));
   steps_ = stored.steps();
   if (!header) return std::nullopt;
   Plan burst;
-  rows.scan({kStepRow}, {}, [&](std::string_view, std::string_view value) {
+  rows.scan({table::kStep}, {}, [&](std::string_view, std::string_view value) {
     if (burst.steps.size() < steps_) burst.steps.push_back(load_step(parse_row<StoredStep>(value)));
     return burst.steps.size() < steps_;
   });
@@ -55,14 +51,14 @@ std::optional<Plan> BurstLog::load() {
 Result<> BurstLog::begin(const Plan& burst) {
   Batch batch;
   for (size_t index = 0; index < burst.steps.size(); ++index) {
-    put_row(batch, row_key(kStepRow, index), store_step(burst.steps[index]));
+    put_row(batch, row_key(table::kStep, index), store_step(burst.steps[index]));
     if (index % kStepsInBatch == kStepsInBatch - 1) TRY(ledger_.write(std::exchange(batch, {})));
   }
   StoredBurst stored;
   stored.set_steps(steps_ = burst.steps.size());
   stored.mutable_consumed()->Add(burst.consumed.begin(), burst.consumed.end());
   for (const auto& [id, time] : burst.directory_times) (*stored.mutable_directory_times())[raw(id)] = time;
-  put_row(batch, row_key(kBurstRow, 0), stored);
+  put_row(batch, row_key(table::kBurst, 0), stored);
   position_.Clear();
   secured_puts_.reset();
   return write_position(std::move(batch));
@@ -99,13 +95,21 @@ Async<> BurstLog::begin_giving_up() {
   co_return co_await go_back_to(position_.done());
 }
 
-void BurstLog::finish_step(const Batch& outcome) {
+void BurstLog::note_absent(std::optional<Entry> landed) {
+  if (!landed) return;
+  landed->set_removed(true);
+  Ledger::put_landed(outcome_, *landed);
+}
+
+void BurstLog::finish_step() {
+  INVARIANT(position_.done() <= steps_);
   position_.set_done(position_.done() + 1);
   position_.clear_memos();
-  uncommitted_.MergeFrom(outcome);
+  uncommitted_.MergeFrom(std::exchange(outcome_, {}));
 }
 
 Async<> BurstLog::go_back_to(size_t step) {
+  INVARIANT(step <= position_.done());
   position_.set_done(step);
   position_.clear_memos();
   CO_TRY(write_position({}));
@@ -114,7 +118,7 @@ Async<> BurstLog::go_back_to(size_t step) {
 
 Result<> BurstLog::write_position(Batch batch) {
   batch.MergeFrom(uncommitted_);
-  put_row(batch, row_key(kPositionRow, 0), position_);
+  put_row(batch, row_key(table::kPosition, 0), position_);
   TRY(ledger_.write(batch));
   uncommitted_.Clear();
   return {};
@@ -122,9 +126,9 @@ Result<> BurstLog::write_position(Batch batch) {
 
 Batch BurstLog::erasure() {
   Batch batch;
-  for (size_t index = 0; index < steps_; ++index) erase_row(batch, row_key(kStepRow, index));
-  erase_row(batch, row_key(kBurstRow, 0));
-  erase_row(batch, row_key(kPositionRow, 0));
+  for (size_t index = 0; index < steps_; ++index) erase_row(batch, row_key(table::kStep, index));
+  erase_row(batch, row_key(table::kBurst, 0));
+  erase_row(batch, row_key(table::kPosition, 0));
   position_.Clear();
   return batch;
 }

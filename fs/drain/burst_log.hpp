@@ -32,8 +32,12 @@ class BurstLog {
   Async<> remember(uint64_t key, Memo memo);
   void forget(uint64_t key) { position_.mutable_memos()->erase(key); }
 
+  // The rows that say what the step under way has done.
+  Batch& outcome() { return outcome_; }
+  // Adds to them that it has taken this away.
+  void note_absent(std::optional<Entry> landed);
   // Only in memory: a store that loses power may undo a step until it has been synced.
-  void finish_step(const Batch& outcome);
+  void finish_step();
   // Writes the outcomes of the finished steps with the new position, all or nothing.
   Result<> commit() { return write_position({}); }
 
@@ -53,6 +57,7 @@ class BurstLog {
   Ledger& ledger_;
   Replication& replication_;
   Position position_;
+  Batch outcome_;
   Batch uncommitted_;
   size_t steps_ = 0;
   // The places of the steps since the position was last secured, if all of them put a file there.

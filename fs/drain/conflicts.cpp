@@ -1,6 +1,7 @@
 #include "fs/drain/conflicts.hpp"
 
 #include "fs/backing/comparison.hpp"
+#include "fs/drain/checked_rename.hpp"
 
 namespace cistern {
 namespace {
@@ -143,7 +144,7 @@ Async<Conflicts::Findings> Conflicts::examine(const Claim& claim, const std::opt
   co_return findings;
 }
 
-Async<StoreTree::Arrival> Conflicts::win(const Claim& claim, const Findings& findings) {
+Async<Renamer::Arrival> Conflicts::win(const Claim& claim, const Findings& findings) {
   const Entry ours = findings.ours.value_or(Entry());
   std::optional<Entry> occupant = findings.theirs;
   // No rename puts a directory in the place of something else, or of one that is not empty.
@@ -162,10 +163,10 @@ Async<StoreTree::Arrival> Conflicts::win(const Claim& claim, const Findings& fin
     report(claim.place, "the job's version is the later, and the other is in " + kept);
   }
   if (must_go_first) occupant.reset();
-  co_return co_await tree_.rename(ours, claim.place, occupant);
+  co_return co_await renamer_.rename(ours, claim.place, occupant);
 }
 
-Async<StoreTree::Arrival> Conflicts::lose(const Claim& claim, const Findings& findings) {
+Async<Renamer::Arrival> Conflicts::lose(const Claim& claim, const Findings& findings) {
   const Entry ours = findings.ours.value_or(Entry());
   const Entry theirs = findings.theirs.value_or(Entry());
   if (is_directory(ours)) co_await staging_.discard_within(id_of(ours));
@@ -220,7 +221,7 @@ Async<> Conflicts::merge(const Place& from, const Entry& into) {
       });
 }
 
-Async<StoreTree::Arrival> Conflicts::take_name(Claim claim, std::optional<Entry> expected) {
+Async<Renamer::Arrival> Conflicts::take_name(Claim claim, std::optional<Entry> expected) {
   CO_LET(Findings findings, co_await examine(claim, expected));
   if (!findings.ours) {
     report(place_of(claim.object),
@@ -241,10 +242,10 @@ Async<StoreTree::Arrival> Conflicts::take_name(Claim claim, std::optional<Entry>
   if (failed_with(arrival, EEXIST) || failed_with(arrival, ENOTEMPTY)) co_return keeps_changing();
   // So that a check finds that the mount has yet to show it.
   const bool is_foreign = findings.ours->base().identity() != claim.object.base().identity();
-  co_return arrival&& is_foreign ? StoreTree::Arrival(claim.object.base()) : arrival;
+  co_return arrival&& is_foreign ? Renamer::Arrival(claim.object.base()) : arrival;
 }
 
-void Conflicts::note_rename(const Claim& claim, const StoreTree::Arrival& arrival) {
+void Conflicts::note_rename(const Claim& claim, const Renamer::Arrival& arrival) {
   const Entry& known = claim.object;
   const bool was_written = arrival && is_file(known) && !known.linked() &&
                            !same_version(*arrival, known.base()) && arrival->mtime() > claim.time;

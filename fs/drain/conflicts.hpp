@@ -5,7 +5,6 @@
 
 namespace cistern {
 
-enum class OnConflict { kLaterWins, kHold };
 // How a version gets into the rescue folder. It is moved if it can't be linked.
 enum class Keeping { kMove, kLink, kCopy };
 
@@ -14,10 +13,12 @@ enum class Keeping { kMove, kLink, kCopy };
 // replaced from outside. A call that failed may be repeated.
 class Conflicts {
  public:
-  Conflicts(Alerts& alerts, const Ledger& ledger, StoreTree& tree, Staging& staging, std::string job_name)
+  Conflicts(Alerts& alerts, const Ledger& ledger, StoreTree& tree, Renamer& renamer, Staging& staging,
+            std::string job_name)
       : alerts_(alerts),
         ledger_(ledger),
         tree_(tree),
+        renamer_(renamer),
         staging_(staging),
         folder_(tree, std::move(job_name)) {}
 
@@ -31,11 +32,15 @@ class Conflicts {
     Seq seq = 0;
   };
 
+  static Claim claim_of(const Step& step, const Entry& object, const Place& place) {
+    return {object, place, step.entry.checked(), step.entry.seq()};
+  }
+
   // For a rename that did not find `expected` at its destination, or the object at its source.
-  Async<StoreTree::Arrival> take_name(Claim claim, std::optional<Entry> expected);
+  Async<Renamer::Arrival> take_name(Claim claim, std::optional<Entry> expected);
   // For a rename that has met no obstacle. Reports it if its source had gone or changed, which can't be
   // undone.
-  void note_rename(const Claim& claim, const StoreTree::Arrival& arrival);
+  void note_rename(const Claim& claim, const Renamer::Arrival& arrival);
   // For a file that is to be rewritten in place, as `version`, but has become `theirs`. Returns whether to go
   // ahead.
   Async<bool> rewrite(Claim claim, Entry theirs, Upload version);
@@ -57,8 +62,8 @@ class Conflicts {
   };
 
   Async<Findings> examine(const Claim& claim, const std::optional<Entry>& expected);
-  Async<StoreTree::Arrival> win(const Claim& claim, const Findings& findings);
-  Async<StoreTree::Arrival> lose(const Claim& claim, const Findings& findings);
+  Async<Renamer::Arrival> win(const Claim& claim, const Findings& findings);
+  Async<Renamer::Arrival> lose(const Claim& claim, const Findings& findings);
   Async<Entry> adopt(const Entry& ours, const Entry& theirs);
   Async<> merge(const Place& from, const Entry& into);
   [[nodiscard]] bool is_last_word(const Claim& claim) const;
@@ -71,6 +76,7 @@ class Conflicts {
   Alerts& alerts_;
   const Ledger& ledger_;
   StoreTree& tree_;
+  Renamer& renamer_;
   Staging& staging_;
   RescueFolder folder_;
 };

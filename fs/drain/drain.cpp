@@ -1,6 +1,6 @@
 #include "fs/drain/drain.hpp"
 
-#include <spdlog/spdlog.h>
+#include "transport/runtime/task_group.hpp"
 
 namespace cistern {
 namespace {
@@ -8,168 +8,119 @@ namespace {
 constexpr Duration kTick = 100ms;
 // RELEASE follows `close` within microseconds, unless the file is still open somewhere.
 constexpr Duration kReleaseDelay = 250ms;
-constexpr Duration kSweepInterval = 2s;
 
 }  // namespace
 
-Drain::Drain(Cluster& cluster, Parts parts)
-    : cluster_(cluster),
-      parts_(parts),
-      ledger_(parts.ledger),
-      wanted_(cluster.loop()),
-      advanced_(cluster.loop()) {
-  cluster.rpc().serve(this, &Drain::on_await);
-  cluster.rpc().serve(this, &Drain::on_writing);
-  cluster.rpc().serve(this, &Drain::on_await_uploads);
-  cluster.on_epoch([this](const Epoch& before) {
-    if (cluster_.epoch().term() != before.term() && cluster_.is_sequencer())
-      term_ = {.inherited = ledger_.last_seq()};
-    wanted_.notify_all();
-  });
+Drain::Drain(Term& term, Sequencer& sequencer, const Ledger& ledger, DrainProgress& progress,
+             DrainDemands& demands, BurstPlanner& planner, BurstRunner& runner, StallHandler& stalls,
+             GiveUp& give_up, Sweeper& sweeper, const ReplicaMap& replicas, ReplicaScheduler& scheduler,
+             BurstLog& log, Staging& staging, StaleUploads& stale, Orphans& orphans, Pacer& pacer)
+    : cluster_(term.cluster()),
+      term_(term),
+      sequencer_(sequencer),
+      ledger_(ledger),
+      progress_(progress),
+      demands_(demands),
+      planner_(planner),
+      runner_(runner),
+      stalls_(stalls),
+      give_up_(give_up),
+      sweeper_(sweeper),
+      replicas_(replicas),
+      scheduler_(scheduler),
+      log_(log),
+      staging_(staging),
+      stale_(stale),
+      orphans_(orphans),
+      pacer_(pacer) {
+  term.on_epoch([this](const Epoch&) { demands_.changed.notify_all(); });
+  term.spawn([this] { return run(); });
 }
 
 Task<> Drain::run() {
-  for (;;) {
-    while (!cluster_.is_sequencer()) co_await cluster_.epoch_changed().wait();
-    tasks_ += 4;
-    cluster_.loop().spawn([this] { return watch_setbacks(); });
-    cluster_.loop().spawn([this] { return watch_records(); });
-    cluster_.loop().spawn([this] { return watch_members(); });
-    co_await serve_term();
-    parts_.staging.abandon_all();
-    parts_.rescue.forget();
-    --tasks_;
+  Signal& progressed = sequencer_.progressed();
+  while (term_.is_active() && !cluster_.is_installed()) co_await progressed.wait();
+  if (term_.is_active()) {
+    co_await staging_.take_over();
+    progress_.burst = log_.load();
   }
-}
-
-// Bursts are told apart by when records arrive, so that is noted even while one is being published.
-Task<> Drain::watch_records() {
-  while (cluster_.is_sequencer()) {
-    note_new_records();
-    co_await parts_.sequencer.progressed().wait();
-  }
-  --tasks_;
-}
-
-Task<> Drain::watch_members() {
-  while (cluster_.is_sequencer()) {
-    const uint64_t epoch = cluster_.epoch().number();
-    if (term_.orphans_settled == epoch || !parts_.sequencer.is_installed()) {
-      co_await cluster_.epoch_changed().wait();
-      continue;
-    }
-    std::ignore = parts_.orphans.confirm_closed();
-    // Its spills were in no record yet.
-    const auto has_restarted = [](const Member& member) { return member.start() > 1 || member.since() > 0; };
-    if (!cluster_.epoch().lost().empty() || std::ranges::any_of(cluster_.epoch().members(), has_restarted))
-      parts_.staging.suspect_litter(kRoot);
-    const auto is_new = [&](const Member& member) { return member.joined() > term_.orphans_settled; };
-    Result<std::vector<BlobId>> spills;
-    if (std::ranges::any_of(cluster_.epoch().members(), is_new))
-      spills = co_await parts_.orphans.undo_unfinished();
-    if (spills) term_.spills.insert(term_.spills.end(), spills->begin(), spills->end());
-    if (spills) term_.orphans_settled = epoch;
-    if (!spills) co_await cluster_.epoch_changed().wait(kTick);
-    advanced_.notify_all();
-    parts_.sequencer.progressed().notify_all();
-  }
-  --tasks_;
-}
-
-Task<> Drain::serve_term() {
-  Signal& progressed = parts_.sequencer.progressed();
-  busy_ = true;
-  while (cluster_.is_sequencer() && !parts_.sequencer.is_installed()) co_await progressed.wait();
-  if (cluster_.is_sequencer()) {
-    co_await parts_.staging.take_over();
-    term_.burst = parts_.log.load();
-    term_.taken_over = true;
-  }
-  while (cluster_.is_sequencer()) {
-    busy_ = false;
-    advanced_.notify_all();
-    if (ledger_.pending().empty() && !needs_sweep() && !term_.burst) {
-      term_.sweep_wanted = false;
-      term_.setback.reset();
+  while (term_.is_active()) {
+    progress_.advanced.notify_all();
+    if (ledger_.pending().empty() && !sweeper_.has_work() && !progress_.burst) {
+      progress_.enter(DrainPhase::kIdle);
+      demands_.sweep_wanted = false;
+      progress_.stall.reset();
       co_await progressed.wait();
-    } else if (suspended_ || !cluster_.has_lease()) {
-      co_await wanted_.wait(kTick);
+    } else if (demands_.is_suspended || !cluster_.has_lease()) {
+      progress_.enter(DrainPhase::kPaused);
+      co_await demands_.changed.wait(kTick);
     } else {
-      busy_ = true;
+      progress_.enter(DrainPhase::kDraining);
       co_await advance();
     }
   }
-  busy_ = false;
-  advanced_.notify_all();
+  progress_.enter(DrainPhase::kStopped);
+  progress_.advanced.notify_all();
 }
 
-void Drain::note_new_records() {
-  term_.bursts.set_hurried(parts_.endgame.is_on());
-  const Records& pending = ledger_.pending();
-  for (auto item = pending.upper_bound(term_.noted); item != pending.end(); ++item) {
-    term_.bursts.note(item->second, Clock::now());
-    if (item->first > term_.inherited) parts_.pacer.note(item->second);
-  }
-  term_.noted = ledger_.last_seq();
+Task<> Drain::stall(Error error, FileTime attempted) {
+  const bool lasts = !is_transient(error) && ledger_.database().health();
+  if (term_.is_active() && lasts && !progress_.burst && !log_.is_giving_up()) co_await runner_.drain_logs();
+  co_await stalls_.hold(std::move(error), attempted);
 }
 
-bool Drain::has_work(Seq cut) const {
-  for (const auto& [seq, record] : ledger_.pending()) {
-    if (seq > cut) break;
-    if (seq > term_.settled || !is_unconfirmed(record)) return true;
-  }
-  return false;
-}
-
-bool Drain::needs_sweep() const {
-  return term_.is_sweeping || !parts_.graveyard.empty() || parts_.staging.has_litter() ||
-         !term_.spills.empty();
+Task<> Drain::give_up() {
+  const FileTime attempted = file_time_now();
+  while (term_.is_active() && !replicas_.is_complete()) co_await demands_.changed.wait(kTick);
+  progress_.enter(DrainPhase::kGivingUp);
+  const auto settled = co_await give_up_.run();
+  progress_.enter(DrainPhase::kDraining);
+  if (settled) co_return;
+  if (is_transient(settled.error())) demands_.given_up = 0;
+  if (!is_transient(settled.error())) demands_.give_up_failed = attempted;
+  co_await stall(settled.error(), attempted);
 }
 
 Task<> Drain::advance() {
+  if (stalls_.must_give_up()) co_return co_await give_up();
+  if (progress_.burst) co_return co_await runner_.publish(true);
   const FileTime attempted = file_time_now();
-  if (must_give_up()) {
-    while (cluster_.is_sequencer() && !parts_.custody.is_complete()) co_await wanted_.wait(kTick);
-    term_.is_giving_up = true;
-    const auto settled = co_await give_up();
-    term_.is_giving_up = false;
-    if (settled) co_return;
-    if (is_transient(settled.error())) term_.given_up = 0;
-    if (!is_transient(settled.error())) term_.give_up_failed = attempted;
-    co_await hold(settled.error(), attempted);
-    co_return;
-  }
-  if (term_.burst) co_return co_await publish(true);
-
-  note_new_records();
-  Seq cut = std::min(std::max({term_.bursts.cut(Clock::now()), term_.forced, term_.settled}),
-                     parts_.sequencer.visible_seq());
-  if (has_work(cut)) co_await settle(cut);
+  planner_.note_new_records();
+  Seq cut = std::min(std::max({planner_.cutter().cut(Clock::now()), demands_.forced, planner_.settled()}),
+                     sequencer_.visible_seq());
+  if (planner_.has_work(cut)) co_await settle(cut);
   // Until all members have answered, nobody can tell what is lost.
-  if (!cluster_.is_sequencer() || !parts_.custody.is_complete() || (has_work(cut) && term_.settled < cut)) {
-    co_await wanted_.wait(kTick / 10);
+  if (!term_.is_active() || !replicas_.is_complete() ||
+      (planner_.has_work(cut) && planner_.settled() < cut)) {
+    co_await demands_.changed.wait(kTick / 10);
     co_return;
   }
-  const Losses losses = assess();
+  const Losses losses = planner_.assess();
   cut = std::min(cut, losses.safe_cut);
-  if (has_work(cut)) co_return co_await drain_burst(plan(ledger_.pending(), cut, losses), cut);
+  if (planner_.has_work(cut)) {
+    Plan burst = planner_.plan(ledger_.pending(), cut, losses);
+    const FileTime began = file_time_now();
+    const auto drained = co_await runner_.run(std::move(burst), cut);
+    if (!drained) co_await stall(drained.error(), began);
+    co_return;
+  }
 
   // One that is waited for comes after the records that are, which may be the last to need a hidden file.
-  if (term_.sweep_wanted ? !has_work(std::min(term_.forced, losses.safe_cut))
-                         : Clock::now() >= term_.next_sweep && needs_sweep())
-    co_await sweep();
-  if (!losses.files.empty() && !has_work(losses.safe_cut))
-    co_return co_await hold(describe(losses), attempted);
-  if (!losses.files.empty()) term_.forced = std::max(term_.forced, losses.safe_cut);
-  if (is_asked_to_give_up() && term_.user_gives_up && !has_work(term_.forced)) {
-    if (const Losses of_open = assess(true); !of_open.files.empty())
-      co_return co_await hold(describe(of_open), attempted);
+  if (demands_.sweep_wanted ? !planner_.has_work(std::min(demands_.forced, losses.safe_cut))
+                            : sweeper_.is_due())
+    co_await sweeper_.sweep();
+  if (!losses.files.empty() && !planner_.has_work(losses.safe_cut))
+    co_return co_await stall(planner_.describe(losses), attempted);
+  if (!losses.files.empty()) demands_.forced = std::max(demands_.forced, losses.safe_cut);
+  if (demands_.is_asked_to_give_up() && demands_.user_gives_up && !planner_.has_work(demands_.forced)) {
+    if (const Losses of_open = planner_.assess(true); !of_open.files.empty())
+      co_return co_await stall(planner_.describe(of_open), attempted);
   }
-  term_.setback.reset();
-  term_.lost.clear();
-  co_await upload_ahead(losses);
-  advanced_.notify_all();
-  if (!has_work(std::min(term_.forced, parts_.sequencer.visible_seq()))) co_await wanted_.wait(kTick);
+  progress_.clear_stall();
+  co_await runner_.upload_ahead(losses);
+  progress_.advanced.notify_all();
+  if (!planner_.has_work(std::min(demands_.forced, sequencer_.visible_seq())))
+    co_await demands_.changed.wait(kTick);
 }
 
 // A closed file whose confirmation is still on its way must not be overtaken by its marker.
@@ -182,65 +133,56 @@ Task<> Drain::settle(Seq cut) {
     }
     return std::vector(origins.begin(), origins.end());
   };
-  for (Duration pause = 1ms; pause < kReleaseDelay && !origins_after(term_.settled).empty(); pause *= 2)
-    co_await cluster_.loop().sleep(pause);
+  for (Backoff backoff(1ms); backoff.total() < kReleaseDelay && !origins_after(planner_.settled()).empty();)
+    co_await cluster_.loop().sleep(backoff.next());
 
   const Settle request;
   for (const Rank origin : origins_after(0)) {
-    const auto settled = co_await insist([&]() -> Async<> {
+    const auto settled = co_await stalls_.retry([&]() -> Async<> {
       auto answered = co_await cluster_.insist(origin, request);
       co_return cluster_.is_member(origin) ? answered : Result<>{};
     });
     if (!settled) co_return;
   }
-  std::ignore = parts_.orphans.confirm_closed();  // The error is sticky.
-  term_.settled = std::max(term_.settled, cut);
+  std::ignore = orphans_.confirm_closed();  // The error is sticky.
+  planner_.note_settled(cut);
 }
 
-Plan Drain::plan(const Records& records, Seq cut, const Losses& losses) const {
-  const Publisher& publisher = parts_.publisher;
-  Plan planned =
-      plan_burst(records, cut, [&](FileId file) { return publisher.has_landed(file); }, losses.has_outdated);
-  for (Step& step : planned.steps) {
-    if (step.kind == Step::Kind::kPut && publisher.must_write_in_place(step.entry))
-      step.kind = Step::Kind::kPatch;
+Result<> Drain::may_leave(Rank rank) {
+  if (!replicas_.is_complete() || !scheduler_.check_originals(rank)) return fail(EBUSY);
+  const auto closing = replicas_.last_closing_for(rank);
+  if (!closing) return fail(EBUSY);
+  const Seq needed = std::max(*closing, replicas_.last_depending_on(rank, false));
+  if (!planner_.has_work(needed) && (rank == cluster_.self() || staging_.release(rank))) return {};
+  if (planner_.has_work(needed)) demands_.forced = std::max(demands_.forced, needed);
+  pacer_.hurry(Pacing::WAITED_FOR);
+  return fail(EBUSY);
+}
+
+Async<> Drain::suspend() {
+  const TaskGroup::Guard guard = term_.enter();
+  demands_.is_suspended = true;
+  demands_.changed.notify_all();
+  for (const Instant patience = Clock::now() + 1s; progress_.is_busy();) {
+    if (progress_.stall && Clock::now() > patience)
+      co_return fail(EBUSY, "{}", progress_.stall->error.text());
+    co_await progress_.advanced.wait(100ms);
   }
-  return planned;
-}
+  if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
 
-Task<> Drain::upload_ahead(const Losses& losses) {
-  const Seq cut = parts_.sequencer.visible_seq();
-  const Instant began = Clock::now();
-  if (began < term_.next_look_ahead || !losses.files.empty()) co_return;
-  const auto waiting =
-      std::ranges::count_if(ledger_.pending(), [](const auto& item) { return is_unconfirmed(item.second); });
-  const std::pair<Seq, size_t> journal{cut, waiting};
-  if (std::exchange(term_.looked_ahead_at, journal) == journal) co_return;
-
-  Plan ahead = plan(ledger_.pending(), cut, losses);
-  // A log will have grown again by the end of the burst.
-  std::erase_if(ahead.steps, [](const Step& step) { return step.background; });
-  parts_.staging.start(ahead);
-  // Planning a long backlog over and over must not take the loop from the job.
-  term_.next_look_ahead = began + 20 * (Clock::now() - began);
-  co_await parts_.staging.discard_unneeded(ahead, cut);
-}
-
-Task<> Drain::sweep() {
-  const bool wanted = term_.sweep_wanted;
-  term_.is_sweeping = true;
-  co_await parts_.graveyard.sweep();
-  co_await parts_.staging.clear_litter();
-  for (const BlobId spill : std::exchange(term_.spills, {})) {
-    const auto removed = co_await parts_.spills.remove(spill);
-    if (!removed && is_transient(removed.error())) term_.spills.push_back(spill);
-    parts_.tree.note_disturbance(kRoot);
-  }
   const Plan nothing;
-  std::ignore = co_await parts_.tree.finish(nothing.directory_times);
-  term_.is_sweeping = false;
-  term_.next_sweep = Clock::now() + kSweepInterval;
-  if (wanted) term_.sweep_wanted = false;
+  // A successor goes on with the uploads that are complete.
+  if (!cluster_.epoch().has_follower()) co_await staging_.discard_unneeded(nothing, UINT64_MAX);
+  if (cluster_.epoch().members_size() == 1) co_await stale_.search();
+  co_await sweeper_.sweep();
+
+  co_return Result<>{};
+}
+
+void Drain::resume() {
+  demands_.is_suspended = false;
+  runner_.forget_uploads_ahead();
+  demands_.changed.notify_all();
 }
 
 }  // namespace cistern

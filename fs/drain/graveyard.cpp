@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 
+#include "fs/drain/checked_rename.hpp"
+
 namespace cistern {
 namespace {
 
@@ -14,9 +16,14 @@ bool needs_another_node(const Layout& patch, const std::set<Rank>& readers) {
 
 }  // namespace
 
-Graveyard::Graveyard(Cluster& cluster, Ledger& ledger, const Custody& custody, StoreTree& tree,
-                     Staging& staging)
-    : cluster_(cluster), ledger_(ledger), custody_(custody), tree_(tree), staging_(staging) {}
+Graveyard::Graveyard(Cluster& cluster, Ledger& ledger, const ReplicaMap& replicas, StoreTree& tree,
+                     Renamer& renamer, Staging& staging)
+    : cluster_(cluster),
+      ledger_(ledger),
+      replicas_(replicas),
+      tree_(tree),
+      renamer_(renamer),
+      staging_(staging) {}
 
 Task<Graveyard::Openers> Graveyard::find_open(const std::set<FileId>& files) {
   Openers openers;
@@ -55,7 +62,7 @@ bool Graveyard::wants(const Entry& landed) const {
   return open_.contains(file_of(landed)) && !is_stand_in(landed) && !ledger_.grave(file_of(landed));
 }
 
-Result<> Graveyard::note(Entry landed, const Place& place, const StoreTree::Arrival& arrival) {
+Result<> Graveyard::note(Entry landed, const Place& place, const Renamer::Arrival& arrival) {
   landed.set_id(raw(file_of(landed)));
   move_to(landed, place);
   landed.set_removed(!arrival);
@@ -66,7 +73,7 @@ Result<> Graveyard::note(Entry landed, const Place& place, const StoreTree::Arri
 Async<> Graveyard::keep(const Entry& landed) {
   if (!wants(landed)) co_return Result<>{};
   const Place place{parent_of(landed), name_for(file_of(landed))};
-  const auto arrival = co_await tree_.link(landed, place);
+  const auto arrival = co_await renamer_.link(landed, place);
   // Whatever has its name by now is for the step itself to judge.
   if (!arrival) co_return failed_with(arrival, EEXIST) ? Result<>{} : Failure(arrival.error());
   co_return note(landed, place, *arrival);
@@ -81,7 +88,7 @@ Async<> Graveyard::bury(const Entry& landed) {
       });
   if (!unchanged) co_return failed_with(unchanged, ENOENT) ? Result<>{} : unchanged;
   const Place place{parent_of(landed), name_for(file_of(landed))};
-  CO_LET(const auto arrival, co_await tree_.rename(landed, place, std::nullopt));
+  CO_LET(const auto arrival, co_await renamer_.rename(landed, place, std::nullopt));
   co_return note(landed, place, arrival);
 }
 
@@ -93,7 +100,7 @@ Async<> Graveyard::complete(const Plan& burst) {
     const FileId file = file_of(record.entry());
     if (record.kind() != Record::WRITE || !open_.contains(file)) continue;
     patches[file].apply(Layout(record.patch()));
-    if (!record.seals().empty() && !custody_.is_with_its_writer(seq)) handed_over.insert(file);
+    if (!record.seals().empty() && !replicas_.is_with_its_writer(seq)) handed_over.insert(file);
   }
   for (const auto& [file, patch] : patches) {
     const bool lives_on = has_unseen_names(file);
@@ -103,7 +110,7 @@ Async<> Graveyard::complete(const Plan& burst) {
     const auto added = co_await add_writes(file, patch);
     if (added) continue;
     if (lives_on)
-      co_return fail(added.error().code, "can't write {}: {}", ledger_.describe(file), added.error().text());
+      co_return fail(added.error(), "can't write {}: {}", ledger_.describe(file), added.error().text());
     // Its readers get an error, not older bytes. The drain goes on, since its deletes may be what frees
     // space.
     spdlog::warn("can't keep {} for those who have it open: {}", ledger_.describe(file),
@@ -139,7 +146,7 @@ Async<> Graveyard::vacate(FileId directory) {
   for (const Entry& grave : ledger_.graves()) {
     if (parent_of(grave) != directory) continue;
     const Place place{parent_of(*landed), grave.name()};
-    CO_LET(const auto arrival, co_await tree_.rename(grave, place, std::nullopt));
+    CO_LET(const auto arrival, co_await renamer_.rename(grave, place, std::nullopt));
     CO_TRY(note(grave, place, arrival));
   }
   co_return Result<>{};

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "fs/drain/custody.hpp"
 #include "fs/drain/staging.hpp"
 
 namespace cistern {
@@ -9,7 +8,8 @@ namespace cistern {
 // on the backing store.
 class Graveyard {
  public:
-  Graveyard(Cluster& cluster, Ledger& ledger, const Custody& custody, StoreTree& tree, Staging& staging);
+  Graveyard(Cluster& cluster, Ledger& ledger, const ReplicaMap& replicas, StoreTree& tree, Renamer& renamer,
+            Staging& staging);
 
   // Before a burst: finds out which of the files that it takes away are open.
   Task<> prepare(const Plan& burst);
@@ -36,14 +36,15 @@ class Graveyard {
 
   [[nodiscard]] bool has_unseen_names(FileId orphan) const;
   [[nodiscard]] bool wants(const Entry& landed) const;
-  Result<> note(Entry landed, const Place& place, const StoreTree::Arrival& arrival);
+  Result<> note(Entry landed, const Place& place, const Renamer::Arrival& arrival);
   Async<> add_writes(FileId file, const Layout& patch);
   Task<> erase(Entry grave);
 
   Cluster& cluster_;
   Ledger& ledger_;
-  const Custody& custody_;
+  const ReplicaMap& replicas_;
   StoreTree& tree_;
+  Renamer& renamer_;
   Staging& staging_;
   Openers open_;
   Instant next_renewal_ = Clock::now() + kLeftoverAge / 7;

@@ -1,3 +1,5 @@
+#include "fs/drain/hiding.hpp"
+
 #include <algorithm>
 #include <set>
 

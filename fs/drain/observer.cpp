@@ -4,10 +4,10 @@
 
 namespace cistern {
 
-Observer::Observer(Cluster& cluster, Sequencer& sequencer, const Ledger& ledger, const StoreTree& tree,
+Observer::Observer(Term& term, Sequencer& sequencer, const Ledger& ledger, const StoreTree& tree,
                    ListingSource& source)
-    : cluster_(cluster), sequencer_(sequencer), ledger_(ledger), tree_(tree), source_(source) {
-  cluster.rpc().serve(this, &Observer::on_verify);
+    : sequencer_(sequencer), ledger_(ledger), tree_(tree), source_(source) {
+  term.serve_without_lease(this, &Observer::on_verify);
 }
 
 std::optional<Entry> Observer::settled(const Place& place) const {
@@ -93,7 +93,6 @@ Async<> Observer::revert(Place place) {
 }
 
 Async<> Observer::on_verify(const Verify& request) {
-  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
   for (const Entry& entry : request.entries()) {
     CO_TRY(co_await verify(request.directory(), place_of(entry)));
     if (entry.linked() && !ledger_.named(place_of(entry))) CO_TRY(co_await verify_linked(id_of(entry)));

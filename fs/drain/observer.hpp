@@ -1,17 +1,16 @@
 #pragma once
 
 #include "fs/drain/store_tree.hpp"
-#include "meta/cluster/cluster.hpp"
 #include "meta/journal/sequencer.hpp"
 #include "meta/shard/listing_source.hpp"
 
 namespace cistern {
 
-// Finds changes made outside the job to names that the job has touched. Only the sequencer's node can tell
+// Finds changes made outside the job to names that the job has touched. Only the sequencer can tell
 // those from what the drain has yet to do.
 class Observer {
  public:
-  Observer(Cluster& cluster, Sequencer& sequencer, const Ledger& ledger, const StoreTree& tree,
+  Observer(Term& term, Sequencer& sequencer, const Ledger& ledger, const StoreTree& tree,
            ListingSource& source);
 
   // Makes the name stand for what the backing store has there, whatever the job has done to it.
@@ -26,7 +25,6 @@ class Observer {
   Async<> verify_linked(FileId file);
   Async<> on_verify(const Verify& request);
 
-  Cluster& cluster_;
   Sequencer& sequencer_;
   const Ledger& ledger_;
   const StoreTree& tree_;

@@ -6,6 +6,47 @@
 
 namespace cistern {
 
+Orphans::Orphans(Term& term, Sequencer& sequencer, Ledger& ledger, ReplicaTracker& tracker,
+                 const StoreTree& tree, StaleUploads& stale, Sweeper& sweeper)
+    : cluster_(term.cluster()),
+      term_(term),
+      sequencer_(sequencer),
+      ledger_(ledger),
+      tracker_(tracker),
+      tree_(tree),
+      stale_(stale),
+      sweeper_(sweeper),
+      settled_(term.loop()) {
+  term.spawn([this] { return watch_members(); });
+}
+
+Task<> Orphans::watch_members() {
+  while (term_.is_active()) {
+    const uint64_t epoch = cluster_.epoch().number();
+    if (settled_epoch_ == epoch || !cluster_.is_installed()) {
+      co_await cluster_.epoch_changed().wait();
+      continue;
+    }
+    std::ignore = confirm_closed();
+    // Its spills were in no record yet.
+    const auto has_restarted = [](const Member& member) { return member.start() > 1 || member.since() > 0; };
+    if (!cluster_.epoch().lost().empty() || std::ranges::any_of(cluster_.epoch().members(), has_restarted))
+      stale_.suspect(kRoot);
+    const auto is_new = [&](const Member& member) { return member.joined() > settled_epoch_; };
+    Result<std::vector<BlobId>> spills;
+    if (std::ranges::any_of(cluster_.epoch().members(), is_new)) spills = co_await undo_unfinished();
+    if (spills) sweeper_.add_spills(*spills);
+    if (spills) settled_epoch_ = epoch;
+    if (!spills) co_await cluster_.epoch_changed().wait(100ms);
+    settled_.notify_all();
+    sequencer_.progressed().notify_all();
+  }
+}
+
+Task<> Orphans::await_settled(Duration timeout) {
+  co_await settled_.wait_until([this] { return settled_epoch_ == cluster_.epoch().number(); }, timeout);
+}
+
 Result<> Orphans::confirm_closed() {
   const Epoch& epoch = cluster_.epoch();
   for (const auto& [seq, record] : ledger_.pending()) {
@@ -56,7 +97,7 @@ Async<std::vector<BlobId>> Orphans::undo_unfinished() {
     CO_TRY(co_await sequencer_.decree(std::move(change)));
     if (ledger_.pending().contains(records.back().seq())) continue;
     spdlog::warn("what a dead daemon was writing to {} is undone", ledger_.describe(id));
-    const std::vector<BlobId> freed = co_await custody_.release(records, false);
+    const std::vector<BlobId> freed = co_await tracker_.release(records, false);
     spills.insert(spills.end(), freed.begin(), freed.end());
     CO_TRY(co_await remove(ledger_.object(id).value_or(Entry())));
   }

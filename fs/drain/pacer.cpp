@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include "meta/journal/layout.hpp"
+
 namespace cistern {
 namespace {
 
@@ -17,11 +19,12 @@ FileTime to_wall_clock(Instant moment) { return file_time_now() + (moment - Cloc
 
 }  // namespace
 
-Pacer::Pacer(Cluster& cluster, const Ledger& ledger, const Custody& custody, const Endgame& endgame,
+Pacer::Pacer(Term& term, const Ledger& ledger, const ReplicaMap& replicas, const Endgame& endgame,
              Turns& turns, const DrainSettings& settings)
-    : cluster_(cluster),
+    : term_(term),
+      cluster_(term.cluster()),
       ledger_(ledger),
-      custody_(custody),
+      replicas_(replicas),
       endgame_(endgame),
       turns_(turns),
       settings_(settings) {}
@@ -38,7 +41,7 @@ void Pacer::note(const Record& record) {
   rhythm_.note_write(began, now, bytes);
   if (log_.note_version({record.seq(), file, Rank{record.origin()}, began, now, bytes, is_further_file}))
     set_deadline();
-  if (!std::exchange(is_following_, true)) cluster_.loop().spawn([this] { return follow(); });
+  if (!std::exchange(is_following_, true)) term_.spawn([this] { return follow(); });
 }
 
 void Pacer::hurry(Pacing::Haste reason) {
@@ -71,7 +74,7 @@ Pacing::Haste Pacer::haste() const {
   if (cluster_.epoch().charter().copies() < 2 || cluster_.epoch().members_size() < 2) return Pacing::ONE_COPY;
   const auto oldest = oldest_to_upload();
   const bool may_be_copying = !oldest || now < oldest->ended + 2 * oldest->stall() + kPatienceForCopies;
-  return custody_.has_single_copies(may_be_copying) ? Pacing::ONE_COPY : Pacing::NONE;
+  return replicas_.has_single_copies(may_be_copying) ? Pacing::ONE_COPY : Pacing::NONE;
 }
 
 void Pacer::set_deadline() {
@@ -107,7 +110,7 @@ bool Pacer::is_behind() const {
 }
 
 Task<> Pacer::follow() {
-  for (Instant next_analysis; cluster_.is_sequencer();) {
+  for (Instant next_analysis; term_.is_active();) {
     co_await cluster_.loop().sleep(kPacerTick);
     const Instant now = Clock::now();
     const bool is_quiet = now - last_write_ > log_.pause();
@@ -137,7 +140,7 @@ void Pacer::announce() {
     spdlog::warn("the drain has fallen behind: {} was not uploaded when the next checkpoint began",
                  name_of(latest.front()));
   if (Clock::now() - latest.back().ended > log_.pause() && std::exchange(forecast_, first) != first)
-    cluster_.loop().spawn([this, beat = *beat, last = latest.back()] { return send_forecast(beat, last); });
+    term_.spawn([this, beat = *beat, last = latest.back()] { return send_forecast(beat, last); });
 }
 
 Task<> Pacer::send_forecast(Beat beat, Checkpoint latest) {

@@ -1,18 +1,19 @@
 #pragma once
 
-#include "fs/drain/custody.hpp"
 #include "fs/drain/endgame.hpp"
+#include "fs/drain/replica_map.hpp"
 #include "fs/drain/turns.hpp"
 #include "fs/rhythm/checkpoint_log.hpp"
 #include "fs/rhythm/rhythm.hpp"
+#include "meta/journal/term.hpp"
 
 namespace cistern {
 
-// On the sequencer's node: follows the job's checkpoints, gives their uploads as long as their rhythm allows,
-// and tells the nodes when the next is due. A new sequencer starts afresh.
+// Follows the job's checkpoints, gives their uploads as long as their rhythm allows,
+// and tells the nodes when the next is due.
 class Pacer {
  public:
-  Pacer(Cluster& cluster, const Ledger& ledger, const Custody& custody, const Endgame& endgame, Turns& turns,
+  Pacer(Term& term, const Ledger& ledger, const ReplicaMap& replicas, const Endgame& endgame, Turns& turns,
         const DrainSettings& settings);
 
   // For each record, as it comes.
@@ -38,9 +39,10 @@ class Pacer {
   Task<> follow();
   Task<> send_forecast(Beat beat, Checkpoint latest);
 
+  Term& term_;
   Cluster& cluster_;
   const Ledger& ledger_;
-  const Custody& custody_;
+  const ReplicaMap& replicas_;
   const Endgame& endgame_;
   Turns& turns_;
   const DrainSettings settings_;

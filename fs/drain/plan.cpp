@@ -2,7 +2,9 @@
 
 #include <list>
 
+#include "fs/drain/hiding.hpp"
 #include "fs/drain/survey.hpp"
+#include "transport/runtime/invariant.hpp"
 
 namespace cistern {
 namespace {
@@ -37,6 +39,7 @@ class Planner {
       if (ghosts_.empty()) release_held_back();
     }
     release_held_back();
+    INVARIANT(held_back_.empty() && held_in_.empty());
     plan_.steps = hide_partial_directories(std::move(plan_.steps));
     return std::move(plan_);
   }

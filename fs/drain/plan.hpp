@@ -43,6 +43,12 @@ struct Plan {
   // The records that are done with afterwards. The others are unconfirmed, and move to a later burst.
   std::vector<Seq> consumed;
   std::map<FileId, FileTime> directory_times;
+
+  [[nodiscard]] uint64_t bytes() const {
+    uint64_t sum = 0;
+    for (const Step& step : steps) sum += step.layout.stored_bytes();
+    return sum;
+  }
 };
 
 // Turns the records up to `cut` into steps, after each of which the store shows a prefix of what the job did.
@@ -51,9 +57,6 @@ struct Plan {
 // With `as_if_behind` it does that anyway.
 Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed,
                 bool as_if_behind = false);
-
-// Makes a directory that is built, or taken apart, by consecutive steps appear or vanish by one rename.
-std::vector<Step> hide_partial_directories(std::vector<Step> steps);
 
 inline bool is_unconfirmed(const Record& record) {
   return record.kind() == Record::WRITE && !record.confirmed();

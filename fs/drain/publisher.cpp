@@ -8,45 +8,6 @@ constexpr size_t kMostUncommitted = 256;
 
 }  // namespace
 
-Publisher::Publisher(Cluster& cluster, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging,
-                     Graveyard& graveyard, Conflicts& conflicts, OnConflict on_conflict, LinkTargets links)
-    : cluster_(cluster),
-      ledger_(ledger),
-      log_(log),
-      tree_(tree),
-      staging_(staging),
-      graveyard_(graveyard),
-      conflicts_(conflicts),
-      on_conflict_(on_conflict),
-      links_(std::move(links)) {}
-
-bool Publisher::has_landed(FileId file) const {
-  const auto landed = tree_.present(file);
-  return landed && !is_stand_in(*landed);
-}
-
-bool Publisher::must_write_in_place(const Entry& file) const {
-  const uid_t user = ::geteuid();
-  const auto directory = has_landed(id_of(file)) ? ledger_.object(parent_of(file)) : std::nullopt;
-  if (!directory) return false;
-  if (directory->has_granted() && (directory->granted() & W_OK) == 0) return true;
-  if (directory->uid() == user || user == 0)
-    return (directory->mode() & tree_.present(parent_of(file)).value_or(*directory).mode() & S_IWUSR) == 0;
-  return (directory->mode() & (S_IWGRP | S_IWOTH)) == 0 ||
-         ((directory->mode() & S_ISVTX) != 0 && file.uid() != user);
-}
-
-bool Publisher::is_inherited(const Entry& entry) const {
-  const Member* const self = cluster_.member(cluster_.self());
-  return self != nullptr && entry.seq() <= self->since();
-}
-
-void Publisher::mark_absent(std::optional<Entry> landed) {
-  if (!landed) return;
-  landed->set_removed(true);
-  Ledger::put_landed(outcome_, *landed);
-}
-
 void Publisher::begin() {
   uncommitted_.clear();
   is_commit_due_ = false;
@@ -67,7 +28,7 @@ Async<> Publisher::commit() {
   if (uncommitted_.empty() && !is_commit_due_) co_return Result<>{};
   is_commit_due_ = true;
   const auto synced = co_await tree_.sync();
-  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
   // Even if that has failed, since readers must find what has moved. The drain goes no further, though.
   CO_TRY(log_.commit());
   CO_TRY(synced);
@@ -104,14 +65,14 @@ Async<> Publisher::perform(const Step& step) {
       if (landed && identities.insert(landed->base().identity()).second) names.push_back(id_of(link));
     });
   }
-  outcome_.Clear();
+  log_.outcome().Clear();
   for (const FileId name : names) {
     const std::vector touched{name, parent_of(step.entry), step.source};
     CO_TRY(co_await tree_.with_access(touched, [&] { return perform_on(step, name); }));
   }
   // The file's put reads that.
-  if (only_notes(step)) CO_TRY(ledger_.write(std::exchange(outcome_, {})));
-  log_.finish_step(outcome_);
+  if (only_notes(step)) CO_TRY(ledger_.write(std::exchange(log_.outcome(), {})));
+  log_.finish_step();
   co_return Result<>{};
 }
 
@@ -129,22 +90,60 @@ Async<> Publisher::perform_on(const Step& step, FileId id) {
     done = co_await tree_.restore(parent_of(step.kind == Step::Kind::kMove ? step.entry : landed));
     if (done) done = co_await dispatch(step, landed);
   }
-  if (done) Ledger::put_landed(outcome_, landed);
+  if (done) Ledger::put_landed(log_.outcome(), landed);
   if (done) co_return done;
   const bool needs_remedy = done.error().message.empty() && !is_transient(done.error());
-  co_return fail(done.error().code, "can't publish {}: {}{}", ledger_.describe(id), done.error().text(),
+  co_return fail(done.error(), "can't publish {}: {}{}", ledger_.describe(id), done.error().text(),
                  needs_remedy ? "; mend that on the backing store, and the drain goes on" : "");
 }
 
 Async<> Publisher::dispatch(const Step& step, Entry& landed) {
-  if (step.kind == Step::Kind::kMake || step.kind == Step::Kind::kMakeHidden) return make(step, landed);
-  if (step.kind == Step::Kind::kLink) return link(step, landed);
-  if (step.kind == Step::Kind::kPut) return put(step, landed);
-  if (step.kind == Step::Kind::kPatch) return patch(step, landed);
-  if (step.kind == Step::Kind::kMove) return move(step, landed);
-  if (step.kind == Step::Kind::kHide) return hide(step, landed);
-  if (step.kind == Step::Kind::kRemove) return remove(step, landed);
-  return set_attributes(step.entry, landed);
+  if (step.kind == Step::Kind::kMake || step.kind == Step::Kind::kMakeHidden)
+    return names_.make(step, landed);
+  if (step.kind == Step::Kind::kLink) return names_.link(step, landed);
+  if (step.kind == Step::Kind::kPut) return content_.put(step, landed);
+  if (step.kind == Step::Kind::kPatch) return content_.patch(step, landed);
+  if (step.kind == Step::Kind::kMove) return names_.move(step, landed);
+  if (step.kind == Step::Kind::kHide) return names_.hide(step, landed);
+  if (step.kind == Step::Kind::kRemove) return names_.remove(step, landed);
+  return content_.set_attributes(step.entry, landed);
+}
+
+Async<> Publisher::undo_half_built(std::span<const Step> steps) {
+  std::set<FileId> inside;
+  Batch batch;
+  for (const Step& step : steps) {
+    auto landed = tree_.present(id_of(step.entry));
+    const bool is_top = step.kind == Step::Kind::kMakeHidden && landed && is_hidden(landed->name());
+    if (!landed || (!is_top && !inside.contains(parent_of(*landed)))) continue;
+    if (is_top) {
+      const auto removed = co_await tree_.in_directory(parent_of(*landed), [&](const BackingFile& directory) {
+        return remove_tree(directory, landed->name());
+      });
+      if (!removed && is_transient(removed.error())) co_return removed;
+    }
+    inside.insert(id_of(*landed));
+    Ledger::erase_landed(batch, id_of(*landed));
+  }
+  co_return ledger_.write(batch);
+}
+
+// For a directory that is being built out of sight: someone else has made one of its name meanwhile, or a
+// later job has cleared it away while this one was dead.
+Task<std::optional<size_t>> Publisher::start_of_futile_build(std::span<const Step> steps) {
+  size_t start = steps.size() - 1;
+  while (start > 0 && steps[start].kind != Step::Kind::kMakeHidden) --start;
+  const auto top = tree_.present(id_of(steps[start].entry));
+  if (steps[start].kind != Step::Kind::kMakeHidden || !top || !is_hidden(top->name())) co_return std::nullopt;
+  const auto found =
+      co_await tree_.in_directory(parent_of(*top), [&](const BackingFile& directory) -> Result<> {
+        TRY(directory.stat_afresh(top->name()));
+        return {};
+      });
+  // One that is missing at its last step may have had its name, and have been deleted since.
+  const bool takes_name = steps.back().kind == Step::Kind::kMove && steps.back().entry.id() == top->id();
+  const bool is_futile = takes_name ? found && !policy_.holds(steps.back()) : failed_with(found, ENOENT);
+  co_return is_futile ? std::optional(start) : std::nullopt;
 }
 
 }  // namespace cistern

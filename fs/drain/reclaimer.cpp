@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include "fs/drain/checked_rename.hpp"
+
 namespace cistern {
 
 std::vector<Entry> Reclaimer::find_files() const {
@@ -51,7 +53,7 @@ Async<> Reclaimer::check(const std::vector<Group>& groups, uint64_t needed) {
     co_return fail(EPERM,
                    "the job has deleted or overwritten nothing that could go first, and files with several "
                    "names stay; free some space by hand");
-  if (!custody_.lost().empty()) co_return fail(EPERM, "some undrained data has no copy left");
+  if (!replicas_.lost().empty()) co_return fail(EPERM, "some undrained data has no copy left");
   CO_LET(const struct statvfs space, co_await tree_.space());
   uint64_t room = space.f_bavail * space.f_frsize;
   for (const Group& group : groups) {
@@ -72,12 +74,12 @@ Async<> Reclaimer::check(const std::vector<Group>& groups, uint64_t needed) {
 
 Async<> Reclaimer::secure_successors(bool with_one_copy) {
   const bool gets_copies = cluster_.epoch().charter().copies() > 1 && cluster_.epoch().members_size() > 1;
-  if (!with_one_copy && (!gets_copies || custody_.has_single_copies(true))) {
+  if (!with_one_copy && (!gets_copies || replicas_.has_single_copies(true))) {
     co_return fail(EPERM,
                    "the undrained data is on only one node, and would be the only checkpoint until it has "
                    "drained; add --force to take that risk");
   }
-  if (!co_await custody_.sync_copies(with_one_copy ? 1 : 2)) co_return fail(EAGAIN);
+  if (!co_await tracker_.sync_copies(with_one_copy ? 1 : 2)) co_return fail(EAGAIN);
   co_return co_await log_.secure();
 }
 
@@ -102,7 +104,7 @@ Async<Reclaimer::Removal> Reclaimer::remove_next(uint64_t needed, bool with_one_
 Async<> Reclaimer::rename(Entry& directory, std::string name) {
   const Place to{parent_of(directory), std::move(name)};
   if (to == place_of(directory)) co_return Result<>{};
-  CO_LET(const auto arrival, co_await tree_.rename(directory, to, std::nullopt));
+  CO_LET(const auto arrival, co_await renamer_.rename(directory, to, std::nullopt));
   if (!arrival) co_return Result<>{};
   move_to(directory, to);
   co_return ledger_.set_landed(directory);

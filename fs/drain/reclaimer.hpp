@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fs/drain/graveyard.hpp"
+#include "fs/drain/replica_tracker.hpp"
 
 namespace cistern {
 
@@ -8,13 +9,15 @@ namespace cistern {
 // delete or overwrite. That breaks the drain's order, so their successors must first be safe on the nodes.
 class Reclaimer {
  public:
-  Reclaimer(Cluster& cluster, Ledger& ledger, BurstLog& log, Custody& custody, StoreTree& tree,
-            Graveyard& graveyard)
+  Reclaimer(Cluster& cluster, Ledger& ledger, BurstLog& log, ReplicaMap& replicas, ReplicaTracker& tracker,
+            StoreTree& tree, Renamer& renamer, Graveyard& graveyard)
       : cluster_(cluster),
         ledger_(ledger),
         log_(log),
-        custody_(custody),
+        replicas_(replicas),
+        tracker_(tracker),
         tree_(tree),
+        renamer_(renamer),
         graveyard_(graveyard) {}
 
   struct Removal {
@@ -45,8 +48,10 @@ class Reclaimer {
   Cluster& cluster_;
   Ledger& ledger_;
   BurstLog& log_;
-  Custody& custody_;
+  ReplicaMap& replicas_;
+  ReplicaTracker& tracker_;
   StoreTree& tree_;
+  Renamer& renamer_;
   Graveyard& graveyard_;
   // The store would not let them go, or has something else there.
   std::set<FileId> passed_over_;

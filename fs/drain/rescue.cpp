@@ -1,10 +1,10 @@
 #include "fs/drain/rescue.hpp"
 
-#include <fmt/ranges.h>
-
 #include <fcntl.h>
+
 #include <ranges>
 
+#include "fs/drain/checked_rename.hpp"
 #include "transport/secret.hpp"
 
 namespace cistern {
@@ -99,7 +99,7 @@ Async<> Rescue::copy_file(Entry version, Layout layout) {
   *upload.mutable_layout() = layout.store();
   *upload.mutable_attributes() = version;
   auto uploaded = co_await staging_.send_outside_mount(upload);
-  if (failed_with(uploaded, ENODATA)) {
+  if (failed_with(uploaded, ErrorKind::kDataLost)) {
     lost_.insert(id_of(version));
     co_return Result<>{};
   }

@@ -7,7 +7,7 @@
 namespace cistern {
 
 // For a drain that can't go on: copies the undrained files to a folder of their own on the backing store,
-// where they outlast the job, and at the user's word settles what becomes of them.
+// where they outlast the job.
 class Rescue {
  public:
   Rescue(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging, std::string job_name);
@@ -28,23 +28,6 @@ class Rescue {
   // Leaves the folder to the user.
   void forget();
 
-  struct Settlement {
-    // Records that are to stay: those of files that are still being written.
-    std::set<Seq> kept;
-    // Names at which the mount differs from the store.
-    std::set<Place> outdated;
-    size_t published = 0;
-    // Paths, for people.
-    std::set<std::string> lost;
-    std::set<std::string> set_aside;
-    std::set<std::string> dropped;
-  };
-
-  // After `copy`: gives their names to those new files and directories that can have them without replacing
-  // anything, and that have nothing to do with lost files; or, without `publishes`, to none.
-  Async<Settlement> settle(bool publishes);
-
- private:
   struct Copy {
     Seq version = 0;
     Path path;
@@ -53,16 +36,14 @@ class Rescue {
     bool whole = true;
   };
 
-  // rescue.cpp
-
+  // For Salvage, which takes out those that it publishes.
+  std::map<FileId, Copy>& copies() { return copies_; }
+  RescueFolder& location() { return folder_; }
   [[nodiscard]] Path path_for(FileId id) const;
+
+ private:
   Async<> copy_file(Entry version, Layout layout);
   Task<> erase(Copy copy);
-
-  // settlement.cpp
-  [[nodiscard]] std::set<FileId> find_tainted(const std::set<FileId>& lost,
-                                              const std::map<FileId, Entry>& objects) const;
-  Async<bool> promote(Entry top, std::vector<Entry> tree);
 
   Cluster& cluster_;
   Ledger& ledger_;

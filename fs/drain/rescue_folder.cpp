@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <fmt/ranges.h>
 
+#include <ranges>
+
 namespace cistern {
 namespace {
 
@@ -39,7 +41,7 @@ Async<> RescueFolder::make(Path way) {
     made = co_await make_in(base);
   }
   if (made) co_return made;
-  co_return fail(made.error().code, "can't make a folder for rescue copies: {}", made.error().text());
+  co_return fail(made.error(), "can't make a folder for rescue copies: {}", made.error().text());
 }
 
 // One that an earlier job of the same name has left stays as it is.

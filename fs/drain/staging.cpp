@@ -1,7 +1,6 @@
 #include "fs/drain/staging.hpp"
 
-#include <spdlog/spdlog.h>
-
+#include "fs/drain/uploader.hpp"
 #include "meta/journal/xattrs.hpp"
 #include "transport/secret.hpp"
 
@@ -10,26 +9,21 @@ namespace {
 
 constexpr size_t kFilesPerNode = Turns::kMostStreamsOfANode;
 
-// An upload's place, and once it is complete its stamp. Its id is its file's.
-constexpr char kUploadRow = 'U';
-// A directory that is to be searched for litter, by its id or by its path.
-constexpr char kSuspectRow = 'D';
-constexpr char kSuspectPathRow = 'F';
-
-std::string row_of(const Entry& hidden) { return row_key(kUploadRow, 0, hidden.name()); }
-
 }  // namespace
 
-Staging::Staging(Cluster& cluster, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree,
-                 Turns& turns, Pacer& pacer)
-    : cluster_(cluster),
+Staging::Staging(Term& term, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree,
+                 Renamer& renamer, StaleUploads& stale, Turns& turns, Pacer& pacer)
+    : term_(term),
+      cluster_(term.cluster()),
       ledger_(ledger),
       replication_(replication),
       log_(log),
       tree_(tree),
+      renamer_(renamer),
+      stale_(stale),
       turns_(turns),
       pacer_(pacer),
-      changed_(cluster.loop()) {}
+      changed_(term.loop()) {}
 
 Task<> Staging::take_over() {
   const EndOldUploads request;
@@ -37,10 +31,11 @@ Task<> Staging::take_over() {
     co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
       std::ignore = co_await cluster_.insist(rank, request);
     });
-  ledger_.database().scan({kUploadRow}, {}, [&](std::string_view, std::string_view value) {
+  std::vector<Entry> stale;
+  ledger_.database().scan({table::kUpload}, {}, [&](std::string_view, std::string_view value) {
     auto hidden = parse_row<Entry>(value);
     if (!hidden.has_base() || versions_.contains(hidden.content_seq())) {
-      litter_.push_back(std::move(hidden));
+      stale.push_back(std::move(hidden));
     } else {
       // Its attributes are checked again, since they were set after its last sync.
       hidden.clear_seq();
@@ -49,18 +44,16 @@ Task<> Staging::take_over() {
     }
     return true;
   });
-  for (const Entry& hidden : litter_) suspect_litter(parent_of(hidden));
-}
-
-void Staging::abandon_all() {
-  for (const auto& [seq, version] : std::exchange(versions_, {})) version->abandoned = true;
-  litter_.clear();
+  for (Entry& hidden : stale) {
+    stale_.suspect(parent_of(hidden));
+    stale_.add(std::move(hidden));
+  }
 }
 
 Result<> Staging::note(const Entry& hidden) {
-  if (!cluster_.is_sequencer()) return fail(kWrongNode);
+  if (!term_.is_active()) return fail(ErrorKind::kWrongNode);
   Batch batch;
-  put_row(batch, row_of(hidden), hidden);
+  put_row(batch, upload_key(hidden), hidden);
   return ledger_.write(batch);
 }
 
@@ -70,7 +63,8 @@ Result<> Staging::restate(const Step& put, const Entry& staged) {
 }
 
 void Staging::forget(const Step& put, Batch& batch) {
-  if (const auto version = versions_.extract(key_of(put))) erase_row(batch, row_of(version.mapped()->staged));
+  if (const auto version = versions_.extract(key_of(put)))
+    erase_row(batch, upload_key(version.mapped()->staged));
 }
 
 std::map<FileId, Seq> Staging::staged_versions() const {
@@ -94,7 +88,7 @@ Async<Entry> Staging::send(Upload upload, std::optional<Rank> worker) {
   if (!worker) worker = unless_released(best_uploader(upload, cluster_));
   upload.set_tenure(cluster_.tenure_of(*worker));
   upload.set_number(++last_number_);
-  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
   const uint64_t bytes = stored_bytes(upload.layout());
   under_way_[upload.name()] = upload.number();
   const auto working = working_.insert(*worker);
@@ -129,7 +123,7 @@ void Staging::start(const Plan& plan) {
     *version->upload.mutable_layout() = step.layout.store();
     *version->upload.mutable_attributes() = step.entry;
     version->worker = best_uploader(version->upload, cluster_);
-    cluster_.loop().spawn([this, version] { return upload(version); });
+    term_.spawn([this, version] { return upload(version); });
   }
 }
 
@@ -144,8 +138,9 @@ Task<> Staging::upload(VersionPtr version) {
   version->state = Version::State::kUploading;
   auto uploaded = co_await attempt(*version, 0);
   // The drain may have moved the directory just then, or someone else may have deleted it.
-  for (size_t skip = 1; !uploaded && !is_transient(uploaded.error()) && uploaded.error().code != ENODATA &&
-                        parent_of(version->staged) != kRoot && !version->abandoned;
+  for (size_t skip = 1;
+       !uploaded && !is_transient(uploaded.error()) && uploaded.error().kind != ErrorKind::kDataLost &&
+       parent_of(version->staged) != kRoot && !version->abandoned;
        ++skip) {
     uploaded = co_await attempt(*version, skip);
   }
@@ -178,8 +173,8 @@ Async<> Staging::attempt(Version& version, size_t skip) {
   if (uploaded && version.abandoned) uploaded = fail(ECANCELED);
   if (uploaded) uploaded = co_await send(request, version.worker);
   tree_.note_disturbance(place.first);
-  if (!uploaded && cluster_.is_sequencer()) litter_.push_back(version.staged);
-  if (!uploaded && uploaded.error().code != ECANCELED) suspect_litter(place.first);
+  if (!uploaded && term_.is_active()) stale_.add(version.staged);
+  if (!uploaded && uploaded.error().code != ECANCELED) stale_.suspect(place.first);
   CO_LET(version.staged, std::move(uploaded));
   pacer_.note_upload(request.attributes().content_seq(), stored_bytes(request.layout()));
   move_to(version.staged, place);
@@ -233,7 +228,7 @@ Async<bool> Staging::await(const Plan& plan, Duration timeout, Seq last) {
     const auto ended = [&] { return version->state >= Version::State::kStaged; };
     if (!co_await changed_.wait_until(ended, deadline - Clock::now())) co_return false;
     if (version->state == Version::State::kFailed) {
-      co_return fail(version->error.code, "can't upload {}: {}", ledger_.describe(version->file),
+      co_return fail(version->error, "can't upload {}: {}", ledger_.describe(version->file),
                      version->error.text());
     }
   }
@@ -291,72 +286,15 @@ Task<> Staging::discard_if(std::function<bool(Seq, const Version&)> unneeded) {
   });
   co_await stop(discarded);
   for (const VersionPtr& version : discarded) {
-    if (version->state == Version::State::kStaged) litter_.push_back(version->staged);
+    if (version->state == Version::State::kStaged) stale_.add(version->staged);
   }
-  co_await clear_litter();
-}
-
-Task<> Staging::clear_litter() {
-  const std::vector<Entry> litter = std::exchange(litter_, {});
-  std::ignore = co_await for_each_concurrently(cluster_.loop(), litter.size(), kFilesPerNode,
-                                               [&](size_t index) -> Async<> {
-                                                 const auto erased = co_await erase(litter[index]);
-                                                 if (!erased) litter_.push_back(litter[index]);
-                                                 co_return Result<>{};
-                                               });
-}
-
-void Staging::note_suspect(const std::string& key, const google::protobuf::MessageLite& suspect) {
-  if (!cluster_.is_sequencer()) return;
-  Batch batch;
-  put_row(batch, key, suspect);
-  std::ignore = ledger_.write(batch);  // The error is sticky.
-}
-
-void Staging::suspect_litter(FileId directory) {
-  Entry suspect;
-  suspect.set_id(raw(directory));
-  note_suspect(row_key(kSuspectRow, raw(directory)), suspect);
+  co_await stale_.clear();
 }
 
 Async<Entry> Staging::send_outside_mount(Upload upload) {
-  Located suspect;
-  *suspect.mutable_path() = upload.directory();
-  note_suspect(row_key(kSuspectPathRow, stable_hash({}, suspect.SerializeAsString())), suspect);
+  stale_.suspect_path(upload.directory());
   CO_TRY(co_await replication_.flush(false));
   co_return co_await send(std::move(upload));
-}
-
-Task<> Staging::search_for_litter() {
-  std::vector<FileId> directories;
-  std::vector<Path> paths;
-  ledger_.database().scan({kSuspectRow}, {}, [&](std::string_view, std::string_view value) {
-    directories.push_back(id_of(parse_row<Entry>(value)));
-    return true;
-  });
-  ledger_.database().scan({kSuspectPathRow}, {}, [&](std::string_view, std::string_view value) {
-    const auto suspect = parse_row<Located>(value);
-    paths.emplace_back(suspect.path().begin(), suspect.path().end());
-    return true;
-  });
-  const uint64_t job = cluster_.epoch().job();
-  bool has_found = false;
-  const StoreTree::Work clear = [&](const BackingFile& directory) {
-    directory.refresh();
-    return directory.list([&](std::span<const std::string> names) -> Result<> {
-      for (const std::string& name : names) {
-        if (is_hidden_by(name, job) || is_lasting_hidden_by(name, job))
-          has_found = directory.remove(name, false) || has_found;
-      }
-      return {};
-    });
-  };
-  // What fails here is left to the next job.
-  for (const FileId directory : directories) {
-    std::ignore = co_await tree_.in_closed_directory(directory, clear);
-    if (std::exchange(has_found, false)) tree_.note_disturbance(directory);
-  }
-  for (const Path& path : paths) std::ignore = co_await tree_.at_path(path, clear);
 }
 
 Task<> Staging::stop(std::vector<VersionPtr> versions) {
@@ -375,36 +313,20 @@ Task<> Staging::stop(std::vector<VersionPtr> versions) {
   }
 }
 
-Async<> Staging::erase(Entry hidden) {
-  tree_.note_disturbance(parent_of(hidden));
-  const auto erased =
-      co_await tree_.in_closed_directory(parent_of(hidden), [&](const BackingFile& directory) -> Result<> {
-        TRY(directory.stat_expecting(hidden.name(), hidden.base().identity()));
-        return directory.remove(hidden.name(), false);
-      });
-  if (!erased && is_transient(erased.error())) co_return erased;
-  if (!erased && erased.error().code != ENOENT)
-    spdlog::warn("can't remove {} from the backing store: {}", hidden.name(), erased.error().text());
-  Batch batch;
-  erase_row(batch, row_of(hidden));
-  co_return ledger_.write(batch);
-}
-
 Async<> Staging::vacate(FileId directory) {
   std::vector<VersionPtr> inside;
   for (const auto& [seq, version] : versions_) {
     if (parent_of(version->staged) == directory) inside.push_back(version);
   }
   co_await stop(inside);
-  co_await clear_litter();
-  if (std::ranges::count(litter_, directory, parent_of) > 0)
-    co_return fail(EAGAIN, "a hidden file in it can't be removed yet");
+  co_await stale_.clear();
+  if (stale_.has_any_in(directory)) co_return fail(EAGAIN, "a hidden file in it can't be removed yet");
   for (const VersionPtr& version : inside) {
     if (version->state != Version::State::kStaged) continue;
     CO_LET(const Entry refuge, nearest_directory(version->file));
     if (id_of(refuge) == directory) continue;
     const Place to{id_of(refuge), version->staged.name()};
-    CO_LET(const auto arrival, co_await tree_.rename(version->staged, to, std::nullopt));
+    CO_LET(const auto arrival, co_await renamer_.rename(version->staged, to, std::nullopt));
     move_to(version->staged, to);
     if (arrival) *version->staged.mutable_base() = *arrival;
     CO_TRY(note(version->staged));

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "fs/drain/plan.hpp"
-#include "fs/drain/store_tree.hpp"
-
 #include "fs/drain/pacer.hpp"
+#include "fs/drain/plan.hpp"
+#include "fs/drain/renamer.hpp"
+#include "fs/drain/stale_uploads.hpp"
+#include "fs/drain/store_tree.hpp"
 #include "fs/drain/uploader.hpp"
 
 namespace cistern {
@@ -12,12 +13,12 @@ namespace cistern {
 // to the nearest directory that exists, so that it inherits group, default ACL and striping.
 class Staging {
  public:
-  Staging(Cluster& cluster, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree,
-          Turns& turns, Pacer& pacer);
+  Staging(Term& term, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree,
+          Renamer& renamer, StaleUploads& stale, Turns& turns, Pacer& pacer);
 
   // For a new sequencer: goes on with the uploads that were complete, and removes the others.
   Task<> take_over();
-  void abandon_all();
+
   // Gives it no more uploads, and returns whether it has none. A leaver keeps its lease until it hears that
   // it is out, so nothing else would keep it from writing after that.
   bool release(Rank leaver);
@@ -41,15 +42,7 @@ class Staging {
   // Of the versions that have yet to take their names.
   [[nodiscard]] uint64_t uploaded_bytes() const;
   [[nodiscard]] const UploadPace& pace() const { return turns_.pace(); }
-  [[nodiscard]] bool has_litter() const { return !litter_.empty(); }
-  // Removes what failed uploads have left.
-  Task<> clear_litter();
 
-  // A node that has failed may have made a hidden file there that nobody knows of.
-  void suspect_litter(FileId directory);
-
-  // Removes all of the job's hidden files from those directories. Only for its last node, at its end.
-  Task<> search_for_litter();
   // Stops and deletes the versions up to `cut` that `plan` does not need, and that no `close` may be waiting
   // for.
   Task<> discard_unneeded(const Plan& plan, Seq cut);
@@ -86,20 +79,21 @@ class Staging {
   Task<> discard_if(std::function<bool(Seq, const Version&)> unneeded);
   Task<> stop(std::vector<VersionPtr> versions);
   Result<> note(const Entry& hidden);
-  Async<> erase(Entry hidden);
-  void note_suspect(const std::string& key, const google::protobuf::MessageLite& suspect);
 
+  Term& term_;
   Cluster& cluster_;
   Ledger& ledger_;
   Replication& replication_;
   BurstLog& log_;
   StoreTree& tree_;
+  Renamer& renamer_;
+  StaleUploads& stale_;
   Turns& turns_;
   Pacer& pacer_;
   Signal changed_;
   std::map<Seq, VersionPtr> versions_;
   std::map<Rank, Semaphore> slots_;
-  std::vector<Entry> litter_;
+
   uint64_t last_number_ = 0;
   // The numbers of the uploads under way, by their names.
   std::map<std::string, uint64_t> under_way_;

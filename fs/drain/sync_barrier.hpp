@@ -1,25 +1,30 @@
 #pragma once
 
-#include "fs/drain/custody.hpp"
+#include "fs/drain/drain.pb.h"
+#include "fs/drain/replica_map.hpp"
+#include "fs/drain/replica_tracker.hpp"
+#include "meta/journal/sequencer.hpp"
 
 namespace cistern {
 
-// On the sequencer's node: the job's part of an `fsync`. The drain keeps the journal's order, so a synced
+// The job's part of an `fsync`. The drain keeps the journal's order, so a synced
 // file gets to the store after a power cut only if all data before it has outlasted that too, on whichever
 // node.
 class SyncBarrier {
  public:
-  SyncBarrier(Cluster& cluster, Sequencer& sequencer, Ledger& ledger, Custody& custody);
+  SyncBarrier(Term& term, Sequencer& sequencer, Ledger& ledger, ReplicaMap& replicas,
+              ReplicaTracker& tracker);
 
  private:
   Async<JobSynced> on_sync(const SyncJob& request);
   // Returns whether all that any member holds of the records up to `upto` is on a disk.
   Async<bool> sync_data(Seq upto);
 
-  Cluster& cluster_;
+  Term& term_;
   Sequencer& sequencer_;
   Ledger& ledger_;
-  Custody& custody_;
+  ReplicaMap& replicas_;
+  ReplicaTracker& tracker_;
   // Callers that wait meanwhile share the next round of messages.
   Semaphore turn_;
 };

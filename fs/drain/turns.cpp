@@ -16,13 +16,12 @@ Turns::Backlog::Backlog(Turns& turns, Rank rank, uint64_t bytes) : turns_(turns)
   turns.change_backlog(rank, static_cast<int64_t>(bytes));
 }
 
-Turns::Turns(Cluster& cluster, const DrainSettings& settings)
-    : cluster_(cluster), settings_(settings), changed_(cluster.loop()) {
-  cluster.rpc().serve(this, &Turns::on_ask);
-  cluster.on_epoch([this](const Epoch&) {
-    if (!cluster_.is_sequencer()) deadline_.reset();
+Turns::Turns(Term& term, const DrainSettings& settings)
+    : term_(term), cluster_(term.cluster()), settings_(settings), changed_(term.loop()) {
+  term.serve_without_lease(this, &Turns::on_ask);
+  term.on_epoch([this](const Epoch&) {
     for (const auto& [upload, account] : accounts_) {
-      if (!cluster_.is_sequencer() || !cluster_.is_member(account->worker)) cancel(upload);
+      if (!term_.is_active() || !cluster_.is_member(account->worker)) cancel(upload);
     }
   });
 }
@@ -180,8 +179,7 @@ std::optional<Duration> Turns::grant() {
 // Not on the spot, so that the uploads of one plan all ask before the first takes every stream.
 void Turns::reconsider() {
   changed_.notify_all();
-  if (waiting_ > 0 && !std::exchange(is_granting_, true))
-    cluster_.loop().spawn([this] { return keep_granting(); });
+  if (waiting_ > 0 && !std::exchange(is_granting_, true)) term_.spawn([this] { return keep_granting(); });
 }
 
 Task<> Turns::keep_granting() {

@@ -7,6 +7,7 @@
 #include "fs/rhythm/stream_search.hpp"
 #include "fs/rhythm/token_bucket.hpp"
 #include "meta/cluster/cluster.hpp"
+#include "meta/journal/term.hpp"
 
 namespace cistern {
 
@@ -18,7 +19,7 @@ struct DrainSettings {
   std::optional<size_t> streams;
 };
 
-// On the sequencer's node: shares the job's streams and its bandwidth among the uploads. Each writes in short
+// Shares the job's streams and its bandwidth among the uploads. Each writes in short
 // *turns*, and a free stream goes to the node that has most left to drain for those that it has.
 class Turns {
  public:
@@ -37,7 +38,7 @@ class Turns {
     uint64_t bytes_;
   };
 
-  Turns(Cluster& cluster, const DrainSettings& settings);
+  Turns(Term& term, const DrainSettings& settings);
 
   // Waits for an upload's first turn; it asks for the others itself. An `urgent` one goes before all others.
   Async<Turn> begin(uint64_t upload, Rank worker, uint64_t bytes, bool urgent);
@@ -92,6 +93,7 @@ class Turns {
   void reconsider();
   Async<Turn> on_ask(const AskTurn& request);
 
+  Term& term_;
   Cluster& cluster_;
   const DrainSettings settings_;
   std::optional<StreamSearch> search_;

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "transport/runtime/moving_rate.hpp"
 #include "transport/runtime/time.hpp"
 
 namespace cistern {
@@ -12,51 +13,44 @@ class UploadPace {
   // In bytes. Without it, the pace of a few lines of log would be taken for the store's bandwidth.
   static constexpr double kCostOfFile = 1 << 20;
   void note_start(Instant now) {
-    catch_up(now);
+    note(0, 0, now);
     ++running_;
   }
-  void note_bytes(uint64_t bytes, Instant now) {
-    catch_up(now);
-    bytes_ += static_cast<double>(bytes);
-  }
+  void note_bytes(uint64_t bytes, Instant now) { note(static_cast<double>(bytes), 0, now); }
   void note_end(bool succeeded, Instant now) {
-    catch_up(now);
+    note(0, succeeded ? 1 : 0, now);
     --running_;
-    files_ += succeeded ? 1 : 0;
   }
 
   [[nodiscard]] bool is_running() const { return running_ > 0; }
+
   // Both are empty until something has been uploaded.
   [[nodiscard]] std::optional<double> bytes_per_second(Instant now) const {
-    if (bytes_ + files_ == 0) return std::nullopt;
-    return bytes_ / seconds(now);
+    if (cost_.amount() == 0) return std::nullopt;
+    return bytes_.per_second(busy_time(now));
   }
   [[nodiscard]] std::optional<double> seconds_for(uint64_t bytes, uint64_t files, Instant now) const {
-    if (bytes_ + files_ == 0) return std::nullopt;
-    return seconds(now) * (static_cast<double>(bytes) + kCostOfFile * static_cast<double>(files)) /
-           (bytes_ + kCostOfFile * files_);
+    if (cost_.amount() == 0) return std::nullopt;
+    return (static_cast<double>(bytes) + kCostOfFile * static_cast<double>(files)) /
+           cost_.per_second(busy_time(now));
   }
 
  private:
-  static constexpr double kMemoryInSeconds = 20;
+  static constexpr Duration kMemory = 20s;
 
-  [[nodiscard]] double seconds(Instant now) const {
-    return std::max(1e-6,
-                    seconds_ + (running_ > 0 ? std::chrono::duration<double>(now - noted_).count() : 0));
-  }
-  void catch_up(Instant now) {
-    const double kept = std::min(1.0, kMemoryInSeconds / seconds(now));
-    seconds_ = kept * seconds(now);
-    bytes_ *= kept;
-    files_ *= kept;
+  [[nodiscard]] Duration busy_time(Instant now) const { return running_ > 0 ? now - noted_ : Duration(); }
+
+  void note(double bytes, double files, Instant now) {
+    bytes_.add(bytes, busy_time(now));
+    cost_.add(bytes + kCostOfFile * files, busy_time(now));
     noted_ = now;
   }
 
   size_t running_ = 0;
   Instant noted_;
-  double seconds_ = 0;
-  double bytes_ = 0;
-  double files_ = 0;
+  MovingRate bytes_{kMemory};
+  // Of bytes and files together.
+  MovingRate cost_{kMemory};
 };
 
 }  // namespace cistern

@@ -127,37 +127,35 @@ Rank best_uploader(const Upload& upload, const Cluster& cluster) {
 }
 
 Uploader::Uploader(Cluster& cluster, const Backing& backing, Retriever& retriever, BlockingPool& pool)
-    : cluster_(cluster), backing_(backing), retriever_(retriever), pool_(pool), ended_(cluster.loop()) {
+    : cluster_(cluster), backing_(backing), retriever_(retriever), pool_(pool), under_way_(cluster.loop()) {
   cluster.rpc().serve(this, &Uploader::on_end_old);
   cluster.rpc().serve(this, &Uploader::on_upload);
   cluster.rpc().serve(this, &Uploader::on_cancel);
 }
 
 Async<Entry> Uploader::on_upload(const Upload& upload) {
-  const std::pair key{upload.tenure(), upload.number()};
+  const Key key{upload.tenure(), upload.number()};
   if (upload.tenure() != cluster_.tenure_of(cluster_.self()) || key <= forgotten_up_to_)
-    co_return fail(kWrongNode);
-  if (outcomes_.try_emplace(key).second) {
+    co_return fail(ErrorKind::kWrongNode);
+  if (outcomes_.contains(key)) co_return outcomes_.at(key);
+  const std::function<Async<Entry>()> work = [&]() -> Async<Entry> {
     auto written = co_await carry_out(upload);
-    // To the sequencer, those would say that this request may not have arrived.
+    // To the sequencer, that would say that this request may not have arrived.
     if (!written && is_unreachable(written.error())) written = fail(EAGAIN, "{}", written.error().text());
-    outcomes_[key] = std::move(written);
-    ended_.notify_all();
-  }
-  while (outcomes_.contains(key) && !outcomes_.at(key)) co_await ended_.wait();
-  if (!outcomes_.contains(key)) co_return fail(kWrongNode);
-  const Result<Entry> outcome = *outcomes_.at(key);
-  for (auto oldest = outcomes_.begin(); outcomes_.size() > kRememberedOutcomes && oldest->second;
-       oldest = outcomes_.erase(oldest))
-    forgotten_up_to_ = oldest->first;
+    co_return outcomes_[key] = std::move(written);
+  };
+  auto outcome = co_await under_way_.run(key, work);
+  const auto is_oldest = [&](const Key& ended) {
+    return under_way_.keys().empty() || ended < under_way_.keys().front();
+  };
+  while (outcomes_.size() > kRememberedOutcomes && is_oldest(outcomes_.begin()->first))
+    forgotten_up_to_ = outcomes_.extract(outcomes_.begin()).key();
   co_return outcome;
 }
 
 Async<> Uploader::on_end_old(const EndOldUploads& /*request*/) {
-  const auto is_old = [&](const auto& item) {
-    return !item.second && item.first.first != cluster_.tenure_of(cluster_.self());
-  };
-  while (std::ranges::any_of(outcomes_, is_old)) co_await ended_.wait();
+  while (!under_way_.keys().empty() && under_way_.keys().front().first != cluster_.tenure_of(cluster_.self()))
+    std::ignore = co_await under_way_.join(under_way_.keys().front());
   co_return Result<>{};
 }
 

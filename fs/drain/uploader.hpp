@@ -3,6 +3,7 @@
 #include "fs/backing/backing.hpp"
 #include "fs/buffer/retriever.hpp"
 #include "fs/drain/drain.pb.h"
+#include "transport/runtime/single_flight.hpp"
 
 namespace cistern {
 
@@ -37,10 +38,11 @@ class Uploader {
   BlockingPool& pool_;
 
   std::map<std::string, bool> cancelled_;  // of the uploads under way
-  // By tenure and number; empty while under way.
-  std::map<std::pair<uint64_t, uint64_t>, std::optional<Result<Entry>>> outcomes_;
-  std::pair<uint64_t, uint64_t> forgotten_up_to_;
-  Signal ended_;
+  // An upload's tenure and number.
+  using Key = std::pair<uint64_t, uint64_t>;
+  SingleFlight<Key, Result<Entry>> under_way_;
+  std::map<Key, Result<Entry>> outcomes_;
+  Key forgotten_up_to_;
 };
 
 // The member that holds most of its bytes.

@@ -15,9 +15,9 @@ class DirectoryReply {
  public:
   DirectoryReply(fuse_req_t request, const Inode& directory, size_t size, off_t offset)
       : request_(request), bytes_(size), offset_(offset) {
-    const std::scoped_lock lock(directory.mutex);
+    const auto locked = directory.state.lock();
     if (offset_ == 0) add_name(".", directory.id, S_IFDIR);
-    if (offset_ == 1) add_name("..", directory.id == kRoot ? kRoot : parent_of(directory.entry), S_IFDIR);
+    if (offset_ == 1) add_name("..", directory.id == kRoot ? kRoot : parent_of(locked->entry), S_IFDIR);
   }
 
   [[nodiscard]] bool has_room_for(const std::string& name) const {

@@ -114,8 +114,8 @@ void on_read(fuse_req_t request, fuse_ino_t /*node*/, size_t size, off_t offset,
   const bool fills_pages = !handle->direct && (file->flags & O_DIRECT) == 0;
   defer(request, [inode = handle->inode, offset, size, fills_pages](Vfs& vfs) -> Async<Answer> {
     const auto version = [&] {
-      const std::scoped_lock lock(inode->mutex);
-      return std::pair(inode->entry.generation(), inode->view().size());
+      const auto locked = inode->state.lock();
+      return std::pair(locked->entry.generation(), locked->view().size());
     };
     const auto before = version();
     CO_LET(Slices slices, co_await vfs.reader.read(inode, offset, size));
@@ -148,13 +148,13 @@ void on_write(fuse_req_t request, fuse_ino_t /*node*/, const char* data, size_t 
 
 void on_flush(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
   const HandlePtr handle = handle_of(request, file);
-  const auto flushed = adapter_of(request).vfs.writer.flush_here(*handle);
+  const auto flushed = adapter_of(request).vfs.committer.flush_here(*handle);
   if (flushed && !adapter_of(request).vfs.locks.holds_ranges(handle->inode->id, file->lock_owner)) {
     return *flushed ? reply_success(request) : reply_error(request, flushed->error());
   }
   defer(request, [handle, flushed, owner = file->lock_owner](Vfs& vfs) -> Async<Answer> {
     Result<> outcome = flushed.value_or(Result<>{});
-    if (!flushed) outcome = co_await vfs.writer.flush(handle);
+    if (!flushed) outcome = co_await vfs.committer.flush(handle);
     CO_TRY(co_await vfs.locks.release_ranges(handle, owner));
     CO_TRY(outcome);
     co_return reply_success;
@@ -179,7 +179,7 @@ void on_fallocate(fuse_req_t request, fuse_ino_t /*node*/, int mode, off_t offse
 
 void sync(fuse_req_t request, fuse_ino_t node, HandlePtr handle) {
   defer(request, [inode = inode_of(request, node), handle = std::move(handle)](Vfs& vfs) {
-    return answer_with_success(vfs.writer.sync(inode, handle));
+    return answer_with_success(vfs.syncer.sync(inode, handle));
   });
 }
 

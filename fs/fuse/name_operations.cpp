@@ -41,10 +41,10 @@ void on_forget(fuse_req_t request, fuse_ino_t node, uint64_t lookups) {
 
 void on_readlink(fuse_req_t request, fuse_ino_t node) {
   const InodePtr inode = inode_of(request, node);
-  const std::scoped_lock lock(inode->mutex);
-  if (inode->is_unnamed()) return reply_error(request, {ESTALE});
+  const auto locked = inode->state.lock();
+  if (locked->is_unnamed()) return reply_error(request, {ESTALE});
   ::fuse_reply_readlink(request,
-                        adapter_of(request).vfs.settings.links.in_mount(inode->entry.target()).c_str());
+                        adapter_of(request).vfs.settings.links.in_mount(locked->entry.target()).c_str());
 }
 
 void make(fuse_req_t request, fuse_ino_t parent, std::string name, NewObject object) {

@@ -35,7 +35,7 @@ RequestThreads::RequestThreads(fuse_session* session, Releases& releases, std::f
 
 RequestThreads::~RequestThreads() {
   {
-    const std::scoped_lock lock(mutex_);
+    const auto roles = roles_.lock();
     stopping_ = true;
   }
   wanted_.notify_all();
@@ -45,20 +45,20 @@ RequestThreads::~RequestThreads() {
 void RequestThreads::serve() {
   fuse_buf buffer{};
   for (;;) {
-    std::unique_lock lock(mutex_);
-    await_turn(lock);
+    auto roles = roles_.lock();
+    await_turn(roles);
     if (stopping_) break;
-    listening_ = true;
-    lock.unlock();
+    roles->listening = true;
+    roles.unlock();
     if (!receive(buffer)) {
       if (!stopping_.exchange(true)) ended_();
       break;
     }
-    lock.lock();
-    listening_ = false;
-    ++requests_;
-    const bool watched = standing_by_;
-    lock.unlock();
+    roles.relock();
+    roles->listening = false;
+    ++roles->requests;
+    const bool watched = roles->standing_by;
+    roles.unlock();
     if (!watched || (touches_the_disk(buffer) && await_request(0))) wanted_.notify_one();
     libfuse::process(session_, buffer);
     if (is_release(buffer)) releases_.finish();
@@ -66,15 +66,15 @@ void RequestThreads::serve() {
   std::free(buffer.mem);
 }
 
-void RequestThreads::await_turn(std::unique_lock<std::mutex>& lock) {
-  for (uint64_t seen = 0; listening_ && !stopping_;) {
-    if (standing_by_ || std::exchange(seen, requests_) == requests_) {
-      wanted_.wait(lock);
+void RequestThreads::await_turn(Locked<Roles>& roles) {
+  for (uint64_t seen = 0; roles->listening && !stopping_;) {
+    if (roles->standing_by || std::exchange(seen, roles->requests) == roles->requests) {
+      wanted_.wait(roles.native());
       continue;
     }
-    standing_by_ = true;
-    wanted_.wait_for(lock, kStandbyInterval);
-    standing_by_ = false;
+    roles->standing_by = true;
+    wanted_.wait_for(roles.native(), kStandbyInterval);
+    roles->standing_by = false;
   }
 }
 

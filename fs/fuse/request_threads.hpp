@@ -3,13 +3,13 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "fs/fuse/libfuse.hpp"
 #include "fs/fuse/releases.hpp"
 #include "transport/runtime/descriptor.hpp"
+#include "transport/runtime/synchronized.hpp"
 
 namespace cistern {
 
@@ -25,8 +25,10 @@ class RequestThreads {
   ~RequestThreads();
 
  private:
+  struct Roles;
+
   void serve();
-  void await_turn(std::unique_lock<std::mutex>& lock);
+  void await_turn(Locked<Roles>& roles);
   bool receive(fuse_buf& buffer);
   [[nodiscard]] bool await_request(int timeout_ms) const;
 
@@ -35,11 +37,13 @@ class RequestThreads {
   std::function<void()> ended_;
   Descriptor stop_;
   std::atomic<bool> stopping_ = false;
-  std::mutex mutex_;
+  struct Roles {
+    bool listening = false;
+    bool standing_by = false;
+    uint64_t requests = 0;
+  };
+  Synchronized<Roles> roles_;
   std::condition_variable wanted_;
-  bool listening_ = false;
-  bool standing_by_ = false;
-  uint64_t requests_ = 0;
   std::vector<std::jthread> threads_;
 };
 

@@ -3,6 +3,7 @@
 #include "fs/vfs/extended_attributes.hpp"
 #include "fs/vfs/files.hpp"
 #include "fs/vfs/holes.hpp"
+#include "fs/vfs/syncer.hpp"
 #include "fs/vfs/tree.hpp"
 
 namespace cistern {
@@ -17,6 +18,8 @@ struct Vfs {
   Files& files;
   Reader& reader;
   Writer& writer;
+  Committer& committer;
+  Syncer& syncer;
   Holes& holes;
   Locks& locks;
   Locator& locator;

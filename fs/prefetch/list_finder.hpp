@@ -2,6 +2,7 @@
 
 #include "fs/prefetch/file_list.hpp"
 #include "fs/vfs/paths.hpp"
+#include "transport/runtime/blocking_pool.hpp"
 
 namespace cistern {
 

@@ -147,7 +147,7 @@ Task<bool> Planner::fetch(const std::shared_ptr<Run>& run, size_t index, const C
   // What is cached takes no waiting, and the loop has other work.
   if (++run->parts % 128 == 0) co_await mount_.loop.sleep({});
   Preloader::Prospect prospect;
-  for (Duration pause = 1ms;; pause = std::min<Duration>(2 * pause, 200ms)) {
+  for (Backoff backoff(1ms, 200ms);;) {
     if (run->is_over || is_past(index)) co_return false;
     prospect = co_await preloader_.examine(file, part, motive);
     if (prospect.state != Preloader::State::kNoRoom) break;
@@ -155,7 +155,7 @@ Task<bool> Planner::fetch(const std::shared_ptr<Run>& run, size_t index, const C
     // With several nodes, a lighter chunk may have its home here, and so more right to the space.
     if (run->progress.weighted) co_return shared_;
     if (is_near(*run)) break;
-    co_await mount_.loop.sleep(pause);
+    co_await mount_.loop.sleep(backoff.next());
   }
   if (!run->progress.weighted) {
     run->ahead.emplace_back(index, part.size);

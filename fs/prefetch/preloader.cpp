@@ -18,8 +18,8 @@ Task<bool> Preloader::for_each_part(const Entry& file, std::function<Task<bool>(
 Task<Preloader::Prospect> Preloader::examine(const Chain& file, const Part& part, Motive motive) {
   if (part.kind == Part::Kind::kPiece && reader_.in_buffer(part.source)) co_return Prospect{State::kHere};
   const Source source = Reader::source_of(file, part);
-  const Fetcher::Want want{source, part.chunk().index, motive};
-  const ChunkIndex::Arrival arrival = fetcher_.arrival_of(want);
+  const ChunkRequest want{source, part.chunk().index, motive};
+  const IncomingChunk arrival = fetcher_.arrival_of(want);
   // A fill must not make what nobody reads look wanted.
   if (motive.kind == Motive::Kind::kFill &&
       (index_.is_unverified(arrival.key) || index_.contains(arrival.key)))
@@ -31,8 +31,8 @@ Task<Preloader::Prospect> Preloader::examine(const Chain& file, const Part& part
   const Semaphore::Permit in_line = co_await turns_.acquire();
   while (bytes_on_the_way_ >= std::clamp(index_.capacity() / 8, 2 * kChunkSize, 32 * kChunkSize))
     co_await arrived_.wait();
-  bool has_room = index_.has_free_space_for(arrival);
-  if (!has_room) has_room = co_await disk_.run([&] { return index_.has_room_for(arrival); });
+  bool has_room = writer_.has_free_space_for(arrival);
+  if (!has_room) has_room = co_await disk_.run([&] { return writer_.has_room_for(arrival); });
   if (!has_room) co_return Prospect();
   bytes_on_the_way_ += arrival.length();
   const auto end_turn = [this, length = arrival.length()](void*) {
@@ -45,12 +45,12 @@ Task<Preloader::Prospect> Preloader::examine(const Chain& file, const Part& part
 Async<bool> Preloader::load(const Chain& file, const Part& part, Motive motive) {
   const Source source = Reader::source_of(file, part);
   CO_LET(const Slice chunk, co_await reader_.fetch_chunk(source, part, motive));
-  const ChunkIndex::Arrival arrival = fetcher_.arrival_of({source, part.chunk().index, motive});
+  const IncomingChunk arrival = fetcher_.arrival_of({source, part.chunk().index, motive});
   if (chunk.file || index_.renew(arrival)) co_return true;
 
   // It may have been in memory for another reader, with no claim to the disk.
   const Bytes bytes{chunk.pin, {chunk.memory, chunk.size}};
-  co_return co_await disk_.run([&] { return index_.store(arrival, bytes); });
+  co_return co_await disk_.run([&] { return writer_.store(arrival, bytes); });
 }
 
 Task<> Preloader::await_arrivals() {

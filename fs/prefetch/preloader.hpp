@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fs/cache/chunk_writer.hpp"
 #include "fs/drain/anticipation.hpp"
 #include "fs/vfs/reader.hpp"
 
@@ -20,6 +21,7 @@ class Preloader {
             BlockingPool& disk)
       : reader_(reader),
         index_(index),
+        writer_(index),
         fetcher_(fetcher),
         anticipation_(anticipation),
         disk_(disk),
@@ -39,6 +41,7 @@ class Preloader {
  private:
   Reader& reader_;
   ChunkIndex& index_;
+  ChunkWriter writer_;
   Fetcher& fetcher_;
   Anticipation& anticipation_;
   BlockingPool& disk_;

@@ -4,6 +4,8 @@
 #include <spdlog/spdlog.h>
 
 #include "fs/cache/catalogue.hpp"
+#include "fs/cache/chunk_manifest.hpp"
+#include "fs/cache/tier_migrator.hpp"
 #include "fs/vfs/source_keys.hpp"
 
 namespace cistern {
@@ -34,7 +36,7 @@ Upkeep::Upkeep(Parts parts, std::string_view backing_path, Duration settling_tim
   for (size_t tier = 0; tier < parts_.tiers.size(); ++tier) {
     std::vector<CataloguePage> pages = read_catalogue(parts_.tiers[tier].store);
     std::erase_if(pages, [this](const CataloguePage& page) { return page.store() != store_; });
-    parts_.index.inherit(tier, pages);
+    ChunkManifest(parts_.index).inherit(tier, pages);
   }
 }
 
@@ -45,7 +47,7 @@ Task<> Upkeep::run() {
   for (Instant next_saving = Clock::now();;) {
     co_await parts_.cluster.loop().sleep(has_levels ? 250ms : 1s);
     for (bool more = has_levels; more && Clock::now() < next_saving + kLeastSavingInterval;)
-      more = co_await parts_.disk.run([this] { return parts_.index.promote(parts_.buffers); });
+      more = co_await parts_.disk.run([this] { return TierMigrator(parts_.index).promote(parts_.buffers); });
     const Instant began = Clock::now();
     if (began < next_saving) continue;
     // So that a job that is killed leaves a cache too.
@@ -70,7 +72,7 @@ Task<> Upkeep::follow_free_space() {
 }
 
 void Upkeep::save() const {
-  const std::scoped_lock lock(mutex_);
+  const auto bequests = bequests_.lock();
   for (size_t tier = 0; tier < parts_.tiers.size(); ++tier) {
     if (!parts_.tiers[tier].lasts) continue;
     const Store& store = parts_.tiers[tier].store;
@@ -79,8 +81,8 @@ void Upkeep::save() const {
         page.set_store(store_);
         take(std::move(page));
       };
-      parts_.index.catalogue(tier, add);
-      if (&store == &parts_.buffer.store()) std::ranges::for_each(written_, add);
+      ChunkManifest(parts_.index).catalogue(tier, add);
+      if (&store == &parts_.buffer.store()) std::ranges::for_each(bequests->written, add);
     });
     if (!written) spdlog::debug("the next job can't use this cache: {}", written.error().text());
   }
@@ -156,11 +158,11 @@ Result<> Upkeep::bequeath_piece(const Piece& piece, SourceKey key, const Origin&
     *cell.add_chunks() = catalogue_entry({key, index}, origin, sum);
   }
   if (page.cells().empty()) return {};
-  const std::scoped_lock lock(mutex_);
+  const auto bequests = bequests_.lock();
   // It fails for a blob's second piece, whose first has made the name.
-  std::ignore = links_.emplace_back(parts_.buffer.store(), ChunkFile::name_of(raw(blob->id), false))
+  std::ignore = bequests->links.emplace_back(parts_.buffer.store(), ChunkFile::name_of(raw(blob->id), false))
                     .link_to(blob->file);
-  written_.push_back(std::move(page));
+  bequests->written.push_back(std::move(page));
   return {};
 }
 

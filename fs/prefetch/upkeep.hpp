@@ -2,7 +2,9 @@
 
 #include "fs/backing/locator.hpp"
 #include "fs/buffer/buffer.hpp"
+#include "fs/cache/cache.pb.h"
 #include "fs/cache/chunk_index.hpp"
+#include "meta/journal/layout.hpp"
 
 namespace cistern {
 
@@ -38,9 +40,11 @@ class Upkeep {
 
   uint64_t store_;
   Duration settling_time_;
-  mutable std::mutex mutex_;
-  std::vector<CataloguePage> written_;
-  std::deque<StoredFile> links_;
+  struct Bequests {
+    std::vector<CataloguePage> written;
+    std::deque<StoredFile> links;
+  };
+  Synchronized<Bequests> bequests_;
 };
 
 }  // namespace cistern

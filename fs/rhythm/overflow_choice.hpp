@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "transport/runtime/moving_rate.hpp"
 #include "transport/runtime/time.hpp"
 
 namespace cistern {
@@ -16,9 +17,8 @@ class OverflowChoice {
   void note(Place place, uint64_t bytes, Duration time, Instant now) {
     Figure& figure = place == Place::kPeers ? peers_ : store_;
     if (now - figure.noted > kFiguresLast) figure = {};
-    const double kept = figure.seconds > kMemoryInSeconds ? kMemoryInSeconds / figure.seconds : 1;
-    figure = {kept * figure.bytes + static_cast<double>(bytes), kept * figure.seconds + in_seconds(time),
-              now};
+    figure.bytes.add(static_cast<double>(bytes), time);
+    figure.noted = now;
   }
 
   [[nodiscard]] Place choose(Instant now) const {
@@ -30,20 +30,20 @@ class OverflowChoice {
   // In bytes a second. Empty while too little is known.
   [[nodiscard]] std::optional<double> speed(Place place, Instant now) const {
     const Figure& figure = place == Place::kPeers ? peers_ : store_;
-    if (now - figure.noted > kFiguresLast || (figure.bytes < kEnoughBytes && figure.seconds < kEnoughSeconds))
+    if (now - figure.noted > kFiguresLast ||
+        (figure.bytes.amount() < kEnoughBytes && figure.bytes.seconds() < kEnoughSeconds))
       return std::nullopt;
-    return figure.bytes / figure.seconds;
+    return figure.bytes.per_second();
   }
 
  private:
   static constexpr Duration kFiguresLast = 10min;
-  static constexpr double kMemoryInSeconds = 10;
+
   static constexpr double kEnoughBytes = 8 << 20;
   static constexpr double kEnoughSeconds = 0.1;
 
   struct Figure {
-    double bytes = 0;
-    double seconds = 0;
+    MovingRate bytes{10s};
     Instant noted;
   };
 

@@ -66,36 +66,36 @@ Result<> Store::sync_names() const {
 }
 
 void Store::hold_in_reserve(uint64_t bytes) {
-  const std::scoped_lock lock(reserve_mutex_);
-  reserve_size_ = bytes;
-  take_reserve();
+  const auto reserve = reserve_.lock();
+  reserve->size = bytes;
+  take(*reserve);
 }
 
-void Store::take_reserve() {
-  reserve_ = Descriptor(
-      reserve_size_ == 0 ? -1 : ::openat(directory_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
-  if (reserve_) ::fallocate(reserve_.get(), 0, 0, static_cast<off_t>(reserve_size_));
+void Store::take(Reserve& reserve) {
+  reserve.file = Descriptor(
+      reserve.size == 0 ? -1 : ::openat(directory_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
+  if (reserve.file) ::fallocate(reserve.file.get(), 0, 0, static_cast<off_t>(reserve.size));
 }
 
 void Store::grow_back() {
-  const std::scoped_lock lock(reserve_mutex_);
+  const auto reserve = reserve_.lock();
   const uint64_t free = free_on_disk().value_or(0);
   // The journal needs room to grow besides its reserve.
-  const uint64_t set_apart = (reserve_ ? 1 : 2) * reserve_size_ + kBulkSize;
+  const uint64_t set_apart = (reserve->file ? 1 : 2) * reserve->size + kBulkSize;
   if (free <= set_apart) return;
-  if (!reserve_) take_reserve();
+  if (!reserve->file) take(*reserve);
   capacity_ = std::clamp<uint64_t>(used_ + free - set_apart, capacity_, full_capacity_);
 }
 
 void Store::note_full_disk() {
-  const std::scoped_lock lock(reserve_mutex_);
+  const auto reserve = reserve_.lock();
   const uint64_t used = used_;
   // What is charged includes the writes that have just failed.
   capacity_ = std::min(capacity_.load(), used - std::min(used, kBulkSize));
-  if (reserve_)
+  if (reserve->file)
     spdlog::warn("the cache's disk is full; the cache is held to {} bytes until there is room",
                  capacity_.load());
-  reserve_ = {};
+  reserve->file = {};
 }
 
 std::map<std::string, uint64_t> Store::find_files() const {
@@ -110,33 +110,33 @@ std::map<std::string, uint64_t> Store::find_files() const {
 }
 
 void StoredFile::take_over(uint64_t bytes) {
-  made_ = true;
+  state_.lock()->made = true;
   store_.used_ += bytes;
   charge(bytes);
 }
 
 StoredFile::~StoredFile() {
-  if (made_ && !store_.keeps_files_) ::unlinkat(store_.directory_.get(), name_.c_str(), 0);
+  if (state_.lock()->made && !store_.keeps_files_) ::unlinkat(store_.directory_.get(), name_.c_str(), 0);
   store_.release(charged_);
 }
 
 Result<std::shared_ptr<const Descriptor>> StoredFile::open() {
-  const std::scoped_lock lock(mutex_);
-  if (auto shared = descriptor_.lock()) return shared;
+  const auto state = state_.lock();
+  if (auto shared = state->descriptor.lock()) return shared;
   // A file that someone has deleted must not come back as zeros.
-  const int flags = O_RDWR | O_CLOEXEC | (made_ ? 0 : O_CREAT | O_EXCL);
+  const int flags = O_RDWR | O_CLOEXEC | (state->made ? 0 : O_CREAT | O_EXCL);
   Descriptor opened(::openat(store_.directory_.get(), name_.c_str(), flags, 0600));
   if (!opened)
     return fail(errno == ENOENT ? EIO : errno, "open {} in the cache: {}", name_, describe_errno(errno));
-  made_ = true;
+  state->made = true;
   auto shared = std::make_shared<const Descriptor>(std::move(opened));
-  descriptor_ = shared;
+  state->descriptor = shared;
   return shared;
 }
 
 bool StoredFile::is_open() const {
-  const std::scoped_lock lock(mutex_);
-  return !descriptor_.expired();
+  const auto state = state_.lock();
+  return !state->descriptor.expired();
 }
 
 bool StoredFile::write_directly(std::string_view bytes, uint64_t offset) const {
@@ -151,7 +151,7 @@ Result<> StoredFile::link_to(const StoredFile& other) {
   const int directory = store_.directory_.get();
   if (::linkat(directory, other.name_.c_str(), directory, name_.c_str(), 0) != 0)
     return fail_errno("link in the cache");
-  made_ = true;
+  state_.lock()->made = true;
   return {};
 }
 

@@ -6,7 +6,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "transport/bytes.hpp"
@@ -64,16 +63,18 @@ class Store {
   friend class StoredFile;
   bool evict_below(Use use);
   [[nodiscard]] std::optional<uint64_t> free_on_disk() const;
-  void take_reserve();
+  struct Reserve {
+    Descriptor file;
+    uint64_t size = 0;
+  };
+  void take(Reserve& reserve);
 
   Descriptor directory_;
   const uint64_t full_capacity_;
   std::atomic<uint64_t> capacity_;
   // For all but undrained data.
   std::atomic<uint64_t> allowance_ = UINT64_MAX;
-  std::mutex reserve_mutex_;
-  Descriptor reserve_;
-  uint64_t reserve_size_ = 0;
+  Synchronized<Reserve> reserve_;
   std::atomic<uint64_t> used_ = 0;
   std::atomic<bool> keeps_files_ = false;
   std::array<Evictor, std::to_underlying(Use::kUndrained)> evictors_;
@@ -106,9 +107,11 @@ class StoredFile {
   Store& store_;
   std::string name_;
   std::atomic<uint64_t> charged_ = 0;
-  mutable std::mutex mutex_;
-  std::weak_ptr<const Descriptor> descriptor_;
-  bool made_ = false;
+  struct State {
+    std::weak_ptr<const Descriptor> descriptor;
+    bool made = false;
+  };
+  Synchronized<State> state_;
 };
 
 // Bytes ready to be sent, which stay valid as long as the slice: in a file, in memory, or else zeros.

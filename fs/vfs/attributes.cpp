@@ -6,7 +6,7 @@ namespace {
 // Programs size their buffers by it.
 constexpr blksize_t kPreferredTransfer = 128 << 10;
 
-uint64_t space_taken(const Inode& inode) {
+uint64_t space_taken(const InodeState& inode) {
   const Layout& layout = inode.view();
   const uint64_t whole = in_whole_blocks(layout.size());
   if (!is_file(inode.entry))
@@ -19,18 +19,19 @@ uint64_t space_taken(const Inode& inode) {
 }  // namespace
 
 Attributes::Attributes(InodeTable& inodes, Freshness& freshness, Changes& changes, Writer& writer,
-                       const User& user, const Settings& settings)
+                       Committer& committer, const User& user, const Settings& settings)
     : inodes_(inodes),
       freshness_(freshness),
       changes_(changes),
       writer_(writer),
+      committer_(committer),
       user_(user),
       settings_(settings) {}
 
-Status Attributes::describe(const Inode& inode, Duration until_check) const {
+Status Attributes::describe(NodeId node, const InodeState& inode, Duration until_check) const {
   const Entry& entry = inode.entry;
   const Duration brief = std::min(until_check, settings_.attribute_life());
-  Status status{.node = inode.node};
+  Status status{.node = node};
   // A name is recalled when it changes, and checked when its object is used. Following a link is no use of
   // it.
   if (!settings_.shared || kernels_keep_name(entry)) status.keep_name = S_ISLNK(entry.mode()) ? brief : 24h;
@@ -58,35 +59,35 @@ Status Attributes::remember(const Entry& entry) { return as_known(*inodes_.remem
 
 Status Attributes::as_known(Inode& inode) {
   const Duration until_check = freshness_.visit(inode);
-  const std::scoped_lock lock(inode.mutex);
-  return describe(inode, until_check);
+  const auto locked = inode.state.lock();
+  return describe(inode.node, *locked, until_check);
 }
 
 std::optional<Result<Status>> Attributes::get_here(Inode& inode) {
   const Duration until_check = freshness_.visit(inode);
-  const std::scoped_lock lock(inode.mutex);
-  if (inode.is_unnamed() && !is_directory(inode.entry)) return fail(ESTALE);
-  if (until_check == 0s || freshness_.may_be_outdated(inode)) return std::nullopt;
-  return describe(inode, until_check);
+  const auto locked = inode.state.lock();
+  if (locked->is_unnamed() && !is_directory(locked->entry)) return fail(ESTALE);
+  if (until_check == 0s || freshness_.may_be_outdated(*locked)) return std::nullopt;
+  return describe(inode.node, *locked, until_check);
 }
 
 Async<Status> Attributes::get(InodePtr inode) {
   CO_TRY(co_await freshness_.update(inode));
   const Duration until_check = freshness_.visit(*inode);
-  const std::scoped_lock lock(inode->mutex);
-  if (inode->is_unnamed() && !is_directory(inode->entry)) co_return fail(ESTALE);
-  co_return describe(*inode, until_check);
+  const auto locked = inode->state.lock();
+  if (locked->is_unnamed() && !is_directory(locked->entry)) co_return fail(ESTALE);
+  co_return describe(inode->node, *locked, until_check);
 }
 
 bool Attributes::surely_grants(const Inode& inode, unsigned wanted) const {
-  const std::scoped_lock lock(inode.mutex);
-  return inode.entry.mode() != 0 && user_.may_access(inode.entry, wanted);
+  const auto locked = inode.state.lock();
+  return locked->entry.mode() != 0 && user_.may_access(locked->entry, wanted);
 }
 
 Async<> Attributes::access(InodePtr inode, unsigned wanted) {
   CO_TRY(co_await get(inode));
-  const std::scoped_lock lock(inode->mutex);
-  co_return user_.may_access(inode->entry, wanted);
+  const auto locked = inode->state.lock();
+  co_return user_.may_access(locked->entry, wanted);
 }
 
 Async<Status> Attributes::set(InodePtr inode, AttributeChange request) {
@@ -102,9 +103,9 @@ Async<Status> Attributes::set(InodePtr inode, AttributeChange request) {
   }
   const bool sets_fields = fields.ByteSizeLong() > 0;
   {
-    const std::scoped_lock lock(inode->mutex);
-    const Entry& entry = inode->entry;
-    if (inode->is_unnamed() && !is_directory(entry)) co_return fail(ESTALE);
+    const auto locked = inode->state.lock();
+    const Entry& entry = locked->entry;
+    if (locked->is_unnamed() && !is_directory(entry)) co_return fail(ESTALE);
     if (sets_fields) CO_TRY(user_.may_set(entry, fields, request.to_now));
     if (fields.has_mode())
       fields.set_mode(user_.permitted_mode(fields.mode(), fields.has_gid() ? fields.gid() : entry.gid()));
@@ -117,7 +118,7 @@ Async<Status> Attributes::set(InodePtr inode, AttributeChange request) {
 }
 
 Async<> Attributes::submit(InodePtr inode, Change::SetAttributes fields) {
-  CO_TRY(co_await writer_.commit(inode, false));
+  CO_TRY(co_await committer_.commit(inode, false));
   fields.set_id(raw(inode->id));
   if (fields.has_atime()) fields.set_atime(settings_.store.rounded(fields.atime()));
   if (fields.has_mtime()) fields.set_mtime(settings_.store.rounded(fields.mtime()));
@@ -125,8 +126,8 @@ Async<> Attributes::submit(InodePtr inode, Change::SetAttributes fields) {
   *change.mutable_set_attributes() = std::move(fields);
   Changes::add_known(change, inodes_.chain(*inode));
   CO_LET(const Changed changed, co_await changes_.submit(std::move(change)));
-  const std::scoped_lock lock(inode->mutex);
-  if (!inode->superseded) inode->absorb(changed.objects(0));
+  const auto locked = inode->state.lock();
+  if (!locked->superseded) locked->absorb(changed.objects(0));
   co_return Result<>{};
 }
 

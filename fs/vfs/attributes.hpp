@@ -24,8 +24,8 @@ struct AttributeChange {
 // Mode, owner, size and times. Coroutines run on the loop; the other calls may come from any thread.
 class Attributes {
  public:
-  Attributes(InodeTable& inodes, Freshness& freshness, Changes& changes, Writer& writer, const User& user,
-             const Settings& settings);
+  Attributes(InodeTable& inodes, Freshness& freshness, Changes& changes, Writer& writer, Committer& committer,
+             const User& user, const Settings& settings);
 
   // Counts one lookup by the kernel.
   Status remember(const Entry& entry);
@@ -41,12 +41,13 @@ class Attributes {
   Async<> submit(InodePtr inode, Change::SetAttributes fields);
 
  private:
-  [[nodiscard]] Status describe(const Inode& inode, Duration until_check) const;
+  [[nodiscard]] Status describe(NodeId node, const InodeState& inode, Duration until_check) const;
 
   InodeTable& inodes_;
   Freshness& freshness_;
   Changes& changes_;
   Writer& writer_;
+  Committer& committer_;
   const User& user_;
   const Settings& settings_;
 };

@@ -40,9 +40,9 @@ Task<> Changes::forget_everything() {
     // First, since it takes no lock in the kernel.
     inodes_.for_each([this](const Inode& inode) { kernel_.forget_attributes(inode.node); });
     inodes_.for_each([this](const Inode& inode) {
-      std::unique_lock lock(inode.mutex);
-      const Place place = place_of(inode.entry);
-      lock.unlock();
+      auto locked = inode.state.lock();
+      const Place place = place_of(locked->entry);
+      locked.unlock();
       if (const InodePtr directory = inodes_.find(place.first))
         kernel_.forget_name(directory->node, place.second);
     });
@@ -77,10 +77,9 @@ Task<> Changes::recalled(const Effect& effect, bool own) {
   if (own && !is_directory(entry)) co_return;
   const InodePtr inode = inodes_.absorb(entry);
   // The kernel may have been sent the old attributes, and have yet to make its inode of them.
-  for (Duration pause = 1ms; inode && !kernel_.forget_attributes(inode->node) && inodes_.find(inode->id) &&
-                             pause < kInvalidationPatience;
-       pause *= 2) {
-    co_await cluster_.loop().sleep(pause);
+  for (Backoff backoff(1ms); inode && !kernel_.forget_attributes(inode->node) && inodes_.find(inode->id) &&
+                             backoff.total() < kInvalidationPatience;) {
+    co_await cluster_.loop().sleep(backoff.next());
   }
   // The kernel would go on walking through a directory that may no longer be searched.
   const bool closed = is_directory(entry) && inode && id_of(entry) != kRoot && !user_.may_access(entry, X_OK);
@@ -89,9 +88,9 @@ Task<> Changes::recalled(const Effect& effect, bool own) {
   // Forgetting a name takes the directory's lock. If a change of this node holds that, it may be waiting for
   // the very node that waits here. So the file also answers ESTALE, which makes the kernel look again.
   if (const InodePtr loser = own ? nullptr : inodes_.find(FileId{effect.displaced()})) {
-    std::unique_lock lock(loser->mutex);
-    loser->name_outdated = true;
-    lock.unlock();
+    auto locked = loser->state.lock();
+    locked->name_outdated = true;
+    locked.unlock();
     kernel_.forget_attributes(loser->node);
   }
   const Place place = place_of(entry);

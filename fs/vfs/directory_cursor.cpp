@@ -10,9 +10,9 @@ constexpr size_t kRememberedNames = 65536;
 
 std::shared_ptr<const Listing> DirectoryCursor::read_here(bool from_start) {
   auto recent = from_start ? tree_.recent_listing(*directory_) : nullptr;
-  const std::scoped_lock lock(listing_mutex_);
-  if (from_start) listing_.swap(recent);
-  return listing_;
+  const auto listing = listing_.lock();
+  if (from_start) listing->swap(recent);
+  return *listing;
 }
 
 Async<std::vector<Entry>> DirectoryCursor::read(uint64_t position, size_t limit) {
@@ -35,20 +35,20 @@ Async<std::vector<Entry>> DirectoryCursor::read(uint64_t position, size_t limit)
 }
 
 uint64_t DirectoryCursors::open(Tree& tree, InodePtr directory) {
-  const std::scoped_lock lock(mutex_);
-  cursors_[++last_handle_] = std::make_shared<DirectoryCursor>(tree, std::move(directory));
-  return last_handle_;
+  const auto table = table_.lock();
+  table->cursors[++table->last_handle] = std::make_shared<DirectoryCursor>(tree, std::move(directory));
+  return table->last_handle;
 }
 
 std::shared_ptr<DirectoryCursor> DirectoryCursors::at(uint64_t handle) const {
-  const std::scoped_lock lock(mutex_);
-  return cursors_.at(handle);
+  const auto table = table_.lock();
+  return table->cursors.at(handle);
 }
 
 void DirectoryCursors::release(uint64_t handle) {
   std::shared_ptr<DirectoryCursor> released;  // ends after the lock is released
-  const std::scoped_lock lock(mutex_);
-  released = std::move(cursors_.extract(handle).mapped());
+  const auto table = table_.lock();
+  released = std::move(table->cursors.extract(handle).mapped());
 }
 
 }  // namespace cistern

@@ -18,8 +18,7 @@ class DirectoryCursor {
  private:
   Tree& tree_;
   InodePtr directory_;
-  std::mutex listing_mutex_;
-  std::shared_ptr<const Listing> listing_;
+  Synchronized<std::shared_ptr<const Listing>> listing_;
   Instant began_;
   // The kernel may take only part of a reply, and `seekdir` goes back further. These are the names before
   // position `first_` and those after it.
@@ -35,9 +34,11 @@ class DirectoryCursors {
   void release(uint64_t handle);
 
  private:
-  mutable std::mutex mutex_;
-  std::unordered_map<uint64_t, std::shared_ptr<DirectoryCursor>> cursors_;
-  uint64_t last_handle_ = 0;
+  struct Table {
+    std::unordered_map<uint64_t, std::shared_ptr<DirectoryCursor>> cursors;
+    uint64_t last_handle = 0;
+  };
+  Synchronized<Table> table_;
 };
 
 }  // namespace cistern

@@ -23,7 +23,7 @@ struct DormantState {
 
 }  // namespace
 
-std::optional<DormantInode> DormantInode::of(const Inode& inode) {
+std::optional<DormantInode> DormantInode::of(const InodeState& inode) {
   if (!is_file(inode.entry) || inode.entry.linked() || inode.handles > 0 || inode.superseded || inode.writing)
     return std::nullopt;
   Entry entry = inode.entry;
@@ -74,15 +74,16 @@ InodePtr DormantInode::wake(NodeId node, FileId id) const {
     entry.mutable_base()->set_ctime(entry.ctime());
   }
   auto inode = std::make_shared<Inode>(node, std::move(entry));
+  const auto locked = inode->state.lock();
   if (state.has_xattrs)
-    inode->stored_xattrs =
+    locked->stored_xattrs =
         std::make_unique<Entry>(parse_row<Entry>({row + state.entry_size, state.xattrs_size}));
-  inode->is_database = state.is_database;
-  inode->was_locked = state.was_locked;
-  inode->visits = state.visits;
-  inode->version = state.has_current_pages ? inode->pages_version : inode->pages_version + 1;
-  inode->served = state.served;
-  inode->name_outdated = state.name_outdated;
+  locked->is_database = state.is_database;
+  locked->was_locked = state.was_locked;
+  locked->visits = state.visits;
+  locked->version = state.has_current_pages ? locked->pages_version : locked->pages_version + 1;
+  locked->served = state.served;
+  locked->name_outdated = state.name_outdated;
   return inode;
 }
 

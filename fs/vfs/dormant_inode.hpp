@@ -9,8 +9,8 @@ class DormantInode {
  public:
   DormantInode() = default;
 
-  // With the inode's lock held. Empty if it has state that this could not keep.
-  static std::optional<DormantInode> of(const Inode& inode);
+  //  Empty if it has state that this could not keep.
+  static std::optional<DormantInode> of(const InodeState& inode);
   void outdate_name();
   [[nodiscard]] InodePtr wake(NodeId node, FileId id) const;
 

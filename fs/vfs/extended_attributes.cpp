@@ -31,9 +31,9 @@ Async<Entry> ExtendedAttributes::load(InodePtr inode, bool from_store) {
   Chain chain = inodes_.chain(*inode);
   Entry entry = chain.links(0);
   if (!entry.xattrs_unread() || !from_store) co_return entry;
-  std::unique_lock lock(inode->mutex);
-  if (!inode->stored_xattrs) {
-    lock.unlock();
+  auto locked = inode->state.lock();
+  if (!locked->stored_xattrs) {
+    locked.unlock();
     // Whichever version has drained carries them.
     if (entry.seq() != 0) chain.mutable_links(0)->clear_base();
     auto stored = std::make_unique<Entry>();
@@ -41,10 +41,10 @@ Async<Entry> ExtendedAttributes::load(InodePtr inode, bool from_store) {
     const auto visited = co_await locator_.visit(chain, O_PATH, read);
     if (failed_with(visited, ESTALE)) std::ignore = co_await freshness_.recheck(inode);
     if (!visited && !entry.removed()) co_return Failure(visited.error());
-    lock.lock();
-    inode->stored_xattrs = std::move(stored);
+    locked.relock();
+    locked->stored_xattrs = std::move(stored);
   }
-  add_older_xattrs(entry, *inode->stored_xattrs);
+  add_older_xattrs(entry, *locked->stored_xattrs);
   co_return entry;
 }
 

@@ -21,13 +21,14 @@ bool is_sqlite(const Descriptor& file) {
 }  // namespace
 
 Files::Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Originals& originals,
-             Writer& writer, Locks& locks, Buffer& buffer, Kernel& kernel, const User& user,
-             const Settings& settings)
+             Writer& writer, Committer& committer, Locks& locks, Buffer& buffer, Kernel& kernel,
+             const User& user, const Settings& settings)
     : inodes_(inodes),
       freshness_(freshness),
       reader_(reader),
       originals_(originals),
       writer_(writer),
+      committer_(committer),
       locks_(locks),
       buffer_(buffer),
       kernel_(kernel),
@@ -39,7 +40,7 @@ Files::Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader,
 std::optional<Result<Opened>> Files::open_here(const InodePtr& inode, int flags) {
   if (freshness_.visit(*inode) == 0s || (settings_.shared && (flags & O_TRUNC) != 0)) return std::nullopt;
   // Else it is as new as the kernel's lookup, or would have been recalled.
-  if (const std::scoped_lock lock(inode->mutex); !inode->entry.writers().empty()) return std::nullopt;
+  if (const auto locked = inode->state.lock(); !locked->entry.writers().empty()) return std::nullopt;
   return add_handle(inode, flags, false);
 }
 
@@ -49,7 +50,7 @@ Async<Opened> Files::open(InodePtr inode, int flags, bool created) {
   CO_LET(const Opened opened, add_handle(inode, flags, false));
   if (!settings_.shared || (flags & O_TRUNC) == 0) co_return opened;
   // At once, or it would wipe out what other nodes write from now on.
-  const auto shared = co_await writer_.share(inode);
+  const auto shared = co_await committer_.share(inode);
   if (shared) co_return opened;
   release(opened.handle);
   co_return Failure(shared.error());
@@ -62,48 +63,48 @@ Result<Opened> Files::add_handle(const InodePtr& inode, int flags, bool created)
       (writes ? W_OK : 0) | (access == O_WRONLY ? 0 : R_OK) | ((flags & kExecutes) != 0 ? X_OK : 0);
   const auto handle = std::make_shared<Handle>(inode);
 
-  std::unique_lock lock(inode->mutex);
-  if (inode->superseded || inode->is_unnamed()) return fail(ESTALE);
-  if (!created) TRY(user_.may_access(inode->entry, rights));
-  if (inode->passthrough && (writes || inode->passthrough->version != inode->version || inode->drafted)) {
-    inodes_.supersede(*inode, std::move(lock));
+  auto locked = inode->state.lock();
+  if (locked->superseded || locked->is_unnamed()) return fail(ESTALE);
+  if (!created) TRY(user_.may_access(locked->entry, rights));
+  if (locked->passthrough && (writes || locked->passthrough->version != locked->version || locked->drafted)) {
+    inodes_.supersede(*inode, std::move(locked));
     return fail(ESTALE);
   }
   // Without a FLUSH, locks last until the release. A dataset's files have none.
   Opened opened{.needs_flush =
-                    writes || inode->is_database || inode->entry.seq() != 0 || inode->view().size() == 0};
-  if (inode->handles++ == 0) {
-    inode->pin_local_blobs(buffer_);
-    if (!writes) try_passthrough(*inode);
-    if (access != O_WRONLY && !inode->passthrough) originals_.note_open(inode);
+                    writes || locked->is_database || locked->entry.seq() != 0 || locked->view().size() == 0};
+  if (locked->handles++ == 0) {
+    locked->pin_local_blobs(buffer_);
+    if (!writes) try_passthrough(*locked);
+    if (access != O_WRONLY && !locked->passthrough) originals_.note_open(inode, locked->entry);
   }
-  if (writes) writer_.add_writer(*handle, flags, created);
-  if (inode->passthrough) {
-    opened.passthrough = inode->passthrough->id;
+  if (writes) writer_.add_writer(*handle, *locked, flags, created);
+  if (locked->passthrough) {
+    opened.passthrough = locked->passthrough->id;
   } else {
-    opened.direct = handle->direct = bypasses_pages(*inode, flags);
-    opened.keeps_pages = inode->pages_version == inode->version;
+    opened.direct = handle->direct = bypasses_pages(*locked, flags);
+    opened.keeps_pages = locked->pages_version == locked->version;
     // Another open may rely on that only once this one is known to have reached the kernel.
-    if (!opened.keeps_pages) handle->dropped_pages_for = inode->version;
+    if (!opened.keeps_pages) handle->dropped_pages_for = locked->version;
   }
-  if (access != O_WRONLY) reader_.note_open(*handle);
-  lock.unlock();
+  if (access != O_WRONLY) reader_.note_open(*handle, *locked);
+  locked.unlock();
 
-  const std::scoped_lock table_lock(mutex_);
-  opened.handle = handle->id = HandleId{++last_handle_};
-  handles_[opened.handle] = handle;
+  const auto table = table_.lock();
+  opened.handle = handle->id = HandleId{++table->last_handle};
+  table->handles[opened.handle] = handle;
   return opened;
 }
 
 // The page cache would only slow a writer that can't read, and cut appends in two.
-bool Files::bypasses_pages(const Inode& inode, int flags) const {
+bool Files::bypasses_pages(const InodeState& inode, int flags) const {
   if (!kernel_.has_coherent_direct_io() || (flags & O_ACCMODE) == O_RDONLY) return false;
   // The kernel takes these off only in a write through its cache.
   if ((inode.entry.mode() & (S_ISUID | S_ISGID)) != 0) return false;
   return (flags & O_ACCMODE) == O_WRONLY || (settings_.shared && (flags & O_APPEND) != 0);
 }
 
-void Files::try_passthrough(Inode& inode) {
+void Files::try_passthrough(InodeState& inode) {
   if (!kernel_.has_passthrough() || inode.view().size() < kLeastForPassthrough) return;
   // Its readers would never see it change, and what the job has written once it may well write again.
   if (inode.is_database || inode.writing || inode.entry.content_seq() != 0 || !inode.entry.writers().empty())
@@ -120,37 +121,37 @@ void Files::try_passthrough(Inode& inode) {
 }
 
 HandlePtr Files::at(HandleId id) const {
-  const std::scoped_lock lock(mutex_);
-  return handles_.at(id);
+  const auto table = table_.lock();
+  return table->handles.at(id);
 }
 
 void Files::release(HandleId id) {
-  std::unique_lock table_lock(mutex_);
-  const auto released = handles_.extract(id);
-  table_lock.unlock();
+  auto table = table_.lock();
+  const auto released = table->handles.extract(id);
+  table.unlock();
   if (!released) return;
   Handle& handle = *released.mapped();
   Inode& inode = *handle.inode;
   {
-    const std::scoped_lock lock(inode.mutex);
+    const auto locked = inode.state.lock();
     handle.released = true;
   }
   locks_.release(released.mapped());
   reader_.note_close(inode);
-  const std::scoped_lock lock(inode.mutex);
-  if (handle.writes) writer_.remove_writer(handle);
-  if (--inode.handles > 0) return;
-  inode.pins.clear();
+  const auto locked = inode.state.lock();
+  if (handle.writes) writer_.remove_writer(handle, *locked);
+  if (--locked->handles > 0) return;
+  locked->pins.clear();
   originals_.note_close(inode);
-  inode.outdated_base.reset();
-  if (inode.passthrough) kernel_.end_passthrough(inode.passthrough->id);
-  inode.passthrough.reset();
+  locked->outdated_base.reset();
+  if (locked->passthrough) kernel_.end_passthrough(locked->passthrough->id);
+  locked->passthrough.reset();
 }
 
 void Files::release_all() {
-  std::unique_lock lock(mutex_);
-  const auto open_handles = handles_;
-  lock.unlock();
+  auto table = table_.lock();
+  const auto open_handles = table->handles;
+  table.unlock();
   for (const auto& [id, handle] : open_handles) release(id);
 }
 
@@ -158,10 +159,10 @@ Async<FindOpen> Files::on_find_open(const FindOpen& request) {
   const std::set<uint64_t> asked(request.files().begin(), request.files().end());
   originals_.let_go(asked);
   // A file that has just been closed may have yet to journal its last writes.
-  co_await writer_.settle();
+  co_await committer_.settle();
   FindOpen open;
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [id, handle] : handles_) {
+  const auto table = table_.lock();
+  for (const auto& [id, handle] : table->handles) {
     if (asked.contains(raw(handle->inode->id))) open.add_files(raw(handle->inode->id));
   }
   co_return open;

@@ -1,6 +1,9 @@
 #pragma once
 
+#include "fs/drain/drain.pb.h"
+#include "fs/vfs/committer.hpp"
 #include "fs/vfs/locks.hpp"
+#include "fs/vfs/permissions.hpp"
 #include "fs/vfs/reader.hpp"
 #include "fs/vfs/writer.hpp"
 
@@ -19,7 +22,7 @@ struct Opened {
 class Files {
  public:
   Files(Rpc& rpc, InodeTable& inodes, Freshness& freshness, Reader& reader, Originals& originals,
-        Writer& writer, Locks& locks, Buffer& buffer, Kernel& kernel, const User& user,
+        Writer& writer, Committer& committer, Locks& locks, Buffer& buffer, Kernel& kernel, const User& user,
         const Settings& settings);
 
   // ESTALE makes the kernel look the name up again, and come back with the right inode.
@@ -33,8 +36,8 @@ class Files {
 
  private:
   Result<Opened> add_handle(const InodePtr& inode, int flags, bool created);
-  void try_passthrough(Inode& inode);
-  [[nodiscard]] bool bypasses_pages(const Inode& inode, int flags) const;
+  void try_passthrough(InodeState& inode);
+  [[nodiscard]] bool bypasses_pages(const InodeState& inode, int flags) const;
   Async<FindOpen> on_find_open(const FindOpen& request);
 
   InodeTable& inodes_;
@@ -42,14 +45,17 @@ class Files {
   Reader& reader_;
   Originals& originals_;
   Writer& writer_;
+  Committer& committer_;
   Locks& locks_;
   Buffer& buffer_;
   Kernel& kernel_;
   const User& user_;
   const Settings& settings_;
-  mutable std::mutex mutex_;
-  std::unordered_map<HandleId, HandlePtr> handles_;
-  uint64_t last_handle_ = 0;
+  struct Table {
+    std::unordered_map<HandleId, HandlePtr> handles;
+    uint64_t last_handle = 0;
+  };
+  Synchronized<Table> table_;
 };
 
 }  // namespace cistern

@@ -16,17 +16,16 @@ Freshness::Freshness(Cluster& cluster, InodeTable& inodes, Names& names, const S
       inodes_(inodes),
       names_(names),
       settings_(settings),
-      polls_(kMostPolledFiles, settings.recheck_interval),
+      polls_(std::in_place, kMostPolledFiles, settings.recheck_interval),
       waiting_(1s / 1ns, settings.recheck_interval) {}
 
-FileTime Freshness::own_due(const Inode& inode, const Inode* directory, FileTime now) {
+FileTime Freshness::own_due(const InodeState& inode, const Inode* directory, FileTime now) {
   const Duration interval = settings_.recheck_interval;
   if (inode.writing && inode.writing->writers > 0) return INT64_MAX;
   FileTime due = recheck_due(inode.entry, interval);
   if (due > now && inode.visits.polled() && directory != nullptr &&
       directory->polled_files <= kMostPolledFiles) {
-    const std::scoped_lock lock(mutex_);
-    if (!polls_.is_spent(now)) due = inode.entry.checked() + interval / 1ns;
+    if (!polls_.lock()->is_spent(now)) due = inode.entry.checked() + interval / 1ns;
   }
   return std::max(due, inode.no_check_before);
 }
@@ -34,16 +33,16 @@ FileTime Freshness::own_due(const Inode& inode, const Inode* directory, FileTime
 Duration Freshness::visit(Inode& inode) {
   const FileTime now = file_time_now();
   const InodePtr directory = inodes_.parent(inode);
-  const std::scoped_lock lock(inode.mutex);
-  if (inode.superseded || inode.entry.removed()) return settings_.recheck_interval;
-  if (is_file(inode.entry) && inode.visits.note(now, settings_.recheck_interval) && directory)
+  const auto locked = inode.state.lock();
+  if (locked->superseded || locked->entry.removed()) return settings_.recheck_interval;
+  if (is_file(locked->entry) && locked->visits.note(now, settings_.recheck_interval) && directory)
     ++directory->polled_files;
   const FileTime due =
-      std::min(own_due(inode, directory.get(), now), directory ? directory->names_due.load() : INT64_MAX);
+      std::min(own_due(*locked, directory.get(), now), directory ? directory->names_due.load() : INT64_MAX);
   return std::clamp<Duration>((due - now) * 1ns, 0s, settings_.recheck_interval);
 }
 
-bool Freshness::may_be_outdated(const Inode& inode) const {
+bool Freshness::may_be_outdated(const InodeState& inode) const {
   const Entry& entry = inode.entry;
   if (inode.superseded) return false;
   // Nothing is recalled of a file that has no name.
@@ -53,9 +52,9 @@ bool Freshness::may_be_outdated(const Inode& inode) const {
 
 Async<> Freshness::update(InodePtr inode) {
   if (visit(*inode) == 0s) co_await check_if_due(inode);
-  std::unique_lock lock(inode->mutex);
-  const bool outdated = may_be_outdated(*inode);
-  lock.unlock();
+  auto locked = inode->state.lock();
+  const bool outdated = may_be_outdated(*locked);
+  locked.unlock();
   if (outdated) CO_TRY(co_await refresh(inode));
   co_return co_await pull(inode);
 }
@@ -80,15 +79,13 @@ Task<> Freshness::check(InodePtr inode) {
   const InodePtr directory = inodes_.parent(*inode);
   if (directory) co_await check_names(directory);
   const FileTime now = file_time_now();
-  std::unique_lock lock(inode->mutex);
-  if (inode->superseded || inode->entry.mode() == 0 || own_due(*inode, directory.get(), now) > now) co_return;
+  auto locked = inode->state.lock();
+  if (locked->superseded || locked->entry.mode() == 0 || own_due(*locked, directory.get(), now) > now)
+    co_return;
   // A slow store may leave this check unanswered.
-  inode->no_check_before = now + settings_.recheck_interval / 2ns;
-  if (recheck_due(inode->entry, settings_.recheck_interval) > now) {
-    const std::scoped_lock own_lock(mutex_);
-    polls_.spend(now, 1);
-  }
-  lock.unlock();
+  locked->no_check_before = now + settings_.recheck_interval / 2ns;
+  if (recheck_due(locked->entry, settings_.recheck_interval) > now) polls_.lock()->spend(now, 1);
+  locked.unlock();
   std::ignore = co_await fetch(inode, StoreCheck::kBrief);
 }
 
@@ -128,9 +125,9 @@ Async<> Freshness::fetch(InodePtr inode, StoreCheck store_check) {
   }
   if (entry) inodes_.absorb(*inode, *entry);
   if (entry) co_return Result<>{};
-  const std::scoped_lock lock(inode->mutex);
+  const auto locked = inode->state.lock();
   // Deleted outside the job. What is cached of it can still be read.
-  co_return failed_with(entry, ESTALE) && inode->handles > 0 ? Result<>{} : Failure(entry.error());
+  co_return failed_with(entry, ESTALE) && locked->handles > 0 ? Result<>{} : Failure(entry.error());
 }
 
 Async<bool> Freshness::ask_writers(const Entry& file) {
@@ -155,10 +152,10 @@ Async<bool> Freshness::ask_writers(const Entry& file) {
 }
 
 Async<> Freshness::pull(InodePtr inode) {
-  std::unique_lock lock(inode->mutex);
-  if (inode->entry.writers().empty() || inode->superseded) co_return Result<>{};
-  const Entry file = inode->entry;
-  lock.unlock();
+  auto locked = inode->state.lock();
+  if (locked->entry.writers().empty() || locked->superseded) co_return Result<>{};
+  const Entry file = locked->entry;
+  locked.unlock();
   CO_LET(const bool changed, co_await ask_writers(file));
   if (changed) CO_TRY(co_await refresh(inode));
   co_return Result<>{};

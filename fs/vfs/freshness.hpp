@@ -15,8 +15,8 @@ class Freshness {
   // From any thread, without the inode's lock. Counts a use, and returns how long it will be until the next
   // check; nothing if one is due.
   Duration visit(Inode& inode);
-  // With the inode's lock: whether other nodes may have changed it without a word.
-  [[nodiscard]] bool may_be_outdated(const Inode& inode) const;
+  // Whether other nodes may have changed it without a word.
+  [[nodiscard]] bool may_be_outdated(const InodeState& inode) const;
 
   // Does whatever those two call for. ESTALE if the object has gone, and is not open.
   Async<> update(InodePtr inode);
@@ -32,7 +32,7 @@ class Freshness {
  private:
   enum class StoreCheck { kNone, kBrief, kForced };
 
-  [[nodiscard]] FileTime own_due(const Inode& inode, const Inode* directory, FileTime now);
+  [[nodiscard]] FileTime own_due(const InodeState& inode, const Inode* directory, FileTime now);
   Task<> check_if_due(InodePtr inode);
   Task<> check(InodePtr inode);
   Task<> check_names(InodePtr directory);
@@ -42,8 +42,7 @@ class Freshness {
   InodeTable& inodes_;
   Names& names_;
   const Settings& settings_;
-  std::mutex mutex_;
-  Allowance polls_;
+  Synchronized<Allowance> polls_;
   // Nanoseconds for which callers wait for checks. Beyond that these run in the background.
   Allowance waiting_;
   size_t background_checks_ = 0;

@@ -28,23 +28,23 @@ Async<std::optional<uint64_t>> Holes::seek_in_base(const Inode& inode, uint64_t 
 
 Async<uint64_t> Holes::seek(InodePtr inode, uint64_t offset, bool data) {
   CO_TRY(co_await freshness_.update(inode));
-  std::unique_lock lock(inode->mutex);
-  if (inode->writing && inode->writing->writers > 0) {
+  auto locked = inode->state.lock();
+  if (locked->writing && locked->writing->writers > 0) {
     // What was stored through a mapping is data too.
-    lock.unlock();
+    locked.unlock();
     co_await invalidators_.run([&] { kernel_.forget_pages(inode->node); });
-    lock.lock();
+    locked.relock();
   }
-  if (offset >= inode->view().size()) co_return fail(ENXIO);
-  while (offset < inode->view().size()) {
-    const auto piece = inode->view().piece_from(offset);
-    const uint64_t gap_end = piece ? piece->offset : inode->view().size();
-    const uint64_t base_end = std::min(gap_end, inode->view().kept().value_or(0));
+  if (offset >= locked->view().size()) co_return fail(ENXIO);
+  while (offset < locked->view().size()) {
+    const auto piece = locked->view().piece_from(offset);
+    const uint64_t gap_end = piece ? piece->offset : locked->view().size();
+    const uint64_t base_end = std::min(gap_end, locked->view().kept().value_or(0));
     if (offset < base_end) {
-      lock.unlock();
+      locked.unlock();
       CO_LET(const auto found, co_await seek_in_base(*inode, offset, data));
       if (found && *found < base_end) co_return *found;
-      lock.lock();
+      locked.relock();
       offset = base_end;
     } else if (const bool in_piece = piece && piece->offset <= offset;
                data == (in_piece && !piece->is_hole())) {
@@ -54,7 +54,7 @@ Async<uint64_t> Holes::seek(InodePtr inode, uint64_t offset, bool data) {
     }
   }
   if (data) co_return fail(ENXIO);
-  co_return inode->view().size();
+  co_return locked->view().size();
 }
 
 Async<> Holes::allocate(HandlePtr handle, int mode, uint64_t offset, uint64_t length) {
@@ -63,9 +63,9 @@ Async<> Holes::allocate(HandlePtr handle, int mode, uint64_t offset, uint64_t le
   const bool punches = (mode & FALLOC_FL_PUNCH_HOLE) != 0;
   if (!punches && offset + length > kLargestFile) co_return fail(EFBIG);
   CO_TRY(co_await freshness_.update(handle->inode));
-  std::unique_lock lock(handle->inode->mutex);
-  const uint64_t size = handle->inode->view().size();
-  lock.unlock();
+  auto locked = handle->inode->state.lock();
+  const uint64_t size = locked->view().size();
+  locked.unlock();
   // Nothing can be reserved on the store before the drain, but what it has no room for is refused.
   if (const uint64_t from = std::max(offset, size); !punches && offset + length > from) {
     const auto space = co_await locator_.space();

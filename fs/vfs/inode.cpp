@@ -14,12 +14,11 @@ bool changed_outside(const Entry& newer, const Entry& older) {
 
 }  // namespace
 
-Inode::Inode(NodeId node_id, Entry first)
-    : node(node_id), id(id_of(first)), entry(std::move(first)), content(entry.content()) {
+InodeState::InodeState(Entry first) : entry(std::move(first)), content(entry.content()) {
   entry.clear_content();
 }
 
-bool Inode::must_ignore(const Entry& newer) const {
+bool InodeState::must_ignore(const Entry& newer) const {
   if (!is_newer(newer, entry)) return false;
   // The kernel keeps a link's target for the life of the inode.
   if (newer.target() != entry.target()) return true;
@@ -33,7 +32,7 @@ bool Inode::must_ignore(const Entry& newer) const {
   return served || written;
 }
 
-void Inode::absorb(const Entry& newer) {
+void InodeState::absorb(const Entry& newer) {
   if (!is_newer(newer, entry) && entry.mode() != 0) return;
   const bool outside = changed_outside(newer, entry);
   const bool new_content = outside || newer.content_seq() != entry.content_seq() || entry.mode() == 0;
@@ -50,7 +49,7 @@ void Inode::absorb(const Entry& newer) {
   lay_draft_over_content();
 }
 
-void Inode::lay_draft_over_content() {
+void InodeState::lay_draft_over_content() {
   // Frozen writes are in neither until their record comes back.
   if (writing && writing->freezing) return;
   drafted.reset();
@@ -59,7 +58,7 @@ void Inode::lay_draft_over_content() {
   writing->draft.lay_over(*drafted);
 }
 
-void Inode::pin_local_blobs(Buffer& buffer) {
+void InodeState::pin_local_blobs(Buffer& buffer) {
   std::vector<std::shared_ptr<BlobPin>> held;
   std::set<BlobId> seen;
   for (const Piece& piece : view().pieces()) {

@@ -10,13 +10,22 @@
 
 namespace cistern {
 
+// What the coroutines that spill and journal one file share. Used only on the loop.
+struct WriteTurn {
+  // Held over a spill, and from a freeze until its record is in the journal.
+  Semaphore turn;
+  // What the draft has on the backing store.
+  std::optional<Spills::Open> spill;
+  // This draft has found the buffer full, and waits for room no more.
+  bool spills = false;
+};
+
 // The state of a file that this node has written.
 struct WriteState {
-  WriteState(Buffer& buffer, Loop& loop) : draft(buffer), turn(loop, 1) {}
+  WriteState(Buffer& buffer, Loop& loop) : draft(buffer), on_loop{{loop, 1}} {}
 
   Draft draft;
-  // Held from a freeze until its record is in the journal.
-  Semaphore turn;
+  WriteTurn on_loop;
   bool freezing = false;
   size_t writers = 0;
   // The journal names this node as a writer, so other nodes ask it for its draft.
@@ -28,22 +37,17 @@ struct WriteState {
   Seq unconfirmed = 0;
   // The journal knows that a FLUSH has followed that version.
   bool flushed = false;
-  // What the draft has on the backing store. Only under `turn`.
-  std::optional<Spills::Open> spill;
-  // On the loop: this draft has found the buffer full, and waits for room no more.
-  bool spills = false;
   // Sticky: written bytes were lost.
   std::optional<Error> failure;
   WriteSession session{Clock::now(), false, false};
 };
 
-// An object as this node sees it. `mutex` guards all but the ids and the atomics.
-struct Inode {
-  Inode(NodeId node_id, Entry first);
+struct Inode;
 
-  const NodeId node;
-  const FileId id;
-  mutable std::mutex mutex;
+// All that an inode's lock guards.
+struct InodeState {
+  explicit InodeState(Entry first);
+
   // Without extents, which are in `content`.
   Entry entry;
   Layout content;
@@ -88,14 +92,11 @@ struct Inode {
   Instant next_counted;
   Visits visits;
   FileTime no_check_before = 0;
-  // For a directory: when its names are next compared with the backing store, and how many are polled.
-  std::atomic<FileTime> names_due = file_time_now() + 1s / 1ns;
-  std::atomic<uint32_t> polled_files = 0;
+
   // For a directory: its names, while the kernel still has the attributes that came with them.
   std::weak_ptr<const Listing> listing;
   Instant listing_expiry;
 
-  // The rest need the lock held.
   [[nodiscard]] const Layout& view() const { return drafted ? *drafted : content; }
   [[nodiscard]] bool has_unjournaled_writes() const {
     return writing && (writing->draft.dirty() || writing->freezing);
@@ -112,11 +113,27 @@ struct Inode {
   void lay_draft_over_content();
   void pin_local_blobs(Buffer& buffer);
 };
+
+// An object as this node sees it.
+struct Inode {
+  Inode(NodeId node_id, Entry first)
+      : node(node_id), id(id_of(first)), state(std::in_place, std::move(first)) {}
+
+  // For a file that this node has written.
+  WriteTurn& write_turn() { return state.lock()->writing->on_loop; }
+
+  const NodeId node;
+  const FileId id;
+  Synchronized<InodeState> state;
+  // For a directory: when its names are next compared with the backing store, and how many are polled.
+  std::atomic<FileTime> names_due = file_time_now() + 1s / 1ns;
+  std::atomic<uint32_t> polled_files = 0;
+};
 using InodePtr = std::shared_ptr<Inode>;
 
 enum class HandleId : uint64_t {};
 
-// One `open`. Its inode's mutex guards it.
+// One `open`. All but its first two fields are used under its inode's lock.
 struct Handle {
   InodePtr inode;
   HandleId id{};

@@ -33,7 +33,7 @@ class InodeTable {
   // Supersedes it instead, and returns false, if it must stay as it is.
   bool absorb(Inode& inode, const Entry& entry);
   // The next lookup gives the object a new inode, and this one keeps its version. Releases the inode's lock.
-  void supersede(Inode& inode, std::unique_lock<std::mutex> inode_lock);
+  void supersede(const Inode& inode, Locked<InodeState> locked);
 
  private:
   // A node's id is the number of its slot, and above that how often the slot has been used before.
@@ -55,20 +55,21 @@ class InodeTable {
     bool operator()(const auto& one, const auto& other) const { return id_in(one) == id_in(other); }
   };
 
-  // These need the lock held.
-  [[nodiscard]] Slot* slot_of(NodeId node) const;
-  Slot& add(const Entry& entry);
-  [[nodiscard]] InodePtr use(Slot& slot) const;
-  void note_awake(NodeId node) const;
-  void unindex(FileId id, NodeId node);
+  struct Table {
+    Slot* slot_of(NodeId node);
+    Slot& add(const Entry& entry);
+    InodePtr use(Slot& slot);
+    void note_awake(NodeId node);
+    void unindex(FileId id, NodeId node);
 
-  const size_t most_awake_;
-  mutable std::mutex mutex_;
-  mutable std::deque<Slot> slots_;
-  std::vector<Slot*> free_slots_;
-  boost::unordered_flat_set<Slot*, ById, ById> by_id_;
-  // The files that are awake, oldest first, and some that have gone.
-  mutable std::deque<NodeId> awake_;
+    const size_t most_awake;
+    std::deque<Slot> slots;
+    std::vector<Slot*> free_slots;
+    boost::unordered_flat_set<Slot*, ById, ById> by_id;
+    // The files that are awake, oldest first, and some that have gone.
+    std::deque<NodeId> awake;
+  };
+  mutable Synchronized<Table> table_;
 };
 
 }  // namespace cistern

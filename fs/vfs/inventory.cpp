@@ -1,16 +1,16 @@
 #include "fs/vfs/inventory.hpp"
 
+#include "fs/drain/drain.pb.h"
+#include "fs/vfs/paths.hpp"
 #include "fs/vfs/source_keys.hpp"
 
 namespace cistern {
 
-Inventory::Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const Custody& custody,
-                     const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer,
-                     size_t buffers_tier)
+Inventory::Inventory(Cluster& cluster, Names& names, const InodeTable& inodes, const ChunkIndex& chunks,
+                     const Buffer& buffer, size_t buffers_tier)
     : cluster_(cluster),
       names_(names),
-      ledger_(ledger),
-      custody_(custody),
+
       inodes_(inodes),
       chunks_(chunks),
       buffer_(buffer),
@@ -29,7 +29,7 @@ Async<Whereabouts> Inventory::locate(const Path& path) {
 
 Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries, Whereabouts& total) {
   CountHoldings request;
-  for (const Entry& ancestor : directory.links()) request.add_ancestors(ancestor.id());
+
   for (const Entry& entry : entries) {
     *request.add_entries() = entry;
     total.files += is_file(entry) ? 1 : 0;
@@ -38,11 +38,10 @@ Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries
   Result<> outcome;
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
     const auto held = co_await cluster_.call<Holdings>(rank, request, cluster_.peer_timeout());
-    if (!held)
-      outcome = fail(held.error().code, "rank {} does not answer: {}", raw(rank), held.error().text());
+    if (!held) outcome = fail(held.error(), "rank {} does not answer: {}", raw(rank), held.error().text());
     total.undrained = total.undrained || (held && held->undrained());
     total.unprotected = total.unprotected || (held && held->unprotected());
-    total.lost = total.lost || (held && held->lost());
+
     if (!held) co_return;
     if (held->written_bytes() > 0)
       total.places[{rank, held->tier_of_written()}].written += held->written_bytes();
@@ -51,6 +50,13 @@ Async<> Inventory::add(const Chain& directory, const std::vector<Entry>& entries
     }
   });
   CO_TRY(outcome);
+  CheckDrained check;
+  *check.mutable_entries() = request.entries();
+  for (const Entry& ancestor : directory.links()) check.add_ancestors(ancestor.id());
+  CO_LET(const Drained journaled, co_await cluster_.call_sequencer<Drained>(check));
+  total.undrained = total.undrained || journaled.undrained();
+  total.unprotected = total.unprotected || journaled.unprotected();
+  total.lost = total.lost || journaled.lost();
   for (const Entry& entry : entries) {
     if (!is_directory(entry)) continue;
     const Chain inner = below(directory, entry);
@@ -69,22 +75,16 @@ Async<Holdings> Inventory::on_count(const CountHoldings& request) {
     std::ranges::transform(cached, bytes, cached.begin(), std::plus());
   };
   bool unprotected = cluster_.epoch().charter().copies() < 2;
-  const auto is_draining = [&](uint64_t id) {
-    return cluster_.is_sequencer() && ledger_.is_draining(FileId{id});
-  };
-  bool undrained = std::ranges::any_of(request.ancestors(), is_draining);
+  bool undrained = false;
   for (const Entry& entry : request.entries()) {
-    undrained = undrained || is_draining(entry.id()) ||
-                (cluster_.is_sequencer() && ledger_.pending().contains(entry.seq()));
-    unprotected = unprotected || (cluster_.is_sequencer() && !custody_.is_protected(id_of(entry), 2));
     Layout content(entry.content());
     if (const InodePtr inode = inodes_.find(id_of(entry))) {
-      const std::scoped_lock lock(inode->mutex);
-      undrained = undrained || inode->has_unjournaled_writes();
+      const auto locked = inode->state.lock();
+      undrained = undrained || locked->has_unjournaled_writes();
       // Copies of a file that is still being written would not bring it back.
-      unprotected = unprotected || inode->has_unjournaled_writes() ||
-                    (inode->writing && inode->writing->unconfirmed != 0 && !inode->writing->flushed);
-      if (inode->drafted) content = *inode->drafted;
+      unprotected = unprotected || locked->has_unjournaled_writes() ||
+                    (locked->writing && locked->writing->unconfirmed != 0 && !locked->writing->flushed);
+      if (locked->drafted) content = *locked->drafted;
     }
     if (is_file(entry) && !content.whole()) count_cached(base_key(entry), entry.base().size());
     for (const Piece& piece : content.pieces()) {
@@ -101,10 +101,7 @@ Async<Holdings> Inventory::on_count(const CountHoldings& request) {
   holdings.mutable_cached_bytes()->Add(cached.begin(), cached.end());
   holdings.set_undrained(undrained);
   holdings.set_unprotected(unprotected);
-  for (const Seq seq : cluster_.is_sequencer() ? custody_.lost() : std::vector<Seq>()) {
-    if (std::ranges::count(request.entries(), id_of(ledger_.pending().at(seq).entry()), id_of) > 0)
-      holdings.set_lost(true);
-  }
+
   co_return holdings;
 }
 

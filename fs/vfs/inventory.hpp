@@ -1,11 +1,10 @@
 #pragma once
 
 #include "fs/cache/chunk_index.hpp"
-#include "fs/drain/custody.hpp"
 #include "fs/vfs/inode_table.hpp"
 #include "fs/vfs/paths.hpp"
 #include "fs/vfs/vfs.pb.h"
-#include "meta/journal/ledger.hpp"
+#include "meta/shard/names.hpp"
 
 namespace cistern {
 
@@ -29,8 +28,8 @@ struct Whereabouts {
 // Which nodes hold what. Both ends.
 class Inventory {
  public:
-  Inventory(Cluster& cluster, Names& names, const Ledger& ledger, const Custody& custody,
-            const InodeTable& inodes, const ChunkIndex& chunks, const Buffer& buffer, size_t buffers_tier);
+  Inventory(Cluster& cluster, Names& names, const InodeTable& inodes, const ChunkIndex& chunks,
+            const Buffer& buffer, size_t buffers_tier);
 
   Async<Whereabouts> locate(const Path& path);
 
@@ -40,8 +39,7 @@ class Inventory {
 
   Cluster& cluster_;
   Names& names_;
-  const Ledger& ledger_;
-  const Custody& custody_;
+
   const InodeTable& inodes_;
   const ChunkIndex& chunks_;
   const Buffer& buffer_;

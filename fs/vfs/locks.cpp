@@ -25,11 +25,11 @@ void Locks::forfeit() {
   for (const Lock& lock : std::exchange(held_, {}).all()) {
     const InodePtr inode = inodes_.find(FileId{lock.file()});
     if (!inode) continue;
-    const std::scoped_lock inode_lock(inode->mutex);
+    const auto locked = inode->state.lock();
     const Error error{EIO, fmt::format("the lock on {} was lost while this node was out of the job",
-                                       printable(inode->entry.name()))};
+                                       printable(locked->entry.name()))};
     spdlog::warn("{}", error.message);
-    if (inode->writing && inode->writing->writers > 0) inode->writing->failure = error;
+    if (locked->writing && locked->writing->writers > 0) locked->writing->failure = error;
   }
 }
 
@@ -90,16 +90,16 @@ Async<> Locks::set(HandlePtr handle, Lock lock, GivesUp gives_up) {
   // The kernel may give the next open file the owner of one that it has just closed.
   while (!take_over(holder_of(lock), handle->id)) co_await released_.wait();
   auto granted = co_await acquire(handle, lock, std::move(gives_up));
-  const std::scoped_lock own_lock(mutex_);
-  if (granted) holders_.try_emplace(holder_of(lock), handle->id);
-  if (!held_.holds_any(lock)) holders_.erase(holder_of(lock));
+  const auto owners = owners_.lock();
+  if (granted) owners->holders.try_emplace(holder_of(lock), handle->id);
+  if (!held_.holds_any(lock)) owners->holders.erase(holder_of(lock));
   co_return granted;
 }
 
 bool Locks::take_over(const Holder& holder, HandleId handle) {
-  const std::scoped_lock lock(mutex_);
-  if (releasing_.contains(holder)) return false;
-  holders_[holder] = handle;
+  const auto owners = owners_.lock();
+  if (owners->releasing.contains(holder)) return false;
+  owners->holders[holder] = handle;
   return true;
 }
 
@@ -118,30 +118,30 @@ Async<> Locks::acquire(HandlePtr handle, Lock lock, GivesUp gives_up) {
     CO_LET(in_the_way, co_await ask(lock, false, true));
   }
   {
-    const std::scoped_lock inode_lock(inode->mutex);
-    inode->was_locked = true;
-    inode->is_database = inode->is_database || !lock.flock();
+    const auto locked = inode->state.lock();
+    locked->was_locked = true;
+    locked->is_database = locked->is_database || !lock.flock();
   }
   auto seen = co_await see_latest(inode);
   // Its caller was killed meanwhile.
-  if (const std::scoped_lock inode_lock(inode->mutex); handle->released) seen = fail(EINTR);
+  if (const auto locked = inode->state.lock(); handle->released) seen = fail(EINTR);
   if (!seen) std::ignore = co_await unlock(*handle, lock);
   co_return seen;
 }
 
 // Whether the file has changed in a way that this inode will never show.
 Task<bool> Locks::is_left_behind(const Inode& inode) {
-  std::unique_lock lock(inode.mutex);
-  const bool outdated = inode.passthrough && inode.passthrough->version != inode.version;
-  if (!inode.superseded) co_return outdated;
-  const Entry own = inode.entry;
-  lock.unlock();
+  auto locked = inode.state.lock();
+  const bool outdated = locked->passthrough && locked->passthrough->version != locked->version;
+  if (!locked->superseded) co_return outdated;
+  const Entry own = locked->entry;
+  locked.unlock();
   const auto differs = [&](const Entry& latest) {
     return latest.content_seq() != own.content_seq() || !same_version(latest.base(), own.base());
   };
   if (const InodePtr successor = inodes_.find(inode.id)) {
-    const std::scoped_lock successor_lock(successor->mutex);
-    if (successor->drafted || differs(successor->entry)) co_return true;
+    const auto successor_state = successor->state.lock();
+    if (successor_state->drafted || differs(successor_state->entry)) co_return true;
   }
   Describe request;
   request.set_id(own.id());
@@ -152,16 +152,16 @@ Task<bool> Locks::is_left_behind(const Inode& inode) {
 Async<> Locks::see_latest(InodePtr inode) {
   CO_TRY(co_await freshness_.update(inode));
   const bool left_behind = co_await is_left_behind(*inode);
-  std::unique_lock lock(inode->mutex);
+  auto locked = inode->state.lock();
   if (left_behind)
     co_return fail(ESTALE, "{} is open in an older version than the present one; open it again",
-                   printable(inode->entry.name()));
-  const uint64_t version = inode->version;
-  if (!settings_.shared || inode->pages_version == version) co_return Result<>{};
-  lock.unlock();
+                   printable(locked->entry.name()));
+  const uint64_t version = locked->version;
+  if (!settings_.shared || locked->pages_version == version) co_return Result<>{};
+  locked.unlock();
   co_await forget_pages(*inode);
-  lock.lock();
-  inode->pages_version = version;
+  locked.relock();
+  locked->pages_version = version;
   co_return Result<>{};
 }
 
@@ -176,16 +176,16 @@ Async<> Locks::unlock(const Handle& handle, Lock lock) {
   if (settings_.shared && handle.writes) co_await forget_pages(*handle.inode);
   held_.set(lock);
   if (!held_.holds_any(lock)) {
-    const std::scoped_lock own_lock(mutex_);
-    holders_.erase(holder_of(lock));
+    const auto owners = owners_.lock();
+    owners->holders.erase(holder_of(lock));
   }
   CO_TRY(co_await ask(lock, false, false));
   co_return Result<>{};
 }
 
 bool Locks::holds_ranges(FileId file, uint64_t owner) const {
-  const std::scoped_lock lock(mutex_);
-  return holders_.contains({file, false, owner});
+  const auto owners = owners_.lock();
+  return owners->holders.contains({file, false, owner});
 }
 
 Async<> Locks::release_ranges(HandlePtr handle, uint64_t owner) {
@@ -194,16 +194,16 @@ Async<> Locks::release_ranges(HandlePtr handle, uint64_t owner) {
 
 void Locks::release(const HandlePtr& handle) {
   const FileId file = handle->inode->id;
-  const std::scoped_lock lock(mutex_);
-  for (auto held = holders_.lower_bound({file, false, 0});
-       held != holders_.end() && std::get<FileId>(held->first) == file; ++held) {
+  const auto owners = owners_.lock();
+  for (auto held = owners->holders.lower_bound({file, false, 0});
+       held != owners->holders.end() && std::get<FileId>(held->first) == file; ++held) {
     if (held->second != handle->id) continue;
-    releasing_.insert(held->first);
+    owners->releasing.insert(held->first);
     cluster_.loop().spawn([this, handle, holder = held->first]() -> Task<> {
       const auto unlocked = co_await unlock(*handle, all_of(holder));
       if (!unlocked) spdlog::warn("{}", unlocked.error().text());
-      const std::scoped_lock own_lock(mutex_);
-      releasing_.erase(holder);
+      const auto owners = owners_.lock();
+      owners->releasing.erase(holder);
       released_.notify_all();
     });
   }
@@ -222,8 +222,8 @@ Async<> Locks::on_settle(const SettleLocks& /*request*/) {
   co_await invalidators_.run([this] { kernel_.catch_up(); });
   co_await released_.wait_until(
       [this] {
-        const std::scoped_lock lock(mutex_);
-        return releasing_.empty();
+        const auto owners = owners_.lock();
+        return owners->releasing.empty();
       },
       1s);
   co_return Result<>{};

@@ -58,9 +58,11 @@ class Locks {
   std::set<uint64_t> awaited_;
 
   Signal released_;
-  mutable std::mutex mutex_;
-  std::map<Holder, HandleId> holders_;
-  std::set<Holder> releasing_;
+  struct Owners {
+    std::map<Holder, HandleId> holders;
+    std::set<Holder> releasing;
+  };
+  Synchronized<Owners> owners_;
 };
 
 }  // namespace cistern

@@ -39,85 +39,87 @@ Originals::Originals(Loop& loop, InodeTable& inodes, Locator& locator, ChunkInde
       pool_(pool),
       looked_(loop),
       watching_(loop),
-      prompt_looks_(kPromptLooks, kLookInterval) {}
+      watch_(std::in_place, Allowance(kPromptLooks, kLookInterval)) {}
 
 Task<> Originals::run() {
   for (;;) {
     co_await loop_.sleep(kFirstLook);
     const Instant now = Clock::now();
     Duration pause = kNoDeadline;
-    std::unique_lock lock(mutex_);
-    for (auto& [node, watched] : watched_) {
-      if (!watched.is_busy && watched.due <= now) look_at(watched);
+    auto watch = watch_.lock();
+    for (auto& [node, watched] : watch->watched) {
+      if (!watched.is_busy && watched.due <= now) look_at(watch, watched);
       pause = std::min<Duration>(pause, watched.is_busy ? kLookInterval : watched.due - now);
     }
-    const bool is_busy = std::exchange(has_new_, false);
-    lock.unlock();
+    const bool is_busy = std::exchange(watch->has_new, false);
+    watch.unlock();
     if (!is_busy && pause > 0s) co_await watching_.wait(pause);
   }
 }
 
-void Originals::note_open(const InodePtr& inode) {
-  if (!inode->entry.has_base()) return;
-  const std::scoped_lock lock(mutex_);
-  Watched& watched = watched_[inode->node] = {.inode = inode, .due = Clock::now() + kFirstLook};
-  if (!std::exchange(has_new_, true)) loop_.spawn([this]() -> Task<> { co_return watching_.notify_all(); });
+void Originals::note_open(const InodePtr& inode, const Entry& file) {
+  if (!file.has_base()) return;
+  const auto watch = watch_.lock();
+  Watched& watched = watch->watched[inode->node] = {.inode = inode, .due = Clock::now() + kFirstLook};
+  if (!std::exchange(watch->has_new, true))
+    loop_.spawn([this]() -> Task<> { co_return watching_.notify_all(); });
   // A smaller one comes whole with its first read.
-  if (inode->entry.base().size() <= kChunkSize || prompt_looks_.is_spent(file_time_now())) return;
-  prompt_looks_.spend(file_time_now(), 1);
-  look_at(watched);
+  if (file.base().size() <= kChunkSize || watch->prompt_looks.is_spent(file_time_now())) return;
+  watch->prompt_looks.spend(file_time_now(), 1);
+  look_at(watch, watched);
 }
 
 void Originals::note_read(const Inode& inode) {
-  const std::scoped_lock lock(mutex_);
-  const auto watched = watched_.find(inode.node);
-  if (watched != watched_.end() && !watched->second.is_busy && !std::exchange(watched->second.is_read, true))
+  const auto watch = watch_.lock();
+  const auto watched = watch->watched.find(inode.node);
+  if (watched != watch->watched.end() && !watched->second.is_busy &&
+      !std::exchange(watched->second.is_read, true))
     watched->second.due = Clock::now() + kLookInterval;
 }
 
 void Originals::note_close(const Inode& inode) {
-  const std::scoped_lock lock(mutex_);
-  watched_.erase(inode.node);
+  const auto watch = watch_.lock();
+  watch->watched.erase(inode.node);
 }
 
 void Originals::let_go(const std::set<uint64_t>& files) {
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(watched_, [&](const auto& item) { return files.contains(raw(item.second.inode->id)); });
+  const auto watch = watch_.lock();
+  std::erase_if(watch->watched, [&](const auto& item) { return files.contains(raw(item.second.inode->id)); });
 }
 
 Task<> Originals::await_opening(const Inode& inode) {
   for (;;) {
-    std::unique_lock lock(mutex_);
-    const auto watched = watched_.find(inode.node);
-    if (watched == watched_.end() || !watched->second.is_busy || watched->second.original) co_return;
+    auto watch = watch_.lock();
+    const auto watched = watch->watched.find(inode.node);
+    if (watched == watch->watched.end() || !watched->second.is_busy || watched->second.original) co_return;
     const Duration left = watched->second.due - Clock::now();
-    lock.unlock();
+    watch.unlock();
     if (left <= 0s) co_return;
     co_await looked_.wait(left);
   }
 }
 
-void Originals::look_at(Watched& watched) {
-  if (looking_ == kMostLooks) return;
-  ++looking_;
+void Originals::look_at(const Locked<Watch>& watch, Watched& watched) {
+  if (watch->looking == kMostLooks) return;
+  ++watch->looking;
   watched.is_busy = true;
   watched.due = Clock::now() + kPatienceForOpening;
   loop_.spawn([this, inode = watched.inode] { return look(inode); });
 }
 
 Task<> Originals::look(InodePtr inode) {
-  std::unique_lock inode_lock(inode->mutex);
-  const bool follows = inode->superseded && inode->shows_only_base();
+  auto locked = inode->state.lock();
+  const bool follows = locked->superseded && locked->shows_only_base();
   // Seeing whether all is cached takes as long as the file is.
   const Duration interval =
-      std::max<Duration>(kLookInterval, 1ms * static_cast<int64_t>(chunk_count(inode->content.size())));
-  inode_lock.unlock();
+      std::max<Duration>(kLookInterval, 1ms * static_cast<int64_t>(chunk_count(locked->content.size())));
+  locked.unlock();
   auto looking = follows ? follow_appends(inode) : open_if_uncached(inode);
   const auto outcome = co_await std::move(looking);
 
-  const std::scoped_lock lock(mutex_);
-  --looking_;
-  if (const auto watched = watched_.find(inode->node); watched != watched_.end()) {
+  const auto watch = watch_.lock();
+  --watch->looking;
+  if (const auto watched = watch->watched.find(inode->node); watched != watch->watched.end()) {
     watched->second.is_busy = false;
     watched->second.due = Clock::now() + (outcome ? interval : 30 * interval);
   }
@@ -136,10 +138,10 @@ Async<> Originals::open_if_uncached(InodePtr inode) {
 
   Entry found;
   CO_LET(OriginalPtr original, co_await find(chain, found));
-  const std::scoped_lock lock(inode->mutex);
+  const auto locked = inode->state.lock();
   // Else the next read finds the new version, which no program can tell from having opened it a little later.
-  if (same_version(found.base(), inode->entry.base())) inode->served = true;
-  if (same_version(found.base(), inode->entry.base())) keep_for(*inode, std::move(original));
+  if (same_version(found.base(), locked->entry.base())) locked->served = true;
+  if (same_version(found.base(), locked->entry.base())) keep_for(*inode, std::move(original));
   co_return Result<>{};
 }
 
@@ -147,9 +149,9 @@ Async<> Originals::open_if_uncached(InodePtr inode) {
 Async<> Originals::follow_appends(InodePtr inode) {
   const Locator::Work nothing = [](const BackingFile&) { return Result<>{}; };
   CO_LET(const Entry found, co_await visit(*inode, nothing));
-  std::unique_lock lock(inode->mutex);
-  if (!inode->shows_only_base() || found.base().size() <= inode->content.size()) co_return Result<>{};
-  Entry grown = inode->entry;
+  auto locked = inode->state.lock();
+  if (!locked->shows_only_base() || found.base().size() <= locked->content.size()) co_return Result<>{};
+  Entry grown = locked->entry;
   *grown.mutable_base() = found.base();
   *grown.mutable_content() = found.content();
   grown.set_mtime(found.mtime());
@@ -157,10 +159,10 @@ Async<> Originals::follow_appends(InodePtr inode) {
   grown.set_allocated(found.allocated());
   grown.set_checked(grown.checked() + 1);
   grown.set_generation(file_time_now());
-  inode->absorb(grown);
-  inode->served = true;
-  inode->outdated_base = base_key(inode->entry);
-  lock.unlock();
+  locked->absorb(grown);
+  locked->served = true;
+  locked->outdated_base = base_key(locked->entry);
+  locked.unlock();
   kernel_.forget_attributes(inode->node);
   co_return Result<>{};
 }
@@ -186,16 +188,16 @@ Async<Originals::OriginalPtr> Originals::find(const Chain& chain, Entry& found) 
 }
 
 Originals::OriginalPtr Originals::kept_for(const Inode& inode, uint64_t identity) {
-  const std::scoped_lock lock(mutex_);
-  const auto watched = watched_.find(inode.node);
-  const OriginalPtr kept = watched == watched_.end() ? nullptr : watched->second.original;
+  const auto watch = watch_.lock();
+  const auto watched = watch->watched.find(inode.node);
+  const OriginalPtr kept = watched == watch->watched.end() ? nullptr : watched->second.original;
   return kept && kept->identity == identity ? kept : nullptr;
 }
 
 void Originals::keep_for(const Inode& inode, OriginalPtr original) {
-  const std::scoped_lock lock(mutex_);
-  const auto watched = watched_.find(inode.node);
-  if (watched != watched_.end() && (!original || original->slot))
+  const auto watch = watch_.lock();
+  const auto watched = watch->watched.find(inode.node);
+  if (watched != watch->watched.end() && (!original || original->slot))
     watched->second.original = std::move(original);
 }
 
@@ -203,10 +205,10 @@ void Originals::keep_for(const Inode& inode, OriginalPtr original) {
 Async<Entry> Originals::visit(const Inode& inode, Locator::Work work) {
   const Chain chain = inodes_.chain(inode);
   const Stamp& opened = chain.links(0).base();
-  std::unique_lock lock(inode.mutex);
-  const bool was_served = inode.served;
-  const std::set<uint64_t> sampled{0, inode.served_chunk};
-  lock.unlock();
+  auto locked = inode.state.lock();
+  const bool was_served = locked->served;
+  const std::set<uint64_t> sampled{0, locked->served_chunk};
+  locked.unlock();
   std::map<uint64_t, Slice> samples;
   for (const uint64_t index : sampled) {
     if (auto cached = index_.find({base_key(chain.links(0)), index}))

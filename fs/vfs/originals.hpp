@@ -17,7 +17,7 @@ class Originals {
   Task<> run();
 
   // For the first handle and the last. From any thread, with the inode's lock held.
-  void note_open(const InodePtr& inode);
+  void note_open(const InodePtr& inode, const Entry& file);
   void note_close(const Inode& inode);
   // A read that fetches may well bring all of the file.
   void note_read(const Inode& inode);
@@ -51,8 +51,9 @@ class Originals {
     OriginalPtr original;
   };
 
-  // With the lock held.
-  void look_at(Watched& watched);
+  struct Watch;
+
+  void look_at(const Locked<Watch>& watch, Watched& watched);
   Task<> look(InodePtr inode);
   Async<> open_if_uncached(InodePtr inode);
   Async<> follow_appends(InodePtr inode);
@@ -72,13 +73,15 @@ class Originals {
   BlockingPool& pool_;
   Signal looked_;
   Signal watching_;
-  std::mutex mutex_;
-  std::unordered_map<NodeId, Watched> watched_;
-  // A loader may open a huge file for every sample.
-  Allowance prompt_looks_;
-  size_t looking_ = 0;
-  // Whether a file has been opened since the last round.
-  bool has_new_ = false;
+  struct Watch {
+    // A loader may open a huge file for every sample.
+    Allowance prompt_looks;
+    std::unordered_map<NodeId, Watched> watched;
+    size_t looking = 0;
+    // Whether a file has been opened since the last round.
+    bool has_new = false;
+  };
+  Synchronized<Watch> watch_;
 };
 
 }  // namespace cistern

@@ -9,8 +9,7 @@ namespace {
 // The kernel may answer all reads of a smaller file alone.
 constexpr uint64_t kLeastForCountingReads = uint64_t{32} << 20U;
 
-// With the inode's lock held.
-void note_delivery(Inode& inode, const std::vector<Part>& parts) {
+void note_delivery(InodeState& inode, const std::vector<Part>& parts) {
   inode.served = true;
   if (!parts.empty() && parts.front().kind == Part::Kind::kBase && !inode.outdated_base)
     inode.served_chunk = parts.front().chunk().index;
@@ -57,14 +56,13 @@ void Reader::note_read(Handle& handle, const Part& part) {
   index_.note_read(part.chunk(), part.chunk_size());
 }
 
-void Reader::note_open(Handle& handle) {
-  const Entry& file = handle.inode->entry;
-  handle.counts_reads =
-      handle.direct || (!handle.inode->passthrough && file.base().size() >= kLeastForCountingReads);
-  if (handle.counts_reads || !file.has_base() || Clock::now() < handle.inode->next_counted) return;
+void Reader::note_open(Handle& handle, InodeState& inode) {
+  const Entry& file = inode.entry;
+  handle.counts_reads = handle.direct || (!inode.passthrough && file.base().size() >= kLeastForCountingReads);
+  if (handle.counts_reads || !file.has_base() || Clock::now() < inode.next_counted) return;
   index_.note_open(base_key(file), file.base().size());
   // A loader may open a huge file for every sample.
-  handle.inode->next_counted = Clock::now() + 20us * static_cast<int64_t>(file.base().size() / kChunkSize);
+  inode.next_counted = Clock::now() + 20us * static_cast<int64_t>(file.base().size() / kChunkSize);
 }
 
 void Reader::note_close(const Inode& inode) {
@@ -75,14 +73,15 @@ void Reader::note_close(const Inode& inode) {
 
 std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t size) {
   Inode& inode = *handle.inode;
-  std::unique_lock lock(inode.mutex);
-  if (handle.dropped_pages_for) inode.pages_version = *std::exchange(handle.dropped_pages_for, std::nullopt);
-  const auto parts = parts_of(inode.entry, inode.view(), offset, offset + size);
-  const SourceKey base = base_key(inode.entry);
+  auto locked = inode.state.lock();
+  if (handle.dropped_pages_for)
+    locked->pages_version = *std::exchange(handle.dropped_pages_for, std::nullopt);
+  const auto parts = parts_of(locked->entry, locked->view(), offset, offset + size);
+  const SourceKey base = base_key(locked->entry);
   const auto [ahead_from, ahead_to] = handle.read_ahead.advance(offset, size);
-  const auto ahead = parts_of(inode.entry, inode.view(), ahead_from, ahead_to);
+  const auto ahead = parts_of(locked->entry, locked->view(), ahead_from, ahead_to);
   for (const Part& part : parts) note_read(handle, part);
-  lock.unlock();
+  locked.unlock();
 
   fetcher_.budget().note_asked(size);
   read_ahead(handle.inode, ahead);
@@ -93,9 +92,9 @@ std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t 
     note_served(part, *slice);
     slices.push_back(std::move(*slice));
   }
-  lock.lock();
-  if (base_key(inode.entry) != base) return std::nullopt;
-  note_delivery(inode, parts);
+  locked.relock();
+  if (base_key(locked->entry) != base) return std::nullopt;
+  note_delivery(*locked, parts);
   if (!slices.empty() && slices.back().file && slices.back().file != handle.last_file)
     handle.last_file = keep_open(slices.back().file);
   for (const Slice& slice : slices) local_bytes_ += slice.size;
@@ -113,15 +112,15 @@ void Reader::read_ahead(const InodePtr& inode, const std::vector<Part>& parts) {
 Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
   constexpr int kMostAttempts = 8;
   originals_.note_read(*inode);
-  std::unique_lock lock(inode->mutex);
+  auto locked = inode->state.lock();
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-    const auto parts = parts_of(inode->entry, inode->view(), offset, offset + size);
-    const SourceKey base = base_key(inode->entry);
+    const auto parts = parts_of(locked->entry, locked->view(), offset, offset + size);
+    const SourceKey base = base_key(locked->entry);
     const auto state = [&] {
-      return std::tuple(inode->version, inode->entry.ctime(), base_key(inode->entry));
+      return std::tuple(locked->version, locked->entry.ctime(), base_key(locked->entry));
     };
     const auto before = state();
-    lock.unlock();
+    locked.unlock();
     Slices slices(parts.size());
     const auto fetched = co_await for_each_concurrently(loop_, parts.size(), 8, [&](size_t index) -> Async<> {
       CO_LET(slices[index], co_await fetch(*inode, parts[index], false));
@@ -130,32 +129,33 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
       if (slices[index].file) local_bytes_ += parts[index].size;
       co_return Result<>{};
     });
-    if (failed_with(fetched, ENODATA)) {
-      lock.lock();
-      co_return fail(EIO, "can't read {}: {}", printable(inode->entry.name()), fetched.error().text());
+    if (failed_with(fetched, ErrorKind::kDataLost)) {
+      locked.relock();
+      co_return fail(EIO, "can't read {}: {}", printable(locked->entry.name()), fetched.error().text());
     }
     co_await originals_.await_opening(*inode);
     // A descriptor outlasts a new mode, if the file is open on the store too.
     if (failed_with(fetched, EACCES)) {
-      lock.lock();
-      if (!inode->shows_only_base() || std::exchange(inode->outdated_base, base) == base)
+      locked.relock();
+      if (!locked->shows_only_base() || std::exchange(locked->outdated_base, base) == base)
         co_return Failure(fetched.error());
       continue;
     }
     if (!fetched && fetched.error().code != ESTALE) co_return Failure(fetched.error());
     if (!fetched) CO_TRY(co_await freshness_.recheck(inode));
-    lock.lock();
-    if (fetched && base_key(inode->entry) == base) {
-      note_delivery(*inode, parts);
+    locked.relock();
+    if (fetched && base_key(locked->entry) == base) {
+      note_delivery(*locked, parts);
       co_return slices;
     }
-    const bool is_stuck = state() == before && (inode->superseded || attempt > 0);
-    if (is_stuck && (!inode->shows_only_base() || inode->outdated_base == base)) break;
+    const bool is_stuck = state() == before && (locked->superseded || attempt > 0);
+    if (is_stuck && (!locked->shows_only_base() || locked->outdated_base == base)) break;
     // A file that is appended to all the time is never as it was just seen.
-    if ((is_stuck || attempt > 0) && inode->shows_only_base()) inode->outdated_base = base_key(inode->entry);
+    if ((is_stuck || attempt > 0) && locked->shows_only_base())
+      locked->outdated_base = base_key(locked->entry);
   }
   co_return fail(ESTALE, "{} has changed on the backing store while it was open",
-                 printable(inode->entry.name()));
+                 printable(locked->entry.name()));
 }
 
 Async<Slice> Reader::fetch(const Inode& inode, const Part& part, bool is_ahead) {
@@ -163,8 +163,8 @@ Async<Slice> Reader::fetch(const Inode& inode, const Part& part, bool is_ahead) 
   Source source = source_of(inodes_.chain(inode), part);
   const Chain& chain = source.chain();
   if (part.kind == Part::Kind::kBase && base_key(chain.links(0)) != part.key) co_return fail(ESTALE);
-  Fetcher::Want want = want_for(source, part, {});
-  if (const std::scoped_lock lock(inode.mutex); inode.outdated_base == part.key) {
+  ChunkRequest want = want_for(source, part, {});
+  if (const auto locked = inode.state.lock(); locked->outdated_base == part.key) {
     // These bytes are not proven to be that version's, so no other node or job may get them.
     source.set_key(stable_hash({raw(part.key)}, "outdated"));
     source.mutable_chain()->mutable_links(0)->clear_base();
@@ -180,7 +180,7 @@ Async<Slice> Reader::fetch(const Inode& inode, const Part& part, bool is_ahead) 
     busy.mutable_links()->erase(busy.links().begin());
     folder_became_busy_.notify_all();
   }
-  const Fetcher::Range range{part.offset_in_chunk(), part.size};
+  const ByteRange range{part.offset_in_chunk(), part.size};
   auto getting = is_ahead ? fetcher_.get(want) : fetcher_.get_range(want, range);
   auto slice = co_await std::move(getting);
   watch_.end_miss(miss);
@@ -202,13 +202,13 @@ Async<Bytes> Reader::read_written(const Source& source, Piece wanted) {
     Source drained = source;
     drained.set_file_offset(offset);
     drained.set_size(length);
-    co_return co_await fetcher_.read_backing(drained, 0);
+    co_return co_await fetcher_.store().read(drained, 0);
   };
   co_return co_await retriever_.read(wanted, from_store);
 }
 
-Fetcher::Want Reader::want_for(const Source& source, const Part& part, Motive motive) {
-  Fetcher::Want want{source, part.chunk().index, motive};
+ChunkRequest Reader::want_for(const Source& source, const Part& part, Motive motive) {
+  ChunkRequest want{source, part.chunk().index, motive};
   if (part.kind == Part::Kind::kPiece) {
     want.directly = [this, &source, piece = part.source](uint64_t offset, uint64_t length) {
       return read_written(source, piece.clipped(piece.offset + offset, piece.offset + offset + length));
@@ -218,7 +218,7 @@ Fetcher::Want Reader::want_for(const Source& source, const Part& part, Motive mo
 }
 
 Async<Slice> Reader::fetch_chunk(const Source& source, const Part& part, Motive motive) {
-  const Fetcher::Want want = want_for(source, part, motive);
+  const ChunkRequest want = want_for(source, part, motive);
   co_return co_await fetcher_.get(want);
 }
 
@@ -233,7 +233,7 @@ bool Reader::in_buffer(const Piece& piece) const {
   return piece.holder == buffer_.rank() && buffer_.find(piece.blob);
 }
 
-std::shared_ptr<const Descriptor> Reader::whole_file(const Inode& inode) {
+std::shared_ptr<const Descriptor> Reader::whole_file(const InodeState& inode) {
   auto file = index_.hand_out(base_key(inode.entry), inode.entry.base().size());
   struct stat status{};
   const bool is_whole =

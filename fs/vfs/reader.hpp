@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fs/buffer/retriever.hpp"
+#include "fs/cache/chunk_request.hpp"
 #include "fs/cache/fetcher.hpp"
 #include "fs/cache/folder_watch.hpp"
 #include "fs/vfs/freshness.hpp"
@@ -22,11 +23,11 @@ class Reader {
   // ESTALE if the file has been rewritten outside the job since programs got some of it.
   Async<Slices> read(InodePtr inode, uint64_t offset, size_t size);
 
-  // A local file that has exactly the inode's base, or null. The inode's lock must be held.
-  std::shared_ptr<const Descriptor> whole_file(const Inode& inode);
+  // A local file that has exactly the inode's base, or null.
+  std::shared_ptr<const Descriptor> whole_file(const InodeState& inode);
 
-  // For the cache's policies. The first needs the inode's lock held, and the second does not.
-  void note_open(Handle& handle);
+  // For the cache's policies. The second takes the inode's lock.
+  void note_open(Handle& handle, InodeState& inode);
   void note_close(const Inode& inode);
 
   // For reading with no program waiting.
@@ -48,7 +49,7 @@ class Reader {
   void read_ahead(const InodePtr& inode, const std::vector<Part>& parts);
   // What is only read ahead is left out, with EAGAIN, unless its whole chunk is worth fetching.
   Async<Slice> fetch(const Inode& inode, const Part& part, bool is_ahead);
-  Fetcher::Want want_for(const Source& source, const Part& part, Motive motive);
+  ChunkRequest want_for(const Source& source, const Part& part, Motive motive);
   Async<Bytes> read_written(const Source& source, Piece wanted);
 
   Loop& loop_;

@@ -8,13 +8,13 @@
 namespace cistern {
 
 Tree::Tree(Cluster& cluster, InodeTable& inodes, Names& names, Freshness& freshness, Changes& changes,
-           Writer& writer, const User& user, const Settings& settings)
+           Committer& committer, const User& user, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
       names_(names),
       freshness_(freshness),
       changes_(changes),
-      writer_(writer),
+      committer_(committer),
       user_(user),
       settings_(settings) {}
 
@@ -60,16 +60,16 @@ Async<std::vector<Entry>> Tree::list_after(InodePtr directory, std::string name,
 
 void Tree::note_listed(Inode& directory, Instant began) {
   const auto [listing, expiry] = names_.leased_listing(directory.id);
-  const std::scoped_lock lock(directory.mutex);
-  directory.listing = listing;
-  directory.listing_expiry = std::min(expiry, began + settings_.attribute_life());
+  const auto locked = directory.state.lock();
+  locked->listing = listing;
+  locked->listing_expiry = std::min(expiry, began + settings_.attribute_life());
 }
 
 std::shared_ptr<const Listing> Tree::recent_listing(const Inode& directory) const {
-  const std::scoped_lock lock(directory.mutex);
-  auto listing = directory.listing.lock();
+  const auto locked = directory.state.lock();
+  auto listing = locked->listing.lock();
   const bool holds =
-      listing && listing->is_current && Clock::now() < directory.listing_expiry && cluster_.has_lease();
+      listing && listing->is_current && Clock::now() < locked->listing_expiry && cluster_.has_lease();
   return holds ? listing : nullptr;
 }
 
@@ -103,7 +103,7 @@ Async<Entry> Tree::make(InodePtr directory, std::string name, NewObject object) 
 
 Async<Entry> Tree::link(InodePtr inode, InodePtr directory, std::string name) {
   CO_LET(const Chain chain, co_await enter_to_add(directory, name));
-  if (const std::scoped_lock lock(inode->mutex); inode->is_unnamed()) co_return fail(ESTALE);
+  if (const auto locked = inode->state.lock(); locked->is_unnamed()) co_return fail(ESTALE);
   const Chain source = inodes_.chain(*inode);
   CO_TRY(co_await journal_writes(source.links(0)));
   Change change;
@@ -119,7 +119,7 @@ Async<Entry> Tree::link(InodePtr inode, InodePtr directory, std::string name) {
 // Before a rename or a link, at which the sequencer takes the file for complete.
 Async<> Tree::journal_writes(const Entry& file) {
   CO_TRY(co_await freshness_.ask_writers(file));
-  if (const InodePtr inode = inodes_.find(id_of(file))) CO_TRY(co_await writer_.share(inode));
+  if (const InodePtr inode = inodes_.find(id_of(file))) CO_TRY(co_await committer_.share(inode));
   co_return Result<>{};
 }
 
@@ -127,8 +127,8 @@ Async<> Tree::journal_writes(const Entry& file) {
 void Tree::note_lost_name(const Entry& loser) {
   const InodePtr inode = loser.linked() && !made_by_job(id_of(loser)) ? inodes_.find(id_of(loser)) : nullptr;
   if (!inode) return;
-  const std::scoped_lock lock(inode->mutex);
-  if (place_of(inode->entry) == place_of(loser)) inode->name_outdated = true;
+  const auto locked = inode->state.lock();
+  if (place_of(locked->entry) == place_of(loser)) locked->name_outdated = true;
 }
 
 // The sequencer checks again, against the job's own changes.

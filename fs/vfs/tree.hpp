@@ -1,6 +1,8 @@
 #pragma once
 
-#include "fs/vfs/writer.hpp"
+#include "fs/vfs/changes.hpp"
+#include "fs/vfs/committer.hpp"
+#include "fs/vfs/freshness.hpp"
 
 namespace cistern {
 
@@ -20,7 +22,7 @@ struct NewObject {
 class Tree {
  public:
   Tree(Cluster& cluster, InodeTable& inodes, Names& names, Freshness& freshness, Changes& changes,
-       Writer& writer, const User& user, const Settings& settings);
+       Committer& committer, const User& user, const Settings& settings);
 
   Async<Entry> find(InodePtr directory, std::string name);
   Async<std::vector<Entry>> list_after(InodePtr directory, std::string name, size_t limit);
@@ -47,7 +49,7 @@ class Tree {
   Names& names_;
   Freshness& freshness_;
   Changes& changes_;
-  Writer& writer_;
+  Committer& committer_;
   const User& user_;
   const Settings& settings_;
 };

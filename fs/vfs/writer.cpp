@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 
 namespace cistern {
-
 namespace {
 
 // A write through the page cache that starts inside a page is sent in two, if the kernel lacks that page.
@@ -15,29 +14,12 @@ bool may_be_first_half(uint64_t offset, size_t size) {
 
 }  // namespace
 
-Writer::Writer(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Changes& changes, Buffer& buffer,
-               Overflow& overflow, const Endgame& endgame, BlockingPool& disk, const Settings& settings)
-    : cluster_(cluster),
-      inodes_(inodes),
-      freshness_(freshness),
-      changes_(changes),
-      buffer_(buffer),
-      overflow_(overflow),
-      endgame_(endgame),
-      disk_(disk),
-      settings_(settings),
-      release_ended_(cluster.loop()) {
-  cluster.rpc().serve(this, &Writer::on_settle);
-  cluster.rpc().serve(this, &Writer::on_share);
-}
-
-WriteState& Writer::state_of(Inode& inode) {
+WriteState& Writer::state_of(InodeState& inode) {
   if (!inode.writing) inode.writing = std::make_unique<WriteState>(buffer_, cluster_.loop());
   return *inode.writing;
 }
 
-void Writer::add_writer(Handle& handle, int open_flags, bool created) {
-  Inode& inode = *handle.inode;
+void Writer::add_writer(Handle& handle, InodeState& inode, int open_flags, bool created) {
   WriteState& state = state_of(inode);
   handle.writes = true;
   handle.wrote = created || (open_flags & O_TRUNC) != 0;
@@ -54,13 +36,10 @@ void Writer::add_writer(Handle& handle, int open_flags, bool created) {
   if (!created && handle.wrote) truncate_draft(inode, 0);
   if (state.writers++ > 0) return;
   state.session = WriteSession(Clock::now(), handle.wrote, (open_flags & O_APPEND) != 0);
-  cluster_.loop().post([this, opened = handle.inode] {
-    open_files_.insert(opened);
-    if (!std::exchange(watching_, true)) cluster_.loop().spawn([this] { return watch_open_files(); });
-  });
+  committer_.note_opened(handle.inode);
 }
 
-void Writer::truncate_draft(Inode& inode, uint64_t size) {
+void Writer::truncate_draft(InodeState& inode, uint64_t size) {
   state_of(inode).draft.truncate(size);
   if (!inode.drafted) inode.drafted = inode.content;
   inode.drafted->truncate(size);
@@ -70,12 +49,12 @@ Async<> Writer::truncate(InodePtr inode, HandlePtr handle, uint64_t size) {
   if (size > kLargestFile) co_return fail(EFBIG);
   CO_TRY(co_await keep_appends_apart(inode, false));
   {
-    const std::scoped_lock lock(inode->mutex);
-    truncate_draft(*inode, size);
+    const auto locked = inode->state.lock();
+    truncate_draft(*locked, size);
     if (handle) handle->wrote = true;
   }
-  if (!handle) co_return co_await commit(inode, false);
-  if (settings_.shared) CO_TRY(co_await share(inode));
+  if (!handle) co_return co_await committer_.commit(inode, false);
+  if (settings_.shared) CO_TRY(co_await committer_.share(inode));
   co_return Result<>{};
 }
 
@@ -83,29 +62,26 @@ Async<> Writer::reshape(HandlePtr handle, Layout patch) {
   CO_TRY(co_await keep_appends_apart(handle->inode, false));
   Inode& inode = *handle->inode;
   {
-    const std::scoped_lock lock(inode.mutex);
-    state_of(inode).draft.reshape(patch);
-    if (!inode.drafted) inode.drafted = inode.content;
-    inode.drafted->apply(patch);
+    const auto locked = inode.state.lock();
+    state_of(*locked).draft.reshape(patch);
+    if (!locked->drafted) locked->drafted = locked->content;
+    locked->drafted->apply(patch);
     handle->wrote = true;
   }
-  if (settings_.shared) CO_TRY(co_await share(handle->inode));
+  if (settings_.shared) CO_TRY(co_await committer_.share(handle->inode));
   co_return Result<>{};
 }
 
-void Writer::remove_writer(Handle& handle) {
-  WriteState& state = *handle.inode->writing;
-  if (--state.writers == 0) state.draft.rest();
-  cluster_.loop().spawn([this, inode = handle.inode, flushed = handle.flushed, ticket = ++releases_begun_] {
-    return finish_release(inode, flushed, ticket);
-  });
+void Writer::remove_writer(const Handle& handle, InodeState& inode) {
+  if (--inode.writing->writers == 0) inode.writing->draft.rest();
+  committer_.note_released(handle);
 }
 
 Writer::Attempt Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
                                      std::optional<Piece> spilled, const std::function<void()>& acknowledge) {
   Inode& inode = *handle.inode;
-  const std::scoped_lock lock(inode.mutex);
-  WriteState& state = state_of(inode);
+  const auto locked = inode.state.lock();
+  WriteState& state = state_of(*locked);
   if (state.failure) return Failure(*state.failure);
   if (handle.flushed != 0 || state.draft.is_full(settings_.shared) ||
       (settings_.shared && (!state.claimed || state.draft.would_mix(append))))
@@ -115,7 +91,7 @@ Writer::Attempt Writer::add_to_draft(Handle& handle, uint64_t offset, std::strin
   state.cut_append = may_be_cut ? &handle : nullptr;
   if (may_be_cut) state.cut_at = Clock::now();
   // The kernel's idea of the end may be outdated.
-  if (append) offset = inode.view().size();
+  if (append) offset = locked->view().size();
   if (offset + data.size() > kLargestFile) return fail(EFBIG);
   Piece piece = spilled.value_or(Piece());
   piece.offset = offset;
@@ -136,9 +112,9 @@ Writer::Attempt Writer::add_to_draft(Handle& handle, uint64_t offset, std::strin
   // The lock keeps whatever the program does next waiting for the rest.
   if (acknowledge) acknowledge();
   state.draft.add(piece, data, append);
-  state.session.note_write(data.size(), offset == inode.view().size());
-  if (!inode.drafted) inode.drafted = inode.content;
-  inode.drafted->put(piece);
+  state.session.note_write(data.size(), offset == locked->view().size());
+  if (!locked->drafted) locked->drafted = locked->content;
+  locked->drafted->put(piece);
   handle.wrote = true;
   return std::nullopt;
 }
@@ -152,47 +128,29 @@ std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std:
 }
 
 Async<> Writer::keep_appends_apart(InodePtr inode, bool append) {
-  std::unique_lock lock(inode->mutex);
-  if (!settings_.shared || !inode->writing || !inode->writing->draft.would_mix(append)) co_return Result<>{};
-  lock.unlock();
-  co_return co_await share(inode);
-}
-
-Async<> Writer::set_claim(InodePtr inode, bool writing) {
-  WriteState& state = *inode->writing;
-  const auto turn = co_await state.turn.acquire();
-  {
-    const std::scoped_lock lock(inode->mutex);
-    if (state.claimed == writing || (!writing && (state.writers > 0 || state.draft.dirty())))
-      co_return Result<>{};
-    state.claimed = false;
-  }
-  Change change;
-  change.mutable_claim()->set_id(raw(inode->id));
-  change.mutable_claim()->set_writing(writing);
-  Changes::add_known(change, inodes_.chain(*inode));
-  CO_TRY(co_await changes_.submit(std::move(change)));
-  const std::scoped_lock lock(inode->mutex);
-  state.claimed = writing;
-  co_return Result<>{};
+  auto locked = inode->state.lock();
+  if (!settings_.shared || !locked->writing || !locked->writing->draft.would_mix(append))
+    co_return Result<>{};
+  locked.unlock();
+  co_return co_await committer_.share(inode);
 }
 
 Async<> Writer::prepare(HandlePtr handle, bool append) {
   const InodePtr inode = handle->inode;
-  std::unique_lock lock(inode->mutex);
+  auto locked = inode->state.lock();
   const Seq flushed = handle->flushed;
-  const bool is_full = inode->writing->draft.is_full(settings_.shared);
-  lock.unlock();
+  const bool is_full = locked->writing->draft.is_full(settings_.shared);
+  locked.unlock();
   // That FLUSH was a forked child's, or this is a mapping that is written back after `close`.
-  CO_TRY(co_await report(*inode, flushed, Confirm::CONTINUED));
-  if (is_full) CO_TRY(co_await share(inode));
+  CO_TRY(co_await committer_.report(*inode, flushed, Confirm::CONTINUED));
+  if (is_full) CO_TRY(co_await committer_.share(inode));
   CO_TRY(co_await keep_appends_apart(inode, append));
 
-  lock.lock();
+  locked.relock();
   if (handle->flushed == flushed) handle->flushed = 0;
-  const bool unclaimed = settings_.shared && !inode->writing->claimed;
-  lock.unlock();
-  if (unclaimed) CO_TRY(co_await set_claim(inode, true));
+  const bool unclaimed = settings_.shared && !locked->writing->claimed;
+  locked.unlock();
+  if (unclaimed) CO_TRY(co_await committer_.set_claim(inode, true));
   // What others have written so far is older than this. Appends overwrite nothing.
   if (unclaimed && !append) CO_TRY(co_await freshness_.pull(inode));
   co_return Result<>{};
@@ -200,7 +158,7 @@ Async<> Writer::prepare(HandlePtr handle, bool append) {
 
 // Returns whether the drain may have freed more by now.
 Async<bool> Writer::await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to) {
-  co_await settle();
+  co_await committer_.settle();
   AwaitDrain request;
   request.set_urgency(urgency);
   request.set_origin(raw(cluster_.self()));
@@ -211,7 +169,7 @@ Async<bool> Writer::await_space(AwaitDrain::Urgency urgency, std::optional<Seq>&
 }
 
 Task<Writer::Attempt> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append) {
-  WriteState& state = *handle->inode->writing;
+  WriteTurn& state = handle->inode->write_turn();
   const auto turn = co_await state.turn.acquire();
   const auto piece = co_await overflow_.spill(state.spill, data);
   if (piece) co_return add_to_draft(*handle, offset, data, append, *piece);
@@ -221,10 +179,10 @@ Task<Writer::Attempt> Writer::spill(HandlePtr handle, uint64_t offset, std::stri
 
 // Returns whether that has made room.
 Async<bool> Writer::hand_to_peers(InodePtr inode) {
-  CO_TRY(co_await share(inode));
-  std::unique_lock lock(inode->mutex);
-  inode->writing->draft.leave_blob();
-  lock.unlock();
+  CO_TRY(co_await committer_.share(inode));
+  auto locked = inode->state.lock();
+  locked->writing->draft.leave_blob();
+  locked.unlock();
   co_return co_await overflow_.hand_to_peers();
 }
 
@@ -236,15 +194,14 @@ Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool 
   std::optional<Error> unspilled;
   bool has_waited = false;
   // For what should pass by itself.
-  Duration waited{};
+  Backoff backoff(50us, 200ms);
   const auto pause = [&]() -> Task<bool> {
-    if (waited > cluster_.patience() || (waited > 1s && cluster_.is_cut_off())) co_return false;
-    const Duration length = std::min<Duration>(waited, 200ms);
-    if (length > 0s) co_await cluster_.loop().sleep(length);
-    waited += std::max<Duration>(length, 100us);
+    if (backoff.total() > cluster_.patience() || (backoff.total() > 1s && cluster_.is_cut_off()))
+      co_return false;
+    co_await cluster_.loop().sleep(backoff.next());
     co_return true;
   };
-  for (bool may_wait = !handle->inode->writing->spills && !overflow_.has_willing_peers();;) {
+  for (bool may_wait = !handle->inode->write_turn().spills && !overflow_.has_willing_peers();;) {
     CO_TRY(co_await prepare(handle, append));
     CO_LET(const auto here, co_await disk_.run([&] { return add_to_draft(*handle, offset, data, append); }));
     if (!here) co_return Result<>{};
@@ -271,7 +228,7 @@ Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool 
                      here->cause.text(), unspilled->text());
     }
 
-    if (!std::exchange(handle->inode->writing->spills, true))
+    if (!std::exchange(handle->inode->write_turn().spills, true))
       spdlog::warn("a file spills to the backing store: {}",
                    is_full ? "the cache is full" : here->cause.text());
     CO_LET(const auto there, co_await spill(handle, offset, data, append));

@@ -3,11 +3,6 @@
 #include <spdlog/spdlog.h>
 
 namespace cistern {
-namespace {
-
-constexpr Duration kLongestPause = 200ms;
-
-}  // namespace
 
 Cluster::Cluster(Loop& loop, Rpc& rpc, Alerts& alerts, Member self, Duration peer_timeout)
     : loop_(loop),
@@ -100,13 +95,14 @@ uint64_t Cluster::joined_in(Rank rank) const {
 }
 
 Failure Cluster::absence(Rank rank) const {
-  if (is_in_ && rank != self()) return fail(EHOSTUNREACH, "rank {} is no longer in the job", raw(rank));
-  return fail(EHOSTUNREACH, "this node has lost touch with the job");
+  if (is_in_ && rank != self())
+    return fail(ErrorKind::kUnreachable, "rank {} is no longer in the job", raw(rank));
+  return fail(ErrorKind::kUnreachable, "this node has lost touch with the job");
 }
 
 Failure Cluster::unanswered(Rank rank, const Error& error) const {
-  if (error.code == kWrongNode) return absence(self());
-  return fail(EHOSTUNREACH, "rank {}: {}", raw(rank), error.text());
+  if (error.kind == ErrorKind::kWrongNode) return absence(self());
+  return fail(ErrorKind::kUnreachable, "rank {}: {}", raw(rank), error.text());
 }
 
 void Cluster::note_failed_transfer(Rank rank, const Error& error) {
@@ -128,8 +124,7 @@ Task<bool> Cluster::is_worth_retrying(Role role, Rank asked, const Error& error,
   // A node that had died would have been excluded by now.
   if (Clock::now() > *attempts.give_up - patience() / 2) note_failed_transfer(asked, error);
   if (is_cut_off() || Clock::now() > *attempts.give_up) co_return false;
-  if (holder(role) == asked) co_await epoch_changed_.wait(attempts.pause);
-  attempts.pause = std::min(2 * attempts.pause, kLongestPause);
+  if (holder(role) == asked) co_await epoch_changed_.wait(attempts.backoff.next());
   co_return true;
 }
 

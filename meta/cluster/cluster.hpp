@@ -6,11 +6,9 @@
 #include "meta/cluster/placement.hpp"
 #include "transport/rpc.hpp"
 #include "transport/runtime/alerts.hpp"
+#include "transport/runtime/backoff.hpp"
 
 namespace cistern {
-
-// The answer of a node that does not hold the role asked for. Nothing was done, so the caller tries again.
-constexpr int kWrongNode = EREMCHG;
 
 // This node's view of the job, and calls to other nodes by rank or by role. Any request may arrive twice.
 class Cluster {
@@ -49,6 +47,12 @@ class Cluster {
   void adopt(const Epoch& epoch);
   // `listener` is called on the spot, before anything else sees the new epoch.
   void on_epoch(Listener listener) { listeners_.push_back(std::move(listener)); }
+  // On the sequencer: whether all members know the present epoch.
+  [[nodiscard]] bool is_installed() const { return installed_ == epoch_.number(); }
+  void note_installed() {
+    installed_ = epoch_.number();
+    epoch_changed_.notify_all();
+  }
   // Also notified when the lease comes back.
   Signal& epoch_changed() { return epoch_changed_; }
 
@@ -63,9 +67,9 @@ class Cluster {
   // EIO once it is cut off.
   Async<> await_lease();
 
-  // Ends with EHOSTUNREACH when either node is excluded.
+  // Ends with kUnreachable when either node is excluded.
   template <class Reply = void>
-  Async<Reply> call(Rank rank, const Rpc::Message& request, Duration timeout) {
+  Async<Reply> call(Rank rank, Rpc::Request request, Duration timeout) {
     const Member* const callee = member(rank);
     if (callee == nullptr || !is_in_) co_return absence(rank);
     auto reply = co_await rpc_.call<Reply>(callee->address(), request, timeout);
@@ -75,7 +79,7 @@ class Cluster {
 
   // The same, but tries until it has an answer or that has happened.
   template <class Reply = void>
-  Async<Reply> insist(Rank rank, const Rpc::Message& request) {
+  Async<Reply> insist(Rank rank, Rpc::Request request) {
     for (const uint64_t joined = joined_in(rank);;) {
       auto reply = co_await call<Reply>(rank, request, kNoDeadline);
       if (reply || !is_unreachable(reply.error()) || !co_await is_worth_waiting_for(rank, joined))
@@ -88,30 +92,33 @@ class Cluster {
 
   // These two follow a role to its next holder, for as long as `patience`.
   template <class Reply = void>
-  Async<Reply> call_home(uint64_t key, const Rpc::Message& request) {
+  Async<Reply> call_home(uint64_t key, Rpc::Request request) {
     return call_role<Reply>(key, request);
   }
 
   template <class Reply = void>
-  Async<Reply> call_sequencer(const Rpc::Message& request) {
+  Async<Reply> call_sequencer(Rpc::Request request) {
     return call_role<Reply>(std::nullopt, request);
   }
 
  private:
+  static constexpr Duration kLongestPause = 200ms;
+
   // The home of a key, or else the sequencer.
   using Role = std::optional<uint64_t>;
 
   struct Attempts {
     std::optional<Instant> give_up;
-    Duration pause = 5ms;
+    Backoff backoff{5ms, kLongestPause};
   };
 
   template <class Reply>
-  Async<Reply> call_role(Role role, const Rpc::Message& request) {
+  Async<Reply> call_role(Role role, Rpc::Request request) {
     for (Attempts attempts;;) {
       const Rank asked = holder(role);
       auto reply = co_await call<Reply>(asked, request, kNoDeadline);
-      if (reply || (reply.error().code != kWrongNode && !is_unreachable(reply.error()))) co_return reply;
+      if (reply || (reply.error().kind != ErrorKind::kWrongNode && !is_unreachable(reply.error())))
+        co_return reply;
       if (!co_await is_worth_retrying(role, asked, reply.error(), attempts))
         co_return unanswered(asked, reply.error());
     }
@@ -138,6 +145,7 @@ class Cluster {
   // By rank, where in the epoch its member is.
   std::unordered_map<Rank, int> places_;
   bool is_in_ = false;
+  uint64_t installed_ = 0;
   std::atomic<uint64_t> tenure_ = 0;
   std::atomic<Instant> lease_end_;
   std::vector<Listener> listeners_;

@@ -21,7 +21,7 @@ void Heartbeats::start_epoch(const Epoch& before) {
 }
 
 Task<> Heartbeats::run() {
-  Duration hurry = 2ms;
+  Backoff without_lease(4ms, interval());
   while (!silent_) {
     if (Clock::now() - last_beat_ > cluster_.peer_timeout() / 2) listening_since_ = Clock::now();
     last_beat_ = Clock::now();
@@ -33,10 +33,11 @@ Task<> Heartbeats::run() {
         cluster_.loop().spawn([this, member] { return beat(member); });
     }
     in_minority_ = 2 * heard < cluster_.epoch().members_size();
-    hurry = cluster_.has_lease() ? 2ms : std::min(2 * hurry, interval());
+    if (cluster_.has_lease()) without_lease.reset();
     const Duration pause =
         cluster_.epoch().members_size() == 1 && cluster_.has_lease() ? kNoDeadline : interval();
-    if (co_await cluster_.epoch_changed().wait(cluster_.has_lease() ? pause : hurry)) hurry = 2ms;
+    if (co_await cluster_.epoch_changed().wait(cluster_.has_lease() ? pause : without_lease.next()))
+      without_lease.reset();
   }
 }
 
@@ -48,7 +49,7 @@ Task<> Heartbeats::beat(Member holder) {
   const auto pulse =
       co_await cluster_.rpc().call<Pulse>(holder.address(), heartbeat, cluster_.peer_timeout());
   // A connection that has been stuck is slow to come back, and calls on it would wait for ever.
-  if (failed_with(pulse, ETIMEDOUT)) cluster_.rpc().hang_up(holder.address());
+  if (failed_with(pulse, ErrorKind::kNoAnswer)) cluster_.rpc().hang_up(holder.address());
   if (!pulse) co_return;
   if (pulse->has_epoch()) cluster_.adopt(pulse->epoch());
   if (pulse->granted() && heartbeat.epoch() == cluster_.epoch().number()) cluster_.renew_lease(asked);

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 namespace cistern {
 namespace {
 
@@ -19,14 +21,18 @@ Result<> check_birth_times(const Epoch& epoch, const Charter& own) {
 
 }  // namespace
 
-Meeting::Meeting(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, Charter charter)
-    : cluster_(cluster), directory_(directory), pool_(pool), charter_(std::move(charter)) {
+Meeting::Meeting(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, Rejoiner& rejoiner)
+    : cluster_(cluster),
+      directory_(directory),
+      pool_(pool),
+      rejoiner_(rejoiner),
+      charter_(rejoiner.charter()) {
   cluster.rpc().serve(this, &Meeting::on_join);
   cluster.rpc().serve(this, &Meeting::on_identify);
 }
 
 Async<> Meeting::attend(Heritage heritage, Duration timeout, const bool& cancelled) {
-  holder_heard_ = Clock::now();
+  rejoiner_.begin_waiting();
   CO_TRY(co_await claim_rank(Clock::now() + timeout));
   auto met = co_await wait_for_all(heritage, timeout, cancelled);
   if (!met) {
@@ -53,10 +59,10 @@ Async<> Meeting::claim_rank(Instant deadline) {
         std::ranges::count(epoch.lost(), holder, &Member::address) > 0 ||
         (member != nullptr && member->address() == holder && member->cache() == cluster_.process().cache());
     const Identify identify;
-    Result<Member> living = fail(EHOSTUNREACH);
+    Result<Member> living = fail(ErrorKind::kUnreachable);
     if (!is_gone) living = co_await cluster_.rpc().call<Member>(holder, identify, cluster_.peer_timeout());
     // One that is only slow to answer is alive, until the job has excluded it.
-    const bool silent = failed_with(living, ETIMEDOUT);
+    const bool silent = failed_with(living, ErrorKind::kNoAnswer);
     if (silent && member != nullptr && !replace && Clock::now() < deadline) continue;
     if (std::exchange(replace, true) || silent || (living && living->rank() == raw(rank))) {
       co_return fail(
@@ -72,13 +78,15 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
   const Instant deadline = Clock::now() + timeout;
   const auto is_in = [this] { return cluster_.is_member(cluster_.self()); };
   Epoch latest;
-  for (Duration pause = 10ms; Clock::now() < deadline; pause = std::min(2 * pause, kPoll)) {
+  for (Backoff backoff(10ms, kPoll); Clock::now() < deadline;) {
     if (cancelled) co_return fail(ECANCELED, "stopped by a signal while waiting for the other nodes");
     CO_LET(latest, co_await pool_.run([&] { return directory_.latest_epoch(); }));
     if (heritage.bound) CO_TRY(check_birth_times(latest, charter_));
     cluster_.adopt(latest);
     job_is_running_ = false;
-    if (!is_in() && !latest.members().empty()) CO_TRY(co_await return_to(latest, heritage));
+    if (!is_in() && !latest.members().empty()) {
+      CO_LET(job_is_running_, co_await rejoiner_.return_to(latest, heritage));
+    }
     if (is_in()) co_return Result<>{};
     if (heritage.bound && latest.members().empty() && latest.planted() == 0 &&
         mentions(latest, cluster_.process().cache()))
@@ -98,15 +106,15 @@ Async<> Meeting::wait_for_all(Heritage heritage, Duration timeout, const bool& c
     // Rank 0's file may be missing, or left by an earlier job. Silence says least.
     // Nor does it say much that rank 0 has gone, once it has told why it would.
     const bool says_less =
-        error.code == ETIMEDOUT ||
+        error.kind == ErrorKind::kNoAnswer ||
         (network_failure_ && network_failure_->code == ENETUNREACH && is_unreachable(error));
     if (error.code != ENOENT && (!says_less || !network_failure_)) network_failure_ = error;
-    co_await cluster_.epoch_changed().wait(pause);
+    co_await cluster_.epoch_changed().wait(backoff.next());
   }
   if (is_in()) co_return Result<>{};
   if (heritage.bound && !job_is_running_) {
     co_return fail(
-        ENODATA,
+        ErrorKind::kDataLost,
         "the cache holds data of a job whose journal is with {}, which did not come within {} s; run "
         "the same command on all of the job's nodes at once, or, if that journal is gone, `cistern "
         "recover --give-up --cache DIR`",
@@ -126,9 +134,9 @@ Task<> Meeting::note_missing(const Joined& joined) {
   const auto address = co_await pool_.run([&] { return directory_.address_of(Rank{shown.front()}); });
   if (address && failed_call_backs_ == 0) {
     network_failure_ =
-        Error{ETIMEDOUT, fmt::format("rank {} has given its address as {}, but nothing has come "
-                                     "from there",
-                                     shown.front(), printable(*address))};
+        Error::of(ErrorKind::kNoAnswer,
+                  fmt::format("rank {} has given its address as {}, but nothing has come from there",
+                              shown.front(), printable(*address)));
   }
 }
 
@@ -216,7 +224,8 @@ Result<> Meeting::check(const Member& member, const Charter& charter) const {
 }
 
 Async<Joined> Meeting::on_join(const Join& join) {
-  if (cluster_.self() != Rank{0}) co_return fail(kWrongNode, "its address now belongs to another rank");
+  if (cluster_.self() != Rank{0})
+    co_return fail(ErrorKind::kWrongNode, "its address now belongs to another rank");
   CO_TRY(check(join.member(), join.charter()));
   if (cluster_.epoch().number() == 0) CO_TRY(co_await call_back(join.member()));
   if (cluster_.epoch().number() == 0 && !founding_) {
@@ -230,7 +239,8 @@ Async<Joined> Meeting::on_join(const Join& join) {
     for (const uint32_t rank : missing()) joined.add_missing(rank);
     co_return joined;
   }
-  if (!may_return(cluster_.epoch(), join.member())) co_return fail(kWrongNode, "the job is running already");
+  if (!may_return(cluster_.epoch(), join.member()))
+    co_return fail(ErrorKind::kWrongNode, "the job is running already");
   *joined.mutable_epoch() = cluster_.epoch();
   co_return joined;
 }

@@ -6,8 +6,11 @@
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
+
 #include <array>
-#include <mutex>
+#include <atomic>
+
+#include "transport/runtime/synchronized.hpp"
 
 namespace cistern {
 namespace {
@@ -56,9 +59,8 @@ struct Database::State {
   std::unique_ptr<rocksdb::DB> rocks;
   rocksdb::WriteOptions writing;
   std::function<void()> make_room;
-  // Held from a write until the database has recovered from it.
-  std::mutex writing_mutex;
-  uint64_t recoveries = 0;
+  // Locked from a write until the database has recovered from it.
+  Synchronized<uint64_t> recoveries;
   Result<> health;
   std::atomic<bool> sync_failed = false;
 
@@ -125,11 +127,11 @@ Result<> Database::write(const Batch& batch) {
     state_->note(row.has_value() ? rows.Put(row.key(), row.value()) : rows.Delete(row.key()));
   }
   TRY(health());
-  const std::scoped_lock lock(state_->writing_mutex);
+  const auto recoveries = state_->recoveries.lock();
   auto status = state_->rocks->Write(state_->writing, &rows);
   if (status.IsNoSpace() && state_->make_room) {
     state_->make_room();
-    ++state_->recoveries;
+    ++*recoveries;
     if (state_->rocks->Resume().ok()) status = state_->rocks->Write(state_->writing, &rows);
   }
   state_->note(status);
@@ -144,13 +146,13 @@ Result<> Database::health() const {
 }
 
 Result<> Database::sync() {
-  std::unique_lock lock(state_->writing_mutex);
-  const uint64_t recoveries = state_->recoveries;
-  lock.unlock();
+  auto recoveries = state_->recoveries.lock();
+  const uint64_t before = *recoveries;
+  recoveries.unlock();
   auto synced = check(state_->rocks->SyncWAL());
-  if (!synced) lock.lock();
+  if (!synced) recoveries.relock();
   // The log that failed has been replaced, and its rows are in a synced table.
-  if (!synced && state_->recoveries != recoveries) synced = check(state_->rocks->SyncWAL());
+  if (!synced && *recoveries != before) synced = check(state_->rocks->SyncWAL());
   if (!synced) state_->sync_failed = true;
   return synced;
 }

@@ -1,10 +1,12 @@
 #include "meta/journal/ledger.hpp"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "meta/journal/copied_trees.hpp"
 #include "meta/journal/ledger_tables.hpp"
 #include "transport/transport.hpp"
-
-#include <fmt/ranges.h>
-#include <algorithm>
 
 namespace cistern {
 namespace {
@@ -69,6 +71,7 @@ Result<> Ledger::note_synced(Seq seq) {
 void Ledger::count_draining(const Record& record, int change) {
   for (const FileId id : {file_of(record.entry()), FileId{record.loser()}}) {
     draining_[id] += change;
+    INVARIANT(draining_[id] >= 0);
     if (draining_[id] == 0) draining_.erase(id);
   }
 }
@@ -227,6 +230,15 @@ std::string Ledger::describe(FileId id) const {
   return id == kRoot ? "." : printable(fmt::format("{}", fmt::join(path(id), "/")));
 }
 
+Stamp Ledger::stamp_after_copies(const Entry& entry) const {
+  return has_copies_ ? follow_copies(database_, entry) : entry.base();
+}
+
+Result<> Ledger::note_copies(FileId top, std::span<const std::pair<Entry, Stamp>> copies) {
+  has_copies_ = true;
+  return write(rows_for_copies(database_, top, copies));
+}
+
 Epoch Ledger::epoch() const {
   return parse_row<Epoch>(database_.get(row_key(table::kEpoch, 0)).value_or(""));
 }
@@ -240,6 +252,8 @@ Result<> Ledger::set_epoch(const Epoch& epoch) {
 bool Ledger::is_epoch_row(std::string_view key) { return key.starts_with(table::kEpoch); }
 
 Result<> Ledger::append(const Decision& decision, Batch batch) {
+  INVARIANT(decision.seq == last_seq_ + 1);
+  INVARIANT(!decision.record || decision.record->seq() == decision.seq);
   TRY(confirm(decision.confirms));
   for (const Seq seq : decision.cancels) erase_row(batch, row_key(table::kRecord, seq));
   for (Entry entry : decision.adopted) {

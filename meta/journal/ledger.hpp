@@ -3,6 +3,7 @@
 #include <map>
 #include <span>
 #include <unordered_map>
+#include <vector>
 
 #include "meta/cluster/placement.hpp"
 #include "meta/journal/database.hpp"
@@ -77,7 +78,7 @@ class Ledger {
   [[nodiscard]] std::vector<Entry> graves() const;
   [[nodiscard]] bool has_graves() const;
   // The stamp that an entry from before the drain copied its directory has now.
-  [[nodiscard]] Stamp stamp_after_copies(Entry entry) const;
+  [[nodiscard]] Stamp stamp_after_copies(const Entry& entry) const;
   // The path in the mount, or the last that it had.
   [[nodiscard]] std::vector<std::string> path(FileId id) const;
   // The same, for messages.

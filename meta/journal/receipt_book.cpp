@@ -1,9 +1,11 @@
 #include "meta/journal/receipt_book.hpp"
 
+#include <algorithm>
+
+#include "meta/journal/ledger_tables.hpp"
+
 namespace cistern {
 namespace {
-
-constexpr char kReceipts = 'Q';
 
 Entry outline_of(const Entry& entry) {
   Entry outline;
@@ -21,7 +23,7 @@ bool same_sender(const Ticket& one, const Ticket& other) {
 
 void ReceiptBook::load() {
   by_origin_.clear();
-  ledger_.database().scan({kReceipts}, {}, [&](std::string_view key, std::string_view value) {
+  ledger_.database().scan({table::kReceipts}, {}, [&](std::string_view key, std::string_view value) {
     by_origin_[row_number(key)] = parse_row<Receipts>(value);
     return true;
   });
@@ -62,7 +64,7 @@ Batch ReceiptBook::note(const Change& change, const Result<Decision>& decision) 
     noted.set_in_kernels(effect.in_kernels());
     noted.set_everywhere(effect.everywhere());
   }
-  put_row(batch, row_key(kReceipts, change.origin()), book);
+  put_row(batch, row_key(table::kReceipts, change.origin()), book);
   return batch;
 }
 

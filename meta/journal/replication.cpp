@@ -30,7 +30,7 @@ Async<> Replication::recruit(Rank rank) {
 
 Async<> Replication::copy_ledger(Rank rank) {
   const auto deliver = [&](Batch& batch) -> Async<> {
-    if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+    if (!cluster_.is_sequencer()) co_return fail(ErrorKind::kWrongNode);
     CO_TRY(ledger_.database().health());
     number(batch);
     co_return co_await cluster_.call(rank, batch, cluster_.peer_timeout());
@@ -73,7 +73,7 @@ Async<> Replication::flush(bool sync) {
 
 Async<> Replication::send_unreplicated(bool sync) {
   const auto turn = co_await turn_.acquire();
-  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  if (!cluster_.is_sequencer()) co_return fail(ErrorKind::kWrongNode);
   std::vector<Batch> batches = ledger_.take_unreplicated();
   if (sync) (batches.empty() ? batches.emplace_back() : batches.back()).set_sync(true);
   for (Batch& batch : batches) CO_TRY(co_await send(batch));
@@ -83,21 +83,21 @@ Async<> Replication::send_unreplicated(bool sync) {
 // A follower that fails is never passed over, since it may be about to take this node's place.
 Async<> Replication::send(Batch& batch) {
   number(batch);
-  for (Duration pause = 1ms; cluster_.is_sequencer() && cluster_.epoch().term() == batch.term();
-       pause = std::min<Duration>(2 * pause, heartbeats_.interval())) {
+  for (Backoff backoff(1ms, heartbeats_.interval());
+       cluster_.is_sequencer() && cluster_.epoch().term() == batch.term();) {
     if (!follower_) co_return Result<>{};
     const auto copied = co_await cluster_.call(*follower_, batch, kNoDeadline);
     if (copied) co_return copied;
-    if (follower_) co_await cluster_.epoch_changed().wait(pause);
+    if (follower_) co_await cluster_.epoch_changed().wait(backoff.next());
   }
-  co_return fail(kWrongNode);
+  co_return fail(ErrorKind::kWrongNode);
 }
 
 Async<> Replication::on_batch(const Batch& batch) {
   const Epoch& epoch = cluster_.epoch();
   if (!cluster_.is_member(cluster_.self()) || cluster_.is_sequencer() || batch.term() != epoch.term() ||
       heartbeats_.is_condemned(Rank{epoch.sequencer()})) {
-    co_return fail(kWrongNode);
+    co_return fail(ErrorKind::kWrongNode);
   }
   if (batch.number() > last_number_) CO_TRY(ledger_.database().write(batch));
   last_number_ = std::max(last_number_, batch.number());

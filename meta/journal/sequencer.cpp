@@ -9,31 +9,27 @@ constexpr uint32_t kNoOrigin = UINT32_MAX;
 
 }  // namespace
 
-Sequencer::Sequencer(Cluster& cluster, Ledger& ledger, Replication& replication)
-    : cluster_(cluster),
+Sequencer::Sequencer(Term& term, Ledger& ledger, Replication& replication)
+    : term_(term),
+      cluster_(term.cluster()),
       ledger_(ledger),
       replication_(replication),
       receipts_(ledger),
-      progressed_(cluster.loop()),
-      pause_(cluster.loop(), 1) {
-  Rpc& rpc = cluster.rpc();
-  rpc.serve(this, &Sequencer::on_change);
-  rpc.serve(this, &Sequencer::on_confirm);
-  rpc.serve(this, &Sequencer::on_read_changes);
-  rpc.serve(this, &Sequencer::on_describe);
-  rpc.serve(this, &Sequencer::on_locate);
-  cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
+      progressed_(term.loop()),
+      pause_(term.loop(), 1) {
+  ledger.load();
+  receipts_.load();
+  term.serve(this, &Sequencer::on_change);
+  term.serve(this, &Sequencer::on_confirm);
+  term.on_epoch([this](const Epoch&) { start_epoch(); });
 }
 
-void Sequencer::start_epoch(const Epoch& before) {
+void Sequencer::start_epoch() {
   progressed_.notify_all();
-  if (!cluster_.is_sequencer()) return;
-  if (cluster_.epoch().term() != before.term()) {
-    ledger_.load();
-    receipts_.load();
-  }
+  if (!term_.is_active()) return;
+
   std::ignore = ledger_.set_epoch(cluster_.epoch());  // The error is sticky.
-  cluster_.loop().spawn([this, epoch = cluster_.epoch()] { return install(epoch); });
+  term_.spawn([this, epoch = cluster_.epoch()] { return install(epoch); });
 }
 
 // No former home or holder of a lease on names may outlive the first change of an epoch.
@@ -56,15 +52,15 @@ Task<> Sequencer::install(Epoch epoch) {
   });
   const auto is_current = [&] { return cluster_.epoch().number() == epoch.number(); };
   if (!is_current()) co_return;
-  while (caught_up_ != epoch.term() && is_current()) {
+  while (!has_caught_up_ && is_current()) {
     // A journal that a power cut has wiped out would leave the job with no holder.
     auto finished = co_await replication_.flush(true);
-    if (!failed_with(finished, kWrongNode)) finished = co_await spread(receipts_.recent_effects(), kNoOrigin);
-    if (!failed_with(finished, kWrongNode)) caught_up_ = epoch.term();
+    if (!failed_with(finished, ErrorKind::kWrongNode))
+      finished = co_await spread(receipts_.recent_effects(), kNoOrigin);
+    if (!failed_with(finished, ErrorKind::kWrongNode)) has_caught_up_ = true;
   }
-  if (is_current()) installed_ = epoch.number();
+  if (is_current()) cluster_.note_installed();
   progressed_.notify_all();
-  cluster_.epoch_changed().notify_all();
 }
 
 void Sequencer::open(uint64_t epoch) {
@@ -72,7 +68,7 @@ void Sequencer::open(uint64_t epoch) {
 }
 
 Seq Sequencer::visible_seq() const {
-  if (caught_up_ != cluster_.epoch().term()) return 0;
+  if (!has_caught_up_) return 0;
   return spreading_.empty() ? ledger_.last_seq() : *spreading_.begin() - 1;
 }
 
@@ -83,9 +79,9 @@ Task<Semaphore::Permit> Sequencer::pause() {
 }
 
 Async<> Sequencer::enter(bool heeds_pause) {
-  while (in_office() && (opened_ != cluster_.epoch().number() || (heeds_pause && pause_.is_taken())))
+  while (term_.in_office() && (opened_ != cluster_.epoch().number() || (heeds_pause && pause_.is_taken())))
     co_await progressed_.wait(50ms);
-  if (!in_office()) co_return fail(kWrongNode);
+  if (!term_.in_office()) co_return fail(ErrorKind::kWrongNode);
   co_return Result<>{};
 }
 
@@ -97,7 +93,7 @@ Async<> Sequencer::spread(std::vector<Effect> effects, uint32_t origin) {
   };
   Result<> outcome;
   for (auto first = effects.begin(); first != effects.end();) {
-    if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+    if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
     const std::optional<Rank> home = destination(*first);
     Apply apply;
     apply.set_origin(origin);
@@ -110,7 +106,7 @@ Async<> Sequencer::spread(std::vector<Effect> effects, uint32_t origin) {
     co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
       auto applied = co_await cluster_.insist(rank, apply);
       const bool unheard =
-          !applied && (is_unreachable(applied.error()) || applied.error().code == kWrongNode);
+          !applied && (is_unreachable(applied.error()) || applied.error().kind == ErrorKind::kWrongNode);
       missed = missed || unheard;
       if (outcome && !unheard) outcome = std::move(applied);
     });
@@ -122,8 +118,8 @@ Async<> Sequencer::spread(std::vector<Effect> effects, uint32_t origin) {
 }
 
 Async<> Sequencer::await_visible(Seq seq) {
-  while (cluster_.is_sequencer() && visible_seq() < seq) co_await progressed_.wait();
-  if (!cluster_.is_sequencer()) co_return fail(kWrongNode);
+  while (term_.is_active() && visible_seq() < seq) co_await progressed_.wait();
+  if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
   co_return Result<>{};
 }
 
@@ -162,10 +158,10 @@ Async<Changed> Sequencer::on_change(const Change& change) {
   const Member* const origin = cluster_.member(Rank{change.origin()});
   if (origin == nullptr || origin->cache() != change.ticket().cache() ||
       origin->start() != change.ticket().start())
-    co_return fail(kWrongNode);
+    co_return fail(ErrorKind::kWrongNode);
   // With a follower, this node's own failing disk is about to cost it its role.
   if (const auto healthy = ledger_.database().health(); !healthy)
-    co_return cluster_.epoch().has_follower() ? fail(kWrongNode) : Failure(healthy.error());
+    co_return cluster_.epoch().has_follower() ? fail(ErrorKind::kWrongNode) : Failure(healthy.error());
 
   auto earlier = receipts_.answer_to(change);
   if (!earlier) co_return co_await carry_out(change);

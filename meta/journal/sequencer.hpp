@@ -2,18 +2,14 @@
 
 #include "meta/journal/receipt_book.hpp"
 #include "meta/journal/replication.hpp"
+#include "meta/journal/term.hpp"
 
 namespace cistern {
 
-// Decides and numbers every change of the job. Each node has one; it answers only while the epoch names it,
-// and it has its lease.
+// Decides and numbers every change of the job.
 class Sequencer {
  public:
-  Sequencer(Cluster& cluster, Ledger& ledger, Replication& replication);
-
-  [[nodiscard]] bool in_office() const { return cluster_.is_sequencer() && cluster_.has_lease(); }
-  // Whether all members know the present epoch.
-  [[nodiscard]] bool is_installed() const { return installed_ == cluster_.epoch().number(); }
+  Sequencer(Term& term, Ledger& ledger, Replication& replication);
 
   // Every node sees the records up to here, so they may be published.
   [[nodiscard]] Seq visible_seq() const;
@@ -34,7 +30,7 @@ class Sequencer {
   Async<> sync(Seq upto);
 
  private:
-  void start_epoch(const Epoch& before);
+  void start_epoch();
   Task<> install(Epoch epoch);
   Async<> enter(bool heeds_pause);
   Async<Changed> carry_out(const Change& change);
@@ -43,10 +39,8 @@ class Sequencer {
 
   Async<Changed> on_change(const Change& change);
   Async<> on_confirm(const Confirm& confirm);
-  Async<Apply> on_read_changes(const ReadChanges& request);
-  Async<Entry> on_describe(const Describe& request);
-  Async<Located> on_locate(const Locate& request);
 
+  Term& term_;
   Cluster& cluster_;
   Ledger& ledger_;
   Replication& replication_;
@@ -54,10 +48,10 @@ class Sequencer {
   Signal progressed_;
   Semaphore pause_;
   std::multiset<Seq> spreading_;
-  uint64_t installed_ = 0;
+
   uint64_t opened_ = 0;
-  // The term in which what the last sequencer left half done was finished.
-  uint64_t caught_up_ = 0;
+  // What the last sequencer left half done has been finished.
+  bool has_caught_up_ = false;
 };
 
 }  // namespace cistern

@@ -2,6 +2,7 @@
 
 #include "meta/cluster/cluster.hpp"
 #include "meta/journal/entry.hpp"
+#include "meta/journal/journal.pb.h"
 
 namespace cistern {
 
@@ -10,7 +11,7 @@ class Submitter {
  public:
   explicit Submitter(Cluster& cluster) : cluster_(cluster) {}
 
-  // Returns once every node sees it. After EHOSTUNREACH it may have been made or not.
+  // Returns once every node sees it. After kUnreachable it may have been made or not.
   Async<Changed> submit(Change change);
 
  private:

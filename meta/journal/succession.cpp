@@ -4,53 +4,52 @@
 
 namespace cistern {
 
-Succession::Succession(Cluster& cluster, Heartbeats& heartbeats, Meeting& meeting, JobDirectory& directory,
-                       BlockingPool& pool, Ledger& ledger, Replication& replication, Sequencer& sequencer,
-                       Duties& duties)
+Succession::Succession(Cluster& cluster, Heartbeats& heartbeats, const Meeting& meeting, Rejoiner& rejoiner,
+                       JobDirectory& directory, BlockingPool& pool)
     : cluster_(cluster),
       heartbeats_(heartbeats),
       meeting_(meeting),
+      rejoiner_(rejoiner),
       directory_(directory),
-      pool_(pool),
-      ledger_(ledger),
-      replication_(replication),
-      sequencer_(sequencer),
-      duties_(duties) {
+      pool_(pool) {
   cluster.rpc().serve(this, &Succession::on_rejoin);
-  cluster.rpc().serve(this, &Succession::on_leave);
 }
 
-Task<> Succession::run(std::function<Result<>()> healthy) {
+Task<> Succession::run(Checks checks) {
+  has_begun_ = true;
+  cluster_.epoch_changed().notify_all();
   while (prospects_) {
     const uint64_t epoch = cluster_.epoch().number();
     const bool is_needed = cluster_.is_sequencer() && !cluster_.epoch().has_follower();
-    if (const auto health = healthy(); !health && !is_needed) {
+    if (const auto health = checks.disk_health(); !health && !is_needed) {
       prospects_ = fail(EIO, "this node's cache disk has failed: {}", health.error().text());
       heartbeats_.fall_silent();
-    } else if (cluster_.is_sequencer()) {
-      co_await govern();
     } else if (cluster_.is_follower()) {
       co_await watch_sequencer();
     }
-    if (prospects_ && !cluster_.has_lease()) co_await look_for_the_job();
-    const Duration pause = leavers_.empty() ? heartbeats_.interval() / 4 : 10ms;
-    if (cluster_.epoch().number() == epoch) co_await cluster_.epoch_changed().wait(pause);
+    if (prospects_ && !cluster_.has_lease()) co_await look_for_the_job(checks);
+    if (cluster_.epoch().number() == epoch)
+      co_await cluster_.epoch_changed().wait(heartbeats_.interval() / 4);
   }
   spdlog::error("{}", prospects_.error().text());
 }
 
 std::optional<Error> Succession::obstacle() const {
-  if (!awaits_directory_ || pool_.longest_wait() < cluster_.peer_timeout() / 2) return obstacle_;
+  if (directory_calls_ == 0 || pool_.longest_wait() < cluster_.peer_timeout() / 2) return obstacle_;
   return Error{ETIMEDOUT,
                fmt::format("the job directory {} does not answer", printable(directory_.path().native()))};
 }
 
-// A claim that fails may still have won, so nothing else is done until that is known.
+Async<Epoch> Succession::try_claim(Epoch next) {
+  ++directory_calls_;
+  auto winner = co_await pool_.run([&] { return directory_.claim_epoch(next); });
+  --directory_calls_;
+  co_return winner;
+}
+
 Task<> Succession::claim(Epoch next) {
   for (bool first = true; cluster_.epoch().number() < next.number(); first = false) {
-    awaits_directory_ = true;
-    const auto winner = co_await pool_.run([&] { return directory_.claim_epoch(next); });
-    awaits_directory_ = false;
+    const auto winner = co_await try_claim(next);
     obstacle_.reset();
     if (winner) co_return cluster_.adopt(*winner);
     obstacle_ = winner.error();
@@ -65,7 +64,7 @@ Task<> Succession::claim(Epoch next) {
 
 Task<> Succession::watch_sequencer() {
   const Rank sequencer{cluster_.epoch().sequencer()};
-  if (!heartbeats_.is_lost(sequencer) && !meeting_.has_restarted(*cluster_.member(sequencer))) co_return;
+  if (!heartbeats_.is_lost(sequencer) && !rejoiner_.has_restarted(*cluster_.member(sequencer))) co_return;
   spdlog::warn("rank {}, the sequencer, is lost; this node takes its place", raw(sequencer));
   heartbeats_.condemn(sequencer);
   Epoch next = following(cluster_.epoch());
@@ -74,22 +73,22 @@ Task<> Succession::watch_sequencer() {
   co_await claim(std::move(next));
 }
 
-Task<> Succession::look_for_the_job() {
+Task<> Succession::look_for_the_job(const Checks& checks) {
   if (Clock::now() < next_look_) co_return;
   // At first the lease is most likely just on its way.
   const bool is_first =
       Clock::now() > next_look_ + cluster_.peer_timeout() && cluster_.is_member(cluster_.self());
   if (!is_first) {
-    awaits_directory_ = true;
+    ++directory_calls_;
     const auto latest = co_await pool_.run([this] { return directory_.latest_epoch(); });
-    awaits_directory_ = false;
+    --directory_calls_;
     if (latest) cluster_.adopt(*latest);
   }
   next_look_ = Clock::now() + heartbeats_.interval();
-  if (cluster_.is_member(cluster_.self()) || leaving_ || !duties_.is_at_rest()) co_return;
+  if (cluster_.is_member(cluster_.self()) || leaving_ || !checks.is_at_rest()) co_return;
   if (cluster_.epoch().members().empty()) {
     prospects_ = fail(ESHUTDOWN, "the job has ended without this node");
-  } else if (const auto asked = co_await meeting_.ask_to_return(); failed_with(asked, EPERM)) {
+  } else if (const auto asked = co_await rejoiner_.ask_to_return(); failed_with(asked, EPERM)) {
     prospects_ = asked;
   }
 }
@@ -97,8 +96,8 @@ Task<> Succession::look_for_the_job() {
 Async<Joined> Succession::on_rejoin(const Rejoin& request) {
   const Member& member = request.member();
   CO_TRY(meeting_.check(member, request.charter()));
-  meeting_.note_restart(member);
-  if (!cluster_.is_sequencer() && !cluster_.is_follower()) co_return fail(kWrongNode);
+  rejoiner_.note_restart(member);
+  if (!cluster_.is_sequencer() && !cluster_.is_follower()) co_return fail(ErrorKind::kWrongNode);
   if (request.veteran() && !may_return(cluster_.epoch(), member)) {
     co_return fail(
         EPERM, "the job has gone on without this daemon, and can't take it back; stop it, and mount again");
@@ -107,12 +106,12 @@ Async<Joined> Succession::on_rejoin(const Rejoin& request) {
     const Member* const present = cluster_.member(Rank{member.rank()});
     return present != nullptr && same_process(*present, member);
   };
-  if (!is_in() && !meeting_.has_restarted(member)) applicants_[Rank{member.rank()}] = {member, Clock::now()};
+  if (!is_in() && !rejoiner_.has_restarted(member)) applicants_[Rank{member.rank()}] = {member, Clock::now()};
   cluster_.epoch_changed().notify_all();
-  co_await cluster_.epoch_changed().wait_until([&] { return is_in() && sequencer_.is_installed(); },
+  co_await cluster_.epoch_changed().wait_until([&] { return is_in() && cluster_.is_installed(); },
                                                heartbeats_.interval());
   Joined joined;
-  if (is_in() && sequencer_.is_installed()) *joined.mutable_epoch() = cluster_.epoch();
+  if (is_in() && cluster_.is_installed()) *joined.mutable_epoch() = cluster_.epoch();
   co_return joined;
 }
 
@@ -132,15 +131,13 @@ Async<> Succession::leave() {
   co_return Result<>{};
 }
 
-Async<> Succession::end_job() {
-  CO_TRY(co_await duties_.suspend());
+Task<> Succession::end_job() {
   Epoch last = following(cluster_.epoch());
   exclude(last, cluster_.self(), false);
   const bool caches_remain = !last.lost().empty();
   if (caches_remain) co_await claim(last);
   if (caches_remain) co_await pool_.run([this] { directory_.erase_note(); });
   if (!caches_remain) co_await pool_.run([this] { directory_.remove(); });
-  co_return Result<>{};
 }
 
 }  // namespace cistern

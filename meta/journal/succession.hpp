@@ -1,91 +1,69 @@
 #pragma once
 
+#include "meta/cluster/heartbeats.hpp"
 #include "meta/cluster/meeting.hpp"
-#include "meta/journal/sequencer.hpp"
 
 namespace cistern {
 
-// What the sequencer's node has under way for the job, and must be brought to rest before a role moves.
-class Duties {
- public:
-  virtual ~Duties() = default;
-
-  // EBUSY while something depends on that member.
-  virtual Result<> may_leave(Rank rank) = 0;
-  // For a handover. EBUSY while it is held up.
-  virtual Async<> suspend() = 0;
-  virtual void resume() = 0;
-  // Whether all that began in this node's last term has ended.
-  [[nodiscard]] virtual bool is_at_rest() const = 0;
-};
-
-// How the members and their roles change. The sequencer excludes the silent, lets nodes leave and come, and
-// recruits a follower; the follower replaces a silent sequencer; a node that was excluded asks to return.
+// Every node's part in changing the members: the follower replaces a silent sequencer, a node that was
+// excluded asks to return, and one that is done leaves. The sequencer's part is the Reconfigurer.
 class Succession {
  public:
-  Succession(Cluster& cluster, Heartbeats& heartbeats, Meeting& meeting, JobDirectory& directory,
-             BlockingPool& pool, Ledger& ledger, Replication& replication, Sequencer& sequencer,
-             Duties& duties);
-
-  // A node that is not `healthy` falls silent, so that the others take over.
-  Task<> run(std::function<Result<>()> healthy);
-
-  // For a node that has drained. It stays if it is the last.
-  Async<> leave();
-  // For the last. The job directory stays only to tell lost nodes' caches that they hold nothing of worth.
-  Async<> end_job();
-
-  // Why this node will never be a member again, if that is known.
-  [[nodiscard]] const Result<>& prospects() const { return prospects_; }
-
-  // What keeps it from starting an epoch.
-  [[nodiscard]] std::optional<Error> obstacle() const;
-
- private:
-  // succession.cpp
-  Task<> claim(Epoch next);
-  Task<> watch_sequencer();
-  Task<> look_for_the_job();
-  Async<Joined> on_rejoin(const Rejoin& request);
-
-  // government.cpp
-  [[nodiscard]] bool has_heir() const;
-  Task<> govern();
-  std::optional<Epoch> plan_members();
-  [[nodiscard]] std::optional<Rank> choose_follower() const;
-  Task<> recruit(Rank rank);
-  Task<> prepare_handover();
-  Task<> hand_over();
-  Async<Epoch> on_leave(const Leave& request);
+  struct Checks {
+    // After an error the node falls silent, so that the others take over.
+    std::function<Result<>()> disk_health;
+    // Whether all that began in this node's last term has ended.
+    std::function<bool()> is_at_rest;
+  };
 
   struct Applicant {
     Member member;
     Instant asked;
   };
 
+  Succession(Cluster& cluster, Heartbeats& heartbeats, const Meeting& meeting, Rejoiner& rejoiner,
+             JobDirectory& directory, BlockingPool& pool);
+
+  Task<> run(Checks checks);
+  [[nodiscard]] bool is_running() const { return has_begun_ && prospects_; }
+
+  // For a node that has drained. It stays if it is the last.
+  Async<> leave();
+  [[nodiscard]] bool is_leaving() const { return leaving_; }
+  // For the last, once its drain is suspended. The job directory stays only to tell lost nodes' caches that
+  // they hold nothing of worth.
+  Task<> end_job();
+
+  // Why this node will never be a member again, if that is known.
+  [[nodiscard]] const Result<>& prospects() const { return prospects_; }
+  // What keeps it from starting an epoch.
+  [[nodiscard]] std::optional<Error> obstacle() const;
+
+  // Returns with the epoch of that number adopted, whoever has won it: a claim that fails may still have won.
+  Task<> claim(Epoch next);
+  // One attempt, which adopts nothing. Returns the winner.
+  Async<Epoch> try_claim(Epoch next);
+  // Those that have asked to be taken in since the last call.
+  std::map<Rank, Applicant> take_applicants() { return std::exchange(applicants_, {}); }
+
+ private:
+  Task<> watch_sequencer();
+  Task<> look_for_the_job(const Checks& checks);
+  Async<Joined> on_rejoin(const Rejoin& request);
+
   Cluster& cluster_;
   Heartbeats& heartbeats_;
-  Meeting& meeting_;
+  const Meeting& meeting_;
+  Rejoiner& rejoiner_;
   JobDirectory& directory_;
   BlockingPool& pool_;
-  Ledger& ledger_;
-  Replication& replication_;
-  Sequencer& sequencer_;
-  Duties& duties_;
-
   std::map<Rank, Applicant> applicants_;
-  std::set<Rank> leavers_;
-  Instant window_opened_at_;
-  // Those that could not take the journal, and when they may be tried again.
-  std::map<Rank, Instant> unfit_;
   Instant next_look_;
   Result<> prospects_;
   std::optional<Error> obstacle_;
-  bool awaits_directory_ = false;
+  size_t directory_calls_ = 0;
+  bool has_begun_ = false;
   bool leaving_ = false;
-  bool preparing_handover_ = false;
-  // In this epoch all is at rest, and the follower has the whole journal.
-  uint64_t handover_epoch_ = 0;
 };
 
 }  // namespace cistern

@@ -16,7 +16,7 @@ LockHome::LockHome(Cluster& cluster)
 
 Async<> LockHome::enter(uint64_t file) {
   while (cluster_.is_home(file) && table_epoch_ != cluster_.epoch().number()) CO_TRY(co_await gather());
-  if (!cluster_.is_home(file) || !cluster_.has_lease()) co_return fail(kWrongNode);
+  if (!cluster_.is_home(file) || !cluster_.has_lease()) co_return fail(ErrorKind::kWrongNode);
   co_return Result<>{};
 }
 

@@ -1,12 +1,13 @@
 #include "meta/shard/rows.hpp"
 
+#include "meta/journal/ledger_tables.hpp"
 #include "transport/bytes.hpp"
 
 namespace cistern {
 namespace {
 
-std::string key_of(const Place& place) { return row_key('E', raw(place.first), place.second); }
-std::string key_of(FileId linked_file) { return row_key('H', raw(linked_file)); }
+std::string key_of(const Place& place) { return row_key(table::kEntry, raw(place.first), place.second); }
+std::string key_of(FileId linked_file) { return row_key(table::kLinkedFile, raw(linked_file)); }
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 #include <fstream>
 
 #include "fs/cache/catalogue.hpp"
+#include "fs/cache/chunk_manifest.hpp"
 #include "fs/cache/read_ahead.hpp"
 #include "test/fs/small_cache.hpp"
 
@@ -22,7 +23,7 @@ uint64_t disk_usage(SmallCache& cache) {
 
 std::vector<CataloguePage> catalogue_of(const SmallCache& cache) {
   std::vector<CataloguePage> pages;
-  cache.index->catalogue(0, [&](CataloguePage page) { pages.push_back(std::move(page)); });
+  ChunkManifest(*cache.index).catalogue(0, [&](CataloguePage page) { pages.push_back(std::move(page)); });
   return pages;
 }
 
@@ -30,7 +31,7 @@ void pass_to_next_job(SmallCache& cache, const std::vector<CataloguePage>& catal
   REQUIRE(
       write_catalogue(cache.store(), [&](const TakePage& take) { std::ranges::for_each(catalogue, take); }));
   cache.reopen();
-  cache.index->inherit(0, read_catalogue(cache.store()));
+  ChunkManifest(*cache.index).inherit(0, read_catalogue(cache.store()));
 }
 
 TEST_CASE("a full cache keeps what it has, and gives up copies, then home chunks, for higher uses") {
@@ -99,10 +100,11 @@ TEST_CASE("the next job gets only chunks whose bytes are still what the catalogu
 TEST_CASE("a damaged catalogue gives nothing, and its files are deleted") {
   SmallCache cache({kChunkSize}, 50'000);
   cache.read(1);
-  REQUIRE(write_catalogue(cache.store(), [&](const TakePage& take) { cache.index->catalogue(0, take); }));
+  REQUIRE(write_catalogue(cache.store(),
+                          [&](const TakePage& take) { ChunkManifest(*cache.index).catalogue(0, take); }));
   std::fstream(cache.path() / kCatalogueName, std::ios::in | std::ios::out).seekp(30).write("??", 2);
   cache.reopen();
-  cache.index->inherit(0, read_catalogue(cache.store()));
+  ChunkManifest(*cache.index).inherit(0, read_catalogue(cache.store()));
   CHECK_FALSE(cache.index->is_unverified({SourceKey{1}, 0}));
   CHECK(cache.store().find_files().size() == 1);
 }

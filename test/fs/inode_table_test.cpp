@@ -25,11 +25,13 @@ TEST_CASE("a file that nothing uses lies dormant, and wakes as it was") {
   const bool has_current_pages = GENERATE(false, true);
   InodeTable table(4);
   InodePtr inode = table.remember(dataset_file(7));
-  inode->version = 5;
-  inode->pages_version = has_current_pages ? 5 : 4;
-  inode->served = inode->name_outdated = inode->was_locked = true;
-  inode->stored_xattrs = std::make_unique<Entry>();
-  inode->stored_xattrs->add_xattrs()->set_name("user.kept");
+  auto state = inode->state.lock();
+  state->version = 5;
+  state->pages_version = has_current_pages ? 5 : 4;
+  state->served = state->name_outdated = state->was_locked = true;
+  state->stored_xattrs = std::make_unique<Entry>();
+  state->stored_xattrs->add_xattrs()->set_name("user.kept");
+  state.unlock();
   const NodeId node = inode->node;
   const std::weak_ptr<Inode> before = std::exchange(inode, nullptr);
   pass_other_files_through(table);
@@ -37,23 +39,24 @@ TEST_CASE("a file that nothing uses lies dormant, and wakes as it was") {
 
   inode = table.at(node);
   CHECK(inode == table.find(backing_id(7)));
-  CHECK(inode->entry.name() == "7");
-  CHECK(inode->content.size() == 7);
-  CHECK(inode->content.kept() == 7U);
-  CHECK((inode->pages_version == inode->version) == has_current_pages);
-  CHECK(inode->served);
-  CHECK(inode->name_outdated);
-  CHECK(inode->was_locked);
-  CHECK(inode->stored_xattrs->xattrs(0).name() == "user.kept");
+  state = inode->state.lock();
+  CHECK(state->entry.name() == "7");
+  CHECK(state->content.size() == 7);
+  CHECK(state->content.kept() == 7U);
+  CHECK((state->pages_version == state->version) == has_current_pages);
+  CHECK(state->served);
+  CHECK(state->name_outdated);
+  CHECK(state->was_locked);
+  CHECK(state->stored_xattrs->xattrs(0).name() == "user.kept");
 }
 
 TEST_CASE("a file that is in use, or is open, stays awake") {
   InodeTable table(4);
   const InodePtr held = table.remember(dataset_file(1));
-  table.remember(dataset_file(2))->handles = 1;
+  table.remember(dataset_file(2))->state.lock()->handles = 1;
   pass_other_files_through(table);
   CHECK(table.at(held->node) == held);
-  CHECK(table.find(backing_id(2))->handles == 1);
+  CHECK(table.find(backing_id(2))->state.lock()->handles == 1);
 }
 
 TEST_CASE(
@@ -71,7 +74,7 @@ TEST_CASE(
       REQUIRE((kernel.contains(number) ? kernel.at(number).first == node : ever.insert(node).second));
       kernel[number] = {node, kernel[number].second + 1};
     } else {
-      REQUIRE(table.at(kernel.at(number).first)->entry.name() == std::to_string(number));
+      REQUIRE(table.at(kernel.at(number).first)->state.lock()->entry.name() == std::to_string(number));
       table.forget(kernel.at(number).first, 1);
       if (--kernel.at(number).second == 0) kernel.erase(number);
     }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "fs/cache/chunk_index.hpp"
+#include "fs/cache/chunk_writer.hpp"
 #include "test/catch.hpp"
 #include "test/scratch_folder.hpp"
 
@@ -34,18 +35,18 @@ class SmallCache {
   }
   [[nodiscard]] Store& store() { return tiers.front().store; }
 
-  [[nodiscard]] ChunkIndex::Arrival arrival(uint64_t file, uint64_t chunk = 0, Use use = Use::kHome,
-                                            Motive motive = {}) const {
+  [[nodiscard]] IncomingChunk arrival(uint64_t file, uint64_t chunk = 0, Use use = Use::kHome,
+                                      Motive motive = {}) const {
     return {{SourceKey{file}, chunk}, {file_size_, Label{file}, true}, use, motive};
   }
 
-  static std::string bytes_of(const ChunkIndex::Arrival& one) {
+  static std::string bytes_of(const IncomingChunk& one) {
     std::string bytes(one.length(), static_cast<char>('a' + (raw(one.key.source) + one.key.index) % 26));
     return bytes;
   }
 
-  bool put(const ChunkIndex::Arrival& one) const {
-    return index->store(one, Bytes::from(bytes_of(one))).value();
+  bool put(const IncomingChunk& one) const {
+    return ChunkWriter(*index).store(one, Bytes::from(bytes_of(one))).value();
   }
 
   // Also checks its bytes.

@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "fs/cache/tier_migrator.hpp"
 #include "fs/store/locality.hpp"
 #include "fs/store/tier_ranking.hpp"
 #include "test/fs/small_cache.hpp"
@@ -28,7 +29,7 @@ TEST_CASE("what is read most moves to the fast tier, and what it replaces to the
     for (uint64_t file = 0; file < 16; ++file) cache.index->hand_out(SourceKey{file}, size);
     CHECK(cache.index->bytes_of(SourceKey{0}, size) == std::vector<uint64_t>{size, 0});
     for (uint64_t read = 0; read < 24; ++read) cache.read(12 + read % 4);
-    while (cache.index->promote(cache.pool)) continue;
+    while (TierMigrator(*cache.index).promote(cache.pool)) continue;
     for (uint64_t file = 0; file < 16; ++file)
       CHECK(cache.index->bytes_of(SourceKey{file}, size).at(file < 12 ? 1 : 0) == size);
     CHECK(cache.count(0, 16) == 16);

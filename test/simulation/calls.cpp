@@ -11,10 +11,10 @@ std::filesystem::path trimmed(const std::string& path) {
 }
 
 Async<InodePtr> walk(Node& node, std::filesystem::path path) {
-  InodePtr reached = node.inodes.at(kRootNode);
+  InodePtr reached = node.vfs.inodes.at(kRootNode);
   for (const auto& name : path) {
-    CO_LET(const Entry entry, co_await node.tree.find(reached, name));
-    reached = node.inodes.remember(entry);
+    CO_LET(const Entry entry, co_await node.vfs.tree.find(reached, name));
+    reached = node.vfs.inodes.remember(entry);
   }
   co_return reached;
 }
@@ -22,15 +22,15 @@ Async<InodePtr> walk(Node& node, std::filesystem::path path) {
 Async<HandlePtr> try_to_open(Node& node, std::filesystem::path path, int flags) {
   CO_LET(const InodePtr directory, co_await walk(node, path.parent_path()));
   const std::string name = path.filename();
-  auto entry = co_await node.tree.find(directory, name);
+  auto entry = co_await node.vfs.tree.find(directory, name);
   const bool creates = failed_with(entry, ENOENT) && (flags & O_CREAT) != 0;
   const NewObject file{
-      .mode = S_IFREG | 0644, .uid = node.user.uid(), .gid = node.user.gid(), .opened = true};
-  if (creates) entry = co_await node.tree.make(directory, name, file);
+      .mode = S_IFREG | 0644, .uid = node.vfs.user.uid(), .gid = node.vfs.user.gid(), .opened = true};
+  if (creates) entry = co_await node.vfs.tree.make(directory, name, file);
   if (!entry) co_return Failure(entry.error());
-  const InodePtr inode = node.inodes.remember(*entry);
-  CO_LET(const Opened opened, co_await node.files.open(inode, flags, creates));
-  co_return node.files.at(opened.handle);
+  const InodePtr inode = node.vfs.inodes.remember(*entry);
+  CO_LET(const Opened opened, co_await node.vfs.files.open(inode, flags, creates));
+  co_return node.vfs.files.at(opened.handle);
 }
 
 }  // namespace
@@ -43,10 +43,10 @@ Async<HandlePtr> open_file(Node& node, std::filesystem::path path, int flags) {
 }
 
 Async<> close_file(Node& node, HandlePtr handle) {
-  auto flushed = node.writer.flush_here(*handle);
-  if (!flushed) flushed = co_await node.writer.flush(handle);
+  auto flushed = node.vfs.committer.flush_here(*handle);
+  if (!flushed) flushed = co_await node.vfs.committer.flush(handle);
   CO_TRY(*flushed);
-  node.files.release(handle->id);
+  node.vfs.files.release(handle->id);
   co_return Result<>{};
 }
 
@@ -57,19 +57,19 @@ Async<> lock_file(Node& node, HandlePtr handle) {
   lock.set_last(INT64_MAX);
   lock.set_mode(Lock::EXCLUSIVE);
   const Locks::GivesUp never = [] { return false; };
-  co_return co_await node.locks.set(handle, lock, never);
+  co_return co_await node.vfs.locks.set(handle, lock, never);
 }
 
 Async<> append_to_file(Node& node, std::string path, std::string bytes) {
   CO_LET(const HandlePtr handle, co_await open_file(node, path, O_WRONLY | O_CREAT | O_APPEND));
-  CO_TRY(co_await node.writer.write(handle, 0, bytes, true));
+  CO_TRY(co_await node.vfs.writer.write(handle, 0, bytes, true));
   co_return co_await close_file(node, handle);
 }
 
 Async<> link_path(Node& node, std::string from, std::string to) {
   CO_LET(const InodePtr file, co_await walk(node, from));
   CO_LET(const InodePtr directory, co_await walk(node, trimmed(to).parent_path()));
-  CO_TRY(co_await node.tree.link(file, directory, trimmed(to).filename()));
+  CO_TRY(co_await node.vfs.tree.link(file, directory, trimmed(to).filename()));
   co_return Result<>{};
 }
 
@@ -82,24 +82,24 @@ Async<> write_file(Node& node, FileWrite writing) {
        {std::pair<size_t, size_t>(half, writing.bytes.size()), std::pair<size_t, size_t>(0, half)}) {
     const std::string part = writing.bytes.substr(from, to - from);
     if (!part.empty())
-      CO_TRY(co_await node.writer.write(handle, writing.offset.value_or(0) + from, part, false));
+      CO_TRY(co_await node.vfs.writer.write(handle, writing.offset.value_or(0) + from, part, false));
     // As when another node looks at it.
-    if (from > 0 && writing.bytes.size() % 3 == 0) CO_TRY(co_await node.writer.share(handle->inode));
+    if (from > 0 && writing.bytes.size() % 3 == 0) CO_TRY(co_await node.vfs.committer.share(handle->inode));
   }
   writing.closing();
-  if (writing.syncs) CO_TRY(co_await node.writer.sync(handle->inode, handle));
+  if (writing.syncs) CO_TRY(co_await node.vfs.syncer.sync(handle->inode, handle));
   co_return co_await close_file(node, handle);
 }
 
 Async<std::string> read_file(Node& node, std::string path) {
   CO_LET(const HandlePtr handle, co_await open_file(node, path, O_RDONLY));
   auto bytes = co_await read_range(node, handle, 0, kBulkSize);
-  node.files.release(handle->id);
+  node.vfs.files.release(handle->id);
   co_return bytes;
 }
 
 Async<std::string> read_range(Node& node, HandlePtr handle, uint64_t offset, size_t size) {
-  const auto slices = co_await node.reader.read(handle->inode, offset, size);
+  const auto slices = co_await node.vfs.reader.read(handle->inode, offset, size);
   if (!slices) co_return Failure(slices.error());
   std::string bytes;
   BufferPool pool(1);
@@ -114,21 +114,21 @@ Async<std::string> read_range(Node& node, HandlePtr handle, uint64_t offset, siz
 
 Async<> make_directory(Node& node, std::string path) {
   CO_LET(const InodePtr directory, co_await walk(node, trimmed(path).parent_path()));
-  const NewObject object{.mode = S_IFDIR | 0755, .uid = node.user.uid(), .gid = node.user.gid()};
-  CO_TRY(co_await node.tree.make(directory, trimmed(path).filename(), object));
+  const NewObject object{.mode = S_IFDIR | 0755, .uid = node.vfs.user.uid(), .gid = node.vfs.user.gid()};
+  CO_TRY(co_await node.vfs.tree.make(directory, trimmed(path).filename(), object));
   co_return Result<>{};
 }
 
 Async<> remove_path(Node& node, std::string path) {
   CO_LET(const InodePtr directory, co_await walk(node, trimmed(path).parent_path()));
-  co_return co_await node.tree.remove(directory, trimmed(path).filename(), path.ends_with('/'));
+  co_return co_await node.vfs.tree.remove(directory, trimmed(path).filename(), path.ends_with('/'));
 }
 
 Async<> rename_path(Node& node, std::string from, std::string to) {
   CO_LET(const InodePtr source, co_await walk(node, trimmed(from).parent_path()));
   CO_LET(const InodePtr destination, co_await walk(node, trimmed(to).parent_path()));
-  co_return co_await node.tree.rename(source, trimmed(from).filename(), destination, trimmed(to).filename(),
-                                      false);
+  co_return co_await node.vfs.tree.rename(source, trimmed(from).filename(), destination,
+                                          trimmed(to).filename(), false);
 }
 
 }  // namespace cistern::simulation

@@ -15,7 +15,8 @@ bool Story::is_all_copied() {
   return sequencer != nullptr && world_.epoch.has_follower() &&
          world_.epoch.members_size() == static_cast<int>(world_.nodes) && leaving_ == 0 &&
          world_.damaged.empty() && std::ranges::all_of(world_.machines, &Machine::is_well) &&
-         sequencer->node().custody.is_complete() && sequencer->node().custody.unprotected_bytes().empty();
+         sequencer->node().sequencer.current()->replicas.is_complete() &&
+         sequencer->node().sequencer.current()->replicas.unprotected_bytes().empty();
 }
 
 void Story::destroy(Machine& victim, Machine::End how) {

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "test/simulation/inline_pool.hpp"
 #include "test/simulation/local_disk.hpp"
 #include "test/simulation/world.hpp"
 
@@ -29,13 +30,17 @@ Result<> Machine::start() {
   Daemon& daemon = *daemon_;
   TRY(move_in(daemon.premises, options_));
 
-  const Node::Listen listen = [&](Alerts&, const Secret&) {
-    return world_.network.attach(rank, daemon.loop, [this] { due_ = {}; });
-  };
+  const Platform platform{
+      .listen =
+          [&](Alerts&, const Secret&) {
+            return world_.network.attach(rank, daemon.loop, [this] { due_ = {}; });
+          },
+      .make_pool = [&](size_t) { return std::make_unique<InlinePool>(daemon.loop, world_.dice); },
+      .survey_tiers = [](Tiers&) {}};
   LET(daemon.node,
-      Node::assemble(daemon.loop, daemon.buffers, daemon.kernel, options_, daemon.premises, listen));
+      Node::assemble(daemon.loop, daemon.buffers, daemon.kernel, options_, daemon.premises, platform));
   daemon.node->cluster.on_epoch([this](const Epoch&) { world_.note_epoch(node().cluster.epoch()); });
-  Store& store = daemon.node->store;
+  Store& store = daemon.node->cache.store;
   // A crowd needs every descriptor.
   if (world_.is_crowd) store.hold_in_reserve(0);
   if (world_.cramped && !store.reserve(store.capacity() - store.used() - 24 * 1024, Use::kUndrained))
@@ -54,7 +59,7 @@ Result<> Machine::start() {
 Instant Machine::run() {
   if (spdlog::should_log(spdlog::level::info)) world_.speak_as(fmt::format("rank {}", rank));
   // As its user would, whose calls all fail.
-  if (is_up() && !node().succession.prospects()) end(End::kKilled, 100ms);
+  if (is_up() && !node().peers.succession.prospects()) end(End::kKilled, 100ms);
   if (ending_) bury();
   if (!daemon_ && Clock::now() >= restart_at_) world_.check(start());
   if (!daemon_) return restart_at_;
@@ -133,7 +138,7 @@ Task<Outcome> Machine::leave(Duration pause) {
   outcome = {kFailed, "the daemon has ended"};
   std::ignore = co_await perform([&](Node& leaver) -> Async<> {
     outcome = co_await daemon_->participation->leave();
-    co_await leaver.transport->close();
+    co_await leaver.peers.transport->close();
     end(End::kKilled, pause);
     co_return Result<>{};
   });

@@ -25,10 +25,10 @@ class Network::Port final : public Transport {
   Async<Bytes> call(Address peer, Method method, Bytes request, Duration timeout) override {
     const uint64_t id = ++last_call_;
     const auto alarm = loop_.make_alarm(timeout);
-    calls_[id] = {peer, alarm, fail(ETIMEDOUT)};
+    calls_[id] = {peer, alarm, fail(ErrorKind::kNoAnswer)};
     const Caller caller{network_, address_, host_, id};
     network_.count(host_, std::stoul(peer), {1, request.size()});
-    const auto broken = [caller] { caller.answer(fail(EHOSTUNREACH)); };
+    const auto broken = [caller] { caller.answer(fail(ErrorKind::kUnreachable)); };
     network_.send(
         host_, std::stoul(peer),
         [=] {
@@ -44,7 +44,7 @@ class Network::Port final : public Transport {
 
   void hang_up(const Address& peer) override {
     for (const auto& [id, pending] : calls_) {
-      if (pending.peer == peer) finish(id, fail(EHOSTUNREACH));
+      if (pending.peer == peer) finish(id, fail(ErrorKind::kUnreachable));
     }
   }
 
@@ -89,7 +89,7 @@ class Network::Port final : public Transport {
       if (reply) network_.count(host_, caller.host, {0, reply->size()});
       network_.send(
           host_, caller.host, [caller, reply] { caller.answer(reply); },
-          [caller] { caller.answer(fail(EHOSTUNREACH)); });
+          [caller] { caller.answer(fail(ErrorKind::kUnreachable)); });
     });
     woken_();
   }

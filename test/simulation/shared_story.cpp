@@ -142,7 +142,7 @@ Task<> SharedStory::count_under_lock() {
     co_await append("shared/log", next + "\n");
     world_.check(bare_.write("shared/counter", next));
     world_.check(co_await machine.perform([&](Node& node) -> Async<> {
-      CO_TRY(co_await node.writer.write(counter, 0, next, false));
+      CO_TRY(co_await node.vfs.writer.write(counter, 0, next, false));
       is_locked_ = false;
       co_return co_await close_file(node, counter);
     }));
@@ -220,8 +220,8 @@ Result<> SharedStory::audit_checkpoints() const {
 Task<> SharedStory::compare_mounts() {
   const Path top;
   const Picture wanted = bare_store_.picture();
-  world_.check(
-      co_await any_machine().perform([&](Node& node) { return refresh_path(node.loop, node.names, top); }));
+  world_.check(co_await any_machine().perform(
+      [&](Node& node) { return refresh_path(node.loop, node.metadata.names, top); }));
   for (Machine& machine : world_.machines) {
     world_.check(co_await machine.perform([&](Node& node) -> Async<> {
       for (const auto& [path, bytes] : wanted) {

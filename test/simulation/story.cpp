@@ -9,7 +9,7 @@ Task<> Story::break_order() {
     const Machine* const sequencer = world_.sequencer();
     if (sequencer == nullptr) continue;
     // As if they were still open.
-    for (auto& [seq, record] : const_cast<Records&>(sequencer->node().ledger.pending())) {
+    for (auto& [seq, record] : const_cast<Records&>(sequencer->node().metadata.ledger.pending())) {
       if (record.entry().name() != "shard1") continue;
       record.set_confirmed(false);
       record.set_flushed(false);

@@ -31,11 +31,10 @@ void make_randomness_repeatable() {
   if (!installed) std::abort();
 }
 
-SimulatedTime begin_time(SimulatedTime& time, Dice& dice) {
+Instant begin_time(Dice& dice) {
   make_randomness_repeatable();
   current_dice = &dice;
-  simulated_time = &time;
-  return {kStart, [&dice] { return dice.between(10us, dice.one_in(100) ? 50ms : 2ms); }};
+  return kStart;
 }
 
 Picture fill(MemoryStore& store) {
@@ -53,7 +52,7 @@ Picture fill(MemoryStore& store) {
 
 World::World(uint64_t seed, std::filesystem::path scratch, std::optional<uint32_t> crowd)
     : dice(seed),
-      time(begin_time(time, dice)),
+      time(begin_time(dice)),
       folder(std::move(scratch)),
       is_crowd(crowd.has_value()),
       nodes(crowd.value_or(dice.pick(std::array{1U, 2U, 2U, 3U, 3U, 3U, 4U, 4U}))),
@@ -62,7 +61,7 @@ World::World(uint64_t seed, std::filesystem::path scratch, std::optional<uint32_
       oracle(fill(store)),
       audit([this](const std::string&) { return oracle.audit(store.picture(), may_have_lost); }),
       network(dice) {
-  time.now += 1h;
+  time.present += 1h;
   std::filesystem::create_directories(folder);
   for (uint32_t rank = 0; rank < nodes; ++rank) machines.emplace_back(*this, rank);
 }
@@ -70,7 +69,7 @@ World::World(uint64_t seed, std::filesystem::path scratch, std::optional<uint32_
 World::~World() {
   machines.clear();
   loop.abandon();
-  simulated_time = nullptr;
+
   forget_syncs();
   std::filesystem::remove_all(folder);
 }
@@ -81,7 +80,7 @@ Result<> World::run(std::function<Task<>()> story) {
     co_await story();
     ended = true;
   });
-  for (const Instant deadline = time.now + kLongestRun; verdict && !ended;) {
+  for (const Instant deadline = time.present + kLongestRun; verdict && !ended;) {
     // Each may give the others something to do, which then waits a moment.
     speak_as("story");
     Instant next = loop.run_due();
@@ -89,10 +88,10 @@ Result<> World::run(std::function<Task<>()> story) {
     for (Machine& one : machines) next = std::min(next, one.run());
     speak_as("story");
     next = std::min({next, loop.run_due(), network.deliver()});
-    for (Machine& one : machines) next = std::min(next, one.is_woken() ? time.now : next);
+    for (Machine& one : machines) next = std::min(next, one.is_woken() ? time.present : next);
     // Each step visits every node.
-    time.now = std::max(next, time.now + (is_crowd ? 100us : 1us));
-    if (!ended && time.now > deadline) check(fail(ETIMEDOUT, "the job hangs"));
+    time.present = std::max(next, time.present + (is_crowd ? 100us : 1us));
+    if (!ended && time.present > deadline) check(fail(ETIMEDOUT, "the job hangs"));
   }
   return verdict;
 }
@@ -138,7 +137,7 @@ void World::note_change(const Member& by, std::string_view call, const std::stri
 
 void World::speak_as(std::string_view speaker) const {
   if (spdlog::should_log(spdlog::level::info))
-    spdlog::set_pattern(fmt::format("{:9.4f} {:<7} %v", (time.now - kStart - 1h) / 1.0s, speaker));
+    spdlog::set_pattern(fmt::format("{:9.4f} {:<7} %v", (time.present - kStart - 1h) / 1.0s, speaker));
 }
 
 // The dataset is never out of reach, and other files only while all that hold them are.
@@ -151,7 +150,7 @@ bool World::may_fail_reads(const Machine& reader, const std::string& path) {
 Machine* World::sequencer() {
   Machine& named = machine(epoch.sequencer());
   const bool is_current = named.is_well() && named.node().cluster.epoch().number() == epoch.number();
-  return is_current && named.node().sequencer.in_office() ? &named : nullptr;
+  return is_current && named.node().sequencer.current() != nullptr ? &named : nullptr;
 }
 
 }  // namespace cistern::simulation

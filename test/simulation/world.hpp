@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "test/manual_time.hpp"
 #include "test/simulation/machine.hpp"
 #include "test/simulation/oracle.hpp"
 
@@ -34,7 +35,7 @@ struct World {
   Machine* sequencer();
 
   Dice dice;
-  SimulatedTime time;
+  ManualTime time;
   const std::filesystem::path folder;
   const bool is_crowd;
   const uint32_t nodes;

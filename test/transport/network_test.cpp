@@ -1,4 +1,5 @@
 #include "test/catch.hpp"
+#include "test/manual_time.hpp"
 #include "transport/runtime/alerts.hpp"
 #include "transport/ucx/settings.hpp"
 
@@ -37,12 +38,11 @@ TEST_CASE(
 }
 
 TEST_CASE("failures become one alert once they go on, and it ends when they have stopped") {
-  SimulatedTime time{.now = Instant(1h)};
-  simulated_time = &time;
+  ManualTime time(Instant(1h));
   Loop loop;
   Alerts alerts(loop);
   const auto fail_after = [&](Duration pause) {
-    time.now += pause;
+    time.present += pause;
     alerts.note_failure(Alerts::Kind::kCopy, "cause");
   };
   for (int call = 0; call < 20; ++call) fail_after(1ms);
@@ -53,9 +53,8 @@ TEST_CASE("failures become one alert once they go on, and it ends when they have
   CHECK(alerts.take_untold() == std::vector<std::string>{"cause"});
   fail_after(1s);
   CHECK(alerts.take_untold().empty());
-  time.now += 2min;
+  time.present += 2min;
   CHECK(alerts.standing().empty());
-  simulated_time = nullptr;
 }
 
 }  // namespace

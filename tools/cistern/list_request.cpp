@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "daemon/control/list_text.hpp"
+#include "daemon/control/options.hpp"
 #include "tools/cistern/paths.hpp"
 
 namespace cistern {
@@ -125,7 +126,7 @@ void declare_list_arguments(CLI::App& command, ListArguments& arguments) {
 
 Result<std::string> read_list(const std::string& file) {
   auto text = read_list_text(file);
-  if (!text) return fail(text.error().code, "{}: {}", name_of_list(file), text.error().text());
+  if (!text) return fail(text.error(), "{}: {}", name_of_list(file), text.error().text());
   return text;
 }
 

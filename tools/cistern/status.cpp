@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "daemon/control/job_note.hpp"
+#include "daemon/control/options.hpp"
 #include "tools/cistern/client.hpp"
 #include "tools/cistern/commands.hpp"
 #include "tools/cistern/status_text.hpp"
@@ -30,7 +31,7 @@ Result<std::string> status_of_mount(const StatusOptions& options) {
     return fail(ESHUTDOWN, "{} is no longer mounted; its daemon drained and ended",
                 printable(options.mount_point));
   if (options.as_json) return to_line(options.all ? statuses : statuses[0]);
-  return options.all ? describe_nodes(statuses) : describe_node(statuses[0]);
+  return options.all ? describe_nodes(statuses) : describe_node(statuses[0].get<NodeStatus>());
 }
 
 Result<std::string> status_of_job(const StatusOptions& options) {

@@ -1,12 +1,13 @@
 #pragma once
 
 #include "daemon/control/channel.hpp"
+#include "daemon/control/job_note.hpp"
 
 // `cistern status` for people, from what `--json` prints.
 namespace cistern {
 
-std::string describe_node(const Json& status);
+std::string describe_node(const NodeStatus& status);
 std::string describe_nodes(const Json& statuses);
-std::string describe_note(const Json& note);
+std::string describe_note(const JobNote& note);
 
 }  // namespace cistern

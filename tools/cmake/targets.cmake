@@ -36,6 +36,7 @@ function(cistern_add_messages target)
               ${PROJECT_SOURCE_DIR}/${source}
       DEPENDS ${proto})
     target_sources(${target} PRIVATE ${stem}.pb.cc)
+    set_source_files_properties(${stem}.pb.cc PROPERTIES UNITY_GROUP ${target}_messages)
     list(APPEND headers ${stem}.pb.h)
   endforeach()
   add_custom_target(${target}_messages DEPENDS ${headers})
@@ -43,17 +44,13 @@ function(cistern_add_messages target)
   add_dependencies(cistern_messages ${target}_messages)
 endfunction()
 
-# Asio and Protocol Buffers take longer to compile than the code that uses them, so each folder of TARGET is
-# compiled as one unit. -DCISTERN_UNITY=OFF gives one unit a file, as editors like it.
-function(cistern_compile_by_folder target)
+# Adds the sources that match the patterns after TARGET to it, as one unit of compilation.
+# Asio and Protocol Buffers take longer to compile than the code that uses them.
+# -DCISTERN_UNITY=OFF gives one unit a file, as editors like it.
+function(cistern_add_unit target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${CISTERN_UNITY} UNITY_BUILD_MODE GROUP)
-  get_target_property(sources ${target} SOURCES)
-  foreach(source IN LISTS sources)
-    cmake_path(GET source PARENT_PATH folder)
-    if(source MATCHES "\\.pb\\.cc$")
-      set(folder messages)
-    endif()
-    string(MAKE_C_IDENTIFIER "${target}_${folder}" group)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-  endforeach()
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  target_sources(${target} PRIVATE ${sources})
+  string(REGEX MATCH "^[a-z]*" folder ${ARGV1})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${target}_${folder})
 endfunction()

@@ -8,11 +8,10 @@
 
 namespace cistern {
 
-// Threads for calls that block, so that the loop never does.
+// Where calls that block are made, so that the loop never does.
 class BlockingPool {
  public:
-  BlockingPool(Loop& loop, size_t threads);
-  ~BlockingPool();
+  virtual ~BlockingPool() = default;
 
   // Calls `work` on a pool thread, and resumes on the loop with its result.
   template <class Work>
@@ -26,27 +25,17 @@ class BlockingPool {
     }
   }
 
+  // From within `work`: has the loop run `task` before `run` returns. ECANCELED once the loop has stopped.
+  virtual Result<> call_loop(std::move_only_function<Task<>()> task) = 0;
+
   // For how long work has been waiting with none of it finishing.
-  [[nodiscard]] Duration longest_wait() const {
-    return unfinished_ == 0 ? Duration() : Clock::now() - last_progress_;
-  }
+  [[nodiscard]] virtual Duration longest_wait() const = 0;
 
   // Drops queued work and waits for running work. Comes before Loop::abandon.
-  void join();
-  // For work that waits for the loop, which has stopped by then.
-  [[nodiscard]] bool is_joining() const { return joining_; }
-  // In simulated time, work runs on the loop itself, and so can't wait for it.
-  [[nodiscard]] bool has_threads() const { return threads_ != nullptr; }
+  virtual void join() = 0;
 
  private:
-  Task<> run_erased(std::move_only_function<void()> work);
-
-  struct Threads;
-  Loop& loop_;
-  std::atomic<bool> joining_ = false;
-  size_t unfinished_ = 0;
-  Instant last_progress_;
-  std::unique_ptr<Threads> threads_;
+  virtual Task<> run_erased(std::move_only_function<void()> work) = 0;
 };
 
 }  // namespace cistern

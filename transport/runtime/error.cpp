@@ -1,5 +1,6 @@
 #include "transport/runtime/error.hpp"
 
+#include <array>
 #include <charconv>
 #include <system_error>
 
@@ -23,6 +24,11 @@ size_t character_length(std::string_view text) {
 }
 
 }  // namespace
+
+Error Error::of(ErrorKind kind, std::string message) {
+  constexpr std::array kCodes{EIO, EREMCHG, EHOSTUNREACH, ETIMEDOUT, ENODATA};
+  return {kCodes.at(std::to_underlying(kind)), std::move(message), kind};
+}
 
 std::string Error::text() const { return message.empty() ? describe_errno(code) : message; }
 

@@ -14,6 +14,7 @@
 #include <boost/asio/use_awaitable.hpp>
 #include <map>
 #include <optional>
+#include <vector>
 
 namespace cistern {
 namespace asio = boost::asio;
@@ -25,6 +26,14 @@ constexpr Duration kSpin = 50us;
 struct Context : asio::io_context {
   using asio::io_context::shutdown;
 };
+
+Task<> await_descriptor(Loop& loop, int fd, asio::posix::descriptor_base::wait_type event) {
+  int copy = -1;
+  // Running out of descriptors must not end a daemon that holds undrained data.
+  while ((copy = ::fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) co_await loop.sleep(100ms);
+  asio::posix::stream_descriptor descriptor(co_await asio::this_coro::executor, copy);
+  co_await descriptor.async_wait(event, asio::use_awaitable);
+}
 
 Task<> keep_and_run(std::move_only_function<Task<>()> start) { co_await start(); }
 
@@ -38,12 +47,27 @@ struct Loop::State {
     bool is_waiting = false;
   };
 
-  // Only in simulated time, which Asio's timers know nothing of.
+  // The alarms that are set. Asio's own timers would go by another clock than `Clock`.
   Agenda agenda;
   Context context;
+  // Ends a sleep of the loop when the first alarm is due.
+  asio::steady_timer wake_up{context};
+  Instant wakes_up_at = Instant::max();
   // Shared with the waits that are under way.
   std::vector<std::shared_ptr<Watch>> watches;
   bool abandoned = false;
+
+  // Returns whether any was due.
+  bool ring_alarms(Instant now);
+
+  void set_wake_up() {
+    if (agenda.empty() || agenda.begin()->first >= wakes_up_at) return;
+    wakes_up_at = agenda.begin()->first;
+    wake_up.expires_after(wakes_up_at - Clock::now());
+    wake_up.async_wait([this](const boost::system::error_code& replaced) {
+      if (!replaced) wakes_up_at = Instant::max();
+    });
+  }
 
   // Returns whether anything happened.
   [[nodiscard]] bool poll() const {
@@ -69,8 +93,8 @@ struct Loop::State {
 class Loop::Alarm {
  public:
   Alarm(State& state, Duration timeout)
-      : timer(state.context, simulated_time != nullptr ? kNoDeadline : timeout), agenda_(state.agenda) {
-    if (simulated_time != nullptr) place_ = agenda_.emplace(Clock::now() + std::max(timeout, 1ns), this);
+      : timer(state.context, asio::steady_timer::time_point::max()), agenda_(state.agenda) {
+    if (timeout < kNoDeadline) place_ = agenda_.emplace(Clock::now() + std::max(timeout, 1ns), this);
   }
   Alarm(const Alarm&) = delete;
   ~Alarm() { leave_agenda(); }
@@ -81,6 +105,7 @@ class Loop::Alarm {
     timer.cancel();
   }
 
+  // Never expires: it is only what the coroutine waits on.
   asio::steady_timer timer;
   bool rung = false;
   bool woken = false;
@@ -93,6 +118,12 @@ class Loop::Alarm {
   State::Agenda& agenda_;
   std::optional<State::Agenda::iterator> place_;
 };
+
+bool Loop::State::ring_alarms(Instant now) {
+  bool has_rung = false;
+  for (; !agenda.empty() && agenda.begin()->first <= now; has_rung = true) agenda.begin()->second->ring();
+  return has_rung;
+}
 
 Loop::Loop() : state_(std::make_unique<State>()) {}
 Loop::~Loop() = default;
@@ -127,28 +158,28 @@ Task<> Loop::sleep(Duration duration) {
   co_await wait(alarm);
 }
 
-Task<> Loop::readable(int fd) {
-  int copy = -1;
-  // Running out of descriptors must not end a daemon that holds undrained data.
-  while ((copy = ::fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) co_await sleep(100ms);
-  asio::posix::stream_descriptor descriptor(state_->context, copy);
-  co_await descriptor.async_wait(asio::posix::descriptor_base::wait_read, asio::use_awaitable);
+Task<> Loop::readable(int fd) { return await_descriptor(*this, fd, asio::posix::descriptor_base::wait_read); }
+
+Task<> Loop::writable(int fd) {
+  return await_descriptor(*this, fd, asio::posix::descriptor_base::wait_write);
 }
 
 void Loop::run() {
   Context& context = state_->context;
   context.restart();
   const auto keep_running = asio::make_work_guard(context.get_executor());
-  Instant last_event = Clock::now();
-  while (!context.stopped()) {
+  for (Instant last_event = Clock::now(); !context.stopped();) {
+    const Instant now = Clock::now();
+    const bool rang = state_->ring_alarms(now);
     // One handler at a time, so that a busy queue cannot starve the poller.
     const bool handled = context.poll_one() > 0;
     const bool polled = state_->poll();
-    if (!handled && !polled) {
-      if (Clock::now() - last_event < kSpin || !state_->arm_pollers()) {
+    if (!rang && !handled && !polled) {
+      if (now - last_event < kSpin || !state_->arm_pollers()) {
         ::sched_yield();
         continue;
       }
+      state_->set_wake_up();
       context.run_one();
     }
     last_event = Clock::now();
@@ -158,7 +189,7 @@ void Loop::run() {
 Instant Loop::run_due() {
   const State::Agenda& agenda = state_->agenda;
   state_->context.get_executor().on_work_started();  // Else Asio stops once it is idle.
-  while (!agenda.empty() && agenda.begin()->first <= Clock::now()) agenda.begin()->second->ring();
+  state_->ring_alarms(Clock::now());
   state_->context.poll();
   return agenda.empty() ? Instant::max() : agenda.begin()->first;
 }

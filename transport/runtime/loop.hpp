@@ -42,11 +42,12 @@ class Loop {
   void remove_poller(Poller& poller);
 
   Task<> sleep(Duration duration);
-  // Waits until `fd` can be read.
+  // These wait until `fd` can be read, or written.
   Task<> readable(int fd);
+  Task<> writable(int fd);
 
   void run();
-  // In simulated time, instead of `run`: does all that is due, and returns when more will be.
+  // Instead of `run`, for a caller that drives the time: does all that is due, and returns when more will be.
   Instant run_due();
   void stop();
   // Destroys the unfinished coroutines. Call it after `run`, while what they refer to is still alive.

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <cstdint>
 #include <ctime>
-#include <functional>
 
 namespace cistern {
 
@@ -13,25 +12,35 @@ using Duration = std::chrono::nanoseconds;
 struct Clock;
 using Instant = std::chrono::time_point<Clock, Duration>;
 
-// Stands in for real time while a whole cluster runs on one thread.
-struct SimulatedTime {
-  Instant now;
-  // How long the next blocking call takes.
-  std::function<Duration()> blocking;
-};
-inline SimulatedTime* simulated_time = nullptr;
+// File times are nanoseconds since 1970.
+using FileTime = int64_t;
 
-// It runs on while the machine sleeps, so that a lease ends then too.
+// Where the time comes from: the system, unless a test overrides these.
+class TimeSource {
+ public:
+  virtual ~TimeSource() = default;
+
+  // It runs on while the machine sleeps, so that a lease ends then too.
+  [[nodiscard]] virtual Instant now() const;
+  [[nodiscard]] virtual FileTime file_time() const {
+    return std::chrono::system_clock::now().time_since_epoch() / 1ns;
+  }
+};
+
 struct Clock {
   using duration = Duration;
 
-  static Instant now() {
-    if (simulated_time != nullptr) return simulated_time->now;
-    timespec time{};
-    ::clock_gettime(CLOCK_BOOTTIME, &time);
-    return Instant(time.tv_sec * 1s + time.tv_nsec * 1ns);
-  }
+  static Instant now() { return source->now(); }
+
+  static inline const TimeSource kSystem{};
+  static inline const TimeSource* source = &kSystem;
 };
+
+inline Instant TimeSource::now() const {
+  timespec time{};
+  ::clock_gettime(CLOCK_BOOTTIME, &time);
+  return Instant(time.tv_sec * 1s + time.tv_nsec * 1ns);
+}
 
 inline double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 inline Duration to_duration(double seconds) {
@@ -41,13 +50,7 @@ inline Duration to_duration(double seconds) {
 // For calls that last as long as the backing store takes.
 constexpr Duration kNoDeadline = 24h * 365;
 
-// File times are nanoseconds since 1970.
-using FileTime = int64_t;
-
-inline FileTime file_time_now() {
-  if (simulated_time != nullptr) return simulated_time->now.time_since_epoch() / 1ns;
-  return std::chrono::system_clock::now().time_since_epoch() / 1ns;
-}
+inline FileTime file_time_now() { return Clock::source->file_time(); }
 
 // Clamps to the years 1678 to 2261, which 64 bits of nanoseconds hold.
 inline FileTime to_file_time(int64_t seconds, int64_t nanoseconds) {

@@ -14,6 +14,8 @@ extern "C" {
 #include <ucs/debug/log_def.h>
 }
 
+#include "transport/runtime/synchronized.hpp"
+
 namespace cistern::ucx {
 namespace {
 
@@ -25,7 +27,6 @@ class Reasons {
  public:
   // Returns whether it is worth showing.
   bool add(const std::string& line) {
-    const std::scoped_lock lock(mutex_);
     if (harmless_.contains(line)) return false;
     const Instant now = Clock::now();
     if (recent_.size() == kRememberedLines) recent_.pop_front();
@@ -38,20 +39,17 @@ class Reasons {
   }
 
   void excuse_since(Instant since) {
-    const std::scoped_lock lock(mutex_);
     for (; !recent_.empty() && recent_.back().first >= since; recent_.pop_back())
       harmless_.insert(recent_.back().second);
   }
 
   // Later lines are mostly consequences.
   std::string first_since(Instant since) {
-    const std::scoped_lock lock(mutex_);
     const auto first = std::ranges::find_if(recent_, [&](const auto& line) { return line.first >= since; });
     return first == recent_.end() ? "" : first->second;
   }
 
  private:
-  std::mutex mutex_;
   std::deque<std::pair<Instant, std::string>> recent_;
   Instant window_end_;
   std::set<std::string> shown_;
@@ -59,9 +57,9 @@ class Reasons {
 };
 
 // Never destroyed, since UCX logs while the process exits.
-Reasons& reasons() {
-  static auto* const all = new Reasons;
-  return *all;
+Locked<Reasons> reasons() {
+  static auto* const all = new Synchronized<Reasons>;
+  return all->lock();
 }
 
 // What UCX_LOG_LEVEL has asked for.
@@ -93,7 +91,7 @@ ucs_log_func_rc_t take_line(const char* /*file*/, unsigned /*line*/, const char*
   const bool is_warning = level <= UCS_LOG_LEVEL_WARN;
   if (level <= UCS_LOG_LEVEL_DIAG) {
     const std::string line = format_line(format, arguments);
-    const bool is_shown = reasons().add(line);
+    const bool is_shown = reasons()->add(line);
     if (is_shown) spdlog::info("UCX: {}", line);
     if (is_shown && is_warning) std::fprintf(stderr, "UCX: %s\n", line.c_str());
   } else if (std::string_view(format).contains("disconnected/rejected")) {
@@ -122,10 +120,10 @@ void capture_log() {
 
 void capture_refusals() { raise_level(UCS_LOG_LEVEL_DEBUG); }
 
-void note_success(Instant began) { reasons().excuse_since(began); }
+void note_success(Instant began) { reasons()->excuse_since(began); }
 
 std::string with_logged_reason(std::string_view status, Instant since) {
-  const std::string reason = reasons().first_since(since);
+  const std::string reason = reasons()->first_since(since);
   return reason.empty() ? std::string(status) : fmt::format("{} (UCX: {})", status, reason);
 }
 

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <array>
 #include <map>
 #include <optional>
 
@@ -99,7 +100,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   void hang_up(const Address& peer) override {
     const auto known = outgoing_.find(peer);
     if (known != outgoing_.end())
-      drop(known->second, {EHOSTUNREACH, silence(*known->second).error().message});
+      drop(known->second, Error::of(ErrorKind::kUnreachable, silence(*known->second).error().message));
   }
 
   void serve(Handler handler) override { handler_ = std::move(handler); }
@@ -109,7 +110,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     do {
       co_await loop_.sleep(10ms);
     } while ((answering_ > 0 || listener().sending() || tcp_->sending()) && Clock::now() < deadline);
-    while (!connections_.empty()) drop(connections_.begin()->second, Error{EHOSTUNREACH, "closed"});
+    while (!connections_.empty())
+      drop(connections_.begin()->second, Error::of(ErrorKind::kUnreachable, "closed"));
   }
 
   [[nodiscard]] const Address& address() const override { return address_; }
@@ -124,7 +126,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   [[nodiscard]] ucx::Worker& listener() const { return rdma_ ? *rdma_ : *tcp_; }
 
   static Failure silence(const Connection& connection) {
-    return fail(ETIMEDOUT, "the daemon at {} does not answer", connection.peer);
+    return fail(ErrorKind::kNoAnswer, "the daemon at {} does not answer", connection.peer);
   }
 
   ConnectionPtr add(ucx::Worker& worker, Endpoint endpoint, const Address& peer) {
@@ -147,7 +149,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     LET(const SocketAddress socket_address, SocketAddress::parse(peer));
     // UCX corrupts its heap on that.
     if (socket_address.is_ipv6() != address_.starts_with('['))
-      return fail(EHOSTUNREACH, "can't reach the daemon at {}, since IPv4 and IPv6 don't mix", peer);
+      return fail(ErrorKind::kUnreachable, "can't reach the daemon at {}, since IPv4 and IPv6 don't mix",
+                  peer);
     LET(Endpoint endpoint, worker.connect(socket_address));
     return add(worker, endpoint, peer);
   }
@@ -169,7 +172,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
       if (works) drop(*again, Error(*over_tcp->failure));
     } else if (works) {
       trust(*(outgoing_[over_tcp->peer] = *again));
-      drop(over_tcp, {EHOSTUNREACH, "RDMA works after all"});
+      drop(over_tcp, Error::of(ErrorKind::kUnreachable, "RDMA works after all"));
     } else {
       alerts_.raise(
           Alerts::Kind::kRdma,
@@ -240,7 +243,9 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     if (!reply && !connection->trusted) spdlog::warn("refused a peer: {}", reply.error().text());
     if (connection->failure) co_return;
     if (reply && reply->size() > kLargestMessage) reply = fail(EMSGSIZE, "a reply is too large");
-    send(*connection, {kProtocolVersion, kReply, header.call, 0, reply ? 0 : reply.error().code},
+    send(*connection,
+         {kProtocolVersion, kReply, header.call, 0, static_cast<int16_t>(reply ? 0 : reply.error().code),
+          reply ? ErrorKind::kErrno : reply.error().kind},
          reply ? std::move(*reply) : Bytes::from(reply.error().message));
   }
 
@@ -268,7 +273,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     if (connection->failure) return;
     // At once: a send on an endpoint that has failed while connecting never returns in UCX 1.22.
     note_failure(*connection,
-                 {EHOSTUNREACH, fmt::format("can't reach the daemon at {}: {}", connection->peer, reason)});
+                 Error::of(ErrorKind::kUnreachable,
+                           fmt::format("can't reach the daemon at {}: {}", connection->peer, reason)));
     loop_.post([this, connection] { drop(connection, Error(*connection->failure)); });
   }
 
@@ -326,7 +332,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     } else if (const auto found = connection->calls.find(header.call); found != connection->calls.end()) {
       Call& pending = *found->second;
       pending.reply = payload;
-      if (header.error != 0) pending.reply = Failure(Error{header.error, std::string(payload.view)});
+      if (header.error != 0)
+        pending.reply = Failure(Error{header.error, std::string(payload.view), header.error_kind});
       if (header.version != kProtocolVersion)
         pending.reply = fail(EPROTO, "the daemon at {} is another version of Cistern", connection->peer);
       loop_.wake(*pending.answered);

@@ -26,7 +26,8 @@ Result<> check(const std::function<ucs_status_t()>& call, std::string_view what)
   const Instant began = Clock::now();
   const ucs_status_t status = call();
   if (status == UCS_OK) return {};
-  return fail(EHOSTUNREACH, "{}: {}", what, with_logged_reason(::ucs_status_string(status), began));
+  return fail(ErrorKind::kUnreachable, "{}: {}", what,
+              with_logged_reason(::ucs_status_string(status), began));
 }
 
 Result<ucp_context_h> start_ucx(const Settings& settings) {

@@ -3,6 +3,8 @@
 #include <set>
 #include <string>
 
+#include "transport/bytes.hpp"
+#include "transport/runtime/loop.hpp"
 #include "transport/transport.hpp"
 #include "transport/ucx/settings.hpp"
 
@@ -18,7 +20,8 @@ struct Header {
   uint32_t kind = 0;
   uint64_t call = 0;
   uint32_t method = 0;
-  int32_t error = 0;
+  int16_t error = 0;
+  ErrorKind error_kind{};
   // Of the payload.
   uint64_t checksum = 0;
 };

@@ -1,0 +1,17 @@
+#include "daemon/node/platform.hpp"
+
+#include "daemon/network.hpp"
+#include "transport/runtime/thread_pool.hpp"
+
+namespace cistern {
+
+Platform Platform::real(Loop& loop, BufferPool& buffers, const MountOptions& options) {
+  return {.listen =
+              [&](Alerts& alerts, Secret secret) {
+                return listen_as_asked(loop, buffers, alerts, std::move(secret), options);
+              },
+          .make_pool = [&](size_t threads) { return std::make_unique<ThreadPool>(loop, threads); },
+          .survey_tiers = cistern::survey_tiers};
+}
+
+}  // namespace cistern

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "daemon/control/options.hpp"
+#include "fs/store/tiers.hpp"
+#include "transport/runtime/alerts.hpp"
+#include "transport/runtime/blocking_pool.hpp"
+#include "transport/secret.hpp"
+#include "transport/transport.hpp"
+
+namespace cistern {
+
+// What a node takes from the machine that it runs on. Tests give it their own.
+struct Platform {
+  // UCX where --listen says, threads, and measured disks.
+  static Platform real(Loop& loop, BufferPool& buffers, const MountOptions& options);
+
+  std::function<Result<std::unique_ptr<Transport>>(Alerts&, Secret)> listen;
+  std::function<std::unique_ptr<BlockingPool>(size_t threads)> make_pool;
+  std::function<void(Tiers&)> survey_tiers;
+};
+
+// Apart from each other, so that a hung backing store stalls no cached read, uploads no uncached one, and
+// neither a change of members.
+struct Pools {
+  std::unique_ptr<BlockingPool> disk;
+  std::unique_ptr<BlockingPool> read;
+  std::unique_ptr<BlockingPool> drain;
+  std::unique_ptr<BlockingPool> job;
+  std::unique_ptr<BlockingPool> invalidation;
+};
+
+}  // namespace cistern

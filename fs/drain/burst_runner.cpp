@@ -1,0 +1,164 @@
+#include "fs/drain/burst_runner.hpp"
+
+namespace cistern {
+namespace {
+
+// Every change to a file costs as much as its list of extents is long.
+constexpr int kMostDrainedExtents = 256;
+
+}  // namespace
+
+Async<> BurstRunner::run(Plan burst, Seq cut) {
+  co_await staging_.discard_unneeded(burst, cut);
+  auto ready = co_await upload_what_fits(burst, cut);
+  if (demands_.is_suspended || !term_.is_active()) co_return Result<>{};
+  // That is for the next round to judge, as a whole.
+  if (failed_with(ready, ErrorKind::kDataLost) && planner_.assess().safe_cut < cut) co_return Result<>{};
+  if (ready) ready = co_await check_.check(burst.steps, false);
+  // Dead daemons' versions may have been undone meanwhile.
+  if (!std::ranges::all_of(burst.consumed, [&](Seq seq) { return ledger_.pending().contains(seq); }))
+    co_return Result<>{};
+  if (ready) ready = log_.begin(burst);
+  CO_TRY(ready);
+  progress_.clear_stall();
+  progress_.unfitting_bytes = 0;
+  progress_.largest_burst_bytes = std::max(progress_.largest_burst_bytes, burst.bytes());
+  progress_.burst = std::move(burst);
+  co_await publish(false);
+  if (progress_.burst) co_return Result<>{};
+  planner_.cutter().forget_up_to(cut);
+  co_await rescue_.withdraw();
+  co_return Result<>{};
+}
+
+// If the store is full, it shortens the burst.
+Async<> BurstRunner::upload_what_fits(Plan& burst, Seq& cut) {
+  for (;;) {
+    const auto uploaded = co_await await_uploads(burst);
+    if (uploaded || !is_out_of_space(uploaded.error()) || !term_.is_active()) co_return uploaded;
+    const auto earlier = planner_.earlier_cut(burst, cut);
+    if (earlier) burst = planner_.plan(ledger_.pending(), cut = *earlier, {});
+    co_await staging_.discard_unneeded(burst, UINT64_MAX);
+    progress_.unfitting_bytes = burst.bytes() - std::min(burst.bytes(), staging_.uploaded_bytes());
+    if (!earlier) co_return uploaded;
+  }
+}
+
+Async<> BurstRunner::await_uploads(const Plan& burst) {
+  staging_.start(burst);
+  while (!demands_.is_suspended && term_.is_active()) {
+    CO_LET(const bool uploaded, co_await staging_.await(burst, 500ms));
+    if (uploaded) break;
+    tree_.probe();
+  }
+  co_return Result<>{};
+}
+
+Task<> BurstRunner::publish(bool repeats) {
+  const Plan& burst = *progress_.burst;
+
+  const size_t steps = burst.steps.size();
+  bool goes_on = true;
+  publisher_.begin();
+  if (repeats && log_.steps_done() < steps) {
+    const std::span left = std::span(burst.steps).subspan(log_.steps_done());
+    const Plan rest{{left.begin(), left.end()}};
+    staging_.start(rest);
+    goes_on = co_await stalls_.retry([&] { return check_.check(left, true); });
+  }
+  if (repeats) {
+    // Whoever made these changes may not have synced them.
+    for (const auto& [directory, time] : burst.directory_times) tree_.note_addition(directory);
+    for (const Step& step : burst.steps) tree_.note_addition(parent_of(step.entry));
+  }
+  if (goes_on && log_.steps_done() <= steps) {
+    co_await graveyard_.prepare(burst);
+    while (goes_on && log_.steps_done() < steps) {
+      goes_on = co_await stalls_.retry([&] { return publisher_.perform_next(burst.steps); });
+    }
+    if (goes_on) goes_on = co_await stalls_.retry([&] { return graveyard_.complete(burst); });
+    if (goes_on) goes_on = co_await stalls_.retry([&] { return tree_.finish(burst.directory_times); });
+    if (goes_on) log_.finish_step();
+    if (goes_on) goes_on = co_await stalls_.retry([&]() -> Async<> { co_return log_.commit(); });
+  }
+  if (goes_on) goes_on = co_await stalls_.retry([&] { return retire(burst.consumed, true); });
+  if (!goes_on) co_return;
+
+  const Plan done = *std::exchange(progress_.burst, std::nullopt);
+  looked_ahead_at_ = {};
+  co_await rebase(done);
+}
+
+// No holder lets go of anything before both journals have it for sure that it is not needed.
+Async<> BurstRunner::retire(std::vector<Seq> records, bool published) {
+  std::vector<Record> retired;
+  for (const Seq seq : records) {
+    if (ledger_.pending().contains(seq)) retired.push_back(ledger_.pending().at(seq));
+  }
+  if (!published) CO_TRY(ledger_.retire(records, log_.erasure()));
+  CO_TRY(co_await log_.secure());
+  const std::vector<BlobId> spills = co_await tracker_.release(std::move(retired), published);
+  sweeper_.add_spills(spills);
+  if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
+  if (published) CO_TRY(ledger_.retire(records, log_.erasure()));
+  pacer_.note_published();
+  co_return co_await replication_.flush(false);
+}
+
+Task<> BurstRunner::rebase(const Plan& burst) {
+  std::map<FileId, FileId> names_by_file;
+  for (const Step& step : burst.steps) {
+    if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch)
+      names_by_file[file_of(step.entry)] = id_of(step.entry);
+  }
+  for (const auto& [file, name] : names_by_file) {
+    if (ledger_.object(file).value_or(Entry()).content().extents_size() <= kMostDrainedExtents) continue;
+    Change change;
+    change.mutable_rebase()->set_id(raw(name));
+    std::ignore = co_await sequencer_.decree(std::move(change));
+  }
+}
+
+Task<> BurstRunner::upload_ahead(const Losses& losses) {
+  const Seq cut = sequencer_.visible_seq();
+  const Instant began = Clock::now();
+  if (began < next_look_ahead_ || !losses.files.empty()) co_return;
+  const auto waiting =
+      std::ranges::count_if(ledger_.pending(), [](const auto& item) { return is_unconfirmed(item.second); });
+  const std::pair<Seq, size_t> journal{cut, waiting};
+  if (std::exchange(looked_ahead_at_, journal) == journal) co_return;
+
+  Plan ahead = planner_.plan(ledger_.pending(), cut, losses);
+  // A log will have grown again by the end of the burst.
+  std::erase_if(ahead.steps, [](const Step& step) { return step.background; });
+  staging_.start(ahead);
+  // Planning a long backlog over and over must not take the loop from the job.
+  next_look_ahead_ = began + 20 * (Clock::now() - began);
+  co_await staging_.discard_unneeded(ahead, cut);
+}
+
+Task<> BurstRunner::drain_logs() {
+  const std::vector<Seq> gone = replicas_.lost();
+  const std::set lost(gone.begin(), gone.end());
+  Records logs;
+  std::set<FileId> others;
+  for (const auto& [seq, record] : ledger_.pending()) {
+    const FileId id = id_of(record.entry());
+    const bool adds_lines = record.kind() == Record::WRITE && record.background() &&
+                            !record.patch().has_kept() && !record.entry().linked() &&
+                            !record.entry().removed() && planner_.has_landed(id) && !lost.contains(seq);
+    const bool is_at_end =
+        adds_lines &&
+        (record.append() || Layout(record.patch()).pieces(0, tree_.present(id)->base().size()).empty());
+    if (!is_at_end || seq > sequencer_.visible_seq()) others.insert(id);
+    if (!others.contains(id)) logs.emplace(seq, record);
+  }
+  Plan lines = planner_.plan(logs, UINT64_MAX, {});
+  if (lines.steps.empty()) co_return;
+  const auto unhindered = co_await check_.check(lines.steps, false);
+  if (!unhindered || !log_.begin(lines)) co_return;
+  progress_.burst = std::move(lines);
+  co_await publish(false);
+}
+
+}  // namespace cistern

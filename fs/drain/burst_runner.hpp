@@ -1,0 +1,81 @@
+#pragma once
+
+#include "fs/drain/conflict_check.hpp"
+#include "fs/drain/publisher.hpp"
+#include "fs/drain/stall_handler.hpp"
+#include "fs/drain/sweeper.hpp"
+
+namespace cistern {
+
+// Takes one burst from its uploads to the end of its records: upload, check, publish, retire.
+class BurstRunner {
+ public:
+  BurstRunner(Term& term, Sequencer& sequencer, Ledger& ledger, Replication& replication,
+              DrainProgress& progress, const DrainDemands& demands, BurstPlanner& planner,
+              StallHandler& stalls, Sweeper& sweeper, const ReplicaMap& replicas, ReplicaTracker& tracker,
+              BurstLog& log, StoreTree& tree, Staging& staging, Graveyard& graveyard, ConflictCheck& check,
+              Publisher& publisher, Rescue& rescue, Pacer& pacer)
+      : term_(term),
+        sequencer_(sequencer),
+        ledger_(ledger),
+        replication_(replication),
+        progress_(progress),
+        demands_(demands),
+        planner_(planner),
+        stalls_(stalls),
+        sweeper_(sweeper),
+        replicas_(replicas),
+        tracker_(tracker),
+        log_(log),
+        tree_(tree),
+        staging_(staging),
+        graveyard_(graveyard),
+        check_(check),
+        publisher_(publisher),
+        rescue_(rescue),
+        pacer_(pacer) {}
+
+  // An error means that nothing of it was published. Once its first step is, errors are retried.
+  Async<> run(Plan burst, Seq cut);
+  // The burst in `progress`; with `repeats`, one that was begun earlier. It is still there afterwards if the
+  // term has ended, or the drain must give up.
+  Task<> publish(bool repeats);
+  // Ends records that have been `published`, or else given up.
+  Async<> retire(std::vector<Seq> records, bool published);
+
+  // Between bursts: starts the uploads that the next will need.
+  Task<> upload_ahead(const Losses& losses);
+  void forget_uploads_ahead() { looked_ahead_at_ = {}; }
+  // Lets appends to logs past a stall, since they are what tells the user that something is wrong.
+  Task<> drain_logs();
+
+ private:
+  Async<> await_uploads(const Plan& burst);
+  Async<> upload_what_fits(Plan& burst, Seq& cut);
+  Task<> rebase(const Plan& burst);
+
+  Term& term_;
+  Sequencer& sequencer_;
+  Ledger& ledger_;
+  Replication& replication_;
+  DrainProgress& progress_;
+  const DrainDemands& demands_;
+  BurstPlanner& planner_;
+  StallHandler& stalls_;
+  Sweeper& sweeper_;
+  const ReplicaMap& replicas_;
+  ReplicaTracker& tracker_;
+  BurstLog& log_;
+  StoreTree& tree_;
+  Staging& staging_;
+  Graveyard& graveyard_;
+  ConflictCheck& check_;
+  Publisher& publisher_;
+  Rescue& rescue_;
+  Pacer& pacer_;
+  Instant next_look_ahead_;
+  // The last visible record then, and how many were unconfirmed.
+  std::pair<Seq, size_t> looked_ahead_at_;
+};
+
+}  // namespace cistern

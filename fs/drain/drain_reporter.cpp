@@ -1,0 +1,116 @@
+#include "fs/drain/drain_reporter.hpp"
+
+#include "fs/drain/name_list.hpp"
+
+namespace cistern {
+namespace {
+
+constexpr int kMostPathsInReport = 20;
+constexpr size_t kMostCheckpointsInReport = 10;
+
+}  // namespace
+
+DrainState DrainReporter::report(const AwaitDrain& request, Seq upto, FileTime since) const {
+  const Backlog& known = backlog(request.urgency() == AwaitDrain::NONE);
+  DrainState state = known.state;
+  state.set_upto(upto);
+  state.set_since(since);
+
+  if (request.urgency() == AwaitDrain::NONE) {
+    *state.mutable_pacing() = pacer_.report(kMostCheckpointsInReport);
+    add_unprotected(state, known, Rank{request.origin()});
+  }
+  if (demands_.given_up >= since) state.set_given_up(progress_.settlement);
+  if (const auto& stall = progress_.stall) {
+    state.set_lasting(stall->is_lasting());
+    const bool is_final = request.urgency() != AwaitDrain::GIVE_UP || demands_.give_up_failed >= since;
+    state.set_conflict(stall->is_lasting() && stall->attempted >= since && is_final &&
+                       progress_.phase() != DrainPhase::kReverting);
+    state.set_is_unsynced_tail(stall->is_lasting() && progress_.is_unsynced_tail);
+    state.mutable_lost()->Assign(progress_.lost.begin(), progress_.lost.end());
+  }
+  state.set_error(stalls_.obstacle());
+  if (request.urgency() == AwaitDrain::MAKE_ROOM) {
+    state.set_removed_early(list_names(demands_.room.removed));
+    if (!demands_.room.refusal.empty()) state.set_error(demands_.room.refusal);
+    if (!demands_.room.refusal.empty()) state.set_conflict(true);
+  }
+  return state;
+}
+
+// Every node may be waiting for the drain or be scraped for metrics, and would have a long journal read each
+// time.
+const DrainReporter::Backlog& DrainReporter::backlog(bool with_details) const {
+  constexpr size_t kLongJournal = 1000;
+  Backlog& known = backlogs_.at(with_details ? 1 : 0);
+  const Instant began = Clock::now();
+  const bool is_long = ledger_.pending().size() >= kLongJournal;
+  if (is_long && began < known.expiry && known.epoch == cluster_.epoch().number()) return known;
+  known = {.state = survey_backlog(), .last = ledger_.last_seq(), .epoch = cluster_.epoch().number()};
+  if (with_details) add_paths(known.state);
+  if (with_details) known.unprotected_bytes = replicas_.unprotected_bytes();
+  if (is_long) known.expiry = began + std::max<Duration>(250ms, 50 * (Clock::now() - began));
+  return known;
+}
+
+// With what has come since, because users rely on a 0 here.
+void DrainReporter::add_unprotected(DrainState& state, const Backlog& known, Rank origin) const {
+  for (const auto& by_origin : {known.unprotected_bytes, replicas_.unprotected_bytes(known.last)}) {
+    for (const auto& [rank, bytes] : by_origin) {
+      state.set_unprotected_bytes(state.unprotected_bytes() + bytes);
+      if (rank == origin) state.set_own_unprotected_bytes(state.own_unprotected_bytes() + bytes);
+    }
+  }
+}
+
+DrainState DrainReporter::survey_backlog() const {
+  DrainState state;
+  uint64_t bytes = 0;
+  uint64_t files = 0;
+  for (const auto& [seq, record] : ledger_.pending()) {
+    bytes += stored_bytes(record.patch());
+    files += record.kind() == Record::WRITE && record.confirmed() ? 1 : 0;
+    if (!state.has_complete_until() && (!is_unconfirmed(record) || record.flushed()))
+      state.set_complete_until(record.time());
+  }
+  state.set_pending_records(ledger_.pending().size());
+  state.set_pending_bytes(bytes);
+
+  const UploadPace& pace = staging_.pace();
+  const size_t steps_left =
+      progress_.burst
+          ? progress_.burst->steps.size() - std::min<size_t>(progress_.burst->steps.size(), log_.steps_done())
+          : 0;
+  uint64_t uploaded = staging_.uploaded_bytes();
+  size_t uploaded_files = staging_.staged_versions().size();
+  for (size_t step = 0; progress_.burst && step + steps_left < progress_.burst->steps.size(); ++step) {
+    uploaded += progress_.burst->steps[step].layout.stored_bytes();
+    ++uploaded_files;
+  }
+  state.set_bytes_to_upload(bytes - std::min(bytes, uploaded));
+  files -= std::min<uint64_t>(files, uploaded_files);
+  if (const auto rate = pace.bytes_per_second(Clock::now())) {
+    state.set_bytes_per_second(*rate);
+    state.set_seconds_left(*pace.seconds_for(state.bytes_to_upload(), files, Clock::now()));
+    state.set_seconds_for_a_burst(*pace.seconds_for(progress_.largest_burst_bytes, 1, Clock::now()));
+  }
+  state.set_activity(ledger_.pending().empty()    ? DrainState::IDLE
+                     : progress_.burst            ? DrainState::PUBLISHING
+                     : pace.is_running()          ? DrainState::UPLOADING
+                     : state.has_complete_until() ? DrainState::AWAITING_PAUSE
+                                                  : DrainState::AWAITING_CLOSE);
+  return state;
+}
+
+void DrainReporter::add_paths(DrainState& state) const {
+  std::set<FileId> seen;
+  for (const auto& [seq, record] : ledger_.pending()) {
+    if (record.background()) continue;
+    (*state.mutable_bytes_by_rank())[record.origin()] += stored_bytes(record.patch());
+    if (seen.insert(id_of(record.entry())).second && state.first_paths_size() < kMostPathsInReport)
+      state.add_first_paths(ledger_.describe(id_of(record.entry())));
+  }
+  state.set_paths(seen.size());
+}
+
+}  // namespace cistern
