@@ -1,16 +1,18 @@
 # What the `cistern` command and the daemon both know. It links neither UCX nor RocksDB.
 add_library(cistern_control STATIC)
-cistern_add_unit(cistern_control control/*.cpp)
+cistern_add_unit(cistern_control text host launcher options ipc status lists)
 target_link_libraries(cistern_control PUBLIC cistern_error CLI11::CLI11 nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::xxhash Iconv::Iconv)
 
 add_library(cistern_report STATIC)
-cistern_add_unit(cistern_report report/*.cpp)
+cistern_add_unit(cistern_report report)
 target_link_libraries(cistern_report PUBLIC cistern_control)
 
 add_library(cistern_daemon STATIC)
-cistern_add_unit(cistern_daemon [a-ln-z]*.cpp m[eo]*.cpp node/*.cpp)
-cistern_add_messages(cistern_daemon doctor.proto residence.proto status.proto)
+cistern_add_unit(cistern_daemon node cache startup telemetry lifecycle admin doctor)
+target_sources(cistern_daemon PRIVATE daemon.cpp recovery.cpp)
+set_source_files_properties(daemon.cpp recovery.cpp PROPERTIES UNITY_GROUP cistern_daemon_node)
+cistern_add_messages(cistern_daemon cache/residence.proto doctor/doctor.proto telemetry/status.proto)
 target_link_libraries(cistern_daemon PUBLIC cistern_fs cistern_report)
 
 add_executable(cisternd main.cpp)

@@ -4,20 +4,20 @@
 #include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
-#include "daemon/control/arguments.hpp"
-#include "daemon/control/identity.hpp"
-#include "daemon/control_server.hpp"
-#include "daemon/doctor.hpp"
-#include "daemon/job_notes.hpp"
-#include "daemon/metrics_server.hpp"
-#include "daemon/mount_point.hpp"
-#include "daemon/preparation.hpp"
-#include "daemon/process.hpp"
+#include "daemon/admin/control_server.hpp"
+#include "daemon/doctor/doctor.hpp"
+#include "daemon/host/identity.hpp"
+#include "daemon/lifecycle/time_limit.hpp"
+#include "daemon/lifecycle/warnings.hpp"
+#include "daemon/options/arguments.hpp"
 #include "daemon/recovery.hpp"
-#include "daemon/time_limit.hpp"
-#include "daemon/view.hpp"
-#include "daemon/warnings.hpp"
-#include "fs/fuse/privilege.hpp"
+#include "daemon/startup/mount_point.hpp"
+#include "daemon/startup/preparation.hpp"
+#include "daemon/startup/process.hpp"
+#include "daemon/startup/view.hpp"
+#include "daemon/telemetry/job_notes.hpp"
+#include "daemon/telemetry/metrics_server.hpp"
+#include "fs/fuse/session/privilege.hpp"
 
 namespace cistern {
 namespace fs = std::filesystem;

@@ -1,14 +1,14 @@
 #include "daemon/recovery.hpp"
 
-#include "daemon/control/arguments.hpp"
-#include "daemon/control/progress.hpp"
-#include "daemon/control/rendezvous.hpp"
-#include "daemon/control/sizes.hpp"
-#include "daemon/mount_point.hpp"
-#include "daemon/participation.hpp"
-#include "daemon/process.hpp"
-#include "daemon/status.hpp"
-#include "fs/vfs/no_kernel.hpp"
+#include "daemon/host/rendezvous.hpp"
+#include "daemon/lifecycle/participation.hpp"
+#include "daemon/options/arguments.hpp"
+#include "daemon/startup/mount_point.hpp"
+#include "daemon/startup/process.hpp"
+#include "daemon/status/progress.hpp"
+#include "daemon/telemetry/status.hpp"
+#include "daemon/text/sizes.hpp"
+#include "fs/vfs/inode/no_kernel.hpp"
 
 #include <csignal>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transport/runtime/time.hpp"
+#include "transport/base/time.hpp"
 
 namespace cistern {
 

@@ -1,5 +1,5 @@
 add_executable(cistern)
-cistern_add_unit(cistern cistern/*.cpp cistern/bench/*.cpp)
+cistern_add_unit(cistern cistern)
 target_link_libraries(cistern PRIVATE cistern_control Threads::Threads)
 add_dependencies(cistern cisternd)
 

@@ -32,10 +32,10 @@ BELOW: dict[str, list[str]] = {
 # Libraries that only one place may include.
 CONFINED: dict[str, str] = {
     "fuse": "fs/fuse/",
-    "hwloc": "fs/store/locality.cpp",
-    "rocksdb/": "meta/journal/database.cpp",
-    "unsupported/Eigen": "fs/rhythm/period.cpp",
-    "boost/beast": "daemon/metrics_server.cpp",
+    "hwloc": "fs/disk/locality.cpp",
+    "rocksdb/": "meta/kv/database.cpp",
+    "unsupported/Eigen": "fs/checkpoint/period.cpp",
+    "boost/beast": "daemon/telemetry/metrics_server.cpp",
     "ucp/": "transport/ucx/",
     "ucs/": "transport/ucx/",
 }

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "daemon/node/node_context.hpp"
-#include "fs/buffer/partner.hpp"
-#include "fs/drain/anticipation.hpp"
-#include "fs/drain/endgame.hpp"
-#include "fs/drain/overflow.hpp"
-#include "fs/drain/uploader.hpp"
-#include "fs/vfs/settings.hpp"
+#include "fs/drain/pacing/anticipation.hpp"
+#include "fs/drain/pacing/endgame.hpp"
+#include "fs/drain/upload/uploader.hpp"
+#include "fs/overflow/overflow.hpp"
+#include "fs/replica/partner.hpp"
+#include "fs/vfs/inode/settings.hpp"
 
 namespace cistern {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "daemon/node/node_context.hpp"
-#include "fs/cache/chunk_server.hpp"
+#include "fs/cache/fetch/chunk_server.hpp"
 
 namespace cistern {
 

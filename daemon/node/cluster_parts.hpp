@@ -1,7 +1,7 @@
 #pragma once
 
 #include "daemon/node/node_context.hpp"
-#include "meta/journal/succession.hpp"
+#include "meta/cluster/succession.hpp"
 
 namespace cistern {
 

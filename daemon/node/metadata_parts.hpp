@@ -1,9 +1,9 @@
 #pragma once
 
 #include "daemon/node/node_context.hpp"
-#include "fs/backing/lister.hpp"
+#include "fs/backing/lookup/lister.hpp"
 #include "meta/journal/replication.hpp"
-#include "meta/shard/lock_home.hpp"
+#include "meta/lock/lock_home.hpp"
 #include "meta/shard/names.hpp"
 #include "meta/shard/shard.hpp"
 

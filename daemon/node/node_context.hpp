@@ -1,8 +1,8 @@
 #pragma once
 
+#include "daemon/cache/premises.hpp"
 #include "daemon/node/platform.hpp"
-#include "daemon/premises.hpp"
-#include "fs/vfs/settings.hpp"
+#include "fs/vfs/inode/settings.hpp"
 
 namespace cistern {
 

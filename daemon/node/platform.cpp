@@ -1,7 +1,7 @@
 #include "daemon/node/platform.hpp"
 
-#include "daemon/network.hpp"
-#include "transport/runtime/thread_pool.hpp"
+#include "daemon/startup/network.hpp"
+#include "transport/async/thread_pool.hpp"
 
 namespace cistern {
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "daemon/control/options.hpp"
-#include "fs/store/tiers.hpp"
-#include "transport/runtime/alerts.hpp"
-#include "transport/runtime/blocking_pool.hpp"
-#include "transport/secret.hpp"
-#include "transport/transport.hpp"
+#include "daemon/options/options.hpp"
+#include "fs/disk/tiers.hpp"
+#include "transport/async/alerts.hpp"
+#include "transport/async/blocking_pool.hpp"
+#include "transport/rpc/secret.hpp"
+#include "transport/rpc/transport.hpp"
 
 namespace cistern {
 

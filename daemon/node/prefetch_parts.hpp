@@ -4,10 +4,10 @@
 #include "daemon/node/cache_parts.hpp"
 #include "daemon/node/metadata_parts.hpp"
 #include "fs/prefetch/folder_fill.hpp"
-#include "fs/prefetch/orderer.hpp"
-#include "fs/prefetch/planner.hpp"
+#include "fs/prefetch/list/orderer.hpp"
+#include "fs/prefetch/list/planner.hpp"
+#include "fs/prefetch/list/warmer.hpp"
 #include "fs/prefetch/upkeep.hpp"
-#include "fs/prefetch/warmer.hpp"
 
 namespace cistern {
 

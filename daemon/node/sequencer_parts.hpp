@@ -6,9 +6,9 @@
 #include "fs/drain/close_barrier.hpp"
 #include "fs/drain/drain.hpp"
 #include "fs/drain/drain_service.hpp"
-#include "fs/drain/overflow_handover.hpp"
-#include "fs/drain/sync_barrier.hpp"
-#include "meta/journal/journal_queries.hpp"
+#include "fs/overflow/overflow_handover.hpp"
+#include "fs/replica/sync_barrier.hpp"
+#include "meta/sequencer/journal_queries.hpp"
 
 namespace cistern {
 

@@ -3,8 +3,8 @@
 #include "daemon/node/buffer_parts.hpp"
 #include "daemon/node/cache_parts.hpp"
 #include "daemon/node/metadata_parts.hpp"
-#include "fs/fuse/vfs.hpp"
-#include "fs/vfs/inventory.hpp"
+#include "fs/fuse/ops/vfs.hpp"
+#include "fs/vfs/names/inventory.hpp"
 
 namespace cistern {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "daemon/control/sizes.hpp"
-#include "daemon/control/times.hpp"
+#include "daemon/text/sizes.hpp"
+#include "daemon/text/times.hpp"
 
 namespace cistern {
 namespace {

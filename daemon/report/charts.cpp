@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "daemon/control/sizes.hpp"
-#include "daemon/control/times.hpp"
 #include "daemon/report/html.hpp"
 #include "daemon/report/timeline.hpp"
+#include "daemon/text/sizes.hpp"
+#include "daemon/text/times.hpp"
 
 namespace cistern {
 namespace {

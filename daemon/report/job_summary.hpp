@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/control/node_status.hpp"
+#include "daemon/status/node_status.hpp"
 
 namespace cistern {
 

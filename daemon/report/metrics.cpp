@@ -1,7 +1,7 @@
 #include "daemon/report/metrics.hpp"
 
 #include "daemon/report/timeline.hpp"
-#include "transport/runtime/time_histogram.hpp"
+#include "transport/base/time_histogram.hpp"
 
 namespace cistern {
 namespace {

@@ -5,11 +5,11 @@
 
 #include <ranges>
 
-#include "daemon/control/sizes.hpp"
-#include "daemon/control/times.hpp"
 #include "daemon/report/charts.hpp"
 #include "daemon/report/html.hpp"
 #include "daemon/report/timeline.hpp"
+#include "daemon/text/sizes.hpp"
+#include "daemon/text/times.hpp"
 
 namespace cistern {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/control/channel.hpp"
+#include "daemon/ipc/channel.hpp"
 #include "daemon/report/job_summary.hpp"
 
 namespace cistern {

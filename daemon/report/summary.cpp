@@ -4,7 +4,7 @@
 
 #include "daemon/report/advice.hpp"
 #include "daemon/report/timeline.hpp"
-#include "transport/runtime/time_histogram.hpp"
+#include "transport/base/time_histogram.hpp"
 
 namespace cistern {
 namespace {

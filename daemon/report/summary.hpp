@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "daemon/control/channel.hpp"
+#include "daemon/ipc/channel.hpp"
 #include "daemon/report/job_summary.hpp"
 #include "daemon/report/node_record.hpp"
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <vector>
 
-#include "daemon/control/node_status.hpp"
-#include "transport/runtime/time.hpp"
+#include "daemon/status/node_status.hpp"
+#include "transport/base/time.hpp"
 
 namespace cistern {
 

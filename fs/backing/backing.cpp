@@ -6,7 +6,7 @@
 #include <array>
 
 #include "meta/cluster/cluster.hpp"
-#include "meta/journal/xattrs.hpp"
+#include "meta/model/xattrs.hpp"
 
 namespace cistern {
 namespace {

@@ -5,7 +5,7 @@
 #include <ranges>
 
 #include "fs/backing/backing.hpp"
-#include "meta/journal/xattrs.hpp"
+#include "meta/model/xattrs.hpp"
 
 namespace cistern {
 namespace {

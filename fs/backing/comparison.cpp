@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "fs/backing/hidden_names.hpp"
-#include "transport/bytes.hpp"
+#include "transport/bytes/bytes.hpp"
 
 namespace cistern {
 namespace {

@@ -7,9 +7,9 @@
 #include <optional>
 #include <span>
 
-#include "meta/journal/entry.hpp"
-#include "transport/runtime/error.hpp"
-#include "transport/runtime/time.hpp"
+#include "meta/model/entry.hpp"
+#include "transport/base/error.hpp"
+#include "transport/base/time.hpp"
 
 namespace cistern {
 

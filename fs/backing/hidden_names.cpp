@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "fs/backing/copy.hpp"
-#include "transport/secret.hpp"
+#include "transport/rpc/secret.hpp"
 
 namespace cistern {
 namespace {

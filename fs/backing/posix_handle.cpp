@@ -9,7 +9,7 @@
 #include <atomic>
 
 #include "fs/backing/handle.hpp"
-#include "transport/runtime/descriptor.hpp"
+#include "transport/base/descriptor.hpp"
 
 namespace cistern {
 namespace {

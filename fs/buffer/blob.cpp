@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "transport/checksum.hpp"
+#include "transport/bytes/checksum.hpp"
 
 namespace cistern {
 namespace {

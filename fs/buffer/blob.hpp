@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "fs/store/store.hpp"
-#include "meta/journal/entry.hpp"
-#include "meta/journal/layout.hpp"
+#include "fs/disk/store.hpp"
+#include "meta/model/entry.hpp"
+#include "meta/model/layout.hpp"
 
 namespace cistern {
 

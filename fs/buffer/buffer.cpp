@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "transport/secret.hpp"
+#include "transport/rpc/secret.hpp"
 
 namespace cistern {
 

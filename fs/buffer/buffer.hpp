@@ -7,8 +7,8 @@
 #include "fs/buffer/buffer.pb.h"
 #include "fs/buffer/writing_spell.hpp"
 #include "meta/cluster/cluster.hpp"
-#include "meta/journal/layout.hpp"
-#include "transport/runtime/blocking_pool.hpp"
+#include "meta/model/layout.hpp"
+#include "transport/async/blocking_pool.hpp"
 
 namespace cistern {
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "fs/buffer/blob.hpp"
-#include "transport/checksum.hpp"
+#include "transport/bytes/checksum.hpp"
 
 namespace cistern {
 

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "transport/secret.hpp"
+#include "transport/rpc/secret.hpp"
 
 namespace cistern {
 

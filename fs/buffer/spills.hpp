@@ -2,9 +2,9 @@
 
 #include "fs/backing/backing.hpp"
 #include "meta/cluster/cluster.hpp"
-#include "meta/journal/layout.hpp"
-#include "transport/runtime/blocking_pool.hpp"
-#include "transport/runtime/descriptor_budget.hpp"
+#include "meta/model/layout.hpp"
+#include "transport/async/blocking_pool.hpp"
+#include "transport/base/descriptor_budget.hpp"
 
 namespace cistern {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fs/drain/drain.pb.h"
+#include "fs/drain/plan/drain.pb.h"
 #include "meta/cluster/cluster.hpp"
 
 namespace cistern {

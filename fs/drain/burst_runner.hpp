@@ -1,9 +1,9 @@
 #pragma once
 
-#include "fs/drain/conflict_check.hpp"
-#include "fs/drain/publisher.hpp"
-#include "fs/drain/stall_handler.hpp"
-#include "fs/drain/sweeper.hpp"
+#include "fs/drain/conflict/conflict_check.hpp"
+#include "fs/drain/publish/publisher.hpp"
+#include "fs/drain/stall/stall_handler.hpp"
+#include "fs/drain/state/sweeper.hpp"
 
 namespace cistern {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "fs/drain/burst_planner.hpp"
-#include "fs/drain/drain_demands.hpp"
-#include "fs/drain/drain_progress.hpp"
+#include "fs/drain/state/burst_planner.hpp"
+#include "fs/drain/state/drain_demands.hpp"
+#include "fs/drain/state/drain_progress.hpp"
 
 namespace cistern {
 

@@ -1,6 +1,6 @@
 #include "fs/drain/drain.hpp"
 
-#include "transport/runtime/task_group.hpp"
+#include "transport/async/task_group.hpp"
 
 namespace cistern {
 namespace {

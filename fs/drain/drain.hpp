@@ -2,10 +2,10 @@
 
 #include "fs/drain/burst_runner.hpp"
 #include "fs/drain/give_up.hpp"
-#include "fs/drain/orphans.hpp"
-#include "fs/drain/replica_scheduler.hpp"
-#include "meta/journal/reconfigurer.hpp"
-#include "meta/journal/succession.hpp"
+#include "fs/drain/stall/orphans.hpp"
+#include "fs/replica/replica_scheduler.hpp"
+#include "meta/cluster/succession.hpp"
+#include "meta/sequencer/reconfigurer.hpp"
 
 namespace cistern {
 

@@ -1,6 +1,6 @@
 #include "fs/drain/drain_reporter.hpp"
 
-#include "fs/drain/name_list.hpp"
+#include "fs/drain/state/name_list.hpp"
 
 namespace cistern {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "fs/drain/stall_handler.hpp"
+#include "fs/drain/stall/stall_handler.hpp"
 
 namespace cistern {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fs/drain/drain_reporter.hpp"
-#include "fs/drain/orphans.hpp"
+#include "fs/drain/stall/orphans.hpp"
 
 namespace cistern {
 

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "fs/drain/name_list.hpp"
+#include "fs/drain/state/name_list.hpp"
 
 namespace cistern {
 namespace {

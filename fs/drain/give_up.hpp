@@ -1,8 +1,8 @@
 #pragma once
 
 #include "fs/drain/burst_runner.hpp"
-#include "fs/drain/observer.hpp"
-#include "fs/drain/salvage.hpp"
+#include "fs/drain/conflict/observer.hpp"
+#include "fs/drain/stall/salvage.hpp"
 
 namespace cistern {
 

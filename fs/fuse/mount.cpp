@@ -5,9 +5,9 @@
 
 #include <shared_mutex>
 
-#include "fs/fuse/operations.hpp"
-#include "fs/fuse/passthrough.hpp"
-#include "fs/fuse/request_threads.hpp"
+#include "fs/fuse/ops/operations.hpp"
+#include "fs/fuse/session/passthrough.hpp"
+#include "fs/fuse/session/request_threads.hpp"
 
 namespace cistern {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fs/fuse/device.hpp"
-#include "fs/fuse/vfs.hpp"
+#include "fs/fuse/ops/vfs.hpp"
+#include "fs/fuse/session/device.hpp"
 
 namespace cistern {
 

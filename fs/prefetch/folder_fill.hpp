@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fs/prefetch/preloader.hpp"
-#include "fs/vfs/paths.hpp"
+#include "fs/vfs/names/paths.hpp"
 
 namespace cistern {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "fs/cache/chunk_writer.hpp"
-#include "fs/drain/anticipation.hpp"
-#include "fs/vfs/reader.hpp"
+#include "fs/cache/index/chunk_writer.hpp"
+#include "fs/drain/pacing/anticipation.hpp"
+#include "fs/vfs/read/reader.hpp"
 
 namespace cistern {
 

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 
-#include "fs/cache/catalogue.hpp"
-#include "fs/cache/chunk_manifest.hpp"
-#include "fs/cache/tier_migrator.hpp"
-#include "fs/vfs/source_keys.hpp"
+#include "fs/cache/upkeep/catalogue.hpp"
+#include "fs/cache/upkeep/chunk_manifest.hpp"
+#include "fs/cache/upkeep/tier_migrator.hpp"
+#include "fs/vfs/read/source_keys.hpp"
 
 namespace cistern {
 namespace {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "fs/backing/locator.hpp"
+#include "fs/backing/lookup/locator.hpp"
 #include "fs/buffer/buffer.hpp"
-#include "fs/cache/cache.pb.h"
-#include "fs/cache/chunk_index.hpp"
-#include "meta/journal/layout.hpp"
+#include "fs/cache/index/chunk_index.hpp"
+#include "fs/cache/policy/cache.pb.h"
+#include "meta/model/layout.hpp"
 
 namespace cistern {
 

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "meta/cluster/placement.hpp"
-#include "transport/rpc.hpp"
-#include "transport/runtime/alerts.hpp"
-#include "transport/runtime/backoff.hpp"
+#include "transport/async/alerts.hpp"
+#include "transport/base/backoff.hpp"
+#include "transport/rpc/rpc.hpp"
 
 namespace cistern {
 

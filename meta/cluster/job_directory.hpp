@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "meta/cluster/placement.hpp"
-#include "transport/runtime/descriptor.hpp"
-#include "transport/runtime/time.hpp"
-#include "transport/secret.hpp"
+#include "transport/base/descriptor.hpp"
+#include "transport/base/time.hpp"
+#include "transport/rpc/secret.hpp"
 
 namespace cistern {
 

@@ -5,7 +5,7 @@
 #include "meta/cluster/cluster.hpp"
 #include "meta/cluster/job_directory.hpp"
 #include "meta/cluster/rejoiner.hpp"
-#include "transport/runtime/blocking_pool.hpp"
+#include "transport/async/blocking_pool.hpp"
 
 namespace cistern {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "meta/journal/ledger_tables.hpp"
+#include "meta/kv/ledger_tables.hpp"
 
 namespace cistern {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "meta/journal/database.hpp"
+#include "meta/kv/database.hpp"
 
 namespace cistern {
 

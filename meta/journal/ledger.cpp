@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "meta/journal/copied_trees.hpp"
-#include "meta/journal/ledger_tables.hpp"
-#include "transport/transport.hpp"
+#include "meta/kv/ledger_tables.hpp"
+#include "transport/rpc/transport.hpp"
 
 namespace cistern {
 namespace {

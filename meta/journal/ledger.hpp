@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "meta/cluster/placement.hpp"
-#include "meta/journal/database.hpp"
+#include "meta/kv/database.hpp"
 
 namespace cistern {
 

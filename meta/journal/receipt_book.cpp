@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "meta/journal/ledger_tables.hpp"
+#include "meta/kv/ledger_tables.hpp"
 
 namespace cistern {
 namespace {

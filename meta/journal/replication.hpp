@@ -2,7 +2,7 @@
 
 #include "meta/cluster/heartbeats.hpp"
 #include "meta/journal/ledger.hpp"
-#include "transport/runtime/blocking_pool.hpp"
+#include "transport/async/blocking_pool.hpp"
 
 namespace cistern {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "meta/cluster/cluster.hpp"
-#include "meta/journal/entry.hpp"
-#include "meta/journal/journal.pb.h"
+#include "meta/model/entry.hpp"
+#include "meta/model/journal.pb.h"
 
 namespace cistern {
 

@@ -1,6 +1,6 @@
 #include "meta/shard/difference.hpp"
 
-#include "transport/runtime/time.hpp"
+#include "transport/base/time.hpp"
 
 namespace cistern {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "meta/journal/entry.hpp"
+#include "meta/model/entry.hpp"
 
 namespace cistern {
 

@@ -1,6 +1,6 @@
 #include "meta/shard/lease.hpp"
 
-#include "meta/journal/database.hpp"
+#include "meta/kv/database.hpp"
 
 namespace cistern {
 namespace {

@@ -4,9 +4,9 @@
 #include <map>
 #include <optional>
 
-#include "meta/journal/entry.hpp"
+#include "meta/model/entry.hpp"
 #include "meta/shard/shard.pb.h"
-#include "transport/runtime/time.hpp"
+#include "transport/base/time.hpp"
 
 namespace cistern {
 

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "meta/journal/entry.hpp"
-#include "transport/runtime/loop.hpp"
+#include "meta/model/entry.hpp"
+#include "transport/async/loop.hpp"
 
 namespace cistern {
 

@@ -1,7 +1,7 @@
 #include "meta/shard/rows.hpp"
 
-#include "meta/journal/ledger_tables.hpp"
-#include "transport/bytes.hpp"
+#include "meta/kv/ledger_tables.hpp"
+#include "transport/bytes/bytes.hpp"
 
 namespace cistern {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "meta/journal/database.hpp"
+#include "meta/kv/database.hpp"
 #include "meta/shard/shard.pb.h"
 
 namespace cistern {

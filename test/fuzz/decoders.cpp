@@ -1,18 +1,18 @@
 // A libFuzzer target for all that a daemon decodes: messages from other nodes, and what it has stored. The
 // first byte chooses the type.
 
-#include "daemon/residence.pb.h"
+#include "daemon/cache/residence.pb.h"
 #include "fs/buffer/buffer.pb.h"
-#include "fs/cache/cache.pb.h"
-#include "fs/drain/drain.pb.h"
-#include "fs/prefetch/prefetch.pb.h"
-#include "fs/vfs/vfs.pb.h"
-#include "meta/journal/layout.hpp"
-#include "meta/journal/rules.hpp"
-#include "meta/journal/xattrs.hpp"
+#include "fs/cache/policy/cache.pb.h"
+#include "fs/drain/plan/drain.pb.h"
+#include "fs/prefetch/list/prefetch.pb.h"
+#include "fs/vfs/inode/vfs.pb.h"
+#include "meta/lock/lock_table.hpp"
+#include "meta/lock/locks.pb.h"
+#include "meta/model/layout.hpp"
+#include "meta/model/xattrs.hpp"
+#include "meta/ops/rules.hpp"
 #include "meta/shard/lease.hpp"
-#include "meta/shard/lock_table.hpp"
-#include "meta/shard/locks.pb.h"
 #include "test/meta/test_journal.hpp"
 
 namespace cistern {

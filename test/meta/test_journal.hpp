@@ -1,7 +1,7 @@
 #pragma once
 
-#include "meta/journal/layout.hpp"
-#include "meta/journal/rules.hpp"
+#include "meta/model/layout.hpp"
+#include "meta/ops/rules.hpp"
 #include "test/scratch_folder.hpp"
 
 namespace cistern {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/node.hpp"
+#include "daemon/node/node.hpp"
 
 // What a program's system calls come to, without a kernel in between. These run in the daemon.
 namespace cistern::simulation {

@@ -2,8 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
-#include "test/simulation/inline_pool.hpp"
-#include "test/simulation/local_disk.hpp"
+#include "test/simulation/fakes/inline_pool.hpp"
+#include "test/simulation/fakes/local_disk.hpp"
 #include "test/simulation/world.hpp"
 
 namespace cistern::simulation {

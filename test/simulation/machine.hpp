@@ -1,9 +1,9 @@
 #pragma once
 
-#include "daemon/participation.hpp"
-#include "fs/vfs/no_kernel.hpp"
-#include "test/simulation/memory_store.hpp"
-#include "test/simulation/network.hpp"
+#include "daemon/lifecycle/participation.hpp"
+#include "fs/vfs/inode/no_kernel.hpp"
+#include "test/simulation/fakes/memory_store.hpp"
+#include "test/simulation/fakes/network.hpp"
 
 namespace cistern::simulation {
 

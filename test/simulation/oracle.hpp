@@ -1,6 +1,6 @@
 #pragma once
 
-#include "test/simulation/memory_store.hpp"
+#include "test/simulation/fakes/memory_store.hpp"
 
 namespace cistern::simulation {
 

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "fs/prefetch/file_list.hpp"
+#include "fs/prefetch/list/file_list.hpp"
 
 namespace cistern::simulation {
 

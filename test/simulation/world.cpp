@@ -3,7 +3,7 @@
 #include <sodium.h>
 #include <spdlog/spdlog.h>
 
-#include "test/simulation/local_disk.hpp"
+#include "test/simulation/fakes/local_disk.hpp"
 
 namespace cistern::simulation {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fs/fuse/libfuse.hpp"
+#include "fs/fuse/session/libfuse.hpp"
 
 #include <fuse.h>
 

@@ -1,9 +1,9 @@
 #include <csignal>
 
-#include "daemon/control/arguments.hpp"
-#include "tools/cistern/client.hpp"
-#include "tools/cistern/commands.hpp"
-#include "tools/cistern/help.hpp"
+#include "daemon/options/arguments.hpp"
+#include "tools/cistern/client/client.hpp"
+#include "tools/cistern/client/commands.hpp"
+#include "tools/cistern/help/help.hpp"
 
 int main(int argc, char** argv) {
   using namespace cistern;

@@ -44,13 +44,14 @@ function(cistern_add_messages target)
   add_dependencies(cistern_messages ${target}_messages)
 endfunction()
 
-# Adds the sources that match the patterns after TARGET to it, as one unit of compilation.
+# Adds the sources in and under the folders after TARGET to it, as one unit of compilation.
 # Asio and Protocol Buffers take longer to compile than the code that uses them.
 # -DCISTERN_UNITY=OFF gives one unit a file, as editors like it.
 function(cistern_add_unit target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${CISTERN_UNITY} UNITY_BUILD_MODE GROUP)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   target_sources(${target} PRIVATE ${sources})
-  string(REGEX MATCH "^[a-z]*" folder ${ARGV1})
+  string(MAKE_C_IDENTIFIER ${ARGV1} folder)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${target}_${folder})
 endfunction()

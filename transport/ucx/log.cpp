@@ -14,7 +14,7 @@ extern "C" {
 #include <ucs/debug/log_def.h>
 }
 
-#include "transport/runtime/synchronized.hpp"
+#include "transport/base/synchronized.hpp"
 
 namespace cistern::ucx {
 namespace {

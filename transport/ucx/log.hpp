@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "transport/runtime/time.hpp"
+#include "transport/base/time.hpp"
 
 // UCX returns bare status codes, and gives the reasons only in its log. Thread-safe.
 namespace cistern::ucx {

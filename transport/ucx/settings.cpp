@@ -10,7 +10,7 @@
 #include <fstream>
 #include <ranges>
 
-#include "transport/bytes.hpp"
+#include "transport/bytes/bytes.hpp"
 
 namespace cistern::ucx {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "transport/interfaces.hpp"
+#include "transport/rpc/interfaces.hpp"
 
 // How UCX is set up. A site's UCX_* variables are meant for MPI, so they count only where Cistern has no
 // setting of its own, and in the choice of RDMA devices and transports. CISTERN_UCX_* beats both:

@@ -6,8 +6,8 @@
 #include <map>
 #include <optional>
 
-#include "transport/checksum.hpp"
-#include "transport/runtime/waiting.hpp"
+#include "transport/async/waiting.hpp"
+#include "transport/bytes/checksum.hpp"
 #include "transport/ucx/log.hpp"
 #include "transport/ucx/worker.hpp"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "transport/runtime/alerts.hpp"
-#include "transport/secret.hpp"
-#include "transport/transport.hpp"
+#include "transport/async/alerts.hpp"
+#include "transport/rpc/secret.hpp"
+#include "transport/rpc/transport.hpp"
 
 namespace cistern {
 

@@ -10,7 +10,7 @@
 #include <sstream>
 #include <unordered_map>
 
-#include "transport/runtime/descriptor.hpp"
+#include "transport/base/descriptor.hpp"
 #include "transport/ucx/log.hpp"
 
 extern "C" {

@@ -3,9 +3,9 @@
 #include <set>
 #include <string>
 
-#include "transport/bytes.hpp"
-#include "transport/runtime/loop.hpp"
-#include "transport/transport.hpp"
+#include "transport/async/loop.hpp"
+#include "transport/bytes/bytes.hpp"
+#include "transport/rpc/transport.hpp"
 #include "transport/ucx/settings.hpp"
 
 struct ucp_ep;

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "transport/runtime/time.hpp"
+#include "transport/base/time.hpp"
 
 namespace cistern::bench {
 namespace {

@@ -7,7 +7,7 @@
 #include <random>
 #include <thread>
 
-#include "transport/runtime/time.hpp"
+#include "transport/base/time.hpp"
 
 namespace cistern::bench {
 namespace {

@@ -10,7 +10,7 @@
 #include <random>
 #include <thread>
 
-#include "transport/runtime/descriptor.hpp"
+#include "transport/base/descriptor.hpp"
 
 namespace cistern::bench {
 namespace fs = std::filesystem;

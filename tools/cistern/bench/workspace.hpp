@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "transport/runtime/error.hpp"
-#include "transport/runtime/time.hpp"
+#include "transport/base/error.hpp"
+#include "transport/base/time.hpp"
 
 namespace cistern::bench {
 

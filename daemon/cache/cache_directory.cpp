@@ -1,0 +1,199 @@
+#include "daemon/cache/cache_directory.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <fstream>
+#include <thread>
+
+#include "daemon/cache/scratch.hpp"
+#include "daemon/host/default_caches.hpp"
+#include "daemon/options/options.hpp"
+#include "daemon/text/sizes.hpp"
+#include "fs/buffer/blob.hpp"
+#include "fs/cache/index/shelf.hpp"
+#include "fs/cache/upkeep/catalogue.hpp"
+#include "meta/kv/database.hpp"
+#include "transport/rpc/secret.hpp"
+
+namespace cistern {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr auto kByLinks = fs::copy_options::recursive | fs::copy_options::create_hard_links;
+
+// Covers the data files and the rows of both databases.
+constexpr std::string_view kFormat = "cistern cache format 1\n";
+
+}  // namespace
+
+Result<CacheDirectory> CacheDirectory::open(const fs::path& parent, std::optional<uint64_t> size) {
+  CacheDirectory cache;
+  cache.path_ = parent / kName;
+  const std::string name = printable(cache.path_.native());
+  std::error_code error;
+  fs::create_directories(parent, error);
+  if (!error && ::mkdir(cache.path_.c_str(), 0700) != 0 && errno != EEXIST)
+    error = {errno, std::generic_category()};
+  if (error)
+    return fail(error.value(), "can't make the cache {}: {}; name a writable local folder with --cache", name,
+                error.message());
+  struct stat status{};
+  if (::stat(cache.path_.c_str(), &status) != 0 || status.st_uid != ::geteuid())
+    return fail(EACCES, "the cache {} is another user's; name a folder of your own with --cache", name);
+  TRY(cache.lock());
+  if ((status.st_mode & 077U) != 0) ::chmod(cache.path_.c_str(), S_IRWXU);
+  cache.is_sized_by_user_ = size.has_value();
+  if (!size) {
+    LET(size, default_cache_size(cache.path_, space_taken_in(cache.data())));
+  }
+  cache.size_ = *size;
+  if (*size < kSmallestCache) {
+    return fail(ENOSPC, "the cache {} has room for only {}; name a larger disk with --cache", name,
+                format_size(*size));
+  }
+  return cache;
+}
+
+Result<> CacheDirectory::lock() {
+  const std::string name = printable(path_.native());
+  format_ = Descriptor(::open((path_ / "format").c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+  if (!format_)
+    return fail(errno, "can't use the cache {}: {}; name a folder of your own with --cache", name,
+                describe_errno(errno));
+  // A daemon that has just been killed may have yet to let go.
+  for (int tries = 0; ::flock(format_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++tries) {
+    if (tries == 100)
+      return fail(EBUSY, "the cache {} is in use by another daemon; give each mount its own --cache", name);
+    std::this_thread::sleep_for(10ms);
+  }
+  std::array<char, 64> found{};
+  LET(const size_t length, format_.read_at(found, 0));
+  if (length == 0) return format_.write_at(kFormat, 0);
+  if (std::string_view(found.data(), length) == kFormat) return {};
+  return fail(EPROTO,
+              "the cache {} has a newer format, and is left untouched; use that version of Cistern, or "
+              "another --cache",
+              name);
+}
+
+Result<std::optional<Residence>> CacheDirectory::residence() const {
+  const Descriptor file(::open((path_ / "residence").c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file && errno == ENOENT) return std::nullopt;
+  std::string bytes(size_t{64} << 10U, '\0');
+  const auto length = file.read_at(bytes, 0);
+  Residence found;
+  if (length && found.ParseFromArray(bytes.data(), static_cast<int>(*length)) && found.cache() != 0)
+    return found;
+  return fail(EIO, "{} is damaged; use another --cache, or delete that one to give up what it holds",
+              printable((path_ / "residence").native()));
+}
+
+Result<> CacheDirectory::set_residence(const Residence& residence) const {
+  const fs::path draft = path_ / "residence.new";
+  const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  const Descriptor folder(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!file || !file.write_at(residence.SerializeAsString(), 0) || ::fsync(file.get()) != 0 ||
+      ::rename(draft.c_str(), (path_ / "residence").c_str()) != 0 || ::fsync(format_.get()) != 0 ||
+      ::fsync(folder.get()) != 0) {
+    return fail(errno, "can't write in the cache {}: {}; name a working local disk with --cache",
+                printable(path_.native()), describe_errno(errno));
+  }
+  return {};
+}
+
+bool CacheDirectory::has_blobs() const {
+  std::error_code error;
+  return std::ranges::any_of(fs::directory_iterator(data(), error), [](const auto& file) {
+    return Blob::id_of_file(file.path().filename().native()).has_value();
+  });
+}
+
+Result<> CacheDirectory::make_lasting() const {
+  if (lasting_id()) return {};
+  const Descriptor file(::open((path_ / "id").c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  if (!file || !file.write_at(fmt::format("{:016x}\n", random_number() | 1U), 0))
+    return fail_errno("can't write in the cache " + printable(path_.native()));
+  return {};
+}
+
+std::optional<uint64_t> CacheDirectory::lasting_id() const {
+  uint64_t id = 0;
+  std::ifstream(path_ / "id") >> std::hex >> id;
+  return id == 0 ? std::nullopt : std::optional(id);
+}
+
+bool CacheDirectory::has_chunks() const {
+  std::error_code error;
+  return std::ranges::any_of(fs::directory_iterator(data(), error), [](const auto& file) {
+    return ChunkFile::is_name(file.path().filename().native());
+  });
+}
+
+void CacheDirectory::point_to(const CacheDirectory& main) const {
+  std::error_code ignored;
+  fs::remove(path_ / kMainCacheLink, ignored);
+  if (&main != this) fs::create_directory_symlink(main.path().parent_path(), path_ / kMainCacheLink, ignored);
+}
+
+void CacheDirectory::remove_data(bool blobs) const {
+  const bool lasts = lasting_id().has_value();
+  std::error_code ignored;
+  for (const auto& file : fs::directory_iterator(data(), ignored)) {
+    const std::string name = file.path().filename();
+    const bool stays =
+        Blob::id_of_file(name) ? !blobs : lasts && (ChunkFile::is_name(name) || name == kCatalogueName);
+    if (!stays) fs::remove(file, ignored);
+  }
+}
+
+Result<> CacheDirectory::prepare() const {
+  std::error_code ignored;
+  fs::remove_all(shard(), ignored);
+  remove_data(false);
+  if (::mkdir(data().c_str(), S_IRWXU) != 0 && errno != EEXIST)
+    return fail_errno("can't write in the cache " + printable(path_.native()));
+  return {};
+}
+
+size_t CacheDirectory::memory_per_database() const {
+  return std::clamp<uint64_t>(size_ / 200, uint64_t{64} << 10U, uint64_t{16} << 20U);
+}
+
+Result<fs::path> CacheDirectory::set_aside() const {
+  std::string folder = path_.parent_path() / "given-up-XXXXXX";
+  if (::mkdtemp(folder.data()) == nullptr || ::rename(path_.c_str(), (fs::path(folder) / kName).c_str()) != 0)
+    return fail_errno("can't set the cache aside");
+  return folder;
+}
+
+Result<fs::path> CacheDirectory::set_journal_aside() const {
+  std::string folder = path_.parent_path() / "given-up-XXXXXX";
+  if (::mkdtemp(folder.data()) == nullptr) return fail_errno("can't set the cache aside");
+  std::error_code error;
+  fs::copy(path_, fs::path(folder) / kName, kByLinks, error);
+  if (!error) fs::remove_all(journal(), error);
+  if (error) return fail(error.value(), "can't set the cache aside: {}", error.message());
+  return folder;
+}
+
+Result<> CacheDirectory::salvage_journal(const fs::path& aside) const {
+  std::error_code error;
+  fs::remove_all(journal(), error);
+  if (!error) fs::copy(aside / kName / journal().filename(), journal(), kByLinks, error);
+  if (error) return fail(error.value(), "can't bring the journal back: {}", error.message());
+  const auto salvaged = Database::open(journal(), Database::Kind::kSalvaged, size_t{1} << 20U);
+  if (salvaged) return {};
+  return fail(salvaged.error(), "can't save the journal in {}: {}; {}", printable(path_.native()),
+              salvaged.error().text(),
+              failed_with(salvaged, EBADMSG) ? "delete that cache to give up what it holds" : "mend that");
+}
+
+void CacheDirectory::clear() const {
+  std::error_code ignored;
+  for (const fs::path& part : {path_ / "residence", journal(), shard(), job()}) fs::remove_all(part, ignored);
+  remove_data(true);
+  if (!has_chunks()) fs::remove_all(data(), ignored);
+}
+
+}  // namespace cistern

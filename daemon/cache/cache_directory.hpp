@@ -1,0 +1,75 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "daemon/cache/residence.pb.h"
+#include "transport/base/descriptor.hpp"
+
+namespace cistern {
+
+// All that a node stores, in a folder of its own inside the one that the user named. One daemon holds it at a
+// time. docs/architecture.md describes its contents.
+class CacheDirectory {
+ public:
+  // Makes it if it is missing. Refuses, untouched, a newer format.
+  static Result<CacheDirectory> open(const std::filesystem::path& parent, std::optional<uint64_t> size);
+  static constexpr std::string_view kName = "cistern-cache";
+
+  // Empty after a clean end.
+  [[nodiscard]] Result<std::optional<Residence>> residence() const;
+  [[nodiscard]] Result<> set_residence(const Residence& residence) const;
+  [[nodiscard]] bool has_blobs() const;
+
+  // From now on what was read stays for later jobs.
+  [[nodiscard]] Result<> make_lasting() const;
+  // Empty unless it has been made lasting.
+  [[nodiscard]] std::optional<uint64_t> lasting_id() const;
+  [[nodiscard]] bool has_chunks() const;
+  // Notes which of a node's caches has its journal and its writes, which may be this one.
+  void point_to(const CacheDirectory& main) const;
+
+  // Removes what is of no use to another daemon, and makes sure that the rest has its folders.
+  [[nodiscard]] Result<> prepare() const;
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::filesystem::path data() const { return path_ / "data"; }
+  [[nodiscard]] std::filesystem::path journal() const { return path_ / "journal"; }
+  [[nodiscard]] std::filesystem::path shard() const { return path_ / "shard"; }
+  // Where a job of one node meets itself.
+  [[nodiscard]] std::filesystem::path job() const { return path_ / "job"; }
+  [[nodiscard]] std::filesystem::path log() const { return path_ / "cisternd.log"; }
+  [[nodiscard]] std::filesystem::path crash_log() const { return path_ / "stderr.log"; }
+  [[nodiscard]] const Descriptor& format_file() const { return format_; }
+
+  [[nodiscard]] uint64_t size() const { return size_; }
+  void set_size(uint64_t size) { size_ = size; }
+  // The rest is left to metadata and logs.
+  [[nodiscard]] uint64_t size_for_data() const { return size_ - size_ / 20; }
+  // A size that the user has not chosen leaves a fifth of the free space to others, and keeps it so.
+  [[nodiscard]] uint64_t headroom() const { return is_sized_by_user_ ? 0 : size_ / 4; }
+  [[nodiscard]] size_t memory_per_database() const;
+
+  // Of the metadata's share, what is held back for when the disk is full.
+  [[nodiscard]] uint64_t reserve() const { return 4 * memory_per_database(); }
+
+  // Moves all of it out of the way of the next daemon. Returns the folder that it is in then.
+  [[nodiscard]] Result<std::filesystem::path> set_aside() const;
+  // Takes the journal out. Returns a folder that has the cache as it was.
+  [[nodiscard]] Result<std::filesystem::path> set_journal_aside() const;
+  // Brings it back from there, without what follows the first damage in its log.
+  [[nodiscard]] Result<> salvage_journal(const std::filesystem::path& aside) const;
+  // Removes all but the logs, and what lasts.
+  void clear() const;
+
+ private:
+  Result<> lock();
+  void remove_data(bool blobs) const;
+
+  std::filesystem::path path_;
+  Descriptor format_;
+  uint64_t size_ = 0;
+  bool is_sized_by_user_ = false;
+};
+
+}  // namespace cistern

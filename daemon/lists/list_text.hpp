@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+#include "transport/base/error.hpp"
+
+namespace cistern {
+
+constexpr uint64_t kMostListLines = 20'000'000;
+constexpr uint64_t kMostListBytes = uint64_t{2} << 30U;
+
+// A list's file, or standard input for "-". EFBIG past the limits.
+Result<std::string> read_list_text(const std::string& file);
+// As UTF-8, or the bytes that it has, with a line feed between lines.
+Result<std::string> decode_list_text(std::string bytes);
+
+}  // namespace cistern

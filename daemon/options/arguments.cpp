@@ -1,0 +1,80 @@
+#include "daemon/options/arguments.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include "daemon/text/words.hpp"
+
+namespace cistern {
+namespace {
+
+std::string suggest(std::string_view typed, const std::vector<std::string>& known, std::string_view dashes) {
+  const auto meant = closest(typed, known);
+  return meant ? fmt::format(" (did you mean {}{}?)", dashes, *meant) : "";
+}
+
+// CLI11 would take the value of an unknown option for an argument, and complain of another.
+std::optional<std::string> find_slip(const CLI::App& app, std::span<char*> words) {
+  std::vector<std::string> known;
+  const auto commands = app.get_subcommands([](const CLI::App*) { return true; });
+  if (!commands.empty() && !words.empty() && *words.front() != '-') {
+    for (const CLI::App* command : commands) {
+      if (command->check_name(words.front())) return find_slip(*command, words.subspan(1));
+      known.push_back(command->get_name());
+    }
+    return fmt::format("there is no command '{}'{}", printable(words.front()),
+                       suggest(words.front(), known, ""));
+  }
+  for (const CLI::Option* option : app.get_options()) {
+    if (!option->get_group().empty() && !option->get_lnames().empty())
+      known.push_back(option->get_lnames().front());
+  }
+  for (const std::string_view word : words) {
+    if (word == "--") break;
+    const std::string name(word.substr(0, word.find('=')));
+    const size_t start = name.find_first_not_of('-');
+    if (start == 0 || start == std::string::npos ||
+        std::isalpha(static_cast<unsigned char>(name[start])) == 0 ||
+        app.get_option_no_throw(name) != nullptr)
+      continue;
+    return fmt::format("there is no option {}{}", printable(name), suggest(name.substr(start), known, "--"));
+  }
+  return std::nullopt;
+}
+
+// `cause` begins with an option, whose value the user may not have typed.
+std::string name_variable(const CLI::App& app, std::string_view cause) {
+  const auto commands = app.get_subcommands();
+  const CLI::Option* const option = (commands.empty() ? &app : commands[0])
+                                        ->get_option_no_throw(std::string(cause.substr(0, cause.find(':'))));
+  const bool is_set = option != nullptr && variable(option->get_envname().c_str());
+  return fmt::format("{}{}", cause, is_set ? fmt::format(" ({} is set)", option->get_envname()) : "");
+}
+
+}  // namespace
+
+std::optional<int> parse_arguments(CLI::App& app, std::span<char*> arguments) {
+  try {
+    app.parse(static_cast<int>(arguments.size()), arguments.data());
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    const auto slip = find_slip(app, arguments.subspan(1));
+    if (error.get_exit_code() == 0 && !slip) return app.exit(error);
+    const auto commands = app.get_subcommands();
+    const bool has_remedy = dynamic_cast<const CLI::ValidationError*>(&error) != nullptr;
+    const std::string help =
+        fmt::format("; see `cistern {}--help`", commands.empty() ? "" : commands[0]->get_name() + " ");
+    std::string_view cause = error.what();
+    if (cause.starts_with("cistern: ")) cause.remove_prefix(cause.find(' ') + 1);
+    complain(slip ? *slip + help : has_remedy ? name_variable(app, cause) : printable(cause) + help);
+    return kWrongUsage;
+  }
+}
+
+std::optional<int> parse_daemon_arguments(const std::function<void(CLI::App&)>& declare,
+                                          std::span<char*> arguments) {
+  CLI::App app("Cistern's daemon. Start it with the `cistern` command.", "cisternd");
+  declare(app);
+  return parse_arguments(app, arguments);
+}
+
+}  // namespace cistern

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <span>
+
+#include "daemon/options/options.hpp"
+
+namespace cistern {
+
+// For an option's callback.
+template <class Value>
+Value valid(const char* option, Result<Value> parsed) {
+  if (!parsed) throw CLI::ValidationError(option, parsed.error().text());
+  return std::move(*parsed);
+}
+
+// These return the status to exit with, after help or a one-line complaint; nothing if the program is to go
+// on. `arguments` begin with the program's name.
+std::optional<int> parse_arguments(CLI::App& app, std::span<char*> arguments);
+std::optional<int> parse_daemon_arguments(const std::function<void(CLI::App&)>& declare,
+                                          std::span<char*> arguments);
+
+}  // namespace cistern

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/launcher/launch.hpp"
+#include "transport/base/error.hpp"
+#include "transport/base/time.hpp"
+
+namespace CLI {
+class App;
+class Option;
+}  // namespace CLI
+
+namespace cistern {
+
+enum ExitStatus : int { kDone = 0, kFailed = 1, kWrongUsage = 2, kDataRemains = 3 };
+
+constexpr uint64_t kSmallestCache = uint64_t{16} << 20U;
+constexpr std::string_view kNamelessJob = "default";
+constexpr uint32_t kMostNodes = 2048;
+constexpr size_t kMostCaches = 16;
+constexpr double kUsualOverlap = 0.1;
+
+// Set in the processes that `cistern start` leaves running.
+constexpr const char* kStepVariable = "CISTERN_STEP";
+
+// What a mount lasts for, besides until `cistern unmount`.
+enum class MountScope {
+  kUntilSignal,
+  // Of `cistern run`.
+  kTasks,
+  // Of `cistern start`: after SIGTERM, until the job has no other process on the node.
+  kJob,
+};
+
+struct CacheOption {
+  // Empty for the default.
+  std::string folder;
+  std::optional<uint64_t> size;
+};
+
+// The arguments of `cistern mount`, `run` or `start`, which pass them on to `cisternd` as they are.
+struct MountOptions {
+  std::string backing;
+  std::string mount_point;
+  // At least one.
+  std::vector<CacheOption> caches{1};
+  std::string scratch;
+  std::string job{kNamelessJob};
+  // The same in each restart of the job.
+  std::string lineage{kNamelessJob};
+  uint32_t nodes = 1;
+  uint32_t rank = 0;
+  std::string job_dir;
+  std::string listen;
+  double peer_timeout_seconds = 10;
+  std::optional<double> meet_timeout_seconds;
+  double recheck_seconds = 30;
+  std::optional<uint32_t> copies;
+  std::string fsync = "local";
+  std::string on_conflict = "later";
+  std::string read_source = "auto";
+  std::optional<double> drain_limit;
+  double drain_overlap = kUsualOverlap;
+  std::optional<uint32_t> drain_streams;
+  // Absolute.
+  std::string report;
+  std::string metrics;
+  bool no_recording = false;
+  std::vector<std::string> without;
+  bool read_only = false;
+  bool allow_other = false;
+  bool no_passthrough = false;
+  bool no_fill = false;
+  bool foreground = false;
+  bool in_place = false;
+  std::string user;
+  std::set<unsigned> cpus;
+  std::string launcher;
+  MountScope scope = MountScope::kUntilSignal;
+  // The same for the tasks that share a daemon. Several nodes may be on one machine.
+  std::string task_group;
+  // If the mount is to be in a view of its own.
+  std::string view;
+  // With what the options say instead.
+  Launch launch;
+
+  [[nodiscard]] uint32_t copies_wanted() const { return copies.value_or(nodes > 1 ? 2 : 1); }
+  [[nodiscard]] Duration peer_timeout() const;
+  [[nodiscard]] Duration meet_timeout() const;
+  [[nodiscard]] Duration recheck_interval() const;
+  [[nodiscard]] bool may_use(std::string_view kernel_feature) const;
+};
+
+enum class Starter { kMount, kRun, kStart, kAny };
+
+void declare_mount_options(CLI::App& command, MountOptions& options, Starter starter);
+void declare_launcher_option(CLI::App& command, std::string& launcher);
+void declare_user_option(CLI::App& command, std::string& user);
+
+struct RoomOptions {
+  bool make_room = false;
+  bool force = false;
+};
+// Returns --make-room.
+CLI::Option* declare_room_options(CLI::App& command, RoomOptions& options);
+
+// The arguments of `cistern recover`, which starts one `cisternd` for each cache.
+struct RecoverOptions {
+  std::vector<std::string> caches;
+  std::string scratch;
+  std::string listen;
+  std::optional<double> meet_timeout_seconds;
+  bool list = false;
+  bool give_up = false;
+  RoomOptions room;
+};
+
+// The first argument of `cisternd` for that, and for `cistern doctor`.
+constexpr std::string_view kRecoverArgument = "--recover";
+constexpr std::string_view kDoctorArgument = "--doctor";
+
+void declare_recover_options(CLI::App& command, RecoverOptions& options);
+
+struct DoctorOptions {
+  MountOptions mount;
+  bool as_json = false;
+};
+
+void declare_doctor_options(CLI::App& command, DoctorOptions& options);
+
+// The one line on standard error.
+void complain(std::string_view message);
+
+}  // namespace cistern

@@ -1,0 +1,84 @@
+#include "daemon/startup/process.hpp"
+
+#include "daemon/options/signals.hpp"
+
+#include <fcntl.h>
+#include <spdlog/sinks/rotating_file_sink.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+
+#include <sched.h>
+#include <csignal>
+
+namespace cistern {
+namespace {
+
+constexpr size_t kLogSize = 128 << 10U;
+
+}  // namespace
+
+Descriptor take_over_signals() {
+  for (const int ignored : {SIGPIPE, SIGXFSZ}) std::signal(ignored, SIG_IGN);
+  // Else it could not wait for its helpers.
+  std::signal(SIGCHLD, SIG_DFL);
+  const sigset_t heeded = job_signals();
+  ::pthread_sigmask(SIG_BLOCK, &heeded, nullptr);
+  return Descriptor(::signalfd(-1, &heeded, SFD_CLOEXEC | SFD_NONBLOCK));
+}
+
+Result<> choose_cpus(const MountOptions& options) {
+  if (options.cpus.empty() && !options.launch.is_task) return {};
+  const std::set<unsigned>& wanted = options.cpus.empty() ? options.launch.step_cpus : options.cpus;
+  // The kernel leaves out those that the job's control group lacks.
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  for (unsigned cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (wanted.empty() || wanted.contains(cpu)) CPU_SET(cpu, &cpus);
+  }
+  if (::sched_setaffinity(0, sizeof cpus, &cpus) == 0 || options.cpus.empty()) return {};
+  return fail(EINVAL,
+              "--cpus: the job may use none of those here; see `grep Cpus_allowed_list /proc/self/status`");
+}
+
+void bound_crash_log(const CacheDirectory& cache) {
+  std::error_code error;
+  if (std::filesystem::file_size(cache.crash_log(), error) > kLogSize && !error)
+    std::filesystem::resize_file(cache.crash_log(), 0, error);
+}
+
+void settle_process(const MountOptions& options, const CacheDirectory& cache) {
+  spdlog::drop("cisternd");
+  spdlog::set_default_logger(spdlog::rotating_logger_mt("cisternd", cache.log().native(), kLogSize, 1));
+  spdlog::flush_on(spdlog::level::info);
+  if (!options.foreground || options.scope == MountScope::kJob) {
+    const Descriptor crashes(
+        ::open(cache.crash_log().c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600));
+    ::dup2(crashes.get(), STDOUT_FILENO);
+    ::dup2(crashes.get(), STDERR_FILENO);
+  }
+  // Each program's own umask is in the modes already.
+  ::umask(0);
+  std::ignore = ::chdir("/");
+  raise_limits();
+}
+
+Result<> check_descriptor_limit() {
+  constexpr rlim_t kLeast = 64;
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_max >= kLeast) return {};
+  return fail(EMFILE, "the daemon may open only {} files; raise `ulimit -Hn` to {} at the least",
+              limit.rlim_max, kLeast);
+}
+
+void raise_limits() {
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
+    rlimit limit{};
+    if (::getrlimit(resource, &limit) != 0) continue;
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(resource, &limit);
+  }
+}
+
+}  // namespace cistern

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "daemon/cache/cache_directory.hpp"
+#include "daemon/options/options.hpp"
+
+// What a daemon sets up for its whole process.
+namespace cistern {
+
+constexpr size_t kTransferBuffers = 24;
+
+// Before any thread starts, so that all of them inherit the mask. The signals that stop or warn it are read
+// from the result.
+Descriptor take_over_signals();
+
+// As --cpus says; or else from those of the task that started it to all of the step. Before any thread
+// starts.
+Result<> choose_cpus(const MountOptions& options);
+
+// Its log, umask, working directory and limits.
+void settle_process(const MountOptions& options, const CacheDirectory& cache);
+
+// Of open files and locked memory, as far as it may.
+void raise_limits();
+// Fails if too few files may be open for the daemon to work.
+Result<> check_descriptor_limit();
+
+// Empties the file that libraries print to whenever it has grown large.
+void bound_crash_log(const CacheDirectory& cache);
+
+}  // namespace cistern

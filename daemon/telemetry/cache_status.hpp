@@ -1,0 +1,16 @@
+#pragma once
+
+#include "daemon/ipc/channel.hpp"
+#include "daemon/node/cache_parts.hpp"
+#include "daemon/status/node_status.hpp"
+#include "fs/prefetch/list/planner.hpp"
+
+namespace cistern {
+
+// The parts of a node's status that are about reading.
+
+CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const Premises& premises);
+SourcesStatus report_sources(const CacheParts& cache, const MountOptions& options);
+std::optional<PlanStatus> report_plan(const Planner& planner, ChunkIndex& chunks);
+
+}  // namespace cistern

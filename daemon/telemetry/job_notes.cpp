@@ -1,0 +1,134 @@
+#include "daemon/telemetry/job_notes.hpp"
+
+#include <sys/stat.h>
+#include <csignal>
+
+#include "daemon/host/default_caches.hpp"
+#include "daemon/startup/preparation.hpp"
+#include "daemon/status/job_note.hpp"
+#include "daemon/telemetry/status.hpp"
+#include "daemon/text/sizes.hpp"
+#include "daemon/text/times.hpp"
+
+namespace cistern {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr Duration kShortestNoteInterval = 1s;
+constexpr size_t kMostNotesRead = 200;
+constexpr size_t kMostJobsNamed = 3;
+
+// While anything is undrained, the note is written this often, by which the next job tells whether this one
+// lives.
+Duration note_interval(bool is_ending) { return is_ending ? 2s : 10s; }
+
+std::string in_hex(uint64_t number) { return fmt::format("{:016x}", number); }
+
+std::vector<NoteHolder> holders_of(const Epoch& epoch, const DrainState& state) {
+  std::vector<NoteHolder> holders;
+  for (const auto* members : {&epoch.members(), &epoch.lost()}) {
+    for (const Member& member : *members) {
+      const auto written = state.bytes_by_rank().find(member.rank());
+      const bool has_written = written != state.bytes_by_rank().end();
+      if (state.pending_records() == 0 || (!has_written && !holds_journal(epoch, member.rank()))) continue;
+      holders.push_back({member.rank(), printable(member.host()), printable(member.cache_folder()),
+                         has_written ? written->second : 0});
+    }
+  }
+  return holders;
+}
+
+JobNote compose_note(const Node& node, const Premises& premises, const MountOptions& options,
+                     const DrainState& state) {
+  const Epoch& epoch = node.cluster.epoch();
+  return {.job = printable(options.job),
+          .id = in_hex(epoch.job()),
+          .seat = in_hex(epoch.charter().seat()),
+          .backing = printable(premises.backing_path.native()),
+          .host = printable(premises.self.host()),
+          .pid = ::getpid(),
+          .written_at = seconds_now(),
+          .ending = node.writes.endgame.is_on(),
+          .members = static_cast<uint32_t>(epoch.members_size()),
+          .drain = report_drain(state),
+          .holders = holders_of(epoch, state)};
+}
+
+// What is worth a write at once. Logs alone are not.
+Json gist_of(const JobNote& note) {
+  const JobDrain& drain = note.drain;
+  return Json::array(
+      {note.ending, note.members, note.holders, drain.paths, drain.first_paths, drain.error.value_or("")});
+}
+
+bool is_dead(const JobNote& note, const Premises& premises, const Epoch& epoch) {
+  if (note.id == in_hex(epoch.job())) return false;
+  if (note.seat == in_hex(epoch.charter().seat())) return true;
+  if (note.host == printable(premises.self.host()) && ::kill(note.pid, 0) != 0 && errno == ESRCH) return true;
+  return seconds_now() - note.written_at > 3 * note_interval(note.ending) / 1.0s;
+}
+
+}  // namespace
+
+Task<> keep_job_note(Node& node, const Premises& premises, const MountOptions& options) {
+  if (premises.job_directory == premises.cache.job()) co_return;
+  Json written;
+  for (Instant due;; co_await node.loop.sleep(due == Instant() ? 20ms : kShortestNoteInterval)) {
+    while (!node.cluster.is_sequencer()) co_await node.cluster.epoch_changed().wait();
+    const AwaitDrain only_report;
+    const auto state = co_await node.cluster.call<DrainState>(node.cluster.self(), only_report, kNoDeadline);
+    if (!state || !node.cluster.has_lease() || !node.cluster.is_sequencer()) continue;
+    const JobNote note = compose_note(node, premises, options, *state);
+    if (gist_of(note) == written && (state->pending_records() == 0 || Clock::now() < due)) continue;
+    due = Clock::now() + note_interval(node.writes.endgame.is_on());
+    const auto kept =
+        co_await node.pools.job->run([&] { return node.peers.job_directory.write_note(to_line(note)); });
+    if (kept) written = gist_of(note);
+  }
+}
+
+std::vector<std::string> name_leftovers(const Premises& premises, const MountOptions& options,
+                                        const Epoch& epoch) {
+  std::set<fs::path> directories{premises.job_directory};
+  std::error_code error;
+  for (const fs::path& place : meeting_places(premises.backing_path)) {
+    for (const auto& item : fs::directory_iterator(place, error)) {
+      struct stat status{};
+      if (directories.size() < kMostNotesRead && ::lstat(item.path().c_str(), &status) == 0 &&
+          status.st_uid == ::geteuid())
+        directories.insert(item);
+    }
+  }
+  std::multimap<double, std::string, std::greater<>> newest_first;
+  for (const fs::path& directory : directories) {
+    const auto note = read_note(directory);
+    if (!note || note->drain.pending_records == 0 || !is_dead(*note, premises, epoch)) continue;
+    const double time = note->written_at;
+    newest_first.emplace(
+        time,
+        fmt::format(
+            "the job {} had not drained {} at {}: {}; run `cistern recover` on its nodes at once ({}){}",
+            note->job, format_size(note->drain.pending_bytes), format_moment(time),
+            describe_undrained_paths(note->drain), describe_holders(*note, 2),
+            directory == premises.job_directory
+                ? ""
+                : fmt::format("; or, if the caches are gone, remove {}", printable(directory.native()))));
+  }
+  std::vector<std::string> lines;
+  for (auto& [time, line] : newest_first) {
+    if (lines.size() < kMostJobsNamed) lines.push_back(std::move(line));
+  }
+  // A nameless job of one node keeps no note.
+  for (const fs::path& folder : find_dead_caches(options.scratch)) {
+    if (lines.size() >= kMostJobsNamed || !fs::exists(folder / CacheDirectory::kName / "job", error))
+      continue;
+    const auto cache = CacheDirectory::open(folder, kSmallestCache);
+    const auto residence = cache ? cache->residence().value_or(std::nullopt) : std::nullopt;
+    if (residence && residence->backing() == premises.backing_path && cache->has_blobs())
+      lines.push_back(fmt::format("a killed daemon may have left undrained data in {}; run `cistern recover`",
+                                  printable(folder.native())));
+  }
+  return lines;
+}
+
+}  // namespace cistern

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "fs/cache/fetch/fetcher.hpp"
+#include "fs/cache/policy/spreading.hpp"
+
+namespace cistern {
+
+// Answers other nodes' requests for chunks.
+class ChunkServer {
+ public:
+  ChunkServer(Cluster& cluster, ChunkIndex& index, Fetcher& fetcher, BufferPool& buffers, BlockingPool& disk);
+
+  [[nodiscard]] uint64_t served_bytes() const { return served_bytes_; }
+
+ private:
+  Async<ChunkAnswer> answer(const FetchChunk& request);
+  Async<ChunkAnswer> look_for(const FetchChunk& request);
+  Async<Bytes> on_fetch(const FetchChunk& request);
+  Async<Fetched> on_fetch_many(const FetchChunks& request);
+
+  Cluster& cluster_;
+  ChunkIndex& index_;
+  Fetcher& fetcher_;
+  BufferPool& buffers_;
+  BlockingPool& disk_;
+  Spreading spreading_;
+  uint64_t served_bytes_ = 0;
+};
+
+}  // namespace cistern

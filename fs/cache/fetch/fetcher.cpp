@@ -1,0 +1,194 @@
+#include "fs/cache/fetch/fetcher.hpp"
+
+#include <malloc.h>
+#include <spdlog/spdlog.h>
+
+namespace cistern {
+namespace {
+
+constexpr size_t kWidth = 16;
+
+// Its own client of the store may be what has timed out.
+bool is_homes_fault(const Error& error) { return is_unreachable(error) || error.code == ETIMEDOUT; }
+
+// A file that had just changed may change again without its times showing it.
+bool is_lasting(const Entry& file) {
+  return file.has_base() && file.seq() == 0 && file.generation() == 0 && !file.unsettled();
+}
+
+}  // namespace
+
+Fetcher::Route::Route(Loop& loop, size_t demanded, size_t small)
+    : on_demand(loop, demanded),
+      small_in_background(loop, small),
+      bulk_in_background(loop, kWidth / 2),
+      flights(loop) {}
+
+Fetcher::Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers,
+                 BlockingPool& disk, ReadSource mode)
+    : cluster_(cluster),
+      index_(index),
+      buffers_(buffers),
+      disk_(disk),
+      writer_(index),
+      choice_(mode),
+      store_(locator, buffers, choice_, stats_),
+      homes_(cluster, store_, choice_, stats_),
+      inheritances_(cluster, index, disk),
+      from_writers_(cluster.loop(), kWidth, kWidth),
+      from_homes_(cluster.loop(), 2 * kWidth, 8 * kWidth),
+      from_backing_(cluster.loop(), kWidth, kWidth) {}
+
+IncomingChunk Fetcher::arrival_of(const ChunkRequest& want) const {
+  const ChunkKey key = want.key();
+  const Chain& chain = want.source.chain();
+  const bool is_home = chunk_home_of(cluster_.epoch(), hash_of(key)) == cluster_.self();
+  return {key,
+          {want.source.size(), label_of(chain), is_lasting(chain.links(0))},
+          is_home ? Use::kHome : Use::kCopy,
+          want.motive};
+}
+
+Task<std::optional<Slice>> Fetcher::find(const ChunkRequest& want) {
+  const ChunkKey key = want.key();
+  if (index_.is_unverified(key)) {
+    const IncomingChunk arrival = arrival_of(want);
+    co_await disk_.run([&] { index_.verify(arrival, buffers_); });
+  }
+  co_return index_.find(key);
+}
+
+Task<std::optional<Slice>> Fetcher::await(const ChunkRequest& want) {
+  if (!from_homes_.flights.contains(want.key())) co_return co_await find(want);
+  const auto bytes = co_await from_homes_.flights.join(want.key());
+  co_return bytes ? std::optional(Slice::of(*bytes)) : std::nullopt;
+}
+
+Async<Slice> Fetcher::get(const ChunkRequest& want) {
+  if (auto cached = co_await find(want)) co_return std::move(*cached);
+  if (want.directly) {
+    const ByteRange all{0, chunk_length(want.source.size(), want.index)};
+    auto chunk = co_await fetch_once(from_writers_, want, [&] { return read_directly(want, all); });
+    // Only a writer that has let go of the bytes proves that they are on the backing store.
+    if (!failed_with(chunk, ENOENT)) co_return chunk;
+  }
+  const Rank home = chunk_home_of(cluster_.epoch(), hash_of(want.key()));
+  if (home != cluster_.self()) {
+    auto chunk = co_await fetch_once(from_homes_, want, [&] { return homes_.read_best_source(want, home); });
+    if (chunk || !is_homes_fault(chunk.error())) co_return chunk;
+  }
+  co_return co_await get_at_home(want);
+}
+
+bool Fetcher::is_worth_fetching(const ChunkRequest& want) {
+  const IncomingChunk arrival = arrival_of(want);
+  const bool is_coming = from_writers_.flights.contains(arrival.key) ||
+                         from_homes_.flights.contains(arrival.key) ||
+                         from_backing_.flights.contains(arrival.key);
+  const bool displaces_copies = arrival.use == Use::kHome && index_.bytes(Use::kCopy) >= arrival.length();
+  return is_coming || displaces_copies || writer_.has_free_space_for(arrival) ||
+         budget_.spend(arrival.length());
+}
+
+Async<Slice> Fetcher::get_range(const ChunkRequest& want, ByteRange range) {
+  std::optional<Slice> chunk = co_await find(want);
+  if (!chunk && range.length < chunk_length(want.source.size(), want.index) && !is_worth_fetching(want)) {
+    CO_LET(const Bytes bytes, co_await read_range(want, range));
+    co_return Slice::of(bytes);
+  }
+  if (!chunk) {
+    CO_LET(chunk, co_await get(want));
+  }
+  co_return chunk->part(range.offset, range.length);
+}
+
+Async<Bytes> Fetcher::read_directly(const ChunkRequest& want, ByteRange range) {
+  const Instant began = Clock::now();
+  CO_LET(Bytes bytes, co_await want.directly(want.index * kChunkSize + range.offset, range.length));
+  (want.reads_store ? stats_.backing_times : stats_.peer_times).note(Clock::now() - began);
+  if (bytes.size() != range.length)
+    co_return fail(EIO, "a peer sent {} bytes of {}", bytes.size(), range.length);
+  (want.reads_store ? stats_.backing_bytes : stats_.peer_bytes) += range.length;
+  co_return bytes;
+}
+
+Async<Bytes> Fetcher::read_range(const ChunkRequest& want, ByteRange range) {
+  if (want.directly) {
+    auto bytes = co_await read_directly(want, range);
+    if (!failed_with(bytes, ENOENT)) co_return bytes;
+  }
+  const Rank home = chunk_home_of(cluster_.epoch(), hash_of(want.key()));
+  if (home != cluster_.self() && !choice_.choose(home, range.length, Clock::now()).prefers_store) {
+    FetchChunk request = homes_.request_for(want, FetchChunk::WAIT);
+    request.set_offset(range.offset);
+    request.set_length(range.length);
+    auto bytes = co_await homes_.take_bytes(home, request);
+    if (bytes || !is_homes_fault(bytes.error())) co_return bytes;
+  }
+  co_return co_await store_.read(want.source, want.index, range);
+}
+
+Async<Slice> Fetcher::get_at_home(const ChunkRequest& want) {
+  return fetch_once(from_backing_, want, [this, &want] { return read_for_home(want); });
+}
+
+Async<Slice> Fetcher::fetch_once(Route& route, const ChunkRequest& want,
+                                 std::function<Async<Bytes>()> fetch) {
+  IncomingChunk arrival = arrival_of(want);
+  if (&route == &from_writers_) arrival.use = Use::kCopy;
+  const ChunkKey key = arrival.key;
+  // Before the flight begins, so that whoever joins it does not wait in another's queue.
+  Semaphore::Permit permit;
+  if (!route.flights.contains(key)) {
+    Semaphore& width = !want.motive.is_background()                      ? route.on_demand
+                       : arrival.length() <= PeerReads::kLargestGathered ? route.small_in_background
+                                                                         : route.bulk_in_background;
+    permit = co_await width.acquire();
+  }
+  if (auto cached = index_.find(key)) co_return std::move(*cached);
+  const bool is_first = !route.flights.contains(key);
+  if (!is_first) permit.reset();
+  CO_LET(const Bytes bytes, co_await route.flights.run(key, std::move(fetch)));
+  if (!is_first) co_return Slice::of(bytes);
+
+  choice_.note_fetched(bytes.size());
+  index_.hold(key, bytes, want.motive.kind == Motive::Kind::kPlan);
+  if (want.motive.is_background()) {
+    co_await keep(arrival, bytes, std::move(permit));
+  } else {
+    cluster_.loop().spawn([this, arrival, bytes = bytes, permit = std::move(permit)]() mutable {
+      return keep(arrival, std::move(bytes), std::move(permit));
+    });
+  }
+  co_return Slice::of(bytes);
+}
+
+// The permit lasts until the chunk is on the disk, so that a slow disk slows fetching instead of filling
+// memory.
+Task<> Fetcher::keep(IncomingChunk arrival, Bytes bytes, Semaphore::Permit permit) {
+  const auto stored = co_await disk_.run([&] { return writer_.store(arrival, bytes); });
+  if (!stored && !disk_failed_) spdlog::warn("can't cache what is read: {}", stored.error().text());
+  disk_failed_ = !stored;
+  permit.reset();
+  if (!std::exchange(expiring_, true)) cluster_.loop().spawn([this] { return expire_held(); });
+}
+
+Task<> Fetcher::expire_held() {
+  do {
+    co_await cluster_.loop().sleep(1s);
+  } while (index_.expire_held());
+  expiring_ = false;
+  ::malloc_trim(0);
+}
+
+Async<Bytes> Fetcher::read_for_home(const ChunkRequest& want) {
+  const auto holder = co_await inheritances_.take_holder(want.key());
+  if (holder) {
+    const FetchChunk request = homes_.request_for(want, FetchChunk::PEEK);
+    auto bytes = co_await homes_.take_bytes(*holder, request);
+    if (bytes) co_return bytes;
+  }
+  co_return co_await store_.read(want.source, want.index);
+}
+
+}  // namespace cistern

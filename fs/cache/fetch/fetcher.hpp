@@ -1,0 +1,80 @@
+#pragma once
+
+#include "fs/backing/lookup/locator.hpp"
+#include "fs/cache/fetch/home_reader.hpp"
+#include "fs/cache/fetch/inheritances.hpp"
+#include "fs/cache/index/chunk_writer.hpp"
+#include "fs/cache/policy/fetch_budget.hpp"
+#include "fs/cache/policy/source_choice.hpp"
+#include "transport/async/single_flight.hpp"
+
+namespace cistern {
+
+// Brings in chunks that this node lacks. Only a chunk's home reads it from the backing store, once for all
+// who wait. Other nodes ask the home, unless it fails them or the store is measurably faster.
+class Fetcher {
+ public:
+  Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers, BlockingPool& disk,
+          ReadSource mode);
+
+  // In the background, it returns only once the chunk has been offered to the disk.
+  Async<Slice> get(const ChunkRequest& want);
+  // For a program that waits. It brings in the rest of the chunk only if that `is_worth_fetching`.
+  Async<Slice> get_range(const ChunkRequest& want, ByteRange range);
+  // Whether the whole chunk is on its way, is sure to be kept, or else is paid for by this call.
+  bool is_worth_fetching(const ChunkRequest& want);
+  [[nodiscard]] FetchBudget& budget() { return budget_; }
+  // The same, as its home, or as if it were.
+  Async<Slice> get_at_home(const ChunkRequest& want);
+  // If it is on this node.
+  Task<std::optional<Slice>> find(const ChunkRequest& want);
+  // The same, or if it is on its way from its home.
+  Task<std::optional<Slice>> await(const ChunkRequest& want);
+  [[nodiscard]] StoreReader& store() { return store_; }
+
+  [[nodiscard]] IncomingChunk arrival_of(const ChunkRequest& want) const;
+  [[nodiscard]] const FetchStats& stats() const { return stats_; }
+  [[nodiscard]] uint64_t peer_requests() const { return homes_.messages(); }
+  [[nodiscard]] const SourceChoice& choice() const { return choice_; }
+
+ private:
+  // Chunks on their way from one kind of place. Each kind has its own limits, so a hung store stalls no peer,
+  // and prefetching no program.
+  struct Route {
+    Route(Loop& loop, size_t demanded, size_t small);
+
+    Semaphore on_demand;
+    Semaphore small_in_background;
+    Semaphore bulk_in_background;
+    SingleFlight<ChunkKey, Result<Bytes>> flights;
+  };
+
+  Async<Slice> fetch_once(Route& route, const ChunkRequest& want, std::function<Async<Bytes>()> fetch);
+  Task<> keep(IncomingChunk arrival, Bytes bytes, Semaphore::Permit permit);
+  Task<> expire_held();
+  Async<Bytes> read_for_home(const ChunkRequest& want);
+  Async<Bytes> read_directly(const ChunkRequest& want, ByteRange range);
+  Async<Bytes> read_range(const ChunkRequest& want, ByteRange range);
+
+  Cluster& cluster_;
+  ChunkIndex& index_;
+
+  BufferPool& buffers_;
+  BlockingPool& disk_;
+  ChunkWriter writer_;
+  FetchStats stats_;
+  SourceChoice choice_;
+  StoreReader store_;
+  HomeReader homes_;
+  Inheritances inheritances_;
+  FetchBudget budget_;
+
+  Route from_writers_;
+  Route from_homes_;
+  Route from_backing_;
+
+  bool expiring_ = false;
+  bool disk_failed_ = false;
+};
+
+}  // namespace cistern

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "fs/backing/lookup/locator.hpp"
+#include "fs/cache/fetch/chunk_request.hpp"
+#include "fs/cache/policy/source_choice.hpp"
+
+namespace cistern {
+
+// Reads chunks from the backing store, past all caches, and times that.
+class StoreReader {
+ public:
+  StoreReader(Locator& locator, BufferPool& buffers, SourceChoice& choice, FetchStats& stats)
+      : locator_(locator), buffers_(buffers), choice_(choice), stats_(stats) {}
+
+  Async<Bytes> read(const Source& source, uint64_t index);
+  Async<Bytes> read(const Source& source, uint64_t index, ByteRange range);
+
+ private:
+  Locator& locator_;
+  BufferPool& buffers_;
+  SourceChoice& choice_;
+  FetchStats& stats_;
+};
+
+}  // namespace cistern

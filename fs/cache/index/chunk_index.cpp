@@ -1,0 +1,213 @@
+#include "fs/cache/index/chunk_index.hpp"
+
+#include "fs/cache/index/chunk_evictor.hpp"
+
+namespace cistern {
+namespace {
+
+uint64_t capacity_of(const Tiers& tiers) {
+  uint64_t bytes = 0;
+  for (const Tier& tier : tiers) bytes += tier.store.capacity();
+  return bytes;
+}
+
+}  // namespace
+
+ChunkIndex::ChunkIndex(Tiers& tiers)
+    : tiers_(tiers), capacity_(capacity_of(tiers)), table_(std::in_place, tiers, capacity_) {
+  const auto table = table_.lock();
+  for (Shelf& shelf : table->shelves) {
+    for (const Use use : {Use::kCopy, Use::kHome})
+      shelf.tier.store.set_evictor(
+          use, [this, &shelf, use] { return ChunkEvictor(*table_.lock()).evict(shelf, use); });
+  }
+}
+
+// It may release the lock.
+std::optional<Slice> ChunkIndex::slice_of(ChunkKey key, const CachedChunk& chunk, Locked<ChunkTable>& table) {
+  ChunkFile& file = *chunk.cell->file;
+  Slice slice{.pin = file.shelf.share(*chunk.cell),
+              .file = file.kept_open,
+              .file_offset = chunk.cell->offset + chunk.offset,
+              .size = chunk_length(chunk.origin.size, key.index)};
+  if (slice.file) return slice;
+  table.unlock();
+  slice.file = file.stored.open().value_or(nullptr);
+  if (!slice.file) return std::nullopt;
+  if (file.source) return slice;
+  table.relock();
+  file.shelf.keep_open(file, slice.file);
+  return slice;
+}
+
+std::optional<Slice> ChunkIndex::find(ChunkKey key) {
+  auto table = table_.lock();
+  if (const auto held = table->held.find(key)) return Slice::of(*held);
+  const CachedChunk* const chunk = table->find(key);
+  if (chunk == nullptr || chunk->state != CachedChunk::State::kReady) return std::nullopt;
+  return slice_of(key, *chunk, table);
+}
+
+bool ChunkIndex::contains(ChunkKey key) const {
+  const auto table = table_.lock();
+  const CachedChunk* const chunk = table->find(key);
+  return table->held.is_unfinished(key) ||
+         (chunk != nullptr && chunk->state != CachedChunk::State::kUnverified);
+}
+
+std::shared_ptr<const Descriptor> ChunkIndex::hand_out(SourceKey source, uint64_t size) {
+  const auto table = table_.lock();
+  ChunkFile* file = nullptr;
+  for (uint64_t index = 0; index < chunk_count(size); ++index) {
+    const CachedChunk* const chunk = table->find({source, index});
+    if (chunk == nullptr || chunk->state != CachedChunk::State::kReady) return nullptr;
+    if (index > 0 && file != chunk->cell->file.get()) return nullptr;
+    file = chunk->cell->file.get();
+    if (file->is_whole) break;
+  }
+  if (file == nullptr || !file->source) return nullptr;
+  file->is_whole = true;
+  if (!std::exchange(file->handed_out, true)) ++table->changes;
+  return file->stored.open().value_or(nullptr);
+}
+
+Result<Bytes> ChunkIndex::load(ChunkKey key, const Slice& slice, BufferPool& buffers) {
+  auto table = table_.lock();
+  const CachedChunk* const chunk = table->find(key);
+  const Tier* const tier = chunk == nullptr ? nullptr : &chunk->cell->file->shelf.tier;
+  table.unlock();
+  if (tier != nullptr) tier->approach();
+  return slice.load(buffers);
+}
+
+Result<Bytes> ChunkIndex::load_checked(ChunkKey key, const Slice& slice, BufferPool& buffers) {
+  auto bytes = load(key, slice, buffers);
+  if (!bytes && bytes.error().code != EIO) return bytes;
+  const auto sum = bytes ? std::optional(chunk_checksum(bytes->view)) : std::nullopt;
+  const auto table = table_.lock();
+  CachedChunk* const chunk = table->find(key);
+  if (chunk == nullptr) return fail(EBADMSG, "was evicted while it was being read");
+  if (sum == chunk->checksum) return bytes;
+  if (chunk->state == CachedChunk::State::kReady) chunk->state = CachedChunk::State::kUnverified;
+  return fail(EBADMSG, "is damaged");
+}
+
+void ChunkIndex::note_read(ChunkKey key, uint64_t length) {
+  const auto table = table_.lock();
+  if (CachedChunk* const chunk = table->find(key)) return table->note_hit(key, *chunk);
+  if (!table->held.is_unfinished(key)) table->admission.note_miss(hash_of(key), length);
+}
+
+void ChunkIndex::note_open(SourceKey source, uint64_t size) {
+  const auto table = table_.lock();
+  for (uint64_t index = 0; index < chunk_count(size); ++index) {
+    if (CachedChunk* const chunk = table->find({source, index})) table->note_hit({source, index}, *chunk);
+  }
+}
+
+bool ChunkIndex::renew(const IncomingChunk& arrival) {
+  const auto table = table_.lock();
+  CachedChunk* const chunk = table->find(arrival.key);
+  if (chunk == nullptr || chunk->state == CachedChunk::State::kUnverified) return false;
+  table->update(*chunk, arrival);
+  return true;
+}
+
+void ChunkIndex::hold(ChunkKey key, Bytes bytes, bool early) {
+  const auto table = table_.lock();
+  table->held.put(key, std::move(bytes), early);
+}
+
+void ChunkIndex::passed(ChunkKey key) {
+  const auto table = table_.lock();
+  const CachedChunk* const chunk = table->find(key);
+  chunk != nullptr && chunk->state == CachedChunk::State::kReady ? table->held.drop(key)
+                                                                 : table->held.note_finished(key);
+}
+
+bool ChunkIndex::expire_held() {
+  const auto table = table_.lock();
+  return table->held.expire();
+}
+
+void ChunkIndex::set_plan(ReadPlan plan, bool shared) {
+  const auto table = table_.lock();
+  std::swap(table->plan, plan);
+  has_ordered_plan_ = table->plan.is_ordered();
+  table->plan_spares_before = shared && table->plan.is_ordered() ? table->admission.tick() : 0;
+}
+
+uint64_t ChunkIndex::tick() {
+  const auto table = table_.lock();
+  return table->admission.tick();
+}
+
+uint64_t ChunkIndex::bytes(Use use) const {
+  const auto table = table_.lock();
+  uint64_t bytes = 0;
+  for (const Shelf& shelf : table->shelves) bytes += shelf.bytes(use);
+  return bytes;
+}
+
+std::vector<uint64_t> ChunkIndex::bytes_of(SourceKey source, uint64_t size) const {
+  const auto table = table_.lock();
+  std::vector<uint64_t> bytes(table->shelves.size());
+  for (uint64_t index = 0; index < chunk_count(size); ++index) {
+    if (const CachedChunk* const chunk = table->find({source, index}))
+      bytes[chunk->cell->file->shelf.number] += chunk_length(size, index);
+  }
+  return bytes;
+}
+
+std::vector<uint64_t> ChunkIndex::files_with(std::span<const Label> labels) const {
+  std::vector<uint64_t> files;
+  files.reserve(labels.size());
+  const auto table = table_.lock();
+  for (const Label label : labels) {
+    const CachedChunk* const first = table->first_chunk_of(label);
+    files.push_back(first == nullptr ? 0 : first->cell->file->id);
+  }
+  return files;
+}
+
+bool ChunkIndex::is_unverified(ChunkKey key) const {
+  const auto table = table_.lock();
+  const CachedChunk* const chunk = table->find(key);
+  return chunk != nullptr && chunk->state == CachedChunk::State::kUnverified;
+}
+
+std::vector<uint64_t> ChunkIndex::chunk_hashes() const {
+  std::vector<uint64_t> hashes;
+  const auto table = table_.lock();
+  hashes.reserve(table->all().size());
+  for (const auto& [key, chunk] : table->all()) hashes.push_back(hash_of(key));
+  return hashes;
+}
+
+void ChunkIndex::verify(const IncomingChunk& arrival, BufferPool& buffers) {
+  auto table = table_.lock();
+  CachedChunk* const chunk = table->find(arrival.key);
+  if (chunk == nullptr || chunk->state != CachedChunk::State::kUnverified) return;
+  const CachedChunk found = *chunk;
+  std::shared_ptr<Cell> cell = found.cell->file->shelf.share(*found.cell);
+  bool is_intact = false;
+  // Some stores number their inodes anew at each mount.
+  const bool is_same_file =
+      found.origin.size == arrival.origin.size && found.origin.label == arrival.origin.label;
+  if (const auto slice = is_same_file ? slice_of(arrival.key, found, table) : std::nullopt) {
+    if (table) table.unlock();
+    const auto bytes = load(arrival.key, *slice, buffers);
+    is_intact = bytes && chunk_checksum(bytes->view) == found.checksum;
+  }
+  if (!table) table.relock();
+  // Another thread may have been quicker.
+  if (std::ranges::count(cell->keys, arrival.key) == 0 || chunk->state != CachedChunk::State::kUnverified)
+    return;
+  if (is_intact) {
+    chunk->state = CachedChunk::State::kReady;
+    return table->update(*chunk, arrival);
+  }
+  table->forget(arrival.key, std::move(cell));
+}
+
+}  // namespace cistern

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "fs/cache/index/chunk_index.hpp"
+
+namespace cistern {
+
+// Chooses a tier for a chunk, makes room there, and writes it. Thread-safe; all but the first block.
+class ChunkWriter {
+ public:
+  explicit ChunkWriter(ChunkIndex& index) : table_(index.table()), tiers_(index.tiers()) {}
+
+  [[nodiscard]] bool has_free_space_for(const IncomingChunk& arrival) const;
+  // Whether `store` would be likely to take it. It may evict what is of a lower use.
+  bool has_room_for(const IncomingChunk& arrival);
+  // Returns whether it is on a disk now.
+  Result<bool> store(const IncomingChunk& arrival, const Bytes& bytes);
+
+  // On a tier where its space has been reserved.
+  Result<bool> put(const IncomingChunk& arrival, Usage usage, const Bytes& bytes, Shelf& shelf);
+  // At a spot that has just been given to it. It lets go of the lock meanwhile.
+  static Result<bool> write(const IncomingChunk& arrival, Usage usage, const Bytes& bytes, Shelf::Spot spot,
+                            Locked<ChunkTable>& table);
+
+ private:
+  Shelf* make_room(const IncomingChunk& arrival, const std::vector<Shelf*>& shelves);
+
+  Synchronized<ChunkTable>& table_;
+  Tiers& tiers_;
+};
+
+}  // namespace cistern

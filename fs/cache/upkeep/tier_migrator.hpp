@@ -1,0 +1,33 @@
+#pragma once
+
+#include "fs/cache/index/chunk_writer.hpp"
+
+namespace cistern {
+
+// Moves the chunks that are read most to the fastest tier, and others down to make room.
+class TierMigrator {
+ public:
+  explicit TierMigrator(ChunkIndex& index) : table_(index.table()), writer_(index) {}
+
+  // Moves some. Returns whether more are waiting. Blocks.
+  bool promote(BufferPool& buffers);
+
+ private:
+  // A chunk on its way to another tier.
+  struct Traveller {
+    IncomingChunk arrival;
+    Usage usage;
+    Bytes bytes;
+  };
+
+  std::vector<Traveller> take_off(std::shared_ptr<Cell> cell, BufferPool& buffers);
+  void settle(const Traveller& traveller, unsigned level);
+  static std::optional<std::vector<std::shared_ptr<Cell>>> find_rivals(const Locked<ChunkTable>& table,
+                                                                       const Cell& riser, uint64_t space);
+  void promote(ChunkKey key, BufferPool& buffers);
+
+  Synchronized<ChunkTable>& table_;
+  ChunkWriter writer_;
+};
+
+}  // namespace cistern

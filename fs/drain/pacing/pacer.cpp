@@ -1,0 +1,196 @@
+#include "fs/drain/pacing/pacer.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "meta/model/layout.hpp"
+
+namespace cistern {
+namespace {
+
+constexpr Duration kPacerTick = 100ms;
+// Those who wait ask again twice a second.
+constexpr Duration kHasteLasts = 1500ms;
+// The rest of the time that the user allows is for the last writes, their syncs, and a store that wavers.
+constexpr double kShareOfOverlap = 0.8;
+// A copy that is on its way counts, unless it takes this much longer than twice the stall.
+constexpr Duration kPatienceForCopies = 2s;
+
+FileTime to_wall_clock(Instant moment) { return file_time_now() + (moment - Clock::now()) / 1ns; }
+
+}  // namespace
+
+Pacer::Pacer(Term& term, const Ledger& ledger, const ReplicaMap& replicas, const Endgame& endgame,
+             Turns& turns, const DrainSettings& settings)
+    : term_(term),
+      cluster_(term.cluster()),
+      ledger_(ledger),
+      replicas_(replicas),
+      endgame_(endgame),
+      turns_(turns),
+      settings_(settings) {}
+
+void Pacer::note(const Record& record) {
+  const uint64_t bytes = stored_bytes(record.patch());
+  if (record.kind() != Record::WRITE || record.background() || bytes == 0) return;
+  const Instant now = Clock::now();
+  const Instant began = now - record.writing_time() * 1ns;
+  const FileId file = id_of(record.entry());
+  const bool is_further_file = open_files_.erase(file) == 0;
+  if (!record.confirmed() && !record.flushed()) open_files_.insert(file);
+  last_write_ = now;
+  rhythm_.note_write(began, now, bytes);
+  if (log_.note_version({record.seq(), file, Rank{record.origin()}, began, now, bytes, is_further_file}))
+    set_deadline();
+  if (!std::exchange(is_following_, true)) term_.spawn([this] { return follow(); });
+}
+
+void Pacer::hurry(Pacing::Haste reason) {
+  reason_ = reason;
+  hurried_until_ = Clock::now() + kHasteLasts;
+  turns_.set_deadline(std::nullopt);
+}
+
+// The time of any before those two is long past.
+std::optional<Checkpoint> Pacer::oldest_to_upload() const {
+  for (Checkpoint& checkpoint : log_.latest(2)) {
+    if (!checkpoint.is_uploaded()) return std::move(checkpoint);
+  }
+  return std::nullopt;
+}
+
+// The analysis may not have seen the latest checkpoint yet.
+std::optional<Beat> Pacer::current_beat() const {
+  auto beat = rhythm_.beat(Clock::now());
+  if (!beat) return std::nullopt;
+  for (const Checkpoint& latest : log_.latest(1)) beat->last = std::max(beat->last, latest.began);
+  return beat;
+}
+
+Pacing::Haste Pacer::haste() const {
+  const Instant now = Clock::now();
+  if (endgame_.is_on()) return Pacing::ENDING;
+  if (now < hurried_until_) return reason_;
+  if (!rhythm_.beat(now)) return Pacing::NO_PERIOD;
+  if (cluster_.epoch().charter().copies() < 2 || cluster_.epoch().members_size() < 2) return Pacing::ONE_COPY;
+  const auto oldest = oldest_to_upload();
+  const bool may_be_copying = !oldest || now < oldest->ended + 2 * oldest->stall() + kPatienceForCopies;
+  return replicas_.has_single_copies(may_be_copying) ? Pacing::ONE_COPY : Pacing::NONE;
+}
+
+void Pacer::set_deadline() {
+  const auto oldest = oldest_to_upload();
+  const auto beat = rhythm_.beat(Clock::now());
+  if (!oldest || !beat || haste() != Pacing::NONE) return turns_.set_deadline(std::nullopt);
+  // With a long stall and a large overlap, the next burst comes first.
+  turns_.set_deadline(
+      std::min(oldest->ended - kPacerTick +
+                   to_duration(kShareOfOverlap * settings_.overlap * in_seconds(beat->period)),
+               oldest->began + to_duration(kShareOfOverlap * in_seconds(beat->period))));
+}
+
+// Its directory, unless it is one file.
+std::string Pacer::name_of(const Checkpoint& checkpoint) const {
+  const auto file = ledger_.object(checkpoint.largest_file);
+  if (!file) return "";
+  const bool by_directory = checkpoint.files > 1 && made_by_job(parent_of(*file));
+  return ledger_.describe(by_directory ? parent_of(*file) : checkpoint.largest_file);
+}
+
+void Pacer::note_published() {
+  const Records& pending = ledger_.pending();
+  const auto have_drained = [&](Seq first, Seq last) {
+    return std::all_of(pending.lower_bound(first), pending.upper_bound(last),
+                       [](const auto& item) { return item.second.background(); });
+  };
+  log_.note_published(have_drained, Clock::now());
+}
+
+bool Pacer::is_behind() const {
+  return rhythm_.beat(Clock::now()) && std::ranges::any_of(log_.latest(2), &Checkpoint::is_late);
+}
+
+Task<> Pacer::follow() {
+  for (Instant next_analysis; term_.is_active();) {
+    co_await cluster_.loop().sleep(kPacerTick);
+    const Instant now = Clock::now();
+    const bool is_quiet = now - last_write_ > log_.pause();
+    if (now >= next_analysis || is_quiet) {
+      rhythm_.analyse();
+      next_analysis = now + 200 * (Clock::now() - now);
+    }
+    if (const auto beat = rhythm_.beat(now)) {
+      log_.go_by(*beat);
+      last_period_ = beat->period;
+    }
+    set_deadline();
+    announce();
+    if (is_quiet && !oldest_to_upload()) break;
+  }
+  open_files_.clear();
+  is_following_ = false;
+}
+
+// Once for each checkpoint.
+void Pacer::announce() {
+  const auto beat = current_beat();
+  const std::vector<Checkpoint> latest = log_.latest(2);
+  if (!beat || latest.empty()) return;
+  const Seq first = latest.back().first;
+  if (latest.front().is_late() && std::exchange(warned_, first) != first)
+    spdlog::warn("the drain has fallen behind: {} was not uploaded when the next checkpoint began",
+                 name_of(latest.front()));
+  if (Clock::now() - latest.back().ended > log_.pause() && std::exchange(forecast_, first) != first)
+    term_.spawn([this, beat = *beat, last = latest.back()] { return send_forecast(beat, last); });
+}
+
+Task<> Pacer::send_forecast(Beat beat, Checkpoint latest) {
+  const Epoch& epoch = cluster_.epoch();
+  const uint64_t copies = latest.bytes / std::max(1, epoch.members_size()) * (epoch.charter().copies() - 1);
+  co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
+    Forecast forecast;
+    forecast.set_period(beat.period / 1ns);
+    forecast.set_begins_in((beat.next() - Clock::now()) / 1ns);
+    forecast.set_stall(latest.stall() / 1ns);
+    forecast.set_bytes(latest.bytes_by_rank[rank] + copies);
+    std::ignore = co_await cluster_.call(rank, forecast, cluster_.peer_timeout());
+  });
+}
+
+Pacing Pacer::report(size_t most) const {
+  Pacing pacing;
+  const auto beat = current_beat();
+  if (beat) {
+    pacing.set_period_seconds(in_seconds(beat->period));
+    pacing.set_confidence(beat->confidence);
+    pacing.set_next_burst(to_wall_clock(beat->next()));
+  }
+  pacing.set_haste(haste());
+  pacing.set_overlap(settings_.overlap);
+  if (settings_.limit) pacing.set_limit(*settings_.limit);
+  pacing.set_streams(turns_.streams());
+  pacing.set_is_behind(is_behind());
+  if (const auto rate = turns_.allowed_rate(); rate && turns_.pace().is_running())
+    pacing.set_allowed_rate(*rate);
+  if (last_period_) pacing.set_last_period_seconds(in_seconds(*last_period_));
+  const std::vector<Checkpoint> latest = log_.latest(most);
+  pacing.set_count(log_.count());
+  for (uint64_t number = pacing.count() - latest.size(); const Checkpoint& checkpoint : latest) {
+    Pacing::Item& item = *pacing.add_checkpoints();
+    item.set_number(++number);
+    item.set_name(name_of(checkpoint));
+    item.set_files(checkpoint.files);
+    item.set_bytes(checkpoint.bytes);
+    item.set_began(to_wall_clock(checkpoint.began));
+    item.set_stall_seconds(in_seconds(checkpoint.stall()));
+    item.set_is_uploaded(checkpoint.is_uploaded());
+    item.set_is_late(checkpoint.is_late());
+    if (checkpoint.published) item.set_published(to_wall_clock(*checkpoint.published));
+    const auto drain_time = checkpoint.drain_time();
+    if (drain_time) item.set_drain_seconds(in_seconds(*drain_time));
+    const auto interval = checkpoint.interval ? checkpoint.interval : last_period_;
+    if (drain_time && interval) item.set_overlap(in_seconds(*drain_time) / in_seconds(*interval));
+  }
+  return pacing;
+}
+
+}  // namespace cistern

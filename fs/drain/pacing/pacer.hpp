@@ -1,0 +1,63 @@
+#pragma once
+
+#include "fs/checkpoint/checkpoint_log.hpp"
+#include "fs/checkpoint/rhythm.hpp"
+#include "fs/drain/pacing/endgame.hpp"
+#include "fs/drain/pacing/turns.hpp"
+#include "fs/replica/replica_map.hpp"
+#include "meta/sequencer/term.hpp"
+
+namespace cistern {
+
+// Follows the job's checkpoints, gives their uploads as long as their rhythm allows,
+// and tells the nodes when the next is due.
+class Pacer {
+ public:
+  Pacer(Term& term, const Ledger& ledger, const ReplicaMap& replicas, const Endgame& endgame, Turns& turns,
+        const DrainSettings& settings);
+
+  // For each record, as it comes.
+  void note(const Record& record);
+  void note_upload(Seq seq, uint64_t bytes) { log_.note_upload(seq, bytes, Clock::now()); }
+  // Records have been retired.
+  void note_published();
+  // Full speed for a moment. Whoever goes on waiting says so again.
+  void hurry(Pacing::Haste reason);
+
+  // With up to `most` of the latest checkpoints.
+  [[nodiscard]] Pacing report(size_t most) const;
+
+ private:
+  [[nodiscard]] std::optional<Checkpoint> oldest_to_upload() const;
+  [[nodiscard]] std::optional<Beat> current_beat() const;
+  [[nodiscard]] Pacing::Haste haste() const;
+  [[nodiscard]] bool is_behind() const;
+  void announce();
+  [[nodiscard]] std::string name_of(const Checkpoint& checkpoint) const;
+  void set_deadline();
+
+  Task<> follow();
+  Task<> send_forecast(Beat beat, Checkpoint latest);
+
+  Term& term_;
+  Cluster& cluster_;
+  const Ledger& ledger_;
+  const ReplicaMap& replicas_;
+  const Endgame& endgame_;
+  Turns& turns_;
+  const DrainSettings settings_;
+  Rhythm rhythm_;
+  CheckpointLog log_;
+  // Those whose last version was unconfirmed, so that the next is no further file.
+  std::set<FileId> open_files_;
+  Pacing::Haste reason_ = Pacing::WAITED_FOR;
+  Instant hurried_until_;
+  Instant last_write_;
+  std::optional<Duration> last_period_;
+  // The first records of the checkpoints that were the latest then.
+  Seq forecast_ = 0;
+  Seq warned_ = 0;
+  bool is_following_ = false;
+};
+
+}  // namespace cistern

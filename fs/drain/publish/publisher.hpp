@@ -1,0 +1,52 @@
+#pragma once
+
+#include "fs/drain/publish/content_steps.hpp"
+#include "fs/drain/publish/name_steps.hpp"
+
+namespace cistern {
+
+// Carries out a burst's steps on the backing store, one at a time, and notes in the ledger where each object
+// has landed. What someone else has deleted holds nothing up. A step that failed may be repeated.
+class Publisher {
+ public:
+  Publisher(Term& term, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging, NameSteps& names,
+            ContentSteps& content, const ConflictPolicy& policy)
+      : term_(term),
+        ledger_(ledger),
+        log_(log),
+        tree_(tree),
+        staging_(staging),
+        names_(names),
+        content_(content),
+        policy_(policy) {}
+
+  // Before the first of a burst's remaining steps.
+  void begin();
+  // The next step of the logged burst.
+  Async<> perform_next(std::span<const Step> steps);
+  // For a burst that is given up: removes what it was building out of sight.
+  Async<> undo_half_built(std::span<const Step> steps);
+
+ private:
+  [[nodiscard]] bool may_stay_uncommitted(const Step& step) const;
+  // Syncs the store, and only then tells the ledger of the steps that are done.
+  Async<> commit();
+  Async<> perform(const Step& step);
+  Async<> perform_on(const Step& step, FileId id);
+  Async<> dispatch(const Step& step, Entry& landed);
+  Task<std::optional<size_t>> start_of_futile_build(std::span<const Step> steps);
+
+  Term& term_;
+  Ledger& ledger_;
+  BurstLog& log_;
+  StoreTree& tree_;
+  Staging& staging_;
+  NameSteps& names_;
+  ContentSteps& content_;
+  const ConflictPolicy& policy_;
+  // The objects of the steps that are done and not committed.
+  std::set<FileId> uncommitted_;
+  bool is_commit_due_ = false;
+};
+
+}  // namespace cistern

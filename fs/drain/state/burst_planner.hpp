@@ -1,0 +1,57 @@
+#pragma once
+
+#include "fs/drain/plan/bursts.hpp"
+#include "fs/drain/plan/losses.hpp"
+#include "fs/drain/upload/staging.hpp"
+#include "meta/sequencer/sequencer.hpp"
+
+namespace cistern {
+
+// Says how far the journal may be published, and turns that much of it into steps. It does no I/O.
+class BurstPlanner {
+ public:
+  BurstPlanner(Term& term, Sequencer& sequencer, const Ledger& ledger, const ReplicaMap& replicas,
+               const StoreTree& tree, const Staging& staging, const Endgame& endgame, Pacer& pacer);
+
+  // Shows the cutter and the pacer the records that have come since the last call.
+  void note_new_records();
+  Bursts& cutter() { return cutter_; }
+
+  // Up to this record, a version that is not confirmed is known to be still open.
+  [[nodiscard]] Seq settled() const { return settled_; }
+  void note_settled(Seq upto) { settled_ = std::max(settled_, upto); }
+  // Whether any record up to `cut` may have to drain.
+  [[nodiscard]] bool has_work(Seq cut) const;
+
+  [[nodiscard]] Plan plan(const Records& records, Seq cut, const Losses& losses) const;
+  // For a burst that the store has no room for.
+  [[nodiscard]] std::optional<Seq> earlier_cut(const Plan& unfitting, Seq cut) const;
+  // Whether the file has a version on the store.
+  [[nodiscard]] bool has_landed(FileId file) const;
+
+  // See assess_losses.
+  [[nodiscard]] Losses assess(bool counts_open = false) const;
+  [[nodiscard]] Error describe(const Losses& losses) const;
+
+ private:
+  Task<> watch_records();
+  // Whether the file is there, in a directory that would let this user write it but not replace it.
+  [[nodiscard]] bool must_write_in_place(const Entry& file) const;
+
+  Cluster& cluster_;
+  Term& term_;
+  Sequencer& sequencer_;
+  const Ledger& ledger_;
+  const ReplicaMap& replicas_;
+  const StoreTree& tree_;
+  const Staging& staging_;
+  const Endgame& endgame_;
+  Pacer& pacer_;
+  // The records up to this one are an earlier sequencer's, whose times say nothing now.
+  const Seq inherited_;
+  Bursts cutter_;
+  Seq noted_ = 0;
+  Seq settled_ = 0;
+};
+
+}  // namespace cistern

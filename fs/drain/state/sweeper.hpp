@@ -1,0 +1,32 @@
+#pragma once
+
+#include "fs/drain/publish/graveyard.hpp"
+#include "fs/drain/state/drain_demands.hpp"
+
+namespace cistern {
+
+// Removes the job's hidden files from the backing store once nothing needs them.
+class Sweeper {
+ public:
+  Sweeper(DrainDemands& demands, StoreTree& tree, Graveyard& graveyard, StaleUploads& stale, Spills& spills)
+      : demands_(demands), tree_(tree), graveyard_(graveyard), stale_(stale), spills_(spills) {}
+
+  void add_spills(const std::vector<BlobId>& spills) {
+    unneeded_spills_.insert(unneeded_spills_.end(), spills.begin(), spills.end());
+  }
+  [[nodiscard]] bool has_work() const;
+  [[nodiscard]] bool is_due() const { return Clock::now() >= next_sweep_ && has_work(); }
+  Task<> sweep();
+
+ private:
+  DrainDemands& demands_;
+  StoreTree& tree_;
+  Graveyard& graveyard_;
+  StaleUploads& stale_;
+  Spills& spills_;
+  std::vector<BlobId> unneeded_spills_;
+  Instant next_sweep_;
+  bool is_sweeping_ = false;
+};
+
+}  // namespace cistern

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "fs/backing/backing.hpp"
+#include "fs/drain/plan/drain.pb.h"
+#include "fs/replica/retriever.hpp"
+#include "transport/async/single_flight.hpp"
+
+namespace cistern {
+
+// Writes versions to the backing store when the drain asks. Every node has one.
+class Uploader {
+ public:
+  Uploader(Cluster& cluster, const Backing& backing, Retriever& retriever, BlockingPool& pool);
+
+ private:
+  // One upload that is under way.
+  struct Transfer {
+    const BackingFile& file;
+    const bool& cancelled;
+    // Each is one call on the store.
+    std::vector<std::vector<Piece>> writes;
+    bool is_in_order = false;
+    size_t next = 0;
+    uint64_t written = 0;
+  };
+  Async<Entry> write_version(const Upload& upload, const BackingFile& directory, const bool& cancelled);
+  Async<> write_in_turns(const Upload& upload, Transfer& transfer);
+  Async<> use_turn(const Turn& turn, Transfer& transfer);
+  Async<> write(const BackingFile& file, const std::vector<Piece>& pieces);
+  Async<Entry> carry_out(const Upload& upload);
+  Async<Entry> on_upload(const Upload& upload);
+  Async<> on_end_old(const EndOldUploads& request);
+  Async<> on_cancel(const CancelUpload& request);
+
+  Cluster& cluster_;
+  const Backing& backing_;
+  Retriever& retriever_;
+  BlockingPool& pool_;
+
+  std::map<std::string, bool> cancelled_;  // of the uploads under way
+  // An upload's tenure and number.
+  using Key = std::pair<uint64_t, uint64_t>;
+  SingleFlight<Key, Result<Entry>> under_way_;
+  std::map<Key, Result<Entry>> outcomes_;
+  Key forgotten_up_to_;
+};
+
+// The member that holds most of its bytes.
+Rank best_uploader(const Upload& upload, const Cluster& cluster);
+
+// An attribute that the store refuses is reported and skipped.
+Result<> set_attributes_leniently(const BackingFile& directory, const std::string& name, const Entry& present,
+                                  const Entry& wanted);
+
+}  // namespace cistern

@@ -1,0 +1,212 @@
+#include <fcntl.h>
+
+#include "fs/fuse/ops/operations.hpp"
+
+namespace cistern {
+namespace {
+
+void fill_in(fuse_req_t request, fuse_file_info& file, const Opened& opened) {
+  file.fh = raw(opened.handle);
+  file.keep_cache = opened.keeps_pages ? 1 : 0;
+  file.direct_io = opened.direct ? 1 : 0;
+  file.noflush = !opened.needs_flush && adapter_of(request).may_skip_flush ? 1 : 0;
+  libfuse::set_passthrough(file, opened.passthrough);
+}
+
+void reply_opened(fuse_req_t request, Files& files, fuse_file_info file, const Opened& opened) {
+  if (request != nullptr) fill_in(request, file, opened);
+  if (request == nullptr || ::fuse_reply_open(request, &file) != 0) files.release(opened.handle);
+}
+
+void on_open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
+  Files& files = adapter_of(request).vfs.files;
+  const InodePtr inode = inode_of(request, node);
+  if (const auto opened = files.open_here(inode, info->flags)) {
+    return *opened ? reply_opened(request, files, *info, **opened) : reply_error(request, opened->error());
+  }
+  defer(request, [inode, file = *info](Vfs& vfs) -> Async<Answer> {
+    CO_LET(const Opened opened, co_await vfs.files.open(inode, file.flags, false));
+    co_return [&vfs, file, opened](fuse_req_t asked) { reply_opened(asked, vfs.files, file, opened); };
+  });
+}
+
+Async<Answer> open_entry(Vfs& vfs, Entry entry, fuse_file_info file, bool created) {
+  const InodePtr inode = vfs.inodes.remember(entry);
+  const auto opened = co_await vfs.files.open(inode, file.flags, created);
+  if (!opened) vfs.inodes.forget(inode->node, 1);
+  if (!opened) co_return Failure(opened.error());
+  co_return [&vfs, inode, file, opened = *opened](fuse_req_t asked) mutable {
+    const fuse_entry_param reply = to_entry_reply(vfs.attributes.as_known(*inode));
+    if (asked != nullptr) fill_in(asked, file, opened);
+    if (asked != nullptr && ::fuse_reply_create(asked, &reply, &file) == 0) return;
+    vfs.files.release(opened.handle);
+    vfs.inodes.forget(inode->node, 1);
+  };
+}
+
+void on_create(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode, fuse_file_info* info) {
+  NewObject object = new_object(request, mode);
+  object.opened = true;
+  defer(request,
+        [directory = inode_of(request, parent), name = std::string(name), object,
+         file = *info](Vfs& vfs) -> Async<Answer> {
+          // Other nodes may make and delete it between any two steps.
+          constexpr int kMostAttempts = 100;
+          for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+            auto entry = co_await vfs.tree.make(directory, name, object);
+            if (entry) co_return co_await open_entry(vfs, std::move(*entry), file, true);
+            if (entry.error().code != EEXIST || (file.flags & O_EXCL) != 0) co_return Failure(entry.error());
+            entry = co_await vfs.tree.find(directory, name);
+            if (entry && !is_file(*entry)) break;
+            if (!entry && entry.error().code != ENOENT) co_return Failure(entry.error());
+            if (!entry) continue;
+            auto opened = co_await open_entry(vfs, std::move(*entry), file, false);
+            if (!failed_with(opened, ESTALE)) co_return opened;
+          }
+          co_return fail(ESTALE);
+        });
+}
+
+// Bytes in a file are spliced, so that they are copied only once.
+void reply_slices(fuse_req_t request, const Slices& slices) {
+  static std::array<char, kChunkSize> zeros;
+  if (request == nullptr) return;
+  if (slices.empty()) return void(::fuse_reply_buf(request, nullptr, 0));
+  // libfuse would pass a short read on as the end of the file.
+  for (const Slice& slice : slices) {
+    struct stat status{};
+    if (slice.file && (::fstat(slice.file->get(), &status) != 0 ||
+                       std::cmp_less(status.st_size, slice.file_offset + slice.size))) {
+      return reply_error(request, {EIO, "a file in the cache is shorter than it was"});
+    }
+  }
+  std::vector<fuse_bufvec> storage(slices.size());  // room for the flexible array
+  storage[0].count = slices.size();
+  auto* buffer =
+      reinterpret_cast<fuse_buf*>(reinterpret_cast<char*>(storage.data()) + offsetof(fuse_bufvec, buf));
+  for (const Slice& slice : slices) {
+    buffer->size = slice.size;
+    if (slice.file) {
+      buffer->flags = static_cast<fuse_buf_flags>(FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK | FUSE_BUF_FD_RETRY);
+      buffer->fd = slice.file->get();
+      buffer->pos = static_cast<off_t>(slice.file_offset);
+    } else {
+      buffer->mem = slice.memory != nullptr ? const_cast<char*>(slice.memory) : zeros.data();
+    }
+    ++buffer;
+  }
+  if (slices.size() == 1 && !slices[0].file) {
+    ::fuse_reply_buf(request, static_cast<const char*>(storage[0].buf[0].mem), slices[0].size);
+  } else {
+    ::fuse_reply_data(request, storage.data(), {});
+  }
+}
+
+void on_read(fuse_req_t request, fuse_ino_t /*node*/, size_t size, off_t offset, fuse_file_info* file) {
+  const HandlePtr handle = handle_of(request, file);
+  const Vfs& parts = adapter_of(request).vfs;
+  const Instant began = parts.settings.records ? Clock::now() : Instant();
+  if (const auto slices = parts.reader.read_here(*handle, offset, size)) {
+    reply_slices(request, *slices);
+    if (parts.settings.records) parts.reader.local_times().note(Clock::now() - began);
+    return;
+  }
+  const bool fills_pages = !handle->direct && (file->flags & O_DIRECT) == 0;
+  defer(request, [inode = handle->inode, offset, size, fills_pages](Vfs& vfs) -> Async<Answer> {
+    const auto version = [&] {
+      const auto locked = inode->state.lock();
+      return std::pair(locked->entry.generation(), locked->view().size());
+    };
+    const auto before = version();
+    CO_LET(Slices slices, co_await vfs.reader.read(inode, offset, size));
+    // The read has found a shorter file from outside. The kernel takes no size from an answer that an
+    // invalidation has overtaken, and would pad this with zeros. After an error it asks again.
+    if (const auto now = version(); fills_pages && now.first != before.first &&
+                                    now.second < std::min<uint64_t>(before.second, offset + size))
+      co_return fail(ESTALE);
+    co_return [slices = std::move(slices)](fuse_req_t asked) { reply_slices(asked, slices); };
+  });
+}
+
+void on_write(fuse_req_t request, fuse_ino_t /*node*/, const char* data, size_t size, off_t offset,
+              fuse_file_info* file) {
+  const HandlePtr handle = handle_of(request, file);
+  const bool append = (file->flags & O_APPEND) != 0 && file->writepage == 0;
+  const auto acknowledge = [request, size] { ::fuse_reply_write(request, size); };
+  if (const auto written =
+          adapter_of(request).vfs.writer.write_here(*handle, offset, {data, size}, append, acknowledge)) {
+    if (!*written) reply_error(request, written->error());
+    return;
+  }
+  defer(request, [handle, offset, copy = std::string(data, size), append](Vfs& vfs) -> Async<Answer> {
+    CO_TRY(co_await vfs.writer.write(handle, offset, copy, append));
+    co_return [count = copy.size()](fuse_req_t asked) {
+      if (asked != nullptr) ::fuse_reply_write(asked, count);
+    };
+  });
+}
+
+void on_flush(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
+  const HandlePtr handle = handle_of(request, file);
+  const auto flushed = adapter_of(request).vfs.committer.flush_here(*handle);
+  if (flushed && !adapter_of(request).vfs.locks.holds_ranges(handle->inode->id, file->lock_owner)) {
+    return *flushed ? reply_success(request) : reply_error(request, flushed->error());
+  }
+  defer(request, [handle, flushed, owner = file->lock_owner](Vfs& vfs) -> Async<Answer> {
+    Result<> outcome = flushed.value_or(Result<>{});
+    if (!flushed) outcome = co_await vfs.committer.flush(handle);
+    CO_TRY(co_await vfs.locks.release_ranges(handle, owner));
+    CO_TRY(outcome);
+    co_return reply_success;
+  });
+}
+
+void on_lseek(fuse_req_t request, fuse_ino_t node, off_t offset, int whence, fuse_file_info* /*file*/) {
+  defer(request, [inode = inode_of(request, node), offset, whence](Vfs& vfs) -> Async<Answer> {
+    CO_LET(const uint64_t found, co_await vfs.holes.seek(inode, offset, whence == SEEK_DATA));
+    co_return [found](fuse_req_t asked) {
+      if (asked != nullptr) ::fuse_reply_lseek(asked, static_cast<off_t>(found));
+    };
+  });
+}
+
+void on_fallocate(fuse_req_t request, fuse_ino_t /*node*/, int mode, off_t offset, off_t length,
+                  fuse_file_info* file) {
+  defer(request, [handle = handle_of(request, file), mode, offset, length](Vfs& vfs) {
+    return answer_with_success(vfs.holes.allocate(handle, mode, offset, length));
+  });
+}
+
+void sync(fuse_req_t request, fuse_ino_t node, HandlePtr handle) {
+  defer(request, [inode = inode_of(request, node), handle = std::move(handle)](Vfs& vfs) {
+    return answer_with_success(vfs.syncer.sync(inode, handle));
+  });
+}
+
+void on_release(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
+  adapter_of(request).vfs.files.release(HandleId{file->fh});
+  reply_success(request);
+}
+
+}  // namespace
+
+void add_file_operations(fuse_lowlevel_ops& operations) {
+  operations.open = on_open;
+  operations.create = on_create;
+  operations.read = on_read;
+  operations.write = on_write;
+  operations.flush = on_flush;
+  operations.fsync = [](fuse_req_t request, fuse_ino_t node, int, fuse_file_info* file) {
+    sync(request, node, handle_of(request, file));
+  };
+  operations.fsyncdir = [](fuse_req_t request, fuse_ino_t node, int, fuse_file_info*) {
+    sync(request, node, nullptr);
+  };
+  operations.release = on_release;
+  operations.lseek = on_lseek;
+  operations.fallocate = on_fallocate;
+  // Older kernels would pass ENOSYS on.
+  operations.ioctl = [](fuse_req_t request, auto...) { reply_error(request, {ENOTTY}); };
+}
+
+}  // namespace cistern

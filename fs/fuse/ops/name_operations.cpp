@@ -1,0 +1,131 @@
+#include "fs/fuse/ops/operations.hpp"
+
+namespace cistern {
+namespace {
+
+// The lookup is counted only if the kernel gets to hear of it.
+Answer entry_answer(Vfs& vfs, Entry entry) {
+  return [&vfs, entry = std::move(entry)](fuse_req_t request) {
+    if (request == nullptr) return;
+    const fuse_entry_param reply = to_entry_reply(vfs.attributes.remember(entry));
+    if (::fuse_reply_entry(request, &reply) != 0) vfs.inodes.forget(NodeId{reply.ino}, 1);
+  };
+}
+
+Async<Answer> answer_with_entry(Vfs& vfs, Async<Entry> work) {
+  CO_LET(Entry entry, co_await std::move(work));
+  co_return entry_answer(vfs, std::move(entry));
+}
+
+void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
+  defer(request,
+        [directory = inode_of(request, parent), name = std::string(name),
+         &last = adapter_of(request).last_lookups,
+         thread = static_cast<uint32_t>(::fuse_req_ctx(request)->pid)](Vfs& vfs) -> Async<Answer> {
+          auto entry = co_await vfs.tree.find(directory, name);
+          if (vfs.settings.shared && last.note(thread, entry ? &*entry : nullptr)) co_return fail(ESTALE);
+          if (entry) co_return entry_answer(vfs, std::move(*entry));
+          if (entry.error().code != ENOENT || vfs.settings.shared) co_return Failure(entry.error());
+          // Briefly, since asking again is what has the directory checked.
+          co_return [keep = vfs.settings.recheck_interval / 10](fuse_req_t asked) {
+            const fuse_entry_param absent{.entry_timeout = in_seconds(keep)};
+            if (asked != nullptr) ::fuse_reply_entry(asked, &absent);
+          };
+        });
+}
+
+void on_forget(fuse_req_t request, fuse_ino_t node, uint64_t lookups) {
+  adapter_of(request).vfs.inodes.forget(NodeId{node}, lookups);
+  ::fuse_reply_none(request);
+}
+
+void on_readlink(fuse_req_t request, fuse_ino_t node) {
+  const InodePtr inode = inode_of(request, node);
+  const auto locked = inode->state.lock();
+  if (locked->is_unnamed()) return reply_error(request, {ESTALE});
+  ::fuse_reply_readlink(request,
+                        adapter_of(request).vfs.settings.links.in_mount(locked->entry.target()).c_str());
+}
+
+void make(fuse_req_t request, fuse_ino_t parent, std::string name, NewObject object) {
+  defer(request, [directory = inode_of(request, parent), name = std::move(name), object = std::move(object)](
+                     Vfs& vfs) { return answer_with_entry(vfs, vfs.tree.make(directory, name, object)); });
+}
+
+void on_mknod(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode, dev_t device) {
+  NewObject object = new_object(request, mode);
+  object.device = S_ISCHR(mode) || S_ISBLK(mode) ? device : 0;
+  make(request, parent, name, std::move(object));
+}
+
+void on_symlink(fuse_req_t request, const char* target, fuse_ino_t parent, const char* name) {
+  NewObject object = new_object(request, S_IFLNK | 0777);
+  object.target = target;
+  make(request, parent, name, std::move(object));
+}
+
+void on_link(fuse_req_t request, fuse_ino_t node, fuse_ino_t parent, const char* name) {
+  defer(request,
+        [inode = inode_of(request, node), directory = inode_of(request, parent), name = std::string(name)](
+            Vfs& vfs) { return answer_with_entry(vfs, vfs.tree.link(inode, directory, name)); });
+}
+
+void remove(fuse_req_t request, fuse_ino_t parent, std::string name, bool is_directory) {
+  defer(request, [directory = inode_of(request, parent), name = std::move(name), is_directory](Vfs& vfs) {
+    return answer_with_success(vfs.tree.remove(directory, name, is_directory));
+  });
+}
+
+void on_rename(fuse_req_t request, fuse_ino_t parent, const char* name, fuse_ino_t new_parent,
+               const char* new_name, unsigned flags) {
+  constexpr unsigned kNoReplace = 1;
+  if ((flags & ~kNoReplace) != 0) return reply_error(request, {EINVAL});
+  defer(request, [from = inode_of(request, parent), name = std::string(name),
+                  to = inode_of(request, new_parent), new_name = std::string(new_name), flags](Vfs& vfs) {
+    return answer_with_success(vfs.tree.rename(from, name, to, new_name, flags == kNoReplace));
+  });
+}
+
+}  // namespace
+
+void reply_success(fuse_req_t request) {
+  if (request != nullptr) ::fuse_reply_err(request, 0);
+}
+
+Async<Answer> answer_with_success(Async<> work) {
+  CO_TRY(co_await std::move(work));
+  co_return reply_success;
+}
+
+fuse_entry_param to_entry_reply(const Status& status) {
+  return {.ino = raw(status.node),
+          .attr = status.stat,
+          .attr_timeout = in_seconds(status.keep_attributes),
+          .entry_timeout = in_seconds(status.keep_name)};
+}
+
+NewObject new_object(fuse_req_t request, mode_t mode) {
+  const fuse_ctx& caller = *::fuse_req_ctx(request);
+  return {.mode = mode, .umask = caller.umask, .uid = caller.uid, .gid = caller.gid};
+}
+
+void add_name_operations(fuse_lowlevel_ops& operations) {
+  operations.lookup = on_lookup;
+  operations.forget = on_forget;
+  operations.readlink = on_readlink;
+  operations.mkdir = [](fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode) {
+    make(request, parent, name, new_object(request, S_IFDIR | mode));
+  };
+  operations.mknod = on_mknod;
+  operations.symlink = on_symlink;
+  operations.link = on_link;
+  operations.unlink = [](fuse_req_t request, fuse_ino_t parent, const char* name) {
+    remove(request, parent, name, false);
+  };
+  operations.rmdir = [](fuse_req_t request, fuse_ino_t parent, const char* name) {
+    remove(request, parent, name, true);
+  };
+  operations.rename = on_rename;
+}
+
+}  // namespace cistern

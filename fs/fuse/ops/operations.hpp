@@ -1,0 +1,54 @@
+#pragma once
+
+#include "fs/fuse/ops/deferred.hpp"
+#include "fs/fuse/ops/vfs.hpp"
+#include "fs/vfs/names/directory_cursor.hpp"
+#include "fs/vfs/names/last_lookups.hpp"
+
+namespace cistern {
+
+using Answer = Deferred::Answer;
+
+// What libfuse hands to every handler.
+struct Adapter {
+  Vfs vfs;
+  Deferred deferred;
+  std::function<void(fuse_conn_info&)> negotiate;
+  bool may_skip_flush = true;
+  DirectoryCursors cursors;
+  // Used on the loop.
+  LastLookups last_lookups;
+};
+
+inline Adapter& adapter_of(fuse_req_t request) {
+  return *static_cast<Adapter*>(::fuse_req_userdata(request));
+}
+inline InodePtr inode_of(fuse_req_t request, fuse_ino_t node) {
+  return adapter_of(request).vfs.inodes.at(NodeId{node});
+}
+
+inline HandlePtr handle_of(fuse_req_t request, const fuse_file_info* file) {
+  return adapter_of(request).vfs.files.at(HandleId{file->fh});
+}
+
+// Runs `work(vfs)` on the loop, and sends the answer that it gives.
+template <class Work>
+void defer(fuse_req_t request, Work work) {
+  Adapter& adapter = adapter_of(request);
+  adapter.deferred.answer(request, [&vfs = adapter.vfs, work = std::move(work)](
+                                       const Deferred::Interrupted&) mutable { return work(vfs); });
+}
+
+void reply_success(fuse_req_t request);
+Async<Deferred::Answer> answer_with_success(Async<> work);
+fuse_entry_param to_entry_reply(const Status& status);
+NewObject new_object(fuse_req_t request, mode_t mode);
+
+// These only translate.
+void add_name_operations(fuse_lowlevel_ops& operations);
+void add_directory_operations(fuse_lowlevel_ops& operations);
+void add_attribute_operations(fuse_lowlevel_ops& operations);
+void add_file_operations(fuse_lowlevel_ops& operations);
+void add_lock_operations(fuse_lowlevel_ops& operations);
+
+}  // namespace cistern

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+
+#include "transport/base/descriptor.hpp"
+
+// Mounting and unmounting: by the system call, or else by the setuid helper. libfuse 3 would never try that
+// of version 2, which is all that some sites have. These block.
+namespace cistern {
+
+struct DeviceOptions {
+  std::string source;
+  unsigned largest_read = 0;
+  bool read_only = false;
+  bool allow_other = false;
+};
+
+Result<Descriptor> open_device();
+// Returns the descriptor on which the kernel's requests come: `device`, unless the helper has to make the
+// mount.
+Result<Descriptor> mount_device(Descriptor device, const std::filesystem::path& mount_point,
+                                const DeviceOptions& options);
+// EBUSY while anything in it is open, unless `detach`.
+Result<> unmount_device(const std::filesystem::path& mount_point, bool detach);
+
+// Between processes, over a Unix socket. Receiving does not wait.
+Result<> send_descriptor(const Descriptor& socket, const Descriptor& sent);
+Result<Descriptor> receive_descriptor(const Descriptor& socket);
+
+}  // namespace cistern

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+
+#include "transport/base/moving_rate.hpp"
+#include "transport/base/time.hpp"
+
+namespace cistern {
+
+// Chooses where writes go that the local disk has no room for: to peers or to the backing store, whichever
+// has lately taken them sooner. One that has not been measured for a while gets the next few.
+class OverflowChoice {
+ public:
+  enum class Place { kPeers, kStore };
+
+  // With no bytes, for a sync; or for an attempt that came to nothing.
+  void note(Place place, uint64_t bytes, Duration time, Instant now) {
+    Figure& figure = place == Place::kPeers ? peers_ : store_;
+    if (now - figure.noted > kFiguresLast) figure = {};
+    figure.bytes.add(static_cast<double>(bytes), time);
+    figure.noted = now;
+  }
+
+  [[nodiscard]] Place choose(Instant now) const {
+    const auto peers = speed(Place::kPeers, now);
+    const auto store = speed(Place::kStore, now);
+    return !peers || (store && *peers >= *store) ? Place::kPeers : Place::kStore;
+  }
+
+  // In bytes a second. Empty while too little is known.
+  [[nodiscard]] std::optional<double> speed(Place place, Instant now) const {
+    const Figure& figure = place == Place::kPeers ? peers_ : store_;
+    if (now - figure.noted > kFiguresLast ||
+        (figure.bytes.amount() < kEnoughBytes && figure.bytes.seconds() < kEnoughSeconds))
+      return std::nullopt;
+    return figure.bytes.per_second();
+  }
+
+ private:
+  static constexpr Duration kFiguresLast = 10min;
+
+  static constexpr double kEnoughBytes = 8 << 20;
+  static constexpr double kEnoughSeconds = 0.1;
+
+  struct Figure {
+    MovingRate bytes{10s};
+    Instant noted;
+  };
+
+  Figure peers_;
+  Figure store_;
+};
+
+}  // namespace cistern

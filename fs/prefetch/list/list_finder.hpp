@@ -1,0 +1,49 @@
+#pragma once
+
+#include "fs/prefetch/list/file_list.hpp"
+#include "fs/vfs/names/paths.hpp"
+#include "transport/async/blocking_pool.hpp"
+
+namespace cistern {
+
+// The lines of a list that have come to nothing.
+struct Misses {
+  uint64_t count = 0;
+  // Of the earliest: "line 7: train/x.jpg: No such file or directory".
+  std::string first;
+  size_t first_index = SIZE_MAX;
+
+  void add(const FileList& list, size_t index, const Error& error);
+};
+
+// Finds a list's files in the mount, through any symbolic links that stay inside it.
+class ListFinder {
+ public:
+  struct Mount {
+    Loop& loop;
+    Names& names;
+    BlockingPool& threads;
+    std::string point;
+  };
+
+  ListFinder(const Mount& mount, std::shared_ptr<const FileList> list)
+      : mount_(mount), list_(std::move(list)) {}
+
+  [[nodiscard]] const FileList& list() const { return *list_; }
+  Async<Chain> find(size_t index);
+  // The same, and EISDIR or EINVAL for what is no regular file.
+  Async<Chain> find_file(size_t index);
+  // Of all, without looking at the files themselves.
+  Task<std::vector<Label>> labels();
+
+  Async<Chain> follow(Chain from, std::string path);
+
+ private:
+  Async<Chain> find_folder(uint32_t number);
+
+  const Mount& mount_;
+  std::shared_ptr<const FileList> list_;
+  std::unordered_map<uint32_t, Chain> folders_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,172 @@
+#include "fs/prefetch/list/planner.hpp"
+
+#include <numeric>
+
+namespace cistern {
+namespace {
+
+constexpr size_t kLookupsAtOnce = 32;
+constexpr size_t kMostFound = 1024;
+constexpr size_t kLoadsAtOnce = 64;
+// What has no room on a disk is fetched into memory, this far ahead.
+constexpr uint64_t kNearBytes = 16 * kChunkSize;
+constexpr size_t kNearChunks = 512;
+
+}  // namespace
+
+struct Planner::Run {
+  ListFinder finder;
+  Loads loads;
+  Signal progressed;
+  Progress progress;
+  std::vector<Label> labels;
+  // With weights: the list's indices, the weightiest first.
+  std::vector<uint32_t> by_weight;
+  // By turn, the files that have been looked up and await theirs.
+  std::map<size_t, Result<Chain>> found;
+  size_t lookups_begun = 0;
+  size_t lookups_ended = 0;
+  // The chunks between the readers and the prefetch: their file's index, and their size.
+  std::deque<std::pair<size_t, uint64_t>> ahead;
+  uint64_t bytes_ahead = 0;
+  size_t parts = 0;
+  bool has_met_full_cache = false;
+  bool is_over = false;
+
+  [[nodiscard]] size_t index_at(size_t turn) const { return by_weight.empty() ? turn : by_weight[turn]; }
+};
+
+Task<Misses> Planner::adopt(std::shared_ptr<const FileList> list) {
+  const uint64_t adoption = ++adoptions_;
+  const auto run = std::make_shared<Run>(ListFinder(mount_, list), Loads(mount_.loop), Signal(mount_.loop),
+                                         Progress{list->size(), !list->weights().empty()});
+  run->labels = co_await run->finder.labels();
+  ReadPlan plan = co_await mount_.threads.run([&] {
+    const std::vector<float>& weights = list->weights();
+    run->by_weight.resize(weights.size());
+    std::iota(run->by_weight.begin(), run->by_weight.end(), 0U);
+    std::ranges::sort(run->by_weight, {}, [&](uint32_t index) { return std::pair(-weights[index], index); });
+    return ReadPlan(run->labels, weights);
+  });
+  if (adoption != adoptions_) co_return Misses();
+  if (const auto last = std::exchange(run_, run)) {
+    last->is_over = true;
+    last->progressed.notify_all();
+  }
+  index_.set_plan(std::move(plan), shared_);
+  for (size_t count = 0; count < kLookupsAtOnce; ++count)
+    mount_.loop.spawn([this, run] { return look_up(run); });
+  mount_.loop.spawn([this, run] { return carry_out(run); });
+  const size_t first_files = std::min(kMostFound, list->size());
+  co_await run->progressed.wait_until([&] { return run->lookups_ended >= first_files || run->is_over; },
+                                      250ms);
+  co_return run->progress.misses;
+}
+
+std::optional<Planner::Progress> Planner::progress() const {
+  return run_ && run_->progress.files > 0 ? std::optional(run_->progress) : std::nullopt;
+}
+
+bool Planner::is_past(size_t index) {
+  return index_.with_plan([&](const ReadPlan& plan) { return plan.is_past(index); });
+}
+
+Task<> Planner::look_up(std::shared_ptr<Run> run) {
+  while (!run->is_over && run->lookups_begun < run->progress.files) {
+    if (run->lookups_begun >= run->progress.reached + kMostFound) {
+      co_await run->progressed.wait();
+      continue;
+    }
+    const size_t turn = run->lookups_begun++;
+    const size_t index = run->index_at(turn);
+    Result<Chain> file = fail(EALREADY);
+    if (!is_past(index)) file = co_await run->finder.find_file(index);
+    if (!file && file.error().code != EALREADY)
+      run->progress.misses.add(run->finder.list(), index, file.error());
+    if (const Label label = file ? label_of(*file) : run->labels[index];
+        label != run->labels[index] && !run->is_over)
+      index_.with_plan([&](ReadPlan& plan) { plan.add_alias(label, run->labels[index]); });
+    run->found.emplace(turn, std::move(file));
+    ++run->lookups_ended;
+    // Under a lease nothing above has to wait, and the loop has other work.
+    if (turn == run->progress.reached || turn % 64 == 63) run->progressed.notify_all();
+    if (turn % 64 == 63) co_await mount_.loop.sleep({});
+  }
+  run->progressed.notify_all();
+}
+
+Task<> Planner::carry_out(std::shared_ptr<Run> run) {
+  for (size_t& turn = run->progress.reached; turn < run->progress.files; ++turn) {
+    if (turn % (kMostFound / 4) == 0) run->progressed.notify_all();
+    while (!run->is_over && !run->found.contains(turn)) co_await run->progressed.wait();
+    if (run->is_over) break;
+    const Result<Chain> file = std::move(run->found.extract(turn).mapped());
+    if (!file) continue;
+    const bool goes_on = co_await Preloader::for_each_part(
+        file->links(0), [&](const Part& part) { return fetch(run, run->index_at(turn), *file, part); });
+    if (!goes_on && run->progress.weighted) break;
+  }
+  if (run->progress.weighted) co_await put_right(run);
+  run->is_over = true;
+  run->progressed.notify_all();
+  co_await run->loads.await_fewer_than(1);
+}
+
+// A chunk can't be evicted while it is being written, so loads that overlap may turn a weightier one away, or
+// evict it. One at a time, they don't.
+Task<> Planner::put_right(std::shared_ptr<Run> run) {
+  co_await preloader_.await_arrivals();
+  for (size_t turn = 0; run->has_met_full_cache && !run->is_over && turn < run->progress.files; ++turn) {
+    const size_t index = run->index_at(turn);
+    const Result<Chain> file = co_await run->finder.find_file(index);
+    if (turn % 64 == 63) co_await mount_.loop.sleep({});
+    if (!file) continue;
+    const bool goes_on =
+        co_await Preloader::for_each_part(file->links(0), [&](const Part& part) -> Task<bool> {
+          const bool has_room = co_await fetch(run, index, *file, part);
+          co_await run->loads.await_fewer_than(1);
+          co_return has_room;
+        });
+    if (!goes_on) break;
+  }
+}
+
+bool Planner::is_near(Run& run) {
+  const size_t cursor = index_.with_plan([](const ReadPlan& plan) { return plan.cursor(); });
+  for (; !run.ahead.empty() && run.ahead.front().first < cursor; run.ahead.pop_front())
+    run.bytes_ahead -= run.ahead.front().second;
+  return run.bytes_ahead < kNearBytes && run.ahead.size() < kNearChunks;
+}
+
+// Returns false if the rest of the file is not to be fetched.
+Task<bool> Planner::fetch(const std::shared_ptr<Run>& run, size_t index, const Chain& file,
+                          const Part& part) {
+  const Motive motive{Motive::Kind::kPlan};
+  // In waves, so that a peer is asked for many at once.
+  if (run->loads.running() >= kLoadsAtOnce) co_await run->loads.await_fewer_than(kLoadsAtOnce / 2);
+  // What is cached takes no waiting, and the loop has other work.
+  if (++run->parts % 128 == 0) co_await mount_.loop.sleep({});
+  Preloader::Prospect prospect;
+  for (Backoff backoff(1ms, 200ms);;) {
+    if (run->is_over || is_past(index)) co_return false;
+    prospect = co_await preloader_.examine(file, part, motive);
+    if (prospect.state != Preloader::State::kNoRoom) break;
+    run->has_met_full_cache = true;
+    // With several nodes, a lighter chunk may have its home here, and so more right to the space.
+    if (run->progress.weighted) co_return shared_;
+    if (is_near(*run)) break;
+    co_await mount_.loop.sleep(backoff.next());
+  }
+  if (!run->progress.weighted) {
+    run->ahead.emplace_back(index, part.size);
+    run->bytes_ahead += part.size;
+  }
+  if (prospect.state == Preloader::State::kHere) co_return true;
+  run->loads.start([this, run, file, part, motive, prospect]() -> Task<> {
+    const auto kept = co_await preloader_.load(file, part, motive);
+    if (kept && !*kept) run->has_met_full_cache = true;
+  });
+  co_return true;
+}
+
+}  // namespace cistern

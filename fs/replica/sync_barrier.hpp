@@ -1,0 +1,32 @@
+#pragma once
+
+#include "fs/drain/plan/drain.pb.h"
+#include "fs/replica/replica_map.hpp"
+#include "fs/replica/replica_tracker.hpp"
+#include "meta/sequencer/sequencer.hpp"
+
+namespace cistern {
+
+// The job's part of an `fsync`. The drain keeps the journal's order, so a synced
+// file gets to the store after a power cut only if all data before it has outlasted that too, on whichever
+// node.
+class SyncBarrier {
+ public:
+  SyncBarrier(Term& term, Sequencer& sequencer, Ledger& ledger, ReplicaMap& replicas,
+              ReplicaTracker& tracker);
+
+ private:
+  Async<JobSynced> on_sync(const SyncJob& request);
+  // Returns whether all that any member holds of the records up to `upto` is on a disk.
+  Async<bool> sync_data(Seq upto);
+
+  Term& term_;
+  Sequencer& sequencer_;
+  Ledger& ledger_;
+  ReplicaMap& replicas_;
+  ReplicaTracker& tracker_;
+  // Callers that wait meanwhile share the next round of messages.
+  Semaphore turn_;
+};
+
+}  // namespace cistern

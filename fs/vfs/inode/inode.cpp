@@ -1,0 +1,71 @@
+#include "fs/vfs/inode/inode.hpp"
+
+#include <set>
+
+namespace cistern {
+
+namespace {
+
+// After a change of members, a directory's new home knows nothing of earlier generations.
+bool changed_outside(const Entry& newer, const Entry& older) {
+  return is_file(older) && (newer.generation() != older.generation() ||
+                            (newer.seq() == 0 && !same_version(newer.base(), older.base())));
+}
+
+}  // namespace
+
+InodeState::InodeState(Entry first) : entry(std::move(first)), content(entry.content()) {
+  entry.clear_content();
+}
+
+bool InodeState::must_ignore(const Entry& newer) const {
+  if (!is_newer(newer, entry)) return false;
+  // The kernel keeps a link's target for the life of the inode.
+  if (newer.target() != entry.target()) return true;
+  if (!changed_outside(newer, entry) || handles == 0) return false;
+  const bool written = writing && writing->writers > 0;
+  // It may only be suspected of a change. Writers and holders of locks must go on seeing each other.
+  if (same_version(newer.base(), entry.base()) && (written || was_locked)) return false;
+  // A log carries on behind what someone else has added to it.
+  if (written && writing->session.appends() && newer.base().identity() == entry.base().identity())
+    return false;
+  return served || written;
+}
+
+void InodeState::absorb(const Entry& newer) {
+  if (!is_newer(newer, entry) && entry.mode() != 0) return;
+  const bool outside = changed_outside(newer, entry);
+  const bool new_content = outside || newer.content_seq() != entry.content_seq() || entry.mode() == 0;
+  const bool rebased = newer.base().serial() != entry.base().serial();
+  if (outside) served = false;
+  if (newer.ctime() != entry.ctime()) stored_xattrs.reset();
+  const Place place = place_of(entry.linked() && newer.linked() ? entry : newer);
+  entry = newer;
+  entry.clear_content();
+  move_to(entry, place);
+  if (!new_content && !rebased) return;
+  if (new_content) ++version;
+  content = Layout(newer.content());
+  lay_draft_over_content();
+}
+
+void InodeState::lay_draft_over_content() {
+  // Frozen writes are in neither until their record comes back.
+  if (writing && writing->freezing) return;
+  drafted.reset();
+  if (!writing || !writing->draft.dirty()) return;
+  drafted = content;
+  writing->draft.lay_over(*drafted);
+}
+
+void InodeState::pin_local_blobs(Buffer& buffer) {
+  std::vector<std::shared_ptr<BlobPin>> held;
+  std::set<BlobId> seen;
+  for (const Piece& piece : view().pieces()) {
+    if (piece.holder != buffer.rank() || !seen.insert(piece.blob).second) continue;
+    if (auto pin = buffer.pin(piece.blob)) held.push_back(std::move(pin));
+  }
+  pins = std::move(held);
+}
+
+}  // namespace cistern

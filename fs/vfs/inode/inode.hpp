@@ -1,0 +1,157 @@
+#pragma once
+
+#include "fs/buffer/draft.hpp"
+#include "fs/buffer/spills.hpp"
+#include "fs/cache/policy/read_ahead.hpp"
+#include "fs/vfs/inode/kernel.hpp"
+#include "fs/vfs/inode/recheck_policy.hpp"
+#include "fs/vfs/inode/write_session.hpp"
+#include "meta/shard/lease.hpp"
+
+namespace cistern {
+
+// What the coroutines that spill and journal one file share. Used only on the loop.
+struct WriteTurn {
+  // Held over a spill, and from a freeze until its record is in the journal.
+  Semaphore turn;
+  // What the draft has on the backing store.
+  std::optional<Spills::Open> spill;
+  // This draft has found the buffer full, and waits for room no more.
+  bool spills = false;
+};
+
+// The state of a file that this node has written.
+struct WriteState {
+  WriteState(Buffer& buffer, Loop& loop) : draft(buffer), on_loop{{loop, 1}} {}
+
+  Draft draft;
+  WriteTurn on_loop;
+  bool freezing = false;
+  size_t writers = 0;
+  // The journal names this node as a writer, so other nodes ask it for its draft.
+  bool claimed = false;
+  // An append that the kernel may have cut in two at a page's end, and when it came.
+  const struct Handle* cut_append = nullptr;
+  Instant cut_at;
+  // The last version, while no close or sync has confirmed it.
+  Seq unconfirmed = 0;
+  // The journal knows that a FLUSH has followed that version.
+  bool flushed = false;
+  // Sticky: written bytes were lost.
+  std::optional<Error> failure;
+  WriteSession session{Clock::now(), false, false};
+};
+
+struct Inode;
+
+// All that an inode's lock guards.
+struct InodeState {
+  explicit InodeState(Entry first);
+
+  // Without extents, which are in `content`.
+  Entry entry;
+  Layout content;
+  // The content with this node's draft on top; empty if that is the same.
+  std::optional<Layout> drafted;
+  std::unique_ptr<WriteState> writing;
+
+  size_t handles = 0;
+  // Keeps the local bytes of an open file, even once it is deleted.
+  std::vector<std::shared_ptr<BlobPin>> pins;
+  // Counts the changes of `content`.
+  uint64_t version = 0;
+  // The version that the kernel's cached pages belong to.
+  uint64_t pages_version = 0;
+  // Programs may have some of the bytes of this generation.
+  bool served = false;
+  // A chunk of the base that they have had.
+  uint64_t served_chunk = 0;
+  // The store no longer has this version of the base, so its bytes come from Originals.
+  std::optional<SourceKey> outdated_base;
+  // It is a database, by its header or because it has had a lock of `fcntl`.
+  bool is_database = false;
+  std::optional<uint64_t> inspected_version;
+  bool was_locked = false;
+  // What the backing store has under those of `entry`, once read.
+  std::unique_ptr<Entry> stored_xattrs;
+  // All of an inode's handles must agree on whether the kernel reads a local file by itself.
+  struct Passthrough {
+    int id;
+    uint64_t version;
+    std::shared_ptr<const void> pin;
+  };
+  std::optional<Passthrough> passthrough;
+  // The kernel has been sent to another inode for the same object.
+  bool superseded = false;
+  // Another node has taken its name away, and the kernel has not looked it up since.
+  bool name_outdated = false;
+  // Keeps the way to a linked file known, since the kernel may hold it by another of its names alone.
+  std::shared_ptr<Inode> directory;
+
+  // When an `open` next counts as a read of all its chunks.
+  Instant next_counted;
+  Visits visits;
+  FileTime no_check_before = 0;
+
+  // For a directory: its names, while the kernel still has the attributes that came with them.
+  std::weak_ptr<const Listing> listing;
+  Instant listing_expiry;
+
+  [[nodiscard]] const Layout& view() const { return drafted ? *drafted : content; }
+  [[nodiscard]] bool has_unjournaled_writes() const {
+    return writing && (writing->draft.dirty() || writing->freezing);
+  }
+  [[nodiscard]] bool shows_only_base() const {
+    return entry.has_base() && !drafted && content.kept() == entry.base().size() &&
+           content.size() == entry.base().size() && !content.piece_from(0);
+  }
+  // Whether it has been replaced outside the job, and its users must not be shown a mix.
+  [[nodiscard]] bool must_ignore(const Entry& newer) const;
+  [[nodiscard]] bool is_unnamed() const { return (name_outdated || superseded) && handles == 0; }
+  // Ignores an entry older than the present one.
+  void absorb(const Entry& newer);
+  void lay_draft_over_content();
+  void pin_local_blobs(Buffer& buffer);
+};
+
+// An object as this node sees it.
+struct Inode {
+  Inode(NodeId node_id, Entry first)
+      : node(node_id), id(id_of(first)), state(std::in_place, std::move(first)) {}
+
+  // For a file that this node has written.
+  WriteTurn& write_turn() { return state.lock()->writing->on_loop; }
+
+  const NodeId node;
+  const FileId id;
+  Synchronized<InodeState> state;
+  // For a directory: when its names are next compared with the backing store, and how many are polled.
+  std::atomic<FileTime> names_due = file_time_now() + 1s / 1ns;
+  std::atomic<uint32_t> polled_files = 0;
+};
+using InodePtr = std::shared_ptr<Inode>;
+
+enum class HandleId : uint64_t {};
+
+// One `open`. All but its first two fields are used under its inode's lock.
+struct Handle {
+  InodePtr inode;
+  HandleId id{};
+  bool writes = false;
+  bool direct = false;
+  // Each read of a chunk counts for the cache's policies, and not the open.
+  bool counts_reads = false;
+  bool released = false;
+  // The version for which the kernel was told to drop its pages, if it was.
+  std::optional<uint64_t> dropped_pages_for;
+  // Whether anything was written through it, and the version at its last FLUSH.
+  bool wrote = false;
+  Seq flushed = 0;
+  ReadAhead read_ahead;
+  std::array<ChunkKey, 2> last_chunks{};
+  // Keeps the cache's file open, and with it the disk's own read-ahead.
+  std::shared_ptr<const Descriptor> last_file;
+};
+using HandlePtr = std::shared_ptr<Handle>;
+
+}  // namespace cistern

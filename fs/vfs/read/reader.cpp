@@ -1,0 +1,244 @@
+#include "fs/vfs/read/reader.hpp"
+
+#include <sys/stat.h>
+
+namespace cistern {
+
+namespace {
+
+// The kernel may answer all reads of a smaller file alone.
+constexpr uint64_t kLeastForCountingReads = uint64_t{32} << 20U;
+
+void note_delivery(InodeState& inode, const std::vector<Part>& parts) {
+  inode.served = true;
+  if (!parts.empty() && parts.front().kind == Part::Kind::kBase && !inode.outdated_base)
+    inode.served_chunk = parts.front().chunk().index;
+}
+
+}  // namespace
+
+Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever,
+               ChunkIndex& index, Fetcher& fetcher, Originals& originals, bool fills)
+    : loop_(loop),
+      inodes_(inodes),
+      freshness_(freshness),
+      buffer_(buffer),
+      retriever_(retriever),
+      index_(index),
+      fetcher_(fetcher),
+      originals_(originals),
+      watch_(fills),
+      folder_became_busy_(loop) {}
+
+std::optional<Slice> Reader::find_here(const Part& part) {
+  if (part.kind == Part::Kind::kZeros) return Slice{.size = part.size};
+  if (part.kind == Part::Kind::kPiece && part.source.holder == buffer_.rank()) {
+    if (auto slice = buffer_.slice(part.source.clipped(part.offset, part.offset + part.size))) return *slice;
+  }
+  const auto chunk = index_.find(part.chunk());
+  if (!chunk) return std::nullopt;
+
+  return chunk->part(part.offset_in_chunk(), part.size);
+}
+
+// Not for what is only read ahead, which must stay in memory until its reader comes.
+void Reader::note_served(const Part& part, const Slice& slice) {
+  if (slice.memory != nullptr && part.ends_chunk()) index_.passed(part.chunk());
+}
+
+// The kernel's requests for two chunks may be mixed.
+void Reader::note_read(Handle& handle, const Part& part) {
+  if (part.kind == Part::Kind::kZeros || std::ranges::count(handle.last_chunks, part.chunk()) > 0) return;
+  handle.last_chunks = {part.chunk(), handle.last_chunks.front()};
+  if (part.kind == Part::Kind::kPiece && in_buffer(part.source)) return;
+  // `note_open` has counted it.
+  if (!handle.counts_reads && part.kind == Part::Kind::kBase && index_.contains(part.chunk())) return;
+  index_.note_read(part.chunk(), part.chunk_size());
+}
+
+void Reader::note_open(Handle& handle, InodeState& inode) {
+  const Entry& file = inode.entry;
+  handle.counts_reads = handle.direct || (!inode.passthrough && file.base().size() >= kLeastForCountingReads);
+  if (handle.counts_reads || !file.has_base() || Clock::now() < inode.next_counted) return;
+  index_.note_open(base_key(file), file.base().size());
+  // A loader may open a huge file for every sample.
+  inode.next_counted = Clock::now() + 20us * static_cast<int64_t>(file.base().size() / kChunkSize);
+}
+
+void Reader::note_close(const Inode& inode) {
+  if (!index_.has_ordered_plan()) return;
+  const Label label = label_of(inodes_.chain(inode));
+  index_.with_plan([&](ReadPlan& plan) { plan.note_read(label); });
+}
+
+std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t size) {
+  Inode& inode = *handle.inode;
+  auto locked = inode.state.lock();
+  if (handle.dropped_pages_for)
+    locked->pages_version = *std::exchange(handle.dropped_pages_for, std::nullopt);
+  const auto parts = parts_of(locked->entry, locked->view(), offset, offset + size);
+  const SourceKey base = base_key(locked->entry);
+  const auto [ahead_from, ahead_to] = handle.read_ahead.advance(offset, size);
+  const auto ahead = parts_of(locked->entry, locked->view(), ahead_from, ahead_to);
+  for (const Part& part : parts) note_read(handle, part);
+  locked.unlock();
+
+  fetcher_.budget().note_asked(size);
+  read_ahead(handle.inode, ahead);
+  Slices slices;
+  for (const Part& part : parts) {
+    auto slice = find_here(part);
+    if (!slice) return std::nullopt;
+    note_served(part, *slice);
+    slices.push_back(std::move(*slice));
+  }
+  locked.relock();
+  if (base_key(locked->entry) != base) return std::nullopt;
+  note_delivery(*locked, parts);
+  if (!slices.empty() && slices.back().file && slices.back().file != handle.last_file)
+    handle.last_file = keep_open(slices.back().file);
+  for (const Slice& slice : slices) local_bytes_ += slice.size;
+  return slices;
+}
+
+void Reader::read_ahead(const InodePtr& inode, const std::vector<Part>& parts) {
+  for (const Part& part : parts) {
+    if (part.kind == Part::Kind::kZeros || index_.contains(part.chunk())) continue;
+    if (part.kind == Part::Kind::kPiece && in_buffer(part.source)) continue;
+    loop_.spawn([this, inode, part]() -> Task<> { std::ignore = co_await fetch(*inode, part, true); });
+  }
+}
+
+Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
+  constexpr int kMostAttempts = 8;
+  originals_.note_read(*inode);
+  auto locked = inode->state.lock();
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const auto parts = parts_of(locked->entry, locked->view(), offset, offset + size);
+    const SourceKey base = base_key(locked->entry);
+    const auto state = [&] {
+      return std::tuple(locked->version, locked->entry.ctime(), base_key(locked->entry));
+    };
+    const auto before = state();
+    locked.unlock();
+    Slices slices(parts.size());
+    const auto fetched = co_await for_each_concurrently(loop_, parts.size(), 8, [&](size_t index) -> Async<> {
+      CO_LET(slices[index], co_await fetch(*inode, parts[index], false));
+      note_served(parts[index], slices[index]);
+      // One that an earlier job left is read from this node too.
+      if (slices[index].file) local_bytes_ += parts[index].size;
+      co_return Result<>{};
+    });
+    if (failed_with(fetched, ErrorKind::kDataLost)) {
+      locked.relock();
+      co_return fail(EIO, "can't read {}: {}", printable(locked->entry.name()), fetched.error().text());
+    }
+    co_await originals_.await_opening(*inode);
+    // A descriptor outlasts a new mode, if the file is open on the store too.
+    if (failed_with(fetched, EACCES)) {
+      locked.relock();
+      if (!locked->shows_only_base() || std::exchange(locked->outdated_base, base) == base)
+        co_return Failure(fetched.error());
+      continue;
+    }
+    if (!fetched && fetched.error().code != ESTALE) co_return Failure(fetched.error());
+    if (!fetched) CO_TRY(co_await freshness_.recheck(inode));
+    locked.relock();
+    if (fetched && base_key(locked->entry) == base) {
+      note_delivery(*locked, parts);
+      co_return slices;
+    }
+    const bool is_stuck = state() == before && (locked->superseded || attempt > 0);
+    if (is_stuck && (!locked->shows_only_base() || locked->outdated_base == base)) break;
+    // A file that is appended to all the time is never as it was just seen.
+    if ((is_stuck || attempt > 0) && locked->shows_only_base())
+      locked->outdated_base = base_key(locked->entry);
+  }
+  co_return fail(ESTALE, "{} has changed on the backing store while it was open",
+                 printable(locked->entry.name()));
+}
+
+Async<Slice> Reader::fetch(const Inode& inode, const Part& part, bool is_ahead) {
+  if (auto slice = find_here(part)) co_return std::move(*slice);
+  Source source = source_of(inodes_.chain(inode), part);
+  const Chain& chain = source.chain();
+  if (part.kind == Part::Kind::kBase && base_key(chain.links(0)) != part.key) co_return fail(ESTALE);
+  ChunkRequest want = want_for(source, part, {});
+  if (const auto locked = inode.state.lock(); locked->outdated_base == part.key) {
+    // These bytes are not proven to be that version's, so no other node or job may get them.
+    source.set_key(stable_hash({raw(part.key)}, "outdated"));
+    source.mutable_chain()->mutable_links(0)->clear_base();
+    want.directly = [&](uint64_t offset, uint64_t length) { return originals_.read(inode, offset, length); };
+    want.reads_store = true;
+  }
+  if (is_ahead && !fetcher_.is_worth_fetching(want)) co_return fail(EAGAIN);
+  const FileId folder = parent_of(chain.links(0));
+  const bool is_small = part.kind == Part::Kind::kBase && !want.directly && source.size() < kChunkSize;
+  const FolderWatch::Miss miss = watch_.begin_miss(is_small ? std::optional(folder) : std::nullopt);
+  if (miss.makes_busy && chain.links_size() > 1) {
+    Chain& busy = busy_folders_.emplace_back(chain);
+    busy.mutable_links()->erase(busy.links().begin());
+    folder_became_busy_.notify_all();
+  }
+  const ByteRange range{part.offset_in_chunk(), part.size};
+  auto getting = is_ahead ? fetcher_.get(want) : fetcher_.get_range(want, range);
+  auto slice = co_await std::move(getting);
+  watch_.end_miss(miss);
+  co_return slice;
+}
+
+Source Reader::source_of(Chain file, const Part& part) {
+  Source source;
+  source.set_key(raw(part.key));
+  source.set_size(part.source.length);
+  source.set_file_offset(part.source.offset);
+  if (part.kind == Part::Kind::kPiece) file.mutable_links(0)->clear_base();
+  *source.mutable_chain() = std::move(file);
+  return source;
+}
+
+Async<Bytes> Reader::read_written(const Source& source, Piece wanted) {
+  const Retriever::FromStore from_store = [&](uint64_t offset, uint64_t length) -> Async<Bytes> {
+    Source drained = source;
+    drained.set_file_offset(offset);
+    drained.set_size(length);
+    co_return co_await fetcher_.store().read(drained, 0);
+  };
+  co_return co_await retriever_.read(wanted, from_store);
+}
+
+ChunkRequest Reader::want_for(const Source& source, const Part& part, Motive motive) {
+  ChunkRequest want{source, part.chunk().index, motive};
+  if (part.kind == Part::Kind::kPiece) {
+    want.directly = [this, &source, piece = part.source](uint64_t offset, uint64_t length) {
+      return read_written(source, piece.clipped(piece.offset + offset, piece.offset + offset + length));
+    };
+  }
+  return want;
+}
+
+Async<Slice> Reader::fetch_chunk(const Source& source, const Part& part, Motive motive) {
+  const ChunkRequest want = want_for(source, part, motive);
+  co_return co_await fetcher_.get(want);
+}
+
+Task<Chain> Reader::next_busy_folder() {
+  while (busy_folders_.empty()) co_await folder_became_busy_.wait();
+  Chain folder = std::move(busy_folders_.front());
+  busy_folders_.pop_front();
+  co_return folder;
+}
+
+bool Reader::in_buffer(const Piece& piece) const {
+  return piece.holder == buffer_.rank() && buffer_.find(piece.blob);
+}
+
+std::shared_ptr<const Descriptor> Reader::whole_file(const InodeState& inode) {
+  auto file = index_.hand_out(base_key(inode.entry), inode.entry.base().size());
+  struct stat status{};
+  const bool is_whole =
+      file && ::fstat(file->get(), &status) == 0 && std::cmp_equal(status.st_size, inode.view().size());
+  return is_whole ? keep_open(std::move(file)) : nullptr;
+}
+
+}  // namespace cistern

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "fs/cache/policy/chunk.hpp"
+#include "meta/model/layout.hpp"
+
+// The names under which a file's bytes are cached.
+namespace cistern {
+
+inline SourceKey base_key(const Entry& file) {
+  const Stamp& base = file.base();
+  return SourceKey{stable_hash({base.identity(), base.size(), static_cast<uint64_t>(base.mtime()),
+                                static_cast<uint64_t>(base.ctime()), base.serial(),
+                                static_cast<uint64_t>(file.generation())})};
+}
+
+inline SourceKey piece_key(const Piece& piece) {
+  return SourceKey{stable_hash({raw(piece.blob), piece.blob_offset, piece.length}, "piece")};
+}
+
+}  // namespace cistern

@@ -1,0 +1,260 @@
+#include "fs/vfs/write/committer.hpp"
+
+#include <spdlog/spdlog.h>
+
+namespace cistern {
+namespace {
+
+// How long the second half of an append may be in coming.
+constexpr Duration kCutAppendPatience = 100ms;
+
+}  // namespace
+
+Committer::Committer(Cluster& cluster, InodeTable& inodes, Changes& changes, Buffer& buffer,
+                     Overflow& overflow, const Endgame& endgame, const Settings& settings)
+    : cluster_(cluster),
+      inodes_(inodes),
+      changes_(changes),
+      buffer_(buffer),
+      overflow_(overflow),
+      endgame_(endgame),
+      settings_(settings),
+      release_ended_(cluster.loop()) {
+  cluster.rpc().serve(this, &Committer::on_settle);
+  cluster.rpc().serve(this, &Committer::on_share);
+}
+
+void Committer::note_opened(InodePtr inode) {
+  cluster_.loop().post([this, opened = std::move(inode)] {
+    open_files_.insert(opened);
+    if (!std::exchange(watching_, true)) cluster_.loop().spawn([this] { return watch_open_files(); });
+  });
+}
+
+void Committer::note_released(const Handle& handle) {
+  cluster_.loop().spawn([this, inode = handle.inode, flushed = handle.flushed, ticket = ++releases_begun_] {
+    return finish_release(inode, flushed, ticket);
+  });
+}
+
+Async<> Committer::set_claim(InodePtr inode, bool writing) {
+  const auto turn = co_await inode->write_turn().turn.acquire();
+  {
+    const auto locked = inode->state.lock();
+    WriteState& state = *locked->writing;
+    if (state.claimed == writing || (!writing && (state.writers > 0 || state.draft.dirty())))
+      co_return Result<>{};
+    state.claimed = false;
+  }
+  Change change;
+  change.mutable_claim()->set_id(raw(inode->id));
+  change.mutable_claim()->set_writing(writing);
+  Changes::add_known(change, inodes_.chain(*inode));
+  CO_TRY(co_await changes_.submit(std::move(change)));
+  const auto locked = inode->state.lock();
+  locked->writing->claimed = writing;
+  co_return Result<>{};
+}
+
+bool Committer::closes_slowly(const InodeState& inode) const {
+  return endgame_.is_on() && !inode.writing->session.is_log(Clock::now());
+}
+
+std::optional<Result<>> Committer::flush_here(Handle& handle) const {
+  const Inode& inode = *handle.inode;
+  const auto locked = inode.state.lock();
+  if (!handle.wrote) return Result<>{};
+  if (locked->has_unjournaled_writes() || closes_slowly(*locked)) return std::nullopt;
+  if (locked->writing->failure) return Failure(*locked->writing->failure);
+  if (locked->writing->unconfirmed != 0 && !locked->writing->flushed) return std::nullopt;
+  handle.flushed = locked->writing->unconfirmed;
+  return Result<>{};
+}
+
+Async<> Committer::flush(HandlePtr handle) {
+  CO_TRY(co_await freeze(handle->inode, Confirmation::kNone, handle.get()));
+  const Inode& inode = *handle->inode;
+  auto locked = inode.state.lock();
+  handle->flushed = locked->writing->unconfirmed;
+  if (!closes_slowly(*locked)) co_return Result<>{};
+  AwaitUploads request;
+  request.set_seq(locked->entry.content_seq());
+  request.set_directory(locked->entry.parent());
+  locked.unlock();
+  for (UploadState state; !state.done() && endgame_.is_on();) {
+    CO_LET(state, co_await cluster_.call_sequencer<UploadState>(request));
+  }
+  co_return Result<>{};
+}
+
+Async<> Committer::commit(InodePtr inode, bool even_if_open) {
+  return freeze(std::move(inode), even_if_open ? Confirmation::kAlways : Confirmation::kIfClosed);
+}
+
+Async<> Committer::share(InodePtr inode) { return freeze(std::move(inode), Confirmation::kNone); }
+
+Async<Shared> Committer::on_share(const Share& request) {
+  Shared shared;
+  const InodePtr inode = inodes_.find(FileId{request.id()});
+  if (!inode) co_return shared;
+  CO_TRY(co_await share(inode));
+  const auto locked = inode->state.lock();
+  shared.set_seq(locked->entry.seq());
+  co_return shared;
+}
+
+Async<> Committer::freeze(InodePtr inode, Confirmation confirmation, const Handle* closing) {
+  auto locked = inode->state.lock();
+  if (!locked->writing) co_return Result<>{};
+  WriteTurn& own = locked->writing->on_loop;
+  locked.unlock();
+  const auto turn = co_await own.turn.acquire();
+  locked.relock();
+  // Another node's lines must not come between the halves.
+  for (const Instant give_up = Clock::now() + 10 * kCutAppendPatience;
+       locked->writing->cut_append != nullptr && locked->writing->cut_append != closing &&
+       Clock::now() < std::min(give_up, locked->writing->cut_at + kCutAppendPatience);) {
+    locked.unlock();
+    co_await cluster_.loop().sleep(1ms);
+    locked.relock();
+  }
+  BlobId spill{};
+  if (own.spill) {
+    spill = own.spill->blob;
+    own.spills = false;
+    locked.unlock();
+    auto finishing = overflow_.finish(*std::exchange(own.spill, std::nullopt));
+    const auto finished = co_await std::move(finishing);
+    locked.relock();
+    if (!finished)
+      locked->writing->failure = Error{is_out_of_space(finished.error()) ? finished.error().code : EIO,
+                                       "can't spill to the backing store: " + finished.error().text()};
+  }
+  if (locked->writing->draft.is_spoilt() && !locked->writing->failure)
+    locked->writing->failure = Error{EIO, "the cache has lost bytes of " + printable(locked->entry.name())};
+  if (locked->writing->failure) co_return Failure(*locked->writing->failure);
+  const bool confirmed = confirmation == Confirmation::kAlways ||
+                         (confirmation == Confirmation::kIfClosed && locked->writing->writers == 0);
+  if (!locked->writing->draft.dirty()) {
+    const Seq last =
+        confirmed || (closing != nullptr && !locked->writing->flushed) ? locked->writing->unconfirmed : 0;
+    if (confirmed) locked->writing->session.note_freeze(Clock::now());
+    locked.unlock();
+    co_return co_await report(*inode, last, confirmed ? Confirm::COMPLETE : Confirm::FLUSHED);
+  }
+
+  const Instant now = Clock::now();
+  const Draft::Frozen frozen = locked->writing->draft.freeze();
+  buffer_.note_owner(frozen.freeze, inode->id);
+  Change change;
+  Change::Write& write = *change.mutable_write();
+  write.set_id(raw(inode->id));
+  *write.mutable_patch() = frozen.patch.store();
+  write.set_mtime(settings_.store.rounded(frozen.mtime));
+  write.set_append(frozen.append);
+  write.set_freeze(raw(frozen.freeze));
+  write.set_confirmed(confirmed);
+  write.set_flushed(closing != nullptr);
+  write.set_spill(raw(spill));
+  write.set_writing_time(frozen.seals.empty() ? 0 : frozen.age / 1ns);
+  write.mutable_seals()->Add(frozen.seals.begin(), frozen.seals.end());
+  write.set_background(locked->writing->session.in_background(now));
+  if (confirmed) locked->writing->session.note_freeze(now);
+  const bool claims = settings_.shared && closing == nullptr && locked->writing->writers > 0;
+  write.set_claims(claims);
+  locked->writing->claimed = locked->writing->claimed && claims;
+  locked->writing->freezing = true;
+  if (locked->handles > 0) locked->pin_local_blobs(buffer_);
+  const bool untouched = locked->entry.seq() == 0 || locked->entry.linked();
+  locked.unlock();
+  if (untouched) Changes::add_known(change, inodes_.chain(*inode));
+  const auto changed = co_await changes_.submit(std::move(change));
+
+  locked.relock();
+  locked->writing->freezing = false;
+  if (changed) {
+    locked->absorb(changed->objects(0));
+    locked->writing->claimed = claims;
+    locked->writing->unconfirmed = confirmed ? 0 : changed->seq();
+    locked->writing->flushed = closing != nullptr;
+    buffer_.note_journaled(frozen.freeze);
+  } else {
+    locked->writing->failure = changed.error();
+    // After any other error the record may exist, and need its bytes.
+    if (changed.error().code == EFBIG) buffer_.retire(frozen.freeze);
+  }
+  locked->lay_draft_over_content();
+  if (!changed) co_return Failure(changed.error());
+  co_return Result<>{};
+}
+
+Async<> Committer::report(Inode& inode, Seq seq, Confirm::Fate fate) {
+  if (seq == 0) co_return Result<>{};
+  Confirm request;
+  request.set_seq(seq);
+  request.set_fate(fate);
+  request.set_serial(++reports_);
+  const auto reported = co_await cluster_.call_sequencer(request);
+  if (!reported && fate == Confirm::COMPLETE) unreported_.insert(seq);
+  CO_TRY(reported);
+  const auto locked = inode.state.lock();
+  if (locked->writing->unconfirmed != seq) co_return Result<>{};
+  if (fate == Confirm::COMPLETE) locked->writing->unconfirmed = 0;
+  locked->writing->flushed = fate == Confirm::FLUSHED;
+  co_return Result<>{};
+}
+
+Task<> Committer::finish_release(InodePtr inode, Seq flushed, uint64_t ticket) {
+  // The next open may have overtaken this release, and be halfway through a version of its own.
+  auto confirmed = co_await report(*inode, flushed, Confirm::COMPLETE);
+  auto locked = inode->state.lock();
+  const bool closed = locked->writing->writers == 0;
+  locked.unlock();
+  if (closed) open_files_.erase(inode);
+  if (closed && confirmed) confirmed = co_await freeze(inode, Confirmation::kIfClosed);
+  if (closed && confirmed && settings_.shared) confirmed = co_await set_claim(inode, false);
+  if (!confirmed) spdlog::error("can't journal a closed file: {}", confirmed.error().text());
+  releases_ended_.insert(ticket);
+  while (releases_ended_.erase(all_ended_up_to_ + 1) > 0) ++all_ended_up_to_;
+  release_ended_.notify_all();
+}
+
+Task<> Committer::settle() {
+  for (const uint64_t begun = releases_begun_; all_ended_up_to_ < begun;) co_await release_ended_.wait();
+}
+
+Async<> Committer::on_settle(const Settle& /*request*/) {
+  co_await settle();
+  for (const Seq seq : std::set(unreported_)) {
+    Confirm request;
+    request.set_seq(seq);
+    CO_TRY(co_await cluster_.call_sequencer(request));
+    unreported_.erase(seq);
+  }
+  co_return Result<>{};
+}
+
+// Tells the drain where files are being written, and makes versions of logs that never close.
+Task<> Committer::watch_open_files() {
+  while (!open_files_.empty()) {
+    co_await cluster_.loop().sleep(WriteSession::kTick);
+    const Instant now = Clock::now();
+    Writing writing;
+    for (const InodePtr& inode : open_files_) {
+      const auto locked = inode->state.lock();
+      WriteState& state = *locked->writing;
+      if (state.session.tick(now) && !locked->entry.removed())
+        writing.add_directories(locked->entry.parent());
+      if (!state.session.log_is_due(now) || (!state.draft.dirty() && state.unconfirmed == 0) ||
+          locked->view().size() == 0)
+        continue;
+      cluster_.loop().spawn([this, inode]() -> Task<> { std::ignore = co_await commit(inode, true); });
+    }
+    if (!writing.directories().empty())
+      std::ignore =
+          co_await cluster_.call(Rank{cluster_.epoch().sequencer()}, writing, cluster_.peer_timeout());
+  }
+  watching_ = false;
+}
+
+}  // namespace cistern

@@ -1,0 +1,246 @@
+#include "fs/vfs/write/writer.hpp"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+
+namespace cistern {
+namespace {
+
+// A write through the page cache that starts inside a page is sent in two, if the kernel lacks that page.
+bool may_be_first_half(uint64_t offset, size_t size) {
+  const uint64_t page = ::getpagesize();
+  return size < page && (offset + size) % page == 0;
+}
+
+}  // namespace
+
+WriteState& Writer::state_of(InodeState& inode) {
+  if (!inode.writing) inode.writing = std::make_unique<WriteState>(buffer_, cluster_.loop());
+  return *inode.writing;
+}
+
+void Writer::add_writer(Handle& handle, InodeState& inode, int open_flags, bool created) {
+  WriteState& state = state_of(inode);
+  handle.writes = true;
+  handle.wrote = created || (open_flags & O_TRUNC) != 0;
+  if (created) state.claimed = settings_.shared;
+  // What could not be journaled is given up with its last writer, and must not pass for part of the next
+  // one's.
+  if (state.writers == 0 && std::exchange(state.failure, std::nullopt)) {
+    state.unconfirmed = 0;
+    state.draft.discard();
+    inode.lay_draft_over_content();
+    ++inode.version;
+  }
+  if (created) state.draft.touch(inode.entry.mtime());
+  if (!created && handle.wrote) truncate_draft(inode, 0);
+  if (state.writers++ > 0) return;
+  state.session = WriteSession(Clock::now(), handle.wrote, (open_flags & O_APPEND) != 0);
+  committer_.note_opened(handle.inode);
+}
+
+void Writer::truncate_draft(InodeState& inode, uint64_t size) {
+  state_of(inode).draft.truncate(size);
+  if (!inode.drafted) inode.drafted = inode.content;
+  inode.drafted->truncate(size);
+}
+
+Async<> Writer::truncate(InodePtr inode, HandlePtr handle, uint64_t size) {
+  if (size > kLargestFile) co_return fail(EFBIG);
+  CO_TRY(co_await keep_appends_apart(inode, false));
+  {
+    const auto locked = inode->state.lock();
+    truncate_draft(*locked, size);
+    if (handle) handle->wrote = true;
+  }
+  if (!handle) co_return co_await committer_.commit(inode, false);
+  if (settings_.shared) CO_TRY(co_await committer_.share(inode));
+  co_return Result<>{};
+}
+
+Async<> Writer::reshape(HandlePtr handle, Layout patch) {
+  CO_TRY(co_await keep_appends_apart(handle->inode, false));
+  Inode& inode = *handle->inode;
+  {
+    const auto locked = inode.state.lock();
+    state_of(*locked).draft.reshape(patch);
+    if (!locked->drafted) locked->drafted = locked->content;
+    locked->drafted->apply(patch);
+    handle->wrote = true;
+  }
+  if (settings_.shared) CO_TRY(co_await committer_.share(handle->inode));
+  co_return Result<>{};
+}
+
+void Writer::remove_writer(const Handle& handle, InodeState& inode) {
+  if (--inode.writing->writers == 0) inode.writing->draft.rest();
+  committer_.note_released(handle);
+}
+
+Writer::Attempt Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
+                                     std::optional<Piece> spilled, const std::function<void()>& acknowledge) {
+  Inode& inode = *handle.inode;
+  const auto locked = inode.state.lock();
+  WriteState& state = state_of(*locked);
+  if (state.failure) return Failure(*state.failure);
+  if (handle.flushed != 0 || state.draft.is_full(settings_.shared) ||
+      (settings_.shared && (!state.claimed || state.draft.would_mix(append))))
+    return Obstacle();
+  const bool may_be_cut =
+      append && settings_.shared && !handle.direct && may_be_first_half(offset, data.size());
+  state.cut_append = may_be_cut ? &handle : nullptr;
+  if (may_be_cut) state.cut_at = Clock::now();
+  // The kernel's idea of the end may be outdated.
+  if (append) offset = locked->view().size();
+  if (offset + data.size() > kLargestFile) return fail(EFBIG);
+  Piece piece = spilled.value_or(Piece());
+  piece.offset = offset;
+  if (!spilled) {
+    const auto written = state.draft.write(offset, data);
+    if (!written) {
+      using enum Obstacle::Kind;
+      const Error& cause = written.error();
+      const bool lacks_descriptor = cause.code == EMFILE || cause.code == ENFILE;
+      return Obstacle{is_out_of_space(cause) ? kNoSpace
+                      : lacks_descriptor     ? kNoDescriptor
+                                             : kDiskFailed,
+                      cause};
+    }
+    piece = *written;
+  }
+  state.draft.touch(file_time_now());
+  // The lock keeps whatever the program does next waiting for the rest.
+  if (acknowledge) acknowledge();
+  state.draft.add(piece, data, append);
+  state.session.note_write(data.size(), offset == locked->view().size());
+  if (!locked->drafted) locked->drafted = locked->content;
+  locked->drafted->put(piece);
+  handle.wrote = true;
+  return std::nullopt;
+}
+
+std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std::span<const char> data,
+                                           bool append, const std::function<void()>& acknowledge) {
+  const Attempt attempt = add_to_draft(handle, offset, {data.data(), data.size()}, append, {}, acknowledge);
+  if (!attempt) return Failure(attempt.error());
+  if (*attempt) return std::nullopt;
+  return Result<>{};
+}
+
+Async<> Writer::keep_appends_apart(InodePtr inode, bool append) {
+  auto locked = inode->state.lock();
+  if (!settings_.shared || !locked->writing || !locked->writing->draft.would_mix(append))
+    co_return Result<>{};
+  locked.unlock();
+  co_return co_await committer_.share(inode);
+}
+
+Async<> Writer::prepare(HandlePtr handle, bool append) {
+  const InodePtr inode = handle->inode;
+  auto locked = inode->state.lock();
+  const Seq flushed = handle->flushed;
+  const bool is_full = locked->writing->draft.is_full(settings_.shared);
+  locked.unlock();
+  // That FLUSH was a forked child's, or this is a mapping that is written back after `close`.
+  CO_TRY(co_await committer_.report(*inode, flushed, Confirm::CONTINUED));
+  if (is_full) CO_TRY(co_await committer_.share(inode));
+  CO_TRY(co_await keep_appends_apart(inode, append));
+
+  locked.relock();
+  if (handle->flushed == flushed) handle->flushed = 0;
+  const bool unclaimed = settings_.shared && !locked->writing->claimed;
+  locked.unlock();
+  if (unclaimed) CO_TRY(co_await committer_.set_claim(inode, true));
+  // What others have written so far is older than this. Appends overwrite nothing.
+  if (unclaimed && !append) CO_TRY(co_await freshness_.pull(inode));
+  co_return Result<>{};
+}
+
+// Returns whether the drain may have freed more by now.
+Async<bool> Writer::await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to) {
+  co_await committer_.settle();
+  AwaitDrain request;
+  request.set_urgency(urgency);
+  request.set_origin(raw(cluster_.self()));
+  CO_LET(const DrainState state, co_await cluster_.call_sequencer<DrainState>(request));
+  // Another writer may take the space that was freed, and close a file that can drain in its turn.
+  co_return state.error().empty() &&
+      (!state.done() || std::exchange(drained_up_to, state.upto()) != state.upto());
+}
+
+Task<Writer::Attempt> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append) {
+  WriteTurn& state = handle->inode->write_turn();
+  const auto turn = co_await state.turn.acquire();
+  const auto piece = co_await overflow_.spill(state.spill, data);
+  if (piece) co_return add_to_draft(*handle, offset, data, append, *piece);
+  co_return Obstacle{is_out_of_space(piece.error()) ? Obstacle::Kind::kNoSpace : Obstacle::Kind::kDiskFailed,
+                     piece.error()};
+}
+
+// Returns whether that has made room.
+Async<bool> Writer::hand_to_peers(InodePtr inode) {
+  CO_TRY(co_await committer_.share(inode));
+  auto locked = inode->state.lock();
+  locked->writing->draft.leave_blob();
+  locked.unlock();
+  co_return co_await overflow_.hand_to_peers();
+}
+
+// A full buffer first waits for the bursts that are complete, unless peers will make room. Then the data goes
+// to them or spills, whichever is sooner. Only if both fail is a burst cut short.
+Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
+  using enum Obstacle::Kind;
+  std::optional<Seq> drained_up_to;
+  std::optional<Error> unspilled;
+  bool has_waited = false;
+  // For what should pass by itself.
+  Backoff backoff(50us, 200ms);
+  const auto pause = [&]() -> Task<bool> {
+    if (backoff.total() > cluster_.patience() || (backoff.total() > 1s && cluster_.is_cut_off()))
+      co_return false;
+    co_await cluster_.loop().sleep(backoff.next());
+    co_return true;
+  };
+  for (bool may_wait = !handle->inode->write_turn().spills && !overflow_.has_willing_peers();;) {
+    CO_TRY(co_await prepare(handle, append));
+    CO_LET(const auto here, co_await disk_.run([&] { return add_to_draft(*handle, offset, data, append); }));
+    if (!here) co_return Result<>{};
+    if (here->kind == kUnprepared || here->kind == kNoDescriptor) {
+      if (co_await pause()) continue;
+      co_return fail(
+          EIO, "a write has waited in vain for {}",
+          here->kind == kUnprepared ? "its turn" : "a descriptor; raise `ulimit -n` for the daemon");
+    }
+    const bool is_full = here->kind == kNoSpace;
+    if (is_full && (has_waited || !may_wait) && overflow_.prefers_peers()) {
+      CO_LET(const bool has_room, co_await hand_to_peers(handle->inode));
+      if (has_room) continue;
+    }
+    if (is_full && may_wait) {
+      has_waited = true;
+      CO_LET(may_wait,
+             co_await await_space(unspilled ? AwaitDrain::NOW : AwaitDrain::FOR_SPACE, drained_up_to));
+      continue;
+    }
+    if (unspilled) {
+      co_return fail(is_full ? ENOSPC : EIO,
+                     "the cache can't take a write ({}), and neither can the backing directory ({})",
+                     here->cause.text(), unspilled->text());
+    }
+
+    if (!std::exchange(handle->inode->write_turn().spills, true))
+      spdlog::warn("a file spills to the backing store: {}",
+                   is_full ? "the cache is full" : here->cause.text());
+    CO_LET(const auto there, co_await spill(handle, offset, data, append));
+    if (!there) co_return Result<>{};
+    if (there->kind == kUnprepared) continue;
+    if (there->kind == kDiskFailed && is_transient(there->cause)) {
+      if (co_await pause()) continue;
+    }
+    unspilled = there->cause;
+    may_wait = true;
+    drained_up_to.reset();
+  }
+}
+
+}  // namespace cistern

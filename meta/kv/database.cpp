@@ -1,0 +1,180 @@
+#include "meta/kv/database.hpp"
+
+#include <rocksdb/db.h>
+#include <rocksdb/env.h>
+#include <rocksdb/listener.h>
+#include <rocksdb/version.h>
+#include <rocksdb/write_batch.h>
+#include <spdlog/spdlog.h>
+
+#include <array>
+#include <atomic>
+
+#include "transport/base/synchronized.hpp"
+
+namespace cistern {
+namespace {
+
+Result<> check(const rocksdb::Status& status) {
+  if (status.ok()) return {};
+  return fail(status.IsNoSpace() ? ENOSPC : EIO, "RocksDB: {}", status.ToString());
+}
+
+// RocksDB's own recovery from a full disk waits for a timer, and refuses to be hurried.
+struct NoOwnRecovery final : rocksdb::EventListener {
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason /*reason*/, rocksdb::Status /*error*/,
+                            bool* automatic) override {
+    *automatic = false;
+  }
+};
+
+// Instead of a file for each database, which nothing would bound.
+struct DaemonLog final : rocksdb::Logger {
+  DaemonLog() : Logger(rocksdb::InfoLogLevel::WARN_LEVEL) {}
+
+  using Logger::Logv;
+  void LogHeader(const char* /*format*/, va_list /*arguments*/) override {}
+  void Logv(const char* format, va_list arguments) override {
+    std::array<char, 512> text{};
+    std::vsnprintf(text.data(), text.size(), format, arguments);
+    spdlog::info("RocksDB: {}", text.data());
+  }
+};
+
+rocksdb::Status open_rocksdb(const rocksdb::Options& options, const std::string& path,
+                             std::unique_ptr<rocksdb::DB>& database) {
+#if ROCKSDB_MAJOR >= 10
+  return rocksdb::DB::Open(options, path, &database);
+#else
+  rocksdb::DB* opened = nullptr;
+  auto status = rocksdb::DB::Open(options, path, &opened);
+  database.reset(opened);
+  return status;
+#endif
+}
+
+}  // namespace
+
+struct Database::State {
+  std::unique_ptr<rocksdb::DB> rocks;
+  rocksdb::WriteOptions writing;
+  std::function<void()> make_room;
+  // Locked from a write until the database has recovered from it.
+  Synchronized<uint64_t> recoveries;
+  Result<> health;
+  std::atomic<bool> sync_failed = false;
+
+  void note(const rocksdb::Status& status) {
+    if (status.ok() || status.IsNotFound() || !health) return;
+    health = check(status);
+    spdlog::error("{}", health.error().text());
+  }
+};
+
+Database::Database(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Database::Database(Database&&) noexcept = default;
+Database::~Database() = default;
+
+Result<Database> Database::open(const std::filesystem::path& path, Kind kind, size_t memory) {
+  rocksdb::Options options;
+  options.create_if_missing = true;
+  options.allow_fallocate = false;
+  options.write_buffer_size = memory;
+  options.max_open_files = 64;
+  options.info_log = std::make_shared<DaemonLog>();
+  options.stats_dump_period_sec = 0;
+  options.stats_persist_period_sec = 0;
+  options.avoid_flush_during_shutdown = true;
+  options.listeners.push_back(std::make_shared<NoOwnRecovery>());
+  // By default, damage in the middle of the log would pass for its end.
+  options.wal_recovery_mode = kind == Kind::kSalvaged
+                                  ? rocksdb::WALRecoveryMode::kPointInTimeRecovery
+                                  : rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  auto state = std::make_unique<State>();
+  state->writing.disableWAL = kind == Kind::kDerived;
+  // RocksDB would make it too, but logs an error first. It reports any failure.
+  std::error_code ignored;
+  std::filesystem::create_directory(path, ignored);
+  const auto opened = open_rocksdb(options, path, state->rocks);
+  if (opened.IsCorruption()) return fail(EBADMSG, "RocksDB: {}", opened.ToString());
+  TRY(check(opened));
+  return Database(std::move(state));
+}
+
+std::optional<std::string> Database::get(std::string_view key) const {
+  std::string value;
+  const auto status = state_->rocks->Get({}, key, &value);
+  state_->note(status);
+  if (!status.ok()) return std::nullopt;
+  return value;
+}
+
+void Database::scan(const std::string& prefix, std::string_view from,
+                    const std::function<bool(std::string_view, std::string_view)>& visit) const {
+  const std::unique_ptr<rocksdb::Iterator> row(state_->rocks->NewIterator({}));
+  for (row->Seek(prefix + std::string(from)); row->Valid() && row->key().starts_with(prefix); row->Next()) {
+    if (!visit(row->key().ToStringView(), row->value().ToStringView())) break;
+  }
+  state_->note(row->status());
+}
+
+Result<> Database::write(const Batch& batch) {
+  rocksdb::WriteBatch rows;
+  if (batch.replaces_all()) {
+    scan({}, {}, [&](std::string_view key, std::string_view) { return rows.Delete(key).ok(); });
+  }
+  for (const Batch::Row& row : batch.rows()) {
+    state_->note(row.has_value() ? rows.Put(row.key(), row.value()) : rows.Delete(row.key()));
+  }
+  TRY(health());
+  const auto recoveries = state_->recoveries.lock();
+  auto status = state_->rocks->Write(state_->writing, &rows);
+  if (status.IsNoSpace() && state_->make_room) {
+    state_->make_room();
+    ++*recoveries;
+    if (state_->rocks->Resume().ok()) status = state_->rocks->Write(state_->writing, &rows);
+  }
+  state_->note(status);
+  return health();
+}
+
+void Database::when_full(std::function<void()> make_room) { state_->make_room = std::move(make_room); }
+
+Result<> Database::health() const {
+  if (state_->sync_failed) return fail(EIO, "the journal could not be synced");
+  return state_->health;
+}
+
+Result<> Database::sync() {
+  auto recoveries = state_->recoveries.lock();
+  const uint64_t before = *recoveries;
+  recoveries.unlock();
+  auto synced = check(state_->rocks->SyncWAL());
+  if (!synced) recoveries.relock();
+  // The log that failed has been replaced, and its rows are in a synced table.
+  if (!synced && *recoveries != before) synced = check(state_->rocks->SyncWAL());
+  if (!synced) state_->sync_failed = true;
+  return synced;
+}
+
+std::string row_key(char table, uint64_t number, std::string_view name) {
+  std::string key(1, table);
+  for (unsigned shift = 64; shift > 0; shift -= 8) key += static_cast<char>(number >> (shift - 8));
+  return key += name;
+}
+
+uint64_t row_number(std::string_view key) {
+  uint64_t number = 0;
+  for (const unsigned char byte : key.substr(1, sizeof number)) number = number << 8U | byte;
+  return number;
+}
+
+void erase_row(Batch& batch, std::string key) { batch.add_rows()->set_key(std::move(key)); }
+
+void put_row(Batch& batch, std::string key, const google::protobuf::MessageLite& value) {
+  Batch::Row& row = *batch.add_rows();
+  row.set_key(std::move(key));
+  row.set_value(value.SerializeAsString());
+}
+
+}  // namespace cistern

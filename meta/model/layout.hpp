@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "meta/model/entry.hpp"
+
+namespace cistern {
+
+// Stands for zeros that take no space.
+constexpr BlobId kHole{UINT64_MAX};
+
+// The holder of a blob that has been spilled to the backing store.
+constexpr Rank kSpilled{UINT32_MAX};
+
+// The largest file that may be written: what ext4, and so most cache disks, can hold.
+constexpr uint64_t kLargestFile = (uint64_t{1} << 44U) - 4096;
+
+// A range of a file that is stored in a blob.
+struct Piece {
+  uint64_t offset = 0;
+  uint64_t length = 0;
+  Rank holder{};
+  BlobId blob{};
+  uint64_t blob_offset = 0;
+
+  [[nodiscard]] uint64_t end() const { return offset + length; }
+  [[nodiscard]] bool is_hole() const { return blob == kHole; }
+  // The part inside [from, to), which must overlap it.
+  [[nodiscard]] Piece clipped(uint64_t from, uint64_t to) const;
+  bool operator==(const Piece&) const = default;
+};
+
+// Pieces laid over something older: a file's content over its base on the backing store, or a patch over the
+// version before it. Between the pieces the older bytes show, up to `kept`; past that there are zeros.
+class Layout {
+ public:
+  Layout() = default;
+  explicit Layout(const StoredLayout& stored);
+  [[nodiscard]] StoredLayout store() const;
+
+  // Exact once truncated. Before that, the least size that the result has.
+  [[nodiscard]] uint64_t size() const { return size_; }
+  // Empty if never truncated.
+  [[nodiscard]] std::optional<uint64_t> kept() const { return kept_; }
+  // Whether nothing older shows.
+  [[nodiscard]] bool whole() const { return kept_ == 0; }
+  [[nodiscard]] bool changes_nothing() const { return !kept_ && size_ == 0; }
+  [[nodiscard]] uint64_t stored_bytes() const;
+
+  // In order, and not clipped.
+  [[nodiscard]] std::vector<Piece> pieces(uint64_t from = 0, uint64_t to = UINT64_MAX) const;
+
+  // The first that ends after `offset`.
+  [[nodiscard]] std::optional<Piece> piece_from(uint64_t offset) const;
+
+  void put(Piece piece);
+  void punch(uint64_t from, uint64_t to) { put({from, to - from, {}, kHole, from}); }
+  // The older bytes show there again.
+  void erase(uint64_t from, uint64_t to);
+  void extend(uint64_t size) { size_ = std::max(size_, size); }
+  void truncate(uint64_t size);
+  void apply(const Layout& patch);
+  // For a patch that appends: moves it so that it starts at `offset`.
+  void move_to(uint64_t offset);
+
+ private:
+  uint64_t size_ = 0;
+  std::optional<uint64_t> kept_;
+  std::map<uint64_t, Piece> pieces_;
+};
+
+Extent to_extent(const Piece& piece);
+Piece to_piece(const Extent& extent);
+uint64_t stored_bytes(const StoredLayout& layout);
+
+}  // namespace cistern

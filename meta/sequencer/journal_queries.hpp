@@ -1,0 +1,23 @@
+#pragma once
+
+#include "meta/journal/replication.hpp"
+#include "meta/sequencer/term.hpp"
+
+namespace cistern {
+
+// Answers other nodes' questions from the sequencer's database.
+class JournalQueries {
+ public:
+  JournalQueries(Term& term, const Ledger& ledger, Replication& replication);
+
+ private:
+  Async<Apply> on_read_changes(const ReadChanges& request);
+  Async<Entry> on_describe(const Describe& request);
+  Async<Located> on_locate(const Locate& request);
+
+  Cluster& cluster_;
+  const Ledger& ledger_;
+  Replication& replication_;
+};
+
+}  // namespace cistern

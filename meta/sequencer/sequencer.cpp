@@ -1,0 +1,185 @@
+#include "meta/sequencer/sequencer.hpp"
+
+#include "meta/ops/rules.hpp"
+
+namespace cistern {
+namespace {
+
+constexpr uint32_t kNoOrigin = UINT32_MAX;
+
+}  // namespace
+
+Sequencer::Sequencer(Term& term, Ledger& ledger, Replication& replication)
+    : term_(term),
+      cluster_(term.cluster()),
+      ledger_(ledger),
+      replication_(replication),
+      receipts_(ledger),
+      progressed_(term.loop()),
+      pause_(term.loop(), 1) {
+  ledger.load();
+  receipts_.load();
+  term.serve(this, &Sequencer::on_change);
+  term.serve(this, &Sequencer::on_confirm);
+  term.on_epoch([this](const Epoch&) { start_epoch(); });
+}
+
+void Sequencer::start_epoch() {
+  progressed_.notify_all();
+  if (!term_.is_active()) return;
+
+  std::ignore = ledger_.set_epoch(cluster_.epoch());  // The error is sticky.
+  term_.spawn([this, epoch = cluster_.epoch()] { return install(epoch); });
+}
+
+// No former home or holder of a lease on names may outlive the first change of an epoch.
+Task<> Sequencer::install(Epoch epoch) {
+  Announce announce;
+  *announce.mutable_epoch() = epoch;
+  // Every node knows the linked files, and one that has been away may have missed any.
+  std::vector<Apply> linked;
+  for (Entry& file : ledger_.linked_files()) {
+    if (linked.empty() || linked.back().effects_size() == 256) linked.emplace_back();
+    Effect& effect = *linked.back().add_effects();
+    *effect.mutable_entry() = std::move(file);
+    effect.set_everywhere(true);
+  }
+  co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
+    const Member* const member = find_member(epoch, rank);
+    for (size_t page = 0; member != nullptr && member->joined() > 1 && page < linked.size(); ++page)
+      std::ignore = co_await cluster_.insist(rank, linked[page]);
+    std::ignore = co_await cluster_.insist(rank, announce);
+  });
+  const auto is_current = [&] { return cluster_.epoch().number() == epoch.number(); };
+  if (!is_current()) co_return;
+  while (!has_caught_up_ && is_current()) {
+    // A journal that a power cut has wiped out would leave the job with no holder.
+    auto finished = co_await replication_.flush(true);
+    if (!failed_with(finished, ErrorKind::kWrongNode))
+      finished = co_await spread(receipts_.recent_effects(), kNoOrigin);
+    if (!failed_with(finished, ErrorKind::kWrongNode)) has_caught_up_ = true;
+  }
+  if (is_current()) cluster_.note_installed();
+  progressed_.notify_all();
+}
+
+void Sequencer::open(uint64_t epoch) {
+  if (std::exchange(opened_, epoch) != epoch) progressed_.notify_all();
+}
+
+Seq Sequencer::visible_seq() const {
+  if (!has_caught_up_) return 0;
+  return spreading_.empty() ? ledger_.last_seq() : *spreading_.begin() - 1;
+}
+
+Task<Semaphore::Permit> Sequencer::pause() {
+  auto paused = co_await pause_.acquire();
+  while (!spreading_.empty()) co_await progressed_.wait();
+  co_return paused;
+}
+
+Async<> Sequencer::enter(bool heeds_pause) {
+  while (term_.in_office() && (opened_ != cluster_.epoch().number() || (heeds_pause && pause_.is_taken())))
+    co_await progressed_.wait(50ms);
+  if (!term_.in_office()) co_return fail(ErrorKind::kWrongNode);
+  co_return Result<>{};
+}
+
+Async<> Sequencer::spread(std::vector<Effect> effects, uint32_t origin) {
+  CO_TRY(co_await replication_.flush(false));
+  const auto destination = [&](const Effect& effect) {
+    return effect.everywhere() ? std::nullopt
+                               : std::optional(home_of(cluster_.epoch(), effect.entry().parent()));
+  };
+  Result<> outcome;
+  for (auto first = effects.begin(); first != effects.end();) {
+    if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
+    const std::optional<Rank> home = destination(*first);
+    Apply apply;
+    apply.set_origin(origin);
+    for (auto effect = first; effect != effects.end() && destination(*effect) == home; ++effect)
+      *apply.add_effects() = *effect;
+
+    const std::vector<Rank> ranks = home ? std::vector{*home} : cluster_.ranks();
+    const uint64_t epoch = cluster_.epoch().number();
+    bool missed = false;
+    co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
+      auto applied = co_await cluster_.insist(rank, apply);
+      const bool unheard =
+          !applied && (is_unreachable(applied.error()) || applied.error().kind == ErrorKind::kWrongNode);
+      missed = missed || unheard;
+      if (outcome && !unheard) outcome = std::move(applied);
+    });
+    // The next home has the change from the ledger, but must still make the kernels forget.
+    if (missed && epoch == cluster_.epoch().number()) co_await progressed_.wait(50ms);
+    if (!missed) first += apply.effects_size();
+  }
+  co_return outcome;
+}
+
+Async<> Sequencer::await_visible(Seq seq) {
+  while (term_.is_active() && visible_seq() < seq) co_await progressed_.wait();
+  if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
+  co_return Result<>{};
+}
+
+Async<Changed> Sequencer::carry_out(const Change& change) {
+  auto decision = decide(ledger_, change);
+  Batch receipt = receipts_.note(change, decision);
+  if (!decision || decision->seq == 0) {
+    // Whoever is told EEXIST must find the name when they look.
+    CO_TRY(co_await await_visible(ledger_.last_seq()));
+    if (!decision) co_return Failure(decision.error());
+    co_return Changed();
+  }
+  CO_TRY(ledger_.append(*decision, std::move(receipt)));
+
+  const auto spreading = spreading_.insert(decision->seq);
+  const auto visible = co_await spread(std::move(decision->effects), change.origin());
+  spreading_.erase(spreading);
+  progressed_.notify_all();
+  CO_TRY(visible);
+  Changed changed;
+  changed.set_seq(decision->seq);
+  changed.mutable_objects()->Add(decision->objects.begin(), decision->objects.end());
+  co_return changed;
+}
+
+Async<> Sequencer::decree(Change change) {
+  CO_TRY(co_await enter(false));
+  change.set_origin(kNoOrigin);
+  change.set_time(file_time_now());
+  CO_TRY(co_await carry_out(change));
+  co_return Result<>{};
+}
+
+Async<Changed> Sequencer::on_change(const Change& change) {
+  CO_TRY(co_await enter(true));
+  const Member* const origin = cluster_.member(Rank{change.origin()});
+  if (origin == nullptr || origin->cache() != change.ticket().cache() ||
+      origin->start() != change.ticket().start())
+    co_return fail(ErrorKind::kWrongNode);
+  // With a follower, this node's own failing disk is about to cost it its role.
+  if (const auto healthy = ledger_.database().health(); !healthy)
+    co_return cluster_.epoch().has_follower() ? fail(ErrorKind::kWrongNode) : Failure(healthy.error());
+
+  auto earlier = receipts_.answer_to(change);
+  if (!earlier) co_return co_await carry_out(change);
+  CO_TRY(co_await await_visible(ledger_.last_seq()));
+  co_return std::move(earlier->changed);
+}
+
+Async<> Sequencer::on_confirm(const Confirm& confirm) {
+  CO_TRY(co_await enter(true));
+  CO_TRY(ledger_.note_fate(confirm));
+  progressed_.notify_all();
+  co_return co_await replication_.flush(false);
+}
+
+Async<> Sequencer::sync(Seq upto) {
+  CO_TRY(co_await enter(true));
+  CO_TRY(ledger_.note_synced(std::min(upto, ledger_.last_seq())));
+  co_return co_await replication_.flush(true);
+}
+
+}  // namespace cistern

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "meta/journal/receipt_book.hpp"
+#include "meta/journal/replication.hpp"
+#include "meta/sequencer/term.hpp"
+
+namespace cistern {
+
+// Decides and numbers every change of the job.
+class Sequencer {
+ public:
+  Sequencer(Term& term, Ledger& ledger, Replication& replication);
+
+  // Every node sees the records up to here, so they may be published.
+  [[nodiscard]] Seq visible_seq() const;
+
+  // Notified when a record has become visible or was confirmed, and with each epoch.
+  Signal& progressed() { return progressed_; }
+
+  // No change is made in an epoch before this.
+  void open(uint64_t epoch);
+
+  // Holds the job's changes back for as long as the result lives, and waits for those under way.
+  Task<Semaphore::Permit> pause();
+
+  // For a change that this node makes as the sequencer. A pause does not hold it back.
+  Async<> decree(Change change);
+
+  // Makes the journal so far durable, and notes that the data is, up to that record.
+  Async<> sync(Seq upto);
+
+ private:
+  void start_epoch();
+  Task<> install(Epoch epoch);
+  Async<> enter(bool heeds_pause);
+  Async<Changed> carry_out(const Change& change);
+  Async<> spread(std::vector<Effect> effects, uint32_t origin);
+  Async<> await_visible(Seq seq);
+
+  Async<Changed> on_change(const Change& change);
+  Async<> on_confirm(const Confirm& confirm);
+
+  Term& term_;
+  Cluster& cluster_;
+  Ledger& ledger_;
+  Replication& replication_;
+  ReceiptBook receipts_;
+  Signal progressed_;
+  Semaphore pause_;
+  std::multiset<Seq> spreading_;
+
+  uint64_t opened_ = 0;
+  // What the last sequencer left half done has been finished.
+  bool has_caught_up_ = false;
+};
+
+}  // namespace cistern

@@ -1,0 +1,90 @@
+#include "fs/vfs/inode/inode_table.hpp"
+
+#include <random>
+
+#include "test/catch.hpp"
+
+namespace cistern {
+namespace {
+
+Entry dataset_file(uint64_t number) {
+  Entry file;
+  file.set_id(raw(backing_id(number)));
+  move_to(file, {kRoot, std::to_string(number)});
+  file.set_mode(S_IFREG | 0644);
+  file.mutable_content()->set_size(number);
+  file.mutable_content()->set_kept(number);
+  return file;
+}
+
+void pass_other_files_through(InodeTable& table) {
+  for (uint64_t other = 1000; other < 1020; ++other) table.remember(dataset_file(other));
+}
+
+TEST_CASE("a file that nothing uses lies dormant, and wakes as it was") {
+  const bool has_current_pages = GENERATE(false, true);
+  InodeTable table(4);
+  InodePtr inode = table.remember(dataset_file(7));
+  auto state = inode->state.lock();
+  state->version = 5;
+  state->pages_version = has_current_pages ? 5 : 4;
+  state->served = state->name_outdated = state->was_locked = true;
+  state->stored_xattrs = std::make_unique<Entry>();
+  state->stored_xattrs->add_xattrs()->set_name("user.kept");
+  state.unlock();
+  const NodeId node = inode->node;
+  const std::weak_ptr<Inode> before = std::exchange(inode, nullptr);
+  pass_other_files_through(table);
+  REQUIRE(before.expired());
+
+  inode = table.at(node);
+  CHECK(inode == table.find(backing_id(7)));
+  state = inode->state.lock();
+  CHECK(state->entry.name() == "7");
+  CHECK(state->content.size() == 7);
+  CHECK(state->content.kept() == 7U);
+  CHECK((state->pages_version == state->version) == has_current_pages);
+  CHECK(state->served);
+  CHECK(state->name_outdated);
+  CHECK(state->was_locked);
+  CHECK(state->stored_xattrs->xattrs(0).name() == "user.kept");
+}
+
+TEST_CASE("a file that is in use, or is open, stays awake") {
+  InodeTable table(4);
+  const InodePtr held = table.remember(dataset_file(1));
+  table.remember(dataset_file(2))->state.lock()->handles = 1;
+  pass_other_files_through(table);
+  CHECK(table.at(held->node) == held);
+  CHECK(table.find(backing_id(2))->state.lock()->handles == 1);
+}
+
+TEST_CASE(
+    "the table knows just the inodes that the kernel has not forgotten, and never repeats a node's id") {
+  const unsigned seed = GENERATE(range(0U, 20U));
+  CAPTURE(seed);
+  std::mt19937 random(seed);
+  InodeTable table(3);
+  std::map<uint64_t, std::pair<NodeId, uint64_t>> kernel;
+  std::set<NodeId> ever{kRootNode};
+  for (int turn = 0; turn < 500; ++turn) {
+    const uint64_t number = random() % 12;
+    if (!kernel.contains(number) || random() % 2 == 0) {
+      const NodeId node = table.remember(dataset_file(number))->node;
+      REQUIRE((kernel.contains(number) ? kernel.at(number).first == node : ever.insert(node).second));
+      kernel[number] = {node, kernel[number].second + 1};
+    } else {
+      REQUIRE(table.at(kernel.at(number).first)->state.lock()->entry.name() == std::to_string(number));
+      table.forget(kernel.at(number).first, 1);
+      if (--kernel.at(number).second == 0) kernel.erase(number);
+    }
+    REQUIRE((table.find(backing_id(number)) != nullptr) == kernel.contains(number));
+    REQUIRE(table.size() == kernel.size() + 1);
+  }
+  size_t visited = 0;
+  table.for_each([&](Inode&) { ++visited; });
+  CHECK(visited == table.size());
+}
+
+}  // namespace
+}  // namespace cistern

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "daemon/host/rendezvous.hpp"
+
+namespace cistern {
+
+using LineHandler = std::function<void(const Json&)>;
+
+// Passes on each line before the outcome, with progress on a terminal. If the daemon ends meanwhile, the
+// outcome is that of its own last drain. With `patience`, silence for that long is a failure.
+Outcome await_outcome(Channel& daemon, const Rendezvous& rendezvous, const LineHandler& on_line,
+                      std::optional<Duration> patience = {});
+
+// The same, after sending `request` to the daemon of `mount_point`, which may have ended.
+Outcome ask_daemon(const std::string& mount_point, const Json& request, const LineHandler& on_line,
+                   std::optional<Duration> patience = {});
+
+// For `drain` and `unmount`.
+struct DrainOptions {
+  std::string mount_point;
+  std::optional<double> timeout;
+  std::string user;
+};
+void declare_drain_options(CLI::App& command, DrainOptions& options);
+// Returns the exit status.
+int wait_for_drain(const DrainOptions& options, Json request);
+
+// For --user.
+Outcome act_as(const std::string& user);
+
+// Prints its message on standard error. Returns the exit status.
+int conclude(const Outcome& outcome);
+
+}  // namespace cistern

@@ -1,0 +1,60 @@
+#include "tools/cistern/client/client.hpp"
+#include "tools/cistern/client/commands.hpp"
+#include "tools/cistern/process/child.hpp"
+
+#include <sys/wait.h>
+#include <csignal>
+
+namespace cistern {
+namespace {
+
+// Other nodes' writes would land in the bare directory.
+Outcome check_reach(const CLI::App& parser, const MountOptions& options, const Words& command) {
+  constexpr std::string_view kRemedy = "put `cistern run` after the launcher, or use `cistern start`";
+  const bool leaves_nodes_out =
+      !options.launch.is_task && options.launch.allocated_nodes > 1 && parser.count("--nodes") == 0;
+  if (std::filesystem::path(command.front()).filename() == "srun" && (leaves_nodes_out || options.in_place))
+    return {kWrongUsage, fmt::format("the tasks of that srun would not see the mount; {}", kRemedy)};
+  if (const auto& sign = options.launch.sign_of_other_nodes;
+      sign && options.launch.is_task && parser.count("--nodes") == 0) {
+    return {kDone, fmt::format("this node is a job of its own, though {} is set; to join others, give --job, "
+                               "--nodes and --rank; --nodes 1 says that one is meant",
+                               *sign)};
+  }
+  if (!leaves_nodes_out) return {};
+  return {kDone,
+          fmt::format(
+              "this mounts on only one of the job's {} nodes; for all, {}; --nodes 1 says that one is meant",
+              options.launch.allocated_nodes, kRemedy)};
+}
+
+int run_command(const MountOptions& options, const Words& own, const Words& command) {
+  auto tenancy = Tenancy::begin(options, own);
+  if (!tenancy) return conclude(tenancy.error());
+  const int ending = run_child(command, *tenancy);
+  const int status = to_exit_status(ending);
+  const int drained = conclude(tenancy->end(status == 0));
+  // A shell goes on with its loop after Ctrl-C unless the command dies of that.
+  if (WIFSIGNALED(ending) && WTERMSIG(ending) == SIGINT) std::raise(SIGINT);
+  return status != 0 ? status : drained;
+}
+
+}  // namespace
+
+Command add_run(CLI::App& app, const Words& own, const Words& command) {
+  const auto options = std::make_shared<MountOptions>();
+  CLI::App* const parser = app.add_subcommand(
+      "run",
+      "Mount, run a command, wait for the whole job's drain, and unmount; a node's tasks share one mount");
+  parser->footer(
+      "srun cistern run --in-place /lustre/project -- python train.py\n"
+      "srun cistern run /lustre/project /tmp/data -- python train.py --data /tmp/data/imagenet\n"
+      "mpirun cistern run --in-place /datasets -- cistern run --in-place /lustre/runs -- ./train");
+  declare_mount_options(*parser, *options, Starter::kRun);
+  return {parser, [=] {
+            const int refusal = conclude(check_reach(*parser, *options, command));
+            return refusal != kDone ? refusal : run_command(*options, own, command);
+          }};
+}
+
+}  // namespace cistern

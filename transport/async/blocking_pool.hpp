@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <type_traits>
+
+#include "transport/async/loop.hpp"
+
+namespace cistern {
+
+// Where calls that block are made, so that the loop never does.
+class BlockingPool {
+ public:
+  virtual ~BlockingPool() = default;
+
+  // Calls `work` on a pool thread, and resumes on the loop with its result.
+  template <class Work>
+  Task<std::invoke_result_t<Work&>> run(Work work) {
+    if constexpr (std::is_void_v<std::invoke_result_t<Work&>>) {
+      co_await run_erased([&] { work(); });
+    } else {
+      std::optional<std::invoke_result_t<Work&>> result;
+      co_await run_erased([&] { result.emplace(work()); });
+      co_return std::move(*result);
+    }
+  }
+
+  // From within `work`: has the loop run `task` before `run` returns. ECANCELED once the loop has stopped.
+  virtual Result<> call_loop(std::move_only_function<Task<>()> task) = 0;
+
+  // For how long work has been waiting with none of it finishing.
+  [[nodiscard]] virtual Duration longest_wait() const = 0;
+
+  // Drops queued work and waits for running work. Comes before Loop::abandon.
+  virtual void join() = 0;
+
+ private:
+  virtual Task<> run_erased(std::move_only_function<void()> work) = 0;
+};
+
+}  // namespace cistern

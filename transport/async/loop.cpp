@@ -1,0 +1,221 @@
+#include "transport/async/loop.hpp"
+
+#include <fcntl.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <map>
+#include <optional>
+#include <vector>
+
+namespace cistern {
+namespace asio = boost::asio;
+namespace {
+
+// Waking a thread costs more than a small request, so the loop stays awake briefly after each.
+constexpr Duration kSpin = 50us;
+
+struct Context : asio::io_context {
+  using asio::io_context::shutdown;
+};
+
+Task<> await_descriptor(Loop& loop, int fd, asio::posix::descriptor_base::wait_type event) {
+  int copy = -1;
+  // Running out of descriptors must not end a daemon that holds undrained data.
+  while ((copy = ::fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) co_await loop.sleep(100ms);
+  asio::posix::stream_descriptor descriptor(co_await asio::this_coro::executor, copy);
+  co_await descriptor.async_wait(event, asio::use_awaitable);
+}
+
+Task<> keep_and_run(std::move_only_function<Task<>()> start) { co_await start(); }
+
+}  // namespace
+
+struct Loop::State {
+  using Agenda = std::multimap<Instant, Alarm*>;
+  struct Watch {
+    Poller& poller;
+    asio::posix::stream_descriptor descriptor;
+    bool is_waiting = false;
+  };
+
+  // The alarms that are set. Asio's own timers would go by another clock than `Clock`.
+  Agenda agenda;
+  Context context;
+  // Ends a sleep of the loop when the first alarm is due.
+  asio::steady_timer wake_up{context};
+  Instant wakes_up_at = Instant::max();
+  // Shared with the waits that are under way.
+  std::vector<std::shared_ptr<Watch>> watches;
+  bool abandoned = false;
+
+  // Returns whether any was due.
+  bool ring_alarms(Instant now);
+
+  void set_wake_up() {
+    if (agenda.empty() || agenda.begin()->first >= wakes_up_at) return;
+    wakes_up_at = agenda.begin()->first;
+    wake_up.expires_after(wakes_up_at - Clock::now());
+    wake_up.async_wait([this](const boost::system::error_code& replaced) {
+      if (!replaced) wakes_up_at = Instant::max();
+    });
+  }
+
+  // Returns whether anything happened.
+  [[nodiscard]] bool poll() const {
+    bool happened = false;
+    for (const auto& watch : watches) happened = watch->poller.progress() || happened;
+    return happened;
+  }
+
+  // Returns whether the loop may sleep.
+  [[nodiscard]] bool arm_pollers() const {
+    return std::ranges::all_of(watches, [](const std::shared_ptr<Watch>& watch) {
+      if (!watch->poller.arm()) return false;
+      if (!std::exchange(watch->is_waiting, true)) {
+        watch->descriptor.async_wait(
+            asio::posix::descriptor_base::wait_read,
+            [watch](const boost::system::error_code&) { watch->is_waiting = false; });
+      }
+      return true;
+    });
+  }
+};
+
+class Loop::Alarm {
+ public:
+  Alarm(State& state, Duration timeout)
+      : timer(state.context, asio::steady_timer::time_point::max()), agenda_(state.agenda) {
+    if (timeout < kNoDeadline) place_ = agenda_.emplace(Clock::now() + std::max(timeout, 1ns), this);
+  }
+  Alarm(const Alarm&) = delete;
+  ~Alarm() { leave_agenda(); }
+
+  void ring() {
+    leave_agenda();
+    rung = true;
+    timer.cancel();
+  }
+
+  // Never expires: it is only what the coroutine waits on.
+  asio::steady_timer timer;
+  bool rung = false;
+  bool woken = false;
+
+ private:
+  void leave_agenda() {
+    if (place_) agenda_.erase(*std::exchange(place_, std::nullopt));
+  }
+
+  State::Agenda& agenda_;
+  std::optional<State::Agenda::iterator> place_;
+};
+
+bool Loop::State::ring_alarms(Instant now) {
+  bool has_rung = false;
+  for (; !agenda.empty() && agenda.begin()->first <= now; has_rung = true) agenda.begin()->second->ring();
+  return has_rung;
+}
+
+Loop::Loop() : state_(std::make_unique<State>()) {}
+Loop::~Loop() = default;
+
+void Loop::post(std::move_only_function<void()> work) { asio::post(state_->context, std::move(work)); }
+
+void Loop::spawn(std::move_only_function<Task<>()> start) {
+  post([this, start = std::move(start)]() mutable {
+    asio::co_spawn(state_->context.get_executor(), keep_and_run(std::move(start)),
+                   [](const std::exception_ptr& bug) {
+                     if (bug) std::rethrow_exception(bug);
+                   });
+  });
+}
+
+void Loop::add_poller(Poller& poller) {
+  asio::posix::stream_descriptor descriptor(state_->context,
+                                            ::fcntl(poller.wake_descriptor(), F_DUPFD_CLOEXEC, 0));
+  state_->watches.push_back(std::make_shared<State::Watch>(poller, std::move(descriptor)));
+}
+
+void Loop::remove_poller(Poller& poller) {
+  const auto watch =
+      std::ranges::find(state_->watches, &poller, [](const auto& one) { return &one->poller; });
+  if (watch == state_->watches.end()) return;
+  (*watch)->descriptor.close();
+  state_->watches.erase(watch);
+}
+
+Task<> Loop::sleep(Duration duration) {
+  Alarm alarm(*state_, duration);
+  co_await wait(alarm);
+}
+
+Task<> Loop::readable(int fd) { return await_descriptor(*this, fd, asio::posix::descriptor_base::wait_read); }
+
+Task<> Loop::writable(int fd) {
+  return await_descriptor(*this, fd, asio::posix::descriptor_base::wait_write);
+}
+
+void Loop::run() {
+  Context& context = state_->context;
+  context.restart();
+  const auto keep_running = asio::make_work_guard(context.get_executor());
+  for (Instant last_event = Clock::now(); !context.stopped();) {
+    const Instant now = Clock::now();
+    const bool rang = state_->ring_alarms(now);
+    // One handler at a time, so that a busy queue cannot starve the poller.
+    const bool handled = context.poll_one() > 0;
+    const bool polled = state_->poll();
+    if (!rang && !handled && !polled) {
+      if (now - last_event < kSpin || !state_->arm_pollers()) {
+        ::sched_yield();
+        continue;
+      }
+      state_->set_wake_up();
+      context.run_one();
+    }
+    last_event = Clock::now();
+  }
+}
+
+Instant Loop::run_due() {
+  const State::Agenda& agenda = state_->agenda;
+  state_->context.get_executor().on_work_started();  // Else Asio stops once it is idle.
+  state_->ring_alarms(Clock::now());
+  state_->context.poll();
+  return agenda.empty() ? Instant::max() : agenda.begin()->first;
+}
+
+void Loop::stop() { state_->context.stop(); }
+
+void Loop::abandon() {
+  while (!state_->watches.empty()) remove_poller(state_->watches.back()->poller);
+  state_->abandoned = true;
+  state_->context.shutdown();
+}
+
+std::shared_ptr<Loop::Alarm> Loop::make_alarm(Duration timeout) {
+  return std::make_shared<Alarm>(*state_, timeout);
+}
+
+Task<bool> Loop::wait(Alarm& alarm) {
+  boost::system::error_code cancelled;
+  if (!alarm.rung) co_await alarm.timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+  co_return alarm.woken;
+}
+
+void Loop::wake(Alarm& alarm) {
+  if (state_->abandoned) return;
+  alarm.woken = true;
+  alarm.ring();
+}
+
+}  // namespace cistern

@@ -1,0 +1,49 @@
+#include "transport/async/thread_pool.hpp"
+
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <future>
+
+namespace cistern {
+
+struct ThreadPool::Threads : boost::asio::thread_pool {
+  using boost::asio::thread_pool::thread_pool;
+};
+
+ThreadPool::ThreadPool(Loop& loop, size_t threads)
+    : loop_(loop), threads_(std::make_unique<Threads>(threads)) {}
+
+ThreadPool::~ThreadPool() = default;
+
+void ThreadPool::join() {
+  joining_ = true;
+  threads_->stop();
+  threads_->join();
+}
+
+Task<> ThreadPool::run_erased(std::move_only_function<void()> work) {
+  const auto done = loop_.make_alarm(kNoDeadline);
+  boost::asio::post(threads_->get_executor(), [this, &work, alarm = done.get()] {
+    work();
+    loop_.post([this, alarm] { loop_.wake(*alarm); });
+  });
+  if (unfinished_++ == 0) last_progress_ = Clock::now();
+  co_await Loop::wait(*done);
+  --unfinished_;
+  last_progress_ = Clock::now();
+}
+
+Result<> ThreadPool::call_loop(std::move_only_function<Task<>()> task) {
+  std::promise<void> ended;
+  const std::future<void> end = ended.get_future();
+  loop_.spawn([task = std::move(task), ended = std::move(ended)]() mutable -> Task<> {
+    co_await task();
+    ended.set_value();
+  });
+  while (end.wait_for(100ms) != std::future_status::ready) {
+    if (joining_) return fail(ECANCELED);
+  }
+  return {};
+}
+
+}  // namespace cistern

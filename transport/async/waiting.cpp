@@ -1,0 +1,75 @@
+#include "transport/async/waiting.hpp"
+
+#include <algorithm>
+
+namespace cistern {
+
+Task<bool> Signal::wait(Duration timeout) {
+  // A waiter may outlive the signal, and so can't take itself off.
+  if (waiters_.size() == waiters_.capacity()) {
+    std::erase_if(waiters_, [](const auto& waiter) { return waiter.expired(); });
+    waiters_.reserve(2 * waiters_.size());
+  }
+  const auto alarm = loop_.make_alarm(timeout);
+  waiters_.push_back(alarm);
+  co_return co_await Loop::wait(*alarm);
+}
+
+Task<bool> Signal::wait_until(std::function<bool()> condition, Duration timeout) {
+  const Instant deadline = Clock::now() + timeout;
+  while (!condition()) {
+    if (Clock::now() >= deadline) co_return false;
+    co_await wait(deadline - Clock::now());
+  }
+  co_return true;
+}
+
+void Signal::notify_all() {
+  for (const auto& waiter : std::exchange(waiters_, {})) {
+    if (const auto alarm = waiter.lock()) loop_.wake(*alarm);
+  }
+}
+
+Task<Semaphore::Permit> Semaphore::acquire() {
+  if (free_ > 0) {
+    --free_;
+  } else {
+    const auto alarm = loop_.make_alarm(kNoDeadline);
+    waiters_.push_back(alarm);
+    co_await Loop::wait(*alarm);
+  }
+  co_return Permit(this);
+}
+
+void Semaphore::release() {
+  while (!waiters_.empty()) {
+    const auto alarm = waiters_.front().lock();
+    waiters_.pop_front();
+    if (alarm) return loop_.wake(*alarm);
+  }
+  ++free_;
+}
+
+Async<> for_each_concurrently(Loop& loop, size_t count, size_t width, std::function<Async<>(size_t)> work) {
+  Result<> outcome;
+  size_t next = 0;
+  const auto take_work = [&]() -> Task<> {
+    while (outcome && next < count) {
+      auto result = co_await work(next++);
+      if (outcome) outcome = std::move(result);
+    }
+  };
+  Signal finished(loop);
+  size_t helpers = 0;
+  for (; helpers + 1 < std::min(count, width); ++helpers) {
+    loop.spawn([&]() -> Task<> {
+      co_await take_work();
+      if (--helpers == 0) finished.notify_all();
+    });
+  }
+  co_await take_work();
+  while (helpers > 0) co_await finished.wait();
+  co_return outcome;
+}
+
+}  // namespace cistern

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <google/protobuf/message_lite.h>
+
+#include <unordered_map>
+
+#include "transport/rpc/transport.hpp"
+
+namespace cistern {
+
+// Whether a reply of this type has files' bytes.
+template <class Reply>
+inline constexpr bool kIsBulk = std::is_same_v<Reply, Bytes>;
+
+// Typed calls. A request is a Protocol Buffers message with a constant `ID`, which selects the handler; each
+// .proto file has a hundred of its own. A reply is a message, Bytes for bulk data, or void. Calls to this
+// node itself skip the network. A request that nothing serves gets kWrongNode.
+class Rpc {
+ public:
+  using Message = google::protobuf::MessageLite;
+
+  // Refers to a message, which must outlast the call.
+  struct Request {
+    template <std::derived_from<Message> Typed>
+    Request(const Typed& typed) : method{Typed::ID}, message(&typed) {}
+
+    Method method;
+    const Message* message;
+  };
+
+  // Requests to and from other nodes, but for those that ask for bulk data.
+  struct Counts {
+    uint64_t sent = 0;
+    uint64_t received = 0;
+  };
+
+  struct Handler {
+    Method method;
+    bool is_bulk;
+    std::function<Async<Bytes>(const Bytes&)> answer;
+  };
+
+  explicit Rpc(Transport& transport);
+
+  [[nodiscard]] const Address& address() const { return transport_.address(); }
+
+  [[nodiscard]] Counts control_messages() const { return counts_; }
+
+  void hang_up(const Address& peer) { transport_.hang_up(peer); }
+
+  template <class Reply = void>
+  Async<Reply> call(Address peer, Request request, Duration timeout) {
+    if (!kIsBulk<Reply> && peer != address()) ++counts_.sent;
+    auto reply = co_await send(std::move(peer), request, timeout);
+    co_return decode<Reply>(std::move(reply));
+  }
+
+  // Makes a handler of a method that takes a request and gives its reply.
+  template <class Service, class Typed, class Reply>
+  static Handler handler_of(Service* service, Async<Reply> (Service::*method)(const Typed&)) {
+    return {Method{Typed::ID}, kIsBulk<Reply>, [service, method](const Bytes& bytes) -> Async<Bytes> {
+              CO_LET(const Typed request, decode<Typed>(bytes));
+              auto answering =
+                  (service->*method)(request);  // Awaiting this directly crashes GCC 15 under UBSan.
+              auto reply = co_await std::move(answering);
+              co_return encode(std::move(reply));
+            }};
+  }
+
+  template <class Service, class Member>
+  void serve(Service* service, Member method) {
+    serve(handler_of(service, method));
+  }
+  void serve(Handler handler);
+  // Requests that are being answered go on.
+  void stop_serving(Method method) { handlers_.erase(method); }
+
+ private:
+  template <class T>
+  static Result<T> decode(Result<Bytes> bytes) {
+    if (!bytes) return Failure(std::move(bytes.error()));
+    if constexpr (std::is_void_v<T>) {
+      return {};
+    } else if constexpr (std::is_same_v<T, Bytes>) {
+      return bytes;
+    } else {
+      T message;
+      TRY(parse(*bytes, message));
+      return message;
+    }
+  }
+
+  template <class T>
+  static Result<Bytes> encode(Result<T> reply) {
+    if (!reply) return Failure(std::move(reply.error()));
+    if constexpr (std::is_void_v<T>) {
+      return Bytes{};
+    } else if constexpr (std::is_same_v<T, Bytes>) {
+      return reply;
+    } else {
+      return Bytes::from(reply->SerializeAsString());
+    }
+  }
+
+  static Result<> parse(const Bytes& bytes, Message& message);
+  Async<Bytes> send(Address peer, Request request, Duration timeout);
+  Async<Bytes> dispatch(Method method, Bytes request);
+
+  Transport& transport_;
+  std::unordered_map<Method, std::shared_ptr<const Handler>> handlers_;
+  Counts counts_;
+};
+
+}  // namespace cistern
