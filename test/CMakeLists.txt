@@ -46,7 +46,8 @@ add_library(fuzzed_decoders OBJECT fuzz/decoders.cpp)
 target_link_libraries(fuzzed_decoders PUBLIC cistern_meta)
 add_dependencies(fuzzed_decoders cistern_messages)
 if(CISTERN_FUZZ)
-  foreach(stem fs/buffer/buffer fs/cache/policy/cache fs/drain/plan/drain fs/prefetch/list/prefetch fs/vfs/inode/vfs
+  foreach(stem fs/buffer/buffer fs/cache/policy/cache fs/drain/plan/drain fs/prefetch/list/prefetch
+      fs/replica/replica fs/vfs/inode/vfs
       daemon/cache/residence)
     list(APPEND messages ${PROJECT_BINARY_DIR}/generated/${stem}.pb.cc)
   endforeach()

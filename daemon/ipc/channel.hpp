@@ -4,9 +4,11 @@
 #include <optional>
 #include <vector>
 
+#include "daemon/ipc/exit_status.hpp"
 #include "daemon/ipc/json.hpp"
-#include "daemon/options/options.hpp"
 #include "transport/base/descriptor.hpp"
+#include "transport/base/error.hpp"
+#include "transport/base/time.hpp"
 
 // How the `cistern` command talks to a daemon: lines of JSON over a socket. The daemon sends any number of
 // {"progress"} lines, then an Outcome.

@@ -416,6 +416,4 @@ void declare_doctor_options(CLI::App& command, DoctorOptions& options) {
   });
 }
 
-void complain(std::string_view message) { fmt::print(stderr, "cistern: {}\n", message); }
-
 }  // namespace cistern

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/ipc/exit_status.hpp"
 #include "daemon/launcher/launch.hpp"
 #include "transport/base/error.hpp"
 #include "transport/base/time.hpp"
@@ -15,8 +16,6 @@ class Option;
 }  // namespace CLI
 
 namespace cistern {
-
-enum ExitStatus : int { kDone = 0, kFailed = 1, kWrongUsage = 2, kDataRemains = 3 };
 
 constexpr uint64_t kSmallestCache = uint64_t{16} << 20U;
 constexpr std::string_view kNamelessJob = "default";
@@ -131,8 +130,5 @@ struct DoctorOptions {
 };
 
 void declare_doctor_options(CLI::App& command, DoctorOptions& options);
-
-// The one line on standard error.
-void complain(std::string_view message);
 
 }  // namespace cistern

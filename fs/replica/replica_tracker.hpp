@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fs/drain/plan/drain.pb.h"
+#include "fs/replica/replica.pb.h"
 #include "fs/replica/replica_map.hpp"
 #include "meta/sequencer/term.hpp"
 

@@ -6,6 +6,7 @@
 #include "fs/cache/policy/cache.pb.h"
 #include "fs/drain/plan/drain.pb.h"
 #include "fs/prefetch/list/prefetch.pb.h"
+#include "fs/replica/replica.pb.h"
 #include "fs/vfs/inode/vfs.pb.h"
 #include "meta/lock/lock_table.hpp"
 #include "meta/lock/locks.pb.h"

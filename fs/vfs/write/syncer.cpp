@@ -1,6 +1,7 @@
 #include "fs/vfs/write/syncer.hpp"
 
 #include "fs/drain/await_drain.hpp"
+#include "fs/replica/replica.pb.h"
 
 namespace cistern {
 
