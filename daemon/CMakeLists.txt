@@ -12,7 +12,7 @@ add_library(cistern_daemon STATIC)
 cistern_add_unit(cistern_daemon node cache startup telemetry lifecycle admin doctor)
 target_sources(cistern_daemon PRIVATE daemon.cpp recovery.cpp)
 set_source_files_properties(daemon.cpp recovery.cpp PROPERTIES UNITY_GROUP cistern_daemon_node)
-cistern_add_messages(cistern_daemon cache/residence.proto doctor/doctor.proto telemetry/status.proto)
+cistern_add_messages(cistern_daemon cache/cache_owner.proto doctor/doctor.proto telemetry/status.proto)
 target_link_libraries(cistern_daemon PUBLIC cistern_fs cistern_report)
 
 add_executable(cisternd main.cpp)

@@ -1,12 +1,12 @@
 #include "daemon/recovery.hpp"
 
-#include "daemon/host/rendezvous.hpp"
-#include "daemon/lifecycle/participation.hpp"
+#include "daemon/host/control_endpoint.hpp"
+#include "daemon/lifecycle/job_session.hpp"
 #include "daemon/options/arguments.hpp"
-#include "daemon/startup/mount_point.hpp"
+#include "daemon/startup/host_mount.hpp"
 #include "daemon/startup/process.hpp"
 #include "daemon/status/progress.hpp"
-#include "daemon/telemetry/status.hpp"
+#include "daemon/telemetry/status_reporter.hpp"
 #include "daemon/text/sizes.hpp"
 #include "fs/vfs/inode/no_kernel.hpp"
 
@@ -32,27 +32,27 @@ Result<fs::path> find_cache(const std::string& given) {
               printable(given));
 }
 
-MountOptions options_of(const Residence& residence, const RecoverOptions& asked) {
-  MountOptions options{.backing = residence.backing(),
-                       .mount_point = residence.mount_point(),
-                       .job = residence.job(),
-                       .lineage = residence.job(),
-                       .nodes = residence.nodes(),
-                       .rank = residence.rank(),
-                       .listen = asked.listen.empty() ? residence.listen() : asked.listen,
-                       .peer_timeout_seconds = residence.peer_timeout_seconds(),
+MountOptions options_of(const CacheOwner& cache_owner, const RecoverOptions& asked) {
+  MountOptions options{.backing = cache_owner.backing(),
+                       .mount_point = cache_owner.mount_point(),
+                       .job = cache_owner.job(),
+                       .lineage = cache_owner.job(),
+                       .nodes = cache_owner.nodes(),
+                       .rank = cache_owner.rank(),
+                       .listen = asked.listen.empty() ? cache_owner.listen() : asked.listen,
+                       .peer_timeout_seconds = cache_owner.peer_timeout_seconds(),
                        .meet_timeout_seconds = asked.meet_timeout_seconds,
-                       .copies = residence.copies()};
+                       .copies = cache_owner.copies()};
   options.on_conflict = "hold";
   options.foreground = true;
   return options;
 }
 
-std::string describe(const Ledger& ledger, const Record& record) {
+std::string describe(const Journal& journal, const Record& record) {
   static constexpr std::array kVerbs{"make", "remove", "rename", "write", "set", "link"};
   const Entry& entry = record.entry();
   const auto path = [&](FileId directory, const std::string& name) {
-    return (directory == kRoot || directory == kAboveRoot ? "" : ledger.describe(directory) + "/") +
+    return (directory == kRoot || directory == kAboveRoot ? "" : journal.describe(directory) + "/") +
            printable(name);
   };
   std::string line = fmt::format("  {:<6} ", kVerbs.at(std::min<size_t>(record.kind(), kVerbs.size() - 1)));
@@ -63,56 +63,59 @@ std::string describe(const Ledger& ledger, const Record& record) {
                      record.origin(), record.confirmed() || record.flushed() ? "" : ", not closed");
 }
 
-Result<> list(const CacheDirectory& cache, const Legacy& legacy) {
-  const Residence& residence = legacy.residence;
+Result<> list(const CacheDirectory& cache, const PreviousRun& previous_run) {
+  const CacheOwner& cache_owner = previous_run.cache_owner;
   std::string text = fmt::format("{}: rank {} of {} in the job {} on {}\n", printable(cache.path().native()),
-                                 residence.rank(), residence.nodes(), printable(residence.job()),
-                                 printable(residence.backing()));
+                                 cache_owner.rank(), cache_owner.nodes(), printable(cache_owner.job()),
+                                 printable(cache_owner.backing()));
   const bool is_current =
-      legacy.journal_epoch && (!legacy.epoch || legacy.epoch->term() == legacy.journal_epoch->term());
+      previous_run.journal_epoch &&
+      (!previous_run.epoch || previous_run.epoch->term() == previous_run.journal_epoch->term());
   if (is_current) {
-    LET(const Ledger ledger, Ledger::open(cache.journal(), size_t{1} << 20U));
-    text += fmt::format("{} changes are undrained\n", ledger.pending().size());
-    for (const auto& [seq, record] : ledger.pending()) {
+    LET(const Journal journal, Journal::open(cache.journal(), size_t{1} << 20U));
+    text += fmt::format("{} changes are undrained\n", journal.pending().size());
+    for (const auto& [seq, record] : journal.pending()) {
       // Every file begins with such a version.
-      const bool is_empty_draft =
+      const bool is_empty_version =
           is_unconfirmed(record) && !record.flushed() && stored_bytes(record.patch()) == 0;
-      if (!is_empty_draft) text += describe(ledger, record) + "\n";
+      if (!is_empty_version) text += describe(journal, record) + "\n";
     }
   } else {
-    text += fmt::format("it holds written data; which of that is undrained is in the journal{}\n",
-                        legacy.epoch ? ", with " + describe_holders(*legacy.epoch) : " of another node");
+    text += fmt::format(
+        "it holds written data; which of that is undrained is in the journal{}\n",
+        previous_run.epoch ? ", with " + describe_holders(*previous_run.epoch) : " of another node");
   }
   fmt::print("{}", text);
   return {};
 }
 
 // Its own job directory has been purged, or has gone to a later job.
-Result<> reopen_job(const CacheDirectory& cache, Legacy& legacy) {
-  legacy.residence.set_job_directory(recovery_directory(legacy.residence));
-  LET(JobDirectory directory, JobDirectory::open(legacy.residence.job_directory()));
-  if (legacy.journal_epoch) {
+Result<> reopen_job(const CacheDirectory& cache, PreviousRun& previous_run) {
+  previous_run.cache_owner.set_job_directory(recovery_directory(previous_run.cache_owner));
+  LET(JobDirectory directory, JobDirectory::open(previous_run.cache_owner.job_directory()));
+  if (previous_run.journal_epoch) {
     LET(const Epoch latest, directory.latest_epoch());
     // It has ended on an older journal.
     if (latest.number() > 0 && latest.members().empty()) directory.forget_epochs();
-    Epoch first = *legacy.journal_epoch;
+    Epoch first = *previous_run.journal_epoch;
     first.set_planted(first.number());
     TRY(directory.plant_epoch(first));
   }
-  return cache.set_residence(legacy.residence);
+  return cache.set_cache_owner(previous_run.cache_owner);
 }
 
 class Recovery {
  public:
-  Recovery(Node& node, const Premises& premises, const MountOptions& options, const RecoverOptions& asked)
+  Recovery(Node& node, const NodeEnvironment& environment, const MountOptions& options,
+           const RecoverOptions& asked)
       : node_(node),
-        participation_(node, premises, "recover"),
+        session_(node, environment, "recover"),
         options_(options),
         gives_up_(asked.give_up),
-        scope_(Participation::scope_of(asked.room)) {}
+        scope_(JobSession::scope_of(asked.room)) {}
 
   Task<Outcome> run() {
-    const auto joined = co_await participation_.join(options_.meet_timeout(), never_);
+    const auto joined = co_await session_.join(options_.meet_timeout(), never_);
     frees_cache_ = failed_with(joined, ECANCELED);
     lacks_journal_ = failed_with(joined, ErrorKind::kDataLost);
     if (frees_cache_) co_return Outcome{};
@@ -120,12 +123,12 @@ class Recovery {
 
     Outcome outcome = co_await drain();
     if (outcome.status == kDone) {
-      const Outcome left = co_await participation_.leave();
+      const Outcome left = co_await session_.leave();
       if (left.status != kDone) outcome = left;
     } else if (node_.cluster.is_sequencer() && node_.cluster.epoch().members_size() > 1) {
       co_await node_.loop.sleep(2s);  // The others have yet to hear why.
     }
-    frees_cache_ = participation_.has_left();
+    frees_cache_ = session_.has_left();
     co_await node_.peers.transport->close();
     co_return outcome;
   }
@@ -135,11 +138,11 @@ class Recovery {
 
  private:
   Task<Outcome> drain() {
-    using Scope = Participation::Scope;
+    using Scope = JobSession::Scope;
     bool has_losses = false;
     bool is_unsynced_tail = false;
     ProgressBar bar;
-    const Participation::Progress progress = [&](const DrainState& state) {
+    const JobSession::Progress progress = [&](const DrainStatus& state) {
       has_losses = !state.lost().empty();
       is_unsynced_tail = state.is_unsynced_tail();
       bar.show(report_progress(state));
@@ -147,16 +150,15 @@ class Recovery {
     };
     // The node that has what seems lost may be about to come.
     const Instant deadline = Clock::now() + options_.peer_timeout();
-    Outcome outcome = co_await participation_.drain(scope_, progress);
+    Outcome outcome = co_await session_.drain(scope_, progress);
     while (outcome.status != kDone && has_losses && !node_.cluster.epoch().lost().empty() &&
            Clock::now() < deadline) {
       co_await node_.loop.sleep(200ms);
-      outcome = co_await participation_.drain(scope_, progress);
+      outcome = co_await session_.drain(scope_, progress);
     }
     if (outcome.status == kDone || (!gives_up_ && !is_unsynced_tail)) co_return outcome;
     const bool was_unsynced = is_unsynced_tail;
-    outcome =
-        co_await participation_.drain(gives_up_ ? Scope::kGivingUp : Scope::kDroppingUnsynced, progress);
+    outcome = co_await session_.drain(gives_up_ ? Scope::kGivingUp : Scope::kDroppingUnsynced, progress);
     if (outcome.status == kDone && was_unsynced)
       outcome.message = "all that was synced has drained; the power failed before the rest was safe" +
                         (outcome.message.empty() ? "" : ", so recovery " + outcome.message);
@@ -164,10 +166,10 @@ class Recovery {
   }
 
   Node& node_;
-  Participation participation_;
+  JobSession session_;
   const MountOptions& options_;
   const bool gives_up_;
-  const Participation::Scope scope_;
+  const JobSession::Scope scope_;
   const bool never_ = false;
   bool lacks_journal_ = false;
   bool frees_cache_ = false;
@@ -179,7 +181,7 @@ struct Attempt {
   bool lacks_journal = false;
 };
 
-Result<Attempt> take_part(const Premises& premises, const MountOptions& options,
+Result<Attempt> take_part(const NodeEnvironment& environment, const MountOptions& options,
                           const RecoverOptions& asked) {
   bool frees_cache = false;
   bool lacks_journal = false;
@@ -189,8 +191,8 @@ Result<Attempt> take_part(const Premises& premises, const MountOptions& options,
     Loop loop;
     NoKernel kernel;
     LET(const auto node,
-        Node::assemble(loop, buffers, kernel, options, premises, Platform::real(loop, buffers, options)));
-    Recovery recovery(*node, premises, options, asked);
+        Node::assemble(loop, buffers, kernel, options, environment, Platform::real(loop, buffers, options)));
+    Recovery recovery(*node, environment, options, asked);
     loop.spawn([&]() -> Task<> {
       outcome = co_await recovery.run();
       loop.stop();
@@ -200,66 +202,67 @@ Result<Attempt> take_part(const Premises& premises, const MountOptions& options,
     frees_cache = recovery.frees_cache();
     lacks_journal = recovery.lacks_journal();
   }
-  if (frees_cache) premises.cache.clear();
+  if (frees_cache) environment.cache.clear();
   return Attempt{outcome, lacks_journal};
 }
 
 // So that `drain` and `unmount` no longer send the user here.
-void bury_mount(const fs::path& mount_point, const fs::path& cache) {
-  auto rendezvous = Rendezvous::find(mount_point);
-  const auto last = rendezvous ? rendezvous->last_outcome() : std::nullopt;
-  if (!last || !last->message.contains(printable(cache.native()) + "`") || !rendezvous->claim()) return;
+void forget_mount(const fs::path& mount_point, const fs::path& cache) {
+  auto endpoint = ControlEndpoint::find(mount_point);
+  const auto last = endpoint ? endpoint->last_outcome() : std::nullopt;
+  if (!last || !last->message.contains(printable(cache.native()) + "`") || !endpoint->claim()) return;
   clear_dead_mount(mount_point);
-  rendezvous->record({});
+  endpoint->record({});
 }
 
 Result<Attempt> attempt(const fs::path& folder, const RecoverOptions& asked, bool is_journal_aside) {
   LET(CacheDirectory cache, CacheDirectory::open(folder, kSmallestCache));
-  LET(auto legacy, find_legacy(cache));
-  if (legacy && is_journal_aside) legacy->holds_data = true;
+  LET(auto previous_run, find_previous_run(cache));
+  if (previous_run && is_journal_aside) previous_run->holds_data = true;
   const std::string name = printable(cache.path().native());
-  if (!legacy || legacy->is_worthless()) {
+  if (!previous_run || previous_run->is_worthless()) {
     if (!asked.list) cache.clear();
-    if (!asked.list && legacy) bury_mount(legacy->residence.mount_point(), folder);
+    if (!asked.list && previous_run) forget_mount(previous_run->cache_owner.mount_point(), folder);
     return Attempt{{kDone, name + " holds nothing that is undrained"}};
   }
   if (asked.list) {
-    TRY(list(cache, *legacy));
+    TRY(list(cache, *previous_run));
     return Attempt{};
   }
 
-  Residence& residence = legacy->residence;
-  auto backing = Backing::open(residence.backing());
-  if (!backing || backing->inode_number() != residence.backing_inode()) {
+  CacheOwner& cache_owner = previous_run->cache_owner;
+  auto backing = Backing::open(cache_owner.backing());
+  if (!backing || backing->inode_number() != cache_owner.backing_inode()) {
     return Attempt{
         {kDataRemains,
          fmt::format(
              "the backing directory {} {}; make it available again, or delete {} to give up its data",
-             printable(residence.backing()),
+             printable(cache_owner.backing()),
              backing ? "is not the one that the job had" : "can't be opened: " + backing.error().text(),
              name)}};
   }
-  const MountOptions options = options_of(residence, asked);
-  cache.set_size(residence.cache_size());
+  const MountOptions options = options_of(cache_owner, asked);
+  cache.set_size(cache_owner.cache_size());
   settle_process(options, cache);
-  residence.set_start(residence.start() + 1);
-  TRY(legacy->epoch ? cache.set_residence(residence) : reopen_job(cache, *legacy));
+  cache_owner.set_start(cache_owner.start() + 1);
+  TRY(previous_run->epoch ? cache.set_cache_owner(cache_owner) : reopen_job(cache, *previous_run));
   TRY(cache.prepare());
 
-  Premises premises{options.mount_point,       options.backing, std::move(*backing), std::move(cache),
-                    residence.job_directory(), this_machine(),  legacy->heritage()};
-  premises.identify(residence);
-  LET(Attempt made, take_part(premises, options, asked));
+  NodeEnvironment environment{
+      options.mount_point,         options.backing, std::move(*backing),          std::move(cache),
+      cache_owner.job_directory(), this_machine(),  previous_run->recovery_info()};
+  environment.identify(cache_owner);
+  LET(Attempt made, take_part(environment, options, asked));
   Outcome& outcome = made.outcome;
   if (made.lacks_journal && asked.give_up && !is_journal_aside) {
     // The journal may only be late.
-    LET(const fs::path aside, premises.cache.set_aside());
+    LET(const fs::path aside, environment.cache.set_aside());
     outcome = {kDone,
                fmt::format("its journal did not come, so nothing has drained; the cache is free, and what "
                            "it held is in {}: recover that together with the journal's cache, or delete it",
                            printable(aside.native()))};
   }
-  if (outcome.status == kDone) bury_mount(premises.mount_point, folder);
+  if (outcome.status == kDone) forget_mount(environment.mount_point, folder);
   outcome.message =
       fmt::format("{}: {}", name, outcome.message.empty() ? "all has drained" : outcome.message);
   return made;
@@ -271,13 +274,13 @@ Result<Attempt> attempt_despite_damage(const fs::path& folder, const RecoverOpti
     LET(CacheDirectory cache, CacheDirectory::open(folder, kSmallestCache));
     return std::invoke(work, cache);
   };
-  LET(const auto residence, with_cache(&CacheDirectory::residence));
+  LET(const auto cache_owner, with_cache(&CacheDirectory::cache_owner));
   LET(const fs::path aside, with_cache(&CacheDirectory::set_journal_aside));
   complain(
       fmt::format("the journal is damaged; the cache as it was is in {}, which you may delete afterwards",
                   printable(aside.native())));
   // The other holder's journal is whole, and a salvaged one would replace it.
-  if (residence && residence->nodes() > 1) {
+  if (cache_owner && cache_owner->nodes() > 1) {
     auto made = attempt(folder, asked, true);
     if (!made || !made->lacks_journal) return made;
   }

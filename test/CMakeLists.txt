@@ -48,7 +48,7 @@ add_dependencies(fuzzed_decoders cistern_messages)
 if(CISTERN_FUZZ)
   foreach(stem fs/buffer/buffer fs/cache/policy/cache fs/drain/plan/drain fs/prefetch/list/prefetch
       fs/replica/replica fs/vfs/inode/vfs
-      daemon/cache/residence)
+      daemon/cache/cache_owner)
     list(APPEND messages ${PROJECT_BINARY_DIR}/generated/${stem}.pb.cc)
   endforeach()
   add_executable(fuzz_decoders ${messages})

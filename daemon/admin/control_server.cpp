@@ -1,8 +1,8 @@
 #include "daemon/admin/control_server.hpp"
 
-#include "daemon/admin/conversation.hpp"
+#include "daemon/admin/channel_io.hpp"
 #include "daemon/admin/list_commands.hpp"
-#include "daemon/lifecycle/warnings.hpp"
+#include "daemon/lifecycle/signal_handler.hpp"
 
 #include <sys/socket.h>
 
@@ -16,7 +16,7 @@ Task<> ControlServer::run() {
   Loop& loop = parts_.node.loop;
   for (;;) {
     co_await loop.readable(listener_.get());
-    Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    UniqueFd socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket) {
       co_await loop.sleep(10ms);
       continue;
@@ -76,7 +76,7 @@ Task<ControlServer::Answer> ControlServer::answer_for_list(Channel& client, Json
 }
 
 Task<ControlServer::Answer> ControlServer::answer_places(Channel& client, Json /*request*/) {
-  std::ignore = client.send({{"backing", printable(parts_.premises.backing_path.native())}});
+  std::ignore = client.send({{"backing", printable(parts_.environment.backing_path.native())}});
   co_return Outcome{};
 }
 
@@ -91,7 +91,7 @@ Task<ControlServer::Answer> ControlServer::answer_status(Channel& client, Json r
 
 Task<ControlServer::Answer> ControlServer::answer_report(Channel& client, Json request) {
   const bool as_json = request["json"] == true;
-  const auto text = co_await parts_.reporting.compose(as_json);
+  const auto text = co_await parts_.reports.compose(as_json);
   if (!text) co_return Outcome{kFailed, text.error().text()};
   std::ignore = client.send({{"report", *text}});
   co_return Outcome{};
@@ -99,7 +99,7 @@ Task<ControlServer::Answer> ControlServer::answer_report(Channel& client, Json r
 
 Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, Json request) {
   const bool unmounts = request.at("command") == "unmount";
-  if (unmounts && parts_.options.scope == MountScope::kTasks && parts_.tenants.tasks() > 0) {
+  if (unmounts && parts_.options.scope == MountScope::kTasks && parts_.registry.tasks() > 0) {
     co_return Outcome{
         kFailed,
         "the mount belongs to `cistern run`, and ends with its command; `cistern drain` waits for the drain"};
@@ -111,28 +111,28 @@ Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, Json re
       unmounts ? Scope::kOwn
       : request.contains("give_up")
           ? Scope::kGivingUp
-          : Participation::scope_of({request.contains("make_room"),
-                                     request.value("make_room", Json::object()).value("force", false)});
-  const Participation::Progress progress = [&, began = Clock::now()](const DrainState& state) {
+          : JobSession::scope_of({request.contains("make_room"),
+                                  request.value("make_room", Json::object()).value("force", false)});
+  const JobSession::Progress progress = [&, began = Clock::now()](const DrainStatus& state) {
     return client.offer(report_progress(state)) && Clock::now() - began < timeout;
   };
-  Outcome outcome = co_await parts_.participation.drain(scope, progress);
+  Outcome outcome = co_await parts_.session.drain(scope, progress);
   // One that is out of the job for good could only stay for ever.
-  if (!unmounts || (outcome.status == kDataRemains && parts_.node.peers.succession.prospects()))
+  if (!unmounts || (outcome.status == kDataRemains && parts_.node.peers.membership.can_rejoin()))
     co_return outcome;
-  outcome = co_await parts_.lifetime.unmount();
+  outcome = co_await parts_.lifecycle.unmount();
   if (outcome.status != kDone) co_return outcome;
   co_return std::nullopt;
 }
 
 // A task of `cistern run` stays connected. It passes on warnings, and then says how its command has ended.
 Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, Json request) {
-  Tenants& tenants = parts_.tenants;
-  if (const auto admitted = tenants.admit(request, parts_.premises.backing_path); !admitted) {
+  TaskRegistry& registry = parts_.registry;
+  if (const auto admitted = registry.admit(request, parts_.environment.backing_path); !admitted) {
     if (admitted.error().code == ESHUTDOWN) co_return std::nullopt;
     co_return Outcome{kFailed, admitted.error().text(), admitted.error().code};
   }
-  std::ignore = client.send({{"entrances", parts_.entrances}});
+  std::ignore = client.send({{"entrances", parts_.namespace_paths}});
   add_to_audience(client);
   Json word = co_await receive_line(parts_.node.loop, client);
   while (word.contains("warning")) {
@@ -142,15 +142,15 @@ Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, Json req
   }
 
   const bool has_failed = word["succeeded"] != true;
-  const bool is_alone = tenants.is_last_task() && parts_.node.cluster.epoch().members_size() == 1;
-  if (!is_alone) co_await tenants.warn_of_departure(has_failed);
-  const Participation::Progress progress = [&](const DrainState& state) {
-    parts_.node.loop.spawn([&tenants, has_failed] { return tenants.warn_of_departure(has_failed); });
+  const bool is_alone = registry.is_last_task() && parts_.node.cluster.epoch().members_size() == 1;
+  if (!is_alone) co_await registry.warn_of_departure(has_failed);
+  const JobSession::Progress progress = [&](const DrainStatus& state) {
+    parts_.node.loop.spawn([&registry, has_failed] { return registry.warn_of_departure(has_failed); });
     return client.offer(report_progress(state));
   };
   const Outcome outcome =
-      co_await parts_.participation.drain(is_alone ? Scope::kWholeJob : Scope::kInTurn, progress);
-  const bool ends_the_mount = co_await tenants.dismiss();
+      co_await parts_.session.drain(is_alone ? Scope::kWholeJob : Scope::kInTurn, progress);
+  const bool ends_the_mount = co_await registry.dismiss();
   if (!ends_the_mount) co_return outcome;
   // The daemon may end well, though another node's data has not drained.
   std::ignore = client.send({{"drained", to_json(outcome)}});
@@ -165,9 +165,9 @@ Task<ControlServer::Answer> ControlServer::answer_for_path(Channel& client, Json
     const auto refreshed = co_await refresh_path(node.loop, node.metadata.names, *path);
     co_return refreshed ? Outcome{} : Outcome{kFailed, refreshed.error().text()};
   }
-  const auto found = co_await node.vfs.inventory.locate(*path);
+  const auto found = co_await node.vfs.locations.locate(*path);
   if (!found) co_return Outcome{kFailed, found.error().text()};
-  std::ignore = client.send({{"where", report_whereabouts(*found)}});
+  std::ignore = client.send({{"where", report_location(*found)}});
   co_return Outcome{};
 }
 

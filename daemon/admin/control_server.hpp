@@ -2,10 +2,10 @@
 
 #include <list>
 
-#include "daemon/cache/premises.hpp"
-#include "daemon/lifecycle/tenants.hpp"
-#include "daemon/telemetry/reporting.hpp"
-#include "daemon/telemetry/status.hpp"
+#include "daemon/cache/node_environment.hpp"
+#include "daemon/lifecycle/task_registry.hpp"
+#include "daemon/telemetry/report_collector.hpp"
+#include "daemon/telemetry/status_reporter.hpp"
 
 namespace cistern {
 
@@ -14,19 +14,18 @@ class ControlServer {
  public:
   struct Parts {
     Node& node;
-    const Premises& premises;
+    const NodeEnvironment& environment;
     const MountOptions& options;
-    Participation& participation;
-    Lifetime& lifetime;
-    Tenants& tenants;
+    JobSession& session;
+    MountLifecycle& lifecycle;
+    TaskRegistry& registry;
     StatusReporter& status;
-    Reporting& reporting;
-    // See View.
-    std::vector<std::string> entrances;
+    ReportCollector& reports;
+    // See NamespaceMount.
+    std::vector<std::string> namespace_paths;
   };
 
-  ControlServer(Parts parts, Descriptor listener)
-      : parts_(std::move(parts)), listener_(std::move(listener)) {}
+  ControlServer(Parts parts, UniqueFd listener) : parts_(std::move(parts)), listener_(std::move(listener)) {}
   // Clients that still wait learn of the end from the process's own.
   ~ControlServer();
 
@@ -35,7 +34,7 @@ class ControlServer {
   Task<> tell_alerts();
 
  private:
-  using Scope = Participation::Scope;
+  using Scope = JobSession::Scope;
   // Empty if it is the daemon's own outcome.
   using Answer = std::optional<Outcome>;
 
@@ -51,7 +50,7 @@ class ControlServer {
   Task<Answer> answer_for_list(Channel& client, Json request);
 
   Parts parts_;
-  Descriptor listener_;
+  UniqueFd listener_;
   std::list<Channel> clients_;
   // Those of them that print alerts.
   std::list<Channel*> audience_;

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "daemon/admin/conversation.hpp"
+#include "daemon/admin/channel_io.hpp"
 #include "daemon/lists/list_text.hpp"
 
 namespace cistern {
@@ -18,7 +18,7 @@ bool add_lines(FileList& list, std::string_view text) {
     const size_t path_start = line.find(' ', weight_start) + 1;
     uint32_t number = 0;
     float weight = 0;
-    if (weight_start == 0 || path_start == 0 || list.size() > kMostListLines) return false;
+    if (weight_start == 0 || path_start == 0 || list.size() > kMaxListLines) return false;
     std::from_chars(line.begin(), line.end(), number);
     const bool has_weight =
         std::from_chars(line.begin() + weight_start, line.end(), weight).ec == std::errc();

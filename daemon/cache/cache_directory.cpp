@@ -11,8 +11,8 @@
 #include "daemon/options/options.hpp"
 #include "daemon/text/sizes.hpp"
 #include "fs/buffer/blob.hpp"
-#include "fs/cache/index/shelf.hpp"
-#include "fs/cache/upkeep/catalogue.hpp"
+#include "fs/cache/index/tier_allocator.hpp"
+#include "fs/cache/upkeep/manifest_file.hpp"
 #include "meta/kv/database.hpp"
 #include "transport/rpc/secret.hpp"
 
@@ -57,7 +57,7 @@ Result<CacheDirectory> CacheDirectory::open(const fs::path& parent, std::optiona
 
 Result<> CacheDirectory::lock() {
   const std::string name = printable(path_.native());
-  format_ = Descriptor(::open((path_ / "format").c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+  format_ = UniqueFd(::open((path_ / "format").c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
   if (!format_)
     return fail(errno, "can't use the cache {}: {}; name a folder of your own with --cache", name,
                 describe_errno(errno));
@@ -77,23 +77,23 @@ Result<> CacheDirectory::lock() {
               name);
 }
 
-Result<std::optional<Residence>> CacheDirectory::residence() const {
-  const Descriptor file(::open((path_ / "residence").c_str(), O_RDONLY | O_CLOEXEC));
+Result<std::optional<CacheOwner>> CacheDirectory::cache_owner() const {
+  const UniqueFd file(::open((path_ / "residence").c_str(), O_RDONLY | O_CLOEXEC));
   if (!file && errno == ENOENT) return std::nullopt;
   std::string bytes(size_t{64} << 10U, '\0');
   const auto length = file.read_at(bytes, 0);
-  Residence found;
+  CacheOwner found;
   if (length && found.ParseFromArray(bytes.data(), static_cast<int>(*length)) && found.cache() != 0)
     return found;
   return fail(EIO, "{} is damaged; use another --cache, or delete that one to give up what it holds",
               printable((path_ / "residence").native()));
 }
 
-Result<> CacheDirectory::set_residence(const Residence& residence) const {
+Result<> CacheDirectory::set_cache_owner(const CacheOwner& cache_owner) const {
   const fs::path draft = path_ / "residence.new";
-  const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  const Descriptor folder(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!file || !file.write_at(residence.SerializeAsString(), 0) || ::fsync(file.get()) != 0 ||
+  const UniqueFd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  const UniqueFd folder(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!file || !file.write_at(cache_owner.SerializeAsString(), 0) || ::fsync(file.get()) != 0 ||
       ::rename(draft.c_str(), (path_ / "residence").c_str()) != 0 || ::fsync(format_.get()) != 0 ||
       ::fsync(folder.get()) != 0) {
     return fail(errno, "can't write in the cache {}: {}; name a working local disk with --cache",
@@ -111,7 +111,7 @@ bool CacheDirectory::has_blobs() const {
 
 Result<> CacheDirectory::make_lasting() const {
   if (lasting_id()) return {};
-  const Descriptor file(::open((path_ / "id").c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  const UniqueFd file(::open((path_ / "id").c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (!file || !file.write_at(fmt::format("{:016x}\n", random_number() | 1U), 0))
     return fail_errno("can't write in the cache " + printable(path_.native()));
   return {};
@@ -142,7 +142,7 @@ void CacheDirectory::remove_data(bool blobs) const {
   for (const auto& file : fs::directory_iterator(data(), ignored)) {
     const std::string name = file.path().filename();
     const bool stays =
-        Blob::id_of_file(name) ? !blobs : lasts && (ChunkFile::is_name(name) || name == kCatalogueName);
+        Blob::id_of_file(name) ? !blobs : lasts && (ChunkFile::is_name(name) || name == kManifestName);
     if (!stays) fs::remove(file, ignored);
   }
 }

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "daemon/cache/residence.pb.h"
-#include "transport/base/descriptor.hpp"
+#include "daemon/cache/cache_owner.pb.h"
+#include "transport/base/unique_fd.hpp"
 
 namespace cistern {
 
@@ -17,8 +17,8 @@ class CacheDirectory {
   static constexpr std::string_view kName = "cistern-cache";
 
   // Empty after a clean end.
-  [[nodiscard]] Result<std::optional<Residence>> residence() const;
-  [[nodiscard]] Result<> set_residence(const Residence& residence) const;
+  [[nodiscard]] Result<std::optional<CacheOwner>> cache_owner() const;
+  [[nodiscard]] Result<> set_cache_owner(const CacheOwner& cache_owner) const;
   [[nodiscard]] bool has_blobs() const;
 
   // From now on what was read stays for later jobs.
@@ -40,7 +40,7 @@ class CacheDirectory {
   [[nodiscard]] std::filesystem::path job() const { return path_ / "job"; }
   [[nodiscard]] std::filesystem::path log() const { return path_ / "cisternd.log"; }
   [[nodiscard]] std::filesystem::path crash_log() const { return path_ / "stderr.log"; }
-  [[nodiscard]] const Descriptor& format_file() const { return format_; }
+  [[nodiscard]] const UniqueFd& format_file() const { return format_; }
 
   [[nodiscard]] uint64_t size() const { return size_; }
   void set_size(uint64_t size) { size_ = size; }
@@ -67,7 +67,7 @@ class CacheDirectory {
   void remove_data(bool blobs) const;
 
   std::filesystem::path path_;
-  Descriptor format_;
+  UniqueFd format_;
   uint64_t size_ = 0;
   bool is_sized_by_user_ = false;
 };

@@ -7,9 +7,9 @@
 #include <fstream>
 #include <map>
 
-#include "daemon/cache/premises.hpp"
+#include "daemon/cache/node_environment.hpp"
+#include "daemon/host/control_endpoint.hpp"
 #include "daemon/host/default_caches.hpp"
-#include "daemon/host/rendezvous.hpp"
 
 namespace cistern {
 namespace fs = std::filesystem;
@@ -30,8 +30,8 @@ void clear_old_cache(const fs::path& folder) {
   const auto cache = CacheDirectory::open(folder, kSmallestCache);
   if (!cache) return;
   std::ignore = cache->prepare();
-  const auto legacy = was_old ? find_legacy(*cache) : fail(EAGAIN);
-  if (legacy && (!*legacy || (*legacy)->is_worthless())) fs::remove_all(folder, error);
+  const auto previous_run = was_old ? find_previous_run(*cache) : fail(EAGAIN);
+  if (previous_run && (!*previous_run || (*previous_run)->is_worthless())) fs::remove_all(folder, error);
 }
 
 // The lowest limit of this process's control groups, of either version, and of their ancestors.

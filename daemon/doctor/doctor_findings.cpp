@@ -8,13 +8,13 @@ namespace cistern {
 namespace {
 
 constexpr std::array kLevelNames{"ok", "note", "problem"};
-constexpr size_t kMostHostsShown = 4;
-constexpr size_t kMostVariantsShown = 4;
+constexpr size_t kMaxHostsShown = 4;
+constexpr size_t kMaxVariantsShown = 4;
 
 using Hosts = std::set<std::string>;
 
 std::string list_hosts(const Hosts& hosts) {
-  const std::vector shown(hosts.begin(), std::ranges::next(hosts.begin(), kMostHostsShown, hosts.end()));
+  const std::vector shown(hosts.begin(), std::ranges::next(hosts.begin(), kMaxHostsShown, hosts.end()));
   const size_t more = hosts.size() - shown.size();
   return fmt::format("{}{}", fmt::join(shown, ", "), more > 0 ? fmt::format(" and {} more", more) : "");
 }
@@ -27,9 +27,9 @@ std::string describe_alike(const std::vector<const Finding*>& alike, const Hosts
   const Finding& first = *alike.front();
   std::string text;
   for (size_t shown = 0; const auto& [variant, hosts] : variants) {
-    if (shown++ == kMostVariantsShown) {
+    if (shown++ == kMaxVariantsShown) {
       text += fmt::format("{:<23} and {} more like those; --json has all\n", "",
-                          variants.size() - kMostVariantsShown);
+                          variants.size() - kMaxVariantsShown);
       break;
     }
     text += fmt::format("{:<8} {:<14} {}{}\n", kLevelNames.at(first.level()), first.check(),

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "daemon/doctor/doctor_checks.hpp"
-#include "daemon/host/rendezvous.hpp"
+#include "daemon/host/control_endpoint.hpp"
 #include "daemon/startup/network.hpp"
-#include "daemon/startup/preparation.hpp"
+#include "daemon/startup/preflight.hpp"
 #include "daemon/startup/process.hpp"
 #include "daemon/startup/roll_call.hpp"
 #include "daemon/text/sizes.hpp"
-#include "meta/cluster/meeting.hpp"
+#include "meta/cluster/bootstrap.hpp"
 #include "transport/async/thread_pool.hpp"
 #include "transport/ucx/worker.hpp"
 
@@ -18,7 +18,7 @@ namespace {
 
 constexpr Duration kMeasuringTime = 500ms;
 constexpr size_t kTransfersAtOnce = 4;
-constexpr uint32_t kMostNodesForAllPairs = 32;
+constexpr uint32_t kMaxNodesForAllPairs = 32;
 
 void run_to_end(Loop& loop, std::function<Task<>()> work) {
   loop.spawn([&]() -> Task<> {
@@ -70,7 +70,7 @@ struct Station {
 // One node's part in checking a job. The nodes meet as a real job's do, so that it fails where that would.
 class JobCheck {
  public:
-  JobCheck(Station& station, JobDirectory& directory, const MountOptions& options, const Charter& charter,
+  JobCheck(Station& station, JobDirectory& directory, const MountOptions& options, const JobConfig& config,
            FindingList& findings)
       : station_(station),
         directory_(directory),
@@ -79,8 +79,8 @@ class JobCheck {
         threads_(station.loop, 1),
         rpc_(*station.transport),
         cluster_(station.loop, rpc_, station.alerts, this_node(options), options.peer_timeout()),
-        rejoiner_(cluster_, directory, threads_, charter),
-        meeting_(cluster_, directory, threads_, rejoiner_),
+        rejoiner_(cluster_, directory, threads_, config),
+        bootstrap_(cluster_, directory, threads_, rejoiner_),
         changed_(station.loop) {
     rpc_.serve(this, &JobCheck::on_probe);
     rpc_.serve(this, &JobCheck::on_findings);
@@ -93,7 +93,7 @@ class JobCheck {
 
   Task<std::optional<Diagnosis>> run() {
     std::optional<Diagnosis> diagnosis;
-    const auto met = co_await meeting_.attend({}, options_.meet_timeout(), never_);
+    const auto met = co_await bootstrap_.attend({}, options_.meet_timeout(), never_);
     if (met) {
       co_await probe_peers();
       findings_.set_rank(options_.rank);
@@ -149,7 +149,7 @@ class JobCheck {
   // In a large job, those at doubling distances.
   Task<> probe_peers() {
     std::vector<Rank> peers;
-    for (uint32_t steps = 1; steps<options_.nodes; steps += options_.nodes> kMostNodesForAllPairs ? steps : 1)
+    for (uint32_t steps = 1; steps<options_.nodes; steps += options_.nodes> kMaxNodesForAllPairs ? steps : 1)
       peers.push_back(rank_after(steps));
     std::set<Rank> reached;
     co_await cluster_.on_each(peers, [&](Rank peer) -> Task<> {
@@ -173,14 +173,14 @@ class JobCheck {
 
   Task<std::optional<Diagnosis>> hand_in() {
     const auto diagnosis =
-        co_await cluster_.call<Diagnosis>(Rank{0}, findings_.all(), 2 * cluster_.patience());
+        co_await cluster_.call<Diagnosis>(Rank{0}, findings_.all(), 2 * cluster_.failover_timeout());
     if (!diagnosis) note_unreachable(Rank{0}, diagnosis.error());
     co_return diagnosis ? std::optional(*diagnosis) : std::nullopt;
   }
 
   Task<> gather() {
     co_await changed_.wait_until([this] { return handed_in_.size() + 1 == options_.nodes; },
-                                 cluster_.patience());
+                                 cluster_.failover_timeout());
     for (const Rank rank : cluster_.ranks()) {
       if (handed_in_.contains(rank)) findings_.merge(handed_in_.at(rank));
       if (!handed_in_.contains(rank) && rank != Rank{0})
@@ -194,7 +194,7 @@ class JobCheck {
   Async<Bytes> on_probe(const Probe& request) {
     if (request.size() > kBulkSize) co_return fail(EPROTO);
     if (filler_.size() == 0) {
-      const Space space = station_.buffers.take(kBulkSize);
+      const MutableBuffer space = station_.buffers.take(kBulkSize);
       std::ranges::fill(space.span, 'x');
       filler_ = space.first(kBulkSize);
     }
@@ -221,20 +221,20 @@ class JobCheck {
   Rpc rpc_;
   Cluster cluster_;
   Rejoiner rejoiner_;
-  Meeting meeting_;
-  Signal changed_;
+  Bootstrap bootstrap_;
+  AsyncCondVar changed_;
   Bytes filler_;
   std::map<Rank, Findings> handed_in_;
   const bool never_ = false;
   bool is_over_ = false;
 };
 
-Result<Charter> charter_for_check(const MountOptions& options) {
+Result<JobConfig> config_for_check(const MountOptions& options) {
   LET(const Backing backing, Backing::open(options.backing));
-  Charter charter;
-  charter.set_nodes(options.nodes);
-  charter.set_backing(backing.inode_number());
-  return charter;
+  JobConfig config;
+  config.set_nodes(options.nodes);
+  config.set_backing(backing.inode_number());
+  return config;
 }
 
 }  // namespace
@@ -268,7 +268,7 @@ std::optional<Diagnosis> check_job(MountOptions options, FindingList& findings) 
                                             : std::filesystem::path(options.job_dir + ".doctor");
   const auto checked = [&]() -> Result<std::optional<Diagnosis>> {
     TRY(take_roll_call(options, path));
-    LET(const Charter charter, charter_for_check(options));
+    LET(const JobConfig config, config_for_check(options));
     LET(JobDirectory directory, JobDirectory::open(path));
     LET(Secret secret, directory.secret());
     std::optional<Diagnosis> diagnosis;
@@ -277,7 +277,7 @@ std::optional<Diagnosis> check_job(MountOptions options, FindingList& findings) 
       directory.remove_if_unused();
       return diagnosis;
     }
-    JobCheck check(station, directory, options, charter, findings);
+    JobCheck check(station, directory, options, config, findings);
     run_to_end(station.loop, [&]() -> Task<> { diagnosis = co_await check.run(); });
     return diagnosis;
   }();

@@ -4,8 +4,8 @@
 #include "daemon/cache/cache_directory.hpp"
 #include "daemon/cache/scratch.hpp"
 #include "daemon/doctor/doctor_checks.hpp"
-#include "daemon/host/rendezvous.hpp"
-#include "daemon/startup/view.hpp"
+#include "daemon/host/control_endpoint.hpp"
+#include "daemon/startup/namespace_mount.hpp"
 #include "daemon/text/sizes.hpp"
 #include "fs/fuse/session/passthrough.hpp"
 #include "transport/ucx/settings.hpp"
@@ -100,7 +100,7 @@ class NodeCheck {
     if (!opened) return problem("fuse", opened.error());
     const TrialFolder folder("/tmp");
     const DeviceOptions options{"doctor", MountRules().largest_request()};
-    const auto view = View::create(folder.path(), options);
+    const auto view = NamespaceMount::create(folder.path(), options);
     const auto device = mount_device(std::move(*opened), folder.path(), options);
     if (device) {
       fine("fuse", "you can mount");
@@ -117,8 +117,8 @@ class NodeCheck {
          "user.max_user_namespaces; AppArmor on Ubuntu)");
   }
 
-  void check_passthrough(const Descriptor& device, const fs::path& cache) {
-    const Descriptor probe(::open(cache.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+  void check_passthrough(const UniqueFd& device, const fs::path& cache) {
+    const UniqueFd probe(::open(cache.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
     const std::string cause = passthrough::try_out(device.get(), probe.get());
     if (cause.empty()) return fine("passthrough", "the kernel reads large cached files by itself");
     note("passthrough",

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
-#include "daemon/host/rendezvous.hpp"
+#include "daemon/host/control_endpoint.hpp"
 #include "daemon/text/words.hpp"
 
 namespace cistern {
@@ -49,7 +49,7 @@ std::string main_cache_of(const std::string& given) {
 }
 
 bool is_locked(const fs::path& file) {
-  const Descriptor opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  const UniqueFd opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
   return opened && ::flock(opened.get(), LOCK_EX | LOCK_NB) != 0;
 }
 

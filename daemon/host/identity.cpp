@@ -5,7 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#include "daemon/host/rendezvous.hpp"
+#include "daemon/host/control_endpoint.hpp"
 #include "daemon/text/words.hpp"
 
 namespace cistern {
@@ -23,7 +23,7 @@ Result<bool> become_user(const std::string& name, bool to_mount) {
   if (::geteuid() != 0) return fail(EPERM, "--user: only root can act as another user; leave it out");
 
   ::setenv("HOME", found->pw_dir, 1);
-  const std::string folder = fmt::format("{}/cistern-{}", kRootsRendezvous, uid);
+  const std::string folder = fmt::format("{}/cistern-{}", kRootsEndpoint, uid);
   if (to_mount &&
       ((::mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) || ::lchown(folder.c_str(), uid, gid) != 0))
     return fail_errno("can't make " + folder);

@@ -6,9 +6,9 @@
 
 #include "daemon/ipc/exit_status.hpp"
 #include "daemon/ipc/json.hpp"
-#include "transport/base/descriptor.hpp"
 #include "transport/base/error.hpp"
 #include "transport/base/time.hpp"
+#include "transport/base/unique_fd.hpp"
 
 // How the `cistern` command talks to a daemon: lines of JSON over a socket. The daemon sends any number of
 // {"progress"} lines, then an Outcome.
@@ -38,7 +38,7 @@ std::optional<std::vector<std::string>> to_names(const Json& path);
 
 class Channel {
  public:
-  explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
+  explicit Channel(UniqueFd socket) : socket_(std::move(socket)) {}
 
   // Neither blocks: what the socket has no room for is kept for the next call. They return whether the other
   // end is
@@ -53,12 +53,12 @@ class Channel {
   [[nodiscard]] bool has_line() const { return unread_.contains('\n'); }
   // Empty at the end, and for what is no JSON object. Blocks if the socket does.
   std::optional<Json> receive();
-  [[nodiscard]] const Descriptor& socket() const { return socket_; }
+  [[nodiscard]] const UniqueFd& socket() const { return socket_; }
   // Leaves the socket for the process's end to close, so that the other end can wait for that.
   void keep_open() { socket_.release(); }
 
  private:
-  Descriptor socket_;
+  UniqueFd socket_;
   std::string unread_;
   std::string unsent_;
   bool has_ended_ = false;

@@ -8,9 +8,9 @@
 namespace cistern {
 
 Ancestry read_ancestry() {
-  constexpr size_t kMostAncestors = 100;
+  constexpr size_t kMaxAncestors = 100;
   Ancestry ancestry;
-  for (pid_t process = ::getppid(); process > 0 && ancestry.size() < kMostAncestors;) {
+  for (pid_t process = ::getppid(); process > 0 && ancestry.size() < kMaxAncestors;) {
     const auto file = [&](const char* name) {
       return std::ifstream(fmt::format("/proc/{}/{}", process, name));
     };

@@ -6,7 +6,7 @@
 #include <climits>
 #include <fstream>
 
-#include "daemon/host/rendezvous.hpp"
+#include "daemon/host/control_endpoint.hpp"
 #include "daemon/text/words.hpp"
 
 namespace cistern {

@@ -8,7 +8,7 @@ namespace {
 
 // Until an upload has shown better.
 constexpr double kAssumedBytesPerSecond = 100e6;
-constexpr std::chrono::duration<double> kMargin = Bursts::kPauseInNewDirectory + 5s;
+constexpr std::chrono::duration<double> kMargin = BurstCutter::kPauseInNewDirectory + 5s;
 // After that, the limit has been raised.
 constexpr double kLongestOverrunInSeconds = 600;
 
@@ -29,7 +29,7 @@ std::optional<double> ask_slurm_for_end(uint64_t job) {
   return std::nullopt;
 }
 
-double seconds_to_drain(const DrainState& state) {
+double seconds_to_drain(const DrainStatus& state) {
   if (!state.has_seconds_left()) return static_cast<double>(state.bytes_to_upload()) / kAssumedBytesPerSecond;
   return std::max(state.seconds_left(), state.seconds_for_a_burst());
 }
@@ -44,7 +44,7 @@ Task<> watch_time_limit(Node& node, const Launch& launch) {
   while (end && seconds_now() < *end + kLongestOverrunInSeconds) {
     const double spare =
         *end - seconds_now() - 2 * seconds_to_drain(node.sequencer.outlook()) - kMargin.count();
-    if (spare <= 0 && node.cluster.is_sequencer()) co_await node.writes.endgame.declare(60s);
+    if (spare <= 0 && node.cluster.is_sequencer()) co_await node.writes.preemption.declare(60s);
     co_await node.loop.sleep(spare > 600 ? 5s : 500ms);
   }
 }

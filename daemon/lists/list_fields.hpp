@@ -5,7 +5,7 @@
 
 #include "transport/base/error.hpp"
 
-// The pieces of one line of a list.
+// The fields of one line of a list.
 namespace cistern {
 
 // By precedence: a list that has tabs may have commas in its names and numbers.

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr size_t kLongestLine = 16'384;
-constexpr size_t kMostTitleLines = 5;
+constexpr size_t kMaxTitleLines = 5;
 
 // Takes the next line that is not blank off `text`.
 std::optional<std::string_view> take_line(std::string_view& text, uint32_t& number) {
@@ -72,9 +72,9 @@ class ListParser {
 
   // Each lookup takes time, so a doubt that keeps coming up is settled as it mostly has been.
   bool is_file(std::string_view path, Doubt doubt) {
-    constexpr int kMostLookups = 2000;
+    constexpr int kMaxLookups = 2000;
     auto& [asked, found] = lookups_[doubt];
-    if (asked == kMostLookups) return 2 * found > asked;
+    if (asked == kMaxLookups) return 2 * found > asked;
     const bool is_there = exists_(path);
     ++asked;
     found += is_there ? 1 : 0;
@@ -119,7 +119,7 @@ class ListParser {
   bool precedes_a_list() {
     std::string_view ahead = rest_;
     uint32_t number = 0;
-    for (size_t count = 0; count < kMostTitleLines; ++count) {
+    for (size_t count = 0; count < kMaxTitleLines; ++count) {
       const auto line = take_line(ahead, number);
       if (line && (read_header(*line) || names_a_file(*line))) return true;
     }

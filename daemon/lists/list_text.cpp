@@ -8,7 +8,7 @@
 #include <bit>
 
 #include "daemon/text/sizes.hpp"
-#include "transport/base/descriptor.hpp"
+#include "transport/base/unique_fd.hpp"
 
 namespace cistern {
 namespace {
@@ -31,7 +31,7 @@ Result<std::string> from_utf16(std::string bytes) {
 Failure too_long() {
   return fail(EFBIG,
               "a list may have at most {} lines and {}; give each node its own part, or an epoch at a time",
-              kMostListLines, format_size(kMostListBytes));
+              kMaxListLines, format_size(kMaxListBytes));
 }
 
 }  // namespace
@@ -52,10 +52,10 @@ Result<std::string> decode_list_text(std::string bytes) {
 
 Result<std::string> read_list_text(const std::string& file) {
   constexpr size_t kBlock = size_t{1} << 20U;
-  const Descriptor opened(file == "-" ? ::dup(STDIN_FILENO) : ::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  const UniqueFd opened(file == "-" ? ::dup(STDIN_FILENO) : ::open(file.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
   if (!opened || ::fstat(opened.get(), &status) != 0) return fail(errno);
-  if (std::cmp_greater(status.st_size, kMostListBytes)) return too_long();
+  if (std::cmp_greater(status.st_size, kMaxListBytes)) return too_long();
   std::string bytes;
   bytes.reserve(status.st_size);
   std::string block(kBlock, '\0');
@@ -66,7 +66,7 @@ Result<std::string> read_list_text(const std::string& file) {
     if (count == 0) return decode_list_text(std::move(bytes));
     const std::string_view fresh(block.data(), count);
     for (size_t end = 0; (end = fresh.find('\n', end)) != std::string_view::npos; ++end) ++lines;
-    if (lines > kMostListLines || bytes.size() + count > kMostListBytes) return too_long();
+    if (lines > kMaxListLines || bytes.size() + count > kMaxListBytes) return too_long();
     bytes += fresh;
   }
 }

@@ -6,8 +6,8 @@
 
 namespace cistern {
 
-constexpr uint64_t kMostListLines = 20'000'000;
-constexpr uint64_t kMostListBytes = uint64_t{2} << 30U;
+constexpr uint64_t kMaxListLines = 20'000'000;
+constexpr uint64_t kMaxListBytes = uint64_t{2} << 30U;
 
 // A list's file, or standard input for "-". EFBIG past the limits.
 Result<std::string> read_list_text(const std::string& file);

@@ -1,35 +1,35 @@
 #pragma once
 
 #include "daemon/node/node_context.hpp"
-#include "fs/drain/pacing/anticipation.hpp"
-#include "fs/drain/pacing/endgame.hpp"
+#include "fs/drain/pacing/checkpoint_preparer.hpp"
+#include "fs/drain/pacing/preemption_mode.hpp"
 #include "fs/drain/upload/uploader.hpp"
 #include "fs/overflow/overflow.hpp"
-#include "fs/replica/partner.hpp"
+#include "fs/replica/replica_service.hpp"
 #include "fs/vfs/inode/settings.hpp"
 
 namespace cistern {
 
 // Written bytes, from this node's disk to other nodes and to the backing store.
 struct BufferParts {
-  BufferParts(const NodeContext& context, Cluster& cluster, Store& store)
-      : buffer(cluster, store, context.buffers, *context.pools.disk),
-        spills(cluster, context.premises.backing, context.buffers, *context.pools.drain),
-        retriever(cluster, buffer, spills),
-        partner(cluster, buffer, context.buffers, *context.pools.disk),
-        endgame(cluster),
-        uploader(cluster, context.premises.backing, retriever, *context.pools.drain),
+  BufferParts(const NodeContext& context, Cluster& cluster, LocalDisk& local_disk)
+      : buffer(cluster, local_disk, context.buffers, *context.pools.disk),
+        spills(cluster, context.environment.backing, context.buffers, *context.pools.drain),
+        replica_reader(cluster, buffer, spills),
+        replica_service(cluster, buffer, context.buffers, *context.pools.disk),
+        preemption(cluster),
+        uploader(cluster, context.environment.backing, replica_reader, *context.pools.drain),
         overflow(cluster, buffer, spills, context.settings.fsync == Durability::kPeer),
-        anticipation(cluster, buffer, *context.pools.disk) {}
+        preparer(cluster, buffer, *context.pools.disk) {}
 
   Buffer buffer;
   Spills spills;
-  Retriever retriever;
-  Partner partner;
-  Endgame endgame;
+  ReplicaReader replica_reader;
+  ReplicaService replica_service;
+  PreemptionMode preemption;
   Uploader uploader;
   Overflow overflow;
-  Anticipation anticipation;
+  CheckpointPreparer preparer;
 };
 
 }  // namespace cistern

@@ -9,14 +9,14 @@ namespace cistern {
 struct CacheParts {
   CacheParts(const NodeContext& context, Cluster& cluster, Locator& locator, Tiers own_tiers, ReadSource mode)
       : tiers(std::move(own_tiers)),
-        store(tiers.at(context.premises.main_tier).store),
+        local_disk(tiers.at(context.environment.main_tier).local_disk),
         chunks(tiers),
         fetcher(cluster, chunks, locator, context.buffers, *context.pools.disk, mode),
         chunk_server(cluster, chunks, fetcher, context.buffers, *context.pools.disk) {}
 
   Tiers tiers;
   // That of the journal and the writes.
-  Store& store;
+  LocalDisk& local_disk;
   ChunkIndex chunks;
   Fetcher fetcher;
   ChunkServer chunk_server;

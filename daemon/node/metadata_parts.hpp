@@ -3,39 +3,40 @@
 #include "daemon/node/node_context.hpp"
 #include "fs/backing/lookup/lister.hpp"
 #include "meta/journal/replication.hpp"
-#include "meta/lock/lock_home.hpp"
-#include "meta/shard/names.hpp"
+#include "meta/lock/lock_server.hpp"
+#include "meta/shard/directory_client.hpp"
 #include "meta/shard/shard.hpp"
 
 namespace cistern {
 
 // Names and attributes: this node's copy of the journal, its shard, and its way to the other shards.
 struct MetadataParts {
-  MetadataParts(const NodeContext& context, Cluster& cluster, const Heartbeats& heartbeats, Ledger journal,
-                Database shard_database)
-      : ledger(std::move(journal)),
-        replication(cluster, heartbeats, ledger, *context.pools.disk),
-        locator(cluster, context.premises.backing, *context.pools.read),
-        lister(cluster, context.premises.backing, locator, *context.pools.read, !context.options.read_only),
+  MetadataParts(const NodeContext& context, Cluster& cluster, const Heartbeats& heartbeats,
+                Journal opened_journal, Database shard_database)
+      : journal(std::move(opened_journal)),
+        replication(cluster, heartbeats, journal, *context.pools.disk),
+        locator(cluster, context.environment.backing, *context.pools.read),
+        lister(cluster, context.environment.backing, locator, *context.pools.read,
+               !context.options.read_only),
         rows(std::move(shard_database)),
         shard(cluster, rows, lister, context.settings.recheck_interval),
         names(cluster, rows),
-        lock_home(cluster) {}
+        lock_server(cluster) {}
 
   // Of both databases.
   [[nodiscard]] Result<> health() const {
-    TRY(ledger.database().health());
+    TRY(journal.database().health());
     return rows.health();
   }
 
-  Ledger ledger;
+  Journal journal;
   Replication replication;
   Locator locator;
   Lister lister;
-  Rows rows;
+  ShardTable rows;
   Shard shard;
-  Names names;
-  LockHome lock_home;
+  DirectoryClient names;
+  LockServer lock_server;
 };
 
 }  // namespace cistern

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/cache/premises.hpp"
+#include "daemon/cache/node_environment.hpp"
 #include "daemon/node/prefetch_parts.hpp"
 #include "daemon/node/sequencer_host.hpp"
 #include "daemon/node/vfs_parts.hpp"
@@ -10,21 +10,21 @@ namespace cistern {
 // One node: its assemblies, each after those that it uses.
 struct Node {
   // What is opened for it.
-  struct Equipment {
+  struct Resources {
     JobDirectory job_directory;
     std::unique_ptr<Alerts> alerts;
     std::unique_ptr<Transport> transport;
-    Ledger ledger;
+    Journal journal;
     Database shard;
     Tiers tiers;
   };
 
   static Result<std::unique_ptr<Node>> assemble(Loop& loop, BufferPool& buffers, Kernel& kernel,
-                                                const MountOptions& options, const Premises& premises,
-                                                const Platform& platform);
+                                                const MountOptions& options,
+                                                const NodeEnvironment& environment, const Platform& platform);
 
   Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOptions& options,
-       const Premises& premises, const Platform& platform, Equipment equipment);
+       const NodeEnvironment& environment, const Platform& platform, Resources resources);
   ~Node();
 
   // Once the loop has stopped: ends all threads and coroutines, before anything that they use is destroyed.

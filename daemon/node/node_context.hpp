@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/cache/premises.hpp"
+#include "daemon/cache/node_environment.hpp"
 #include "daemon/node/platform.hpp"
 #include "fs/vfs/inode/settings.hpp"
 
@@ -12,7 +12,7 @@ struct NodeContext {
   BufferPool& buffers;
   const Pools& pools;
   const MountOptions& options;
-  const Premises& premises;
+  const NodeEnvironment& environment;
   const Settings& settings;
 };
 

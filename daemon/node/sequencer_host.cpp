@@ -3,7 +3,7 @@
 namespace cistern {
 namespace {
 
-constexpr size_t kMostCheckpoints = 1000;
+constexpr size_t kMaxCheckpoints = 1000;
 
 }  // namespace
 
@@ -36,12 +36,12 @@ Async<> SequencerHost::suspend_drain() const {
   co_return co_await parts_->drain.suspend();
 }
 
-DrainState SequencerHost::outlook() const {
-  return current() != nullptr ? parts_->reporter.outlook() : DrainState();
+DrainStatus SequencerHost::outlook() const {
+  return current() != nullptr ? parts_->reporter.outlook() : DrainStatus();
 }
 
 Pacing SequencerHost::checkpoints() const {
-  return parts_ ? parts_->pacer.report(kMostCheckpoints) : last_checkpoints_;
+  return parts_ ? parts_->pacer.report(kMaxCheckpoints) : last_checkpoints_;
 }
 
 }  // namespace cistern

@@ -22,7 +22,7 @@ class SequencerHost {
   // See Drain::suspend.
   Async<> suspend_drain() const;
   // See DrainReporter. Empty on any other node.
-  [[nodiscard]] DrainState outlook() const;
+  [[nodiscard]] DrainStatus outlook() const;
   // The checkpoints of this node's present term, or else of its last.
   [[nodiscard]] Pacing checkpoints() const;
 

@@ -17,56 +17,57 @@ struct SequencerParts {
   SequencerParts(const NodeContext& context, ClusterParts& peers, MetadataParts& metadata,
                  BufferParts& writes)
       : term(peers.cluster),
-        ledger(metadata.ledger),
-        sequencer(term, ledger, metadata.replication),
-        queries(term, ledger, metadata.replication),
-        replicas(peers.cluster, ledger),
+        journal(metadata.journal),
+        sequencer(term, journal, metadata.replication),
+        queries(term, journal, metadata.replication),
+        replicas(peers.cluster, journal),
         scheduler(term, sequencer, replicas),
         tracker(term, replicas),
-        handover(term, ledger, replicas, scheduler, tracker),
-        sync_barrier(term, sequencer, ledger, replicas, tracker),
+        handover(term, journal, replicas, scheduler, tracker),
+        sync_barrier(term, sequencer, journal, replicas, tracker),
         settings{context.options.drain_limit, context.options.drain_overlap, context.options.drain_streams},
-        turns(term, settings),
-        pacer(term, ledger, replicas, writes.endgame, turns, settings),
-        log(ledger, metadata.replication),
-        tree(term, ledger, context.premises.backing, *context.pools.drain),
-        renamer(ledger, log, tree),
-        stale(term, ledger, tree),
-        staging(term, ledger, metadata.replication, log, tree, renamer, stale, turns, pacer),
-        graveyard(peers.cluster, ledger, replicas, tree, renamer, staging),
-        conflicts(*peers.alerts, ledger, tree, renamer, staging, context.options.job),
+        upload_scheduler(term, settings),
+        pacer(term, journal, replicas, writes.preemption, upload_scheduler, settings),
+        log(journal, metadata.replication),
+        tree(term, journal, context.environment.backing, *context.pools.drain),
+        renamer(journal, log, tree),
+        stale(term, journal, tree),
+        staging(term, journal, metadata.replication, log, tree, renamer, stale, upload_scheduler, pacer),
+        unlinked_files(peers.cluster, journal, replicas, tree, renamer, staging),
+        conflicts(*peers.alerts, journal, tree, renamer, staging, context.options.job),
         policy(peers.cluster,
                context.options.on_conflict == "hold" ? OnConflict::kHold : OnConflict::kLaterWins),
-        check(ledger, tree, policy),
-        name_steps(peers.cluster, ledger, log, tree, renamer, staging, graveyard, conflicts, policy,
+        check(journal, tree, policy),
+        name_steps(peers.cluster, journal, log, tree, renamer, staging, unlinked_files, conflicts, policy,
                    context.settings.links),
-        content_steps(peers.cluster, ledger, log, tree, renamer, staging, stale, graveyard, conflicts,
+        content_steps(peers.cluster, journal, log, tree, renamer, staging, stale, unlinked_files, conflicts,
                       policy),
-        publisher(term, ledger, log, tree, staging, name_steps, content_steps, policy),
-        observer(term, sequencer, ledger, tree, metadata.lister),
-        rescue(peers.cluster, ledger, tree, staging, context.options.job),
-        salvage(ledger, tree, rescue),
-        reclaimer(peers.cluster, ledger, log, replicas, tracker, tree, renamer, graveyard),
+        publisher(term, journal, log, tree, staging, name_steps, content_steps, policy),
+        detector(term, sequencer, journal, tree, metadata.lister),
+        rescue(peers.cluster, journal, tree, staging, context.options.job),
+        salvage(journal, tree, rescue),
+        reclaimer(peers.cluster, journal, log, replicas, tracker, tree, renamer, unlinked_files),
         progress(context.loop),
         demands(context.loop),
-        planner(term, sequencer, ledger, replicas, tree, staging, writes.endgame, pacer),
-        sweeper(demands, tree, graveyard, stale, writes.spills),
-        orphans(term, sequencer, ledger, tracker, tree, stale, sweeper),
-        stalls(term, ledger, progress, demands, planner, log, tree, rescue, reclaimer),
-        runner(term, sequencer, ledger, metadata.replication, progress, demands, planner, stalls, sweeper,
-               replicas, tracker, log, tree, staging, graveyard, check, publisher, rescue, pacer),
-        give_up(term, sequencer, ledger, progress, demands, planner, runner, log, staging, publisher,
-                observer, rescue, salvage),
-        close_barrier(term, sequencer, ledger, progress, demands, planner, replicas, staging),
-        reporter(peers.cluster, ledger, progress, demands, stalls, replicas, log, staging, pacer),
-        service(term, ledger, progress, demands, planner, sweeper, reporter, replicas, orphans, pacer),
-        drain(term, sequencer, ledger, progress, demands, planner, runner, stalls, give_up, sweeper, replicas,
-              scheduler, log, staging, stale, orphans, pacer),
-        reconfigurer(term, peers.heartbeats, peers.rejoiner, peers.succession, ledger, metadata.replication,
+        planner(term, sequencer, journal, replicas, tree, staging, writes.preemption, pacer),
+        sweeper(demands, tree, unlinked_files, stale, writes.spills),
+        writer_recovery(term, sequencer, journal, tracker, tree, stale, sweeper),
+        stalls(term, journal, progress, demands, planner, log, tree, rescue, reclaimer),
+        runner(term, sequencer, journal, metadata.replication, progress, demands, planner, stalls, sweeper,
+               replicas, tracker, log, tree, staging, unlinked_files, check, publisher, rescue, pacer),
+        give_up(term, sequencer, journal, progress, demands, planner, runner, log, staging, publisher,
+                detector, rescue, salvage),
+        close_barrier(term, sequencer, journal, progress, demands, planner, replicas, staging),
+        reporter(peers.cluster, journal, progress, demands, stalls, replicas, log, staging, pacer),
+        service(term, journal, progress, demands, planner, sweeper, reporter, replicas, writer_recovery,
+                pacer),
+        drain(term, sequencer, journal, progress, demands, planner, runner, stalls, give_up, sweeper,
+              replicas, scheduler, log, staging, stale, writer_recovery, pacer),
+        reconfigurer(term, peers.heartbeats, peers.rejoiner, peers.membership, journal, metadata.replication,
                      sequencer, drain) {}
 
   Term term;
-  Ledger& ledger;
+  Journal& journal;
   Sequencer sequencer;
   JournalQueries queries;
 
@@ -77,15 +78,15 @@ struct SequencerParts {
   SyncBarrier sync_barrier;
 
   const DrainSettings settings;
-  Turns turns;
+  UploadScheduler upload_scheduler;
   Pacer pacer;
 
-  BurstLog log;
-  StoreTree tree;
+  PublishLog log;
+  BackingTree tree;
   Renamer renamer;
   StaleUploads stale;
   Staging staging;
-  Graveyard graveyard;
+  OpenUnlinkedFiles unlinked_files;
 
   Conflicts conflicts;
   ConflictPolicy policy;
@@ -94,7 +95,7 @@ struct SequencerParts {
   ContentSteps content_steps;
   Publisher publisher;
 
-  Observer observer;
+  ExternalChangeDetector detector;
   Rescue rescue;
   Salvage salvage;
   Reclaimer reclaimer;
@@ -103,7 +104,7 @@ struct SequencerParts {
   DrainDemands demands;
   BurstPlanner planner;
   Sweeper sweeper;
-  Orphans orphans;
+  WriterRecovery writer_recovery;
   StallHandler stalls;
   BurstRunner runner;
   GiveUp give_up;

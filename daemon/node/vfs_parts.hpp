@@ -4,7 +4,7 @@
 #include "daemon/node/cache_parts.hpp"
 #include "daemon/node/metadata_parts.hpp"
 #include "fs/fuse/ops/vfs.hpp"
-#include "fs/vfs/names/inventory.hpp"
+#include "fs/vfs/names/location_query.hpp"
 
 namespace cistern {
 
@@ -15,22 +15,24 @@ struct VfsParts {
       : settings(context.settings),
         user(User::of_process()),
         changes(cluster, inodes, kernel, *context.pools.invalidation, user, settings),
-        freshness(cluster, inodes, metadata.names, settings),
+        revalidator(cluster, inodes, metadata.names, settings),
         originals(context.loop, inodes, metadata.locator, cache.chunks, kernel, context.buffers,
                   *context.pools.read),
-        reader(context.loop, inodes, freshness, writes.buffer, writes.retriever, cache.chunks, cache.fetcher,
-               originals, !context.options.no_fill),
-        committer(cluster, inodes, changes, writes.buffer, writes.overflow, writes.endgame, settings),
+        reader(context.loop, inodes, revalidator, writes.buffer, writes.replica_reader, cache.chunks,
+               cache.fetcher, originals, !context.options.no_fill),
+        committer(cluster, inodes, changes, writes.buffer, writes.overflow, writes.preemption, settings),
         syncer(cluster, committer, writes.buffer, *context.pools.disk, settings),
-        writer(cluster, freshness, committer, writes.buffer, writes.overflow, *context.pools.disk, settings),
-        tree(cluster, inodes, metadata.names, freshness, changes, committer, user, settings),
-        attributes(inodes, freshness, changes, writer, committer, user, settings),
-        xattrs(inodes, freshness, attributes, metadata.locator, kernel, user, settings),
-        holes(inodes, freshness, writer, metadata.locator, kernel, *context.pools.invalidation),
-        locks(cluster, inodes, freshness, kernel, *context.pools.invalidation, settings),
-        files(cluster.rpc(), inodes, freshness, reader, originals, writer, committer, locks, writes.buffer,
+        writer(cluster, revalidator, committer, writes.buffer, writes.overflow, *context.pools.disk,
+               settings),
+        tree(cluster, inodes, metadata.names, revalidator, changes, committer, user, settings),
+        attributes(inodes, revalidator, changes, writer, committer, user, settings),
+        xattrs(inodes, revalidator, attributes, metadata.locator, kernel, user, settings),
+        holes(inodes, revalidator, writer, metadata.locator, kernel, *context.pools.invalidation),
+        locks(cluster, inodes, revalidator, kernel, *context.pools.invalidation, settings),
+        files(cluster.rpc(), inodes, revalidator, reader, originals, writer, committer, locks, writes.buffer,
               kernel, user, settings),
-        inventory(cluster, metadata.names, inodes, cache.chunks, writes.buffer, context.premises.main_tier),
+        locations(cluster, metadata.names, inodes, cache.chunks, writes.buffer,
+                  context.environment.main_tier),
         calls{settings, inodes,    tree,   attributes, xattrs, files,           reader,
               writer,   committer, syncer, holes,      locks,  metadata.locator} {
     metadata.names.set_sink(changes);
@@ -39,20 +41,20 @@ struct VfsParts {
   const Settings& settings;
   User user;
   InodeTable inodes;
-  Changes changes;
-  Freshness freshness;
+  MutationClient changes;
+  Revalidator revalidator;
   Originals originals;
   Reader reader;
   Committer committer;
   Syncer syncer;
   Writer writer;
-  Tree tree;
+  NamespaceOps tree;
   Attributes attributes;
   ExtendedAttributes xattrs;
-  Holes holes;
+  SparseOps holes;
   Locks locks;
-  Files files;
-  Inventory inventory;
+  HandleTable files;
+  LocationQuery locations;
   // For the FUSE adapter.
   const Vfs calls;
 };

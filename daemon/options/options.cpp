@@ -43,8 +43,8 @@ CacheOption parse_cache(const std::string& text) {
 }
 
 void take_caches(MountOptions& options, const std::vector<std::string>& texts) {
-  if (texts.size() > kMostCaches)
-    throw CLI::ValidationError("--cache", fmt::format("give at most {}", kMostCaches));
+  if (texts.size() > kMaxCaches)
+    throw CLI::ValidationError("--cache", fmt::format("give at most {}", kMaxCaches));
   options.caches.clear();
   for (const std::string& text : texts) options.caches.push_back(parse_cache(text));
   if (options.caches.empty()) options.caches.emplace_back();
@@ -58,8 +58,8 @@ void check(const MountOptions& options) {
     if (!holds) throw CLI::ValidationError(option, remedy);
   };
   const auto is_timeout = [](double seconds) { return seconds >= 0.1 && seconds <= 86400; };
-  require(options.nodes >= 1 && options.nodes <= kMostNodes, "--nodes",
-          fmt::format("give a number from 1 to {}", kMostNodes));
+  require(options.nodes >= 1 && options.nodes <= kMaxNodes, "--nodes",
+          fmt::format("give a number from 1 to {}", kMaxNodes));
   require(options.rank < options.nodes, "--rank",
           fmt::format("ranks count from 0, so with --nodes {} give one up to {}", options.nodes,
                       options.nodes - 1));
@@ -178,12 +178,12 @@ void declare_timeouts(CLI::App& command, MountOptions& options) {
 
 void declare_pacing_options(CLI::App& command, MountOptions& options) {
   const auto take_streams = [&](const std::string& text) {
-    constexpr uint64_t kMostStreams = 100'000;
+    constexpr uint64_t kMaxStreams = 100'000;
     const uint64_t number = to_number(text).value_or(0);
     if (in_lower_case(text) == "auto") return;
-    if (number == 0 || number > kMostStreams)
+    if (number == 0 || number > kMaxStreams)
       throw CLI::ValidationError("--drain-streams",
-                                 fmt::format("give a number from 1 to {}, or auto", kMostStreams));
+                                 fmt::format("give a number from 1 to {}, or auto", kMaxStreams));
     options.drain_streams = number;
   };
   with_variable(

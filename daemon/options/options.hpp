@@ -19,8 +19,8 @@ namespace cistern {
 
 constexpr uint64_t kSmallestCache = uint64_t{16} << 20U;
 constexpr std::string_view kNamelessJob = "default";
-constexpr uint32_t kMostNodes = 2048;
-constexpr size_t kMostCaches = 16;
+constexpr uint32_t kMaxNodes = 2048;
+constexpr size_t kMaxCaches = 16;
 constexpr double kUsualOverlap = 0.1;
 
 // Set in the processes that `cistern start` leaves running.

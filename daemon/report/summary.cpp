@@ -9,7 +9,7 @@
 namespace cistern {
 namespace {
 
-constexpr size_t kMostSteps = 120;
+constexpr size_t kMaxSteps = 120;
 
 // A counter's value at a moment, on the line between the samples around it.
 double count_at(const std::vector<double>& moments, const std::vector<uint64_t>& counts, double moment) {
@@ -21,7 +21,7 @@ double count_at(const std::vector<double>& moments, const std::vector<uint64_t>&
 }
 
 ReadsOverTime reads_over_time(std::span<const NodeRecord> records, double began, double ended) {
-  const auto steps = std::clamp<size_t>(static_cast<size_t>(2 * (ended - began)), 1, kMostSteps);
+  const auto steps = std::clamp<size_t>(static_cast<size_t>(2 * (ended - began)), 1, kMaxSteps);
   const double step = (ended - began) / static_cast<double>(steps);
   ReadsOverTime reads;
   reads.step_seconds = step;

@@ -11,7 +11,7 @@ namespace cistern {
 // A node's counts of bytes read, over a job of any length: when it is full, it keeps every other sample.
 class Timeline {
  public:
-  static constexpr size_t kMostSamples = 256;
+  static constexpr size_t kMaxSamples = 256;
 
   struct Sample {
     // Seconds since 1970.
@@ -20,9 +20,9 @@ class Timeline {
   };
 
   void add(const Sample& sample) {
-    if (samples_.size() == kMostSamples) {
-      for (size_t kept = 0; kept < kMostSamples / 2; ++kept) samples_[kept] = samples_[2 * kept];
-      samples_.resize(kMostSamples / 2);
+    if (samples_.size() == kMaxSamples) {
+      for (size_t kept = 0; kept < kMaxSamples / 2; ++kept) samples_[kept] = samples_[2 * kept];
+      samples_.resize(kMaxSamples / 2);
       interval_ *= 2;
     }
     samples_.push_back(sample);

@@ -19,13 +19,13 @@ constexpr size_t kLogSize = 128 << 10U;
 
 }  // namespace
 
-Descriptor take_over_signals() {
+UniqueFd take_over_signals() {
   for (const int ignored : {SIGPIPE, SIGXFSZ}) std::signal(ignored, SIG_IGN);
   // Else it could not wait for its helpers.
   std::signal(SIGCHLD, SIG_DFL);
   const sigset_t heeded = job_signals();
   ::pthread_sigmask(SIG_BLOCK, &heeded, nullptr);
-  return Descriptor(::signalfd(-1, &heeded, SFD_CLOEXEC | SFD_NONBLOCK));
+  return UniqueFd(::signalfd(-1, &heeded, SFD_CLOEXEC | SFD_NONBLOCK));
 }
 
 Result<> choose_cpus(const MountOptions& options) {
@@ -53,7 +53,7 @@ void settle_process(const MountOptions& options, const CacheDirectory& cache) {
   spdlog::set_default_logger(spdlog::rotating_logger_mt("cisternd", cache.log().native(), kLogSize, 1));
   spdlog::flush_on(spdlog::level::info);
   if (!options.foreground || options.scope == MountScope::kJob) {
-    const Descriptor crashes(
+    const UniqueFd crashes(
         ::open(cache.crash_log().c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600));
     ::dup2(crashes.get(), STDOUT_FILENO);
     ::dup2(crashes.get(), STDERR_FILENO);
@@ -65,11 +65,11 @@ void settle_process(const MountOptions& options, const CacheDirectory& cache) {
 }
 
 Result<> check_descriptor_limit() {
-  constexpr rlim_t kLeast = 64;
+  constexpr rlim_t kMin = 64;
   rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_max >= kLeast) return {};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_max >= kMin) return {};
   return fail(EMFILE, "the daemon may open only {} files; raise `ulimit -Hn` to {} at the least",
-              limit.rlim_max, kLeast);
+              limit.rlim_max, kMin);
 }
 
 void raise_limits() {

@@ -10,7 +10,7 @@ constexpr size_t kTransferBuffers = 24;
 
 // Before any thread starts, so that all of them inherit the mask. The signals that stop or warn it are read
 // from the result.
-Descriptor take_over_signals();
+UniqueFd take_over_signals();
 
 // As --cpus says; or else from those of the task that started it to all of the step. Before any thread
 // starts.

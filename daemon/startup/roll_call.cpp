@@ -32,7 +32,7 @@ Result<> take_roll_call(MountOptions& options, const std::filesystem::path& job_
     }
     std::this_thread::sleep_for(backoff.next());
   }
-  if (options.nodes > kMostNodes) return fail(EINVAL, "a job may have at most {} nodes", kMostNodes);
+  if (options.nodes > kMaxNodes) return fail(EINVAL, "a job may have at most {} nodes", kMaxNodes);
   if (options.copies_wanted() > options.nodes)
     return fail(EINVAL, "--copies: give a number from 1 to that of the nodes, which is {}", options.nodes);
   return {};

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "transport/base/descriptor.hpp"
+#include "transport/base/unique_fd.hpp"
 
 namespace cistern {
 namespace {
@@ -36,7 +36,7 @@ Result<JobNote> read_note(const std::filesystem::path& job_directory) {
     "drain": {"pending_bytes": 0, "pending_records": 0, "complete_until": 0.0, "error": null, "paths": 0, "first_paths": [""]},
     "holders": [{"rank": 0, "host": "", "cache": "", "bytes": 0}]})");
   const std::filesystem::path path = job_directory / "status";
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   if (!file) return fail(errno);
   std::string text(kLargestNote, '\0');
   LET(const size_t length, file.read_at(text, 0));

@@ -10,23 +10,23 @@ std::optional<LatencyStatus> report_latency(const Latency& latency) {
 
 }  // namespace
 
-CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const Premises& premises) {
-  CacheStatus status{.path = printable(premises.first_cache().path().native()),
-                     .home_bytes = cache.chunks.bytes(Use::kHome),
-                     .copy_bytes = cache.chunks.bytes(Use::kCopy),
+CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const NodeEnvironment& environment) {
+  CacheStatus status{.path = printable(environment.first_cache().path().native()),
+                     .home_bytes = cache.chunks.bytes(EvictionClass::kHome),
+                     .copy_bytes = cache.chunks.bytes(EvictionClass::kCopy),
                      .partner_bytes = buffer.partner_bytes()};
   uint64_t used = 0;
-  for (const CacheDirectory* const folder : premises.tiers()) {
+  for (const CacheDirectory* const folder : environment.tiers()) {
     const Tier& tier = cache.tiers.at(status.tiers.size());
     status.capacity_bytes += folder->size();
-    used += tier.store.used();
+    used += tier.local_disk.used();
     status.tiers.push_back({.path = printable(folder->path().native()),
                             .capacity_bytes = folder->size(),
-                            .used_bytes = tier.store.used(),
+                            .used_bytes = tier.local_disk.used(),
                             .level = tier.level,
                             .read_seconds = tier.read_time.transform(in_seconds),
                             .cpus = tier.cpus,
-                            .takes_writes = folder == &premises.cache,
+                            .takes_writes = folder == &environment.cache,
                             .lasts = tier.lasts});
   }
   status.written_bytes = used - std::min(used, status.home_bytes + status.copy_bytes + status.partner_bytes);
@@ -34,7 +34,7 @@ CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const Pr
 }
 
 SourcesStatus report_sources(const CacheParts& cache, const MountOptions& options) {
-  const SourceChoice& choice = cache.fetcher.choice();
+  const SourceSelector& choice = cache.fetcher.choice();
   SourcesStatus status{.mode = options.read_source,
                        .backing = {report_latency(choice.store().small), report_latency(choice.store().bulk)},
                        .diverted_bytes = cache.fetcher.stats().diverted_bytes,
@@ -52,7 +52,7 @@ SourcesStatus report_sources(const CacheParts& cache, const MountOptions& option
   return status;
 }
 
-std::optional<PlanStatus> report_plan(const Planner& planner, ChunkIndex& chunks) {
+std::optional<PlanStatus> report_plan(const PlanPrefetcher& planner, ChunkIndex& chunks) {
   const auto progress = planner.progress();
   if (!progress) return std::nullopt;
   return PlanStatus{

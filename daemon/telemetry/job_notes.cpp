@@ -4,9 +4,9 @@
 #include <csignal>
 
 #include "daemon/host/default_caches.hpp"
-#include "daemon/startup/preparation.hpp"
+#include "daemon/startup/preflight.hpp"
 #include "daemon/status/job_note.hpp"
-#include "daemon/telemetry/status.hpp"
+#include "daemon/telemetry/status_reporter.hpp"
 #include "daemon/text/sizes.hpp"
 #include "daemon/text/times.hpp"
 
@@ -15,8 +15,8 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr Duration kShortestNoteInterval = 1s;
-constexpr size_t kMostNotesRead = 200;
-constexpr size_t kMostJobsNamed = 3;
+constexpr size_t kMaxNotesRead = 200;
+constexpr size_t kMaxJobsNamed = 3;
 
 // While anything is undrained, the note is written this often, by which the next job tells whether this one
 // lives.
@@ -24,7 +24,7 @@ Duration note_interval(bool is_ending) { return is_ending ? 2s : 10s; }
 
 std::string in_hex(uint64_t number) { return fmt::format("{:016x}", number); }
 
-std::vector<NoteHolder> holders_of(const Epoch& epoch, const DrainState& state) {
+std::vector<NoteHolder> holders_of(const Epoch& epoch, const DrainStatus& state) {
   std::vector<NoteHolder> holders;
   for (const auto* members : {&epoch.members(), &epoch.lost()}) {
     for (const Member& member : *members) {
@@ -38,17 +38,17 @@ std::vector<NoteHolder> holders_of(const Epoch& epoch, const DrainState& state) 
   return holders;
 }
 
-JobNote compose_note(const Node& node, const Premises& premises, const MountOptions& options,
-                     const DrainState& state) {
+JobNote compose_note(const Node& node, const NodeEnvironment& environment, const MountOptions& options,
+                     const DrainStatus& state) {
   const Epoch& epoch = node.cluster.epoch();
   return {.job = printable(options.job),
           .id = in_hex(epoch.job()),
-          .seat = in_hex(epoch.charter().seat()),
-          .backing = printable(premises.backing_path.native()),
-          .host = printable(premises.self.host()),
+          .seat = in_hex(epoch.config().lineage_id()),
+          .backing = printable(environment.backing_path.native()),
+          .host = printable(environment.self.host()),
           .pid = ::getpid(),
           .written_at = seconds_now(),
-          .ending = node.writes.endgame.is_on(),
+          .ending = node.writes.preemption.is_on(),
           .members = static_cast<uint32_t>(epoch.members_size()),
           .drain = report_drain(state),
           .holders = holders_of(epoch, state)};
@@ -61,40 +61,41 @@ Json gist_of(const JobNote& note) {
       {note.ending, note.members, note.holders, drain.paths, drain.first_paths, drain.error.value_or("")});
 }
 
-bool is_dead(const JobNote& note, const Premises& premises, const Epoch& epoch) {
+bool is_dead(const JobNote& note, const NodeEnvironment& environment, const Epoch& epoch) {
   if (note.id == in_hex(epoch.job())) return false;
-  if (note.seat == in_hex(epoch.charter().seat())) return true;
-  if (note.host == printable(premises.self.host()) && ::kill(note.pid, 0) != 0 && errno == ESRCH) return true;
+  if (note.seat == in_hex(epoch.config().lineage_id())) return true;
+  if (note.host == printable(environment.self.host()) && ::kill(note.pid, 0) != 0 && errno == ESRCH)
+    return true;
   return seconds_now() - note.written_at > 3 * note_interval(note.ending) / 1.0s;
 }
 
 }  // namespace
 
-Task<> keep_job_note(Node& node, const Premises& premises, const MountOptions& options) {
-  if (premises.job_directory == premises.cache.job()) co_return;
+Task<> keep_job_note(Node& node, const NodeEnvironment& environment, const MountOptions& options) {
+  if (environment.job_directory == environment.cache.job()) co_return;
   Json written;
   for (Instant due;; co_await node.loop.sleep(due == Instant() ? 20ms : kShortestNoteInterval)) {
     while (!node.cluster.is_sequencer()) co_await node.cluster.epoch_changed().wait();
     const AwaitDrain only_report;
-    const auto state = co_await node.cluster.call<DrainState>(node.cluster.self(), only_report, kNoDeadline);
+    const auto state = co_await node.cluster.call<DrainStatus>(node.cluster.self(), only_report, kNoDeadline);
     if (!state || !node.cluster.has_lease() || !node.cluster.is_sequencer()) continue;
-    const JobNote note = compose_note(node, premises, options, *state);
+    const JobNote note = compose_note(node, environment, options, *state);
     if (gist_of(note) == written && (state->pending_records() == 0 || Clock::now() < due)) continue;
-    due = Clock::now() + note_interval(node.writes.endgame.is_on());
+    due = Clock::now() + note_interval(node.writes.preemption.is_on());
     const auto kept =
         co_await node.pools.job->run([&] { return node.peers.job_directory.write_note(to_line(note)); });
     if (kept) written = gist_of(note);
   }
 }
 
-std::vector<std::string> name_leftovers(const Premises& premises, const MountOptions& options,
+std::vector<std::string> name_leftovers(const NodeEnvironment& environment, const MountOptions& options,
                                         const Epoch& epoch) {
-  std::set<fs::path> directories{premises.job_directory};
+  std::set<fs::path> directories{environment.job_directory};
   std::error_code error;
-  for (const fs::path& place : meeting_places(premises.backing_path)) {
+  for (const fs::path& place : meeting_places(environment.backing_path)) {
     for (const auto& item : fs::directory_iterator(place, error)) {
       struct stat status{};
-      if (directories.size() < kMostNotesRead && ::lstat(item.path().c_str(), &status) == 0 &&
+      if (directories.size() < kMaxNotesRead && ::lstat(item.path().c_str(), &status) == 0 &&
           status.st_uid == ::geteuid())
         directories.insert(item);
     }
@@ -102,7 +103,7 @@ std::vector<std::string> name_leftovers(const Premises& premises, const MountOpt
   std::multimap<double, std::string, std::greater<>> newest_first;
   for (const fs::path& directory : directories) {
     const auto note = read_note(directory);
-    if (!note || note->drain.pending_records == 0 || !is_dead(*note, premises, epoch)) continue;
+    if (!note || note->drain.pending_records == 0 || !is_dead(*note, environment, epoch)) continue;
     const double time = note->written_at;
     newest_first.emplace(
         time,
@@ -110,21 +111,20 @@ std::vector<std::string> name_leftovers(const Premises& premises, const MountOpt
             "the job {} had not drained {} at {}: {}; run `cistern recover` on its nodes at once ({}){}",
             note->job, format_size(note->drain.pending_bytes), format_moment(time),
             describe_undrained_paths(note->drain), describe_holders(*note, 2),
-            directory == premises.job_directory
+            directory == environment.job_directory
                 ? ""
                 : fmt::format("; or, if the caches are gone, remove {}", printable(directory.native()))));
   }
   std::vector<std::string> lines;
   for (auto& [time, line] : newest_first) {
-    if (lines.size() < kMostJobsNamed) lines.push_back(std::move(line));
+    if (lines.size() < kMaxJobsNamed) lines.push_back(std::move(line));
   }
   // A nameless job of one node keeps no note.
   for (const fs::path& folder : find_dead_caches(options.scratch)) {
-    if (lines.size() >= kMostJobsNamed || !fs::exists(folder / CacheDirectory::kName / "job", error))
-      continue;
+    if (lines.size() >= kMaxJobsNamed || !fs::exists(folder / CacheDirectory::kName / "job", error)) continue;
     const auto cache = CacheDirectory::open(folder, kSmallestCache);
-    const auto residence = cache ? cache->residence().value_or(std::nullopt) : std::nullopt;
-    if (residence && residence->backing() == premises.backing_path && cache->has_blobs())
+    const auto cache_owner = cache ? cache->cache_owner().value_or(std::nullopt) : std::nullopt;
+    if (cache_owner && cache_owner->backing() == environment.backing_path && cache->has_blobs())
       lines.push_back(fmt::format("a killed daemon may have left undrained data in {}; run `cistern recover`",
                                   printable(folder.native())));
   }

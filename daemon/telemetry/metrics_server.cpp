@@ -21,8 +21,8 @@ namespace {
 
 namespace http = boost::beast::http;
 
-constexpr size_t kMostClients = 32;
-constexpr Duration kClientPatience = 5s;
+constexpr size_t kMaxClients = 32;
+constexpr Duration kClientTimeout = 5s;
 constexpr Duration kAcceptPause = 5ms;
 
 http::response<http::string_body> response(http::status status, std::string body) {
@@ -45,14 +45,14 @@ Result<MetricsServer::Socket> MetricsServer::listen(const MountOptions& options)
                                  : typed.starts_with(':') ? "127.0.0.1" + typed
                                                           : typed);
   if (!address) return fail(EINVAL, "--metrics: {}", address.error().text());
-  Descriptor listener(::socket(address->get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  UniqueFd listener(::socket(address->get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const int yes = 1;
   sockaddr_storage bound{};
   socklen_t length = sizeof bound;
   auto* const generic = reinterpret_cast<sockaddr*>(&bound);
   if (!listener || ::setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) != 0 ||
       ::bind(listener.get(), address->get(), address->size()) != 0 ||
-      ::listen(listener.get(), kMostClients) != 0 || ::getsockname(listener.get(), generic, &length) != 0) {
+      ::listen(listener.get(), kMaxClients) != 0 || ::getsockname(listener.get(), generic, &length) != 0) {
     return fail(EINVAL, "--metrics: can't listen on {}: {}; name another, or port 0 for any that is free",
                 address->text(), describe_errno(errno));
   }
@@ -62,9 +62,9 @@ Result<MetricsServer::Socket> MetricsServer::listen(const MountOptions& options)
 Task<> MetricsServer::run() {
   while (listener_) {
     co_await loop_.readable(listener_.get());
-    Descriptor client(clients_ < kMostClients
-                          ? ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)
-                          : -1);
+    UniqueFd client(clients_ < kMaxClients
+                        ? ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)
+                        : -1);
     if (client) {
       ++clients_;
       loop_.spawn([this, client = std::move(client)]() mutable -> Task<> {
@@ -81,13 +81,13 @@ Task<> MetricsServer::run() {
   }
 }
 
-Task<> MetricsServer::converse(Descriptor client) {
+Task<> MetricsServer::converse(UniqueFd client) {
   namespace asio = boost::asio;
   boost::beast::tcp_stream stream(co_await asio::this_coro::executor);
   // The family matters only for making a socket.
   stream.socket().assign(asio::ip::tcp::v4(), client.get());
   client.release();
-  stream.expires_after(kClientPatience);
+  stream.expires_after(kClientTimeout);
   boost::beast::flat_buffer unread;
   http::request_parser<http::empty_body> parser;
   boost::beast::error_code error;
@@ -104,7 +104,7 @@ Task<> MetricsServer::converse(Descriptor client) {
     answer = response(http::status::not_found, "The metrics are at /metrics.\n");
   } else {
     const NodeStatus status = co_await status_.own();
-    answer = response(http::status::ok, render_metrics(status, recorder_.read_times()));
+    answer = response(http::status::ok, render_metrics(status, sampler_.read_times()));
   }
   if (method == http::verb::head) answer.body().clear();
   co_await http::async_write(stream, answer, asio::redirect_error(asio::use_awaitable, error));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/telemetry/recorder.hpp"
+#include "daemon/telemetry/stats_sampler.hpp"
 
 namespace cistern {
 
@@ -8,25 +8,25 @@ namespace cistern {
 class MetricsServer {
  public:
   struct Socket {
-    Descriptor listener;
+    UniqueFd listener;
     Address address;
   };
 
   // Where --metrics says; nowhere without it.
   static Result<Socket> listen(const MountOptions& options);
 
-  MetricsServer(Loop& loop, StatusReporter& status, const Recorder& recorder, Descriptor listener)
-      : loop_(loop), status_(status), recorder_(recorder), listener_(std::move(listener)) {}
+  MetricsServer(Loop& loop, StatusReporter& status, const StatsSampler& sampler, UniqueFd listener)
+      : loop_(loop), status_(status), sampler_(sampler), listener_(std::move(listener)) {}
 
   Task<> run();
 
  private:
-  Task<> converse(Descriptor client);
+  Task<> converse(UniqueFd client);
 
   Loop& loop_;
   StatusReporter& status_;
-  const Recorder& recorder_;
-  Descriptor listener_;
+  const StatsSampler& sampler_;
+  UniqueFd listener_;
   size_t clients_ = 0;
 };
 

@@ -59,7 +59,7 @@ Result<uint64_t> parse_size(std::string_view text) {
 }
 
 Result<double> parse_rate(std::string_view text) {
-  constexpr uint64_t kLeastRate = 1024;
+  constexpr uint64_t kMinRate = 1024;
   const size_t slash = text.ends_with("Bps") ? text.size() - 2 : std::min(text.rfind('/'), text.size());
   const auto per = split_number(fmt::format("1{}", text.substr(slash)));
   const auto size = parse_size(text.substr(0, slash));
@@ -69,7 +69,7 @@ Result<double> parse_rate(std::string_view text) {
   if (!size || is_in_bits || !per ||
       !(per->second.empty() || per->second == "ps" || per->second == "/s" || per->second == "/sec"))
     return fail(EINVAL, "'{}' is not a rate in bytes; write it as 200MB/s or 1.5G", printable(text));
-  if (*size < kLeastRate)
+  if (*size < kMinRate)
     return fail(EINVAL, "'{}' is under 1 KiB a second; write it as 200MB/s or 1.5G", printable(text));
   return static_cast<double>(*size);
 }

@@ -10,7 +10,7 @@
 namespace cistern {
 
 // An open file or directory of the backing store. All calls block, perhaps for ever. Entries that it returns
-// have attributes and a stamp, but no id or place.
+// have attributes and a fingerprint, but no id or place.
 class BackingFile {
  public:
   using Expectation = std::function<bool(const Entry&)>;

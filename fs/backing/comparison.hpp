@@ -26,7 +26,7 @@ inline FileTime time_written(const Entry& file) { return std::min(file.mtime(), 
 
 // Whether `found` is the file of `known`, and seems to have had its times set rather than to have been
 // written.
-inline bool seems_retimed(const Entry& found, const Stamp& known) {
+inline bool seems_retimed(const Entry& found, const Fingerprint& known) {
   return found.base().identity() == known.identity() && found.base().size() == known.size() &&
          (found.atime() == found.mtime() || found.mtime() < known.mtime() || found.mtime() > found.ctime());
 }

@@ -5,9 +5,9 @@
 // For a store that refuses a rename or a link. These block.
 namespace cistern {
 
-// Originals, and the stamps of their copies. An original has its name, and as `parent` the identity of its
-// directory.
-using Copies = std::vector<std::pair<Entry, Stamp>>;
+// Originals, and the fingerprints of their copies. An original has its name, and as `parent` the identity of
+// its directory.
+using Copies = std::vector<std::pair<Entry, Fingerprint>>;
 
 // Copies an object with its attributes, holes and all that is below it, and makes that durable. The object
 // itself is the last of the result. A failure leaves nothing behind.

@@ -39,7 +39,7 @@ bool is_lasting_hidden_by(const std::string& name, uint64_t job) {
   return is_hidden_by(name, job ^ kLastingBit);
 }
 
-bool is_reserved(const Place& place) {
+bool is_reserved(const DentryKey& place) {
   return (place.first == kRoot && place.second == ".cistern") || is_hidden(place.second);
 }
 

@@ -13,7 +13,7 @@ bool is_hidden_by(const std::string& name, uint64_t job);
 bool is_lasting_hidden_by(const std::string& name, uint64_t job);
 
 // Names that the mount neither shows nor lets anyone make.
-bool is_reserved(const Place& place);
+bool is_reserved(const DentryKey& place);
 
 // A job renews the hidden files that it keeps for long well within this.
 constexpr Duration kLeftoverAge = 7 * 24h;

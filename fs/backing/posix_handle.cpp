@@ -9,7 +9,7 @@
 #include <atomic>
 
 #include "fs/backing/handle.hpp"
-#include "transport/base/descriptor.hpp"
+#include "transport/base/unique_fd.hpp"
 
 namespace cistern {
 namespace {
@@ -79,14 +79,14 @@ class PosixHandle final : public BackingHandle {
  public:
   // Above the backing directory, which is the first that it opens.
   PosixHandle() = default;
-  PosixHandle(Descriptor descriptor, const PosixHandle& directory, Name name)
+  PosixHandle(UniqueFd descriptor, const PosixHandle& directory, Name name)
       : descriptor_(std::move(descriptor)),
         tree_(directory.tree_),
         file_system_(directory.file_system_),
         entrance_(directory.entrance_at(name)) {}
 
   [[nodiscard]] Result<Pointer> open_below(int directory, Name name, int flags, mode_t mode) const {
-    Descriptor descriptor(::openat(directory, name.c_str(), flags | O_CLOEXEC, mode));
+    UniqueFd descriptor(::openat(directory, name.c_str(), flags | O_CLOEXEC, mode));
     if (!descriptor) return fail(errno);
     auto opened = std::make_unique<PosixHandle>(std::move(descriptor), *this, name);
     if ((flags & O_DIRECTORY) == 0) return opened;
@@ -265,7 +265,7 @@ class PosixHandle final : public BackingHandle {
     return device != file_system_.device && may_be_top ? FileSystem{device, entrance} : file_system_;
   }
 
-  Descriptor descriptor_;
+  UniqueFd descriptor_;
   std::shared_ptr<TreeFacts> tree_ = std::make_shared<TreeFacts>();
   // A directory's own; else that of the directory in which it was opened.
   FileSystem file_system_;

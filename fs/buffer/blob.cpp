@@ -11,9 +11,9 @@ constexpr std::string_view kBlobPrefix = "blob-";
 
 }  // namespace
 
-Blob::Blob(Store& store, BlobId blob_id, bool written_here)
+Blob::Blob(LocalDisk& local_disk, BlobId blob_id, bool written_here)
     : id(blob_id),
-      file(store, fmt::format("{}{:016x}", kBlobPrefix, raw(blob_id))),
+      file(local_disk, fmt::format("{}{:016x}", kBlobPrefix, raw(blob_id))),
       written_here_(written_here) {}
 
 std::optional<BlobId> Blob::id_of_file(std::string_view name) {
@@ -24,9 +24,9 @@ std::optional<BlobId> Blob::id_of_file(std::string_view name) {
   return BlobId{number};
 }
 
-void Blob::add_seal(const Seal& seal) {
+void Blob::add_block(const BlockChecksum& block) {
   const auto contents = contents_.lock();
-  contents->seals[seal.offset()] = {end_of(seal), seal.checksum()};
+  contents->blocks[block.offset()] = {end_of(block), block.checksum()};
   ++version_;
 }
 
@@ -37,34 +37,34 @@ Result<> Blob::sync_bytes() {
   return *synced;
 }
 
-bool Blob::has_seal(const Seal& seal) const {
+bool Blob::has_block(const BlockChecksum& block) const {
   const auto contents = contents_.lock();
-  return contents->seals.contains(seal.offset());
+  return contents->blocks.contains(block.offset());
 }
 
 bool Blob::is_damaged(uint64_t offset) const {
   const auto contents = contents_.lock();
-  return contents->seals.contains(offset) && contents->seals.at(offset).damaged;
+  return contents->blocks.contains(offset) && contents->blocks.at(offset).damaged;
 }
 
 std::optional<uint64_t> Blob::checksum_of(uint64_t from, uint64_t to) const {
   const auto contents = contents_.lock();
-  const auto seal = contents->seals.find(from);
-  return seal != contents->seals.end() && seal->second.end == to ? std::optional(seal->second.checksum)
-                                                                 : std::nullopt;
+  const auto block = contents->blocks.find(from);
+  return block != contents->blocks.end() && block->second.end == to ? std::optional(block->second.checksum)
+                                                                    : std::nullopt;
 }
 
-Blob::Seals::const_iterator Blob::first_after(const Seals& seals, uint64_t offset) {
-  const auto next = seals.upper_bound(offset);
-  return next != seals.begin() && std::prev(next)->second.end > offset ? std::prev(next) : next;
+Blob::Blocks::const_iterator Blob::first_after(const Blocks& blocks, uint64_t offset) {
+  const auto next = blocks.upper_bound(offset);
+  return next != blocks.begin() && std::prev(next)->second.end > offset ? std::prev(next) : next;
 }
 
 bool Blob::holds(uint64_t from, uint64_t to) const {
   const auto contents = contents_.lock();
   if (written_here_ && !contents->has_damage) return true;
-  for (auto seal = first_after(contents->seals, from); seal != contents->seals.end() && seal->first < to;
-       from = (seal++)->second.end) {
-    if (seal->second.damaged || (seal->first > from && !written_here_)) return false;
+  for (auto block = first_after(contents->blocks, from); block != contents->blocks.end() && block->first < to;
+       from = (block++)->second.end) {
+    if (block->second.damaged || (block->first > from && !written_here_)) return false;
   }
   return written_here_ || from >= to;
 }
@@ -75,12 +75,13 @@ Result<Bytes> Blob::read_unchecked(uint64_t from, uint64_t to, BufferPool& pool)
 }
 
 Result<Bytes> Blob::read_checked(uint64_t from, uint64_t to, BufferPool& pool) {
-  std::vector<std::pair<uint64_t, Sealed>> wanted;
+  std::vector<std::pair<uint64_t, ChecksummedBlock>> wanted;
   auto contents = contents_.lock();
   uint64_t reached = from;
-  for (auto seal = first_after(contents->seals, from); reached < to; reached = (seal++)->second.end) {
-    if (seal == contents->seals.end() || seal->first > reached || seal->second.damaged) return fail(ENOENT);
-    wanted.emplace_back(*seal);
+  for (auto block = first_after(contents->blocks, from); reached < to; reached = (block++)->second.end) {
+    if (block == contents->blocks.end() || block->first > reached || block->second.damaged)
+      return fail(ENOENT);
+    wanted.emplace_back(*block);
   }
   contents.unlock();
   if (wanted.empty()) return Bytes{};
@@ -88,14 +89,14 @@ Result<Bytes> Blob::read_checked(uint64_t from, uint64_t to, BufferPool& pool) {
   const uint64_t start = wanted.front().first;
   const auto bytes = read_unchecked(start, reached, pool);
   if (!bytes && bytes.error().code != EIO) return bytes;
-  std::erase_if(wanted, [&](const auto& seal) {
-    return bytes && checksum(bytes->view.substr(seal.first - start, seal.second.end - seal.first)) ==
-                        seal.second.checksum;
+  std::erase_if(wanted, [&](const auto& block) {
+    return bytes && checksum(bytes->view.substr(block.first - start, block.second.end - block.first)) ==
+                        block.second.checksum;
   });
   if (wanted.empty()) return Bytes{bytes->owner, bytes->view.substr(from - start, to - from)};
   contents.relock();
   contents->has_damage = true;
-  for (const auto& [offset, seal] : wanted) contents->seals.at(offset).damaged = true;
+  for (const auto& [offset, block] : wanted) contents->blocks.at(offset).damaged = true;
   return fail(EBADMSG);
 }
 

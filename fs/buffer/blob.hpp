@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "fs/disk/store.hpp"
+#include "fs/disk/local_disk.hpp"
 #include "meta/model/entry.hpp"
 #include "meta/model/layout.hpp"
 
@@ -10,19 +10,19 @@ namespace cistern {
 
 struct BlobPin;
 
-inline uint64_t end_of(const Seal& seal) { return seal.offset() + seal.length(); }
+inline uint64_t end_of(const BlockChecksum& block) { return block.offset() + block.length(); }
 
-// Written bytes of one file, on the node that wrote them or as a copy. What has been frozen never changes,
-// and has seals. Thread-safe.
+// Written bytes of one file, on the node that wrote them or as a copy. What has been committed never changes,
+// and has block checksums. Thread-safe.
 class Blob {
  public:
-  // One that is not `written_here` has only what its seals cover.
-  Blob(Store& store, BlobId blob_id, bool written_here);
+  // One that is not `written_here` has only what its block checksums cover.
+  Blob(LocalDisk& local_disk, BlobId blob_id, bool written_here);
 
   static std::optional<BlobId> id_of_file(std::string_view name);
 
-  void add_seal(const Seal& seal);
-  [[nodiscard]] bool has_seal(const Seal& seal) const;
+  void add_block(const BlockChecksum& block);
+  [[nodiscard]] bool has_block(const BlockChecksum& block) const;
   // Whether the range is here, and not known to be damaged.
   [[nodiscard]] bool holds(uint64_t from, uint64_t to) const;
 
@@ -30,17 +30,17 @@ class Blob {
   Result<Bytes> read_checked(uint64_t from, uint64_t to, BufferPool& pool);
   Result<Bytes> read_unchecked(uint64_t from, uint64_t to, BufferPool& pool);
 
-  // Grows with each seal, so it tells whether the frozen bytes have been synced since.
+  // Grows with each block, so it tells whether the committed bytes have been synced since.
   [[nodiscard]] uint64_t version() const { return version_; }
   // Blocks. The kernel reports a failed write-back once, so here it is remembered.
   Result<> sync_bytes();
 
   [[nodiscard]] bool is_damaged(uint64_t offset) const;
-  // That of the seal that is just this range, if there is one.
+  // That of the block that is just this range, if there is one.
   [[nodiscard]] std::optional<uint64_t> checksum_of(uint64_t from, uint64_t to) const;
 
   const BlobId id;
-  StoredFile file;
+  LocalFile file;
   // Whose bytes these are, if this daemon has written them.
   std::atomic<FileId> owner{};
   // Since it last drained.
@@ -53,18 +53,18 @@ class Blob {
   uint64_t outdated_at = UINT64_MAX;
 
  private:
-  struct Sealed {
+  struct ChecksummedBlock {
     uint64_t end;
     uint64_t checksum;
     bool damaged = false;
   };
-  using Seals = std::map<uint64_t, Sealed>;
+  using Blocks = std::map<uint64_t, ChecksummedBlock>;
 
-  static Seals::const_iterator first_after(const Seals& seals, uint64_t offset);
+  static Blocks::const_iterator first_after(const Blocks& blocks, uint64_t offset);
 
   const bool written_here_;
   struct Contents {
-    Seals seals;
+    Blocks blocks;
     bool has_damage = false;
   };
   Synchronized<Contents> contents_;

@@ -10,15 +10,15 @@
 
 namespace cistern {
 
-Buffer::Buffer(Cluster& cluster, Store& store, BufferPool& buffers, BlockingPool& disk)
-    : cluster_(cluster), store_(store), buffers_(buffers), disk_(disk) {
-  store.set_evictor(Use::kOutdated, [this] { return evict_outdated(); });
-  store.set_evictor(Use::kDrained, [this] { return evict(); });
+Buffer::Buffer(Cluster& cluster, LocalDisk& local_disk, BufferPool& buffers, BlockingPool& disk)
+    : cluster_(cluster), local_disk_(local_disk), buffers_(buffers), disk_(disk) {
+  local_disk.set_evictor(EvictionClass::kOutdated, [this] { return evict_outdated(); });
+  local_disk.set_evictor(EvictionClass::kDrained, [this] { return evict(); });
   cluster.rpc().serve(this, &Buffer::on_read);
-  cluster.rpc().serve(this, &Buffer::on_muster);
+  cluster.rpc().serve(this, &Buffer::on_block_report);
   cluster.rpc().serve(this, &Buffer::on_retire);
   cluster.rpc().serve(this, &Buffer::on_sync);
-  for (const auto& [name, bytes] : store.find_files()) {
+  for (const auto& [name, bytes] : local_disk.find_files()) {
     const auto id = Blob::id_of_file(name);
     if (!id) continue;
     const auto blob = blob_for_copy(*id);
@@ -38,7 +38,7 @@ std::shared_ptr<Blob> Buffer::add_blob(BlobId id, bool written_here) {
     contents->next_sweep = 2 * contents->blobs.size();
   }
   auto blob = contents->blobs[id].lock();
-  if (!blob) contents->blobs[id] = blob = std::make_shared<Blob>(store_, id, written_here);
+  if (!blob) contents->blobs[id] = blob = std::make_shared<Blob>(local_disk_, id, written_here);
   return blob;
 }
 
@@ -80,33 +80,33 @@ void Buffer::drop(BlobId id) {
   if (pin) pin->kept = dropped;
 }
 
-Result<Slice> Buffer::slice(const Piece& piece) const {
-  const auto blob = find(piece.blob);
-  if (!blob || !blob->holds(piece.blob_offset, piece.blob_offset + piece.length)) return fail(ENOENT);
+Result<Slice> Buffer::slice(const Extent& extent) const {
+  const auto blob = find(extent.blob);
+  if (!blob || !blob->holds(extent.blob_offset, extent.blob_offset + extent.length)) return fail(ENOENT);
   LET(auto descriptor, blob->file.open());
   blob->was_read = true;
   return Slice{
-      .pin = blob, .file = std::move(descriptor), .file_offset = piece.blob_offset, .size = piece.length};
+      .pin = blob, .file = std::move(descriptor), .file_offset = extent.blob_offset, .size = extent.length};
 }
 
-Async<Bytes> Buffer::read(const Piece& piece) {
-  if (!find(piece.blob)) co_return fail(ENOENT);
+Async<Bytes> Buffer::read(const Extent& extent) {
+  if (!find(extent.blob)) co_return fail(ENOENT);
   auto bytes = co_await disk_.run([&]() -> Result<Bytes> {
-    const auto blob = find(piece.blob);
+    const auto blob = find(extent.blob);
     if (!blob) return fail(ENOENT);
     blob->was_read = true;
-    return blob->read_checked(piece.blob_offset, piece.blob_offset + piece.length, buffers_);
+    return blob->read_checked(extent.blob_offset, extent.blob_offset + extent.length, buffers_);
   });
   if (!failed_with(bytes, EBADMSG)) co_return bytes;
-  cluster_.loop().spawn([this, id = piece.blob] { return report_damage(id); });
+  cluster_.loop().spawn([this, id = extent.blob] { return report_damage(id); });
   co_return fail(ENOENT);
 }
 
 bool Buffer::Undrained::is_damaged() const {
-  return std::ranges::any_of(seals, [&](const Seal& seal) {
+  return std::ranges::any_of(blocks, [&](const BlockChecksum& block) {
     const auto blob =
-        std::ranges::find(blobs, BlobId{seal.blob()}, [](const auto& held) { return held->id; });
-    return blob != blobs.end() && (*blob)->is_damaged(seal.offset());
+        std::ranges::find(blobs, BlobId{block.blob()}, [](const auto& held) { return held->id; });
+    return blob != blobs.end() && (*blob)->is_damaged(block.offset());
   });
 }
 
@@ -115,8 +115,8 @@ Task<> Buffer::report_damage(BlobId id) {
   ReportDamage report;
   report.set_rank(raw(rank()));
   auto contents = contents_.lock();
-  for (const auto& [freeze, undrained] : contents->undrained) {
-    if (undrained.is_damaged()) report.add_freezes(raw(freeze));
+  for (const auto& [commit_id, undrained] : contents->undrained) {
+    if (undrained.is_damaged()) report.add_commit_ids(raw(commit_id));
   }
   contents.unlock();
   std::ignore = co_await cluster_.call_sequencer(report);
@@ -135,76 +135,76 @@ Result<> Buffer::sync(const Blobs& blobs) const {
       ::sync_file_range((*descriptor)->get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   }
   for (const auto& [blob, version] : versions) TRY(blob->sync_bytes());
-  TRY(store_.sync_names());
+  TRY(local_disk_.sync_names());
   for (const auto& [blob, version] : versions) blob->synced_version = version;
   return {};
 }
 
-Freeze Buffer::freeze(const Blobs& blobs, const std::vector<Seal>& seals, uint64_t bytes) {
-  const Freeze freeze{random_number()};
-  keep(freeze, {blobs, seals, bytes});
-  return freeze;
+CommitId Buffer::commit(const Blobs& blobs, const std::vector<BlockChecksum>& blocks, uint64_t bytes) {
+  const CommitId commit_id{random_number()};
+  keep(commit_id, {blobs, blocks, bytes});
+  return commit_id;
 }
 
-void Buffer::keep_copy(const Consignment& consignment, const Blobs& blobs) {
-  Undrained copy{.blobs = blobs, .own = consignment.origin() == raw(rank()), .journaled = true};
-  copy.seals.assign(consignment.seals().begin(), consignment.seals().end());
-  for (const Seal& seal : copy.seals) copy.bytes += seal.length();
-  keep(Freeze{consignment.freeze()}, std::move(copy));
+void Buffer::keep_copy(const ReplicaSpec& spec, const Blobs& blobs) {
+  Undrained copy{.blobs = blobs, .own = spec.origin() == raw(rank()), .journaled = true};
+  copy.blocks.assign(spec.blocks().begin(), spec.blocks().end());
+  for (const BlockChecksum& block : copy.blocks) copy.bytes += block.length();
+  keep(CommitId{spec.commit_id()}, std::move(copy));
 }
 
-void Buffer::keep(Freeze freeze, Undrained undrained) {
+void Buffer::keep(CommitId commit_id, Undrained undrained) {
   const auto contents = contents_.lock();
-  if (contents->undrained.contains(freeze)) return;
+  if (contents->undrained.contains(commit_id)) return;
   for (const auto& blob : undrained.blobs) {
     if (undrained.own && !contents->kept_at.contains(blob->id))
       contents->kept_at[blob->id] = contents->kept.insert(contents->kept.end(), blob);
   }
   if (!undrained.own) partner_bytes_ += undrained.bytes;
-  contents->undrained[freeze] = std::move(undrained);
+  contents->undrained[commit_id] = std::move(undrained);
 }
 
-void Buffer::note_journaled(Freeze freeze) {
+void Buffer::note_journaled(CommitId commit_id) {
   const auto contents = contents_.lock();
-  if (const auto found = contents->undrained.find(freeze); found != contents->undrained.end())
+  if (const auto found = contents->undrained.find(commit_id); found != contents->undrained.end())
     found->second.journaled = true;
 }
 
-uint64_t Buffer::retire(Freeze freeze) {
+uint64_t Buffer::retire(CommitId commit_id) {
   auto contents = contents_.lock();
-  const auto retired = contents->undrained.extract(freeze);
+  const auto retired = contents->undrained.extract(commit_id);
   contents.unlock();
   if (retired && !retired.mapped().own) partner_bytes_ -= retired.mapped().bytes;
   return retired ? retired.mapped().bytes : 0;
 }
 
-std::vector<Freeze> Buffer::journaled_freezes(uint64_t bytes) const {
-  constexpr size_t kMostFreezes = 4096;
-  std::multimap<uint64_t, Freeze, std::greater<>> by_size;
+std::vector<CommitId> Buffer::journaled_commit_ids(uint64_t bytes) const {
+  constexpr size_t kMaxCommitIds = 4096;
+  std::multimap<uint64_t, CommitId, std::greater<>> by_size;
   auto contents = contents_.lock();
-  for (const auto& [freeze, undrained] : contents->undrained) {
+  for (const auto& [commit_id, undrained] : contents->undrained) {
     if (undrained.own && undrained.journaled && !undrained.blobs.empty())
-      by_size.emplace(undrained.bytes, freeze);
+      by_size.emplace(undrained.bytes, commit_id);
   }
   contents.unlock();
-  std::vector<Freeze> freezes;
-  for (const auto& [size, freeze] : by_size) {
-    if (bytes == 0 || freezes.size() == kMostFreezes) break;
-    freezes.push_back(freeze);
+  std::vector<CommitId> commit_ids;
+  for (const auto& [size, commit_id] : by_size) {
+    if (bytes == 0 || commit_ids.size() == kMaxCommitIds) break;
+    commit_ids.push_back(commit_id);
     bytes -= std::min(bytes, size);
   }
-  return freezes;
+  return commit_ids;
 }
 
 Async<SyncCopies> Buffer::on_sync(const SyncCopies& request) {
   Blobs blobs;
   SyncCopies intact;
   auto contents = contents_.lock();
-  for (const uint64_t freeze : request.freezes()) {
-    const auto held = contents->undrained.find(Freeze{freeze});
+  for (const uint64_t commit_id : request.commit_ids()) {
+    const auto held = contents->undrained.find(CommitId{commit_id});
     if (held == contents->undrained.end() || held->second.is_damaged()) continue;
     blobs.insert(blobs.end(), held->second.blobs.begin(), held->second.blobs.end());
-    intact.add_freezes(freeze);
+    intact.add_commit_ids(commit_id);
   }
   contents.unlock();
   CO_TRY(co_await disk_.run([&] { return sync(blobs); }));
@@ -213,22 +213,22 @@ Async<SyncCopies> Buffer::on_sync(const SyncCopies& request) {
 
 uint64_t Buffer::undrained_bytes() const {
   const auto contents = contents_.lock();
-  uint64_t bytes = unfrozen_bytes_;
-  for (const auto& [freeze, undrained] : contents->undrained) bytes += undrained.own ? undrained.bytes : 0;
+  uint64_t bytes = uncommitted_bytes_;
+  for (const auto& [commit_id, undrained] : contents->undrained) bytes += undrained.own ? undrained.bytes : 0;
   return bytes;
 }
 
 uint64_t Buffer::unjournaled_bytes() const {
   const auto contents = contents_.lock();
-  uint64_t bytes = unfrozen_bytes_;
-  for (const auto& [freeze, undrained] : contents->undrained)
+  uint64_t bytes = uncommitted_bytes_;
+  for (const auto& [commit_id, undrained] : contents->undrained)
     bytes += undrained.journaled ? 0 : undrained.bytes;
   return bytes;
 }
 
-void Buffer::note_owner(Freeze freeze, FileId file) {
+void Buffer::note_owner(CommitId commit_id, FileId file) {
   const auto contents = contents_.lock();
-  for (const auto& blob : contents->undrained.at(freeze).blobs) blob->owner = file;
+  for (const auto& blob : contents->undrained.at(commit_id).blobs) blob->owner = file;
 }
 
 std::vector<FileId> Buffer::drained_files() const {
@@ -246,8 +246,8 @@ void Buffer::note_drained(const Retire& request) {
   const auto contents = contents_.lock();
   uint64_t bytes = 0;
   std::vector<Blob*> blobs;
-  for (const uint64_t freeze : request.freezes()) {
-    const auto drained = contents->undrained.find(Freeze{freeze});
+  for (const uint64_t commit_id : request.commit_ids()) {
+    const auto drained = contents->undrained.find(CommitId{commit_id});
     if (drained == contents->undrained.end() || !drained->second.own) continue;
     bytes += drained->second.bytes;
     for (const auto& blob : drained->second.blobs) blobs.push_back(blob.get());
@@ -283,23 +283,23 @@ bool Buffer::evict() {
 }
 
 Async<Bytes> Buffer::on_read(const ReadExtent& request) {
-  const Piece piece = to_piece(request.extent());
-  if (piece.length > kBulkSize) co_return fail(EPROTO);
-  co_return co_await read(piece);
+  const Extent extent = to_extent(request.extent());
+  if (extent.length > kBulkSize) co_return fail(EPROTO);
+  co_return co_await read(extent);
 }
 
-Async<Roll> Buffer::on_muster(const Muster& /*request*/) {
-  ++musters_;
-  Roll roll;
+Async<BlockReport> Buffer::on_block_report(const RequestBlockReport& /*request*/) {
+  ++block_reports_;
+  BlockReport report;
   const auto contents = contents_.lock();
-  for (const auto& [freeze, undrained] : contents->undrained) {
-    Roll::Item& item = *roll.add_items();
-    item.set_freeze(raw(freeze));
+  for (const auto& [commit_id, undrained] : contents->undrained) {
+    BlockReport::Item& item = *report.add_items();
+    item.set_commit_id(raw(commit_id));
     item.set_damaged(undrained.is_damaged());
     item.set_journaled(undrained.journaled);
   }
-  for (const auto& [id, blob] : contents->strays) roll.add_stray_blobs(raw(id));
-  co_return roll;
+  for (const auto& [id, blob] : contents->strays) report.add_stray_blobs(raw(id));
+  co_return report;
 }
 
 Async<> Buffer::on_retire(const Retire& request) {
@@ -308,7 +308,7 @@ Async<> Buffer::on_retire(const Retire& request) {
     // First, or one that was never published could be evicted.
     for (const uint64_t blob : request.dropped_blobs()) drop(BlobId{blob});
     note_drained(request);
-    for (const uint64_t freeze : request.freezes()) retire(Freeze{freeze});
+    for (const uint64_t commit_id : request.commit_ids()) retire(CommitId{commit_id});
     decltype(Contents::strays) unneeded;  // deleted after the lock is released
     const auto contents = contents_.lock();
     if (request.strays()) unneeded.swap(contents->strays);

@@ -5,7 +5,7 @@
 
 #include "fs/buffer/blob.hpp"
 #include "fs/buffer/buffer.pb.h"
-#include "fs/buffer/writing_spell.hpp"
+#include "fs/buffer/write_activity.hpp"
 #include "meta/cluster/cluster.hpp"
 #include "meta/model/layout.hpp"
 #include "transport/async/blocking_pool.hpp"
@@ -13,7 +13,7 @@
 namespace cistern {
 
 // Names what one node wrote to one file between two versions, wherever that is held.
-enum class Freeze : uint64_t {};
+enum class CommitId : uint64_t {};
 
 // This node's blobs. A blob lives while anything needs it: a writer, an undrained version, a deleted file
 // that is open, or, until the space is wanted, the hope that a drained file will be read again. Thread-safe,
@@ -21,9 +21,9 @@ enum class Freeze : uint64_t {};
 class Buffer {
  public:
   // Takes over the blobs that an earlier daemon left, as strays, until the sequencer has said which count.
-  Buffer(Cluster& cluster, Store& store, BufferPool& buffers, BlockingPool& disk);
+  Buffer(Cluster& cluster, LocalDisk& local_disk, BufferPool& buffers, BlockingPool& disk);
 
-  [[nodiscard]] Store& store() const { return store_; }
+  [[nodiscard]] LocalDisk& local_disk() const { return local_disk_; }
   [[nodiscard]] Rank rank() const { return cluster_.self(); }
 
   std::shared_ptr<Blob> make_blob();
@@ -34,30 +34,30 @@ class Buffer {
   [[nodiscard]] std::shared_ptr<BlobPin> pin(BlobId id);
 
   // Unchecked. ENOENT if it is not here.
-  [[nodiscard]] Result<Slice> slice(const Piece& piece) const;
+  [[nodiscard]] Result<Slice> slice(const Extent& extent) const;
   // Checked. The same error if it is damaged, of which the sequencer is told.
-  Async<Bytes> read(const Piece& piece);
+  Async<Bytes> read(const Extent& extent);
 
-  // Makes what is frozen of them durable. Blocks.
+  // Makes what is committed of them durable. Blocks.
   [[nodiscard]] Result<> sync(const Blobs& blobs) const;
 
-  // These keep `blobs` until the drain retires the freeze.
-  Freeze freeze(const Blobs& blobs, const std::vector<Seal>& seals, uint64_t bytes);
-  void keep_copy(const Consignment& consignment, const Blobs& blobs);
-  void note_journaled(Freeze freeze);
+  // These keep `blobs` until the drain retires the commit.
+  CommitId commit(const Blobs& blobs, const std::vector<BlockChecksum>& blocks, uint64_t bytes);
+  void keep_copy(const ReplicaSpec& spec, const Blobs& blobs);
+  void note_journaled(CommitId commit_id);
   // Returns its bytes.
-  uint64_t retire(Freeze freeze);
+  uint64_t retire(CommitId commit_id);
   // This node's own, the largest first, until they have `bytes`.
-  [[nodiscard]] std::vector<Freeze> journaled_freezes(uint64_t bytes) const;
+  [[nodiscard]] std::vector<CommitId> journaled_commit_ids(uint64_t bytes) const;
   // How often a sequencer has asked what this node holds.
-  [[nodiscard]] uint64_t musters() const { return musters_; }
-  void note_owner(Freeze freeze, FileId file);
+  [[nodiscard]] uint64_t block_reports() const { return block_reports_; }
+  void note_owner(CommitId commit_id, FileId file);
   // The files of which it has drained bytes, the latest first.
   [[nodiscard]] std::vector<FileId> drained_files() const;
 
-  [[nodiscard]] WritingSpell& spell() { return spell_; }
-  void count_unfrozen(int64_t bytes) { unfrozen_bytes_ += bytes; }
-  [[nodiscard]] uint64_t unfrozen_bytes() const { return unfrozen_bytes_; }
+  [[nodiscard]] WriteActivity& activity() { return activity_; }
+  void count_uncommitted(int64_t bytes) { uncommitted_bytes_ += bytes; }
+  [[nodiscard]] uint64_t uncommitted_bytes() const { return uncommitted_bytes_; }
   // Written on this node.
   [[nodiscard]] uint64_t undrained_bytes() const;
   // Of those, what the journal is not known to have.
@@ -68,7 +68,7 @@ class Buffer {
  private:
   struct Undrained {
     Blobs blobs;
-    std::vector<Seal> seals;
+    std::vector<BlockChecksum> blocks;
     uint64_t bytes = 0;
     bool own = true;
     bool journaled = false;
@@ -78,7 +78,7 @@ class Buffer {
   using Kept = std::list<std::shared_ptr<Blob>>;
 
   std::shared_ptr<Blob> add_blob(BlobId id, bool written_here);
-  void keep(Freeze freeze, Undrained undrained);
+  void keep(CommitId commit_id, Undrained undrained);
   void note_drained(const Retire& request);
 
   bool evict_outdated();
@@ -86,25 +86,25 @@ class Buffer {
   void drop(BlobId id);
   Task<> report_damage(BlobId id);
   Async<Bytes> on_read(const ReadExtent& request);
-  Async<Roll> on_muster(const Muster& request);
+  Async<BlockReport> on_block_report(const RequestBlockReport& request);
   Async<SyncCopies> on_sync(const SyncCopies& request);
   Async<> on_retire(const Retire& request);
 
   Cluster& cluster_;
-  Store& store_;
+  LocalDisk& local_disk_;
   BufferPool& buffers_;
   BlockingPool& disk_;
-  std::atomic<int64_t> unfrozen_bytes_ = 0;
+  std::atomic<int64_t> uncommitted_bytes_ = 0;
   std::atomic<uint64_t> partner_bytes_ = 0;
-  WritingSpell spell_;
-  uint64_t musters_ = 0;
+  WriteActivity activity_;
+  uint64_t block_reports_ = 0;
 
   struct Contents {
     std::shared_ptr<Blob> unkeep(Kept::iterator blob);
 
     std::unordered_map<BlobId, std::weak_ptr<Blob>> blobs;
     size_t next_sweep = 0;
-    std::map<Freeze, Undrained> undrained;
+    std::map<CommitId, Undrained> undrained;
     std::map<BlobId, std::shared_ptr<Blob>> strays;
     uint64_t drained_bytes = 0;
     // Of `kept`, by `outdated_at`.

@@ -12,7 +12,7 @@ Spills::Spills(Cluster& cluster, const Backing& backing, BufferPool& buffers, Bl
       buffers_(buffers),
       pool_(pool) {}
 
-Async<Piece> Spills::append(std::optional<Open>& spill, std::string_view bytes) {
+Async<Extent> Spills::append(std::optional<Open>& spill, std::string_view bytes) {
   if (!spill) spill.emplace(BlobId{random_number()}).slot = take_descriptor_slot();
   const std::string name = name_of(spill->blob);
   const auto attempt = [&]() -> Result<> {
@@ -35,10 +35,10 @@ Async<Piece> Spills::append(std::optional<Open>& spill, std::string_view bytes) 
   } while (failed_with(written, ETIMEDOUT) && !cluster_.has_lease());
   CO_TRY(written);
   spill->size += bytes.size();
-  co_return Piece{.length = bytes.size(),
-                  .holder = kSpilled,
-                  .blob = spill->blob,
-                  .blob_offset = spill->size - bytes.size()};
+  co_return Extent{.length = bytes.size(),
+                   .holder = kSpilled,
+                   .blob = spill->blob,
+                   .blob_offset = spill->size - bytes.size()};
 }
 
 Async<> Spills::finish(Open spill) {
@@ -56,7 +56,7 @@ Async<> Spills::finish(Open spill) {
 
 Async<Bytes> Spills::read(BlobId blob, uint64_t offset, uint64_t length) {
   const std::string name = name_of(blob);
-  const Space space = buffers_.take(length);
+  const MutableBuffer space = buffers_.take(length);
   co_return co_await pool_.run([&]() -> Result<Bytes> {
     LET(const BackingFile root, backing_.directory({}));
     LET(const BackingFile file, root.open_existing(name, O_RDONLY));

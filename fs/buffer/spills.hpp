@@ -9,7 +9,7 @@
 namespace cistern {
 
 // Blobs under hidden names in the backing directory, for writes that the cache has no room for or fails. Each
-// belongs to one freeze and is only ever appended to. Any node can read them.
+// belongs to one commit and is only ever appended to. Any node can read them.
 class Spills {
  public:
   struct Open {
@@ -24,8 +24,8 @@ class Spills {
 
   Spills(Cluster& cluster, const Backing& backing, BufferPool& buffers, BlockingPool& pool);
 
-  // Makes `spill` if there is none. Returns where the bytes are, as a piece at offset 0.
-  Async<Piece> append(std::optional<Open>& spill, std::string_view bytes);
+  // Makes `spill` if there is none. Returns where the bytes are, as an extent at offset 0.
+  Async<Extent> append(std::optional<Open>& spill, std::string_view bytes);
   // Makes it durable, and readable on other nodes; or else removes it.
   Async<> finish(Open spill);
 

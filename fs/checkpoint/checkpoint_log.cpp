@@ -53,7 +53,7 @@ bool CheckpointLog::note_version(const Version& version) {
                      .bytes_by_rank = {{version.origin, version.bytes}},
                      .largest_file = version.file,
                      .largest_bytes = version.bytes});
-  if (candidate_.bytes < kLeastBytes) return false;
+  if (candidate_.bytes < kMinBytes) return false;
   const bool begins = parts_.empty() || candidate_.began - parts_.back().ended > kPauseAfterPart;
   if (begins) parts_.emplace_back();
   parts_.back().absorb(std::exchange(candidate_, {}));
@@ -62,9 +62,9 @@ bool CheckpointLog::note_version(const Version& version) {
        parts_.pop_back())
     parts_.end()[-2].absorb(parts_.back());
   if (parts_.size() > kPartsWithRanks) parts_[parts_.size() - 1 - kPartsWithRanks].bytes_by_rank.clear();
-  if (parts_.size() > kMostParts) {
+  if (parts_.size() > kMaxParts) {
     size_t end = 1;
-    while (end < kMostParts / 2 && parts_[end].began - parts_[end - 1].ended <= pause_) ++end;
+    while (end < kMaxParts / 2 && parts_[end].began - parts_[end - 1].ended <= pause_) ++end;
     forgotten_ += is_minor(0, end) ? 0 : 1;
     parts_.erase(parts_.begin(), parts_.begin() + static_cast<ptrdiff_t>(end));
   }
@@ -88,9 +88,9 @@ void CheckpointLog::note_published(const std::function<bool(Seq, Seq)>& have_dra
   }
 }
 
-void CheckpointLog::go_by(const Beat& beat) {
-  pause_ = std::clamp<Duration>(2s, beat.period / 20, beat.period / 4);
-  least_bytes_ = beat.bytes / Rhythm::kMostDwarfing;
+void CheckpointLog::go_by(const PeriodEstimate& estimate) {
+  pause_ = std::clamp<Duration>(2s, estimate.period / 20, estimate.period / 4);
+  least_bytes_ = estimate.bytes / PeriodDetector::kMaxDwarfing;
 }
 
 bool CheckpointLog::is_minor(size_t first_part, size_t end) const {

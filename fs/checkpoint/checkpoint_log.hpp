@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "fs/checkpoint/rhythm.hpp"
+#include "fs/checkpoint/period_detector.hpp"
 #include "meta/cluster/placement.hpp"
 #include "meta/model/entry.hpp"
 
@@ -46,8 +46,8 @@ struct Checkpoint {
 // into checkpoints, since what belongs together shows in the rhythm, and that is found later.
 class CheckpointLog {
  public:
-  static constexpr size_t kMostParts = 4000;
-  static constexpr uint64_t kLeastBytes = 1 << 20U;
+  static constexpr size_t kMaxParts = 4000;
+  static constexpr uint64_t kMinBytes = 1 << 20U;
 
   struct Version {
     Seq seq = 0;
@@ -64,7 +64,7 @@ class CheckpointLog {
   bool note_version(const Version& version);
   void note_upload(Seq seq, uint64_t bytes, Instant now);
   void note_published(const std::function<bool(Seq first, Seq last)>& have_drained, Instant now);
-  void go_by(const Beat& beat);
+  void go_by(const PeriodEstimate& estimate);
 
   // That which ends a checkpoint.
   [[nodiscard]] Duration pause() const { return pause_; }
@@ -82,7 +82,7 @@ class CheckpointLog {
   Checkpoint candidate_;
   uint64_t forgotten_ = 0;
   Duration pause_ = 2s;
-  uint64_t least_bytes_ = kLeastBytes;
+  uint64_t least_bytes_ = kMinBytes;
 };
 
 }  // namespace cistern

@@ -12,15 +12,15 @@ namespace {
 
 // A window that is no whole number of periods has its peak between two of its own frequencies.
 constexpr size_t kPadding = 4;
-constexpr double kLeastPeriods = 3;
+constexpr double kMinPeriods = 3;
 constexpr double kShortestPeriod = 6;
 // FTIO's 3 and 0.8 would miss four short bursts, and a frequency that is weaker than its harmonic.
-constexpr double kLeastScore = 1.5;
-constexpr double kLeastShareOfBest = 0.5;
-constexpr size_t kMostCandidates = 12;
+constexpr double kMinScore = 1.5;
+constexpr double kMinShareOfBest = 0.5;
+constexpr size_t kMaxCandidates = 12;
 // Of the period. Bursts that come this much early or late still match.
 constexpr double kBlur = 0.12;
-constexpr double kLeastConfidence = 0.6;
+constexpr double kMinConfidence = 0.6;
 
 class Spectrum {
  public:
@@ -42,10 +42,9 @@ class Spectrum {
     const double mean = std::reduce(power_.begin(), power_.end()) / count;
     const double deviation = std::sqrt(
         std::inner_product(power_.begin(), power_.end(), power_.begin(), 0.0) / count - mean * mean);
-    const double least =
-        std::max(kLeastScore * deviation, kLeastShareOfBest * (std::ranges::max(power_) - mean));
+    const double least = std::max(kMinScore * deviation, kMinShareOfBest * (std::ranges::max(power_) - mean));
     std::vector<double> periods;
-    for (size_t index = 1; index + 1 < power_.size() && periods.size() < kMostCandidates; ++index) {
+    for (size_t index = 1; index + 1 < power_.size() && periods.size() < kMaxCandidates; ++index) {
       const double before = power_[index - 1];
       const double peak = power_[index];
       const double after = power_[index + 1];
@@ -54,7 +53,7 @@ class Spectrum {
       const double frequency =
           static_cast<double>(index) + (before - after) / (2 * (before - 2 * peak + after));
       const double period = static_cast<double>(padded_) / frequency;
-      if (period >= kShortestPeriod && period * kLeastPeriods <= samples_) periods.push_back(period);
+      if (period >= kShortestPeriod && period * kMinPeriods <= samples_) periods.push_back(period);
     }
     return periods;
   }
@@ -88,7 +87,7 @@ std::optional<Periodicity> find_period(std::span<const double> samples) {
   std::optional<Periodicity> best;
   for (const double period : spectrum.candidates()) {
     const double confidence = spectrum.likeness_after(period);
-    if (confidence >= (best ? best->confidence : kLeastConfidence)) best = {period, confidence};
+    if (confidence >= (best ? best->confidence : kMinConfidence)) best = {period, confidence};
   }
   return best;
 }

@@ -21,7 +21,7 @@ void WriteTrace::note(Instant began, Instant ended, uint64_t bytes) {
   if (!spans_.empty() && grain(spans_.back().ended) == grain(ended) &&
       std::chrono::abs(spans_.back().began - span.began) < kGrain + (ended - span.began) / 8)
     return spans_.back().absorb(span);
-  if (spans_.size() == kMostSpans) compact();
+  if (spans_.size() == kMaxSpans) compact();
   spans_.push_back(span);
 }
 

@@ -9,7 +9,7 @@ namespace cistern {
 // When the job has written how much, in bounded memory. As it fills, the small writes blur first.
 class WriteTrace {
  public:
-  static constexpr size_t kMostSpans = 4096;
+  static constexpr size_t kMaxSpans = 4096;
 
   void note(Instant began, Instant ended, uint64_t bytes);
   void forget_before(Instant moment);

@@ -11,7 +11,7 @@
 namespace cistern {
 namespace fs = std::filesystem;
 
-std::string disk_of(const Descriptor& file) {
+std::string disk_of(const UniqueFd& file) {
   struct stat status{};
   if (::fstat(file.get(), &status) != 0) return {};
   std::error_code error;

@@ -13,8 +13,8 @@ constexpr size_t kProbeReads = 15;
 constexpr size_t kProbeRead = 128 << 10U;
 
 // The median of reads of the size that FUSE asks for, past the page cache.
-Result<Duration> time_reads(Store& store) {
-  StoredFile probe(store, "probe");
+Result<Duration> time_reads(LocalDisk& local_disk) {
+  LocalFile probe(local_disk, "probe");
   LET(const auto file, probe.open());
   std::string bytes(kProbeRead, 'p');
   for (size_t part = 0; part < kProbeReads; ++part) TRY(file->write_at(bytes, part * kProbeRead));
@@ -33,21 +33,22 @@ Result<Duration> time_reads(Store& store) {
 
 }  // namespace
 
-void Tier::approach() const {
+void Tier::bind_thread() const {
   static thread_local const Tier* present = nullptr;
   if (!cpus.empty() && std::exchange(present, this) != this) move_thread_to(cpus);
 }
 
 void survey_tiers(Tiers& tiers) {
-  for (Tier& tier : tiers) tier.cpus = cpus_near(disk_of(tier.store.directory()));
+  for (Tier& tier : tiers) tier.cpus = cpus_near(disk_of(tier.local_disk.directory()));
   if (tiers.size() < 2) return;
   std::map<dev_t, Duration> by_device;
   std::vector<Duration> times;
   for (Tier& tier : tiers) {
     struct stat status{};
-    ::fstat(tier.store.directory().get(), &status);
+    ::fstat(tier.local_disk.directory().get(), &status);
     // One that can't be measured comes last.
-    if (!by_device.contains(status.st_dev)) by_device[status.st_dev] = time_reads(tier.store).value_or(1s);
+    if (!by_device.contains(status.st_dev))
+      by_device[status.st_dev] = time_reads(tier.local_disk).value_or(1s);
     tier.read_time = times.emplace_back(by_device.at(status.st_dev));
   }
   const std::vector<unsigned> levels = rank_tiers(times);

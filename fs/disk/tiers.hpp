@@ -4,19 +4,19 @@
 #include <optional>
 #include <set>
 
-#include "fs/disk/store.hpp"
+#include "fs/disk/local_disk.hpp"
 #include "transport/base/time.hpp"
 
 namespace cistern {
 
 // One of a node's cache folders.
 struct Tier {
-  Tier(Descriptor directory, uint64_t capacity) : store(std::move(directory), capacity) {}
+  Tier(UniqueFd directory, uint64_t capacity) : local_disk(std::move(directory), capacity) {}
 
   // Moves a disk thread to the device's CPUs, where it stays until it works for another.
-  void approach() const;
+  void bind_thread() const;
 
-  Store store;
+  LocalDisk local_disk;
   // What was read stays for later jobs.
   bool lasts = false;
   // How much of its disk it keeps free for other programs, such as those that write to $TMPDIR.

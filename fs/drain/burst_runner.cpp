@@ -4,7 +4,7 @@ namespace cistern {
 namespace {
 
 // Every change to a file costs as much as its list of extents is long.
-constexpr int kMostDrainedExtents = 256;
+constexpr int kMaxDrainedExtents = 256;
 
 }  // namespace
 
@@ -16,7 +16,7 @@ Async<> BurstRunner::run(Plan burst, Seq cut) {
   if (failed_with(ready, ErrorKind::kDataLost) && planner_.assess().safe_cut < cut) co_return Result<>{};
   if (ready) ready = co_await check_.check(burst.steps, false);
   // Dead daemons' versions may have been undone meanwhile.
-  if (!std::ranges::all_of(burst.consumed, [&](Seq seq) { return ledger_.pending().contains(seq); }))
+  if (!std::ranges::all_of(burst.consumed, [&](Seq seq) { return journal_.pending().contains(seq); }))
     co_return Result<>{};
   if (ready) ready = log_.begin(burst);
   CO_TRY(ready);
@@ -37,7 +37,7 @@ Async<> BurstRunner::upload_what_fits(Plan& burst, Seq& cut) {
     const auto uploaded = co_await await_uploads(burst);
     if (uploaded || !is_out_of_space(uploaded.error()) || !term_.is_active()) co_return uploaded;
     const auto earlier = planner_.earlier_cut(burst, cut);
-    if (earlier) burst = planner_.plan(ledger_.pending(), cut = *earlier, {});
+    if (earlier) burst = planner_.plan(journal_.pending(), cut = *earlier, {});
     co_await staging_.discard_unneeded(burst, UINT64_MAX);
     progress_.unfitting_bytes = burst.bytes() - std::min(burst.bytes(), staging_.uploaded_bytes());
     if (!earlier) co_return uploaded;
@@ -72,11 +72,11 @@ Task<> BurstRunner::publish(bool repeats) {
     for (const Step& step : burst.steps) tree_.note_addition(parent_of(step.entry));
   }
   if (goes_on && log_.steps_done() <= steps) {
-    co_await graveyard_.prepare(burst);
+    co_await unlinked_files_.prepare(burst);
     while (goes_on && log_.steps_done() < steps) {
       goes_on = co_await stalls_.retry([&] { return publisher_.perform_next(burst.steps); });
     }
-    if (goes_on) goes_on = co_await stalls_.retry([&] { return graveyard_.complete(burst); });
+    if (goes_on) goes_on = co_await stalls_.retry([&] { return unlinked_files_.complete(burst); });
     if (goes_on) goes_on = co_await stalls_.retry([&] { return tree_.finish(burst.directory_times); });
     if (goes_on) log_.finish_step();
     if (goes_on) goes_on = co_await stalls_.retry([&]() -> Async<> { co_return log_.commit(); });
@@ -93,14 +93,14 @@ Task<> BurstRunner::publish(bool repeats) {
 Async<> BurstRunner::retire(std::vector<Seq> records, bool published) {
   std::vector<Record> retired;
   for (const Seq seq : records) {
-    if (ledger_.pending().contains(seq)) retired.push_back(ledger_.pending().at(seq));
+    if (journal_.pending().contains(seq)) retired.push_back(journal_.pending().at(seq));
   }
-  if (!published) CO_TRY(ledger_.retire(records, log_.erasure()));
+  if (!published) CO_TRY(journal_.retire(records, log_.erasure()));
   CO_TRY(co_await log_.secure());
   const std::vector<BlobId> spills = co_await tracker_.release(std::move(retired), published);
   sweeper_.add_spills(spills);
   if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
-  if (published) CO_TRY(ledger_.retire(records, log_.erasure()));
+  if (published) CO_TRY(journal_.retire(records, log_.erasure()));
   pacer_.note_published();
   co_return co_await replication_.flush(false);
 }
@@ -112,23 +112,23 @@ Task<> BurstRunner::rebase(const Plan& burst) {
       names_by_file[file_of(step.entry)] = id_of(step.entry);
   }
   for (const auto& [file, name] : names_by_file) {
-    if (ledger_.object(file).value_or(Entry()).content().extents_size() <= kMostDrainedExtents) continue;
+    if (journal_.object(file).value_or(Entry()).content().extents_size() <= kMaxDrainedExtents) continue;
     Change change;
     change.mutable_rebase()->set_id(raw(name));
-    std::ignore = co_await sequencer_.decree(std::move(change));
+    std::ignore = co_await sequencer_.submit_internal(std::move(change));
   }
 }
 
-Task<> BurstRunner::upload_ahead(const Losses& losses) {
+Task<> BurstRunner::upload_ahead(const LossReport& losses) {
   const Seq cut = sequencer_.visible_seq();
   const Instant began = Clock::now();
   if (began < next_look_ahead_ || !losses.files.empty()) co_return;
   const auto waiting =
-      std::ranges::count_if(ledger_.pending(), [](const auto& item) { return is_unconfirmed(item.second); });
-  const std::pair<Seq, size_t> journal{cut, waiting};
-  if (std::exchange(looked_ahead_at_, journal) == journal) co_return;
+      std::ranges::count_if(journal_.pending(), [](const auto& item) { return is_unconfirmed(item.second); });
+  const std::pair<Seq, size_t> seen{cut, waiting};
+  if (std::exchange(looked_ahead_at_, seen) == seen) co_return;
 
-  Plan ahead = planner_.plan(ledger_.pending(), cut, losses);
+  Plan ahead = planner_.plan(journal_.pending(), cut, losses);
   // A log will have grown again by the end of the burst.
   std::erase_if(ahead.steps, [](const Step& step) { return step.background; });
   staging_.start(ahead);
@@ -142,14 +142,14 @@ Task<> BurstRunner::drain_logs() {
   const std::set lost(gone.begin(), gone.end());
   Records logs;
   std::set<FileId> others;
-  for (const auto& [seq, record] : ledger_.pending()) {
+  for (const auto& [seq, record] : journal_.pending()) {
     const FileId id = id_of(record.entry());
     const bool adds_lines = record.kind() == Record::WRITE && record.background() &&
                             !record.patch().has_kept() && !record.entry().linked() &&
-                            !record.entry().removed() && planner_.has_landed(id) && !lost.contains(seq);
+                            !record.entry().removed() && planner_.is_published(id) && !lost.contains(seq);
     const bool is_at_end =
         adds_lines &&
-        (record.append() || Layout(record.patch()).pieces(0, tree_.present(id)->base().size()).empty());
+        (record.append() || Layout(record.patch()).extents(0, tree_.present(id)->base().size()).empty());
     if (!is_at_end || seq > sequencer_.visible_seq()) others.insert(id);
     if (!others.contains(id)) logs.emplace(seq, record);
   }

@@ -10,14 +10,14 @@ namespace cistern {
 // Takes one burst from its uploads to the end of its records: upload, check, publish, retire.
 class BurstRunner {
  public:
-  BurstRunner(Term& term, Sequencer& sequencer, Ledger& ledger, Replication& replication,
+  BurstRunner(Term& term, Sequencer& sequencer, Journal& journal, Replication& replication,
               DrainProgress& progress, const DrainDemands& demands, BurstPlanner& planner,
               StallHandler& stalls, Sweeper& sweeper, const ReplicaMap& replicas, ReplicaTracker& tracker,
-              BurstLog& log, StoreTree& tree, Staging& staging, Graveyard& graveyard, ConflictCheck& check,
-              Publisher& publisher, Rescue& rescue, Pacer& pacer)
+              PublishLog& log, BackingTree& tree, Staging& staging, OpenUnlinkedFiles& unlinked_files,
+              ConflictCheck& check, Publisher& publisher, Rescue& rescue, Pacer& pacer)
       : term_(term),
         sequencer_(sequencer),
-        ledger_(ledger),
+        journal_(journal),
         replication_(replication),
         progress_(progress),
         demands_(demands),
@@ -29,7 +29,7 @@ class BurstRunner {
         log_(log),
         tree_(tree),
         staging_(staging),
-        graveyard_(graveyard),
+        unlinked_files_(unlinked_files),
         check_(check),
         publisher_(publisher),
         rescue_(rescue),
@@ -44,7 +44,7 @@ class BurstRunner {
   Async<> retire(std::vector<Seq> records, bool published);
 
   // Between bursts: starts the uploads that the next will need.
-  Task<> upload_ahead(const Losses& losses);
+  Task<> upload_ahead(const LossReport& losses);
   void forget_uploads_ahead() { looked_ahead_at_ = {}; }
   // Lets appends to logs past a stall, since they are what tells the user that something is wrong.
   Task<> drain_logs();
@@ -56,7 +56,7 @@ class BurstRunner {
 
   Term& term_;
   Sequencer& sequencer_;
-  Ledger& ledger_;
+  Journal& journal_;
   Replication& replication_;
   DrainProgress& progress_;
   const DrainDemands& demands_;
@@ -65,10 +65,10 @@ class BurstRunner {
   Sweeper& sweeper_;
   const ReplicaMap& replicas_;
   ReplicaTracker& tracker_;
-  BurstLog& log_;
-  StoreTree& tree_;
+  PublishLog& log_;
+  BackingTree& tree_;
   Staging& staging_;
-  Graveyard& graveyard_;
+  OpenUnlinkedFiles& unlinked_files_;
   ConflictCheck& check_;
   Publisher& publisher_;
   Rescue& rescue_;

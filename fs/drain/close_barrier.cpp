@@ -7,13 +7,13 @@ constexpr Duration kLongestWaitForUploads = 500ms;
 
 }  // namespace
 
-CloseBarrier::CloseBarrier(Term& term, const Sequencer& sequencer, const Ledger& ledger,
+CloseBarrier::CloseBarrier(Term& term, const Sequencer& sequencer, const Journal& journal,
                            const DrainProgress& progress, const DrainDemands& demands, BurstPlanner& planner,
                            const ReplicaMap& replicas, Staging& staging)
     : cluster_(term.cluster()),
       term_(term),
       sequencer_(sequencer),
-      ledger_(ledger),
+      journal_(journal),
       progress_(progress),
       demands_(demands),
       planner_(planner),
@@ -23,7 +23,7 @@ CloseBarrier::CloseBarrier(Term& term, const Sequencer& sequencer, const Ledger&
 }
 
 bool CloseBarrier::may_plan_closing(Seq closing) const {
-  return term_.in_office() && progress_.phase() != DrainPhase::kTakingOver && !progress_.burst &&
+  return term_.holds_lease() && progress_.phase() != DrainPhase::kTakingOver && !progress_.burst &&
          !demands_.is_suspended && progress_.phase() != DrainPhase::kReverting && replicas_.is_complete() &&
          sequencer_.visible_seq() >= closing;
 }
@@ -31,7 +31,7 @@ bool CloseBarrier::may_plan_closing(Seq closing) const {
 // A version is confirmed only after its `close` has returned.
 void CloseBarrier::plan_closing() {
   const Instant began = Clock::now();
-  Records records = ledger_.pending();
+  Records records = journal_.pending();
   for (auto& [seq, record] : records) {
     if (is_unconfirmed(record) && record.flushed()) record.set_confirmed(true);
   }

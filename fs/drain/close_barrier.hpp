@@ -9,7 +9,7 @@ namespace cistern {
 // Near the job's end, keeps a `close` waiting until its file is on the backing store under a hidden name.
 class CloseBarrier {
  public:
-  CloseBarrier(Term& term, const Sequencer& sequencer, const Ledger& ledger, const DrainProgress& progress,
+  CloseBarrier(Term& term, const Sequencer& sequencer, const Journal& journal, const DrainProgress& progress,
                const DrainDemands& demands, BurstPlanner& planner, const ReplicaMap& replicas,
                Staging& staging);
 
@@ -21,7 +21,7 @@ class CloseBarrier {
   Cluster& cluster_;
   Term& term_;
   const Sequencer& sequencer_;
-  const Ledger& ledger_;
+  const Journal& journal_;
   const DrainProgress& progress_;
   const DrainDemands& demands_;
   BurstPlanner& planner_;

@@ -11,14 +11,15 @@ constexpr Duration kReleaseDelay = 250ms;
 
 }  // namespace
 
-Drain::Drain(Term& term, Sequencer& sequencer, const Ledger& ledger, DrainProgress& progress,
+Drain::Drain(Term& term, Sequencer& sequencer, const Journal& journal, DrainProgress& progress,
              DrainDemands& demands, BurstPlanner& planner, BurstRunner& runner, StallHandler& stalls,
              GiveUp& give_up, Sweeper& sweeper, const ReplicaMap& replicas, ReplicaScheduler& scheduler,
-             BurstLog& log, Staging& staging, StaleUploads& stale, Orphans& orphans, Pacer& pacer)
+             PublishLog& log, Staging& staging, StaleUploads& stale, WriterRecovery& writer_recovery,
+             Pacer& pacer)
     : cluster_(term.cluster()),
       term_(term),
       sequencer_(sequencer),
-      ledger_(ledger),
+      journal_(journal),
       progress_(progress),
       demands_(demands),
       planner_(planner),
@@ -31,14 +32,14 @@ Drain::Drain(Term& term, Sequencer& sequencer, const Ledger& ledger, DrainProgre
       log_(log),
       staging_(staging),
       stale_(stale),
-      orphans_(orphans),
+      writer_recovery_(writer_recovery),
       pacer_(pacer) {
   term.on_epoch([this](const Epoch&) { demands_.changed.notify_all(); });
   term.spawn([this] { return run(); });
 }
 
 Task<> Drain::run() {
-  Signal& progressed = sequencer_.progressed();
+  AsyncCondVar& progressed = sequencer_.progressed();
   while (term_.is_active() && !cluster_.is_installed()) co_await progressed.wait();
   if (term_.is_active()) {
     co_await staging_.take_over();
@@ -46,7 +47,7 @@ Task<> Drain::run() {
   }
   while (term_.is_active()) {
     progress_.advanced.notify_all();
-    if (ledger_.pending().empty() && !sweeper_.has_work() && !progress_.burst) {
+    if (journal_.pending().empty() && !sweeper_.has_work() && !progress_.burst) {
       progress_.enter(DrainPhase::kIdle);
       demands_.sweep_wanted = false;
       progress_.stall.reset();
@@ -64,7 +65,7 @@ Task<> Drain::run() {
 }
 
 Task<> Drain::stall(Error error, FileTime attempted) {
-  const bool lasts = !is_transient(error) && ledger_.database().health();
+  const bool lasts = !is_transient(error) && journal_.database().health();
   if (term_.is_active() && lasts && !progress_.burst && !log_.is_giving_up()) co_await runner_.drain_logs();
   co_await stalls_.hold(std::move(error), attempted);
 }
@@ -95,10 +96,10 @@ Task<> Drain::advance() {
     co_await demands_.changed.wait(kTick / 10);
     co_return;
   }
-  const Losses losses = planner_.assess();
+  const LossReport losses = planner_.assess();
   cut = std::min(cut, losses.safe_cut);
   if (planner_.has_work(cut)) {
-    Plan burst = planner_.plan(ledger_.pending(), cut, losses);
+    Plan burst = planner_.plan(journal_.pending(), cut, losses);
     const FileTime began = file_time_now();
     const auto drained = co_await runner_.run(std::move(burst), cut);
     if (!drained) co_await stall(drained.error(), began);
@@ -113,7 +114,7 @@ Task<> Drain::advance() {
     co_return co_await stall(planner_.describe(losses), attempted);
   if (!losses.files.empty()) demands_.forced = std::max(demands_.forced, losses.safe_cut);
   if (demands_.is_asked_to_give_up() && demands_.user_gives_up && !planner_.has_work(demands_.forced)) {
-    if (const Losses of_open = planner_.assess(true); !of_open.files.empty())
+    if (const LossReport of_open = planner_.assess(true); !of_open.files.empty())
       co_return co_await stall(planner_.describe(of_open), attempted);
   }
   progress_.clear_stall();
@@ -127,7 +128,7 @@ Task<> Drain::advance() {
 Task<> Drain::settle(Seq cut) {
   const auto origins_after = [&](Seq from) {
     std::set<Rank> origins;
-    const Records& pending = ledger_.pending();
+    const Records& pending = journal_.pending();
     for (auto item = pending.upper_bound(from); item != pending.end() && item->first <= cut; ++item) {
       if (is_unconfirmed(item->second) && item->second.flushed()) origins.insert(Rank{item->second.origin()});
     }
@@ -139,12 +140,12 @@ Task<> Drain::settle(Seq cut) {
   const Settle request;
   for (const Rank origin : origins_after(0)) {
     const auto settled = co_await stalls_.retry([&]() -> Async<> {
-      auto answered = co_await cluster_.insist(origin, request);
+      auto answered = co_await cluster_.call_with_retry(origin, request);
       co_return cluster_.is_member(origin) ? answered : Result<>{};
     });
     if (!settled) co_return;
   }
-  std::ignore = orphans_.confirm_closed();  // The error is sticky.
+  std::ignore = writer_recovery_.confirm_closed();  // The error is sticky.
   planner_.note_settled(cut);
 }
 

@@ -2,9 +2,9 @@
 
 #include "fs/drain/burst_runner.hpp"
 #include "fs/drain/give_up.hpp"
-#include "fs/drain/stall/orphans.hpp"
+#include "fs/drain/stall/writer_recovery.hpp"
 #include "fs/replica/replica_scheduler.hpp"
-#include "meta/cluster/succession.hpp"
+#include "meta/cluster/membership.hpp"
 #include "meta/sequencer/reconfigurer.hpp"
 
 namespace cistern {
@@ -12,12 +12,13 @@ namespace cistern {
 // The job's drain, as a loop over the phases of DrainProgress: cut a burst, plan it, and have it run; between
 // bursts, upload ahead and sweep. Whatever fails is retried, and holds back all behind it. A new sequencer
 // goes on where the last one was.
-class Drain final : public Duties {
+class Drain final : public SequencerHooks {
  public:
-  Drain(Term& term, Sequencer& sequencer, const Ledger& ledger, DrainProgress& progress,
+  Drain(Term& term, Sequencer& sequencer, const Journal& journal, DrainProgress& progress,
         DrainDemands& demands, BurstPlanner& planner, BurstRunner& runner, StallHandler& stalls,
         GiveUp& give_up, Sweeper& sweeper, const ReplicaMap& replicas, ReplicaScheduler& scheduler,
-        BurstLog& log, Staging& staging, StaleUploads& stale, Orphans& orphans, Pacer& pacer);
+        PublishLog& log, Staging& staging, StaleUploads& stale, WriterRecovery& writer_recovery,
+        Pacer& pacer);
 
   Result<> may_leave(Rank rank) override;
   // Returns when no burst is half published and no hidden file is left.
@@ -36,7 +37,7 @@ class Drain final : public Duties {
   Cluster& cluster_;
   Term& term_;
   Sequencer& sequencer_;
-  const Ledger& ledger_;
+  const Journal& journal_;
   DrainProgress& progress_;
   DrainDemands& demands_;
   BurstPlanner& planner_;
@@ -46,10 +47,10 @@ class Drain final : public Duties {
   Sweeper& sweeper_;
   const ReplicaMap& replicas_;
   ReplicaScheduler& scheduler_;
-  BurstLog& log_;
+  PublishLog& log_;
   Staging& staging_;
   StaleUploads& stale_;
-  Orphans& orphans_;
+  WriterRecovery& writer_recovery_;
   Pacer& pacer_;
 };
 

@@ -5,19 +5,19 @@
 namespace cistern {
 namespace {
 
-constexpr int kMostPathsInReport = 20;
-constexpr size_t kMostCheckpointsInReport = 10;
+constexpr int kMaxPathsInReport = 20;
+constexpr size_t kMaxCheckpointsInReport = 10;
 
 }  // namespace
 
-DrainState DrainReporter::report(const AwaitDrain& request, Seq upto, FileTime since) const {
+DrainStatus DrainReporter::report(const AwaitDrain& request, Seq upto, FileTime since) const {
   const Backlog& known = backlog(request.urgency() == AwaitDrain::NONE);
-  DrainState state = known.state;
+  DrainStatus state = known.state;
   state.set_upto(upto);
   state.set_since(since);
 
   if (request.urgency() == AwaitDrain::NONE) {
-    *state.mutable_pacing() = pacer_.report(kMostCheckpointsInReport);
+    *state.mutable_pacing() = pacer_.report(kMaxCheckpointsInReport);
     add_unprotected(state, known, Rank{request.origin()});
   }
   if (demands_.given_up >= since) state.set_given_up(progress_.settlement);
@@ -44,9 +44,9 @@ const DrainReporter::Backlog& DrainReporter::backlog(bool with_details) const {
   constexpr size_t kLongJournal = 1000;
   Backlog& known = backlogs_.at(with_details ? 1 : 0);
   const Instant began = Clock::now();
-  const bool is_long = ledger_.pending().size() >= kLongJournal;
+  const bool is_long = journal_.pending().size() >= kLongJournal;
   if (is_long && began < known.expiry && known.epoch == cluster_.epoch().number()) return known;
-  known = {.state = survey_backlog(), .last = ledger_.last_seq(), .epoch = cluster_.epoch().number()};
+  known = {.state = survey_backlog(), .last = journal_.last_seq(), .epoch = cluster_.epoch().number()};
   if (with_details) add_paths(known.state);
   if (with_details) known.unprotected_bytes = replicas_.unprotected_bytes();
   if (is_long) known.expiry = began + std::max<Duration>(250ms, 50 * (Clock::now() - began));
@@ -54,7 +54,7 @@ const DrainReporter::Backlog& DrainReporter::backlog(bool with_details) const {
 }
 
 // With what has come since, because users rely on a 0 here.
-void DrainReporter::add_unprotected(DrainState& state, const Backlog& known, Rank origin) const {
+void DrainReporter::add_unprotected(DrainStatus& state, const Backlog& known, Rank origin) const {
   for (const auto& by_origin : {known.unprotected_bytes, replicas_.unprotected_bytes(known.last)}) {
     for (const auto& [rank, bytes] : by_origin) {
       state.set_unprotected_bytes(state.unprotected_bytes() + bytes);
@@ -63,20 +63,20 @@ void DrainReporter::add_unprotected(DrainState& state, const Backlog& known, Ran
   }
 }
 
-DrainState DrainReporter::survey_backlog() const {
-  DrainState state;
+DrainStatus DrainReporter::survey_backlog() const {
+  DrainStatus state;
   uint64_t bytes = 0;
   uint64_t files = 0;
-  for (const auto& [seq, record] : ledger_.pending()) {
+  for (const auto& [seq, record] : journal_.pending()) {
     bytes += stored_bytes(record.patch());
     files += record.kind() == Record::WRITE && record.confirmed() ? 1 : 0;
     if (!state.has_complete_until() && (!is_unconfirmed(record) || record.flushed()))
       state.set_complete_until(record.time());
   }
-  state.set_pending_records(ledger_.pending().size());
+  state.set_pending_records(journal_.pending().size());
   state.set_pending_bytes(bytes);
 
-  const UploadPace& pace = staging_.pace();
+  const UploadThroughput& pace = staging_.pace();
   const size_t steps_left =
       progress_.burst
           ? progress_.burst->steps.size() - std::min<size_t>(progress_.burst->steps.size(), log_.steps_done())
@@ -94,21 +94,21 @@ DrainState DrainReporter::survey_backlog() const {
     state.set_seconds_left(*pace.seconds_for(state.bytes_to_upload(), files, Clock::now()));
     state.set_seconds_for_a_burst(*pace.seconds_for(progress_.largest_burst_bytes, 1, Clock::now()));
   }
-  state.set_activity(ledger_.pending().empty()    ? DrainState::IDLE
-                     : progress_.burst            ? DrainState::PUBLISHING
-                     : pace.is_running()          ? DrainState::UPLOADING
-                     : state.has_complete_until() ? DrainState::AWAITING_PAUSE
-                                                  : DrainState::AWAITING_CLOSE);
+  state.set_activity(journal_.pending().empty()   ? DrainStatus::IDLE
+                     : progress_.burst            ? DrainStatus::PUBLISHING
+                     : pace.is_running()          ? DrainStatus::UPLOADING
+                     : state.has_complete_until() ? DrainStatus::AWAITING_PAUSE
+                                                  : DrainStatus::AWAITING_CLOSE);
   return state;
 }
 
-void DrainReporter::add_paths(DrainState& state) const {
+void DrainReporter::add_paths(DrainStatus& state) const {
   std::set<FileId> seen;
-  for (const auto& [seq, record] : ledger_.pending()) {
+  for (const auto& [seq, record] : journal_.pending()) {
     if (record.background()) continue;
     (*state.mutable_bytes_by_rank())[record.origin()] += stored_bytes(record.patch());
-    if (seen.insert(id_of(record.entry())).second && state.first_paths_size() < kMostPathsInReport)
-      state.add_first_paths(ledger_.describe(id_of(record.entry())));
+    if (seen.insert(id_of(record.entry())).second && state.first_paths_size() < kMaxPathsInReport)
+      state.add_first_paths(journal_.describe(id_of(record.entry())));
   }
   state.set_paths(seen.size());
 }

@@ -9,11 +9,11 @@ namespace cistern {
 // Says how the drain stands, for `status` and for those who wait.
 class DrainReporter {
  public:
-  DrainReporter(const Cluster& cluster, const Ledger& ledger, const DrainProgress& progress,
+  DrainReporter(const Cluster& cluster, const Journal& journal, const DrainProgress& progress,
                 const DrainDemands& demands, const StallHandler& stalls, const ReplicaMap& replicas,
-                const BurstLog& log, const Staging& staging, const Pacer& pacer)
+                const PublishLog& log, const Staging& staging, const Pacer& pacer)
       : cluster_(cluster),
-        ledger_(ledger),
+        journal_(journal),
         progress_(progress),
         demands_(demands),
         stalls_(stalls),
@@ -23,14 +23,14 @@ class DrainReporter {
         pacer_(pacer) {}
 
   // All but `done`, for a wait that began at `since`.
-  [[nodiscard]] DrainState report(const AwaitDrain& request, Seq upto, FileTime since) const;
+  [[nodiscard]] DrainStatus report(const AwaitDrain& request, Seq upto, FileTime since) const;
   // What is undrained, and how long that will take; as of a moment ago if that is much.
-  [[nodiscard]] DrainState outlook() const { return backlog(false).state; }
+  [[nodiscard]] DrainStatus outlook() const { return backlog(false).state; }
 
  private:
   // What takes a pass over all records to find out.
   struct Backlog {
-    DrainState state;
+    DrainStatus state;
     std::map<Rank, uint64_t> unprotected_bytes;
     Seq last = 0;
     uint64_t epoch = 0;
@@ -38,17 +38,17 @@ class DrainReporter {
   };
 
   [[nodiscard]] const Backlog& backlog(bool with_details) const;
-  [[nodiscard]] DrainState survey_backlog() const;
-  void add_unprotected(DrainState& state, const Backlog& known, Rank origin) const;
-  void add_paths(DrainState& state) const;
+  [[nodiscard]] DrainStatus survey_backlog() const;
+  void add_unprotected(DrainStatus& state, const Backlog& known, Rank origin) const;
+  void add_paths(DrainStatus& state) const;
 
   const Cluster& cluster_;
-  const Ledger& ledger_;
+  const Journal& journal_;
   const DrainProgress& progress_;
   const DrainDemands& demands_;
   const StallHandler& stalls_;
   const ReplicaMap& replicas_;
-  const BurstLog& log_;
+  const PublishLog& log_;
   const Staging& staging_;
   const Pacer& pacer_;
   // Without details, and with them.

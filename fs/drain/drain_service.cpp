@@ -9,19 +9,19 @@ constexpr Duration kWishLasts = 4 * kLongestAnswer;
 
 }  // namespace
 
-DrainService::DrainService(Term& term, const Ledger& ledger, DrainProgress& progress, DrainDemands& demands,
+DrainService::DrainService(Term& term, const Journal& journal, DrainProgress& progress, DrainDemands& demands,
                            BurstPlanner& planner, const Sweeper& sweeper, const DrainReporter& reporter,
-                           const ReplicaMap& replicas, Orphans& orphans, Pacer& pacer)
+                           const ReplicaMap& replicas, WriterRecovery& writer_recovery, Pacer& pacer)
     : cluster_(term.cluster()),
       term_(term),
-      ledger_(ledger),
+      journal_(journal),
       progress_(progress),
       demands_(demands),
       planner_(planner),
       sweeper_(sweeper),
       reporter_(reporter),
       replicas_(replicas),
-      orphans_(orphans),
+      writer_recovery_(writer_recovery),
       pacer_(pacer) {
   term.serve(this, &DrainService::on_await);
   term.serve_without_lease(this, &DrainService::on_writing);
@@ -47,14 +47,14 @@ void DrainService::note_wishes(const AwaitDrain& request, FileTime since) {
   }
 }
 
-Async<DrainState> DrainService::on_await(const AwaitDrain& request) {
+Async<DrainStatus> DrainService::on_await(const AwaitDrain& request) {
   const FileTime since = request.has_upto() ? request.since() : file_time_now();
-  Seq upto = request.has_upto() ? request.upto() : ledger_.last_seq();
+  Seq upto = request.has_upto() ? request.upto() : journal_.last_seq();
   if (!request.has_upto() && request.has_origin() && cluster_.epoch().members_size() > 1)
     upto = replicas_.last_depending_on(Rank{request.origin()}, true);
 
   if (request.urgency() == AwaitDrain::READY) {
-    co_await orphans_.await_settled(cluster_.peer_timeout());
+    co_await writer_recovery_.await_settled(cluster_.peer_timeout());
   } else if (request.urgency() != AwaitDrain::NONE) {
     planner_.note_new_records();
     if (request.urgency() == AwaitDrain::FOR_SPACE)
@@ -79,7 +79,7 @@ Async<DrainState> DrainService::on_await(const AwaitDrain& request) {
     co_await progress_.advanced.wait_until(has_news, kLongestAnswer);
   }
   if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
-  DrainState state = reporter_.report(request, upto, since);
+  DrainStatus state = reporter_.report(request, upto, since);
   state.set_done(is_done(request, upto));
   if (state.done() && request.urgency() == AwaitDrain::GIVE_UP) demands_.give_up_lapses = {};
   if (state.done() && request.urgency() == AwaitDrain::MAKE_ROOM) demands_.room.lapses = {};
@@ -94,15 +94,15 @@ Async<> DrainService::on_writing(const Writing& report) {
 }
 
 Async<Drained> DrainService::on_check(const CheckDrained& request) {
-  const auto is_draining = [&](uint64_t id) { return ledger_.is_draining(FileId{id}); };
+  const auto is_draining = [&](uint64_t id) { return journal_.is_draining(FileId{id}); };
   Drained answer;
   answer.set_undrained(std::ranges::any_of(request.ancestors(), is_draining));
   for (const Entry& entry : request.entries()) {
-    if (is_draining(entry.id()) || ledger_.pending().contains(entry.seq())) answer.set_undrained(true);
+    if (is_draining(entry.id()) || journal_.pending().contains(entry.seq())) answer.set_undrained(true);
     if (!replicas_.is_protected(id_of(entry), 2)) answer.set_unprotected(true);
   }
   for (const Seq seq : replicas_.lost()) {
-    if (std::ranges::count(request.entries(), id_of(ledger_.pending().at(seq).entry()), id_of) > 0)
+    if (std::ranges::count(request.entries(), id_of(journal_.pending().at(seq).entry()), id_of) > 0)
       answer.set_lost(true);
   }
   co_return answer;

@@ -19,7 +19,7 @@ Async<> GiveUp::run() {
   demands_.given_up = file_time_now();
   // If that can't be done, the drain stays as it is.
   const bool is_asked = demands_.user_gives_up;
-  const Losses so_far = planner_.assess(is_asked);
+  const LossReport so_far = planner_.assess(is_asked);
   CO_TRY(co_await rescue_.make_folder());
   CO_TRY(co_await rescue_.copy(so_far));
   const auto paused = co_await sequencer_.pause();
@@ -29,13 +29,13 @@ Async<> GiveUp::run() {
   const Plan& burst = progress_.burst ? *progress_.burst : nothing;
   CO_TRY(co_await publisher_.undo_half_built(burst.steps));
 
-  const Losses losses = planner_.assess(is_asked);
+  const LossReport losses = planner_.assess(is_asked);
   CO_TRY(co_await rescue_.copy(losses));
-  CO_LET(const Salvage::Settlement settlement,
+  CO_LET(const Salvage::GiveUpResult settlement,
          co_await salvage_.settle(is_asked || !losses.is_unsynced_tail));
 
   std::vector<Seq> records;
-  for (const auto& [seq, record] : ledger_.pending()) {
+  for (const auto& [seq, record] : journal_.pending()) {
     if (!settlement.kept.contains(seq)) records.push_back(seq);
   }
   demands_.sweep_wanted = true;
@@ -44,15 +44,15 @@ Async<> GiveUp::run() {
   progress_.burst.reset();
   co_await staging_.discard_unneeded(nothing, UINT64_MAX);
   // What is in a directory goes before that does, or an open file would have a name that nothing leads to.
-  std::multimap<size_t, Place, std::greater<>> deepest_first;
-  for (const Place& place : settlement.outdated)
-    deepest_first.emplace(ledger_.path(place.first).size(), place);
+  std::multimap<size_t, DentryKey, std::greater<>> deepest_first;
+  for (const DentryKey& place : settlement.outdated)
+    deepest_first.emplace(journal_.path(place.first).size(), place);
   for (const auto& [depth, place] : deepest_first) {
     auto reverted = retired;
-    if (reverted) reverted = co_await observer_.revert(place);
+    if (reverted) reverted = co_await detector_.revert(place);
     for (Backoff backoff(100ms); !reverted && retired && term_.is_active() && backoff.total() < 30s;) {
       co_await cluster_.loop().sleep(backoff.next());
-      reverted = co_await observer_.revert(place);
+      reverted = co_await detector_.revert(place);
     }
     if (!reverted)
       spdlog::warn("the mount may show {} as it is not on the backing store: {}", printable(place.second),

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fs/drain/burst_runner.hpp"
-#include "fs/drain/conflict/observer.hpp"
+#include "fs/drain/conflict/external_change_detector.hpp"
 #include "fs/drain/stall/salvage.hpp"
 
 namespace cistern {
@@ -9,13 +9,14 @@ namespace cistern {
 // `--give-up`: salvages what it can, drops the other records, and makes the mount show what the store has.
 class GiveUp {
  public:
-  GiveUp(Term& term, Sequencer& sequencer, const Ledger& ledger, DrainProgress& progress,
-         DrainDemands& demands, const BurstPlanner& planner, BurstRunner& runner, BurstLog& log,
-         Staging& staging, Publisher& publisher, Observer& observer, Rescue& rescue, Salvage& salvage)
+  GiveUp(Term& term, Sequencer& sequencer, const Journal& journal, DrainProgress& progress,
+         DrainDemands& demands, const BurstPlanner& planner, BurstRunner& runner, PublishLog& log,
+         Staging& staging, Publisher& publisher, ExternalChangeDetector& detector, Rescue& rescue,
+         Salvage& salvage)
       : cluster_(term.cluster()),
         term_(term),
         sequencer_(sequencer),
-        ledger_(ledger),
+        journal_(journal),
         progress_(progress),
         demands_(demands),
         planner_(planner),
@@ -23,7 +24,7 @@ class GiveUp {
         log_(log),
         staging_(staging),
         publisher_(publisher),
-        observer_(observer),
+        detector_(detector),
         rescue_(rescue),
         salvage_(salvage) {}
 
@@ -34,15 +35,15 @@ class GiveUp {
   Cluster& cluster_;
   Term& term_;
   Sequencer& sequencer_;
-  const Ledger& ledger_;
+  const Journal& journal_;
   DrainProgress& progress_;
   DrainDemands& demands_;
   const BurstPlanner& planner_;
   BurstRunner& runner_;
-  BurstLog& log_;
+  PublishLog& log_;
   Staging& staging_;
   Publisher& publisher_;
-  Observer& observer_;
+  ExternalChangeDetector& detector_;
   Rescue& rescue_;
   Salvage& salvage_;
 };

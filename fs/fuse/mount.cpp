@@ -32,7 +32,8 @@ class FuseMount final : public Mount {
 
   Result<> start(const Vfs& vfs, int probe, std::function<void()> ended) override {
     adapter_ = std::make_unique<Adapter>(
-        vfs, Deferred(loop_), [this](fuse_conn_info& connection) { negotiate(connection); }, rules_.no_flush);
+        vfs, AsyncReplies(loop_), [this](fuse_conn_info& connection) { negotiate(connection); },
+        rules_.no_flush);
     TRY(mount());
 
     if (!libfuse::greet(session_)) return fail(EIO, "the kernel's FUSE refused: {}", last_libfuse_message);
@@ -61,14 +62,14 @@ class FuseMount final : public Mount {
                        splices_ ? "splice" : "copies");
   }
 
-  bool forget_attributes(NodeId node) override {
+  bool forget_attributes(FuseIno ino) override {
     const std::shared_lock lock(session_mutex_);
-    return session_ == nullptr || ::fuse_lowlevel_notify_inval_inode(session_, raw(node), -1, 0) != -ENOENT;
+    return session_ == nullptr || ::fuse_lowlevel_notify_inval_inode(session_, raw(ino), -1, 0) != -ENOENT;
   }
 
-  void forget_pages(NodeId node) override {
+  void forget_pages(FuseIno ino) override {
     const std::shared_lock lock(session_mutex_);
-    if (session_ != nullptr) ::fuse_lowlevel_notify_inval_inode(session_, raw(node), 0, 0);
+    if (session_ != nullptr) ::fuse_lowlevel_notify_inval_inode(session_, raw(ino), 0, 0);
   }
 
   void catch_up() override {
@@ -76,7 +77,7 @@ class FuseMount final : public Mount {
     if (session_ != nullptr) releases_.catch_up(::fuse_session_fd(session_));
   }
 
-  void forget_name(NodeId directory, const std::string& name) override {
+  void forget_name(FuseIno directory, const std::string& name) override {
     const std::shared_lock lock(session_mutex_);
     if (session_ != nullptr)
       ::fuse_lowlevel_notify_inval_entry(session_, raw(directory), name.c_str(), name.size());
@@ -112,7 +113,7 @@ class FuseMount final : public Mount {
     session_ = ::fuse_session_new(&arguments, &operations, sizeof operations, adapter_.get());
     ::fuse_opt_free_args(&arguments);
     if (session_ == nullptr) return fail(EIO, "libfuse refused: {}", last_libfuse_message);
-    LET(Descriptor device, site_.attach());
+    LET(UniqueFd device, site_.attach());
     attached_ = true;
     if (libfuse::take_device(session_, device.release())) return {};
     return fail(EIO, "libfuse refused: {}", last_libfuse_message);

@@ -24,7 +24,7 @@ class MountSite {
   virtual ~MountSite() = default;
 
   // Returns the descriptor on which the kernel's requests come.
-  virtual Result<Descriptor> attach() = 0;
+  virtual Result<UniqueFd> attach() = 0;
   // EBUSY while anything in it is open, unless `lazily`.
   virtual Result<> detach(bool lazily) = 0;
 };

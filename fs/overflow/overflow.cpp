@@ -3,16 +3,16 @@
 namespace cistern {
 namespace {
 
-using Destination = OverflowChoice::Place;
+using Destination = OverflowChoice::Destination;
 
 constexpr Duration kRefusalLasts = 2s;
 // So that a store which turns out to be faster has not been passed over for long.
-constexpr uint64_t kMostHandedAtOnce = uint64_t{1} << 30U;
+constexpr uint64_t kMaxHandedAtOnce = uint64_t{1} << 30U;
 
 }  // namespace
 
 uint32_t Overflow::copies_needed() const {
-  const uint32_t asked = cluster_.epoch().charter().copies();
+  const uint32_t asked = cluster_.epoch().config().copies();
   const auto others = static_cast<uint32_t>(std::max(2, cluster_.epoch().members_size()) - 1);
   return needs_all_copies_ ? std::max(asked, 2U) : std::min(asked, others);
 }
@@ -34,15 +34,16 @@ Task<bool> Overflow::hand_to_peers() {
   HandOver request;
   request.set_origin(raw(cluster_.self()));
   request.set_copies(copies_needed());
-  for (const Freeze freeze : buffer_.journaled_freezes(kMostHandedAtOnce)) request.add_freezes(raw(freeze));
+  for (const CommitId commit_id : buffer_.journaled_commit_ids(kMaxHandedAtOnce))
+    request.add_commit_ids(raw(commit_id));
   const Instant began = Clock::now();
-  const uint64_t musters = buffer_.musters();
-  const auto handed =
-      co_await cluster_.call<HandOver>(Rank{cluster_.epoch().sequencer()}, request, 2 * cluster_.patience());
+  const uint64_t block_reports = buffer_.block_reports();
+  const auto handed = co_await cluster_.call<HandOver>(Rank{cluster_.epoch().sequencer()}, request,
+                                                       2 * cluster_.failover_timeout());
   uint64_t bytes = 0;
   // Else a new sequencer has heard meanwhile that they are here.
-  if (handed && buffer_.musters() == musters) {
-    for (const uint64_t freeze : handed->freezes()) bytes += buffer_.retire(Freeze{freeze});
+  if (handed && buffer_.block_reports() == block_reports) {
+    for (const uint64_t commit_id : handed->commit_ids()) bytes += buffer_.retire(CommitId{commit_id});
   }
   peer_bytes_ += bytes;
   choice_.note(Destination::kPeers, bytes, Clock::now() - began, Clock::now());
@@ -50,13 +51,13 @@ Task<bool> Overflow::hand_to_peers() {
   co_return bytes > 0;
 }
 
-Async<Piece> Overflow::spill(std::optional<Spills::Open>& spill, std::string_view bytes) {
+Async<Extent> Overflow::spill(std::optional<Spills::Open>& spill, std::string_view bytes) {
   const Instant began = Clock::now();
-  auto piece = co_await spills_.append(spill, bytes);
-  const uint64_t taken = piece ? bytes.size() : 0;
+  auto extent = co_await spills_.append(spill, bytes);
+  const uint64_t taken = extent ? bytes.size() : 0;
   store_bytes_ += taken;
   choice_.note(Destination::kStore, taken, Clock::now() - began, Clock::now());
-  co_return piece;
+  co_return extent;
 }
 
 // A store that keeps writes in memory shows its speed only here.

@@ -25,7 +25,7 @@ class Overflow {
   Task<bool> hand_to_peers();
 
   // See Spills.
-  Async<Piece> spill(std::optional<Spills::Open>& spill, std::string_view bytes);
+  Async<Extent> spill(std::optional<Spills::Open>& spill, std::string_view bytes);
   Async<> finish(Spills::Open spill);
 
   // Since the mount.

@@ -11,25 +11,25 @@ namespace cistern {
 // has lately taken them sooner. One that has not been measured for a while gets the next few.
 class OverflowChoice {
  public:
-  enum class Place { kPeers, kStore };
+  enum class Destination { kPeers, kStore };
 
   // With no bytes, for a sync; or for an attempt that came to nothing.
-  void note(Place place, uint64_t bytes, Duration time, Instant now) {
-    Figure& figure = place == Place::kPeers ? peers_ : store_;
+  void note(Destination place, uint64_t bytes, Duration time, Instant now) {
+    Figure& figure = place == Destination::kPeers ? peers_ : store_;
     if (now - figure.noted > kFiguresLast) figure = {};
     figure.bytes.add(static_cast<double>(bytes), time);
     figure.noted = now;
   }
 
-  [[nodiscard]] Place choose(Instant now) const {
-    const auto peers = speed(Place::kPeers, now);
-    const auto store = speed(Place::kStore, now);
-    return !peers || (store && *peers >= *store) ? Place::kPeers : Place::kStore;
+  [[nodiscard]] Destination choose(Instant now) const {
+    const auto peers = speed(Destination::kPeers, now);
+    const auto store = speed(Destination::kStore, now);
+    return !peers || (store && *peers >= *store) ? Destination::kPeers : Destination::kStore;
   }
 
   // In bytes a second. Empty while too little is known.
-  [[nodiscard]] std::optional<double> speed(Place place, Instant now) const {
-    const Figure& figure = place == Place::kPeers ? peers_ : store_;
+  [[nodiscard]] std::optional<double> speed(Destination place, Instant now) const {
+    const Figure& figure = place == Destination::kPeers ? peers_ : store_;
     if (now - figure.noted > kFiguresLast ||
         (figure.bytes.amount() < kEnoughBytes && figure.bytes.seconds() < kEnoughSeconds))
       return std::nullopt;

@@ -2,11 +2,11 @@
 
 namespace cistern {
 
-OverflowHandover::OverflowHandover(Term& term, const Ledger& ledger, ReplicaMap& map,
+OverflowHandover::OverflowHandover(Term& term, const Journal& journal, ReplicaMap& map,
                                    ReplicaScheduler& scheduler, ReplicaTracker& tracker)
     : cluster_(term.cluster()),
       term_(term),
-      ledger_(ledger),
+      journal_(journal),
       map_(map),
       scheduler_(scheduler),
       tracker_(tracker) {
@@ -16,9 +16,9 @@ OverflowHandover::OverflowHandover(Term& term, const Ledger& ledger, ReplicaMap&
 // Nothing on the store will stand in for a deleted file. And a closed one has been promised all its copies.
 bool OverflowHandover::may_move(Seq seq, uint32_t copies) const {
   if (!map_.contains(seq) || map_.at(seq).bytes == 0) return false;
-  const auto file = ledger_.object(map_.at(seq).file);
+  const auto file = journal_.object(map_.at(seq).file);
   return file && !file->removed() &&
-         (copies >= cluster_.epoch().charter().copies() || !map_.closing_of(seq, true));
+         (copies >= cluster_.epoch().config().copies() || !map_.closing_of(seq, true));
 }
 
 Async<HandOver> OverflowHandover::on_hand_over(const HandOver& request) {
@@ -27,8 +27,8 @@ Async<HandOver> OverflowHandover::on_hand_over(const HandOver& request) {
 
   const Rank origin{request.origin()};
   std::vector<Seq> records;
-  for (const uint64_t freeze : request.freezes()) {
-    const auto seq = map_.record_of(freeze);
+  for (const uint64_t commit_id : request.commit_ids()) {
+    const auto seq = map_.record_of(commit_id);
     if (!seq || !may_move(*seq, request.copies())) continue;
     map_.at(*seq).is_moving = true;
     scheduler_.assign(records.emplace_back(*seq));
@@ -42,7 +42,7 @@ Async<HandOver> OverflowHandover::on_hand_over(const HandOver& request) {
   for (const Seq seq : records) {
     if (!map_.contains(seq) || map_.at(seq).holders_elsewhere() < request.copies()) continue;
     for (const Rank holder : map_.at(seq).holders) {
-      if (holder != origin) copies.emplace_back(holder, map_.at(seq).consignment.freeze());
+      if (holder != origin) copies.emplace_back(holder, map_.at(seq).spec.commit_id());
     }
   }
   co_await tracker_.sync(std::move(copies));
@@ -52,7 +52,7 @@ Async<HandOver> OverflowHandover::on_hand_over(const HandOver& request) {
   for (const Seq seq : records) {
     if (!map_.contains(seq)) continue;
     ReplicaSet& replicas = map_.at(seq);
-    const uint64_t freeze = replicas.consignment.freeze();
+    const uint64_t commit_id = replicas.spec.commit_id();
     // One that is leaving may have been told that nothing depends on it.
     const auto keeps_it = [&](Rank holder) {
       return holder != origin && replicas.synced.contains(holder) && !scheduler_.is_leaving(holder);
@@ -62,7 +62,7 @@ Async<HandOver> OverflowHandover::on_hand_over(const HandOver& request) {
                                                 std::max(1U, request.copies()));
     if (!replicas.is_moving) continue;
     map_.forget_holder(seq, origin);
-    handed.add_freezes(freeze);
+    handed.add_commit_ids(commit_id);
   }
   co_return handed;
 }

@@ -8,7 +8,7 @@ namespace cistern {
 // Gets other nodes to hold the undrained data of a node whose disk is full, in its stead.
 class OverflowHandover {
  public:
-  OverflowHandover(Term& term, const Ledger& ledger, ReplicaMap& map, ReplicaScheduler& scheduler,
+  OverflowHandover(Term& term, const Journal& journal, ReplicaMap& map, ReplicaScheduler& scheduler,
                    ReplicaTracker& tracker);
 
  private:
@@ -17,7 +17,7 @@ class OverflowHandover {
 
   Cluster& cluster_;
   Term& term_;
-  const Ledger& ledger_;
+  const Journal& journal_;
   ReplicaMap& map_;
   ReplicaScheduler& scheduler_;
   ReplicaTracker& tracker_;

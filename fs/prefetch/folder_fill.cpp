@@ -4,7 +4,7 @@ namespace cistern {
 
 Task<> FolderFill::run() {
   for (;;) {
-    const Chain folder = co_await reader_.next_busy_folder();
+    const AncestorChain folder = co_await reader_.next_busy_folder();
     has_failed_ = false;
     std::string last_name = reader_.watch().last_name(directory_of(folder));
     const auto filled = co_await fill_after(folder, last_name);
@@ -16,7 +16,7 @@ Task<> FolderFill::run() {
   }
 }
 
-Async<> FolderFill::fill_after(const Chain& folder, std::string& last_name) {
+Async<> FolderFill::fill_after(const AncestorChain& folder, std::string& last_name) {
   constexpr size_t kPage = 512;
   for (;; co_await cluster_.loop().sleep({})) {
     CO_LET(const auto page, co_await names_.list_after(folder, last_name, kPage, true));
@@ -38,21 +38,21 @@ Task<> FolderFill::await_turn() {
   }
 }
 
-Async<> FolderFill::fill(const Chain& folder, const Entry& file) {
+Async<> FolderFill::fill(const AncestorChain& folder, const Entry& file) {
   // A plan knows better.
   if (has_failed_ || index_.has_ordered_plan()) co_return fail(ECANCELED);
   const uint64_t size = file.content().size();
   if (!is_file(file) || file.seq() != 0 || size == 0 || size >= kChunkSize) co_return Result<>{};
-  const Part part = parts_of(file, Layout(file.content()), 0, size).front();
-  const Motive motive{Motive::Kind::kFill};
+  const ChunkRange part = parts_of(file, Layout(file.content()), 0, size).front();
+  const FetchReason reason{FetchReason::Kind::kFill};
   co_await await_turn();
-  Chain chain = below(folder, file);
-  const Preloader::Prospect prospect = co_await preloader_.examine(chain, part, motive);
-  if (prospect.state == Preloader::State::kNoRoom) co_return fail(ENOSPC);
-  if (prospect.state != Preloader::State::kHasRoom) co_return Result<>{};
+  AncestorChain chain = below(folder, file);
+  const ChunkPrefetcher::Prospect prospect = co_await prefetcher_.examine(chain, part, reason);
+  if (prospect.state == ChunkPrefetcher::State::kNoRoom) co_return fail(ENOSPC);
+  if (prospect.state != ChunkPrefetcher::State::kHasRoom) co_return Result<>{};
   if (!reader_.watch().take_credit(directory_of(folder))) co_return fail(E2BIG);
-  loads_.start([this, chain = std::move(chain), part, motive, prospect]() -> Task<> {
-    const auto loaded = co_await preloader_.load(chain, part, motive);
+  loads_.start([this, chain = std::move(chain), part, reason, prospect]() -> Task<> {
+    const auto loaded = co_await prefetcher_.load(chain, part, reason);
     has_failed_ = has_failed_ || (!loaded && loaded.error().code != ESTALE && loaded.error().code != EACCES);
   });
   co_return Result<>{};

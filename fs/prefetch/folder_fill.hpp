@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fs/prefetch/preloader.hpp"
+#include "fs/prefetch/chunk_prefetcher.hpp"
 #include "fs/vfs/names/paths.hpp"
 
 namespace cistern {
@@ -8,27 +8,28 @@ namespace cistern {
 // Fetches the other small files of a folder in which programs read around.
 class FolderFill {
  public:
-  FolderFill(Cluster& cluster, Names& names, Reader& reader, const ChunkIndex& index, Preloader& preloader)
+  FolderFill(Cluster& cluster, DirectoryClient& names, Reader& reader, const ChunkIndex& index,
+             ChunkPrefetcher& prefetcher)
       : cluster_(cluster),
         names_(names),
         reader_(reader),
         index_(index),
-        preloader_(preloader),
+        prefetcher_(prefetcher),
         loads_(cluster.loop()) {}
 
   Task<> run();
 
  private:
   // These two give ENOSPC once the cache is full, and E2BIG if programs have read too little for more.
-  Async<> fill_after(const Chain& folder, std::string& last_name);
-  Async<> fill(const Chain& folder, const Entry& file);
+  Async<> fill_after(const AncestorChain& folder, std::string& last_name);
+  Async<> fill(const AncestorChain& folder, const Entry& file);
   Task<> await_turn();
 
   Cluster& cluster_;
-  Names& names_;
+  DirectoryClient& names_;
   Reader& reader_;
   const ChunkIndex& index_;
-  Preloader& preloader_;
+  ChunkPrefetcher& prefetcher_;
   Loads loads_;
   bool has_failed_ = false;
 };

@@ -6,14 +6,12 @@
 
 namespace cistern {
 
-ReplicaMap::ReplicaMap(const Cluster& cluster, const Ledger& ledger)
-    : cluster_(cluster), ledger_(ledger), changed_(cluster.loop()), noted_(ledger.last_seq()) {
-  for (const auto& [seq, record] : ledger.pending()) add(record, false);
+ReplicaMap::ReplicaMap(const Cluster& cluster, const Journal& journal)
+    : cluster_(cluster), journal_(journal), changed_(cluster.loop()), noted_(journal.last_seq()) {
+  for (const auto& [seq, record] : journal.pending()) add(record, false);
 }
 
-size_t ReplicaSet::holders_elsewhere() const {
-  return holders.size() - holders.count(Rank{consignment.origin()});
-}
+size_t ReplicaSet::holders_elsewhere() const { return holders.size() - holders.count(Rank{spec.origin()}); }
 
 std::set<Rank> ReplicaSet::involved() const {
   std::set<Rank> ranks = holders;
@@ -23,26 +21,26 @@ std::set<Rank> ReplicaSet::involved() const {
 }
 
 void ReplicaMap::catch_up() {
-  const Records& pending = ledger_.pending();
+  const Records& pending = journal_.pending();
   for (auto item = pending.upper_bound(noted_); item != pending.end(); ++item) add(item->second, true);
-  noted_ = ledger_.last_seq();
+  noted_ = journal_.last_seq();
 }
 
 void ReplicaMap::add(const Record& record, bool at_origin) {
-  if (record.kind() != Record::WRITE || record.freeze() == 0) return;
+  if (record.kind() != Record::WRITE || record.commit_id() == 0) return;
   INVARIANT(!contains(record.seq()));
   ReplicaSet& replicas = sets_[record.seq()];
   replicas.file = file_of(record.entry());
-  replicas.consignment.set_freeze(record.freeze());
-  replicas.consignment.set_origin(record.origin());
-  for (const Seal& seal : record.seals()) {
-    const bool spilled = seal.blob() == record.spill();
-    seals_[{seal.blob(), seal.offset()}] = {seal, record.seq(), spilled};
+  replicas.spec.set_commit_id(record.commit_id());
+  replicas.spec.set_origin(record.origin());
+  for (const BlockChecksum& block : record.blocks()) {
+    const bool spilled = block.blob() == record.spill();
+    blocks_[{block.blob(), block.offset()}] = {block, record.seq(), spilled};
     if (spilled) continue;
-    *replicas.consignment.add_seals() = seal;
-    replicas.bytes += seal.length();
+    *replicas.spec.add_blocks() = block;
+    replicas.bytes += block.length();
   }
-  by_freeze_[record.freeze()] = record.seq();
+  by_commit_id_[record.commit_id()] = record.seq();
   by_file_[replicas.file].insert(record.seq());
   if (replicas.bytes > 0) unsynced_.insert(record.seq());
   if (at_origin) add_holder(replicas, Rank{record.origin()});
@@ -70,8 +68,8 @@ void ReplicaMap::add_taker(Seq seq, Rank rank) {
   choice_.add(rank, replicas.bytes);
 }
 
-void ReplicaMap::note_synced(uint64_t freeze, Rank rank) {
-  const auto seq = record_of(freeze);
+void ReplicaMap::note_synced(uint64_t commit_id, Rank rank) {
+  const auto seq = record_of(commit_id);
   if (!seq || !sets_.at(*seq).holders.contains(rank)) return;
   sets_.at(*seq).synced.insert(rank);
   unsynced_.erase(*seq);
@@ -82,8 +80,8 @@ std::set<Rank> ReplicaMap::erase(const Record& record) {
   const FileId file = sets_.at(record.seq()).file;
   const std::set<Rank> ranks = sets_.at(record.seq()).involved();
   for (const Rank rank : ranks) forget_holder(record.seq(), rank);
-  for (const Seal& seal : record.seals()) seals_.erase({seal.blob(), seal.offset()});
-  by_freeze_.erase(record.freeze());
+  for (const BlockChecksum& block : record.blocks()) blocks_.erase({block.blob(), block.offset()});
+  by_commit_id_.erase(record.commit_id());
   unsynced_.erase(record.seq());
   by_file_[file].erase(record.seq());
   if (by_file_[file].empty()) by_file_.erase(file);
@@ -91,36 +89,36 @@ std::set<Rank> ReplicaMap::erase(const Record& record) {
   return ranks;
 }
 
-std::optional<Seq> ReplicaMap::record_of(uint64_t freeze) const {
-  const auto found = by_freeze_.find(freeze);
-  return found == by_freeze_.end() ? std::nullopt : std::optional(found->second);
+std::optional<Seq> ReplicaMap::record_of(uint64_t commit_id) const {
+  const auto found = by_commit_id_.find(commit_id);
+  return found == by_commit_id_.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::set<Seq> ReplicaMap::records_in(uint64_t blob) const {
   std::set<Seq> records;
-  for (auto sealed = seals_.lower_bound({blob, 0}); sealed != seals_.end() && sealed->first.first == blob;
-       ++sealed)
-    records.insert(sealed->second.seq);
+  for (auto block = blocks_.lower_bound({blob, 0}); block != blocks_.end() && block->first.first == blob;
+       ++block)
+    records.insert(block->second.seq);
   return records;
 }
 
-Keepers ReplicaMap::keepers_of(const Extent& extent) const {
-  auto sealed = seals_.upper_bound({extent.blob(), extent.blob_offset()});
-  if (sealed != seals_.begin() && std::prev(sealed)->first.first == extent.blob() &&
-      end_of(std::prev(sealed)->second.seal) > extent.blob_offset())
-    --sealed;
-  Keepers keepers;
-  for (const std::pair end{extent.blob(), extent.blob_offset() + extent.length()};
-       sealed != seals_.end() && sealed->first < end; ++sealed) {
-    Keepers::Part& part = *keepers.add_parts();
-    *part.mutable_seal() = sealed->second.seal;
-    if (sealed->second.spilled) continue;
-    const ReplicaSet& replicas = sets_.at(sealed->second.seq);
+ReplicaLocations ReplicaMap::locations_of(const StoredExtent& stored_extent) const {
+  auto block = blocks_.upper_bound({stored_extent.blob(), stored_extent.blob_offset()});
+  if (block != blocks_.begin() && std::prev(block)->first.first == stored_extent.blob() &&
+      end_of(std::prev(block)->second.block) > stored_extent.blob_offset())
+    --block;
+  ReplicaLocations locations;
+  for (const std::pair end{stored_extent.blob(), stored_extent.blob_offset() + stored_extent.length()};
+       block != blocks_.end() && block->first < end; ++block) {
+    ReplicaLocations::Part& part = *locations.add_parts();
+    *part.mutable_block() = block->second.block;
+    if (block->second.spilled) continue;
+    const ReplicaSet& replicas = sets_.at(block->second.seq);
     for (const Rank rank : replicas.holders) part.add_ranks(raw(rank));
 
     part.set_lost(is_lost(replicas));
   }
-  return keepers;
+  return locations;
 }
 
 std::multimap<Seq, Holding> ReplicaMap::unsynced() {
@@ -129,9 +127,9 @@ std::multimap<Seq, Holding> ReplicaMap::unsynced() {
   for (const Seq seq : unsynced_) {
     const ReplicaSet& replicas = sets_.at(seq);
     for (const Rank holder : replicas.holders) {
-      const auto place = raw(holder) == replicas.consignment.origin() ? found.lower_bound(seq) : found.end();
-      if (ledger_.pending().contains(seq))
-        found.emplace_hint(place, seq, Holding(holder, replicas.consignment.freeze()));
+      const auto place = raw(holder) == replicas.spec.origin() ? found.lower_bound(seq) : found.end();
+      if (journal_.pending().contains(seq))
+        found.emplace_hint(place, seq, Holding(holder, replicas.spec.commit_id()));
     }
   }
   return found;
@@ -145,7 +143,7 @@ std::vector<Seq> ReplicaMap::lost() const {
   std::vector<Seq> records;
   for (const std::set<Seq>* short_of_copies : {&postponed_, &wanting_}) {
     for (const Seq seq : *short_of_copies) {
-      if (sets_.contains(seq) && ledger_.pending().contains(seq) && is_lost(sets_.at(seq)))
+      if (sets_.contains(seq) && journal_.pending().contains(seq) && is_lost(sets_.at(seq)))
         records.push_back(seq);
     }
   }
@@ -153,7 +151,7 @@ std::vector<Seq> ReplicaMap::lost() const {
 }
 
 Seq ReplicaMap::last_depending_on(Rank rank, bool own_too) const {
-  for (const auto& [seq, record] : ledger_.pending() | std::views::reverse) {
+  for (const auto& [seq, record] : journal_.pending() | std::views::reverse) {
     if (own_too && record.origin() == raw(rank)) return seq;
     const auto replicas = sets_.find(seq);
     if (replicas == sets_.end() || !record.confirmed() || !replicas->second.holders.contains(rank)) continue;
@@ -163,9 +161,9 @@ Seq ReplicaMap::last_depending_on(Rank rank, bool own_too) const {
 }
 
 std::map<Rank, uint64_t> ReplicaMap::unprotected_bytes(Seq after) const {
-  const size_t asked = cluster_.epoch().charter().copies();
+  const size_t asked = cluster_.epoch().config().copies();
   std::map<Rank, uint64_t> by_origin;
-  for (auto item = ledger_.pending().upper_bound(after); item != ledger_.pending().end(); ++item) {
+  for (auto item = journal_.pending().upper_bound(after); item != journal_.pending().end(); ++item) {
     const auto& [seq, record] = *item;
     uint64_t bytes = seq > noted_ && asked > 1 ? stored_bytes(record.patch()) : 0;
     if (sets_.contains(seq) && sets_.at(seq).holders.size() < asked) bytes += sets_.at(seq).bytes;
@@ -191,8 +189,8 @@ bool ReplicaMap::any_of_file(FileId file, const std::function<bool(Seq, const Re
 }
 
 bool ReplicaMap::is_protected(FileId file, size_t copies) const {
-  if (!ledger_.is_draining(file)) return true;
-  const Records& pending = ledger_.pending();
+  if (!journal_.is_draining(file)) return true;
+  const Records& pending = journal_.pending();
   const auto is_unnoted = [&](const auto& item) { return file_of(item.second.entry()) == file; };
   return std::none_of(pending.upper_bound(noted_), pending.end(), is_unnoted) &&
          !any_of_file(file,
@@ -202,8 +200,8 @@ bool ReplicaMap::is_protected(FileId file, size_t copies) const {
 std::optional<Seq> ReplicaMap::closing_of(Seq seq, bool counts_flush) const {
   const std::set<Seq>& of_file = by_file_.at(sets_.at(seq).file);
   const auto closing = std::find_if(of_file.find(seq), of_file.end(), [&](Seq later) {
-    const auto record = ledger_.pending().find(later);
-    return record == ledger_.pending().end() || record->second.confirmed() ||
+    const auto record = journal_.pending().find(later);
+    return record == journal_.pending().end() || record->second.confirmed() ||
            (counts_flush && record->second.flushed());
   });
   return closing == of_file.end() ? std::nullopt : std::optional(*closing);
@@ -212,7 +210,7 @@ std::optional<Seq> ReplicaMap::closing_of(Seq seq, bool counts_flush) const {
 std::optional<Seq> ReplicaMap::last_closing_for(Rank rank) const {
   Seq last = 0;
   for (const auto& [seq, replicas] : sets_) {
-    const Rank origin{replicas.consignment.origin()};
+    const Rank origin{replicas.spec.origin()};
     if (!replicas.holders.contains(rank) || replicas.holders.contains(origin)) continue;
     // A FLUSH may be a forked child's. That of a lost writer is about to be confirmed.
     const auto closing = closing_of(seq, false);
@@ -224,8 +222,7 @@ std::optional<Seq> ReplicaMap::last_closing_for(Rank rank) const {
 
 bool ReplicaMap::is_with_its_writer(Seq seq) const {
   const auto replicas = sets_.find(seq);
-  return replicas == sets_.end() ||
-         replicas->second.holders.contains(Rank{replicas->second.consignment.origin()});
+  return replicas == sets_.end() || replicas->second.holders.contains(Rank{replicas->second.spec.origin()});
 }
 
 }  // namespace cistern

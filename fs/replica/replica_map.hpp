@@ -1,9 +1,9 @@
 #pragma once
 
 #include "fs/buffer/buffer.pb.h"
-#include "fs/replica/partner_choice.hpp"
+#include "fs/replica/replica_placement.hpp"
 #include "meta/cluster/cluster.hpp"
-#include "meta/journal/ledger.hpp"
+#include "meta/journal/journal.hpp"
 
 namespace cistern {
 
@@ -11,7 +11,7 @@ namespace cistern {
 struct ReplicaSet {
   FileId file{};
   // Without what is spilled.
-  Consignment consignment;
+  ReplicaSpec spec;
   uint64_t bytes = 0;
   std::set<Rank> holders;
   // Those of them that have it on their disks.
@@ -29,14 +29,14 @@ struct ReplicaSet {
   [[nodiscard]] std::set<Rank> involved() const;
 };
 
-// A holder, and a record's freeze.
+// A holder, and a record's commit.
 using Holding = std::pair<Rank, uint64_t>;
 
 // Who holds the bytes of each undrained record. It sends nothing and stores nothing: a new sequencer asks the
 // nodes.
 class ReplicaMap {
  public:
-  ReplicaMap(const Cluster& cluster, const Ledger& ledger);
+  ReplicaMap(const Cluster& cluster, const Journal& journal);
 
   // Takes in the records that have come since the last call, each held by its writer.
   void catch_up();
@@ -45,23 +45,23 @@ class ReplicaMap {
   [[nodiscard]] bool contains(Seq seq) const { return sets_.contains(seq); }
   ReplicaSet& at(Seq seq) { return sets_.at(seq); }
   [[nodiscard]] const std::map<Seq, ReplicaSet>& all() const { return sets_; }
-  [[nodiscard]] std::optional<Seq> record_of(uint64_t freeze) const;
+  [[nodiscard]] std::optional<Seq> record_of(uint64_t commit_id) const;
   [[nodiscard]] std::set<Seq> records_in(uint64_t blob) const;
-  [[nodiscard]] Keepers keepers_of(const Extent& extent) const;
+  [[nodiscard]] ReplicaLocations locations_of(const StoredExtent& stored_extent) const;
 
   void add_holder(ReplicaSet& replicas, Rank rank);
   void add_taker(Seq seq, Rank rank);
   void forget_holder(Seq seq, Rank rank);
-  void note_synced(uint64_t freeze, Rank rank);
+  void note_synced(uint64_t commit_id, Rank rank);
   // Returns the nodes that may have had some of it.
   std::set<Rank> erase(const Record& record);
-  [[nodiscard]] const PartnerChoice& placement() const { return choice_; }
+  [[nodiscard]] const ReplicaPlacement& placement() const { return choice_; }
   // For whoever has changed it, and whoever waits for that.
-  Signal& changed() { return changed_; }
+  AsyncCondVar& changed() { return changed_; }
 
   // The members that have yet to say what they hold, or to check what an earlier daemon left them.
-  std::set<Rank>& unreported() { return unmustered_; }
-  [[nodiscard]] bool is_complete() const { return unmustered_.empty(); }
+  std::set<Rank>& unreported() { return unreported_; }
+  [[nodiscard]] bool is_complete() const { return unreported_.empty(); }
 
   // The records with too few copies that are to be looked at now, and in a while.
   std::set<Seq>& wanting() { return wanting_; }
@@ -88,8 +88,8 @@ class ReplicaMap {
   std::multimap<Seq, Holding> unsynced();
 
  private:
-  struct Sealed {
-    Seal seal;
+  struct ChecksummedBlock {
+    BlockChecksum block;
     Seq seq;
     bool spilled;
   };
@@ -98,17 +98,17 @@ class ReplicaMap {
   [[nodiscard]] bool is_lost(const ReplicaSet& replicas) const;
 
   const Cluster& cluster_;
-  const Ledger& ledger_;
-  Signal changed_;
+  const Journal& journal_;
+  AsyncCondVar changed_;
   Seq noted_;
   std::map<Seq, ReplicaSet> sets_;
-  std::map<uint64_t, Seq> by_freeze_;
+  std::map<uint64_t, Seq> by_commit_id_;
   std::map<FileId, std::set<Seq>> by_file_;
-  std::map<std::pair<uint64_t, uint64_t>, Sealed> seals_;  // by blob and offset
+  std::map<std::pair<uint64_t, uint64_t>, ChecksummedBlock> blocks_;  // by blob and offset
   // Those with bytes, and with no holder that has synced them.
   std::set<Seq> unsynced_;
-  PartnerChoice choice_;
-  std::set<Rank> unmustered_;
+  ReplicaPlacement choice_;
+  std::set<Rank> unreported_;
   std::set<Seq> wanting_;
   std::set<Seq> postponed_;
 };

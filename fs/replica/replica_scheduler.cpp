@@ -4,8 +4,8 @@ namespace cistern {
 namespace {
 
 constexpr Duration kRetryInterval = 1s;
-constexpr size_t kMostRecordsInRequest = 256;
-constexpr uint64_t kMostBytesInRequest = uint64_t{64} << 20U;
+constexpr size_t kMaxRecordsInRequest = 256;
+constexpr uint64_t kMaxBytesInRequest = uint64_t{64} << 20U;
 
 }  // namespace
 
@@ -18,7 +18,7 @@ ReplicaScheduler::ReplicaScheduler(Term& term, Sequencer& sequencer, ReplicaMap&
 
 void ReplicaScheduler::start_epoch(const Epoch& before) {
   if (!term_.is_active()) {
-    tickets_.clear();
+    incarnations_.clear();
     return map_.changed().notify_all();
   }
   map_.catch_up();
@@ -26,7 +26,7 @@ void ReplicaScheduler::start_epoch(const Epoch& before) {
   const auto has_gone = [&](Rank rank) {
     return !cluster_.is_member(rank) || cluster_.has_arrived(rank, before);
   };
-  std::erase_if(tickets_, [&](const auto& item) { return has_gone(item.first); });
+  std::erase_if(incarnations_, [&](const auto& item) { return has_gone(item.first); });
   std::erase_if(map_.unreported(), has_gone);
   std::erase_if(checked_for_, [&](const auto& item) { return has_gone(item.first); });
   for (const auto& [seq, replicas] : map_.all()) {
@@ -36,33 +36,35 @@ void ReplicaScheduler::start_epoch(const Epoch& before) {
     map_.wanting().insert(seq);
   }
   for (const Rank rank : cluster_.ranks()) {
-    if (!tickets_.try_emplace(rank, ++last_ticket_).second) continue;
+    if (!incarnations_.try_emplace(rank, ++last_incarnation_).second) continue;
     map_.unreported().insert(rank);
-    mustered_at_ = map_.last_noted();
-    term_.spawn([this, rank, ticket = last_ticket_] { return muster(rank, ticket); });
+    reported_at_ = map_.last_noted();
+    term_.spawn([this, rank, incarnation = last_incarnation_] { return collect_report(rank, incarnation); });
   }
 }
 
-Task<> ReplicaScheduler::muster(Rank rank, uint64_t ticket) {
-  const auto is_current = [&] { return tickets_.contains(rank) && tickets_.at(rank) == ticket; };
-  const Muster request;
-  auto roll = co_await cluster_.insist<Roll>(rank, request);
-  while (!roll && is_current()) {
+Task<> ReplicaScheduler::collect_report(Rank rank, uint64_t incarnation) {
+  const auto is_current = [&] {
+    return incarnations_.contains(rank) && incarnations_.at(rank) == incarnation;
+  };
+  const RequestBlockReport request;
+  auto report = co_await cluster_.call_with_retry<BlockReport>(rank, request);
+  while (!report && is_current()) {
     co_await cluster_.loop().sleep(200ms);
-    roll = co_await cluster_.insist<Roll>(rank, request);
+    report = co_await cluster_.call_with_retry<BlockReport>(rank, request);
   }
   if (!is_current()) co_return;
 
   map_.catch_up();
   Retire unneeded;
   std::set<Seq> doubtful;
-  for (const Roll::Item& item : roll->items()) {
-    const auto seq = map_.record_of(item.freeze());
-    if (!seq && item.journaled()) unneeded.add_freezes(item.freeze());
+  for (const BlockReport::Item& item : report->items()) {
+    const auto seq = map_.record_of(item.commit_id());
+    if (!seq && item.journaled()) unneeded.add_commit_ids(item.commit_id());
     if (seq && item.damaged()) doubtful.insert(*seq);
     if (seq && !item.damaged()) map_.add_holder(map_.at(*seq), rank);
   }
-  for (const uint64_t blob : roll->stray_blobs()) doubtful.merge(map_.records_in(blob));
+  for (const uint64_t blob : report->stray_blobs()) doubtful.merge(map_.records_in(blob));
   for (const Seq seq : doubtful) {
     if (!map_.at(seq).holders.contains(rank)) enqueue(seq, rank);
   }
@@ -71,8 +73,8 @@ Task<> ReplicaScheduler::muster(Rank rank, uint64_t ticket) {
   // A stray that could not be checked just now stays.
   unneeded.set_strays(std::ranges::none_of(
       map_.all(), [&](const auto& item) { return item.second.suspects.contains(rank); }));
-  if (is_current() && (!unneeded.freezes().empty() || !roll->stray_blobs().empty()))
-    std::ignore = co_await cluster_.insist(rank, unneeded);
+  if (is_current() && (!unneeded.commit_ids().empty() || !report->stray_blobs().empty()))
+    std::ignore = co_await cluster_.call_with_retry(rank, unneeded);
   if (is_current()) map_.unreported().erase(rank);
   sequencer_.progressed().notify_all();
 }
@@ -89,7 +91,7 @@ Task<> ReplicaScheduler::run() {
     const bool may_assign = map_.is_complete();
     for (const Seq seq : std::exchange(map_.wanting(), {})) {
       if (!map_.contains(seq) || map_.at(seq).bytes == 0) continue;
-      if (may_assign || seq > mustered_at_) {
+      if (may_assign || seq > reported_at_) {
         assign(seq);
       } else {
         map_.wanting().insert(seq);
@@ -103,13 +105,13 @@ Task<> ReplicaScheduler::run() {
 void ReplicaScheduler::assign(Seq seq) {
   ReplicaSet& replicas = map_.at(seq);
   const auto may_take = [&](Rank rank) {
-    if (replicas.is_moving && raw(rank) == replicas.consignment.origin()) return false;
+    if (replicas.is_moving && raw(rank) == replicas.spec.origin()) return false;
     return !replicas.refused_until.contains(rank) || Clock::now() >= replicas.refused_until.at(rank);
   };
   const auto lacks_copies = [&] {
     return (replicas.is_moving ? replicas.holders_elsewhere() : replicas.holders.size()) +
                replicas.takers.size() <
-           cluster_.epoch().charter().copies();
+           cluster_.epoch().config().copies();
   };
   for (const Rank suspect : std::set(replicas.suspects)) {
     if (may_take(suspect)) enqueue(seq, suspect);
@@ -133,7 +135,7 @@ void ReplicaScheduler::enqueue(Seq seq, Rank taker) {
 }
 
 bool ReplicaScheduler::check_originals(Rank leaver) {
-  const auto origin_of = [](const ReplicaSet& replicas) { return Rank{replicas.consignment.origin()}; };
+  const auto origin_of = [](const ReplicaSet& replicas) { return Rank{replicas.spec.origin()}; };
   const auto [checked, first] = checked_for_.try_emplace(leaver);
   for (auto item = map_.all().begin(); first && item != map_.all().end(); ++item) {
     const auto& [seq, replicas] = *item;
@@ -154,37 +156,37 @@ Task<> ReplicaScheduler::send_queue(Rank taker) {
   while (!queue.empty() && term_.is_active()) {
     std::vector<Seq> records;
     for (uint64_t bytes = 0;
-         !queue.empty() && records.size() < kMostRecordsInRequest && bytes < kMostBytesInRequest;
+         !queue.empty() && records.size() < kMaxRecordsInRequest && bytes < kMaxBytesInRequest;
          queue.pop_front()) {
       const auto replicas = map_.all().find(queue.front());
       if (replicas == map_.all().end() || !replicas->second.takers.contains(taker)) continue;
       records.push_back(queue.front());
       bytes += replicas->second.bytes;
     }
-    if (!records.empty()) co_await consign(taker, std::move(records));
+    if (!records.empty()) co_await request_copies(taker, std::move(records));
   }
   queues_.erase(taker);
   map_.changed().notify_all();
 }
 
-Task<> ReplicaScheduler::consign(Rank taker, std::vector<Seq> records) {
+Task<> ReplicaScheduler::request_copies(Rank taker, std::vector<Seq> records) {
   TakeCopies request;
   for (const Seq seq : records) {
     const ReplicaSet& replicas = map_.at(seq);
-    Consignment& consignment = *request.add_consignments() = replicas.consignment;
-    for (const Rank holder : replicas.holders) consignment.add_sources(raw(holder));
+    ReplicaSpec& spec = *request.add_specs() = replicas.spec;
+    for (const Rank holder : replicas.holders) spec.add_sources(raw(holder));
   }
-  const uint64_t ticket = tickets_.at(taker);
-  const auto taken = co_await cluster_.insist<Taken>(taker, request);
-  if (!tickets_.contains(taker) || tickets_.at(taker) != ticket) co_return;
+  const uint64_t incarnation = incarnations_.at(taker);
+  const auto taken = co_await cluster_.call_with_retry<Taken>(taker, request);
+  if (!incarnations_.contains(taker) || incarnations_.at(taker) != incarnation) co_return;
 
   Retire too_late;
   for (int index = 0; const Seq seq : records) {
-    const Consignment& consignment = request.consignments(index);
+    const ReplicaSpec& spec = request.specs(index);
     const int error = taken && index < taken->errors_size() ? taken->errors(index) : EAGAIN;
     ++index;
     if (!map_.contains(seq)) {
-      too_late.add_freezes(consignment.freeze());
+      too_late.add_commit_ids(spec.commit_id());
       continue;
     }
     ReplicaSet& replicas = map_.at(seq);
@@ -193,19 +195,19 @@ Task<> ReplicaScheduler::consign(Rank taker, std::vector<Seq> records) {
     } else {
       map_.forget_holder(seq, taker);
       replicas.refused_until[taker] = Clock::now() + kRetryInterval;
-      if (consignment.sources().empty() && error != ENODATA) replicas.suspects.insert(taker);
+      if (spec.sources().empty() && error != ENODATA) replicas.suspects.insert(taker);
     }
     if (error != 0 || map_.postponed().contains(seq)) map_.wanting().insert(seq);
   }
   map_.changed().notify_all();
   if (!map_.wanting().empty()) sequencer_.progressed().notify_all();
-  if (!too_late.freezes().empty()) std::ignore = co_await cluster_.insist(taker, too_late);
+  if (!too_late.commit_ids().empty()) std::ignore = co_await cluster_.call_with_retry(taker, too_late);
 }
 
 Async<> ReplicaScheduler::on_damage(const ReportDamage& report) {
   map_.catch_up();
-  for (const uint64_t freeze : report.freezes()) {
-    const auto seq = map_.record_of(freeze);
+  for (const uint64_t commit_id : report.commit_ids()) {
+    const auto seq = map_.record_of(commit_id);
     if (!seq || !map_.at(*seq).holders.contains(Rank{report.rank()})) continue;
     map_.forget_holder(*seq, Rank{report.rank()});
     enqueue(*seq, Rank{report.rank()});

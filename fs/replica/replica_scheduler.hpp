@@ -21,24 +21,24 @@ class ReplicaScheduler {
 
  private:
   void start_epoch(const Epoch& before);
-  Task<> muster(Rank rank, uint64_t ticket);
+  Task<> collect_report(Rank rank, uint64_t incarnation);
   Task<> run();
   void enqueue(Seq seq, Rank taker);
   Task<> send_queue(Rank taker);
-  Task<> consign(Rank taker, std::vector<Seq> records);
+  Task<> request_copies(Rank taker, std::vector<Seq> records);
   Async<> on_damage(const ReportDamage& report);
 
   Cluster& cluster_;
   Term& term_;
   Sequencer& sequencer_;
   ReplicaMap& map_;
-  // Each arrival of a member has its own ticket, which outdates what was asked of it before.
-  std::map<Rank, uint64_t> tickets_;
-  uint64_t last_ticket_ = 0;
+  // Each arrival of a member has its own number, which outdates what was asked of it before.
+  std::map<Rank, uint64_t> incarnations_;
+  uint64_t last_incarnation_ = 0;
   // The records that were being checked for each leaver's sake.
   std::map<Rank, std::vector<Seq>> checked_for_;
-  // The last record from before the last muster began.
-  Seq mustered_at_ = 0;
+  // The last record from before the last block report was asked for.
+  Seq reported_at_ = 0;
   std::map<Rank, std::deque<Seq>> queues_;
 };
 

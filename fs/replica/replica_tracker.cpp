@@ -12,12 +12,12 @@ ReplicaTracker::ReplicaTracker(Term& term, ReplicaMap& map)
 
 Task<> ReplicaTracker::sync(std::vector<Holding> holdings) {
   std::map<Rank, SyncCopies> requests;
-  for (const auto& [rank, freeze] : holdings) requests[rank].add_freezes(freeze);
+  for (const auto& [rank, commit_id] : holdings) requests[rank].add_commit_ids(commit_id);
   const auto ranks = std::views::keys(requests);
   co_await cluster_.on_each({ranks.begin(), ranks.end()}, [&](Rank rank) -> Task<> {
-    const auto answer = co_await cluster_.insist<SyncCopies>(rank, requests.at(rank));
+    const auto answer = co_await cluster_.call_with_retry<SyncCopies>(rank, requests.at(rank));
     if (!answer) co_return;
-    for (const uint64_t freeze : answer->freezes()) map_.note_synced(freeze, rank);
+    for (const uint64_t commit_id : answer->commit_ids()) map_.note_synced(commit_id, rank);
   });
 }
 
@@ -28,7 +28,7 @@ Task<bool> ReplicaTracker::sync_copies(size_t copies) {
   for (const auto& [seq, replicas] : map_.all()) {
     for (const Rank holder : replicas.holders) {
       if (replicas.bytes > 0 && !replicas.synced.contains(holder))
-        holdings.emplace_back(holder, replicas.consignment.freeze());
+        holdings.emplace_back(holder, replicas.spec.commit_id());
     }
   }
   co_await sync(std::move(holdings));
@@ -43,13 +43,13 @@ Task<std::vector<BlobId>> ReplicaTracker::release(std::vector<Record> records, b
   std::map<Rank, Retire> requests;
   std::vector<BlobId> spills;
   for (const Record& record : records) {
-    if (record.kind() == Record::WRITE) requests[Rank{record.origin()}].add_freezes(record.freeze());
+    if (record.kind() == Record::WRITE) requests[Rank{record.origin()}].add_commit_ids(record.commit_id());
     if (record.spill() != 0) spills.emplace_back(BlobId{record.spill()});
-    for (const Extent& extent : record.dropped()) {
-      if (drop_blobs) requests[Rank{extent.holder()}].add_dropped_blobs(extent.blob());
+    for (const StoredExtent& stored_extent : record.dropped()) {
+      if (drop_blobs) requests[Rank{stored_extent.holder()}].add_dropped_blobs(stored_extent.blob());
     }
     for (const Rank rank : map_.erase(record)) {
-      if (raw(rank) != record.origin()) requests[rank].add_freezes(record.freeze());
+      if (raw(rank) != record.origin()) requests[rank].add_commit_ids(record.commit_id());
     }
   }
   map_.changed().notify_all();
@@ -57,15 +57,16 @@ Task<std::vector<BlobId>> ReplicaTracker::release(std::vector<Record> records, b
   std::vector<Rank> ranks;
   ranks.reserve(requests.size());
   for (const auto& [rank, request] : requests) ranks.push_back(rank);
-  // One that misses it is put right when it is next mustered.
-  co_await cluster_.on_each(
-      ranks, [&](Rank rank) -> Task<> { std::ignore = co_await cluster_.insist(rank, requests.at(rank)); });
+  // One that misses it is put right when it next reports what it holds.
+  co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
+    std::ignore = co_await cluster_.call_with_retry(rank, requests.at(rank));
+  });
   co_return spills;
 }
 
 Async<CopyState> ReplicaTracker::on_await(const AwaitCopies& request) {
   const FileId file{request.file()};
-  const size_t copies = std::max(cluster_.epoch().charter().copies(), 2U);
+  const size_t copies = std::max(cluster_.epoch().config().copies(), 2U);
   const auto is_stuck = [&] {
     return map_.any_of_file(file, [&](Seq seq, const ReplicaSet& replicas) {
       return replicas.holders.size() < copies && replicas.takers.empty() && !map_.wanting().contains(seq);
@@ -73,16 +74,16 @@ Async<CopyState> ReplicaTracker::on_await(const AwaitCopies& request) {
   };
   co_await map_.changed().wait_until(
       [&] { return !term_.is_active() || map_.is_protected(file, copies) || is_stuck(); }, 500ms);
-  if (!term_.in_office()) co_return fail(ErrorKind::kWrongNode);
+  if (!term_.holds_lease()) co_return fail(ErrorKind::kWrongNode);
   CopyState state;
   state.set_done(map_.is_protected(file, copies));
   state.set_stuck(is_stuck());
   co_return state;
 }
 
-Async<Keepers> ReplicaTracker::on_find(const FindKeepers& request) {
+Async<ReplicaLocations> ReplicaTracker::on_find(const LocateReplicas& request) {
   map_.catch_up();
-  co_return map_.keepers_of(request.extent());
+  co_return map_.locations_of(request.extent());
 }
 
 }  // namespace cistern

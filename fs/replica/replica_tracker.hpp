@@ -19,7 +19,7 @@ class ReplicaTracker {
   Task<std::vector<BlobId>> release(std::vector<Record> records, bool drop_blobs);
 
  private:
-  Async<Keepers> on_find(const FindKeepers& request);
+  Async<ReplicaLocations> on_find(const LocateReplicas& request);
   Async<CopyState> on_await(const AwaitCopies& request);
 
   Cluster& cluster_;

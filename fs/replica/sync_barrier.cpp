@@ -2,11 +2,11 @@
 
 namespace cistern {
 
-SyncBarrier::SyncBarrier(Term& term, Sequencer& sequencer, Ledger& ledger, ReplicaMap& replicas,
+SyncBarrier::SyncBarrier(Term& term, Sequencer& sequencer, Journal& journal, ReplicaMap& replicas,
                          ReplicaTracker& tracker)
     : term_(term),
       sequencer_(sequencer),
-      ledger_(ledger),
+      journal_(journal),
       replicas_(replicas),
       tracker_(tracker),
       turn_(term.loop(), 1) {
@@ -14,7 +14,7 @@ SyncBarrier::SyncBarrier(Term& term, Sequencer& sequencer, Ledger& ledger, Repli
 }
 
 Async<JobSynced> SyncBarrier::on_sync(const SyncJob& /*request*/) {
-  const Seq upto = ledger_.last_seq();
+  const Seq upto = journal_.last_seq();
   CO_LET(const bool is_whole, co_await sync_data(upto));
   CO_TRY(co_await sequencer_.sync(upto));
   JobSynced synced;

@@ -12,7 +12,7 @@ namespace cistern {
 // node.
 class SyncBarrier {
  public:
-  SyncBarrier(Term& term, Sequencer& sequencer, Ledger& ledger, ReplicaMap& replicas,
+  SyncBarrier(Term& term, Sequencer& sequencer, Journal& journal, ReplicaMap& replicas,
               ReplicaTracker& tracker);
 
  private:
@@ -22,7 +22,7 @@ class SyncBarrier {
 
   Term& term_;
   Sequencer& sequencer_;
-  Ledger& ledger_;
+  Journal& journal_;
   ReplicaMap& replicas_;
   ReplicaTracker& tracker_;
   // Callers that wait meanwhile share the next round of messages.

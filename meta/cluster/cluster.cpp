@@ -120,9 +120,9 @@ Task<bool> Cluster::is_worth_waiting_for(Rank rank, uint64_t joined) {
 }
 
 Task<bool> Cluster::is_worth_retrying(Role role, Rank asked, const Error& error, Attempts& attempts) {
-  if (!attempts.give_up || holder(role) != asked) attempts = {Clock::now() + patience()};
+  if (!attempts.give_up || holder(role) != asked) attempts = {Clock::now() + failover_timeout()};
   // A node that had died would have been excluded by now.
-  if (Clock::now() > *attempts.give_up - patience() / 2) note_failed_transfer(asked, error);
+  if (Clock::now() > *attempts.give_up - failover_timeout() / 2) note_failed_transfer(asked, error);
   if (is_cut_off() || Clock::now() > *attempts.give_up) co_return false;
   if (holder(role) == asked) co_await epoch_changed_.wait(attempts.backoff.next());
   co_return true;

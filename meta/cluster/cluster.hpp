@@ -24,7 +24,7 @@ class Cluster {
   [[nodiscard]] const Member& process() const { return self_; }
   [[nodiscard]] Duration peer_timeout() const { return peer_timeout_; }
   // Long enough for two failures to be got over, one after the other.
-  [[nodiscard]] Duration patience() const { return 3 * peer_timeout_ + 5s; }
+  [[nodiscard]] Duration failover_timeout() const { return 3 * peer_timeout_ + 5s; }
 
   [[nodiscard]] const Epoch& epoch() const { return epoch_; }
   // Null if there is none.
@@ -54,7 +54,7 @@ class Cluster {
     epoch_changed_.notify_all();
   }
   // Also notified when the lease comes back.
-  Signal& epoch_changed() { return epoch_changed_; }
+  AsyncCondVar& epoch_changed() { return epoch_changed_; }
 
   // While the lease lasts, no epoch can exclude this node. These two may be called from any thread.
   [[nodiscard]] bool has_lease() const { return Clock::now() < lease_end_.load(); }
@@ -63,7 +63,7 @@ class Cluster {
   void renew_lease(Instant asked);
   // For a sequencer that is about to get a follower, and with it someone who may take its place.
   void limit_lease() { lease_end_ = std::min(lease_end_.load(), Clock::now() + lease_length()); }
-  [[nodiscard]] bool is_cut_off() const { return lease_end_.load() < Clock::now() - patience(); }
+  [[nodiscard]] bool is_cut_off() const { return lease_end_.load() < Clock::now() - failover_timeout(); }
   // EIO once it is cut off.
   Async<> await_lease();
 
@@ -79,7 +79,7 @@ class Cluster {
 
   // The same, but tries until it has an answer or that has happened.
   template <class Reply = void>
-  Async<Reply> insist(Rank rank, Rpc::Request request) {
+  Async<Reply> call_with_retry(Rank rank, Rpc::Request request) {
     for (const uint64_t joined = joined_in(rank);;) {
       auto reply = co_await call<Reply>(rank, request, kNoDeadline);
       if (reply || !is_unreachable(reply.error()) || !co_await is_worth_waiting_for(rank, joined))
@@ -90,7 +90,7 @@ class Cluster {
   // Runs `work` for many ranks at once.
   Task<> on_each(std::vector<Rank> ranks, std::function<Task<>(Rank)> work);
 
-  // These two follow a role to its next holder, for as long as `patience`.
+  // These two follow a role to its next holder, for as long as `failover_timeout`.
   template <class Reply = void>
   Async<Reply> call_home(uint64_t key, Rpc::Request request) {
     return call_role<Reply>(key, request);
@@ -149,7 +149,7 @@ class Cluster {
   std::atomic<uint64_t> tenure_ = 0;
   std::atomic<Instant> lease_end_;
   std::vector<Listener> listeners_;
-  Signal epoch_changed_;
+  AsyncCondVar epoch_changed_;
 };
 
 }  // namespace cistern

@@ -8,7 +8,7 @@ Heartbeats::Heartbeats(Cluster& cluster) : cluster_(cluster) {
 }
 
 void Heartbeats::start_epoch(const Epoch& before) {
-  condemned_.clear();
+  revoked_.clear();
   // An earlier sequencer may have granted leases until just now.
   if (cluster_.epoch().term() != before.term() || !holds_journal(before, raw(cluster_.self())))
     listening_since_ = last_beat_ = Clock::now();
@@ -46,27 +46,27 @@ Task<> Heartbeats::beat(Member holder) {
   *heartbeat.mutable_member() = cluster_.process();
   heartbeat.set_epoch(cluster_.epoch().number());
   const Instant asked = Clock::now();
-  const auto pulse =
-      co_await cluster_.rpc().call<Pulse>(holder.address(), heartbeat, cluster_.peer_timeout());
+  const auto reply =
+      co_await cluster_.rpc().call<HeartbeatReply>(holder.address(), heartbeat, cluster_.peer_timeout());
   // A connection that has been stuck is slow to come back, and calls on it would wait for ever.
-  if (failed_with(pulse, ErrorKind::kNoAnswer)) cluster_.rpc().hang_up(holder.address());
-  if (!pulse) co_return;
-  if (pulse->has_epoch()) cluster_.adopt(pulse->epoch());
-  if (pulse->granted() && heartbeat.epoch() == cluster_.epoch().number()) cluster_.renew_lease(asked);
+  if (failed_with(reply, ErrorKind::kNoAnswer)) cluster_.rpc().hang_up(holder.address());
+  if (!reply) co_return;
+  if (reply->has_epoch()) cluster_.adopt(reply->epoch());
+  if (reply->granted() && heartbeat.epoch() == cluster_.epoch().number()) cluster_.renew_lease(asked);
 }
 
-Async<Pulse> Heartbeats::on_heartbeat(const Heartbeat& heartbeat) {
+Async<HeartbeatReply> Heartbeats::on_heartbeat(const Heartbeat& heartbeat) {
   const Epoch& epoch = cluster_.epoch();
   const Rank rank{heartbeat.member().rank()};
   const Member* const member = cluster_.member(rank);
-  Pulse pulse;
-  if (epoch.number() > heartbeat.epoch()) *pulse.mutable_epoch() = epoch;
-  if (member == nullptr || !same_process(*member, heartbeat.member()) || silent_) co_return pulse;
+  HeartbeatReply reply;
+  if (epoch.number() > heartbeat.epoch()) *reply.mutable_epoch() = epoch;
+  if (member == nullptr || !same_process(*member, heartbeat.member()) || silent_) co_return reply;
   heard_[rank] = Clock::now();
   const bool may_grant = cluster_.is_sequencer() ? cluster_.has_lease()
                                                  : cluster_.is_follower() && raw(rank) == epoch.sequencer();
-  pulse.set_granted(may_grant && !is_condemned(rank) && epoch.number() == heartbeat.epoch());
-  co_return pulse;
+  reply.set_granted(may_grant && !is_revoked(rank) && epoch.number() == heartbeat.epoch());
+  co_return reply;
 }
 
 Duration Heartbeats::silence_of(Rank rank) const {

@@ -24,17 +24,17 @@ class Heartbeats {
   [[nodiscard]] bool is_lost(Rank rank) const;
 
   // It gets no further lease in this epoch.
-  void condemn(Rank rank) { condemned_.insert(rank); }
-  [[nodiscard]] bool is_condemned(Rank rank) const { return condemned_.contains(rank); }
+  void revoke_lease(Rank rank) { revoked_.insert(rank); }
+  [[nodiscard]] bool is_revoked(Rank rank) const { return revoked_.contains(rank); }
 
  private:
   void start_epoch(const Epoch& before);
   Task<> beat(Member holder);
-  Async<Pulse> on_heartbeat(const Heartbeat& heartbeat);
+  Async<HeartbeatReply> on_heartbeat(const Heartbeat& heartbeat);
 
   Cluster& cluster_;
   std::map<Rank, Instant> heard_;
-  std::set<Rank> condemned_;
+  std::set<Rank> revoked_;
   // Silence from before this says nothing about the others.
   Instant listening_since_;
   Instant last_beat_;

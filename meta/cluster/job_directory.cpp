@@ -23,7 +23,7 @@ Failure cannot_write(const std::filesystem::path& path) {
 
 // NFS keeps saying that a name is absent until its directory is opened again.
 void look_again(int at, const char* directory) {
-  const Descriptor opened(::openat(at, directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const UniqueFd opened(::openat(at, directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
 // Other users' jobs meet in the same folder, so it is as open as the directory that holds it.
@@ -37,12 +37,12 @@ void make_shared_folder(const std::filesystem::path& folder) {
 // removes the shared folder if that is empty.
 template <class Work>
 auto despite_removal(const Work& work) {
-  constexpr int kMostAttempts = 10;
+  constexpr int kMaxAttempts = 10;
   for (int attempts = 1;; ++attempts) {
     auto done = work();
     const bool was_removed =
         failed_with(done, ENOENT) || failed_with(done, EEXIST) || failed_with(done, ESTALE);
-    if (!was_removed || attempts == kMostAttempts) return done;
+    if (!was_removed || attempts == kMaxAttempts) return done;
   }
 }
 
@@ -60,7 +60,7 @@ Result<> JobDirectory::make() {
   const std::string what = "job directory " + printable(path_.native());
   if (::mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) return fail_errno("can't make the " + what);
   look_again(AT_FDCWD, path_.parent_path().c_str());
-  Descriptor opened(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  UniqueFd opened(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!opened) return fail_errno("can't open the " + what);
   directory_ = std::move(opened);
   return {};
@@ -77,7 +77,7 @@ Result<Epoch> JobDirectory::inspect(const std::filesystem::path& path, std::opti
   look_again(AT_FDCWD, path.parent_path().c_str());
   JobDirectory job;
   job.path_ = path;
-  job.directory_ = Descriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  job.directory_ = UniqueFd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (job.directory_) return former_job ? job.former_epoch(*former_job) : job.latest_epoch();
   if (errno == ENOENT) return Epoch();
   return fail_errno("can't open the job directory " + printable(path.native()));
@@ -87,7 +87,7 @@ Result<Secret> JobDirectory::secret() {
   LET(std::string key, claim_first("secret", random_bytes(Secret::kSize)));
   // By a file just made, since the store may map this user to another, or keep no modes.
   const std::string draft = fmt::format("claim-{:016x}", random_number());
-  const Descriptor sample(
+  const UniqueFd sample(
       ::openat(directory_.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   struct stat own{};
   struct stat found{};
@@ -213,7 +213,7 @@ void JobDirectory::remove() {
 
 Result<std::string> JobDirectory::write_draft(std::string_view content) {
   std::string draft = fmt::format("claim-{:016x}", random_number());
-  const Descriptor file(
+  const UniqueFd file(
       ::openat(directory_.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (file && file.write_at(content, 0) && ::fsync(file.get()) == 0) return draft;
   Failure failure = cannot_write(path_);
@@ -259,7 +259,7 @@ void JobDirectory::erase(const std::string& name) {
 Result<std::string> JobDirectory::read(const std::string& name) {
   const std::string what = "can't read " + printable((path_ / name).native());
   look_again(directory_.get(), ".");
-  const Descriptor file(::openat(directory_.get(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
+  const UniqueFd file(::openat(directory_.get(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return fail_errno(what);
   if (S_ISDIR(status.st_mode)) return read(inside(name));

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "meta/cluster/placement.hpp"
-#include "transport/base/descriptor.hpp"
 #include "transport/base/time.hpp"
+#include "transport/base/unique_fd.hpp"
 #include "transport/rpc/secret.hpp"
 
 namespace cistern {
@@ -74,7 +74,7 @@ class JobDirectory {
   void erase_starting(std::string_view prefix);
 
   std::filesystem::path path_;
-  Descriptor directory_;
+  UniqueFd directory_;
 };
 
 }  // namespace cistern

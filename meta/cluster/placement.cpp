@@ -12,11 +12,11 @@ uint64_t stable_hash(std::initializer_list<uint64_t> numbers, std::string_view t
 
 namespace {
 
-template <class Seat>
-Rank highest(const Epoch& epoch, uint64_t key, Seat seat_of) {
+template <class IdOfMember>
+Rank highest(const Epoch& epoch, uint64_t key, IdOfMember id_of_member) {
   std::pair<uint64_t, uint32_t> best;
   for (const Member& member : epoch.members()) {
-    best = std::max(best, {stable_hash({key, seat_of(member)}), member.rank()});
+    best = std::max(best, {stable_hash({key, id_of_member(member)}), member.rank()});
   }
   return Rank{best.second};
 }
@@ -28,8 +28,9 @@ Rank home_of(const Epoch& epoch, uint64_t key) {
 }
 
 Rank chunk_home_of(const Epoch& epoch, uint64_t key) {
-  return highest(epoch, key,
-                 [](const Member& member) { return member.shelf() != 0 ? member.shelf() : member.rank(); });
+  return highest(epoch, key, [](const Member& member) {
+    return member.placement_id() != 0 ? member.placement_id() : member.rank();
+  });
 }
 
 const Member* find_member(const Epoch& epoch, Rank rank) {
@@ -82,8 +83,10 @@ void appoint_sequencer(Epoch& next, Rank rank) {
   next.clear_follower();
 }
 
-bool may_return(const Epoch& epoch, const Member& veteran) {
-  const auto is_it = [&](const Member& other) { return same_process(other, veteran) && !other.barred(); };
+bool may_return(const Epoch& epoch, const Member& former_member) {
+  const auto is_it = [&](const Member& other) {
+    return same_process(other, former_member) && !other.barred();
+  };
   return std::ranges::any_of(epoch.members(), is_it) || std::ranges::any_of(epoch.lost(), is_it);
 }
 

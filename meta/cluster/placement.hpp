@@ -49,6 +49,6 @@ void admit(Epoch& next, Member member, uint64_t last_seq);
 void appoint_sequencer(Epoch& next, Rank rank);
 
 // Whether a daemon that has been a member may be one again.
-bool may_return(const Epoch& epoch, const Member& veteran);
+bool may_return(const Epoch& epoch, const Member& former_member);
 
 }  // namespace cistern

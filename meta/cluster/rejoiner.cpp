@@ -17,8 +17,8 @@ bool Rejoiner::has_restarted(const Member& member) const {
 Async<bool> Rejoiner::ask_holders(Epoch epoch) {
   Rejoin request;
   *request.mutable_member() = cluster_.process();
-  *request.mutable_charter() = charter_;
-  request.set_veteran(cluster_.epoch().number() > 0);
+  *request.mutable_config() = config_;
+  request.set_former_member(cluster_.epoch().number() > 0);
   std::vector<Rank> holders{Rank{epoch.sequencer()}};
   if (epoch.has_follower()) holders.push_back(Rank{epoch.follower()});
 
@@ -28,7 +28,7 @@ Async<bool> Rejoiner::ask_holders(Epoch epoch) {
     if (holder == nullptr || holder->cache() == cluster_.process().cache()) co_return;
     // One that has restarted listens elsewhere.
     Address address = holder->address();
-    if (!request.veteran())
+    if (!request.former_member())
       address = (co_await pool_.run([&] { return directory_.address_of(rank); })).value_or(address);
     if (address == cluster_.process().address()) address = holder->address();
     const auto joined = co_await cluster_.rpc().call<Joined>(address, request, cluster_.peer_timeout() / 2);
@@ -45,13 +45,13 @@ Async<> Rejoiner::ask_to_return() {
   co_return Result<>{};
 }
 
-Async<bool> Rejoiner::return_to(Epoch epoch, Heritage heritage) {
+Async<bool> Rejoiner::return_to(Epoch epoch, RecoveryInfo recovery_info) {
   CO_LET(const bool is_running, co_await ask_holders(epoch));
   if (is_running) holder_heard_ = Clock::now();
-  if (!heritage.bound || !heritage.has_journal || is_running || cluster_.is_member(cluster_.self()) ||
-      !may_resume(epoch))
+  if (!recovery_info.bound || !recovery_info.has_journal || is_running ||
+      cluster_.is_member(cluster_.self()) || !may_resume(epoch))
     co_return is_running;
-  const Epoch next = resumed(epoch, heritage.last_seq);
+  const Epoch next = resumed(epoch, recovery_info.last_seq);
   const auto winner = co_await pool_.run([&] { return directory_.claim_epoch(next); });
   if (winner) cluster_.adopt(*winner);
   if (!winner) spdlog::warn("can't resume the job: {}", winner.error().text());

@@ -7,7 +7,7 @@
 namespace cistern {
 
 // What a starting daemon has of the job whose epochs are in the job directory.
-struct Heritage {
+struct RecoveryInfo {
   // It may hold some of that job's data, and so takes part in no other.
   bool bound = false;
   // It has a whole journal of that job, with this last record.
@@ -19,12 +19,12 @@ struct Heritage {
 // resumes the job itself.
 class Rejoiner {
  public:
-  Rejoiner(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, Charter charter)
-      : cluster_(cluster), directory_(directory), pool_(pool), charter_(std::move(charter)) {}
+  Rejoiner(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, JobConfig config)
+      : cluster_(cluster), directory_(directory), pool_(pool), config_(std::move(config)) {}
 
   void begin_waiting() { holder_heard_ = Clock::now(); }
   // One attempt. Returns whether a holder of the journal is at work.
-  Async<bool> return_to(Epoch epoch, Heritage heritage);
+  Async<bool> return_to(Epoch epoch, RecoveryInfo recovery_info);
   // For a node that has been excluded: asks once to be taken in again. EPERM if it never will be.
   Async<> ask_to_return();
 
@@ -32,7 +32,7 @@ class Rejoiner {
   void note_restart(const Member& member);
   [[nodiscard]] bool has_restarted(const Member& member) const;
 
-  [[nodiscard]] const Charter& charter() const { return charter_; }
+  [[nodiscard]] const JobConfig& config() const { return config_; }
 
  private:
   Async<bool> ask_holders(Epoch epoch);
@@ -42,7 +42,7 @@ class Rejoiner {
   Cluster& cluster_;
   JobDirectory& directory_;
   BlockingPool& pool_;
-  Charter charter_;
+  JobConfig config_;
   std::map<uint64_t, Member> restarted_;  // by cache
   // When a holder of the journal was last heard, or this daemon began to wait.
   Instant holder_heard_;

@@ -2,8 +2,8 @@
 
 namespace cistern {
 
-Replication::Replication(Cluster& cluster, const Heartbeats& heartbeats, Ledger& ledger, BlockingPool& disk)
-    : cluster_(cluster), heartbeats_(heartbeats), ledger_(ledger), disk_(disk), turn_(cluster.loop(), 1) {
+Replication::Replication(Cluster& cluster, const Heartbeats& heartbeats, Journal& journal, BlockingPool& disk)
+    : cluster_(cluster), heartbeats_(heartbeats), journal_(journal), disk_(disk), turn_(cluster.loop(), 1) {
   cluster.rpc().serve(this, &Replication::on_batch);
   cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
 }
@@ -22,21 +22,21 @@ void Replication::number(Batch& batch) {
 Async<> Replication::recruit(Rank rank) {
   const auto turn = co_await turn_.acquire();
   follower_.reset();
-  std::ignore = ledger_.take_unreplicated();
-  CO_TRY(co_await copy_ledger(rank));
+  std::ignore = journal_.take_unreplicated();
+  CO_TRY(co_await copy_journal(rank));
   follower_ = rank;
   co_return Result<>{};
 }
 
-Async<> Replication::copy_ledger(Rank rank) {
+Async<> Replication::copy_journal(Rank rank) {
   const auto deliver = [&](Batch& batch) -> Async<> {
     if (!cluster_.is_sequencer()) co_return fail(ErrorKind::kWrongNode);
-    CO_TRY(ledger_.database().health());
+    CO_TRY(journal_.database().health());
     number(batch);
     co_return co_await cluster_.call(rank, batch, cluster_.peer_timeout());
   };
 
-  // The row that says that a ledger is whole goes last.
+  // The row that says that a journal is whole goes last.
   Batch last;
   std::string next;
   for (bool first = true, more = true; more; first = false) {
@@ -44,13 +44,13 @@ Async<> Replication::copy_ledger(Rank rank) {
     page.set_replaces_all(first);
     size_t bytes = 0;
     more = false;
-    ledger_.database().scan({}, next, [&](std::string_view key, std::string_view value) {
+    journal_.database().scan({}, next, [&](std::string_view key, std::string_view value) {
       if (bytes > kBulkSize) {
         next = key;
         more = true;
         return false;
       }
-      Batch::Row& row = *(Ledger::is_epoch_row(key) ? last : page).add_rows();
+      Batch::Row& row = *(Journal::is_epoch_row(key) ? last : page).add_rows();
       row.set_key(std::string(key));
       row.set_value(std::string(value));
       bytes += key.size() + value.size();
@@ -58,7 +58,7 @@ Async<> Replication::copy_ledger(Rank rank) {
     });
     CO_TRY(co_await deliver(page));
   }
-  for (std::vector<Batch> meanwhile; !(meanwhile = ledger_.take_unreplicated()).empty();) {
+  for (std::vector<Batch> meanwhile; !(meanwhile = journal_.take_unreplicated()).empty();) {
     for (Batch& batch : meanwhile) CO_TRY(co_await deliver(batch));
   }
   last.set_sync(true);
@@ -67,14 +67,14 @@ Async<> Replication::copy_ledger(Rank rank) {
 
 Async<> Replication::flush(bool sync) {
   CO_TRY(co_await send_unreplicated(sync));
-  if (sync) CO_TRY(co_await disk_.run([this] { return ledger_.database().sync(); }));
+  if (sync) CO_TRY(co_await disk_.run([this] { return journal_.database().sync(); }));
   co_return Result<>{};
 }
 
 Async<> Replication::send_unreplicated(bool sync) {
   const auto turn = co_await turn_.acquire();
   if (!cluster_.is_sequencer()) co_return fail(ErrorKind::kWrongNode);
-  std::vector<Batch> batches = ledger_.take_unreplicated();
+  std::vector<Batch> batches = journal_.take_unreplicated();
   if (sync) (batches.empty() ? batches.emplace_back() : batches.back()).set_sync(true);
   for (Batch& batch : batches) CO_TRY(co_await send(batch));
   co_return Result<>{};
@@ -96,12 +96,12 @@ Async<> Replication::send(Batch& batch) {
 Async<> Replication::on_batch(const Batch& batch) {
   const Epoch& epoch = cluster_.epoch();
   if (!cluster_.is_member(cluster_.self()) || cluster_.is_sequencer() || batch.term() != epoch.term() ||
-      heartbeats_.is_condemned(Rank{epoch.sequencer()})) {
+      heartbeats_.is_revoked(Rank{epoch.sequencer()})) {
     co_return fail(ErrorKind::kWrongNode);
   }
-  if (batch.number() > last_number_) CO_TRY(ledger_.database().write(batch));
+  if (batch.number() > last_number_) CO_TRY(journal_.database().write(batch));
   last_number_ = std::max(last_number_, batch.number());
-  if (batch.sync()) CO_TRY(co_await disk_.run([this] { return ledger_.database().sync(); }));
+  if (batch.sync()) CO_TRY(co_await disk_.run([this] { return journal_.database().sync(); }));
   co_return Result<>{};
 }
 

@@ -1,17 +1,18 @@
 #pragma once
 
 #include "meta/cluster/heartbeats.hpp"
-#include "meta/journal/ledger.hpp"
+#include "meta/journal/journal.hpp"
 #include "transport/async/blocking_pool.hpp"
 
 namespace cistern {
 
-// Keeps the follower's ledger equal to the sequencer's. Both ends.
+// Keeps the follower's journal equal to the sequencer's. Both ends.
 class Replication {
  public:
-  Replication(Cluster& cluster, const Heartbeats& heartbeats, Ledger& ledger, BlockingPool& disk);
+  Replication(Cluster& cluster, const Heartbeats& heartbeats, Journal& journal, BlockingPool& disk);
 
-  // Copies the whole ledger to `rank`, and keeps that copy current. The next epoch may then name it follower.
+  // Copies the whole journal to `rank`, and keeps that copy current. The next epoch may then name it
+  // follower.
   Async<> recruit(Rank rank);
 
   // Returns once all rows written so far are in the follower's log, or it is the follower no more; with
@@ -20,7 +21,7 @@ class Replication {
 
  private:
   void start_epoch(const Epoch& before);
-  Async<> copy_ledger(Rank rank);
+  Async<> copy_journal(Rank rank);
   Async<> send_unreplicated(bool sync);
   Async<> send(Batch& batch);
   void number(Batch& batch);
@@ -28,7 +29,7 @@ class Replication {
 
   Cluster& cluster_;
   const Heartbeats& heartbeats_;
-  Ledger& ledger_;
+  Journal& journal_;
   BlockingPool& disk_;
   Semaphore turn_;
   std::optional<Rank> follower_;

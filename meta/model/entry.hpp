@@ -46,11 +46,11 @@ inline bool shares_content(const Entry& entry) {
 }
 
 // A file that was renamed over another before it had a version leaves that one standing in for it.
-inline bool is_stand_in(const Entry& landed) {
-  return made_by_job(id_of(landed)) && landed.content_seq() == 0;
+inline bool is_stand_in(const Entry& published) {
+  return made_by_job(id_of(published)) && published.content_seq() == 0;
 }
 
-inline bool same_version(const Stamp& one, const Stamp& other) {
+inline bool same_version(const Fingerprint& one, const Fingerprint& other) {
   return one.identity() == other.identity() && one.size() == other.size() && one.mtime() == other.mtime();
 }
 
@@ -75,11 +75,11 @@ inline bool kernels_keep_attributes(const Entry& entry) {
 }
 
 // A name in a directory.
-using Place = std::pair<FileId, std::string>;
+using DentryKey = std::pair<FileId, std::string>;
 
-inline Place place_of(const Entry& entry) { return {parent_of(entry), entry.name()}; }
+inline DentryKey dentry_of(const Entry& entry) { return {parent_of(entry), entry.name()}; }
 
-inline void move_to(Entry& entry, const Place& place) {
+inline void move_to(Entry& entry, const DentryKey& place) {
   entry.set_parent(raw(place.first));
   entry.set_name(place.second);
 }

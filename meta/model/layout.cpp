@@ -3,48 +3,49 @@
 namespace cistern {
 namespace {
 
-bool continues(const Piece& first, const Piece& second) {
+bool continues(const Extent& first, const Extent& second) {
   return first.end() == second.offset && first.blob == second.blob &&
          first.blob_offset + first.length == second.blob_offset;
 }
 
 }  // namespace
 
-Piece Piece::clipped(uint64_t from, uint64_t to) const {
+Extent Extent::clipped(uint64_t from, uint64_t to) const {
   const uint64_t start = std::max(from, offset);
   return {start, std::min(to, end()) - start, holder, blob, blob_offset + (start - offset)};
 }
 
-Extent to_extent(const Piece& piece) {
-  Extent extent;
-  extent.set_offset(piece.offset);
-  extent.set_length(piece.length);
-  extent.set_holder(raw(piece.holder));
-  extent.set_blob(raw(piece.blob));
-  extent.set_blob_offset(piece.blob_offset);
-  return extent;
+StoredExtent to_stored(const Extent& extent) {
+  StoredExtent stored_extent;
+  stored_extent.set_offset(extent.offset);
+  stored_extent.set_length(extent.length);
+  stored_extent.set_holder(raw(extent.holder));
+  stored_extent.set_blob(raw(extent.blob));
+  stored_extent.set_blob_offset(extent.blob_offset);
+  return stored_extent;
 }
 
-Piece to_piece(const Extent& extent) {
-  return {extent.offset(), extent.length(), Rank{extent.holder()}, BlobId{extent.blob()},
-          extent.blob_offset()};
+Extent to_extent(const StoredExtent& stored_extent) {
+  return {stored_extent.offset(), stored_extent.length(), Rank{stored_extent.holder()},
+          BlobId{stored_extent.blob()}, stored_extent.blob_offset()};
 }
 
 uint64_t stored_bytes(const StoredLayout& layout) {
   uint64_t bytes = 0;
-  for (const Extent& extent : layout.extents()) bytes += to_piece(extent).is_hole() ? 0 : extent.length();
+  for (const StoredExtent& stored_extent : layout.extents())
+    bytes += to_extent(stored_extent).is_hole() ? 0 : stored_extent.length();
   return bytes;
 }
 
 Layout::Layout(const StoredLayout& stored) : size_(stored.size()) {
   if (stored.has_kept()) kept_ = stored.kept();
   uint64_t reached = 0;
-  for (const Extent& extent : stored.extents()) {
-    const Piece piece = to_piece(extent);
+  for (const StoredExtent& stored_extent : stored.extents()) {
+    const Extent extent = to_extent(stored_extent);
     // No daemon makes these, and everything here relies on there being none.
-    if (piece.offset < reached || piece.end() <= piece.offset) continue;
-    pieces_.emplace_hint(pieces_.end(), piece.offset, piece);
-    reached = piece.end();
+    if (extent.offset < reached || extent.end() <= extent.offset) continue;
+    extents_.emplace_hint(extents_.end(), extent.offset, extent);
+    reached = extent.end();
   }
 }
 
@@ -52,51 +53,51 @@ StoredLayout Layout::store() const {
   StoredLayout stored;
   stored.set_size(size_);
   if (kept_) stored.set_kept(*kept_);
-  for (const auto& [offset, piece] : pieces_) *stored.add_extents() = to_extent(piece);
+  for (const auto& [offset, extent] : extents_) *stored.add_extents() = to_stored(extent);
   return stored;
 }
 
 uint64_t Layout::stored_bytes() const {
   uint64_t bytes = 0;
-  for (const auto& [offset, piece] : pieces_) bytes += piece.is_hole() ? 0 : piece.length;
+  for (const auto& [offset, extent] : extents_) bytes += extent.is_hole() ? 0 : extent.length;
   return bytes;
 }
 
-std::vector<Piece> Layout::pieces(uint64_t from, uint64_t to) const {
-  std::vector<Piece> found;
-  auto item = pieces_.upper_bound(from);
-  if (item != pieces_.begin() && std::prev(item)->second.end() > from) --item;
-  for (; item != pieces_.end() && item->first < to; ++item) found.push_back(item->second);
+std::vector<Extent> Layout::extents(uint64_t from, uint64_t to) const {
+  std::vector<Extent> found;
+  auto item = extents_.upper_bound(from);
+  if (item != extents_.begin() && std::prev(item)->second.end() > from) --item;
+  for (; item != extents_.end() && item->first < to; ++item) found.push_back(item->second);
   return found;
 }
 
-std::optional<Piece> Layout::piece_from(uint64_t offset) const {
-  auto item = pieces_.upper_bound(offset);
-  if (item != pieces_.begin() && std::prev(item)->second.end() > offset) --item;
-  return item == pieces_.end() ? std::nullopt : std::optional(item->second);
+std::optional<Extent> Layout::extent_from(uint64_t offset) const {
+  auto item = extents_.upper_bound(offset);
+  if (item != extents_.begin() && std::prev(item)->second.end() > offset) --item;
+  return item == extents_.end() ? std::nullopt : std::optional(item->second);
 }
 
 void Layout::erase(uint64_t from, uint64_t to) {
-  for (const Piece& old : pieces(from, to)) {
-    pieces_.erase(old.offset);
-    if (old.offset < from) pieces_[old.offset] = old.clipped(0, from);
-    if (old.end() > to) pieces_[to] = old.clipped(to, UINT64_MAX);
+  for (const Extent& old : extents(from, to)) {
+    extents_.erase(old.offset);
+    if (old.offset < from) extents_[old.offset] = old.clipped(0, from);
+    if (old.end() > to) extents_[to] = old.clipped(to, UINT64_MAX);
   }
 }
 
-void Layout::put(Piece piece) {
-  if (piece.length == 0) return;
-  size_ = std::max(size_, piece.end());
-  erase(piece.offset, piece.end());
-  auto next = pieces_.lower_bound(piece.offset);
-  if (next != pieces_.end() && continues(piece, next->second)) {
-    piece.length += next->second.length;
-    next = pieces_.erase(next);
+void Layout::put(Extent extent) {
+  if (extent.length == 0) return;
+  size_ = std::max(size_, extent.end());
+  erase(extent.offset, extent.end());
+  auto next = extents_.lower_bound(extent.offset);
+  if (next != extents_.end() && continues(extent, next->second)) {
+    extent.length += next->second.length;
+    next = extents_.erase(next);
   }
-  if (next != pieces_.begin() && continues(std::prev(next)->second, piece)) {
-    std::prev(next)->second.length += piece.length;
+  if (next != extents_.begin() && continues(std::prev(next)->second, extent)) {
+    std::prev(next)->second.length += extent.length;
   } else {
-    pieces_.emplace_hint(next, piece.offset, piece);
+    extents_.emplace_hint(next, extent.offset, extent);
   }
 }
 
@@ -109,15 +110,15 @@ void Layout::truncate(uint64_t size) {
 void Layout::apply(const Layout& patch) {
   if (patch.kept_) truncate(*patch.kept_);
   extend(patch.size_);
-  for (const auto& [offset, piece] : patch.pieces_) put(piece);
+  for (const auto& [offset, extent] : patch.extents_) put(extent);
 }
 
 void Layout::move_to(uint64_t offset) {
-  const auto old = std::exchange(pieces_, {});
+  const auto old = std::exchange(extents_, {});
   size_ = 0;
-  for (auto [start, piece] : old) {
-    piece.offset = offset + (start - old.begin()->first);
-    put(piece);
+  for (auto [start, extent] : old) {
+    extent.offset = offset + (start - old.begin()->first);
+    put(extent);
   }
 }
 

@@ -18,7 +18,7 @@ constexpr Rank kSpilled{UINT32_MAX};
 constexpr uint64_t kLargestFile = (uint64_t{1} << 44U) - 4096;
 
 // A range of a file that is stored in a blob.
-struct Piece {
+struct Extent {
   uint64_t offset = 0;
   uint64_t length = 0;
   Rank holder{};
@@ -28,12 +28,12 @@ struct Piece {
   [[nodiscard]] uint64_t end() const { return offset + length; }
   [[nodiscard]] bool is_hole() const { return blob == kHole; }
   // The part inside [from, to), which must overlap it.
-  [[nodiscard]] Piece clipped(uint64_t from, uint64_t to) const;
-  bool operator==(const Piece&) const = default;
+  [[nodiscard]] Extent clipped(uint64_t from, uint64_t to) const;
+  bool operator==(const Extent&) const = default;
 };
 
-// Pieces laid over something older: a file's content over its base on the backing store, or a patch over the
-// version before it. Between the pieces the older bytes show, up to `kept`; past that there are zeros.
+// Extents laid over something older: a file's content over its base on the backing store, or a patch over the
+// version before it. Between the extents the older bytes show, up to `kept`; past that there are zeros.
 class Layout {
  public:
   Layout() = default;
@@ -50,12 +50,12 @@ class Layout {
   [[nodiscard]] uint64_t stored_bytes() const;
 
   // In order, and not clipped.
-  [[nodiscard]] std::vector<Piece> pieces(uint64_t from = 0, uint64_t to = UINT64_MAX) const;
+  [[nodiscard]] std::vector<Extent> extents(uint64_t from = 0, uint64_t to = UINT64_MAX) const;
 
   // The first that ends after `offset`.
-  [[nodiscard]] std::optional<Piece> piece_from(uint64_t offset) const;
+  [[nodiscard]] std::optional<Extent> extent_from(uint64_t offset) const;
 
-  void put(Piece piece);
+  void put(Extent extent);
   void punch(uint64_t from, uint64_t to) { put({from, to - from, {}, kHole, from}); }
   // The older bytes show there again.
   void erase(uint64_t from, uint64_t to);
@@ -68,11 +68,11 @@ class Layout {
  private:
   uint64_t size_ = 0;
   std::optional<uint64_t> kept_;
-  std::map<uint64_t, Piece> pieces_;
+  std::map<uint64_t, Extent> extents_;
 };
 
-Extent to_extent(const Piece& piece);
-Piece to_piece(const Extent& extent);
+StoredExtent to_stored(const Extent& extent);
+Extent to_extent(const StoredExtent& stored_extent);
 uint64_t stored_bytes(const StoredLayout& layout);
 
 }  // namespace cistern

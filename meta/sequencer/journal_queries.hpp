@@ -8,7 +8,7 @@ namespace cistern {
 // Answers other nodes' questions from the sequencer's database.
 class JournalQueries {
  public:
-  JournalQueries(Term& term, const Ledger& ledger, Replication& replication);
+  JournalQueries(Term& term, const Journal& journal, Replication& replication);
 
  private:
   Async<Apply> on_read_changes(const ReadChanges& request);
@@ -16,7 +16,7 @@ class JournalQueries {
   Async<Located> on_locate(const Locate& request);
 
   Cluster& cluster_;
-  const Ledger& ledger_;
+  const Journal& journal_;
   Replication& replication_;
 };
 

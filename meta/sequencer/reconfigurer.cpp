@@ -12,17 +12,17 @@ Duration batch_window(const Epoch& epoch) { return std::max(50, epoch.members_si
 }  // namespace
 
 Reconfigurer::Reconfigurer(Term& term, Heartbeats& heartbeats, const Rejoiner& rejoiner,
-                           Succession& membership, const Ledger& ledger, Replication& replication,
-                           Sequencer& sequencer, Duties& duties)
+                           Membership& membership, const Journal& journal, Replication& replication,
+                           Sequencer& sequencer, SequencerHooks& hooks)
     : cluster_(term.cluster()),
       term_(term),
       heartbeats_(heartbeats),
       rejoiner_(rejoiner),
       membership_(membership),
-      ledger_(ledger),
+      journal_(journal),
       replication_(replication),
       sequencer_(sequencer),
-      duties_(duties) {
+      hooks_(hooks) {
   term.serve_without_lease(this, &Reconfigurer::on_leave);
   term.spawn([this] { return run(); });
 }
@@ -30,24 +30,24 @@ Reconfigurer::Reconfigurer(Term& term, Heartbeats& heartbeats, const Rejoiner& r
 Task<> Reconfigurer::run() {
   while (term_.is_active()) {
     const uint64_t epoch = cluster_.epoch().number();
-    if (membership_.is_running()) co_await govern();
+    if (membership_.is_running()) co_await reconfigure();
     const Duration pause = leavers_.empty() ? heartbeats_.interval() / 4 : 10ms;
     if (cluster_.epoch().number() == epoch) co_await cluster_.epoch_changed().wait(pause);
   }
 }
 
-bool Reconfigurer::has_heir() const {
+bool Reconfigurer::has_successor() const {
   return cluster_.epoch().has_follower() && !leavers_.contains(Rank{cluster_.epoch().follower()});
 }
 
-Task<> Reconfigurer::govern() {
+Task<> Reconfigurer::reconfigure() {
   if (auto next = plan_members()) co_return co_await membership_.claim(std::move(*next));
   if (!cluster_.is_installed()) co_return;
   if (const auto candidate = cluster_.epoch().has_follower() ? std::nullopt : choose_follower())
     co_return co_await recruit(*candidate);
   sequencer_.open(cluster_.epoch().number());
 
-  const bool leaves = leavers_.contains(cluster_.self()) && has_heir() &&
+  const bool leaves = leavers_.contains(cluster_.self()) && has_successor() &&
                       Clock::now() - window_opened_at_ >= batch_window(cluster_.epoch());
   if (leaves || handover_epoch_ == cluster_.epoch().number()) co_await hand_over();
 }
@@ -62,10 +62,10 @@ std::optional<Epoch> Reconfigurer::plan_members() {
     if (rank == cluster_.self()) continue;
     const bool leaves = leavers_.contains(rank) &&
                         Clock::now() - window_opened_at_ >= batch_window(cluster_.epoch()) &&
-                        duties_.may_leave(rank);
+                        hooks_.may_leave(rank);
     if (!leaves && !heartbeats_.is_lost(rank) && !rejoiner_.has_restarted(member)) continue;
     if (!leaves) spdlog::warn("rank {} is lost", raw(rank));
-    heartbeats_.condemn(rank);
+    heartbeats_.revoke_lease(rank);
     exclude(next, rank, !leaves);
     leavers_.erase(rank);
     changes = true;
@@ -77,7 +77,7 @@ std::optional<Epoch> Reconfigurer::plan_members() {
     if (!still_asks || find_member(next, rank) != nullptr ||
         (membership_.is_leaving() && epoch.members_size() == 1))
       continue;
-    admit(next, applicant.member, ledger_.last_seq());
+    admit(next, applicant.member, journal_.last_seq());
     changes = true;
   }
   return changes ? std::optional(next) : std::nullopt;
@@ -111,16 +111,16 @@ Task<> Reconfigurer::recruit(Rank rank) {
 }
 
 Task<> Reconfigurer::prepare_handover() {
-  auto at_rest = duties_.may_leave(cluster_.self());
-  if (at_rest) at_rest = co_await duties_.suspend();
+  auto at_rest = hooks_.may_leave(cluster_.self());
+  if (at_rest) at_rest = co_await hooks_.suspend();
   if (at_rest) {
     const auto paused = co_await sequencer_.pause();
     const auto flushed = co_await replication_.flush(false);
 
-    if (flushed && has_heir()) handover_epoch_ = cluster_.epoch().number();
+    if (flushed && has_successor()) handover_epoch_ = cluster_.epoch().number();
     while (handover_epoch_ == cluster_.epoch().number()) co_await cluster_.epoch_changed().wait();
   }
-  duties_.resume();
+  hooks_.resume();
   preparing_handover_ = false;
 }
 
@@ -136,7 +136,7 @@ Task<> Reconfigurer::hand_over() {
   Announce announce;
   *announce.mutable_epoch() = next;
   const auto winner = co_await membership_.try_claim(next);
-  // Else the heir would take a peer timeout to find out.
+  // Else the successor would take a peer timeout to find out.
   if (winner && winner->SerializeAsString() == next.SerializeAsString())
     std::ignore = co_await cluster_.call(Rank{next.sequencer()}, announce, cluster_.peer_timeout());
   if (winner) cluster_.adopt(*winner);

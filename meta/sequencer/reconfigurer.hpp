@@ -1,14 +1,14 @@
 #pragma once
 
-#include "meta/cluster/succession.hpp"
+#include "meta/cluster/membership.hpp"
 #include "meta/sequencer/sequencer.hpp"
 
 namespace cistern {
 
 // What the sequencer's node has under way for the job, and must be brought to rest before a role moves.
-class Duties {
+class SequencerHooks {
  public:
-  virtual ~Duties() = default;
+  virtual ~SequencerHooks() = default;
 
   // EBUSY while something depends on that member.
   virtual Result<> may_leave(Rank rank) = 0;
@@ -21,13 +21,13 @@ class Duties {
 // follower, and hands its own role over.
 class Reconfigurer {
  public:
-  Reconfigurer(Term& term, Heartbeats& heartbeats, const Rejoiner& rejoiner, Succession& membership,
-               const Ledger& ledger, Replication& replication, Sequencer& sequencer, Duties& duties);
+  Reconfigurer(Term& term, Heartbeats& heartbeats, const Rejoiner& rejoiner, Membership& membership,
+               const Journal& journal, Replication& replication, Sequencer& sequencer, SequencerHooks& hooks);
 
  private:
   Task<> run();
-  [[nodiscard]] bool has_heir() const;
-  Task<> govern();
+  [[nodiscard]] bool has_successor() const;
+  Task<> reconfigure();
   std::optional<Epoch> plan_members();
   [[nodiscard]] std::optional<Rank> choose_follower() const;
   Task<> recruit(Rank rank);
@@ -39,11 +39,11 @@ class Reconfigurer {
   Term& term_;
   Heartbeats& heartbeats_;
   const Rejoiner& rejoiner_;
-  Succession& membership_;
-  const Ledger& ledger_;
+  Membership& membership_;
+  const Journal& journal_;
   Replication& replication_;
   Sequencer& sequencer_;
-  Duties& duties_;
+  SequencerHooks& hooks_;
   std::set<Rank> leavers_;
   Instant window_opened_at_;
   // Those that could not take the journal, and when they may be tried again.

@@ -1,6 +1,6 @@
 #include "meta/sequencer/sequencer.hpp"
 
-#include "meta/ops/rules.hpp"
+#include "meta/ops/ops.hpp"
 
 namespace cistern {
 namespace {
@@ -9,16 +9,16 @@ constexpr uint32_t kNoOrigin = UINT32_MAX;
 
 }  // namespace
 
-Sequencer::Sequencer(Term& term, Ledger& ledger, Replication& replication)
+Sequencer::Sequencer(Term& term, Journal& journal, Replication& replication)
     : term_(term),
       cluster_(term.cluster()),
-      ledger_(ledger),
+      journal_(journal),
       replication_(replication),
-      receipts_(ledger),
+      replies_(journal),
       progressed_(term.loop()),
       pause_(term.loop(), 1) {
-  ledger.load();
-  receipts_.load();
+  journal.load();
+  replies_.load();
   term.serve(this, &Sequencer::on_change);
   term.serve(this, &Sequencer::on_confirm);
   term.on_epoch([this](const Epoch&) { start_epoch(); });
@@ -28,7 +28,7 @@ void Sequencer::start_epoch() {
   progressed_.notify_all();
   if (!term_.is_active()) return;
 
-  std::ignore = ledger_.set_epoch(cluster_.epoch());  // The error is sticky.
+  std::ignore = journal_.set_epoch(cluster_.epoch());  // The error is sticky.
   term_.spawn([this, epoch = cluster_.epoch()] { return install(epoch); });
 }
 
@@ -38,7 +38,7 @@ Task<> Sequencer::install(Epoch epoch) {
   *announce.mutable_epoch() = epoch;
   // Every node knows the linked files, and one that has been away may have missed any.
   std::vector<Apply> linked;
-  for (Entry& file : ledger_.linked_files()) {
+  for (Entry& file : journal_.linked_files()) {
     if (linked.empty() || linked.back().effects_size() == 256) linked.emplace_back();
     Effect& effect = *linked.back().add_effects();
     *effect.mutable_entry() = std::move(file);
@@ -47,8 +47,8 @@ Task<> Sequencer::install(Epoch epoch) {
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
     const Member* const member = find_member(epoch, rank);
     for (size_t page = 0; member != nullptr && member->joined() > 1 && page < linked.size(); ++page)
-      std::ignore = co_await cluster_.insist(rank, linked[page]);
-    std::ignore = co_await cluster_.insist(rank, announce);
+      std::ignore = co_await cluster_.call_with_retry(rank, linked[page]);
+    std::ignore = co_await cluster_.call_with_retry(rank, announce);
   });
   const auto is_current = [&] { return cluster_.epoch().number() == epoch.number(); };
   if (!is_current()) co_return;
@@ -56,7 +56,7 @@ Task<> Sequencer::install(Epoch epoch) {
     // A journal that a power cut has wiped out would leave the job with no holder.
     auto finished = co_await replication_.flush(true);
     if (!failed_with(finished, ErrorKind::kWrongNode))
-      finished = co_await spread(receipts_.recent_effects(), kNoOrigin);
+      finished = co_await propagate(replies_.recent_effects(), kNoOrigin);
     if (!failed_with(finished, ErrorKind::kWrongNode)) has_caught_up_ = true;
   }
   if (is_current()) cluster_.note_installed();
@@ -69,23 +69,23 @@ void Sequencer::open(uint64_t epoch) {
 
 Seq Sequencer::visible_seq() const {
   if (!has_caught_up_) return 0;
-  return spreading_.empty() ? ledger_.last_seq() : *spreading_.begin() - 1;
+  return propagating_.empty() ? journal_.last_seq() : *propagating_.begin() - 1;
 }
 
 Task<Semaphore::Permit> Sequencer::pause() {
   auto paused = co_await pause_.acquire();
-  while (!spreading_.empty()) co_await progressed_.wait();
+  while (!propagating_.empty()) co_await progressed_.wait();
   co_return paused;
 }
 
 Async<> Sequencer::enter(bool heeds_pause) {
-  while (term_.in_office() && (opened_ != cluster_.epoch().number() || (heeds_pause && pause_.is_taken())))
+  while (term_.holds_lease() && (opened_ != cluster_.epoch().number() || (heeds_pause && pause_.is_taken())))
     co_await progressed_.wait(50ms);
-  if (!term_.in_office()) co_return fail(ErrorKind::kWrongNode);
+  if (!term_.holds_lease()) co_return fail(ErrorKind::kWrongNode);
   co_return Result<>{};
 }
 
-Async<> Sequencer::spread(std::vector<Effect> effects, uint32_t origin) {
+Async<> Sequencer::propagate(std::vector<Effect> effects, uint32_t origin) {
   CO_TRY(co_await replication_.flush(false));
   const auto destination = [&](const Effect& effect) {
     return effect.everywhere() ? std::nullopt
@@ -104,13 +104,13 @@ Async<> Sequencer::spread(std::vector<Effect> effects, uint32_t origin) {
     const uint64_t epoch = cluster_.epoch().number();
     bool missed = false;
     co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
-      auto applied = co_await cluster_.insist(rank, apply);
+      auto applied = co_await cluster_.call_with_retry(rank, apply);
       const bool unheard =
           !applied && (is_unreachable(applied.error()) || applied.error().kind == ErrorKind::kWrongNode);
       missed = missed || unheard;
       if (outcome && !unheard) outcome = std::move(applied);
     });
-    // The next home has the change from the ledger, but must still make the kernels forget.
+    // The next home has the change from the journal, but must still make the kernels forget.
     if (missed && epoch == cluster_.epoch().number()) co_await progressed_.wait(50ms);
     if (!missed) first += apply.effects_size();
   }
@@ -124,28 +124,28 @@ Async<> Sequencer::await_visible(Seq seq) {
 }
 
 Async<Changed> Sequencer::carry_out(const Change& change) {
-  auto decision = decide(ledger_, change);
-  Batch receipt = receipts_.note(change, decision);
-  if (!decision || decision->seq == 0) {
+  auto mutation = evaluate_change(journal_, change);
+  Batch reply = replies_.note(change, mutation);
+  if (!mutation || mutation->seq == 0) {
     // Whoever is told EEXIST must find the name when they look.
-    CO_TRY(co_await await_visible(ledger_.last_seq()));
-    if (!decision) co_return Failure(decision.error());
+    CO_TRY(co_await await_visible(journal_.last_seq()));
+    if (!mutation) co_return Failure(mutation.error());
     co_return Changed();
   }
-  CO_TRY(ledger_.append(*decision, std::move(receipt)));
+  CO_TRY(journal_.append(*mutation, std::move(reply)));
 
-  const auto spreading = spreading_.insert(decision->seq);
-  const auto visible = co_await spread(std::move(decision->effects), change.origin());
-  spreading_.erase(spreading);
+  const auto propagating = propagating_.insert(mutation->seq);
+  const auto visible = co_await propagate(std::move(mutation->effects), change.origin());
+  propagating_.erase(propagating);
   progressed_.notify_all();
   CO_TRY(visible);
   Changed changed;
-  changed.set_seq(decision->seq);
-  changed.mutable_objects()->Add(decision->objects.begin(), decision->objects.end());
+  changed.set_seq(mutation->seq);
+  changed.mutable_objects()->Add(mutation->objects.begin(), mutation->objects.end());
   co_return changed;
 }
 
-Async<> Sequencer::decree(Change change) {
+Async<> Sequencer::submit_internal(Change change) {
   CO_TRY(co_await enter(false));
   change.set_origin(kNoOrigin);
   change.set_time(file_time_now());
@@ -156,29 +156,29 @@ Async<> Sequencer::decree(Change change) {
 Async<Changed> Sequencer::on_change(const Change& change) {
   CO_TRY(co_await enter(true));
   const Member* const origin = cluster_.member(Rank{change.origin()});
-  if (origin == nullptr || origin->cache() != change.ticket().cache() ||
-      origin->start() != change.ticket().start())
+  if (origin == nullptr || origin->cache() != change.request_id().cache() ||
+      origin->start() != change.request_id().start())
     co_return fail(ErrorKind::kWrongNode);
   // With a follower, this node's own failing disk is about to cost it its role.
-  if (const auto healthy = ledger_.database().health(); !healthy)
+  if (const auto healthy = journal_.database().health(); !healthy)
     co_return cluster_.epoch().has_follower() ? fail(ErrorKind::kWrongNode) : Failure(healthy.error());
 
-  auto earlier = receipts_.answer_to(change);
+  auto earlier = replies_.answer_to(change);
   if (!earlier) co_return co_await carry_out(change);
-  CO_TRY(co_await await_visible(ledger_.last_seq()));
+  CO_TRY(co_await await_visible(journal_.last_seq()));
   co_return std::move(earlier->changed);
 }
 
 Async<> Sequencer::on_confirm(const Confirm& confirm) {
   CO_TRY(co_await enter(true));
-  CO_TRY(ledger_.note_fate(confirm));
+  CO_TRY(journal_.note_fate(confirm));
   progressed_.notify_all();
   co_return co_await replication_.flush(false);
 }
 
 Async<> Sequencer::sync(Seq upto) {
   CO_TRY(co_await enter(true));
-  CO_TRY(ledger_.note_synced(std::min(upto, ledger_.last_seq())));
+  CO_TRY(journal_.note_synced(std::min(upto, journal_.last_seq())));
   co_return co_await replication_.flush(true);
 }
 

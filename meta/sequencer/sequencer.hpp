@@ -1,7 +1,7 @@
 #pragma once
 
-#include "meta/journal/receipt_book.hpp"
 #include "meta/journal/replication.hpp"
+#include "meta/journal/reply_cache.hpp"
 #include "meta/sequencer/term.hpp"
 
 namespace cistern {
@@ -9,13 +9,13 @@ namespace cistern {
 // Decides and numbers every change of the job.
 class Sequencer {
  public:
-  Sequencer(Term& term, Ledger& ledger, Replication& replication);
+  Sequencer(Term& term, Journal& journal, Replication& replication);
 
   // Every node sees the records up to here, so they may be published.
   [[nodiscard]] Seq visible_seq() const;
 
   // Notified when a record has become visible or was confirmed, and with each epoch.
-  Signal& progressed() { return progressed_; }
+  AsyncCondVar& progressed() { return progressed_; }
 
   // No change is made in an epoch before this.
   void open(uint64_t epoch);
@@ -24,7 +24,7 @@ class Sequencer {
   Task<Semaphore::Permit> pause();
 
   // For a change that this node makes as the sequencer. A pause does not hold it back.
-  Async<> decree(Change change);
+  Async<> submit_internal(Change change);
 
   // Makes the journal so far durable, and notes that the data is, up to that record.
   Async<> sync(Seq upto);
@@ -34,7 +34,7 @@ class Sequencer {
   Task<> install(Epoch epoch);
   Async<> enter(bool heeds_pause);
   Async<Changed> carry_out(const Change& change);
-  Async<> spread(std::vector<Effect> effects, uint32_t origin);
+  Async<> propagate(std::vector<Effect> effects, uint32_t origin);
   Async<> await_visible(Seq seq);
 
   Async<Changed> on_change(const Change& change);
@@ -42,12 +42,12 @@ class Sequencer {
 
   Term& term_;
   Cluster& cluster_;
-  Ledger& ledger_;
+  Journal& journal_;
   Replication& replication_;
-  ReceiptBook receipts_;
-  Signal progressed_;
+  ReplyCache replies_;
+  AsyncCondVar progressed_;
   Semaphore pause_;
-  std::multiset<Seq> spreading_;
+  std::multiset<Seq> propagating_;
 
   uint64_t opened_ = 0;
   // What the last sequencer left half done has been finished.

@@ -6,7 +6,7 @@ void Term::add_handler(Rpc::Handler handler, bool needs_lease) {
   methods_.push_back(handler.method);
   handler.answer = [this, needs_lease,
                     answer = std::move(handler.answer)](const Bytes& request) -> Async<Bytes> {
-    if (needs_lease && !in_office()) co_return fail(ErrorKind::kWrongNode);
+    if (needs_lease && !holds_lease()) co_return fail(ErrorKind::kWrongNode);
     const TaskGroup::Guard answering = tasks_.enter();
     co_return co_await answer(request);
   };

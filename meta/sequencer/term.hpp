@@ -21,13 +21,13 @@ class Term {
   // Once false, always false.
   [[nodiscard]] bool is_active() const { return is_active_; }
   // Only then may it speak for the job.
-  [[nodiscard]] bool in_office() const { return is_active_ && cluster_.has_lease(); }
+  [[nodiscard]] bool holds_lease() const { return is_active_ && cluster_.has_lease(); }
 
   void spawn(std::move_only_function<Task<>()> start) { tasks_.spawn(std::move(start)); }
   // For a coroutine from outside that uses the term's parts.
   [[nodiscard]] TaskGroup::Guard enter() { return tasks_.enter(); }
 
-  // As Rpc::serve, while it is in office.
+  // As Rpc::serve, while it is active and has its lease.
   template <class Service, class Member>
   void serve(Service* service, Member method) {
     add_handler(Rpc::handler_of(service, method), true);

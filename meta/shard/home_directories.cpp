@@ -4,7 +4,7 @@
 
 namespace cistern {
 
-HomeDirectories::HomeDirectories(Cluster& cluster, Rows& rows, Duration interval)
+HomeDirectories::HomeDirectories(Cluster& cluster, ShardTable& rows, Duration interval)
     : cluster_(cluster), rows_(rows), interval_(interval), progressed_(cluster.loop()) {
   cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
 }
@@ -119,7 +119,7 @@ Async<> HomeDirectories::recall_from(std::set<Rank> holders, const Apply& apply)
   bool missed = false;
   co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
     // One that is excluded meanwhile has lost its lease, and forgets all that it knew before it returns.
-    const auto recalled = co_await cluster_.insist(rank, request);
+    const auto recalled = co_await cluster_.call_with_retry(rank, request);
     missed = missed || (!recalled && !cluster_.has_lease());
   });
   co_return missed ? fail(ErrorKind::kWrongNode) : Result<>{};

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "meta/cluster/cluster.hpp"
-#include "meta/shard/rows.hpp"
+#include "meta/shard/shard_table.hpp"
 
 namespace cistern {
 
@@ -31,7 +31,7 @@ struct HomeDirectory {
 // The state of the directories whose home this node is, and the leases that other nodes hold on them.
 class HomeDirectories {
  public:
-  HomeDirectories(Cluster& cluster, Rows& rows, Duration interval);
+  HomeDirectories(Cluster& cluster, ShardTable& rows, Duration interval);
 
   [[nodiscard]] bool serves(FileId directory) const {
     return cluster_.is_home(raw(directory)) && cluster_.has_lease();
@@ -48,7 +48,7 @@ class HomeDirectories {
   Async<> recall(const Apply& apply);
 
   // Notified when the state of any has changed.
-  Signal& progressed() { return progressed_; }
+  AsyncCondVar& progressed() { return progressed_; }
 
  private:
   void start_epoch(const Epoch& before);
@@ -56,9 +56,9 @@ class HomeDirectories {
   Async<> recall_from(std::set<Rank> holders, const Apply& apply);
 
   Cluster& cluster_;
-  Rows& rows_;
+  ShardTable& rows_;
   Duration interval_;
-  Signal progressed_;
+  AsyncCondVar progressed_;
   std::unordered_map<FileId, HomeDirectory> directories_;
 };
 

@@ -16,12 +16,13 @@ class ListingSource {
   // Calls `take` on the loop with one batch after another. Returns the directory as it was before the first.
   // With `thorough`, no attributes come from a cache of the store's client.
   // E2BIG, before any attributes are read, if it has over `most` names.
-  virtual Async<Entry> list(const Chain& directory, bool thorough, std::optional<size_t> most, Take take) = 0;
+  virtual Async<Entry> list(const AncestorChain& directory, bool thorough, std::optional<size_t> most,
+                            Take take) = 0;
   // "." is the directory itself.
-  virtual Async<Entry> find(const Chain& directory, const std::string& name) = 0;
+  virtual Async<Entry> find(const AncestorChain& directory, const std::string& name) = 0;
 };
 
-inline FileId directory_of(const Chain& chain) {
+inline FileId directory_of(const AncestorChain& chain) {
   return chain.links().empty() ? kAboveRoot : id_of(chain.links(0));
 }
 

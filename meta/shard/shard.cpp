@@ -9,13 +9,13 @@ constexpr size_t kPageEntries = 1024;
 // A directory that is being changed grants no leases: each would be recalled at once.
 constexpr Duration kCalm = 1s;
 // After this, a lookup stops waiting for the listing and asks the backing store for its one name.
-constexpr Duration kListingPatience = 100ms;
+constexpr Duration kListingTimeout = 100ms;
 // A directory of more than a page is listed unasked only once one of so many of its names has been looked up.
 constexpr size_t kEntriesPerLookup = 32;
 
 }  // namespace
 
-Shard::Shard(Cluster& cluster, Rows& rows, ListingSource& source, Duration recheck_interval)
+Shard::Shard(Cluster& cluster, ShardTable& rows, ListingSource& source, Duration recheck_interval)
     : cluster_(cluster),
       rows_(rows),
       directories_(cluster, rows, recheck_interval),
@@ -75,14 +75,14 @@ Async<> Shard::await_names(HomeDirectory& directory, const ReadNames& request) {
         rows_.at({directory_of(request.directory()), request.from()}))
       co_return Result<>{};
     co_await directories_.progressed().wait_until([&] { return directory.state != kListing; },
-                                                  is_lookup ? kListingPatience : kNoDeadline);
+                                                  is_lookup ? kListingTimeout : kNoDeadline);
     if (directory.state == kListed) co_return Result<>{};
   } while (needs_all && directory.failure.code == E2BIG);
   if (!is_lookup) co_return Failure(directory.failure);
   co_return co_await checker_.look_up(request.directory(), request.from());
 }
 
-Task<> Shard::list_first(Chain chain, std::optional<size_t> most) {
+Task<> Shard::list_first(AncestorChain chain, std::optional<size_t> most) {
   const auto listed = co_await checker_.list(chain, false, false, most);
   HomeDirectory& directory = directories_.at(directory_of(chain));
   directory.state = listed ? HomeDirectory::State::kListed : HomeDirectory::State::kUnlisted;

@@ -3,7 +3,7 @@
 #include "meta/cluster/cluster.hpp"
 #include "meta/shard/home_directories.hpp"
 #include "meta/shard/listing_source.hpp"
-#include "meta/shard/rows.hpp"
+#include "meta/shard/shard_table.hpp"
 #include "meta/shard/store_checker.hpp"
 
 namespace cistern {
@@ -16,16 +16,16 @@ namespace cistern {
 // For the rest, only the sequencer can tell.
 class Shard {
  public:
-  Shard(Cluster& cluster, Rows& rows, ListingSource& source, Duration recheck_interval);
+  Shard(Cluster& cluster, ShardTable& rows, ListingSource& source, Duration recheck_interval);
 
  private:
   Async<> await_names(HomeDirectory& directory, const ReadNames& request);
-  Task<> list_first(Chain chain, std::optional<size_t> most);
+  Task<> list_first(AncestorChain chain, std::optional<size_t> most);
   Async<Page> on_read(const ReadNames& request);
   Async<> on_apply(const Apply& apply);
 
   Cluster& cluster_;
-  Rows& rows_;
+  ShardTable& rows_;
   HomeDirectories directories_;
   StoreChecker checker_;
 };

@@ -6,9 +6,9 @@ namespace cistern {
 namespace {
 
 // How long a caller waits for a check that it did not ask for. What that finds later is recalled.
-constexpr Duration kCheckPatience = 100ms;
+constexpr Duration kCheckTimeout = 100ms;
 // A hung store must leave threads for reading.
-constexpr size_t kMostChecks = 8;
+constexpr size_t kMaxChecks = 8;
 constexpr size_t kSweepEntries = 1024;
 
 void announce(Apply& changes, const Entry& entry, uint64_t displaced) {
@@ -21,7 +21,8 @@ void announce(Apply& changes, const Entry& entry, uint64_t displaced) {
 
 }  // namespace
 
-StoreChecker::StoreChecker(Cluster& cluster, Rows& rows, HomeDirectories& directories, ListingSource& source)
+StoreChecker::StoreChecker(Cluster& cluster, ShardTable& rows, HomeDirectories& directories,
+                           ListingSource& source)
     : cluster_(cluster), rows_(rows), directories_(directories), source_(source) {
   cluster.rpc().serve(this, &StoreChecker::on_recheck);
 }
@@ -29,13 +30,13 @@ StoreChecker::StoreChecker(Cluster& cluster, Rows& rows, HomeDirectories& direct
 // `found` is marked removed if the store has nothing under that name.
 void StoreChecker::compare(Findings& findings, Entry found, bool again, bool forced) const {
   if (!found.removed()) rows_.identify(found);
-  auto row = rows_.at(place_of(found));
+  auto row = rows_.at(dentry_of(found));
   if (row && row->seq() != 0) {
     const bool differs = row->removed() != found.removed() || (!found.removed() && !looks_like(found, *row));
     if ((again || directories_.at(parent_of(found)).inherited) && (differs || forced))
       *findings.suspects.add_entries() = *row;
     row->set_checked(found.checked());
-    return Rows::put(findings.rows, *row);
+    return ShardTable::put(findings.rows, *row);
   }
   // The job may have changed it by another name, and that would hide whatever is found here.
   if (row && again && row->linked() && !found.removed()) {
@@ -47,16 +48,16 @@ void StoreChecker::compare(Findings& findings, Entry found, bool again, bool for
   if (!row || row->removed()) {
     if (found.removed()) return;
     if (again) announce(findings.changes, found, 0);
-    return Rows::put(findings.rows, found);
+    return ShardTable::put(findings.rows, found);
   }
 
   const Difference difference = succeed(*row, found);
   if (difference != Difference::kNone)
     announce(findings.changes, found, difference == Difference::kReplaced ? row->id() : 0);
-  Rows::put(findings.rows, found);
+  ShardTable::put(findings.rows, found);
 }
 
-Async<> StoreChecker::conclude(const Chain& chain, Findings findings) {
+Async<> StoreChecker::conclude(const AncestorChain& chain, Findings findings) {
   CO_TRY(rows_.write(findings.rows));
   CO_TRY(co_await directories_.recall(findings.changes));
   if (findings.suspects.entries().empty()) co_return Result<>{};
@@ -64,7 +65,7 @@ Async<> StoreChecker::conclude(const Chain& chain, Findings findings) {
   co_return co_await cluster_.call_sequencer(findings.suspects);
 }
 
-Async<> StoreChecker::list(const Chain& chain, bool again, bool forced, std::optional<size_t> most) {
+Async<> StoreChecker::list(const AncestorChain& chain, bool again, bool forced, std::optional<size_t> most) {
   HomeDirectory& directory = directories_.at(directory_of(chain));
   const Instant began = Clock::now();
   const FileTime listed = file_time_now();
@@ -88,7 +89,7 @@ Async<> StoreChecker::list(const Chain& chain, bool again, bool forced, std::opt
   co_return Result<>{};
 }
 
-Async<> StoreChecker::check_unlisted_names(const Chain& chain, FileTime listed, bool forced) {
+Async<> StoreChecker::check_unlisted_names(const AncestorChain& chain, FileTime listed, bool forced) {
   for (std::string from;; co_await cluster_.loop().sleep({})) {
     const Page page = rows_.page(directory_of(chain), from, kSweepEntries);
     Findings findings;
@@ -103,14 +104,14 @@ Async<> StoreChecker::check_unlisted_names(const Chain& chain, FileTime listed, 
   }
 }
 
-Async<Entry> StoreChecker::ask_store(const Chain& chain, const std::string& name) {
+Async<Entry> StoreChecker::ask_store(const AncestorChain& chain, const std::string& name) {
   const auto asked = asked_store_.insert(Clock::now());
   auto found = co_await source_.find(chain, name);
   asked_store_.erase(asked);
   co_return found;
 }
 
-Async<> StoreChecker::check_directory(Chain chain, bool forced) {
+Async<> StoreChecker::check_directory(AncestorChain chain, bool forced) {
   HomeDirectory& directory = directories_.at(directory_of(chain));
   const std::string itself = ".";
   const auto found = co_await ask_store(chain, itself);
@@ -127,7 +128,7 @@ Async<> StoreChecker::check_directory(Chain chain, bool forced) {
   co_return failed_with(checked, ESTALE) ? Result<>{} : checked;
 }
 
-Async<> StoreChecker::check_name(Chain chain, std::string name, bool forced) {
+Async<> StoreChecker::check_name(AncestorChain chain, std::string name, bool forced) {
   Entry absent;
   move_to(absent, {directory_of(chain), name});
   absent.set_checked(file_time_now());
@@ -139,19 +140,19 @@ Async<> StoreChecker::check_name(Chain chain, std::string name, bool forced) {
     co_return co_await conclude(chain, std::move(findings));
   }
   // Asking again at once would fare no better.
-  if (auto row = rows_.at(place_of(absent))) {
+  if (auto row = rows_.at(dentry_of(absent))) {
     row->set_checked(absent.checked());
-    Rows::put(findings.rows, *row);
+    ShardTable::put(findings.rows, *row);
   }
   CO_TRY(rows_.write(findings.rows));
   co_return failed_with(found, ESTALE) ? Result<>{} : Failure(found.error());
 }
 
-Task<> StoreChecker::briefly(Place place, std::function<Async<>()> check) {
+Task<> StoreChecker::briefly(DentryKey place, std::function<Async<>()> check) {
   const Instant now = Clock::now();
-  const bool slow = !asked_store_.empty() && now - *asked_store_.begin() > kCheckPatience;
+  const bool slow = !asked_store_.empty() && now - *asked_store_.begin() > kCheckTimeout;
   if (!checking_.contains(place)) {
-    if (slow && checking_.size() >= kMostChecks) co_return;
+    if (slow && checking_.size() >= kMaxChecks) co_return;
     checking_[place] = now;
     cluster_.loop().spawn([this, place, check = std::move(check)]() -> Task<> {
       std::ignore = co_await check();
@@ -160,24 +161,24 @@ Task<> StoreChecker::briefly(Place place, std::function<Async<>()> check) {
     });
   }
   if (slow) co_return;
-  const Duration patience = checking_.at(place) + kCheckPatience - now;
+  const Duration patience = checking_.at(place) + kCheckTimeout - now;
   co_await directories_.progressed().wait_until([&] { return !checking_.contains(place); }, patience);
 }
 
-Task<> StoreChecker::check_if_due(const Chain& chain) {
+Task<> StoreChecker::check_if_due(const AncestorChain& chain) {
   const HomeDirectory& directory = directories_.at(directory_of(chain));
   const bool is_known_in_part = directory.state == HomeDirectory::State::kUnlisted && directory.exceeds > 0;
   if ((directory.state != HomeDirectory::State::kListed && !is_known_in_part) ||
       directory.next_check > Clock::now())
     co_return;
-  const Place place{directory_of(chain), {}};
+  const DentryKey place{directory_of(chain), {}};
   const std::function<Async<>()> check = [this, chain] { return check_directory(chain, false); };
   co_await briefly(place, check);
 }
 
 Async<Rechecked> StoreChecker::on_recheck(const Recheck& request) {
-  const Chain& chain = request.directory();
-  const Place place{directory_of(chain), request.name()};
+  const AncestorChain& chain = request.directory();
+  const DentryKey place{directory_of(chain), request.name()};
   CO_TRY(co_await directories_.inherit(place.first));
   HomeDirectory& directory = directories_.at(place.first);
   Rechecked reply;
@@ -211,7 +212,7 @@ Async<Rechecked> StoreChecker::on_recheck(const Recheck& request) {
 }
 
 // This also serves a directory that may be searched but not read.
-Async<> StoreChecker::look_up(const Chain& chain, const std::string& name) {
+Async<> StoreChecker::look_up(const AncestorChain& chain, const std::string& name) {
   const auto row = rows_.at({directory_of(chain), name});
   if (row && !row->removed()) co_return Result<>{};
   // No listing will tell that it is back.

@@ -1,7 +1,7 @@
 // A libFuzzer target for all that a daemon decodes: messages from other nodes, and what it has stored. The
 // first byte chooses the type.
 
-#include "daemon/cache/residence.pb.h"
+#include "daemon/cache/cache_owner.pb.h"
 #include "fs/buffer/buffer.pb.h"
 #include "fs/cache/policy/cache.pb.h"
 #include "fs/drain/plan/drain.pb.h"
@@ -12,8 +12,8 @@
 #include "meta/lock/locks.pb.h"
 #include "meta/model/layout.hpp"
 #include "meta/model/xattrs.hpp"
-#include "meta/ops/rules.hpp"
-#include "meta/shard/lease.hpp"
+#include "meta/ops/ops.hpp"
+#include "meta/shard/directory_lease.hpp"
 #include "test/meta/test_journal.hpp"
 
 namespace cistern {
@@ -29,13 +29,13 @@ void interpret(const google::protobuf::MessageLite& /*message*/) {}
 void interpret(const StoredLayout& stored) {
   Layout layout(stored);
   uint64_t reached = 0;
-  for (const Piece& piece : layout.pieces()) {
-    require(piece.offset >= reached && piece.end() > piece.offset);
-    reached = piece.end();
+  for (const Extent& extent : layout.extents()) {
+    require(extent.offset >= reached && extent.end() > extent.offset);
+    reached = extent.end();
   }
   layout.apply(Layout(stored));
   layout.truncate(stored.size() / 2);
-  require(Layout(layout.store()).pieces() == layout.pieces());
+  require(Layout(layout.store()).extents() == layout.extents());
 }
 
 void interpret(const Entry& entry) {
@@ -58,7 +58,7 @@ void interpret(const Change& change) {
   static const bool filled =
       journal.make("d", S_IFDIR) && journal.write("d/f", 100) && journal.link("d/f", "g");
   require(filled);
-  std::ignore = decide(journal.ledger(), change);
+  std::ignore = evaluate_change(journal.journal(), change);
 }
 
 void interpret(const Epoch& epoch) {
@@ -68,7 +68,7 @@ void interpret(const Epoch& epoch) {
 }
 
 void interpret(const Page& page) {
-  Lease lease;
+  DirectoryLease lease;
   lease.add(page);
   std::ignore = lease.read(page.first(), 2);
 }
@@ -101,12 +101,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace cistern;
   if (size == 0) return 0;
   decode_any<Change, Record, Entry, StoredLayout, Epoch, Page, LockList, Changed, Confirm, Describe, Locate,
-             Located, Verify, Apply, Batch, Receipts, ReadChanges, Join, Rejoin, Joined, Announce, Leave,
-             Heartbeat, Pulse, ReadNames, Recheck, Rechecked, Recall, SetLock, LockAnswer, ListLocks,
-             FetchChunk, ReadExtent, ReadSealed, FindKeepers, Keepers, TakeCopies, Taken, Roll, ReportDamage,
-             Retire, Upload, CancelUpload, Writing, FindOpen, AwaitDrain, DrainState, AwaitCopies, CopyState,
-             StoredBurst, StoredStep, Position, Share, Shared, CountHoldings, Holdings, Residence,
-             FetchChunks, Fetched, Referral, Inheritance, CataloguePage, Warm, Warmed, FindCached, HandOver,
-             SyncCopies, JobSynced, Turn, AskTurn, Forecast, Pacing>(data[0], {data + 1, size - 1});
+             Located, Verify, Apply, Batch, CachedReplies, ReadChanges, Join, Rejoin, Joined, Announce, Leave,
+             Heartbeat, HeartbeatReply, ReadNames, Recheck, Rechecked, Recall, SetLock, LockAnswer, ListLocks,
+             FetchChunk, ReadExtent, ReadBlocks, LocateReplicas, ReplicaLocations, TakeCopies, Taken,
+             BlockReport, ReportDamage, Retire, Upload, CancelUpload, Writing, FindOpen, AwaitDrain,
+             DrainStatus, AwaitCopies, CopyState, StoredBurst, StoredStep, Position, Share, Shared,
+             CountHoldings, Holdings, CacheOwner, FetchChunks, Fetched, Referral, KeptChunks, ManifestPage,
+             Warm, Warmed, FindCached, HandOver, SyncCopies, JobSynced, UploadGrant, RenewGrant, Forecast,
+             Pacing>(data[0], {data + 1, size - 1});
   return 0;
 }

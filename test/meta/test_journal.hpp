@@ -1,29 +1,29 @@
 #pragma once
 
 #include "meta/model/layout.hpp"
-#include "meta/ops/rules.hpp"
+#include "meta/ops/ops.hpp"
 #include "test/scratch_folder.hpp"
 
 namespace cistern {
 
-// A real ledger under the real rules, over an empty backing directory. Objects are named by path.
+// A real journal under the real rules, over an empty backing directory. Objects are named by path.
 class TestJournal {
  public:
-  TestJournal() : ledger_(Ledger::open(folder_.path(), size_t{1} << 20U).value()) {
+  TestJournal() : journal_(Journal::open(folder_.path(), size_t{1} << 20U).value()) {
     root_.set_id(raw(kRoot));
     root_.set_mode(S_IFDIR);
   }
 
-  Ledger& ledger() { return ledger_; }
+  Journal& journal() { return journal_; }
 
   [[nodiscard]] FileId id(const std::filesystem::path& path) const {
-    return path.empty() ? kRoot : id_of(ledger_.named(place(path)).value_or(Entry()));
+    return path.empty() ? kRoot : id_of(journal_.named(place(path)).value_or(Entry()));
   }
 
   Result<Record> make(const std::filesystem::path& path, mode_t type) {
     Change change;
     Entry& entry = *change.mutable_make()->mutable_entry();
-    entry.set_id(raw(job_id(ledger_.last_seq())));
+    entry.set_id(raw(job_id(journal_.last_seq())));
     entry.set_mode(type);
     move_to(entry, place(path));
     return submit(change);
@@ -32,10 +32,10 @@ class TestJournal {
   Result<Record> write(const std::filesystem::path& path, uint64_t size, bool confirmed = true,
                        bool log = false) {
     if (id(path) == FileId{}) TRY(make(path, S_IFREG));
-    if (!is_file(ledger_.object(id(path)).value())) return fail(EISDIR);
+    if (!is_file(journal_.object(id(path)).value())) return fail(EISDIR);
     Layout patch;
     if (!log) patch.truncate(0);
-    patch.put({.length = size, .blob = BlobId{ledger_.last_seq()}});
+    patch.put({.length = size, .blob = BlobId{journal_.last_seq()}});
     Change change;
     change.mutable_write()->set_id(raw(id(path)));
     *change.mutable_write()->mutable_patch() = patch.store();
@@ -71,19 +71,19 @@ class TestJournal {
   }
 
  private:
-  [[nodiscard]] Place place(const std::filesystem::path& path) const {
+  [[nodiscard]] DentryKey place(const std::filesystem::path& path) const {
     return {id(path.parent_path()), path.filename()};
   }
 
   Result<Record> submit(Change& change) {
     *change.add_known() = root_;
-    LET(const Decision decision, decide(ledger_, change));
-    if (decision.seq != 0) TRY(ledger_.append(decision));
-    return decision.record.value_or(Record());
+    LET(const Mutation mutation, evaluate_change(journal_, change));
+    if (mutation.seq != 0) TRY(journal_.append(mutation));
+    return mutation.record.value_or(Record());
   }
 
   ScratchFolder folder_;
-  Ledger ledger_;
+  Journal journal_;
   Entry root_;
 };
 

@@ -11,7 +11,7 @@ std::filesystem::path trimmed(const std::string& path) {
 }
 
 Async<InodePtr> walk(Node& node, std::filesystem::path path) {
-  InodePtr reached = node.vfs.inodes.at(kRootNode);
+  InodePtr reached = node.vfs.inodes.at(kRootIno);
   for (const auto& name : path) {
     CO_LET(const Entry entry, co_await node.vfs.tree.find(reached, name));
     reached = node.vfs.inodes.remember(entry);
@@ -43,7 +43,7 @@ Async<HandlePtr> open_file(Node& node, std::filesystem::path path, int flags) {
 }
 
 Async<> close_file(Node& node, HandlePtr handle) {
-  auto flushed = node.vfs.committer.flush_here(*handle);
+  auto flushed = node.vfs.committer.try_flush(*handle);
   if (!flushed) flushed = co_await node.vfs.committer.flush(handle);
   CO_TRY(*flushed);
   node.vfs.files.release(handle->id);

@@ -25,10 +25,10 @@ Result<> Machine::start() {
   Member self;
   self.set_host(fmt::format("host{}", rank));
   self.set_boot(boot_);
-  daemon_ = std::make_unique<Daemon>(
-      Premises{"/mount", "/store", world_.store.connect(*this), std::move(cache), options_.job_dir, self});
+  daemon_ = std::make_unique<Daemon>(NodeEnvironment{"/mount", "/store", world_.store.connect(*this),
+                                                     std::move(cache), options_.job_dir, self});
   Daemon& daemon = *daemon_;
-  TRY(move_in(daemon.premises, options_));
+  TRY(attach_cache(daemon.environment, options_));
 
   const Platform platform{
       .listen =
@@ -38,16 +38,17 @@ Result<> Machine::start() {
       .make_pool = [&](size_t) { return std::make_unique<InlinePool>(daemon.loop, world_.dice); },
       .survey_tiers = [](Tiers&) {}};
   LET(daemon.node,
-      Node::assemble(daemon.loop, daemon.buffers, daemon.kernel, options_, daemon.premises, platform));
+      Node::assemble(daemon.loop, daemon.buffers, daemon.kernel, options_, daemon.environment, platform));
   daemon.node->cluster.on_epoch([this](const Epoch&) { world_.note_epoch(node().cluster.epoch()); });
-  Store& store = daemon.node->cache.store;
+  LocalDisk& local_disk = daemon.node->cache.local_disk;
   // A crowd needs every descriptor.
-  if (world_.is_crowd) store.hold_in_reserve(0);
-  if (world_.cramped && !store.reserve(store.capacity() - store.used() - 24 * 1024, Use::kUndrained))
+  if (world_.is_crowd) local_disk.hold_in_reserve(0);
+  if (world_.cramped &&
+      !local_disk.reserve(local_disk.capacity() - local_disk.used() - 24 * 1024, EvictionClass::kUndrained))
     return fail(ENOSPC);
-  daemon.participation.emplace(*daemon.node, daemon.premises);
+  daemon.session.emplace(*daemon.node, daemon.environment);
   daemon.loop.spawn([this, &daemon]() -> Task<> {
-    const auto joined = co_await daemon.participation->join(options_.meet_timeout(), never_);
+    const auto joined = co_await daemon.session->join(options_.meet_timeout(), never_);
     daemon.joined = joined.has_value();
     if (!joined) spdlog::info("can't join: {}", joined.error().text());
     if (!joined) end(End::kKilled, 100ms);
@@ -59,7 +60,7 @@ Result<> Machine::start() {
 Instant Machine::run() {
   if (spdlog::should_log(spdlog::level::info)) world_.speak_as(fmt::format("rank {}", rank));
   // As its user would, whose calls all fail.
-  if (is_up() && !node().peers.succession.prospects()) end(End::kKilled, 100ms);
+  if (is_up() && !node().peers.membership.can_rejoin()) end(End::kKilled, 100ms);
   if (ending_) bury();
   if (!daemon_ && Clock::now() >= restart_at_) world_.check(start());
   if (!daemon_) return restart_at_;
@@ -83,10 +84,10 @@ void Machine::end(End how, Duration pause) {
 
 void Machine::bury() {
   const End how = *std::exchange(ending_, std::nullopt);
-  const bool has_left = daemon_ && daemon_->participation->has_left();
+  const bool has_left = daemon_ && daemon_->session->has_left();
   if (how != End::kKilled) world_.network.dark.insert(rank);
   if (daemon_) daemon_->node.reset();
-  if (has_left) daemon_->premises.cache.clear();
+  if (has_left) daemon_->environment.cache.clear();
   daemon_.reset();
   ++lives_;
   leaving_ = false;
@@ -120,11 +121,11 @@ Async<> Machine::perform(std::function<Async<>(Node&)> work) {
   co_return outcome.value_or(fail(ECONNABORTED));
 }
 
-Task<Outcome> Machine::drain(Participation::Scope scope) {
+Task<Outcome> Machine::drain(JobSession::Scope scope) {
   Outcome outcome{kFailed, "the daemon has ended"};
   std::ignore = co_await perform([&](Node&) -> Async<> {
-    const Participation::Progress keep_waiting = [](const DrainState&) { return true; };
-    outcome = co_await daemon_->participation->drain(scope, keep_waiting);
+    const JobSession::Progress keep_waiting = [](const DrainStatus&) { return true; };
+    outcome = co_await daemon_->session->drain(scope, keep_waiting);
     co_return Result<>{};
   });
   co_return outcome;
@@ -132,12 +133,12 @@ Task<Outcome> Machine::drain(Participation::Scope scope) {
 
 Task<Outcome> Machine::leave(Duration pause) {
   leaving_ = true;
-  Outcome outcome = co_await drain(Participation::Scope::kOwn);
+  Outcome outcome = co_await drain(JobSession::Scope::kOwn);
   leaving_ = outcome.status == kDone && is_up();
   if (outcome.status != kDone) co_return outcome;
   outcome = {kFailed, "the daemon has ended"};
   std::ignore = co_await perform([&](Node& leaver) -> Async<> {
-    outcome = co_await daemon_->participation->leave();
+    outcome = co_await daemon_->session->leave();
     co_await leaver.peers.transport->close();
     end(End::kKilled, pause);
     co_return Result<>{};
@@ -154,7 +155,7 @@ Result<> Machine::before(MemoryStore::Effect effect) {
 
 Result<> Machine::after(std::string_view call, const std::string& name) {
   spdlog::debug("store: {} {}", call, name);
-  world_.note_change(daemon_->premises.self, call, name);
+  world_.note_change(daemon_->environment.self, call, name);
   if (changes_left_ == 1) end(End::kKilled, world_.dice.between(1ms, 2 * World::kPeerTimeout));
   if (changes_left_ > 0) --changes_left_;
   if (ending_ || world_.dice.one_in(world_.store_failures)) return fail(EIO);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/lifecycle/participation.hpp"
+#include "daemon/lifecycle/job_session.hpp"
 #include "fs/vfs/inode/no_kernel.hpp"
 #include "test/simulation/fakes/memory_store.hpp"
 #include "test/simulation/fakes/network.hpp"
@@ -31,7 +31,7 @@ class Machine final : public MemoryStore::Client {
   Async<> perform(std::function<Async<>(Node&)> work);
   // Drains and leaves the job, as `cistern unmount` does.
   Task<Outcome> leave(Duration pause);
-  Task<Outcome> drain(Participation::Scope scope);
+  Task<Outcome> drain(JobSession::Scope scope);
 
   [[nodiscard]] bool is_up() const { return daemon_ && daemon_->joined && !ending_; }
   // A node that leaves has unmounted.
@@ -57,12 +57,12 @@ class Machine final : public MemoryStore::Client {
 
  private:
   struct Daemon {
-    Premises premises;
+    NodeEnvironment environment;
     BufferPool buffers{1};
     Loop loop;
     NoKernel kernel;
     std::unique_ptr<Node> node;
-    std::optional<Participation> participation;
+    std::optional<JobSession> session;
     bool joined = false;
   };
 

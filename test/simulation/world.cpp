@@ -109,7 +109,7 @@ Task<> World::end_job() {
   while (left < nodes) co_await loop.sleep(100ms);
 }
 
-Result<> World::check_for_litter() const {
+Result<> World::check_for_hidden_files() const {
   for (const auto& [path, bytes] : store.picture(true)) {
     if (path.contains(".cistern-")) return fail(EIO, "the job has left {} on the store", path);
   }

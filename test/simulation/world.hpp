@@ -21,7 +21,7 @@ struct World {
 
   // All nodes leave.
   Task<> end_job();
-  [[nodiscard]] Result<> check_for_litter() const;
+  [[nodiscard]] Result<> check_for_hidden_files() const;
   // The first error ends the run.
   void check(const Result<>& result);
   void note_epoch(const Epoch& adopted);
@@ -59,7 +59,7 @@ struct World {
 
   Loop loop;
   // A call in some daemon has ended, or a daemon has.
-  Signal changed{loop};
+  AsyncCondVar changed{loop};
   std::deque<Machine> machines;
 
   // Of every change on the store, and its time.

@@ -6,10 +6,10 @@ namespace cistern {
 namespace {
 
 // A connection that breaks once fails many calls, but all at the same moment.
-constexpr uint64_t kLeastFailures = 3;
+constexpr uint64_t kMinFailures = 3;
 constexpr Duration kShortestStreak = 1s;
 constexpr Duration kQuietTime = 1min;
-constexpr size_t kMostUntold = 10;
+constexpr size_t kMaxUntold = 10;
 
 }  // namespace
 
@@ -17,16 +17,15 @@ void Alerts::raise(Kind kind, std::string text) { announce(extend(kind, std::mov
 
 void Alerts::raise_again(Kind kind, std::string text) {
   Streak& streak = extend(kind, std::move(text), kNoDeadline);
-  if (streak.alert.count > kMostUntold) return spdlog::warn("{}", streak.alert.text);
-  if (streak.alert.count == kMostUntold) streak.alert.text += "; further ones are named only in the log";
+  if (streak.alert.count > kMaxUntold) return spdlog::warn("{}", streak.alert.text);
+  if (streak.alert.count == kMaxUntold) streak.alert.text += "; further ones are named only in the log";
   streak.stands = false;
   announce(streak);
 }
 
 void Alerts::note_failure(Kind kind, std::string text) {
   Streak& streak = extend(kind, std::move(text), kQuietTime);
-  if (streak.alert.count >= kLeastFailures && Clock::now() - streak.began >= kShortestStreak)
-    announce(streak);
+  if (streak.alert.count >= kMinFailures && Clock::now() - streak.began >= kShortestStreak) announce(streak);
 }
 
 Alerts::Streak& Alerts::extend(Kind kind, std::string text, Duration lasts) {
@@ -40,7 +39,7 @@ Alerts::Streak& Alerts::extend(Kind kind, std::string text, Duration lasts) {
 void Alerts::announce(Streak& streak) {
   if (std::exchange(streak.stands, true)) return;
   spdlog::warn("{}", streak.alert.text);
-  if (untold_.size() < 2 * kMostUntold) untold_.push_back(streak.alert.text);
+  if (untold_.size() < 2 * kMaxUntold) untold_.push_back(streak.alert.text);
   raised_.notify_all();
 }
 

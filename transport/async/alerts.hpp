@@ -31,7 +31,7 @@ class Alerts {
   [[nodiscard]] std::map<Kind, Alert> standing() const;
   // Each text is returned once.
   std::vector<std::string> take_untold() { return std::exchange(untold_, {}); }
-  Signal& raised() { return raised_; }
+  AsyncCondVar& raised() { return raised_; }
 
  private:
   struct Streak {
@@ -44,7 +44,7 @@ class Alerts {
   Streak& extend(Kind kind, std::string text, Duration lasts);
   void announce(Streak& streak);
 
-  Signal raised_;
+  AsyncCondVar raised_;
   std::map<Kind, Streak> streaks_;
   std::vector<std::string> untold_;
 };

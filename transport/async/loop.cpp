@@ -40,7 +40,7 @@ Task<> keep_and_run(std::move_only_function<Task<>()> start) { co_await start();
 }  // namespace
 
 struct Loop::State {
-  using Agenda = std::multimap<Instant, Alarm*>;
+  using Agenda = std::multimap<Instant, WakeableTimer*>;
   struct Watch {
     Poller& poller;
     asio::posix::stream_descriptor descriptor;
@@ -90,14 +90,14 @@ struct Loop::State {
   }
 };
 
-class Loop::Alarm {
+class Loop::WakeableTimer {
  public:
-  Alarm(State& state, Duration timeout)
+  WakeableTimer(State& state, Duration timeout)
       : timer(state.context, asio::steady_timer::time_point::max()), agenda_(state.agenda) {
     if (timeout < kNoDeadline) place_ = agenda_.emplace(Clock::now() + std::max(timeout, 1ns), this);
   }
-  Alarm(const Alarm&) = delete;
-  ~Alarm() { leave_agenda(); }
+  WakeableTimer(const WakeableTimer&) = delete;
+  ~WakeableTimer() { leave_agenda(); }
 
   void ring() {
     leave_agenda();
@@ -154,7 +154,7 @@ void Loop::remove_poller(Poller& poller) {
 }
 
 Task<> Loop::sleep(Duration duration) {
-  Alarm alarm(*state_, duration);
+  WakeableTimer alarm(*state_, duration);
   co_await wait(alarm);
 }
 
@@ -202,17 +202,17 @@ void Loop::abandon() {
   state_->context.shutdown();
 }
 
-std::shared_ptr<Loop::Alarm> Loop::make_alarm(Duration timeout) {
-  return std::make_shared<Alarm>(*state_, timeout);
+std::shared_ptr<Loop::WakeableTimer> Loop::make_alarm(Duration timeout) {
+  return std::make_shared<WakeableTimer>(*state_, timeout);
 }
 
-Task<bool> Loop::wait(Alarm& alarm) {
+Task<bool> Loop::wait(WakeableTimer& alarm) {
   boost::system::error_code cancelled;
   if (!alarm.rung) co_await alarm.timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
   co_return alarm.woken;
 }
 
-void Loop::wake(Alarm& alarm) {
+void Loop::wake(WakeableTimer& alarm) {
   if (state_->abandoned) return;
   alarm.woken = true;
   alarm.ring();

@@ -54,11 +54,11 @@ class Loop {
   void abandon();
 
   // One coroutine's wait, which `wake` ends early.
-  class Alarm;
-  std::shared_ptr<Alarm> make_alarm(Duration timeout);
+  class WakeableTimer;
+  std::shared_ptr<WakeableTimer> make_alarm(Duration timeout);
   // Returns whether the alarm was woken before its time.
-  static Task<bool> wait(Alarm& alarm);
-  void wake(Alarm& alarm);
+  static Task<bool> wait(WakeableTimer& alarm);
+  void wake(WakeableTimer& alarm);
 
  private:
   struct State;

@@ -20,7 +20,7 @@ class SingleFlight {
   // The first caller runs `work`. The others get its value.
   Task<Value> run(Key key, std::function<Task<Value>()> work) {
     if (contains(key)) co_return co_await join(key);
-    const auto flight = flights_[key] = std::make_shared<Flight>(Signal(loop_));
+    const auto flight = flights_[key] = std::make_shared<Flight>(AsyncCondVar(loop_));
     flight->value = co_await work();
     flights_.erase(key);
     flight->ended.notify_all();
@@ -36,7 +36,7 @@ class SingleFlight {
 
  private:
   struct Flight {
-    Signal ended;
+    AsyncCondVar ended;
     std::optional<Value> value;
   };
 

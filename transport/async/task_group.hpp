@@ -35,7 +35,7 @@ class TaskGroup {
 
  private:
   Loop& loop_;
-  Signal emptied_;
+  AsyncCondVar emptied_;
   size_t tasks_ = 0;
 };
 

@@ -4,7 +4,7 @@
 
 namespace cistern {
 
-Task<bool> Signal::wait(Duration timeout) {
+Task<bool> AsyncCondVar::wait(Duration timeout) {
   // A waiter may outlive the signal, and so can't take itself off.
   if (waiters_.size() == waiters_.capacity()) {
     std::erase_if(waiters_, [](const auto& waiter) { return waiter.expired(); });
@@ -15,7 +15,7 @@ Task<bool> Signal::wait(Duration timeout) {
   co_return co_await Loop::wait(*alarm);
 }
 
-Task<bool> Signal::wait_until(std::function<bool()> condition, Duration timeout) {
+Task<bool> AsyncCondVar::wait_until(std::function<bool()> condition, Duration timeout) {
   const Instant deadline = Clock::now() + timeout;
   while (!condition()) {
     if (Clock::now() >= deadline) co_return false;
@@ -24,7 +24,7 @@ Task<bool> Signal::wait_until(std::function<bool()> condition, Duration timeout)
   co_return true;
 }
 
-void Signal::notify_all() {
+void AsyncCondVar::notify_all() {
   for (const auto& waiter : std::exchange(waiters_, {})) {
     if (const auto alarm = waiter.lock()) loop_.wake(*alarm);
   }
@@ -59,7 +59,7 @@ Async<> for_each_concurrently(Loop& loop, size_t count, size_t width, std::funct
       if (outcome) outcome = std::move(result);
     }
   };
-  Signal finished(loop);
+  AsyncCondVar finished(loop);
   size_t helpers = 0;
   for (; helpers + 1 < std::min(count, width); ++helpers) {
     loop.spawn([&]() -> Task<> {

@@ -9,9 +9,9 @@
 namespace cistern {
 
 // A condition variable.
-class Signal {
+class AsyncCondVar {
  public:
-  explicit Signal(Loop& loop) : loop_(loop) {}
+  explicit AsyncCondVar(Loop& loop) : loop_(loop) {}
 
   // Returns false on a timeout.
   Task<bool> wait(Duration timeout = kNoDeadline);
@@ -22,7 +22,7 @@ class Signal {
 
  private:
   Loop& loop_;
-  std::vector<std::weak_ptr<Loop::Alarm>> waiters_;
+  std::vector<std::weak_ptr<Loop::WakeableTimer>> waiters_;
 };
 
 // Admits a limited number of holders, in order of arrival.
@@ -43,7 +43,7 @@ class Semaphore {
 
   Loop& loop_;
   size_t free_;
-  std::deque<std::weak_ptr<Loop::Alarm>> waiters_;
+  std::deque<std::weak_ptr<Loop::WakeableTimer>> waiters_;
 };
 
 // Runs `work(0)` to `work(count - 1)`, at most `width` at once. After an error it starts no more, waits for

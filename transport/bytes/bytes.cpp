@@ -29,7 +29,7 @@ bool BufferPool::contains(const char* byte) const {
   return std::less_equal<>()(region_.data(), byte) && std::less<>()(byte, region_.data() + region_.size());
 }
 
-Space BufferPool::take(size_t size) {
+MutableBuffer BufferPool::take(size_t size) {
   if (size >= kSmallestBulk && size <= kBulkSize) {
     if (const auto free = free_.lock(); !free->empty()) {
       char* const buffer = free->back();

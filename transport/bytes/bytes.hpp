@@ -20,7 +20,7 @@ struct Bytes {
 };
 
 // Memory that is being filled.
-struct Space {
+struct MutableBuffer {
   std::shared_ptr<void> owner;
   std::span<char> span;
 
@@ -41,7 +41,7 @@ class BufferPool {
   ~BufferPool();
 
   // Never waits, since two nodes could wait for each other's buffers: it falls back to the heap.
-  Space take(size_t size);
+  MutableBuffer take(size_t size);
   [[nodiscard]] std::span<char> region() const { return region_; }
   [[nodiscard]] bool contains(const char* byte) const;
 

@@ -23,7 +23,7 @@ constexpr size_t kLargestHandshake = 256;
 enum Kind : uint32_t { kHello, kProof, kRequest, kReply };
 
 struct Call {
-  std::shared_ptr<Loop::Alarm> answered;
+  std::shared_ptr<Loop::WakeableTimer> answered;
   std::optional<Result<Bytes>> reply;
 };
 
@@ -32,7 +32,7 @@ struct Connection {
   ucx::Worker& worker;
   Endpoint endpoint;
   Address peer;  // empty if accepted
-  Signal settled;
+  AsyncCondVar settled;
   Instant opened = Clock::now();
   ucx::Lanes lanes;
   // Where its small and its bulk messages are counted, once it is trusted.
@@ -130,7 +130,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   }
 
   ConnectionPtr add(ucx::Worker& worker, Endpoint endpoint, const Address& peer) {
-    return connections_[endpoint] = std::make_shared<Connection>(worker, endpoint, peer, Signal(loop_));
+    return connections_[endpoint] = std::make_shared<Connection>(worker, endpoint, peer, AsyncCondVar(loop_));
   }
 
   Result<ConnectionPtr> connect(const Address& peer) {

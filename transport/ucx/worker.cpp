@@ -10,7 +10,7 @@
 #include <sstream>
 #include <unordered_map>
 
-#include "transport/base/descriptor.hpp"
+#include "transport/base/unique_fd.hpp"
 #include "transport/ucx/log.hpp"
 
 extern "C" {
@@ -117,7 +117,7 @@ class EventThreadPause {
   static inline std::binary_semaphore ended{0};
 
   std::scoped_lock<std::mutex> own_turn_{turn};
-  Descriptor event_{::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK)};
+  UniqueFd event_{::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK)};
   bool paused_;
 };
 
@@ -260,7 +260,7 @@ class UcpWorker final : public Worker, Poller {
   Bytes in_pool_if_room(Bytes payload) {
     if (!has_rdma() || payload.size() < kSmallestBulk || is_registered(payload)) return payload;
     copied_bytes_ += payload.size();
-    const Space space = pool_.take(payload.size());
+    const MutableBuffer space = pool_.take(payload.size());
     if (!pool_.contains(space.span.data())) return payload;
     std::ranges::copy(payload.view, space.span.begin());
     return space.first(payload.size());
@@ -324,7 +324,7 @@ class UcpWorker final : public Worker, Poller {
 
   ucs_status_t receive(Endpoint endpoint, const Header& header, void* data, size_t size, bool rendezvous) {
     if (!endpoints_.contains(endpoint) || !events_.admits(endpoint, size)) return UCS_OK;
-    const Space space = pool_.take(size);
+    const MutableBuffer space = pool_.take(size);
     if (!rendezvous) {
       if (size > 0) std::memcpy(space.span.data(), data, size);
       events_.on_message(endpoint, header, space.first(size));

@@ -10,12 +10,12 @@ namespace cistern {
 namespace {
 
 // A listing keeps its thread while the loop takes each batch, which may need another one.
-constexpr size_t kMostListings = 16;
+constexpr size_t kMaxListings = 16;
 constexpr unsigned kAllRights = R_OK | W_OK | X_OK;
 
 // The most that the store can grant, where the mode does not settle it: there may be an ACL, and root may be
 // squashed.
-std::optional<unsigned> doubtful_rights(const Entry& entry, const Chain& directory) {
+std::optional<unsigned> doubtful_rights(const Entry& entry, const AncestorChain& directory) {
   const uid_t user = ::geteuid();
   if (S_ISLNK(entry.mode())) return std::nullopt;
   if (user != 0) {
@@ -60,11 +60,11 @@ Lister::Lister(Cluster& cluster, const Backing& backing, Locator& locator, Block
       locator_(locator),
       pool_(pool),
       tidies_(tidies),
-      listings_(cluster.loop(), kMostListings) {}
+      listings_(cluster.loop(), kMaxListings) {}
 
-Result<Entry> Lister::describe(const BackingFile& directory, const Chain& chain, const std::string& name,
-                               Stat stat) const {
-  const Place place{directory_of(chain), name};
+Result<Entry> Lister::describe(const BackingFile& directory, const AncestorChain& chain,
+                               const std::string& name, Stat stat) const {
+  const DentryKey place{directory_of(chain), name};
   if (is_reserved(place)) return fail(ENOENT);
   const FileTime checked = file_time_now();
   LET(Entry entry, (directory.*stat)(name));
@@ -89,7 +89,7 @@ Result<Entry> Lister::describe(const BackingFile& directory, const Chain& chain,
   return entry;
 }
 
-Async<> Lister::visit(const Chain& directory, Locator::Work work) {
+Async<> Lister::visit(const AncestorChain& directory, Locator::Work work) {
   if (!directory.links().empty()) co_return co_await locator_.visit(directory, O_PATH, std::move(work));
   co_return co_await pool_.run([&]() -> Result<> {
     LET(const BackingFile root, backing_.directory({}));
@@ -97,7 +97,7 @@ Async<> Lister::visit(const Chain& directory, Locator::Work work) {
   });
 }
 
-Async<Entry> Lister::find(const Chain& directory, const std::string& name) {
+Async<Entry> Lister::find(const AncestorChain& directory, const std::string& name) {
   Result<Entry> found;
   const Locator::Work work = [&](const BackingFile& opened) -> Result<> {
     found = describe(opened, directory, name, &BackingFile::stat_afresh);
@@ -107,7 +107,8 @@ Async<Entry> Lister::find(const Chain& directory, const std::string& name) {
   co_return found;
 }
 
-Async<Entry> Lister::list(const Chain& directory, bool thorough, std::optional<size_t> most, Take take) {
+Async<Entry> Lister::list(const AncestorChain& directory, bool thorough, std::optional<size_t> most,
+                          Take take) {
   const auto permit = co_await listings_.acquire();
   Entry itself;
   // A batch at a time, so that a listing of any length needs little memory.

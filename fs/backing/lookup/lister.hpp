@@ -16,14 +16,15 @@ class Lister final : public ListingSource {
     hidden_identities_ = backing_.identities_of(directory);
   }
 
-  Async<Entry> list(const Chain& directory, bool thorough, std::optional<size_t> most, Take take) override;
-  Async<Entry> find(const Chain& directory, const std::string& name) override;
+  Async<Entry> list(const AncestorChain& directory, bool thorough, std::optional<size_t> most,
+                    Take take) override;
+  Async<Entry> find(const AncestorChain& directory, const std::string& name) override;
 
  private:
   using Stat = Result<Entry> (BackingFile::*)(const std::string&) const;
 
-  Async<> visit(const Chain& directory, Locator::Work work);
-  [[nodiscard]] Result<Entry> describe(const BackingFile& directory, const Chain& chain,
+  Async<> visit(const AncestorChain& directory, Locator::Work work);
+  [[nodiscard]] Result<Entry> describe(const BackingFile& directory, const AncestorChain& chain,
                                        const std::string& name, Stat stat) const;
 
   Cluster& cluster_;

@@ -6,7 +6,7 @@ namespace cistern {
 namespace {
 
 // How long the drain may take between moving something and noting where it went.
-constexpr Duration kMovePatience = 2s;
+constexpr Duration kMoveTimeout = 2s;
 
 bool has_moved(const Result<>& visited) {
   return failed_with(visited, ESTALE) || failed_with(visited, ENOENT) || failed_with(visited, ENOTDIR) ||
@@ -14,7 +14,7 @@ bool has_moved(const Result<>& visited) {
 }
 
 // The path in the mount, which is right unless a rename has yet to drain.
-Path likely_path(const Chain& chain) {
+Path likely_path(const AncestorChain& chain) {
   Path path;
   for (const Entry& link : chain.links()) {
     if (id_of(link) != kRoot) path.insert(path.begin(), link.name());
@@ -44,18 +44,18 @@ Result<> Locator::try_at(const Attempt& attempt, const Entry& object, int flags,
   }
   // For a file, afterwards: what was read must be of one version.
   LET(const Entry found, directory ? file.stat() : file.stat_uncached());
-  if (found.base().identity() != attempt.stamp.identity()) return fail(ESTALE);
+  if (found.base().identity() != attempt.fingerprint.identity()) return fail(ESTALE);
   if (directory) return work(file);
   if (attempt.any_version) return done;
-  if (!attempt.in_flux && !same_version(found.base(), attempt.stamp)) return fail(ESTALE);
+  if (!attempt.in_flux && !same_version(found.base(), attempt.fingerprint)) return fail(ESTALE);
   if (attempt.untouched && found.ctime() != object.ctime()) return fail(ESTALE);
   return done;
 }
 
-Async<> Locator::visit(const Chain& chain, int flags, Work work, bool any_version) {
+Async<> Locator::visit(const AncestorChain& chain, int flags, Work work, bool any_version) {
   const Entry& object = chain.links(0);
   Attempt attempt{.path = likely_path(chain),
-                  .stamp = object.base(),
+                  .fingerprint = object.base(),
                   .untouched = object.seq() == 0,
                   .any_version = any_version};
   const auto run = [&] { return try_at(attempt, object, flags, work); };
@@ -70,12 +70,12 @@ Async<> Locator::visit(const Chain& chain, int flags, Work work, bool any_versio
     if (!located) co_return Failure(located.error());
     const std::string answer = located->SerializeAsString();
     const bool repeated = std::exchange(last_answer, answer) == answer;
-    if (repeated && attempt.afresh && (!located->draining() || backoff.total() > kMovePatience))
+    if (repeated && attempt.afresh && (!located->draining() || backoff.total() > kMoveTimeout))
       co_return fail(ESTALE);
     if (repeated && attempt.afresh) co_await cluster_.loop().sleep(backoff.next());
     if (!repeated) backoff.reset();
     attempt = {.path = Path(located->path().begin(), located->path().end()),
-               .stamp = located->landed(),
+               .fingerprint = located->published(),
                .in_flux = located->in_flux(),
                .untouched = located->untouched(),
                .afresh = repeated,

@@ -17,14 +17,14 @@ class Locator {
   // base names, or, without a base, the one that the drain has published. A file is opened with `flags`.
   // ESTALE if the store has something else, or if the file changed under `work`.
   // With `any_version`, a file need only be the same one.
-  Async<> visit(const Chain& chain, int flags, Work work, bool any_version = false);
+  Async<> visit(const AncestorChain& chain, int flags, Work work, bool any_version = false);
   // The store's free space as last heard, so that a slow store delays nobody.
   Async<struct statvfs> space();
 
  private:
   struct Attempt {
     Path path;
-    Stamp stamp;
+    Fingerprint fingerprint;
     // The drain is changing the file in place, so only its identity counts.
     bool in_flux = false;
     // Nothing but someone else can have changed its ctime.
@@ -42,7 +42,7 @@ class Locator {
   BlockingPool& pool_;
   Result<struct statvfs> space_;
   bool asking_for_space_ = false;
-  Signal space_heard_;
+  AsyncCondVar space_heard_;
 };
 
 }  // namespace cistern

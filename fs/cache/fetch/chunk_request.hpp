@@ -14,7 +14,7 @@ struct ChunkRequest {
 
   const Source& source;
   uint64_t index = 0;
-  Motive motive;
+  FetchReason reason;
   // If there is one, it is tried first, with a range of the source. It asks the node that wrote the bytes, or
   // else `reads_store`.
   ReadRange directly;

@@ -9,9 +9,9 @@ bool is_for_home(const FetchChunk& request) {
   return request.kind() != FetchChunk::SHARE && request.kind() != FetchChunk::PEEK;
 }
 
-Motive motive_of(const FetchChunk& request) {
-  if (request.speculative()) return {Motive::Kind::kFill};
-  return {request.background() ? Motive::Kind::kPeersPlan : Motive::Kind::kDemand};
+FetchReason reason_of(const FetchChunk& request) {
+  if (request.speculative()) return {FetchReason::Kind::kFill};
+  return {request.background() ? FetchReason::Kind::kPeersPlan : FetchReason::Kind::kDemand};
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ Async<ChunkAnswer> ChunkServer::answer(const FetchChunk& request) {
 
 Async<ChunkAnswer> ChunkServer::look_for(const FetchChunk& request) {
   const ChunkKey key = key_of(request);
-  const ChunkRequest want{request.source(), request.index(), motive_of(request)};
+  const ChunkRequest want{request.source(), request.index(), reason_of(request)};
   const ByteRange range{request.offset(), length_of(request)};
   const bool is_partial = request.length() != 0;
   auto finding = request.kind() == FetchChunk::SHARE ? fetcher_.await(want) : fetcher_.find(want);
@@ -60,7 +60,7 @@ Async<ChunkAnswer> ChunkServer::look_for(const FetchChunk& request) {
     CO_LET(chunk, co_await fetcher_.get_at_home(want));
   }
   if (is_for_home(request) && request.kind() != FetchChunk::INSIST && !request.speculative() && !is_partial) {
-    if (const auto holder = spreading_.refer(hash_of(key), Rank{request.asker()}, Clock::now())) {
+    if (const auto holder = fanout_.refer(hash_of(key), Rank{request.asker()}, Clock::now())) {
       Referral referral;
       referral.set_holder(raw(*holder));
       co_return referral;
@@ -83,7 +83,7 @@ Async<Bytes> ChunkServer::on_fetch(const FetchChunk& request) {
 Async<Fetched> ChunkServer::on_fetch_many(const FetchChunks& request) {
   const auto is_small = [](const FetchChunk& one) { return length_of(one) <= PeerReads::kLargestGathered; };
   const size_t count = request.chunks_size();
-  if (count > PeerReads::kMostInBatch || !std::ranges::all_of(request.chunks(), is_small))
+  if (count > PeerReads::kMaxInBatch || !std::ranges::all_of(request.chunks(), is_small))
     co_return fail(EPROTO);
   Fetched fetched;
   for (size_t index = 0; index < count; ++index) fetched.add_items();

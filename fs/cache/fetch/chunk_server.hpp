@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fs/cache/fetch/fetcher.hpp"
-#include "fs/cache/policy/spreading.hpp"
+#include "fs/cache/policy/fanout_tree.hpp"
 
 namespace cistern {
 
@@ -23,7 +23,7 @@ class ChunkServer {
   Fetcher& fetcher_;
   BufferPool& buffers_;
   BlockingPool& disk_;
-  Spreading spreading_;
+  FanoutTree fanout_;
   uint64_t served_bytes_ = 0;
 };
 

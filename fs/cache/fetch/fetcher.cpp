@@ -34,19 +34,19 @@ Fetcher::Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPo
       choice_(mode),
       store_(locator, buffers, choice_, stats_),
       homes_(cluster, store_, choice_, stats_),
-      inheritances_(cluster, index, disk),
+      warm_start_(cluster, index, disk),
       from_writers_(cluster.loop(), kWidth, kWidth),
       from_homes_(cluster.loop(), 2 * kWidth, 8 * kWidth),
       from_backing_(cluster.loop(), kWidth, kWidth) {}
 
 IncomingChunk Fetcher::arrival_of(const ChunkRequest& want) const {
   const ChunkKey key = want.key();
-  const Chain& chain = want.source.chain();
+  const AncestorChain& chain = want.source.chain();
   const bool is_home = chunk_home_of(cluster_.epoch(), hash_of(key)) == cluster_.self();
   return {key,
-          {want.source.size(), label_of(chain), is_lasting(chain.links(0))},
-          is_home ? Use::kHome : Use::kCopy,
-          want.motive};
+          {want.source.size(), path_hash_of(chain), is_lasting(chain.links(0))},
+          is_home ? EvictionClass::kHome : EvictionClass::kCopy,
+          want.reason};
 }
 
 Task<std::optional<Slice>> Fetcher::find(const ChunkRequest& want) {
@@ -85,7 +85,8 @@ bool Fetcher::is_worth_fetching(const ChunkRequest& want) {
   const bool is_coming = from_writers_.flights.contains(arrival.key) ||
                          from_homes_.flights.contains(arrival.key) ||
                          from_backing_.flights.contains(arrival.key);
-  const bool displaces_copies = arrival.use == Use::kHome && index_.bytes(Use::kCopy) >= arrival.length();
+  const bool displaces_copies =
+      arrival.use == EvictionClass::kHome && index_.bytes(EvictionClass::kCopy) >= arrival.length();
   return is_coming || displaces_copies || writer_.has_free_space_for(arrival) ||
          budget_.spend(arrival.length());
 }
@@ -135,12 +136,12 @@ Async<Slice> Fetcher::get_at_home(const ChunkRequest& want) {
 Async<Slice> Fetcher::fetch_once(Route& route, const ChunkRequest& want,
                                  std::function<Async<Bytes>()> fetch) {
   IncomingChunk arrival = arrival_of(want);
-  if (&route == &from_writers_) arrival.use = Use::kCopy;
+  if (&route == &from_writers_) arrival.use = EvictionClass::kCopy;
   const ChunkKey key = arrival.key;
   // Before the flight begins, so that whoever joins it does not wait in another's queue.
   Semaphore::Permit permit;
   if (!route.flights.contains(key)) {
-    Semaphore& width = !want.motive.is_background()                      ? route.on_demand
+    Semaphore& width = !want.reason.is_background()                      ? route.on_demand
                        : arrival.length() <= PeerReads::kLargestGathered ? route.small_in_background
                                                                          : route.bulk_in_background;
     permit = co_await width.acquire();
@@ -152,8 +153,8 @@ Async<Slice> Fetcher::fetch_once(Route& route, const ChunkRequest& want,
   if (!is_first) co_return Slice::of(bytes);
 
   choice_.note_fetched(bytes.size());
-  index_.hold(key, bytes, want.motive.kind == Motive::Kind::kPlan);
-  if (want.motive.is_background()) {
+  index_.hold(key, bytes, want.reason.kind == FetchReason::Kind::kPlan);
+  if (want.reason.is_background()) {
     co_await keep(arrival, bytes, std::move(permit));
   } else {
     cluster_.loop().spawn([this, arrival, bytes = bytes, permit = std::move(permit)]() mutable {
@@ -166,9 +167,9 @@ Async<Slice> Fetcher::fetch_once(Route& route, const ChunkRequest& want,
 // The permit lasts until the chunk is on the disk, so that a slow disk slows fetching instead of filling
 // memory.
 Task<> Fetcher::keep(IncomingChunk arrival, Bytes bytes, Semaphore::Permit permit) {
-  const auto stored = co_await disk_.run([&] { return writer_.store(arrival, bytes); });
-  if (!stored && !disk_failed_) spdlog::warn("can't cache what is read: {}", stored.error().text());
-  disk_failed_ = !stored;
+  const auto local = co_await disk_.run([&] { return writer_.store(arrival, bytes); });
+  if (!local && !disk_failed_) spdlog::warn("can't cache what is read: {}", local.error().text());
+  disk_failed_ = !local;
   permit.reset();
   if (!std::exchange(expiring_, true)) cluster_.loop().spawn([this] { return expire_held(); });
 }
@@ -182,7 +183,7 @@ Task<> Fetcher::expire_held() {
 }
 
 Async<Bytes> Fetcher::read_for_home(const ChunkRequest& want) {
-  const auto holder = co_await inheritances_.take_holder(want.key());
+  const auto holder = co_await warm_start_.take_holder(want.key());
   if (holder) {
     const FetchChunk request = homes_.request_for(want, FetchChunk::PEEK);
     auto bytes = co_await homes_.take_bytes(*holder, request);

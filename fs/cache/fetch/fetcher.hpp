@@ -2,10 +2,10 @@
 
 #include "fs/backing/lookup/locator.hpp"
 #include "fs/cache/fetch/home_reader.hpp"
-#include "fs/cache/fetch/inheritances.hpp"
+#include "fs/cache/fetch/warm_start_directory.hpp"
 #include "fs/cache/index/chunk_writer.hpp"
 #include "fs/cache/policy/fetch_budget.hpp"
-#include "fs/cache/policy/source_choice.hpp"
+#include "fs/cache/policy/source_selector.hpp"
 #include "transport/async/single_flight.hpp"
 
 namespace cistern {
@@ -35,7 +35,7 @@ class Fetcher {
   [[nodiscard]] IncomingChunk arrival_of(const ChunkRequest& want) const;
   [[nodiscard]] const FetchStats& stats() const { return stats_; }
   [[nodiscard]] uint64_t peer_requests() const { return homes_.messages(); }
-  [[nodiscard]] const SourceChoice& choice() const { return choice_; }
+  [[nodiscard]] const SourceSelector& choice() const { return choice_; }
 
  private:
   // Chunks on their way from one kind of place. Each kind has its own limits, so a hung store stalls no peer,
@@ -63,10 +63,10 @@ class Fetcher {
   BlockingPool& disk_;
   ChunkWriter writer_;
   FetchStats stats_;
-  SourceChoice choice_;
+  SourceSelector choice_;
   StoreReader store_;
   HomeReader homes_;
-  Inheritances inheritances_;
+  WarmStartDirectory warm_start_;
   FetchBudget budget_;
 
   Route from_writers_;

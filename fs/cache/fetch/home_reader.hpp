@@ -9,7 +9,7 @@ namespace cistern {
 // that is faster. When the first choice is late, the other is asked too.
 class HomeReader {
  public:
-  HomeReader(Cluster& cluster, StoreReader& store, SourceChoice& choice, FetchStats& stats)
+  HomeReader(Cluster& cluster, StoreReader& store, SourceSelector& choice, FetchStats& stats)
       : cluster_(cluster), store_(store), choice_(choice), stats_(stats), peers_(cluster) {}
 
   Async<Bytes> read_best_source(const ChunkRequest& want, Rank home);
@@ -21,14 +21,14 @@ class HomeReader {
 
  private:
   // One chunk, asked of its home, of the store, or of both.
-  struct Race;
+  struct HedgedRead;
 
-  Async<Bytes> ask_home(Race& race);
-  void enter(const std::shared_ptr<Race>& race, bool store);
+  Async<Bytes> ask_home(HedgedRead& hedge);
+  void enter(const std::shared_ptr<HedgedRead>& hedge, bool store);
 
   Cluster& cluster_;
   StoreReader& store_;
-  SourceChoice& choice_;
+  SourceSelector& choice_;
   FetchStats& stats_;
   PeerReads peers_;
   // Reads of the store that are under way.

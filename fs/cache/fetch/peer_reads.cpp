@@ -39,9 +39,9 @@ Async<ChunkAnswer> PeerReads::ask_alone(Rank rank, const FetchChunk& request) {
 Async<ChunkAnswer> PeerReads::ask_in_batch(Rank rank, const FetchChunk& request, bool gathers) {
   std::shared_ptr<Batch> batch = gathers && gathering_.contains(rank) ? gathering_.at(rank) : nullptr;
   const bool sends = !batch || batch->request.chunks(0).kind() != request.kind() ||
-                     std::cmp_equal(batch->request.chunks_size(), kMostInBatch) ||
+                     std::cmp_equal(batch->request.chunks_size(), kMaxInBatch) ||
                      batch->bytes + length_of(request) > kBulkSize;
-  if (sends) batch = std::make_shared<Batch>(Signal(cluster_.loop()));
+  if (sends) batch = std::make_shared<Batch>(AsyncCondVar(cluster_.loop()));
   const int place = batch->request.chunks_size();
   *batch->request.add_chunks() = request;
   batch->bytes += length_of(request);

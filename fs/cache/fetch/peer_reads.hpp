@@ -24,7 +24,7 @@ using ChunkAnswer = std::variant<Bytes, Referral>;
 class PeerReads {
  public:
   static constexpr uint64_t kLargestGathered = 512 << 10U;
-  static constexpr size_t kMostInBatch = 64;
+  static constexpr size_t kMaxInBatch = 64;
 
   explicit PeerReads(Cluster& cluster) : cluster_(cluster) {}
 
@@ -34,7 +34,7 @@ class PeerReads {
 
  private:
   struct Batch {
-    Signal answered;
+    AsyncCondVar answered;
     FetchChunks request;
     uint64_t bytes = 0;
     std::optional<Result<Fetched>> reply;

@@ -9,7 +9,7 @@ Async<Bytes> StoreReader::read(const Source& source, uint64_t index) {
 }
 
 Async<Bytes> StoreReader::read(const Source& source, uint64_t index, ByteRange range) {
-  const Space space = buffers_.take(range.length);
+  const MutableBuffer space = buffers_.take(range.length);
   size_t count = 0;
   const Locator::Work read = [&](const BackingFile& file) -> Result<> {
     LET(count, file.read(space.span, source.file_offset() + index * kChunkSize + range.offset));

@@ -2,14 +2,14 @@
 
 #include "fs/backing/lookup/locator.hpp"
 #include "fs/cache/fetch/chunk_request.hpp"
-#include "fs/cache/policy/source_choice.hpp"
+#include "fs/cache/policy/source_selector.hpp"
 
 namespace cistern {
 
 // Reads chunks from the backing store, past all caches, and times that.
 class StoreReader {
  public:
-  StoreReader(Locator& locator, BufferPool& buffers, SourceChoice& choice, FetchStats& stats)
+  StoreReader(Locator& locator, BufferPool& buffers, SourceSelector& choice, FetchStats& stats)
       : locator_(locator), buffers_(buffers), choice_(choice), stats_(stats) {}
 
   Async<Bytes> read(const Source& source, uint64_t index);
@@ -18,7 +18,7 @@ class StoreReader {
  private:
   Locator& locator_;
   BufferPool& buffers_;
-  SourceChoice& choice_;
+  SourceSelector& choice_;
   FetchStats& stats_;
 };
 

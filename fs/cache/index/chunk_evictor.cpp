@@ -11,67 +11,69 @@ constexpr size_t kTriesForASample = 32;
 
 }  // namespace
 
-Claim ChunkEvictor::claim_of(const IncomingChunk& arrival) const {
-  const Label label = arrival.origin.label;
-  return {{arrival.use, table_.admission.usage_of_newcomer(hash_of(arrival.key)), table_.plan.need(label)},
-          arrival.motive,
-          table_.plan.later_need(label),
-          table_.plan_spares_before};
+AdmissionRequest ChunkEvictor::request_of(const IncomingChunk& arrival) const {
+  const PathHash path_hash = arrival.origin.path_hash;
+  return {
+      {arrival.use, table_.admission.usage_of_newcomer(hash_of(arrival.key)), table_.plan.need(path_hash)},
+      arrival.reason,
+      table_.plan.later_need(path_hash),
+      table_.plan_spares_before};
 }
 
-Standing ChunkEvictor::standing_of(const Cell& cell) const {
-  Standing best{cell.use};
-  for (const ChunkKey key : cell.keys) {
+RetentionScore ChunkEvictor::score_of(const ChunkSlot& slot) const {
+  RetentionScore best{slot.use};
+  for (const ChunkKey key : slot.keys) {
     const CachedChunk& chunk = table_.all().at(key);
     best.usage = {std::max(best.usage.last, chunk.usage.last), std::max(best.usage.heat, chunk.usage.heat)};
-    best.need = std::max(best.need, table_.plan.need(chunk.origin.label));
+    best.need = std::max(best.need, table_.plan.need(chunk.origin.path_hash));
   }
   return best;
 }
 
-bool ChunkEvictor::is_in_use(const std::shared_ptr<Cell>& cell) {
-  return Shelf::is_pinned(cell) || (cell->file->handed_out && cell->file->stored.is_open());
+bool ChunkEvictor::is_in_use(const std::shared_ptr<ChunkSlot>& slot) {
+  return TierAllocator::is_pinned(slot) || (slot->file->handed_out && slot->file->local.is_open());
 }
 
 // Null if all that it tries are in use.
-Cell* ChunkEvictor::find_weakest(Shelf& shelf, Use use, size_t samples, uint64_t stale_before) {
-  Cell* weakest = nullptr;
+ChunkSlot* ChunkEvictor::find_weakest(TierAllocator& allocator, EvictionClass use, size_t samples,
+                                      uint64_t stale_before) {
+  ChunkSlot* weakest = nullptr;
   Admission::Worth least;
   size_t seen = 0;
-  for (size_t left = std::min(shelf.cells(use).size(), kTriesForASample * samples);
+  for (size_t left = std::min(allocator.slots(use).size(), kTriesForASample * samples);
        left > 0 && seen < samples; --left) {
-    const std::shared_ptr<Cell>& cell = shelf.next_sample(use);
-    if (is_in_use(cell)) continue;
-    seen += 1 + cell->keys.size() / 8;
-    const Admission::Worth worth = table_.admission.worth(standing_of(*cell), stale_before);
+    const std::shared_ptr<ChunkSlot>& slot = allocator.next_sample(use);
+    if (is_in_use(slot)) continue;
+    seen += 1 + slot->keys.size() / 8;
+    const Admission::Worth worth = table_.admission.worth(score_of(*slot), stale_before);
     if (weakest != nullptr && worth >= least) continue;
-    weakest = cell.get();
+    weakest = slot.get();
     least = worth;
   }
   return weakest;
 }
 
-Cell* ChunkEvictor::find_victim(Shelf& shelf, const Claim& claim) {
-  const bool is_asked_for = claim.motive.kind == Motive::Kind::kWarm || claim.need > 0;
-  for (const Use use : {Use::kCopy, Use::kHome}) {
-    const auto is_unplanned_victim = [&](const Cell* cell) {
-      return cell != nullptr && standing_of(*cell).need == 0 &&
-             table_.admission.displaces(claim, standing_of(*cell));
+ChunkSlot* ChunkEvictor::find_victim(TierAllocator& allocator, const AdmissionRequest& request) {
+  const bool is_asked_for = request.reason.kind == FetchReason::Kind::kWarm || request.need > 0;
+  for (const EvictionClass use : {EvictionClass::kCopy, EvictionClass::kHome}) {
+    const auto is_unplanned_victim = [&](const ChunkSlot* slot) {
+      return slot != nullptr && score_of(*slot).need == 0 &&
+             table_.admission.displaces(request, score_of(*slot));
     };
-    Cell* weakest = find_weakest(shelf, use, kSamples, claim.motive.since);
+    ChunkSlot* weakest = find_weakest(allocator, use, kSamples, request.reason.since);
     if (is_asked_for && !is_unplanned_victim(weakest))
-      weakest = find_weakest(shelf, use, kThoroughSamples, claim.motive.since);
-    if (weakest != nullptr && table_.admission.displaces(claim, standing_of(*weakest))) return weakest;
+      weakest = find_weakest(allocator, use, kThoroughSamples, request.reason.since);
+    if (weakest != nullptr && table_.admission.displaces(request, score_of(*weakest))) return weakest;
   }
   return nullptr;
 }
 
-void ChunkEvictor::discard(Cell& cell) {
-  for (const std::shared_ptr<Cell>& tied : table_.cells_tied_to(cell)) table_.remove(*tied);
+void ChunkEvictor::discard(ChunkSlot& slot) {
+  for (const std::shared_ptr<ChunkSlot>& tied : table_.slots_tied_to(slot)) table_.remove(*tied);
 }
 
-bool ChunkEvictor::evict(Shelf& shelf, Use use) {
-  Cell* const weakest = find_weakest(shelf, use, kSamples);
+bool ChunkEvictor::evict(TierAllocator& allocator, EvictionClass use) {
+  ChunkSlot* const weakest = find_weakest(allocator, use, kSamples);
   if (weakest != nullptr) discard(*weakest);
   return weakest != nullptr;
 }

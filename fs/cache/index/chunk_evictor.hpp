@@ -9,16 +9,17 @@ class ChunkEvictor {
  public:
   explicit ChunkEvictor(ChunkTable& table) : table_(table) {}
 
-  [[nodiscard]] Claim claim_of(const IncomingChunk& arrival) const;
-  [[nodiscard]] Standing standing_of(const Cell& cell) const;
-  [[nodiscard]] static bool is_in_use(const std::shared_ptr<Cell>& cell);
+  [[nodiscard]] AdmissionRequest request_of(const IncomingChunk& arrival) const;
+  [[nodiscard]] RetentionScore score_of(const ChunkSlot& slot) const;
+  [[nodiscard]] static bool is_in_use(const std::shared_ptr<ChunkSlot>& slot);
 
-  Cell* find_weakest(Shelf& shelf, Use use, size_t samples, uint64_t stale_before = 0);
+  ChunkSlot* find_weakest(TierAllocator& allocator, EvictionClass use, size_t samples,
+                          uint64_t stale_before = 0);
   // Null if the newcomer displaces nothing there.
-  Cell* find_victim(Shelf& shelf, const Claim& claim);
-  void discard(Cell& cell);
+  ChunkSlot* find_victim(TierAllocator& allocator, const AdmissionRequest& request);
+  void discard(ChunkSlot& slot);
   // Discards the weakest, whatever it is worth. Returns false if all are in use.
-  bool evict(Shelf& shelf, Use use);
+  bool evict(TierAllocator& allocator, EvictionClass use);
 
  private:
   ChunkTable& table_;

@@ -7,7 +7,7 @@ namespace {
 
 uint64_t capacity_of(const Tiers& tiers) {
   uint64_t bytes = 0;
-  for (const Tier& tier : tiers) bytes += tier.store.capacity();
+  for (const Tier& tier : tiers) bytes += tier.local_disk.capacity();
   return bytes;
 }
 
@@ -16,27 +16,27 @@ uint64_t capacity_of(const Tiers& tiers) {
 ChunkIndex::ChunkIndex(Tiers& tiers)
     : tiers_(tiers), capacity_(capacity_of(tiers)), table_(std::in_place, tiers, capacity_) {
   const auto table = table_.lock();
-  for (Shelf& shelf : table->shelves) {
-    for (const Use use : {Use::kCopy, Use::kHome})
-      shelf.tier.store.set_evictor(
-          use, [this, &shelf, use] { return ChunkEvictor(*table_.lock()).evict(shelf, use); });
+  for (TierAllocator& allocator : table->allocators) {
+    for (const EvictionClass use : {EvictionClass::kCopy, EvictionClass::kHome})
+      allocator.tier.local_disk.set_evictor(
+          use, [this, &allocator, use] { return ChunkEvictor(*table_.lock()).evict(allocator, use); });
   }
 }
 
 // It may release the lock.
 std::optional<Slice> ChunkIndex::slice_of(ChunkKey key, const CachedChunk& chunk, Locked<ChunkTable>& table) {
-  ChunkFile& file = *chunk.cell->file;
-  Slice slice{.pin = file.shelf.share(*chunk.cell),
+  ChunkFile& file = *chunk.slot->file;
+  Slice slice{.pin = file.allocator.share(*chunk.slot),
               .file = file.kept_open,
-              .file_offset = chunk.cell->offset + chunk.offset,
+              .file_offset = chunk.slot->offset + chunk.offset,
               .size = chunk_length(chunk.origin.size, key.index)};
   if (slice.file) return slice;
   table.unlock();
-  slice.file = file.stored.open().value_or(nullptr);
+  slice.file = file.local.open().value_or(nullptr);
   if (!slice.file) return std::nullopt;
   if (file.source) return slice;
   table.relock();
-  file.shelf.keep_open(file, slice.file);
+  file.allocator.keep_open(file, slice.file);
   return slice;
 }
 
@@ -55,28 +55,28 @@ bool ChunkIndex::contains(ChunkKey key) const {
          (chunk != nullptr && chunk->state != CachedChunk::State::kUnverified);
 }
 
-std::shared_ptr<const Descriptor> ChunkIndex::hand_out(SourceKey source, uint64_t size) {
+std::shared_ptr<const UniqueFd> ChunkIndex::hand_out(SourceKey source, uint64_t size) {
   const auto table = table_.lock();
   ChunkFile* file = nullptr;
   for (uint64_t index = 0; index < chunk_count(size); ++index) {
     const CachedChunk* const chunk = table->find({source, index});
     if (chunk == nullptr || chunk->state != CachedChunk::State::kReady) return nullptr;
-    if (index > 0 && file != chunk->cell->file.get()) return nullptr;
-    file = chunk->cell->file.get();
+    if (index > 0 && file != chunk->slot->file.get()) return nullptr;
+    file = chunk->slot->file.get();
     if (file->is_whole) break;
   }
   if (file == nullptr || !file->source) return nullptr;
   file->is_whole = true;
   if (!std::exchange(file->handed_out, true)) ++table->changes;
-  return file->stored.open().value_or(nullptr);
+  return file->local.open().value_or(nullptr);
 }
 
 Result<Bytes> ChunkIndex::load(ChunkKey key, const Slice& slice, BufferPool& buffers) {
   auto table = table_.lock();
   const CachedChunk* const chunk = table->find(key);
-  const Tier* const tier = chunk == nullptr ? nullptr : &chunk->cell->file->shelf.tier;
+  const Tier* const tier = chunk == nullptr ? nullptr : &chunk->slot->file->allocator.tier;
   table.unlock();
-  if (tier != nullptr) tier->approach();
+  if (tier != nullptr) tier->bind_thread();
   return slice.load(buffers);
 }
 
@@ -142,30 +142,30 @@ uint64_t ChunkIndex::tick() {
   return table->admission.tick();
 }
 
-uint64_t ChunkIndex::bytes(Use use) const {
+uint64_t ChunkIndex::bytes(EvictionClass use) const {
   const auto table = table_.lock();
   uint64_t bytes = 0;
-  for (const Shelf& shelf : table->shelves) bytes += shelf.bytes(use);
+  for (const TierAllocator& allocator : table->allocators) bytes += allocator.bytes(use);
   return bytes;
 }
 
 std::vector<uint64_t> ChunkIndex::bytes_of(SourceKey source, uint64_t size) const {
   const auto table = table_.lock();
-  std::vector<uint64_t> bytes(table->shelves.size());
+  std::vector<uint64_t> bytes(table->allocators.size());
   for (uint64_t index = 0; index < chunk_count(size); ++index) {
     if (const CachedChunk* const chunk = table->find({source, index}))
-      bytes[chunk->cell->file->shelf.number] += chunk_length(size, index);
+      bytes[chunk->slot->file->allocator.number] += chunk_length(size, index);
   }
   return bytes;
 }
 
-std::vector<uint64_t> ChunkIndex::files_with(std::span<const Label> labels) const {
+std::vector<uint64_t> ChunkIndex::files_with(std::span<const PathHash> path_hashes) const {
   std::vector<uint64_t> files;
-  files.reserve(labels.size());
+  files.reserve(path_hashes.size());
   const auto table = table_.lock();
-  for (const Label label : labels) {
-    const CachedChunk* const first = table->first_chunk_of(label);
-    files.push_back(first == nullptr ? 0 : first->cell->file->id);
+  for (const PathHash path_hash : path_hashes) {
+    const CachedChunk* const first = table->first_chunk_of(path_hash);
+    files.push_back(first == nullptr ? 0 : first->slot->file->id);
   }
   return files;
 }
@@ -189,11 +189,11 @@ void ChunkIndex::verify(const IncomingChunk& arrival, BufferPool& buffers) {
   CachedChunk* const chunk = table->find(arrival.key);
   if (chunk == nullptr || chunk->state != CachedChunk::State::kUnverified) return;
   const CachedChunk found = *chunk;
-  std::shared_ptr<Cell> cell = found.cell->file->shelf.share(*found.cell);
+  std::shared_ptr<ChunkSlot> slot = found.slot->file->allocator.share(*found.slot);
   bool is_intact = false;
   // Some stores number their inodes anew at each mount.
   const bool is_same_file =
-      found.origin.size == arrival.origin.size && found.origin.label == arrival.origin.label;
+      found.origin.size == arrival.origin.size && found.origin.path_hash == arrival.origin.path_hash;
   if (const auto slice = is_same_file ? slice_of(arrival.key, found, table) : std::nullopt) {
     if (table) table.unlock();
     const auto bytes = load(arrival.key, *slice, buffers);
@@ -201,13 +201,13 @@ void ChunkIndex::verify(const IncomingChunk& arrival, BufferPool& buffers) {
   }
   if (!table) table.relock();
   // Another thread may have been quicker.
-  if (std::ranges::count(cell->keys, arrival.key) == 0 || chunk->state != CachedChunk::State::kUnverified)
+  if (std::ranges::count(slot->keys, arrival.key) == 0 || chunk->state != CachedChunk::State::kUnverified)
     return;
   if (is_intact) {
     chunk->state = CachedChunk::State::kReady;
     return table->update(*chunk, arrival);
   }
-  table->forget(arrival.key, std::move(cell));
+  table->forget(arrival.key, std::move(slot));
 }
 
 }  // namespace cistern

@@ -16,7 +16,7 @@ class ChunkIndex {
   std::optional<Slice> find(ChunkKey key);
   [[nodiscard]] bool contains(ChunkKey key) const;
   // The file of a source that is here whole, for the kernel to read by itself.
-  std::shared_ptr<const Descriptor> hand_out(SourceKey source, uint64_t size);
+  std::shared_ptr<const UniqueFd> hand_out(SourceKey source, uint64_t size);
   // The bytes of what `find` has given. Blocks.
   Result<Bytes> load(ChunkKey key, const Slice& slice, BufferPool& buffers);
   // The same, or EBADMSG. A chunk that seems damaged is not found again until `verify` has passed it.
@@ -29,7 +29,7 @@ class ChunkIndex {
   // Treats it as if it had just arrived. Returns false if it is not on a disk.
   bool renew(const IncomingChunk& arrival);
 
-  // See HeldChunks.
+  // See MemoryChunkCache.
   void hold(ChunkKey key, Bytes bytes, bool early);
   void passed(ChunkKey key);
   bool expire_held();
@@ -53,11 +53,11 @@ class ChunkIndex {
   uint64_t tick();
 
   [[nodiscard]] uint64_t capacity() const { return capacity_; }
-  [[nodiscard]] uint64_t bytes(Use use) const;
+  [[nodiscard]] uint64_t bytes(EvictionClass use) const;
   // For each tier.
   [[nodiscard]] std::vector<uint64_t> bytes_of(SourceKey source, uint64_t size) const;
   // For each, a number for the file that has its first chunk; 0 if none does.
-  [[nodiscard]] std::vector<uint64_t> files_with(std::span<const Label> labels) const;
+  [[nodiscard]] std::vector<uint64_t> files_with(std::span<const PathHash> path_hashes) const;
 
   // For ChunkWriter, TierMigrator and ChunkManifest.
   Synchronized<ChunkTable>& table() { return table_; }

@@ -3,8 +3,8 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <unordered_set>
 
-#include "fs/cache/index/held_chunks.hpp"
-#include "fs/cache/index/shelf.hpp"
+#include "fs/cache/index/memory_chunk_cache.hpp"
+#include "fs/cache/index/tier_allocator.hpp"
 #include "fs/cache/policy/admission.hpp"
 #include "fs/cache/policy/read_plan.hpp"
 
@@ -14,8 +14,8 @@ namespace cistern {
 struct IncomingChunk {
   ChunkKey key;
   Origin origin;
-  Use use = Use::kCopy;
-  Motive motive;
+  EvictionClass use = EvictionClass::kCopy;
+  FetchReason reason;
 
   [[nodiscard]] uint64_t length() const { return chunk_length(origin.size, key.index); }
 };
@@ -23,7 +23,7 @@ struct IncomingChunk {
 struct CachedChunk {
   enum class State : uint8_t { kWriting, kUnverified, kReady };
 
-  Cell* cell = nullptr;
+  ChunkSlot* slot = nullptr;
   uint32_t offset = 0;
   State state = State::kWriting;
   uint64_t checksum = 0;
@@ -41,21 +41,21 @@ class ChunkTable {
   // Null if it is on no tier.
   [[nodiscard]] const CachedChunk* find(ChunkKey key) const;
   CachedChunk* find(ChunkKey key);
-  [[nodiscard]] const CachedChunk* first_chunk_of(Label label) const;
+  [[nodiscard]] const CachedChunk* first_chunk_of(PathHash path_hash) const;
   [[nodiscard]] const Chunks& all() const { return chunks_; }
 
   void add(ChunkKey key, const CachedChunk& chunk);
   // With all its chunks.
-  void remove(Cell& cell);
-  void forget(ChunkKey key, std::shared_ptr<Cell> cell);
+  void remove(ChunkSlot& slot);
+  void forget(ChunkKey key, std::shared_ptr<ChunkSlot> slot);
   void note_hit(ChunkKey key, CachedChunk& chunk);
   void update(CachedChunk& chunk, const IncomingChunk& arrival);
 
-  [[nodiscard]] std::vector<std::shared_ptr<Cell>> cells_tied_to(const Cell& cell) const;
-  [[nodiscard]] std::vector<Shelf*> shelves_for(SourceKey source);
+  [[nodiscard]] std::vector<std::shared_ptr<ChunkSlot>> slots_tied_to(const ChunkSlot& slot) const;
+  [[nodiscard]] std::vector<TierAllocator*> allocators_for(SourceKey source);
 
-  std::deque<Shelf> shelves;
-  HeldChunks held;
+  std::deque<TierAllocator> allocators;
+  MemoryChunkCache held;
   Admission admission;
   ReadPlan plan;
   uint64_t plan_spares_before = 0;
@@ -65,7 +65,7 @@ class ChunkTable {
 
  private:
   Chunks chunks_;
-  boost::unordered_flat_map<Label, SourceKey> by_label_;
+  boost::unordered_flat_map<PathHash, SourceKey> by_path_hash_;
 };
 
 }  // namespace cistern

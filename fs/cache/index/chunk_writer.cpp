@@ -6,43 +6,46 @@ namespace cistern {
 
 bool ChunkWriter::has_free_space_for(const IncomingChunk& arrival) const {
   return std::ranges::any_of(tiers_, [&](const Tier& tier) {
-    return tier.store.used() + Shelf::space_for(arrival.origin.size, arrival.length()) <=
-           tier.store.limit_for(arrival.use);
+    return tier.local_disk.used() + TierAllocator::space_for(arrival.origin.size, arrival.length()) <=
+           tier.local_disk.limit_for(arrival.use);
   });
 }
 
 bool ChunkWriter::has_room_for(const IncomingChunk& arrival) {
-  const uint64_t space = Shelf::space_for(arrival.origin.size, arrival.length());
+  const uint64_t space = TierAllocator::space_for(arrival.origin.size, arrival.length());
   for (Tier& tier : tiers_) {
-    if (!tier.store.reserve(space, arrival.motive.kind == Motive::Kind::kFill ? Use::kCopy : arrival.use))
+    if (!tier.local_disk.reserve(
+            space, arrival.reason.kind == FetchReason::Kind::kFill ? EvictionClass::kCopy : arrival.use))
       continue;
-    tier.store.release(space);
+    tier.local_disk.release(space);
     return true;
   }
   const auto table = table_.lock();
-  const Claim claim = ChunkEvictor(*table).claim_of(arrival);
-  return std::ranges::any_of(table->shelves, [&](Shelf& shelf) {
-    return ChunkEvictor(*table).find_victim(shelf, claim) != nullptr;
+  const AdmissionRequest request = ChunkEvictor(*table).request_of(arrival);
+  return std::ranges::any_of(table->allocators, [&](TierAllocator& allocator) {
+    return ChunkEvictor(*table).find_victim(allocator, request) != nullptr;
   });
 }
 
-// Returns the shelf on which it has reserved the space.
-Shelf* ChunkWriter::make_room(const IncomingChunk& arrival, const std::vector<Shelf*>& shelves) {
-  const uint64_t space = Shelf::space_for(arrival.origin.size, arrival.length());
+// Returns the tier on which it has reserved the space.
+TierAllocator* ChunkWriter::make_room(const IncomingChunk& arrival,
+                                      const std::vector<TierAllocator*>& allocators) {
+  const uint64_t space = TierAllocator::space_for(arrival.origin.size, arrival.length());
   // For a peer's fill a home gives up copies, or the chunk would be read from the store again; but no
   // checkpoint.
-  const bool fills = arrival.motive.kind == Motive::Kind::kFill;
-  for (const Use use : {Use::kCopy, fills ? std::min(arrival.use, Use::kDrained) : arrival.use}) {
-    for (Shelf* const shelf : shelves) {
-      if (shelf->tier.store.reserve(space, use)) return shelf;
+  const bool fills = arrival.reason.kind == FetchReason::Kind::kFill;
+  for (const EvictionClass use :
+       {EvictionClass::kCopy, fills ? std::min(arrival.use, EvictionClass::kDrained) : arrival.use}) {
+    for (TierAllocator* const allocator : allocators) {
+      if (allocator->tier.local_disk.reserve(space, use)) return allocator;
     }
   }
   const auto table = table_.lock();
-  const Claim claim = ChunkEvictor(*table).claim_of(arrival);
-  for (Shelf* const shelf : shelves) {
-    while (Cell* const victim = ChunkEvictor(*table).find_victim(*shelf, claim)) {
+  const AdmissionRequest request = ChunkEvictor(*table).request_of(arrival);
+  for (TierAllocator* const allocator : allocators) {
+    while (ChunkSlot* const victim = ChunkEvictor(*table).find_victim(*allocator, request)) {
       ChunkEvictor(*table).discard(*victim);
-      if (shelf->tier.store.reserve(space, Use::kOutdated)) return shelf;
+      if (allocator->tier.local_disk.reserve(space, EvictionClass::kOutdated)) return allocator;
     }
   }
   table->admission.note_refusal(space);
@@ -53,61 +56,66 @@ Result<bool> ChunkWriter::store(const IncomingChunk& arrival, const Bytes& bytes
   auto table = table_.lock();
   if (table->find(arrival.key) != nullptr) return true;
   const Usage usage = table->admission.usage_of_newcomer(hash_of(arrival.key));
-  const std::vector<Shelf*> shelves = table->shelves_for(arrival.key.source);
-  for (Shelf* const shelf : shelves) {
-    if (auto spot = shelf->squeeze_in(arrival.key, arrival.origin.size, arrival.use))
-      return write(arrival, usage, bytes, std::move(*spot), table);
+  const std::vector<TierAllocator*> allocators = table->allocators_for(arrival.key.source);
+  for (TierAllocator* const allocator : allocators) {
+    if (auto position = allocator->squeeze_in(arrival.key, arrival.origin.size, arrival.use))
+      return write(arrival, usage, bytes, std::move(*position), table);
   }
   table.unlock();
-  Shelf* const shelf = make_room(arrival, shelves);
-  return shelf == nullptr ? false : put(arrival, usage, bytes, *shelf);
+  TierAllocator* const allocator = make_room(arrival, allocators);
+  return allocator == nullptr ? false : put(arrival, usage, bytes, *allocator);
 }
 
-Result<bool> ChunkWriter::put(const IncomingChunk& arrival, Usage usage, const Bytes& bytes, Shelf& shelf) {
+Result<bool> ChunkWriter::put(const IncomingChunk& arrival, Usage usage, const Bytes& bytes,
+                              TierAllocator& allocator) {
   auto table = table_.lock();
   const bool is_here = table->find(arrival.key) != nullptr;
-  auto spot = is_here ? std::nullopt : shelf.squeeze_in(arrival.key, arrival.origin.size, arrival.use);
-  if (is_here || spot) shelf.tier.store.release(Shelf::space_for(arrival.origin.size, arrival.length()));
+  auto position =
+      is_here ? std::nullopt : allocator.squeeze_in(arrival.key, arrival.origin.size, arrival.use);
+  if (is_here || position)
+    allocator.tier.local_disk.release(TierAllocator::space_for(arrival.origin.size, arrival.length()));
   if (is_here) return true;
-  return write(arrival, usage, bytes,
-               spot ? std::move(*spot) : shelf.allot(arrival.key, arrival.origin.size, arrival.use), table);
+  return write(
+      arrival, usage, bytes,
+      position ? std::move(*position) : allocator.allot(arrival.key, arrival.origin.size, arrival.use),
+      table);
 }
 
 Result<bool> ChunkWriter::write(const IncomingChunk& arrival, Usage usage, const Bytes& bytes,
-                                Shelf::Spot spot, Locked<ChunkTable>& table) {
+                                TierAllocator::SlotRef position, Locked<ChunkTable>& table) {
   const ChunkKey key = arrival.key;
-  Cell& cell = *spot.cell;
-  ChunkFile& file = *cell.file;
-  table->add(key, {.cell = &cell, .offset = spot.offset, .origin = arrival.origin, .usage = usage});
+  ChunkSlot& slot = *position.slot;
+  ChunkFile& file = *slot.file;
+  table->add(key, {.slot = &slot, .offset = position.offset, .origin = arrival.origin, .usage = usage});
   table.unlock();
 
-  file.shelf.tier.approach();
+  file.allocator.tier.bind_thread();
   const uint64_t sum = chunk_checksum(bytes.view);
-  const auto descriptor = file.stored.open();
-  const uint64_t offset = cell.offset + spot.offset;
+  const auto descriptor = file.local.open();
+  const uint64_t offset = slot.offset + position.offset;
   const bool hole = bytes.view.find_first_not_of('\0') == std::string_view::npos;
   // A copy's reader is served from memory, while other peers soon come for a home's chunk.
-  const bool is_bulk_copy = arrival.use == Use::kCopy && bytes.size() == kChunkSize;
+  const bool is_bulk_copy = arrival.use == EvictionClass::kCopy && bytes.size() == kChunkSize;
   const bool direct = descriptor && file.source && (hole || is_bulk_copy) &&
                       ::ftruncate((*descriptor)->get(), static_cast<off_t>(arrival.origin.size)) == 0 &&
-                      (hole ? file.stored.clear(offset, cell.space).has_value()
-                            : file.stored.write_directly(bytes.view, offset));
+                      (hole ? file.local.clear(offset, slot.space).has_value()
+                            : file.local.write_directly(bytes.view, offset));
   Result<> written = descriptor ? Result<>{} : Failure(descriptor.error());
   if (written && !direct) written = (*descriptor)->write_at(bytes.view, offset);
-  if (!written && is_out_of_space(written.error())) file.shelf.tier.store.note_full_disk();
+  if (!written && is_out_of_space(written.error())) file.allocator.tier.local_disk.note_full_disk();
 
   table.relock();
-  file.shelf.is_failing = !written;
+  file.allocator.is_failing = !written;
   if (!written) {
-    table->forget(key, std::move(spot.cell));
+    table->forget(key, std::move(position.slot));
     return Failure(written.error());
   }
-  file.shelf.keep_open(file, *descriptor);
+  file.allocator.keep_open(file, *descriptor);
   CachedChunk& chunk = *table->find(key);
   chunk.state = CachedChunk::State::kReady;
   chunk.checksum = sum;
   ++table->changes;
-  if (!direct || arrival.motive.is_background() || !table->held.is_unfinished(key)) table->held.drop(key);
+  if (!direct || arrival.reason.is_background() || !table->held.is_unfinished(key)) table->held.drop(key);
   return true;
 }
 

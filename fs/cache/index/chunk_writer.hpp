@@ -16,13 +16,13 @@ class ChunkWriter {
   Result<bool> store(const IncomingChunk& arrival, const Bytes& bytes);
 
   // On a tier where its space has been reserved.
-  Result<bool> put(const IncomingChunk& arrival, Usage usage, const Bytes& bytes, Shelf& shelf);
+  Result<bool> put(const IncomingChunk& arrival, Usage usage, const Bytes& bytes, TierAllocator& allocator);
   // At a spot that has just been given to it. It lets go of the lock meanwhile.
-  static Result<bool> write(const IncomingChunk& arrival, Usage usage, const Bytes& bytes, Shelf::Spot spot,
-                            Locked<ChunkTable>& table);
+  static Result<bool> write(const IncomingChunk& arrival, Usage usage, const Bytes& bytes,
+                            TierAllocator::SlotRef position, Locked<ChunkTable>& table);
 
  private:
-  Shelf* make_room(const IncomingChunk& arrival, const std::vector<Shelf*>& shelves);
+  TierAllocator* make_room(const IncomingChunk& arrival, const std::vector<TierAllocator*>& allocators);
 
   Synchronized<ChunkTable>& table_;
   Tiers& tiers_;

@@ -39,13 +39,13 @@ Usage Admission::usage_of_newcomer(uint64_t hash) const {
   return {now_, heat(ghosts_.find(hash).value_or(Usage()))};
 }
 
-bool Admission::is_abandoned(const Standing& resident) const {
+bool Admission::is_abandoned(const RetentionScore& resident) const {
   if (resident.need > 0) return false;
   if (resident.usage.last == 0 && trust_in_inherited_ == 0) return true;
   return now_ <= idleness_counts_until_ && now_ - resident.usage.last > longest_idleness_;
 }
 
-Admission::Worth Admission::worth(const Standing& resident, uint64_t stale_before) const {
+Admission::Worth Admission::worth(const RetentionScore& resident, uint64_t stale_before) const {
   const bool is_wanted = resident.need > 0 || (resident.usage.last >= std::max<uint64_t>(stale_before, 1) &&
                                                !is_abandoned(resident));
   const auto last = static_cast<int64_t>(resident.usage.last);
@@ -54,17 +54,19 @@ Admission::Worth Admission::worth(const Standing& resident, uint64_t stale_befor
   return {true, resident.need, std::floor(std::log2(heat(resident.usage) + 1)), -last};
 }
 
-bool Admission::displaces(const Claim& newcomer, const Standing& resident) const {
-  if (newcomer.motive.kind == Motive::Kind::kFill) return resident.usage.last == 0 && is_abandoned(resident);
+bool Admission::displaces(const AdmissionRequest& newcomer, const RetentionScore& resident) const {
+  if (newcomer.reason.kind == FetchReason::Kind::kFill)
+    return resident.usage.last == 0 && is_abandoned(resident);
   if (resident.use < newcomer.use) return true;
   if (is_abandoned(resident)) return true;
-  if (newcomer.motive.kind == Motive::Kind::kWarm && resident.need == 0)
-    return resident.usage.last < newcomer.motive.since;
+  if (newcomer.reason.kind == FetchReason::Kind::kWarm && resident.need == 0)
+    return resident.usage.last < newcomer.reason.since;
   if (resident.use > newcomer.use) return false;
   if (resident.need > 0) return newcomer.later_need > resident.need;
   const bool is_planned =
-      (newcomer.motive.kind == Motive::Kind::kPlan ? newcomer.need : newcomer.later_need) > 0;
-  if (is_planned) return resident.use != Use::kHome || resident.usage.last >= newcomer.spares_before;
+      (newcomer.reason.kind == FetchReason::Kind::kPlan ? newcomer.need : newcomer.later_need) > 0;
+  if (is_planned)
+    return resident.use != EvictionClass::kHome || resident.usage.last >= newcomer.spares_before;
   return is_hotter(newcomer.usage, resident.usage);
 }
 

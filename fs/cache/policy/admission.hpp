@@ -2,14 +2,14 @@
 
 #include <tuple>
 
-#include "fs/cache/policy/ghosts.hpp"
+#include "fs/cache/policy/ghost_cache.hpp"
 #include "fs/cache/policy/reuse_horizon.hpp"
-#include "fs/disk/store.hpp"
+#include "fs/disk/local_disk.hpp"
 
 namespace cistern {
 
 // Why a chunk is wanted.
-struct Motive {
+struct FetchReason {
   enum class Kind { kDemand, kPlan, kPeersPlan, kWarm, kFill } kind = Kind::kDemand;
   // For warming: what has been touched since this moment of `Admission` stays.
   uint64_t since = 0;
@@ -18,15 +18,15 @@ struct Motive {
 };
 
 // What speaks for keeping a chunk.
-struct Standing {
-  Use use = Use::kCopy;
+struct RetentionScore {
+  EvictionClass use = EvictionClass::kCopy;
   Usage usage;
   // How much the plan wants it; 0 if not at all.
   double need = 0;
 };
 
-struct Claim : Standing {
-  Motive motive;
+struct AdmissionRequest : RetentionScore {
+  FetchReason reason;
   // What the plan will want it for once its coming read is over.
   double later_need = 0;
   // Chunks at their home that were last read before this moment may be in another node's plan.
@@ -52,19 +52,19 @@ class Admission {
 
   // Among chunks of one use, the lowest goes first. What was last touched before `stale_before` is unwanted.
   using Worth = std::tuple<bool, double, float, int64_t>;
-  [[nodiscard]] Worth worth(const Standing& resident, uint64_t stale_before = 0) const;
-  [[nodiscard]] bool displaces(const Claim& newcomer, const Standing& resident) const;
+  [[nodiscard]] Worth worth(const RetentionScore& resident, uint64_t stale_before = 0) const;
+  [[nodiscard]] bool displaces(const AdmissionRequest& newcomer, const RetentionScore& resident) const;
   // Whether it is read so much more that a move pays.
   [[nodiscard]] bool is_hotter(Usage one, Usage other) const { return heat(one) > 2 * heat(other) + 1.5F; }
   [[nodiscard]] float heat(Usage usage) const;
 
  private:
-  [[nodiscard]] bool is_abandoned(const Standing& resident) const;
+  [[nodiscard]] bool is_abandoned(const RetentionScore& resident) const;
 
   uint64_t capacity_;
   uint64_t now_ = 1;
   ReuseHorizon horizon_;
-  Ghosts ghosts_;
+  GhostCache ghosts_;
   // Chunks that have gone unread for longer are abandoned. Only a chunk that is missed again shows that there
   // is something to gain, so a scan replaces nothing.
   uint64_t longest_idleness_ = UINT64_MAX;

@@ -29,25 +29,25 @@ struct ChunkKeyHash {
 };
 
 // Stands for a path in the mount, so that a list can speak of cached files without looking them up.
-enum class Label : uint64_t {};
-constexpr Label kRootLabel{0};
+enum class PathHash : uint64_t {};
+constexpr PathHash kRootPathHash{0};
 
-inline Label label_below(Label directory, std::string_view name) {
-  return Label{stable_hash({raw(directory)}, name)};
+inline PathHash path_hash_below(PathHash directory, std::string_view name) {
+  return PathHash{stable_hash({raw(directory)}, name)};
 }
 
-inline Label label_of(const Chain& chain) {
-  Label label = kRootLabel;
+inline PathHash path_hash_of(const AncestorChain& chain) {
+  PathHash path_hash = kRootPathHash;
   for (auto link = chain.links().rbegin(); link != chain.links().rend(); ++link) {
-    if (id_of(*link) != kRoot) label = label_below(label, link->name());
+    if (id_of(*link) != kRoot) path_hash = path_hash_below(path_hash, link->name());
   }
-  return label;
+  return path_hash;
 }
 
 // What the cache knows of the source of a chunk.
 struct Origin {
   uint64_t size = 0;
-  Label label{};
+  PathHash path_hash{};
   // Its key will stand for the same bytes in a later job.
   bool lasting = false;
 };
@@ -58,7 +58,7 @@ inline uint64_t chunk_length(uint64_t source_size, uint64_t index) {
   return std::min(kChunkSize, source_size - index * kChunkSize);
 }
 
-// A chunk's checksum is made of those of such parts, as a written file's seals have them.
+// A chunk's checksum is made of those of such parts, like a written file's blocks.
 constexpr uint64_t kChecksumPart = 256 << 10U;
 
 inline uint64_t add_to_checksum(uint64_t so_far, uint64_t of_part) { return stable_hash({so_far, of_part}); }

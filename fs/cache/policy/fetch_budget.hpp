@@ -11,7 +11,7 @@ namespace cistern {
 class FetchBudget {
  public:
   void note_asked(uint64_t bytes) {
-    if (left_ < kMost) left_ += kPerByteAsked * bytes;
+    if (left_ < kMax) left_ += kPerByteAsked * bytes;
   }
 
   // Only from one thread.
@@ -23,7 +23,7 @@ class FetchBudget {
 
  private:
   static constexpr uint64_t kPerByteAsked = 2;
-  static constexpr uint64_t kMost = 64 * kChunkSize;
+  static constexpr uint64_t kMax = 64 * kChunkSize;
 
   std::atomic<uint64_t> left_ = 8 * kChunkSize;
 };

@@ -17,7 +17,7 @@ class ReadAhead {
     if (!sequential) run_ = end_ = requested_ = 0;
     run_ += size;
     end_ = std::max(end_, offset + size);
-    if (run_ < kLeastRun) return {};
+    if (run_ < kMinRun) return {};
     const uint64_t from = std::max(requested_, chunk_count(end_) * kChunkSize);
     requested_ = std::max(from, chunk_count(end_ + std::min(4 * run_, kWidest)) * kChunkSize);
     return {from, requested_};
@@ -25,7 +25,7 @@ class ReadAhead {
 
  private:
   static constexpr uint64_t kSlack = kChunkSize / 2;
-  static constexpr uint64_t kLeastRun = kChunkSize / 4;
+  static constexpr uint64_t kMinRun = kChunkSize / 4;
   static constexpr uint64_t kWidest = 6 * kChunkSize;
 
   uint64_t run_ = 0;

@@ -2,18 +2,18 @@
 
 namespace cistern {
 
-ReadPlan::ReadPlan(std::span<const Label> files, std::vector<float> weights)
+ReadPlan::ReadPlan(std::span<const PathHash> files, std::vector<float> weights)
     : weights_(std::move(weights)), done_(weights_.empty() ? files.size() : 0) {
   occurrences_.reserve(files.size());
-  for (const Label file : files) occurrences_.emplace_back(file, occurrences_.size());
+  for (const PathHash file : files) occurrences_.emplace_back(file, occurrences_.size());
   std::ranges::sort(occurrences_);
 }
 
-void ReadPlan::add_alias(Label target, Label link) {
+void ReadPlan::add_alias(PathHash target, PathHash link) {
   if (occurrences_of(target).empty()) aliases_[target] = link;
 }
 
-std::span<const ReadPlan::Occurrence> ReadPlan::occurrences_of(Label file) const {
+std::span<const ReadPlan::Occurrence> ReadPlan::occurrences_of(PathHash file) const {
   if (const auto alias = aliases_.find(file); alias != aliases_.end()) file = alias->second;
   return std::ranges::equal_range(occurrences_, file, {}, &Occurrence::first);
 }
@@ -22,15 +22,15 @@ bool ReadPlan::is_past(size_t position) const {
   return position < done_.size() && (done_[position] || position + kSlack < cursor_);
 }
 
-double ReadPlan::need_after(Label file, size_t reads) const {
-  for (const auto& [label, position] : occurrences_of(file)) {
+double ReadPlan::need_after(PathHash file, size_t reads) const {
+  for (const auto& [path_hash, position] : occurrences_of(file)) {
     if (!is_ordered()) return weights_[position];
     if (!is_past(position) && reads-- == 0) return static_cast<double>(done_.size() - position);
   }
   return 0;
 }
 
-void ReadPlan::note_read(Label file) {
+void ReadPlan::note_read(PathHash file) {
   const auto occurrences = occurrences_of(file);
   if (!is_ordered() || occurrences.empty()) return;
   // A file that is opened twice must not count for the next epoch too.

@@ -15,17 +15,17 @@ class ReadPlan {
  public:
   ReadPlan() = default;
   // With `weights`, which is as long as `files`, their order means nothing.
-  ReadPlan(std::span<const Label> files, std::vector<float> weights);
+  ReadPlan(std::span<const PathHash> files, std::vector<float> weights);
 
   [[nodiscard]] bool is_ordered() const { return !done_.empty(); }
   // The higher, the sooner it is needed, or the weightier it is; 0 if it is not.
-  [[nodiscard]] double need(Label file) const { return need_after(file, 0); }
+  [[nodiscard]] double need(PathHash file) const { return need_after(file, 0); }
   // The same, for after its next read.
-  [[nodiscard]] double later_need(Label file) const { return need_after(file, 1); }
+  [[nodiscard]] double later_need(PathHash file) const { return need_after(file, 1); }
   // What is listed as `link` is cached as `target`.
-  void add_alias(Label target, Label link);
+  void add_alias(PathHash target, PathHash link);
 
-  void note_read(Label file);
+  void note_read(PathHash file);
   [[nodiscard]] bool is_past(size_t position) const;
   // Where the readers are.
   [[nodiscard]] size_t cursor() const { return cursor_; }
@@ -34,14 +34,14 @@ class ReadPlan {
  private:
   // By how many places a read may be late.
   static constexpr size_t kSlack = 8192;
-  using Occurrence = std::pair<Label, uint32_t>;
+  using Occurrence = std::pair<PathHash, uint32_t>;
 
-  [[nodiscard]] std::span<const Occurrence> occurrences_of(Label file) const;
-  [[nodiscard]] double need_after(Label file, size_t reads) const;
+  [[nodiscard]] std::span<const Occurrence> occurrences_of(PathHash file) const;
+  [[nodiscard]] double need_after(PathHash file, size_t reads) const;
 
   std::vector<Occurrence> occurrences_;  // sorted
   std::vector<float> weights_;
-  std::unordered_map<Label, Label> aliases_;
+  std::unordered_map<PathHash, PathHash> aliases_;
   std::vector<bool> done_;
   size_t reads_ = 0;
   size_t first_undone_ = 0;

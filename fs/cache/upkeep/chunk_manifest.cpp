@@ -7,84 +7,85 @@ namespace {
 
 constexpr size_t kPageChunks = 2048;
 
-using ListedCells = std::map<uint64_t, const CataloguePage::Cell*>;  // by offset
+using ListedSlots = std::map<uint64_t, const ManifestPage::ChunkSlot*>;  // by offset
 
-bool is_sound(const CataloguePage::Cell& cell) {
-  const auto lies_inside = [&](const CataloguePage::Chunk& chunk) {
+bool is_sound(const ManifestPage::ChunkSlot& slot) {
+  const auto lies_inside = [&](const ManifestPage::Chunk& chunk) {
     return chunk.index() < chunk_count(chunk.source_size()) &&
-           chunk.offset() + chunk_length(chunk.source_size(), chunk.index()) <= cell.space() &&
-           (cell.in_segment() || cell.offset() == chunk.index() * kChunkSize);
+           chunk.offset() + chunk_length(chunk.source_size(), chunk.index()) <= slot.space() &&
+           (slot.in_segment() || slot.offset() == chunk.index() * kChunkSize);
   };
-  return !cell.chunks().empty() && cell.space() <= kChunkSize &&
-         std::ranges::all_of(cell.chunks(), lies_inside);
+  return !slot.chunks().empty() && slot.space() <= kChunkSize &&
+         std::ranges::all_of(slot.chunks(), lies_inside);
 }
 
 }  // namespace
 
-void ChunkManifest::inherit(size_t tier, const std::vector<CataloguePage>& catalogue) {
-  std::map<std::string, ListedCells> listed;
-  for (const CataloguePage& page : catalogue) {
-    for (const CataloguePage::Cell& cell : page.cells()) {
-      if (is_sound(cell)) listed[ChunkFile::name_of(cell.file(), cell.in_segment())][cell.offset()] = &cell;
+void ChunkManifest::inherit(size_t tier, const std::vector<ManifestPage>& manifest) {
+  std::map<std::string, ListedSlots> listed;
+  for (const ManifestPage& page : manifest) {
+    for (const ManifestPage::ChunkSlot& slot : page.slots()) {
+      if (is_sound(slot)) listed[ChunkFile::name_of(slot.file(), slot.in_segment())][slot.offset()] = &slot;
     }
   }
   const auto table = table_.lock();
-  Shelf& shelf = table->shelves.at(tier);
-  for (const auto& [name, bytes] : shelf.tier.store.find_files()) {
+  TierAllocator& allocator = table->allocators.at(tier);
+  for (const auto& [name, bytes] : allocator.tier.local_disk.find_files()) {
     if (!ChunkFile::is_name(name)) continue;
     if (!listed.contains(name)) {
-      StoredFile(shelf.tier.store, name).take_over(0);
+      LocalFile(allocator.tier.local_disk, name).take_over(0);
       continue;
     }
-    const CataloguePage::Cell& first = *listed.at(name).begin()->second;
+    const ManifestPage::ChunkSlot& first = *listed.at(name).begin()->second;
     const auto file = std::make_shared<ChunkFile>(
-        shelf, first.file(),
+        allocator, first.file(),
         first.in_segment() ? std::nullopt : std::optional(SourceKey{first.chunks(0).source()}));
-    file->stored.take_over(0);
+    file->local.take_over(0);
     file->handed_out = first.handed_out();
     uint64_t end = 0;
-    for (const auto& [offset, cell] : listed.at(name)) {
-      if (offset < end || !inherit(table, file, *cell)) continue;
-      if (offset > end) std::ignore = file->stored.clear(end, offset - end);
-      end = offset + cell->space();
+    for (const auto& [offset, slot] : listed.at(name)) {
+      if (offset < end || !inherit(table, file, *slot)) continue;
+      if (offset > end) std::ignore = file->local.clear(end, offset - end);
+      end = offset + slot->space();
     }
-    if (file->cells > 0) std::ignore = file->stored.clear(end, kLargestFile - end);
+    if (file->slots > 0) std::ignore = file->local.clear(end, kLargestFile - end);
   }
 }
 
 bool ChunkManifest::inherit(const Locked<ChunkTable>& table, const std::shared_ptr<ChunkFile>& file,
-                            const CataloguePage::Cell& listed) {
-  if (!file->shelf.tier.store.reserve(listed.space(), Use::kOutdated)) return false;
-  const std::shared_ptr<Cell> cell = file->shelf.add({.file = file,
-                                                      .offset = listed.offset(),
-                                                      .space = listed.space(),
-                                                      .use = listed.at_home() ? Use::kHome : Use::kCopy});
-  for (const CataloguePage::Chunk& chunk : listed.chunks()) {
+                            const ManifestPage::ChunkSlot& listed) {
+  if (!file->allocator.tier.local_disk.reserve(listed.space(), EvictionClass::kOutdated)) return false;
+  const std::shared_ptr<ChunkSlot> slot =
+      file->allocator.add({.file = file,
+                           .offset = listed.offset(),
+                           .space = listed.space(),
+                           .use = listed.at_home() ? EvictionClass::kHome : EvictionClass::kCopy});
+  for (const ManifestPage::Chunk& chunk : listed.chunks()) {
     const ChunkKey key{SourceKey{chunk.source()}, chunk.index()};
     if (table->find(key) != nullptr) continue;
-    cell->keys.push_back(key);
-    table->add(key, {.cell = cell.get(),
+    slot->keys.push_back(key);
+    table->add(key, {.slot = slot.get(),
                      .offset = chunk.offset(),
                      .state = CachedChunk::State::kUnverified,
                      .checksum = chunk.checksum(),
-                     .origin = {chunk.source_size(), Label{chunk.label()}, true}});
+                     .origin = {chunk.source_size(), PathHash{chunk.path_hash()}, true}});
   }
-  if (cell->keys.empty()) file->shelf.remove(*cell);
-  return !cell->keys.empty();
+  if (slot->keys.empty()) file->allocator.remove(*slot);
+  return !slot->keys.empty();
 }
 
-// It lets go of the lock between pages, so a cell that moves meanwhile may be left out.
-void ChunkManifest::catalogue(size_t tier, const TakePage& take) const {
-  for (const Use use : {Use::kHome, Use::kCopy}) {
+// It lets go of the lock between pages, so a slot that moves meanwhile may be left out.
+void ChunkManifest::manifest(size_t tier, const TakePage& take) const {
+  for (const EvictionClass use : {EvictionClass::kHome, EvictionClass::kCopy}) {
     for (size_t next = 0;;) {
       auto table = table_.lock();
-      const auto& cells = table->shelves.at(tier).cells(use);
-      if (next >= cells.size()) break;
-      CataloguePage page;
-      for (size_t chunks = 0; next < cells.size() && chunks < kPageChunks;
-           chunks += cells[next++]->keys.size()) {
-        if (CataloguePage::Cell listed = describe(table, *cells[next]); !listed.chunks().empty())
-          *page.add_cells() = std::move(listed);
+      const auto& slots = table->allocators.at(tier).slots(use);
+      if (next >= slots.size()) break;
+      ManifestPage page;
+      for (size_t chunks = 0; next < slots.size() && chunks < kPageChunks;
+           chunks += slots[next++]->keys.size()) {
+        if (ManifestPage::ChunkSlot listed = describe(table, *slots[next]); !listed.chunks().empty())
+          *page.add_slots() = std::move(listed);
       }
       table.unlock();
       take(std::move(page));
@@ -92,18 +93,18 @@ void ChunkManifest::catalogue(size_t tier, const TakePage& take) const {
   }
 }
 
-CataloguePage::Cell ChunkManifest::describe(const Locked<ChunkTable>& table, const Cell& cell) {
-  CataloguePage::Cell listed;
-  listed.set_file(cell.file->id);
-  listed.set_in_segment(!cell.file->source);
-  listed.set_handed_out(cell.file->handed_out);
-  listed.set_offset(cell.offset);
-  listed.set_space(cell.space);
-  listed.set_at_home(cell.use == Use::kHome);
-  for (const ChunkKey key : cell.keys) {
+ManifestPage::ChunkSlot ChunkManifest::describe(const Locked<ChunkTable>& table, const ChunkSlot& slot) {
+  ManifestPage::ChunkSlot listed;
+  listed.set_file(slot.file->id);
+  listed.set_in_segment(!slot.file->source);
+  listed.set_handed_out(slot.file->handed_out);
+  listed.set_offset(slot.offset);
+  listed.set_space(slot.space);
+  listed.set_at_home(slot.use == EvictionClass::kHome);
+  for (const ChunkKey key : slot.keys) {
     const CachedChunk& chunk = table->all().at(key);
     if (!chunk.origin.lasting || chunk.state == CachedChunk::State::kWriting) continue;
-    *listed.add_chunks() = catalogue_entry(key, chunk.origin, chunk.checksum);
+    *listed.add_chunks() = manifest_entry(key, chunk.origin, chunk.checksum);
     listed.mutable_chunks()->rbegin()->set_offset(chunk.offset);
   }
   return listed;

@@ -8,76 +8,77 @@ namespace {
 constexpr size_t kPromotionsAtOnce = 64;
 constexpr size_t kRivals = 32;
 // They pass through memory.
-constexpr size_t kMostRisers = 64;
+constexpr size_t kMaxRisers = 64;
 
 }  // namespace
 
-// Takes a cell's chunks off their tier, unless they are being read. Meanwhile they are served from memory.
-std::vector<TierMigrator::Traveller> TierMigrator::take_off(std::shared_ptr<Cell> cell, BufferPool& buffers) {
-  Shelf& shelf = cell->file->shelf;
-  shelf.tier.approach();
-  std::vector<Traveller> travellers;
+// Takes a slot's chunks off their tier, unless they are being read. Meanwhile they are served from memory.
+std::vector<TierMigrator::MigratingChunk> TierMigrator::take_off(std::shared_ptr<ChunkSlot> slot,
+                                                                 BufferPool& buffers) {
+  TierAllocator& allocator = slot->file->allocator;
+  allocator.tier.bind_thread();
+  std::vector<MigratingChunk> migrants;
   auto table = table_.lock();
-  for (size_t next = 0; next < cell->keys.size(); ++next) {
-    const ChunkKey key = cell->keys[next];
+  for (size_t next = 0; next < slot->keys.size(); ++next) {
+    const ChunkKey key = slot->keys[next];
     const CachedChunk chunk = table->all().at(key);
     if (chunk.state == CachedChunk::State::kWriting) return {};
-    const IncomingChunk arrival{key, chunk.origin, cell->use, {Motive::Kind::kFill}};
+    const IncomingChunk arrival{key, chunk.origin, slot->use, {FetchReason::Kind::kFill}};
     table.unlock();
     // Not a mapping, which the move would turn to zeros.
-    const Space space = buffers.take(arrival.length());
-    const auto file = cell->file->stored.open();
-    if (!file || (*file)->read_at(space.span, cell->offset + chunk.offset).value_or(0) != space.span.size())
+    const MutableBuffer space = buffers.take(arrival.length());
+    const auto file = slot->file->local.open();
+    if (!file || (*file)->read_at(space.span, slot->offset + chunk.offset).value_or(0) != space.span.size())
       return {};
     const Bytes bytes = space.first(space.span.size());
-    if (chunk_checksum(bytes.view) == chunk.checksum) travellers.push_back({arrival, chunk.usage, bytes});
+    if (chunk_checksum(bytes.view) == chunk.checksum) migrants.push_back({arrival, chunk.usage, bytes});
     table.relock();
   }
-  if (cell->keys.empty()) return {};
-  Cell& unpinned = *cell;
-  cell.reset();
-  if (Shelf::is_pinned(shelf.share(unpinned))) return {};
-  for (const Traveller& one : travellers) table->held.put(one.arrival.key, one.bytes, false);
+  if (slot->keys.empty()) return {};
+  ChunkSlot& unpinned = *slot;
+  slot.reset();
+  if (TierAllocator::is_pinned(allocator.share(unpinned))) return {};
+  for (const MigratingChunk& one : migrants) table->held.put(one.arrival.key, one.bytes, false);
   table->remove(unpinned);
-  return travellers;
+  return migrants;
 }
 
 // On the fastest tier from `level` on that has room. If none has, it is lost to the cache.
-void TierMigrator::settle(const Traveller& traveller, unsigned level) {
-  const IncomingChunk& arrival = traveller.arrival;
+void TierMigrator::settle(const MigratingChunk& migrant, unsigned level) {
+  const IncomingChunk& arrival = migrant.arrival;
   auto table = table_.lock();
-  for (Shelf* const shelf : table->shelves_for(arrival.key.source)) {
+  for (TierAllocator* const allocator : table->allocators_for(arrival.key.source)) {
     if (table->find(arrival.key) != nullptr) return;
-    if (shelf->tier.level < level) continue;
-    if (auto spot = shelf->squeeze_in(arrival.key, arrival.origin.size, arrival.use)) {
-      std::ignore = ChunkWriter::write(arrival, traveller.usage, traveller.bytes, std::move(*spot), table);
+    if (allocator->tier.level < level) continue;
+    if (auto position = allocator->squeeze_in(arrival.key, arrival.origin.size, arrival.use)) {
+      std::ignore = ChunkWriter::write(arrival, migrant.usage, migrant.bytes, std::move(*position), table);
       return;
     }
-    if (!shelf->tier.store.reserve(Shelf::space_for(arrival.origin.size, arrival.length()), Use::kOutdated))
+    if (!allocator->tier.local_disk.reserve(TierAllocator::space_for(arrival.origin.size, arrival.length()),
+                                            EvictionClass::kOutdated))
       continue;
     table.unlock();
-    std::ignore = writer_.put(arrival, traveller.usage, traveller.bytes, *shelf);
+    std::ignore = writer_.put(arrival, migrant.usage, migrant.bytes, *allocator);
     return;
   }
 }
 
-// The cells that would have to leave a faster tier for `riser`. Empty if it should stay where it is.
-std::optional<std::vector<std::shared_ptr<Cell>>> TierMigrator::find_rivals(const Locked<ChunkTable>& table,
-                                                                            const Cell& riser,
-                                                                            uint64_t space) {
-  const Usage usage = ChunkEvictor(*table).standing_of(riser).usage;
-  for (Shelf* const shelf : table->shelves_for(riser.keys.front().source)) {
-    if (shelf->is_failing || shelf->tier.level >= riser.file->shelf.tier.level) break;
-    const Store& store = shelf->tier.store;
-    uint64_t room = store.capacity() - std::min(store.capacity(), store.used());
-    std::vector<std::shared_ptr<Cell>> rivals;
-    for (const Use use : {Use::kCopy, Use::kHome}) {
+// The slots that would have to leave a faster tier for `riser`. Empty if it should stay where it is.
+std::optional<std::vector<std::shared_ptr<ChunkSlot>>> TierMigrator::find_rivals(
+    const Locked<ChunkTable>& table, const ChunkSlot& riser, uint64_t space) {
+  const Usage usage = ChunkEvictor(*table).score_of(riser).usage;
+  for (TierAllocator* const allocator : table->allocators_for(riser.keys.front().source)) {
+    if (allocator->is_failing || allocator->tier.level >= riser.file->allocator.tier.level) break;
+    const LocalDisk& local_disk = allocator->tier.local_disk;
+    uint64_t room = local_disk.capacity() - std::min(local_disk.capacity(), local_disk.used());
+    std::vector<std::shared_ptr<ChunkSlot>> rivals;
+    for (const EvictionClass use : {EvictionClass::kCopy, EvictionClass::kHome}) {
       while (room < space) {
-        Cell* const rival = ChunkEvictor(*table).find_weakest(*shelf, use, kRivals);
+        ChunkSlot* const rival = ChunkEvictor(*table).find_weakest(*allocator, use, kRivals);
         if (rival == nullptr ||
-            !table->admission.is_hotter(usage, ChunkEvictor(*table).standing_of(*rival).usage))
+            !table->admission.is_hotter(usage, ChunkEvictor(*table).score_of(*rival).usage))
           break;
-        for (std::shared_ptr<Cell>& tied : table->cells_tied_to(*rival)) {
+        for (std::shared_ptr<ChunkSlot>& tied : table->slots_tied_to(*rival)) {
           room += tied->space;
           rivals.push_back(std::move(tied));
         }
@@ -91,25 +92,25 @@ std::optional<std::vector<std::shared_ptr<Cell>>> TierMigrator::find_rivals(cons
 void TierMigrator::promote(ChunkKey key, BufferPool& buffers) {
   auto table = table_.lock();
   const CachedChunk* const chunk = table->find(key);
-  if (chunk == nullptr || ChunkEvictor::is_in_use(chunk->cell->file->shelf.share(*chunk->cell))) return;
-  const ChunkFile& file = *chunk->cell->file;
-  if (file.handed_out && file.cells > kMostRisers) return;
-  const unsigned level = file.shelf.tier.level;
-  auto cells = table->cells_tied_to(*chunk->cell);
+  if (chunk == nullptr || ChunkEvictor::is_in_use(chunk->slot->file->allocator.share(*chunk->slot))) return;
+  const ChunkFile& file = *chunk->slot->file;
+  if (file.handed_out && file.slots > kMaxRisers) return;
+  const unsigned level = file.allocator.tier.level;
+  auto slots = table->slots_tied_to(*chunk->slot);
   uint64_t space = 0;
-  for (const auto& cell : cells) space += cell->space;
-  auto rivals = find_rivals(table, *chunk->cell, space);
+  for (const auto& slot : slots) space += slot->space;
+  auto rivals = find_rivals(table, *chunk->slot, space);
   if (!rivals) return;
   table.unlock();
 
-  std::vector<Traveller> risers;
-  for (std::shared_ptr<Cell>& cell : cells)
-    std::ranges::move(take_off(std::move(cell), buffers), std::back_inserter(risers));
+  std::vector<MigratingChunk> risers;
+  for (std::shared_ptr<ChunkSlot>& slot : slots)
+    std::ranges::move(take_off(std::move(slot), buffers), std::back_inserter(risers));
   if (risers.empty()) return;
-  for (std::shared_ptr<Cell>& rival : *rivals) {
-    for (const Traveller& traveller : take_off(std::move(rival), buffers)) settle(traveller, level);
+  for (std::shared_ptr<ChunkSlot>& rival : *rivals) {
+    for (const MigratingChunk& migrant : take_off(std::move(rival), buffers)) settle(migrant, level);
   }
-  for (const Traveller& traveller : risers) settle(traveller, 0);
+  for (const MigratingChunk& migrant : risers) settle(migrant, 0);
 }
 
 bool TierMigrator::promote(BufferPool& buffers) {

@@ -14,16 +14,17 @@ class TierMigrator {
 
  private:
   // A chunk on its way to another tier.
-  struct Traveller {
+  struct MigratingChunk {
     IncomingChunk arrival;
     Usage usage;
     Bytes bytes;
   };
 
-  std::vector<Traveller> take_off(std::shared_ptr<Cell> cell, BufferPool& buffers);
-  void settle(const Traveller& traveller, unsigned level);
-  static std::optional<std::vector<std::shared_ptr<Cell>>> find_rivals(const Locked<ChunkTable>& table,
-                                                                       const Cell& riser, uint64_t space);
+  std::vector<MigratingChunk> take_off(std::shared_ptr<ChunkSlot> slot, BufferPool& buffers);
+  void settle(const MigratingChunk& migrant, unsigned level);
+  static std::optional<std::vector<std::shared_ptr<ChunkSlot>>> find_rivals(const Locked<ChunkTable>& table,
+                                                                            const ChunkSlot& riser,
+                                                                            uint64_t space);
   void promote(ChunkKey key, BufferPool& buffers);
 
   Synchronized<ChunkTable>& table_;

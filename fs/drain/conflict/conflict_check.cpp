@@ -21,16 +21,16 @@ struct Expectation {
 
 class Expectations {
  public:
-  Expectations(const Ledger& ledger, const StoreTree& tree) : ledger_(ledger), tree_(tree) {}
+  Expectations(const Journal& journal, const BackingTree& tree) : journal_(journal), tree_(tree) {}
 
   // Only a step that `holds` expects anything.
   void add(const Step& step, bool holds, bool is_strict) {
     holds_ = holds;
     const FileId id = id_of(step.entry);
-    const auto landed = tree_.present(id);
+    const auto published = tree_.present(id);
     const auto replaced = tree_.present(step.replaced);
-    const Place place =
-        places_.try_emplace(id, place_of(ledger_.landed(id).value_or(step.entry))).first->second;
+    const DentryKey place =
+        places_.try_emplace(id, dentry_of(journal_.published(id).value_or(step.entry))).first->second;
 
     if (only_notes(step)) return;
     if ((step.kind == Kind::kMake || step.kind == Kind::kMakeHidden) && is_directory(step.entry)) {
@@ -39,16 +39,16 @@ class Expectations {
       expect(id, place, std::nullopt, true);
     } else if (step.kind == Kind::kPut) {
       written_.insert(id);
-      expect(id, place, landed ? landed : replaced);
+      expect(id, place, published ? published : replaced);
     } else if (step.kind == Kind::kMove) {
-      const bool exists = landed || written_.contains(id) || !is_file(step.entry);
+      const bool exists = published || written_.contains(id) || !is_file(step.entry);
       if (exists) touched_.insert(place);
-      if (exists || replaced) expect(id, place_of(step.entry), replaced);
-      places_[id] = place_of(step.entry);
-    } else if (landed &&
+      if (exists || replaced) expect(id, dentry_of(step.entry), replaced);
+      places_[id] = dentry_of(step.entry);
+    } else if (published &&
                (step.kind == Kind::kRemove || (step.kind == Kind::kPatch && is_strict && !step.appends))) {
-      expect(id, place, landed, false,
-             is_strict && landed->linked() ? std::max(step.entry.mtime(), step.entry.ctime()) : INT64_MAX);
+      expect(id, place, published, false,
+             is_strict && published->linked() ? std::max(step.entry.mtime(), step.entry.ctime()) : INT64_MAX);
     } else if (step.kind != Kind::kSetAttributes) {
       touched_.insert(place);
     }
@@ -59,22 +59,22 @@ class Expectations {
  private:
   [[nodiscard]] std::optional<Path> path_of(FileId directory) const {
     if (new_directories_.contains(directory)) return new_directories_.at(directory);
-    auto path = ledger_.landed_path(directory);
+    auto path = journal_.published_path(directory);
     return path ? std::optional(std::move(*path)) : std::nullopt;
   }
 
-  void expect(FileId id, const Place& place, const std::optional<Entry>& occupant,
+  void expect(FileId id, const DentryKey& place, const std::optional<Entry>& occupant,
               bool takes_directory = false, FileTime not_after = INT64_MAX) {
     const auto path = touched_.insert(place).second && holds_ ? path_of(place.first) : std::nullopt;
     if (path) by_directory[*path].push_back({id, place.second, occupant, takes_directory, not_after});
   }
 
-  const Ledger& ledger_;
-  const StoreTree& tree_;
+  const Journal& journal_;
+  const BackingTree& tree_;
   bool holds_ = false;
-  std::map<FileId, Place> places_;
+  std::map<FileId, DentryKey> places_;
   std::set<FileId> written_;
-  std::set<Place> touched_;
+  std::set<DentryKey> touched_;
   // Where each would be, if someone else had made it already.
   std::map<FileId, std::optional<Path>> new_directories_;
 };
@@ -94,8 +94,8 @@ bool is_met(const BackingFile& directory, const Expectation& expected) {
 Async<> ConflictCheck::check(std::span<const Step> steps, bool repeats) {
   if (std::ranges::none_of(steps, [&](const Step& step) { return policy_.holds(step); }))
     co_return Result<>{};
-  Expectations expectations(ledger_, tree_);
-  // All that may have been done since the position was last secured: see BurstLog.
+  Expectations expectations(journal_, tree_);
+  // All that may have been done since the position was last secured: see PublishLog.
   bool may_be_done = repeats;
   bool only_puts = true;
   for (const Step& step : steps) {
@@ -115,7 +115,7 @@ Async<> ConflictCheck::check(std::span<const Step> steps, bool repeats) {
       return {};
     });
     if (unmet != nullptr)
-      co_return fail(EEXIST, "can't publish {}: {}", ledger_.describe(unmet->object),
+      co_return fail(EEXIST, "can't publish {}: {}", journal_.describe(unmet->object),
                      conflict().error().text());
   }
   co_return Result<>{};

@@ -56,19 +56,19 @@ struct Conflicts::Findings {
   bool merges = false;
 };
 
-Path Conflicts::path_of(const Place& place) const {
-  Path path = ledger_.path(place.first);
+Path Conflicts::path_of(const DentryKey& place) const {
+  Path path = journal_.path(place.first);
   path.push_back(place.second);
   return path;
 }
 
-void Conflicts::report(const Place& place, std::string_view outcome) {
+void Conflicts::report(const DentryKey& place, std::string_view outcome) {
   alerts_.raise_again(Alerts::Kind::kConflict, fmt::format("{} was also changed outside the job; {}",
                                                            describe_path(path_of(place)), outcome));
 }
 
-Async<Conflicts::Refuge> Conflicts::refuge_for(const Place& shown) {
-  CO_TRY(co_await folder_.make(ledger_.path(shown.first)));
+Async<Conflicts::Refuge> Conflicts::refuge_for(const DentryKey& shown) {
+  CO_TRY(co_await folder_.make(journal_.path(shown.first)));
   Refuge refuge{.directory = folder_.path_for(path_of(shown))};
   refuge.name = refuge.directory.back();
   refuge.directory.pop_back();
@@ -82,9 +82,9 @@ Async<Conflicts::Refuge> Conflicts::refuge_for(const Place& shown) {
   co_return refuge;
 }
 
-Async<std::string> Conflicts::set_aside(Place from, Place shown, Keeping keeping) {
+Async<std::string> Conflicts::set_aside(DentryKey from, DentryKey shown, Keeping keeping) {
   CO_LET(const Refuge refuge, co_await refuge_for(shown));
-  CO_LET(const Path directory, ledger_.landed_path(from.first));
+  CO_LET(const Path directory, journal_.published_path(from.first));
   const auto kept = co_await keep(directory, from.second, refuge, keeping);
   tree_.note_change(from.first);
   co_return kept;
@@ -100,42 +100,42 @@ Async<std::string> Conflicts::keep(Path directory, std::string name, Refuge refu
   co_return describe_path(refuge.directory);
 }
 
-Async<Conflicts::Findings> Conflicts::examine(const Claim& claim, const std::optional<Entry>& expected) {
-  CO_LET(const Path from, ledger_.landed_path(parent_of(claim.object)));
-  CO_LET(const Path to, ledger_.landed_path(claim.place.first));
+Async<Conflicts::Findings> Conflicts::examine(const JobChange& change, const std::optional<Entry>& expected) {
+  CO_LET(const Path from, journal_.published_path(parent_of(change.object)));
+  CO_LET(const Path to, journal_.published_path(change.place.first));
   Findings findings;
-  const StoreTree::WorkInTwo work = [&](const BackingFile& source,
-                                        const BackingFile& destination) -> Result<> {
-    LET(Entry ours, source.stat_afresh(claim.object.name()));
+  const BackingTree::WorkInTwo work = [&](const BackingFile& source,
+                                          const BackingFile& destination) -> Result<> {
+    LET(Entry ours, source.stat_afresh(change.object.name()));
     // What took its place before the job moved it is what the job has moved.
-    if (ours.base().identity() != claim.object.base().identity() &&
-        (!same_type(ours, claim.object) || time_written(ours) > claim.time))
+    if (ours.base().identity() != change.object.base().identity() &&
+        (!same_type(ours, change.object) || time_written(ours) > change.time))
       return {};
-    ours.set_id(claim.object.id());
-    move_to(ours, place_of(claim.object));
+    ours.set_id(change.object.id());
+    move_to(ours, dentry_of(change.object));
     findings.ours = ours;
 
-    const auto theirs = destination.stat_afresh(claim.place.second);
+    const auto theirs = destination.stat_afresh(change.place.second);
     if (!theirs) return failed_with(theirs, ENOENT) ? Result<>{} : Failure(theirs.error());
     findings.theirs = *theirs;
-    move_to(*findings.theirs, claim.place);
+    move_to(*findings.theirs, change.place);
     if (expected && !is_directory(*theirs) && is_as_left(*theirs, *expected)) return {};
-    LET(const Comparison comparison, compare(source, ours.name(), destination, claim.place.second));
+    LET(const Comparison comparison, compare(source, ours.name(), destination, change.place.second));
     findings.is_equal = comparison.is_equal;
     if (is_directory(*theirs)) {
       // A file never pushes a directory aside, and of two equal ones the first stays.
       findings.is_theirs_later =
-          !is_directory(ours) || comparison.is_equal || comparison.written > claim.time;
+          !is_directory(ours) || comparison.is_equal || comparison.written > change.time;
       findings.keeps_theirs = true;
       // On the bare store, those files would have been put into the job's directory.
-      findings.merges = is_directory(ours) && !comparison.shares_names && time_written(*theirs) > claim.time;
+      findings.merges = is_directory(ours) && !comparison.shares_names && time_written(*theirs) > change.time;
     } else {
-      findings.is_theirs_later = !is_directory(ours) && is_later(*theirs, expected, claim.time);
+      findings.is_theirs_later = !is_directory(ours) && is_later(*theirs, expected, change.time);
       // Where both have made the file, an empty one comes of a `touch` or a lock, which would have kept the
       // bytes.
       if (!expected && is_file(ours) && is_file(*theirs) && is_empty_file(ours) != is_empty_file(*theirs))
         findings.is_theirs_later = is_empty_file(ours);
-      findings.keeps_theirs = !comparison.is_equal && is_worth_keeping(*theirs, expected, claim.time);
+      findings.keeps_theirs = !comparison.is_equal && is_worth_keeping(*theirs, expected, change.time);
     }
     return {};
   };
@@ -144,29 +144,29 @@ Async<Conflicts::Findings> Conflicts::examine(const Claim& claim, const std::opt
   co_return findings;
 }
 
-Async<Renamer::Arrival> Conflicts::win(const Claim& claim, const Findings& findings) {
+Async<Renamer::Arrival> Conflicts::win(const JobChange& change, const Findings& findings) {
   const Entry ours = findings.ours.value_or(Entry());
   std::optional<Entry> occupant = findings.theirs;
   // No rename puts a directory in the place of something else, or of one that is not empty.
   const bool must_go_first = occupant && is_directory(ours);
   bool keeps_theirs = findings.keeps_theirs;
-  if (findings.merges) CO_TRY(co_await merge(claim.place, ours));
+  if (findings.merges) CO_TRY(co_await merge(change.place, ours));
   if (must_go_first && (!keeps_theirs || is_directory(*occupant))) {
-    const auto removed = co_await tree_.in_directory(claim.place.first, [&](const BackingFile& directory) {
-      return directory.remove(claim.place.second, is_directory(*occupant));
+    const auto removed = co_await tree_.in_directory(change.place.first, [&](const BackingFile& directory) {
+      return directory.remove(change.place.second, is_directory(*occupant));
     });
     keeps_theirs = keeps_theirs && !removed;
   }
   if (keeps_theirs) {
     CO_LET(const std::string kept,
-           co_await set_aside(claim.place, claim.place, must_go_first ? Keeping::kMove : Keeping::kLink));
-    report(claim.place, "the job's version is the later, and the other is in " + kept);
+           co_await set_aside(change.place, change.place, must_go_first ? Keeping::kMove : Keeping::kLink));
+    report(change.place, "the job's version is the later, and the other is in " + kept);
   }
   if (must_go_first) occupant.reset();
-  co_return co_await renamer_.rename(ours, claim.place, occupant);
+  co_return co_await renamer_.rename(ours, change.place, occupant);
 }
 
-Async<Renamer::Arrival> Conflicts::lose(const Claim& claim, const Findings& findings) {
+Async<Renamer::Arrival> Conflicts::lose(const JobChange& change, const Findings& findings) {
   const Entry ours = findings.ours.value_or(Entry());
   const Entry theirs = findings.theirs.value_or(Entry());
   if (is_directory(ours)) co_await staging_.discard_within(id_of(ours));
@@ -175,15 +175,15 @@ Async<Renamer::Arrival> Conflicts::lose(const Claim& claim, const Findings& find
         parent_of(ours), [&](const BackingFile& directory) { return remove_tree(directory, ours.name()); }));
     tree_.note_change(parent_of(ours));
   } else {
-    CO_LET(const std::string kept, co_await set_aside(place_of(ours), claim.place, Keeping::kMove));
-    report(claim.place, "that version stays, and the job's is in " + kept);
+    CO_LET(const std::string kept, co_await set_aside(dentry_of(ours), change.place, Keeping::kMove));
+    report(change.place, "that version stays, and the job's is in " + kept);
   }
-  co_return (findings.is_equal && is_last_word(claim)) || is_directory(ours) ? theirs.base() : ours.base();
+  co_return (findings.is_equal && is_last_word(change)) || is_directory(ours) ? theirs.base() : ours.base();
 }
 
 // If not, the job's next change, which may be the earlier too, would take their file for its own.
-bool Conflicts::is_last_word(const Claim& claim) const {
-  return ledger_.named(claim.place).value_or(Entry()).seq() <= claim.seq;
+bool Conflicts::is_last_word(const JobChange& change) const {
+  return journal_.named(change.place).value_or(Entry()).seq() <= change.seq;
 }
 
 // Gives their file the attributes of the job's equal one. A new file would not have its locks and readers.
@@ -205,9 +205,9 @@ Async<Entry> Conflicts::adopt(const Entry& ours, const Entry& theirs) {
 }
 
 // What can't be moved stays, and is set aside with its directory.
-Async<> Conflicts::merge(const Place& from, const Entry& into) {
-  CO_LET(Path source, ledger_.landed_path(from.first));
-  CO_LET(Path destination, ledger_.landed_path(parent_of(into)));
+Async<> Conflicts::merge(const DentryKey& from, const Entry& into) {
+  CO_LET(Path source, journal_.published_path(from.first));
+  CO_LET(Path destination, journal_.published_path(parent_of(into)));
   source.push_back(from.second);
   destination.push_back(into.name());
   co_return co_await tree_.between(
@@ -221,53 +221,53 @@ Async<> Conflicts::merge(const Place& from, const Entry& into) {
       });
 }
 
-Async<Renamer::Arrival> Conflicts::take_name(Claim claim, std::optional<Entry> expected) {
-  CO_LET(Findings findings, co_await examine(claim, expected));
+Async<Renamer::Arrival> Conflicts::take_name(JobChange change, std::optional<Entry> expected) {
+  CO_LET(Findings findings, co_await examine(change, expected));
   if (!findings.ours) {
-    report(place_of(claim.object),
+    report(dentry_of(change.object),
            fmt::format("that version stays, and the one that the job had renamed to {} is gone",
-                       describe_path(path_of(claim.place))));
+                       describe_path(path_of(change.place))));
     co_return std::nullopt;
   }
   if (const auto& theirs = findings.theirs; theirs && findings.is_equal && !findings.is_theirs_later &&
                                             is_file(*theirs) && !theirs->linked() &&
-                                            !findings.ours->linked() && is_last_word(claim)) {
+                                            !findings.ours->linked() && is_last_word(change)) {
     const auto adopted = co_await adopt(*findings.ours, *theirs);
     if (!adopted && is_transient(adopted.error())) co_return Failure(adopted.error());
     if (adopted) findings.theirs = *adopted;
     findings.is_theirs_later = adopted.has_value();
   }
-  auto settling = findings.is_theirs_later ? lose(claim, findings) : win(claim, findings);
+  auto settling = findings.is_theirs_later ? lose(change, findings) : win(change, findings);
   const auto arrival = co_await std::move(settling);
   if (failed_with(arrival, EEXIST) || failed_with(arrival, ENOTEMPTY)) co_return keeps_changing();
   // So that a check finds that the mount has yet to show it.
-  const bool is_foreign = findings.ours->base().identity() != claim.object.base().identity();
-  co_return arrival&& is_foreign ? Renamer::Arrival(claim.object.base()) : arrival;
+  const bool is_foreign = findings.ours->base().identity() != change.object.base().identity();
+  co_return arrival&& is_foreign ? Renamer::Arrival(change.object.base()) : arrival;
 }
 
-void Conflicts::note_rename(const Claim& claim, const Renamer::Arrival& arrival) {
-  const Entry& known = claim.object;
+void Conflicts::note_rename(const JobChange& change, const Renamer::Arrival& arrival) {
+  const Entry& known = change.object;
   const bool was_written = arrival && is_file(known) && !known.linked() &&
-                           !same_version(*arrival, known.base()) && arrival->mtime() > claim.time;
+                           !same_version(*arrival, known.base()) && arrival->mtime() > change.time;
   if (arrival && !was_written) return;
-  report(place_of(known), fmt::format("it was {} before the job's rename had drained, so {} {}",
-                                      arrival ? "modified" : "deleted", describe_path(path_of(claim.place)),
-                                      arrival ? "has that change too" : "is missing"));
+  report(dentry_of(known), fmt::format("it was {} before the job's rename had drained, so {} {}",
+                                       arrival ? "modified" : "deleted", describe_path(path_of(change.place)),
+                                       arrival ? "has that change too" : "is missing"));
 }
 
-Async<bool> Conflicts::rewrite(Claim claim, Entry theirs, Upload version) {
-  const bool loses = is_later(theirs, claim.object, claim.time);
-  if (!loses && !is_worth_keeping(theirs, claim.object, claim.time)) co_return true;
+Async<bool> Conflicts::rewrite(JobChange change, Entry theirs, Upload version) {
+  const bool loses = is_later(theirs, change.object, change.time);
+  if (!loses && !is_worth_keeping(theirs, change.object, change.time)) co_return true;
   // Only beside theirs can the job's bytes be compared.
-  CO_LET(const Refuge refuge, co_await refuge_for(claim.place));
+  CO_LET(const Refuge refuge, co_await refuge_for(change.place));
   version.mutable_directory()->Assign(refuge.directory.begin(), refuge.directory.end());
   version.set_directory_identity(refuge.identity);
   CO_TRY(co_await staging_.send_outside_mount(version));
-  CO_LET(const Path directory, ledger_.landed_path(claim.place.first));
+  CO_LET(const Path directory, journal_.published_path(change.place.first));
   bool is_equal = false;
   CO_TRY(co_await tree_.between(
       refuge.directory, directory, [&](const BackingFile& folder, const BackingFile& beside) -> Result<> {
-        LET(const Comparison comparison, compare(folder, version.name(), beside, claim.place.second));
+        LET(const Comparison comparison, compare(folder, version.name(), beside, change.place.second));
         is_equal = comparison.is_equal;
         return is_equal || !loses ? folder.remove(version.name(), false) : Result<>{};
       }));
@@ -275,35 +275,35 @@ Async<bool> Conflicts::rewrite(Claim claim, Entry theirs, Upload version) {
     co_await folder_.prune();
   } else if (loses) {
     CO_LET(const std::string kept, co_await keep(refuge.directory, version.name(), refuge, Keeping::kMove));
-    report(claim.place, "that version stays, and the job's is in " + kept);
+    report(change.place, "that version stays, and the job's is in " + kept);
   } else {
-    CO_LET(const std::string kept, co_await keep(directory, claim.place.second, refuge, Keeping::kCopy));
-    report(claim.place, "the job's version is the later, and the other is in " + kept);
+    CO_LET(const std::string kept, co_await keep(directory, change.place.second, refuge, Keeping::kCopy));
+    report(change.place, "the job's version is the later, and the other is in " + kept);
   }
   co_return !loses;
 }
 
-Async<std::optional<Stamp>> Conflicts::give_up_name(Claim claim) {
-  const std::optional<Entry> known = claim.object;
+Async<std::optional<Fingerprint>> Conflicts::give_up_name(JobChange change) {
+  const std::optional<Entry> known = change.object;
   Entry theirs;
   CO_TRY(co_await tree_.in_directory(parent_of(*known), [&](const BackingFile& directory) -> Result<> {
     LET(theirs, directory.stat_afresh(known->name()));
     return {};
   }));
-  const bool stays = is_directory(theirs) || is_directory(*known) || is_later(theirs, known, claim.time);
+  const bool stays = is_directory(theirs) || is_directory(*known) || is_later(theirs, known, change.time);
   const bool is_same_link = S_ISLNK(theirs.mode()) && theirs.target() == known->target();
-  if (!stays && (is_same_link || !is_worth_keeping(theirs, known, claim.time))) co_return theirs.base();
+  if (!stays && (is_same_link || !is_worth_keeping(theirs, known, change.time))) co_return theirs.base();
   if (stays && !is_hidden(known->name())) {
-    if (!is_empty_file(theirs)) report(claim.place, "the job's delete spares that version");
+    if (!is_empty_file(theirs)) report(change.place, "the job's delete spares that version");
     co_return std::nullopt;
   }
-  CO_TRY(co_await rescue_remains(std::move(claim)));
+  CO_TRY(co_await rescue_remains(std::move(change)));
   co_return std::nullopt;
 }
 
-Async<> Conflicts::rescue_remains(Claim claim) {
-  CO_LET(const std::string kept, co_await set_aside(place_of(claim.object), claim.place, Keeping::kMove));
-  report(claim.place, "the job has deleted it, and the other version is in " + kept);
+Async<> Conflicts::rescue_remains(JobChange change) {
+  CO_LET(const std::string kept, co_await set_aside(dentry_of(change.object), change.place, Keeping::kMove));
+  report(change.place, "the job has deleted it, and the other version is in " + kept);
   co_return Result<>{};
 }
 

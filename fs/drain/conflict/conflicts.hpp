@@ -13,44 +13,44 @@ enum class Keeping { kMove, kLink, kCopy };
 // replaced from outside. A call that failed may be repeated.
 class Conflicts {
  public:
-  Conflicts(Alerts& alerts, const Ledger& ledger, StoreTree& tree, Renamer& renamer, Staging& staging,
+  Conflicts(Alerts& alerts, const Journal& journal, BackingTree& tree, Renamer& renamer, Staging& staging,
             std::string job_name)
       : alerts_(alerts),
-        ledger_(ledger),
+        journal_(journal),
         tree_(tree),
         renamer_(renamer),
         staging_(staging),
         folder_(tree, std::move(job_name)) {}
 
   // What the job did, and when.
-  struct Claim {
-    // As it is on the store, with its place and stamp.
+  struct JobChange {
+    // As it is on the store, with its place and fingerprint.
     Entry object;
     // The name that it is to have, or that it had in the mount if it is to go.
-    Place place;
+    DentryKey place;
     FileTime time = 0;
     Seq seq = 0;
   };
 
-  static Claim claim_of(const Step& step, const Entry& object, const Place& place) {
+  static JobChange change_of(const Step& step, const Entry& object, const DentryKey& place) {
     return {object, place, step.entry.checked(), step.entry.seq()};
   }
 
   // For a rename that did not find `expected` at its destination, or the object at its source.
-  Async<Renamer::Arrival> take_name(Claim claim, std::optional<Entry> expected);
+  Async<Renamer::Arrival> take_name(JobChange change, std::optional<Entry> expected);
   // For a rename that has met no obstacle. Reports it if its source had gone or changed, which can't be
   // undone.
-  void note_rename(const Claim& claim, const Renamer::Arrival& arrival);
+  void note_rename(const JobChange& change, const Renamer::Arrival& arrival);
   // For a file that is to be rewritten in place, as `version`, but has become `theirs`. Returns whether to go
   // ahead.
-  Async<bool> rewrite(Claim claim, Entry theirs, Upload version);
-  // For a delete that found something else. Returns its stamp if that is to be deleted all the same.
-  Async<std::optional<Stamp>> give_up_name(Claim claim);
+  Async<bool> rewrite(JobChange change, Entry theirs, Upload version);
+  // For a delete that found something else. Returns its fingerprint if that is to be deleted all the same.
+  Async<std::optional<Fingerprint>> give_up_name(JobChange change);
   // For a deleted directory that has someone else's files, and whose name has been taken since.
-  Async<> rescue_remains(Claim claim);
+  Async<> rescue_remains(JobChange change);
 
   // Tells the user what has become of something that someone else has changed too.
-  void report(const Place& place, std::string_view outcome);
+  void report(const DentryKey& place, std::string_view outcome);
 
  private:
   struct Findings;
@@ -61,21 +61,21 @@ class Conflicts {
     std::string name;
   };
 
-  Async<Findings> examine(const Claim& claim, const std::optional<Entry>& expected);
-  Async<Renamer::Arrival> win(const Claim& claim, const Findings& findings);
-  Async<Renamer::Arrival> lose(const Claim& claim, const Findings& findings);
+  Async<Findings> examine(const JobChange& change, const std::optional<Entry>& expected);
+  Async<Renamer::Arrival> win(const JobChange& change, const Findings& findings);
+  Async<Renamer::Arrival> lose(const JobChange& change, const Findings& findings);
   Async<Entry> adopt(const Entry& ours, const Entry& theirs);
-  Async<> merge(const Place& from, const Entry& into);
-  [[nodiscard]] bool is_last_word(const Claim& claim) const;
-  Async<Refuge> refuge_for(const Place& shown);
+  Async<> merge(const DentryKey& from, const Entry& into);
+  [[nodiscard]] bool is_last_word(const JobChange& change) const;
+  Async<Refuge> refuge_for(const DentryKey& shown);
   // Returns where it went.
-  Async<std::string> set_aside(Place from, Place shown, Keeping keeping);
+  Async<std::string> set_aside(DentryKey from, DentryKey shown, Keeping keeping);
   Async<std::string> keep(Path directory, std::string name, Refuge refuge, Keeping keeping);
-  [[nodiscard]] Path path_of(const Place& place) const;
+  [[nodiscard]] Path path_of(const DentryKey& place) const;
 
   Alerts& alerts_;
-  const Ledger& ledger_;
-  StoreTree& tree_;
+  const Journal& journal_;
+  BackingTree& tree_;
   Renamer& renamer_;
   Staging& staging_;
   RescueFolder folder_;

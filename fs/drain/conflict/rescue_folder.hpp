@@ -1,13 +1,13 @@
 #pragma once
 
-#include "fs/drain/tree/store_tree.hpp"
+#include "fs/drain/tree/backing_tree.hpp"
 
 namespace cistern {
 
 // A folder of this job's in `.cistern/rescue` on the backing store, for files that can't have their names.
 class RescueFolder {
  public:
-  RescueFolder(StoreTree& tree, std::string job_name) : tree_(tree), job_name_(std::move(job_name)) {}
+  RescueFolder(BackingTree& tree, std::string job_name) : tree_(tree), job_name_(std::move(job_name)) {}
 
   // In the backing directory; or, if this user can't write there, in the first on `way` that they can.
   Async<> make(Path way);
@@ -26,7 +26,7 @@ class RescueFolder {
  private:
   Async<> make_in(Path base);
 
-  StoreTree& tree_;
+  BackingTree& tree_;
   std::string job_name_;
   Path path_;
   // How many of its names were there before.

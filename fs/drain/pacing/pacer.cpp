@@ -13,20 +13,20 @@ constexpr Duration kHasteLasts = 1500ms;
 // The rest of the time that the user allows is for the last writes, their syncs, and a store that wavers.
 constexpr double kShareOfOverlap = 0.8;
 // A copy that is on its way counts, unless it takes this much longer than twice the stall.
-constexpr Duration kPatienceForCopies = 2s;
+constexpr Duration kTimeoutForCopies = 2s;
 
 FileTime to_wall_clock(Instant moment) { return file_time_now() + (moment - Clock::now()) / 1ns; }
 
 }  // namespace
 
-Pacer::Pacer(Term& term, const Ledger& ledger, const ReplicaMap& replicas, const Endgame& endgame,
-             Turns& turns, const DrainSettings& settings)
+Pacer::Pacer(Term& term, const Journal& journal, const ReplicaMap& replicas, const PreemptionMode& preemption,
+             UploadScheduler& scheduler, const DrainSettings& settings)
     : term_(term),
       cluster_(term.cluster()),
-      ledger_(ledger),
+      journal_(journal),
       replicas_(replicas),
-      endgame_(endgame),
-      turns_(turns),
+      preemption_(preemption),
+      scheduler_(scheduler),
       settings_(settings) {}
 
 void Pacer::note(const Record& record) {
@@ -38,7 +38,7 @@ void Pacer::note(const Record& record) {
   const bool is_further_file = open_files_.erase(file) == 0;
   if (!record.confirmed() && !record.flushed()) open_files_.insert(file);
   last_write_ = now;
-  rhythm_.note_write(began, now, bytes);
+  period_detector_.note_write(began, now, bytes);
   if (log_.note_version({record.seq(), file, Rank{record.origin()}, began, now, bytes, is_further_file}))
     set_deadline();
   if (!std::exchange(is_following_, true)) term_.spawn([this] { return follow(); });
@@ -47,7 +47,7 @@ void Pacer::note(const Record& record) {
 void Pacer::hurry(Pacing::Haste reason) {
   reason_ = reason;
   hurried_until_ = Clock::now() + kHasteLasts;
-  turns_.set_deadline(std::nullopt);
+  scheduler_.set_deadline(std::nullopt);
 }
 
 // The time of any before those two is long past.
@@ -59,45 +59,45 @@ std::optional<Checkpoint> Pacer::oldest_to_upload() const {
 }
 
 // The analysis may not have seen the latest checkpoint yet.
-std::optional<Beat> Pacer::current_beat() const {
-  auto beat = rhythm_.beat(Clock::now());
-  if (!beat) return std::nullopt;
-  for (const Checkpoint& latest : log_.latest(1)) beat->last = std::max(beat->last, latest.began);
-  return beat;
+std::optional<PeriodEstimate> Pacer::current_estimate() const {
+  auto estimate = period_detector_.estimate(Clock::now());
+  if (!estimate) return std::nullopt;
+  for (const Checkpoint& latest : log_.latest(1)) estimate->last = std::max(estimate->last, latest.began);
+  return estimate;
 }
 
 Pacing::Haste Pacer::haste() const {
   const Instant now = Clock::now();
-  if (endgame_.is_on()) return Pacing::ENDING;
+  if (preemption_.is_on()) return Pacing::ENDING;
   if (now < hurried_until_) return reason_;
-  if (!rhythm_.beat(now)) return Pacing::NO_PERIOD;
-  if (cluster_.epoch().charter().copies() < 2 || cluster_.epoch().members_size() < 2) return Pacing::ONE_COPY;
+  if (!period_detector_.estimate(now)) return Pacing::NO_PERIOD;
+  if (cluster_.epoch().config().copies() < 2 || cluster_.epoch().members_size() < 2) return Pacing::ONE_COPY;
   const auto oldest = oldest_to_upload();
-  const bool may_be_copying = !oldest || now < oldest->ended + 2 * oldest->stall() + kPatienceForCopies;
+  const bool may_be_copying = !oldest || now < oldest->ended + 2 * oldest->stall() + kTimeoutForCopies;
   return replicas_.has_single_copies(may_be_copying) ? Pacing::ONE_COPY : Pacing::NONE;
 }
 
 void Pacer::set_deadline() {
   const auto oldest = oldest_to_upload();
-  const auto beat = rhythm_.beat(Clock::now());
-  if (!oldest || !beat || haste() != Pacing::NONE) return turns_.set_deadline(std::nullopt);
+  const auto estimate = period_detector_.estimate(Clock::now());
+  if (!oldest || !estimate || haste() != Pacing::NONE) return scheduler_.set_deadline(std::nullopt);
   // With a long stall and a large overlap, the next burst comes first.
-  turns_.set_deadline(
+  scheduler_.set_deadline(
       std::min(oldest->ended - kPacerTick +
-                   to_duration(kShareOfOverlap * settings_.overlap * in_seconds(beat->period)),
-               oldest->began + to_duration(kShareOfOverlap * in_seconds(beat->period))));
+                   to_duration(kShareOfOverlap * settings_.overlap * in_seconds(estimate->period)),
+               oldest->began + to_duration(kShareOfOverlap * in_seconds(estimate->period))));
 }
 
 // Its directory, unless it is one file.
 std::string Pacer::name_of(const Checkpoint& checkpoint) const {
-  const auto file = ledger_.object(checkpoint.largest_file);
+  const auto file = journal_.object(checkpoint.largest_file);
   if (!file) return "";
   const bool by_directory = checkpoint.files > 1 && made_by_job(parent_of(*file));
-  return ledger_.describe(by_directory ? parent_of(*file) : checkpoint.largest_file);
+  return journal_.describe(by_directory ? parent_of(*file) : checkpoint.largest_file);
 }
 
 void Pacer::note_published() {
-  const Records& pending = ledger_.pending();
+  const Records& pending = journal_.pending();
   const auto have_drained = [&](Seq first, Seq last) {
     return std::all_of(pending.lower_bound(first), pending.upper_bound(last),
                        [](const auto& item) { return item.second.background(); });
@@ -106,7 +106,7 @@ void Pacer::note_published() {
 }
 
 bool Pacer::is_behind() const {
-  return rhythm_.beat(Clock::now()) && std::ranges::any_of(log_.latest(2), &Checkpoint::is_late);
+  return period_detector_.estimate(Clock::now()) && std::ranges::any_of(log_.latest(2), &Checkpoint::is_late);
 }
 
 Task<> Pacer::follow() {
@@ -115,12 +115,12 @@ Task<> Pacer::follow() {
     const Instant now = Clock::now();
     const bool is_quiet = now - last_write_ > log_.pause();
     if (now >= next_analysis || is_quiet) {
-      rhythm_.analyse();
+      period_detector_.analyse();
       next_analysis = now + 200 * (Clock::now() - now);
     }
-    if (const auto beat = rhythm_.beat(now)) {
-      log_.go_by(*beat);
-      last_period_ = beat->period;
+    if (const auto estimate = period_detector_.estimate(now)) {
+      log_.go_by(*estimate);
+      last_period_ = estimate->period;
     }
     set_deadline();
     announce();
@@ -132,24 +132,24 @@ Task<> Pacer::follow() {
 
 // Once for each checkpoint.
 void Pacer::announce() {
-  const auto beat = current_beat();
+  const auto estimate = current_estimate();
   const std::vector<Checkpoint> latest = log_.latest(2);
-  if (!beat || latest.empty()) return;
+  if (!estimate || latest.empty()) return;
   const Seq first = latest.back().first;
   if (latest.front().is_late() && std::exchange(warned_, first) != first)
     spdlog::warn("the drain has fallen behind: {} was not uploaded when the next checkpoint began",
                  name_of(latest.front()));
   if (Clock::now() - latest.back().ended > log_.pause() && std::exchange(forecast_, first) != first)
-    term_.spawn([this, beat = *beat, last = latest.back()] { return send_forecast(beat, last); });
+    term_.spawn([this, estimate = *estimate, last = latest.back()] { return send_forecast(estimate, last); });
 }
 
-Task<> Pacer::send_forecast(Beat beat, Checkpoint latest) {
+Task<> Pacer::send_forecast(PeriodEstimate estimate, Checkpoint latest) {
   const Epoch& epoch = cluster_.epoch();
-  const uint64_t copies = latest.bytes / std::max(1, epoch.members_size()) * (epoch.charter().copies() - 1);
+  const uint64_t copies = latest.bytes / std::max(1, epoch.members_size()) * (epoch.config().copies() - 1);
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
     Forecast forecast;
-    forecast.set_period(beat.period / 1ns);
-    forecast.set_begins_in((beat.next() - Clock::now()) / 1ns);
+    forecast.set_period(estimate.period / 1ns);
+    forecast.set_begins_in((estimate.next() - Clock::now()) / 1ns);
     forecast.set_stall(latest.stall() / 1ns);
     forecast.set_bytes(latest.bytes_by_rank[rank] + copies);
     std::ignore = co_await cluster_.call(rank, forecast, cluster_.peer_timeout());
@@ -158,18 +158,18 @@ Task<> Pacer::send_forecast(Beat beat, Checkpoint latest) {
 
 Pacing Pacer::report(size_t most) const {
   Pacing pacing;
-  const auto beat = current_beat();
-  if (beat) {
-    pacing.set_period_seconds(in_seconds(beat->period));
-    pacing.set_confidence(beat->confidence);
-    pacing.set_next_burst(to_wall_clock(beat->next()));
+  const auto estimate = current_estimate();
+  if (estimate) {
+    pacing.set_period_seconds(in_seconds(estimate->period));
+    pacing.set_confidence(estimate->confidence);
+    pacing.set_next_burst(to_wall_clock(estimate->next()));
   }
   pacing.set_haste(haste());
   pacing.set_overlap(settings_.overlap);
   if (settings_.limit) pacing.set_limit(*settings_.limit);
-  pacing.set_streams(turns_.streams());
+  pacing.set_streams(scheduler_.streams());
   pacing.set_is_behind(is_behind());
-  if (const auto rate = turns_.allowed_rate(); rate && turns_.pace().is_running())
+  if (const auto rate = scheduler_.allowed_rate(); rate && scheduler_.pace().is_running())
     pacing.set_allowed_rate(*rate);
   if (last_period_) pacing.set_last_period_seconds(in_seconds(*last_period_));
   const std::vector<Checkpoint> latest = log_.latest(most);

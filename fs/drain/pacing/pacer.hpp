@@ -1,20 +1,20 @@
 #pragma once
 
 #include "fs/checkpoint/checkpoint_log.hpp"
-#include "fs/checkpoint/rhythm.hpp"
-#include "fs/drain/pacing/endgame.hpp"
-#include "fs/drain/pacing/turns.hpp"
+#include "fs/checkpoint/period_detector.hpp"
+#include "fs/drain/pacing/preemption_mode.hpp"
+#include "fs/drain/pacing/upload_scheduler.hpp"
 #include "fs/replica/replica_map.hpp"
 #include "meta/sequencer/term.hpp"
 
 namespace cistern {
 
-// Follows the job's checkpoints, gives their uploads as long as their rhythm allows,
+// Follows the job's checkpoints, gives their uploads as long as their period allows,
 // and tells the nodes when the next is due.
 class Pacer {
  public:
-  Pacer(Term& term, const Ledger& ledger, const ReplicaMap& replicas, const Endgame& endgame, Turns& turns,
-        const DrainSettings& settings);
+  Pacer(Term& term, const Journal& journal, const ReplicaMap& replicas, const PreemptionMode& preemption,
+        UploadScheduler& scheduler, const DrainSettings& settings);
 
   // For each record, as it comes.
   void note(const Record& record);
@@ -29,7 +29,7 @@ class Pacer {
 
  private:
   [[nodiscard]] std::optional<Checkpoint> oldest_to_upload() const;
-  [[nodiscard]] std::optional<Beat> current_beat() const;
+  [[nodiscard]] std::optional<PeriodEstimate> current_estimate() const;
   [[nodiscard]] Pacing::Haste haste() const;
   [[nodiscard]] bool is_behind() const;
   void announce();
@@ -37,16 +37,16 @@ class Pacer {
   void set_deadline();
 
   Task<> follow();
-  Task<> send_forecast(Beat beat, Checkpoint latest);
+  Task<> send_forecast(PeriodEstimate estimate, Checkpoint latest);
 
   Term& term_;
   Cluster& cluster_;
-  const Ledger& ledger_;
+  const Journal& journal_;
   const ReplicaMap& replicas_;
-  const Endgame& endgame_;
-  Turns& turns_;
+  const PreemptionMode& preemption_;
+  UploadScheduler& scheduler_;
   const DrainSettings settings_;
-  Rhythm rhythm_;
+  PeriodDetector period_detector_;
   CheckpointLog log_;
   // Those whose last version was unconfirmed, so that the next is no further file.
   std::set<FileId> open_files_;

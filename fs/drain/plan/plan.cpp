@@ -3,7 +3,7 @@
 #include <list>
 
 #include "fs/drain/plan/hiding.hpp"
-#include "fs/drain/plan/survey.hpp"
+#include "fs/drain/plan/liveness_analysis.hpp"
 #include "transport/base/invariant.hpp"
 
 namespace cistern {
@@ -12,26 +12,26 @@ namespace {
 using Kind = Step::Kind;
 
 // A file that grows over several versions is uploaded whole this many times, and patched from then on.
-constexpr int kMostPuts = 3;
+constexpr int kMaxPuts = 3;
 
 class Planner {
  public:
-  Planner(std::span<const Record* const> records, const std::function<bool(FileId)>& has_landed,
+  Planner(std::span<const Record* const> records, const std::function<bool(FileId)>& is_published,
           bool as_if_behind)
-      : records_(records), survey_(records, as_if_behind), has_landed_(has_landed) {}
+      : records_(records), liveness_(records, as_if_behind), is_published_(is_published) {}
 
   Plan run() {
     for (size_t index = 0; index < records_.size(); ++index) {
       const Record& record = *records_[index];
       const FileId id = id_of(record.entry());
-      if (is_unconfirmed(record) && !survey_.dies(id) && !survey_.next_version(index)) continue;
+      if (is_unconfirmed(record) && !liveness_.dies(id) && !liveness_.next_version(index)) continue;
       plan_.consumed.push_back(record.seq());
       note_times(record);
       if (record.entry().removed() && record.kind() != Record::REMOVE) continue;
 
       const bool absent =
-          survey_.never_appears(id) || (survey_.skipped(id) && record.kind() == Record::WRITE);
-      if (absent && survey_.behind() && !is_directory(record.entry())) ghosts_.insert(id);
+          liveness_.never_appears(id) || (liveness_.skipped(id) && record.kind() == Record::WRITE);
+      if (absent && liveness_.behind() && !is_directory(record.entry())) ghosts_.insert(id);
       if (!absent) translate(index);
       if (absent && record.replaced() != 0) remove_replaced(record);
       if (record.kind() == Record::REMOVE) ghosts_.erase(id);
@@ -54,7 +54,7 @@ class Planner {
     std::optional<Entry> entry;
   };
   struct HeldBack {
-    Place place;  // where it still is
+    DentryKey place;  // where it still is
     std::list<Step>::iterator step;
   };
 
@@ -69,9 +69,9 @@ class Planner {
   void translate(size_t index) {
     const Record& record = *records_[index];
     const Entry& entry = record.entry();
-    if (survey_.linked(id_of(entry))) places_[id_of(entry)] = place_of(entry);
+    if (liveness_.linked(id_of(entry))) places_[id_of(entry)] = dentry_of(entry);
     if (record.kind() == Record::MAKE) return emit({Kind::kMake, entry});
-    if (record.kind() == Record::REMOVE) return emit_or_hold({Kind::kRemove, entry}, place_of(entry));
+    if (record.kind() == Record::REMOVE) return emit_or_hold({Kind::kRemove, entry}, dentry_of(entry));
     if (record.kind() == Record::RENAME) return rename(record);
     if (record.kind() == Record::LINK) return link(record);
     if (record.kind() == Record::WRITE) return write(index);
@@ -87,7 +87,7 @@ class Planner {
   void rename(const Record& record) {
     Step step{Kind::kMove, record.entry()};
     const FileId target{record.replaced()};
-    if (record.replaced() != 0 && ghosts_.empty() && !survey_.never_appears(target)) {
+    if (record.replaced() != 0 && ghosts_.empty() && !liveness_.never_appears(target)) {
       step.replaced = target;
     } else if (record.replaced() != 0) {
       remove_replaced(record);
@@ -96,15 +96,15 @@ class Planner {
   }
 
   void remove_replaced(const Record& record) {
-    if (survey_.never_appears(FileId{record.replaced()})) return;
+    if (liveness_.never_appears(FileId{record.replaced()})) return;
     Step step{Kind::kRemove, record.entry()};
     step.entry.set_id(record.replaced());
-    emit_or_hold(std::move(step), place_of(record.entry()));
+    emit_or_hold(std::move(step), dentry_of(record.entry()));
   }
 
   File& file_of_name(const Entry& entry, FileId name) {
     const auto [place, first] = files_.try_emplace(file_of(entry));
-    if (first && !has_landed_(name)) {
+    if (first && !is_published_(name)) {
       place->second.unpublished.truncate(0);
       place->second.whole_burst.truncate(0);
     }
@@ -136,13 +136,13 @@ class Planner {
     file.whole_burst.apply(patch);
     if (!record.confirmed()) return;
     // While files are left out, this version may be a pointer to them.
-    const auto next = survey_.next_version(index);
-    if (next && (!ghosts_.empty() || !survey_.relied_on(id, index, *next))) return;
+    const auto next = liveness_.next_version(index);
+    if (next && (!ghosts_.empty() || !liveness_.relied_on(id, index, *next))) return;
 
     Layout layout = std::exchange(file.unpublished, {});
     const bool in_place = shares_content(record.entry()) || record.entry().vanished();
     if (!in_place && file.whole_burst.whole() && !record.background() && !file.only_appends &&
-        file.puts < kMostPuts)
+        file.puts < kMaxPuts)
       layout = file.whole_burst;
     const Kind kind = layout.whole() && !in_place ? Kind::kPut : Kind::kPatch;
     file.puts += layout.whole() ? 1 : 0;
@@ -152,11 +152,11 @@ class Planner {
   }
 
   // While a successor is left out, nothing is deleted or moved aside for deletion.
-  void emit_or_hold(Step step, const Place& from) {
+  void emit_or_hold(Step step, const DentryKey& from) {
     const FileId id = id_of(step.entry);
     // A linked file's versions are not left out, and need it in its place.
-    const bool needs_its_place = step.kind == Kind::kMove && survey_.linked(id);
-    if (ghosts_.empty() || !survey_.dies(id) || needs_its_place) return emit(std::move(step));
+    const bool needs_its_place = step.kind == Kind::kMove && liveness_.linked(id);
+    if (ghosts_.empty() || !liveness_.dies(id) || needs_its_place) return emit(std::move(step));
     const auto [held, first] = held_back_.try_emplace(id, from);
     if (first) occupied_[from] = id;
     if (first) held_in_.insert(from.first);
@@ -188,7 +188,7 @@ class Planner {
   void emit(Step step) {
     const bool replaces_at_once = step.kind == Kind::kPut || step.kind == Kind::kMove;
     if (replaces_at_once || step.kind == Kind::kLink || (step.kind == Kind::kMake && !is_file(step.entry))) {
-      if (const auto occupant = occupied_.extract(place_of(step.entry))) {
+      if (const auto occupant = occupied_.extract(dentry_of(step.entry))) {
         const Step& late = *held_back_.at(occupant.mapped()).step;
         if (replaces_at_once && late.kind == Kind::kRemove && !is_directory(late.entry) &&
             !is_directory(step.entry)) {
@@ -203,28 +203,28 @@ class Planner {
   }
 
   std::span<const Record* const> records_;
-  Survey survey_;
-  const std::function<bool(FileId)>& has_landed_;
+  LivenessAnalysis liveness_;
+  const std::function<bool(FileId)>& is_published_;
   Plan plan_;
   std::unordered_map<FileId, File> files_;
-  std::unordered_map<FileId, Place> places_;  // of the names of linked files
+  std::unordered_map<FileId, DentryKey> places_;  // of the names of linked files
   // Files that exist at this point of the job, but are left out.
   std::set<FileId> ghosts_;
   std::list<Step> late_steps_;
   std::map<FileId, HeldBack> held_back_;
-  std::map<Place, FileId> occupied_;
+  std::map<DentryKey, FileId> occupied_;
   std::multiset<FileId> held_in_;
 };
 
 }  // namespace
 
-Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed,
+Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& is_published,
                 bool as_if_behind) {
   std::vector<const Record*> records;
   for (auto item = pending.begin(); item != pending.end() && item->first <= cut; ++item) {
     records.push_back(&item->second);
   }
-  return Planner(records, has_landed, as_if_behind).run();
+  return Planner(records, is_published, as_if_behind).run();
 }
 
 }  // namespace cistern

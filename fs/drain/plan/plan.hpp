@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "meta/journal/ledger.hpp"
+#include "meta/journal/journal.hpp"
 #include "meta/model/layout.hpp"
 #include "transport/base/time.hpp"
 
@@ -53,9 +53,9 @@ struct Plan {
 
 // Turns the records up to `cut` into steps, after each of which the store shows a prefix of what the job did.
 // It leaves out versions that nothing depends on. If the drain has fallen behind, it leaves out all that is
-// already deleted, and then holds older deletes back. `has_landed` says whether a file has a version there.
+// already deleted, and then holds older deletes back. `is_published` says whether a file has a version there.
 // With `as_if_behind` it does that anyway.
-Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& has_landed,
+Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& is_published,
                 bool as_if_behind = false);
 
 inline bool is_unconfirmed(const Record& record) {

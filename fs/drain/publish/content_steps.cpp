@@ -10,13 +10,13 @@
 namespace cistern {
 namespace {
 
-// Whether `found` may be what an attempt at a patch has left, rather than someone else's later work. The memo
-// has the file as it was before, and, if the attempt ended, as that left it.
-bool is_own_attempt(const BurstLog::Memo& memo, const Entry& found, const Layout& patch) {
+// Whether `found` may be what an attempt at a patch has left, rather than someone else's later work. The
+// intent has the file as it was before, and, if the attempt ended, as that left it.
+bool is_own_attempt(const PublishLog::StepIntent& intent, const Entry& found, const Layout& patch) {
   constexpr uint64_t kSlowestBytesPerSecond = 1 << 20U;
-  if (memo.stamps_size() > 1) return same_version(found.base(), memo.stamps(1));
-  return found.base().identity() == memo.stamps(0).identity() &&
-         (found.ctime() - memo.time()) * 1ns <
+  if (intent.fingerprints_size() > 1) return same_version(found.base(), intent.fingerprints(1));
+  return found.base().identity() == intent.fingerprints(0).identity() &&
+         (found.ctime() - intent.time()) * 1ns <
              30s + 1s * static_cast<int64_t>(patch.stored_bytes() / kSlowestBytesPerSecond);
 }
 
@@ -24,17 +24,17 @@ bool is_own_attempt(const BurstLog::Memo& memo, const Entry& found, const Layout
 // file.
 std::string rescue_name(const std::string& name) { return name.substr(0, 200) + ".rescued-by-cistern"; }
 
-void take_attributes(Entry& landed, const Entry& entry) {
-  if (entry.seq() < landed.seq()) return;  // a version that was confirmed late
-  landed.set_seq(entry.seq());
-  landed.set_mode(entry.mode());
-  landed.set_mode_is_inherited(entry.mode_is_inherited());
-  landed.set_uid(entry.uid());
-  landed.set_gid(entry.gid());
-  landed.set_atime(entry.atime());
-  landed.set_mtime(entry.mtime());
-  landed.set_xattrs_unread(entry.xattrs_unread());
-  *landed.mutable_xattrs() = entry.xattrs();
+void take_attributes(Entry& published, const Entry& entry) {
+  if (entry.seq() < published.seq()) return;  // a version that was confirmed late
+  published.set_seq(entry.seq());
+  published.set_mode(entry.mode());
+  published.set_mode_is_inherited(entry.mode_is_inherited());
+  published.set_uid(entry.uid());
+  published.set_gid(entry.gid());
+  published.set_atime(entry.atime());
+  published.set_mtime(entry.mtime());
+  published.set_xattrs_unread(entry.xattrs_unread());
+  *published.mutable_xattrs() = entry.xattrs();
 }
 
 // A rewritten file keeps what the job has neither read nor set of its predecessor, or someone else has
@@ -52,24 +52,24 @@ Result<> keep_unseen_attributes(const BackingFile& directory, const Entry& befor
 }  // namespace
 
 // Gives the hidden file the attributes that were set after its upload began, or that it takes over.
-Async<> ContentSteps::finish_upload(const Step& step, const Entry& before, const Entry& landed,
+Async<> ContentSteps::finish_upload(const Step& step, const Entry& before, const Entry& published,
                                     Entry& staged) {
   const bool has_own_atime = made_by_job(file_of(before)) || before.atime() != step.entry.atime();
-  Entry wanted = landed;
+  Entry wanted = published;
   if (!before.removed() && !is_stand_in(before)) {
-    const auto kept = co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) {
+    const auto kept = co_await tree_.in_directory(parent_of(published), [&](const BackingFile& directory) {
       return keep_unseen_attributes(directory, before, wanted);
     });
     if (!kept && is_transient(kept.error())) co_return kept;
   }
   if (!has_own_atime) wanted.set_atime(staged.atime());
-  if (wanted.seq() == staged.seq() && (made_by_job(file_of(landed)) || !has_own_atime) &&
+  if (wanted.seq() == staged.seq() && (made_by_job(file_of(published)) || !has_own_atime) &&
       wanted.mode() == staged.mode() && wanted.gid() == staged.gid() &&
-      wanted.xattrs_size() <= landed.xattrs_size()) {
+      wanted.xattrs_size() <= published.xattrs_size()) {
     co_return Result<>{};
   }
 
-  const Stamp uploaded = staged.base();
+  const Fingerprint uploaded = staged.base();
   const auto set =
       co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) -> Result<> {
         LET(const Entry there, directory.stat_expecting(staged.name(), staged.base().identity()));
@@ -86,42 +86,42 @@ Async<> ContentSteps::finish_upload(const Step& step, const Entry& before, const
   co_return same_version(uploaded, staged.base()) ? Result<>{} : staging_.restate(step, staged);
 }
 
-Async<> ContentSteps::put(const Step& step, Entry& landed) {
+Async<> ContentSteps::put(const Step& step, Entry& published) {
   CO_LET(Entry staged, co_await staging_.staged(step));
   const auto replaced = tree_.present(step.replaced);
-  const auto occupant = landed.removed() ? replaced : landed;
-  const Entry before = landed;
-  take_attributes(landed, step.entry);
-  CO_TRY(co_await finish_upload(step, before, landed, staged));
+  const auto occupant = published.removed() ? replaced : published;
+  const Entry before = published;
+  take_attributes(published, step.entry);
+  CO_TRY(co_await finish_upload(step, before, published, staged));
 
-  const Place place = place_of(landed);
+  const DentryKey place = dentry_of(published);
   CO_TRY(co_await log_.secure_for(step, place));
-  if (replaced) CO_TRY(co_await graveyard_.keep(*replaced));
+  if (replaced) CO_TRY(co_await unlinked_files_.keep(*replaced));
   auto named = co_await renamer_.name_upload(staged, place, occupant);
   if (policy_.is_contested(step, named) && step.appends && !occupant)
-    co_return co_await join_log(step, staged, landed);
+    co_return co_await join_log(step, staged, published);
   if (policy_.is_contested(step, named))
-    named = co_await conflicts_.take_name(Conflicts::claim_of(step, staged, place), occupant);
+    named = co_await conflicts_.take_name(Conflicts::change_of(step, staged, place), occupant);
   CO_LET(const auto arrival, std::move(named));
   staging_.forget(step, log_.outcome());
   if (!arrival) co_return fail(EAGAIN, "its upload has gone, and is made again");
-  *landed.mutable_base() = *arrival;
-  landed.set_allocated(staged.allocated());
-  landed.set_removed(false);
-  landed.set_linked(step.entry.linked());
-  landed.clear_diverged();
-  landed.set_content_seq(step.entry.content_seq());
+  *published.mutable_base() = *arrival;
+  published.set_allocated(staged.allocated());
+  published.set_removed(false);
+  published.set_linked(step.entry.linked());
+  published.clear_diverged();
+  published.set_content_seq(step.entry.content_seq());
   log_.note_absent(replaced);
   co_return Result<>{};
 }
 
 // Both have made the file to append to it, so it gets the lines of both.
-Async<> ContentSteps::join_log(const Step& step, const Entry& staged, Entry& landed) {
+Async<> ContentSteps::join_log(const Step& step, const Entry& staged, Entry& published) {
   Step lines = step;
   lines.layout = {};
-  for (const Piece& piece : step.layout.pieces()) lines.layout.put(piece);
-  landed.clear_removed();
-  CO_TRY(co_await patch(lines, landed));
+  for (const Extent& extent : step.layout.extents()) lines.layout.put(extent);
+  published.clear_removed();
+  CO_TRY(co_await patch(lines, published));
   const auto removed = co_await tree_.in_directory(parent_of(staged), [&](const BackingFile& directory) {
     return directory.remove(staged.name(), false);
   });
@@ -131,141 +131,144 @@ Async<> ContentSteps::join_log(const Step& step, const Entry& staged, Entry& lan
 }
 
 // Returns the file as it was before the first attempt, which may have changed it and then failed.
-Async<Stamp> ContentSteps::begin_patch(const Step& step, const Entry& landed, const Entry& found) {
+Async<Fingerprint> ContentSteps::begin_patch(const Step& step, const Entry& published, const Entry& found) {
   const bool inherited = policy_.is_inherited(step.entry);
-  const auto earlier = log_.recall(landed.id());
+  const auto earlier = log_.recall(published.id());
   const bool repeats =
       earlier && (is_own_attempt(*earlier, found, step.layout) || (!inherited && !step.appends));
-  if (inherited && !repeats && !step.appends && !is_as_left(found, landed)) co_return conflict();
-  BurstLog::Memo memo;
-  const Stamp before = *memo.add_stamps() = repeats ? earlier->stamps(0) : found.base();
-  CO_TRY(co_await log_.remember(landed.id(), std::move(memo)));
+  if (inherited && !repeats && !step.appends && !is_as_left(found, published)) co_return conflict();
+  PublishLog::StepIntent intent;
+  const Fingerprint before = *intent.add_fingerprints() = repeats ? earlier->fingerprints(0) : found.base();
+  CO_TRY(co_await log_.remember(published.id(), std::move(intent)));
   co_return before;
 }
 
-Task<> ContentSteps::note_failed_patch(const Entry& landed) {
-  auto memo = log_.recall(landed.id());
-  if (!memo) co_return;
+Task<> ContentSteps::note_failed_patch(const Entry& published) {
+  auto intent = log_.recall(published.id());
+  if (!intent) co_return;
   const auto seen =
-      co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
-        LET(const Entry left, directory.stat_afresh(landed.name()));
-        *memo->add_stamps() = left.base();
+      co_await tree_.in_directory(parent_of(published), [&](const BackingFile& directory) -> Result<> {
+        LET(const Entry left, directory.stat_afresh(published.name()));
+        *intent->add_fingerprints() = left.base();
         return {};
       });
-  if (seen) std::ignore = co_await log_.remember(landed.id(), std::move(*memo));
+  if (seen) std::ignore = co_await log_.remember(published.id(), std::move(*intent));
 }
 
 // Whether someone else has written a file that the job has yet to begin changing in place.
-bool ContentSteps::may_contest(const Step& step, const Entry& landed, const Entry& found) const {
-  if (policy_.holds(step) || log_.recall(landed.id()) || same_version(found.base(), landed.base()))
+bool ContentSteps::may_contest(const Step& step, const Entry& published, const Entry& found) const {
+  if (policy_.holds(step) || log_.recall(published.id()) || same_version(found.base(), published.base()))
     return false;
   bool is_own = false;
-  // A linked file's stamp is noted under only one of its names.
-  if (landed.linked())
-    ledger_.for_each_link(file_of(landed), [&](const Entry& link) {
-      is_own = is_own || same_version(found.base(), ledger_.landed(id_of(link)).value_or(Entry()).base());
+  // A linked file's fingerprint is noted under only one of its names.
+  if (published.linked())
+    journal_.for_each_link(file_of(published), [&](const Entry& link) {
+      is_own = is_own || same_version(found.base(), journal_.published(id_of(link)).value_or(Entry()).base());
     });
   return !is_own;
 }
 
-Async<> ContentSteps::patch(const Step& step, Entry& landed) {
-  take_attributes(landed, step.entry);
-  Entry target = landed;
+Async<> ContentSteps::patch(const Step& step, Entry& published) {
+  take_attributes(published, step.entry);
+  Entry target = published;
   std::optional<Entry> present;
   bool begins_rescue = false;
-  CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
+  CO_TRY(co_await tree_.in_directory(parent_of(published), [&](const BackingFile& directory) -> Result<> {
     const auto found = directory.stat_expecting(
-        landed.name(), [&](const Entry& is) { return same_version(is.base(), landed.base()); });
+        published.name(), [&](const Entry& is) { return same_version(is.base(), published.base()); });
     if (!found && found.error().code != ENOENT) return Failure(found.error());
     // Cut short by a later writer, it is no longer what the job has patched.
-    const bool was_cut = found && !step.appends && !step.layout.whole() &&
-                         may_contest(step, landed, *found) && found->base().size() < landed.base().size() &&
-                         time_written(*found) > step.entry.checked();
+    const bool was_cut =
+        found && !step.appends && !step.layout.whole() && may_contest(step, published, *found) &&
+        found->base().size() < published.base().size() && time_written(*found) > step.entry.checked();
     if (found && !step.entry.vanished() && !was_cut) {
       // An append overwrites nothing, so it may go to a log that has been rotated.
-      if (found->base().identity() == landed.base().identity() || (step.appends && is_file(*found)))
+      if (found->base().identity() == published.base().identity() || (step.appends && is_file(*found)))
         present = *found;
       if (present) return {};
       if (policy_.holds(step)) return conflict();
     }
-    target.set_name(rescue_name(landed.name()));
+    target.set_name(rescue_name(published.name()));
     begins_rescue = !directory.stat(target.name());
     if (begins_rescue) TRY(directory.open(target.name(), O_WRONLY | O_CREAT, 0600));
     return {};
   }));
   if (begins_rescue) {
     conflicts_.report(
-        place_of(step.entry),
+        dentry_of(step.entry),
         fmt::format("it has gone or been replaced, so what the job writes into it goes to {} beside it",
                     printable(target.name())));
   }
 
-  if (present && !step.appends && step.layout.whole() && may_contest(step, landed, *present)) {
+  if (present && !step.appends && step.layout.whole() && may_contest(step, published, *present)) {
     Upload version;
     version.set_name(hidden_name(cluster_.epoch().job(), random_number()));
     *version.mutable_layout() = step.layout.store();
     *version.mutable_attributes() = step.entry;
-    CO_LET(const bool wins, co_await conflicts_.rewrite(Conflicts::claim_of(step, landed, place_of(landed)),
-                                                        *present, version));
+    CO_LET(const bool wins,
+           co_await conflicts_.rewrite(Conflicts::change_of(step, published, dentry_of(published)), *present,
+                                       version));
     if (!wins) {
-      landed.set_content_seq(step.entry.content_seq());
-      landed.set_diverged(true);
+      published.set_content_seq(step.entry.content_seq());
+      published.set_diverged(true);
       co_return Result<>{};
     }
   }
 
   Layout layout = step.layout;
   // A further attempt must write the same bytes at the same place.
-  const bool appends = step.appends && present && !log_.recall(landed.id());
+  const bool appends = step.appends && present && !log_.recall(published.id());
   if (present) {
-    CO_LET(const Stamp before, co_await begin_patch(step, landed, *present));
+    CO_LET(const Fingerprint before, co_await begin_patch(step, published, *present));
     *present->mutable_base() = before;
-    const auto first = layout.piece_from(0);
+    const auto first = layout.extent_from(0);
     const bool moves = step.appends && first && first->offset != present->base().size();
     if (moves) layout.move_to(present->base().size());
-    landed.set_diverged(!layout.whole() && (landed.diverged() || moves || !is_as_left(*present, landed)));
+    published.set_diverged(!layout.whole() &&
+                           (published.diverged() || moves || !is_as_left(*present, published)));
   }
   const auto written = co_await staging_.write_in_place(target, layout, appends);
-  if (!written && present) co_await note_failed_patch(landed);
+  if (!written && present) co_await note_failed_patch(published);
   if (!written) co_return Failure(written.error());
-  if (appends && written->base().size() != layout.size()) landed.set_diverged(true);
-  *landed.mutable_base() = written->base();
-  landed.set_allocated(written->allocated());
-  landed.set_content_seq(step.entry.content_seq());
+  if (appends && written->base().size() != layout.size()) published.set_diverged(true);
+  *published.mutable_base() = written->base();
+  published.set_allocated(written->allocated());
+  published.set_content_seq(step.entry.content_seq());
   co_return Result<>{};
 }
 
-Async<> ContentSteps::set_attributes(const Entry& wanted, Entry& landed) {
-  const Entry before = landed;
-  take_attributes(landed, wanted);
-  if (landed.removed() || is_stand_in(landed)) co_return Result<>{};
-  if (is_directory(landed) && (landed.mode() & S_IWUSR) == 0) CO_TRY(co_await staging_.vacate(id_of(landed)));
+Async<> ContentSteps::set_attributes(const Entry& wanted, Entry& published) {
+  const Entry before = published;
+  take_attributes(published, wanted);
+  if (published.removed() || is_stand_in(published)) co_return Result<>{};
+  if (is_directory(published) && (published.mode() & S_IWUSR) == 0)
+    CO_TRY(co_await staging_.vacate(id_of(published)));
   const bool inherited = policy_.is_inherited(wanted);
-  const FileId parent = id_of(landed) == kRoot ? kRoot : parent_of(landed);
+  const FileId parent = id_of(published) == kRoot ? kRoot : parent_of(published);
   co_return co_await tree_.in_directory(parent, [&](const BackingFile& directory) -> Result<> {
     const auto there =
-        directory.stat_expecting(landed.name(), [&](const Entry& is) { return is_as_left(is, before); });
+        directory.stat_expecting(published.name(), [&](const Entry& is) { return is_as_left(is, before); });
     if (failed_with(there, ENOENT)) return {};
     if (!there) return Failure(there.error());
     // An attempt that was cut short may have set the time already.
     Entry retimed = before;
-    retimed.mutable_base()->set_mtime(landed.mtime());
+    retimed.mutable_base()->set_mtime(published.mtime());
     const bool as_left = is_as_left(*there, before) || is_as_left(*there, retimed);
     if (!same_type(*there, before) ||
         (!is_directory(before) && there->base().identity() != before.base().identity()) ||
         (inherited && !as_left)) {
       spdlog::warn("{} has been replaced on the backing store, so its new attributes are skipped",
-                   printable(landed.name()));
+                   printable(published.name()));
       return {};
     }
     // A linked file may have been changed under another name.
     Entry present = before.linked() ? *there : before;
     present.set_atime(before.atime());
-    TRY(set_attributes_leniently(directory, landed.name(), present, landed));
+    TRY(set_attributes_leniently(directory, published.name(), present, published));
     // An edit from outside must still show as one.
     if (!as_left) return {};
-    LET(const Entry found, directory.stat(landed.name()));
-    *landed.mutable_base() = found.base();
+    LET(const Entry found, directory.stat(published.name()));
+    *published.mutable_base() = found.base();
     return {};
   });
 }

@@ -4,7 +4,7 @@ namespace cistern {
 namespace {
 
 // Their rows go to the follower in one message.
-constexpr size_t kMostUncommitted = 256;
+constexpr size_t kMaxUncommitted = 256;
 
 }  // namespace
 
@@ -13,15 +13,15 @@ void Publisher::begin() {
   is_commit_due_ = false;
 }
 
-// Naming new files is most of a checkpoint. Nothing else depends on where they have landed, and those steps
-// can be repeated in any number, so they share a sync.
+// Naming new files is most of a checkpoint. Nothing else depends on where they have been published, and those
+// steps can be repeated in any number, so they share a sync.
 bool Publisher::may_stay_uncommitted(const Step& step) const {
   const FileId id = id_of(step.entry);
-  const auto landed = ledger_.landed(id);
+  const auto published = journal_.published(id);
   const bool names_new_file = step.kind == Step::Kind::kPut && !step.replaced && !step.appends &&
-                              !step.entry.linked() && landed && landed->removed();
+                              !step.entry.linked() && published && published->removed();
   return (only_notes(step) || names_new_file) && !uncommitted_.contains(id) &&
-         uncommitted_.size() < kMostUncommitted;
+         uncommitted_.size() < kMaxUncommitted;
 }
 
 Async<> Publisher::commit() {
@@ -60,9 +60,9 @@ Async<> Publisher::perform(const Step& step) {
   if (step.entry.linked() && (step.kind == Step::Kind::kPatch || step.kind == Step::Kind::kSetAttributes)) {
     // Where the store refused a link, the names are separate files.
     std::set identities{tree_.present(names[0]).value_or(Entry()).base().identity()};
-    ledger_.for_each_link(file_of(step.entry), [&](const Entry& link) {
-      const auto landed = tree_.present(id_of(link));
-      if (landed && identities.insert(landed->base().identity()).second) names.push_back(id_of(link));
+    journal_.for_each_link(file_of(step.entry), [&](const Entry& link) {
+      const auto published = tree_.present(id_of(link));
+      if (published && identities.insert(published->base().identity()).second) names.push_back(id_of(link));
     });
   }
   log_.outcome().Clear();
@@ -71,61 +71,61 @@ Async<> Publisher::perform(const Step& step) {
     CO_TRY(co_await tree_.with_access(touched, [&] { return perform_on(step, name); }));
   }
   // The file's put reads that.
-  if (only_notes(step)) CO_TRY(ledger_.write(std::exchange(log_.outcome(), {})));
+  if (only_notes(step)) CO_TRY(journal_.write(std::exchange(log_.outcome(), {})));
   log_.finish_step();
   co_return Result<>{};
 }
 
 Async<> Publisher::perform_on(const Step& step, FileId id) {
-  Entry landed = ledger_.landed(id).value_or(step.entry);
-  auto done = ledger_.database().health();
+  Entry published = journal_.published(id).value_or(step.entry);
+  auto done = journal_.database().health();
   // A put does that once it has its upload.
 
   if (done && !only_notes(step) && step.kind != Step::Kind::kPut)
-    done = co_await log_.secure_for(step, place_of(landed));
-  if (done) done = co_await dispatch(step, landed);
+    done = co_await log_.secure_for(step, dentry_of(published));
+  if (done) done = co_await dispatch(step, published);
   if (failed_with(done, ENOENT)) {
     // A directory on the way has been deleted, or the upload has.
-    landed = ledger_.landed(id).value_or(step.entry);
-    done = co_await tree_.restore(parent_of(step.kind == Step::Kind::kMove ? step.entry : landed));
-    if (done) done = co_await dispatch(step, landed);
+    published = journal_.published(id).value_or(step.entry);
+    done = co_await tree_.restore(parent_of(step.kind == Step::Kind::kMove ? step.entry : published));
+    if (done) done = co_await dispatch(step, published);
   }
-  if (done) Ledger::put_landed(log_.outcome(), landed);
+  if (done) Journal::put_published(log_.outcome(), published);
   if (done) co_return done;
   const bool needs_remedy = done.error().message.empty() && !is_transient(done.error());
-  co_return fail(done.error(), "can't publish {}: {}{}", ledger_.describe(id), done.error().text(),
+  co_return fail(done.error(), "can't publish {}: {}{}", journal_.describe(id), done.error().text(),
                  needs_remedy ? "; mend that on the backing store, and the drain goes on" : "");
 }
 
-Async<> Publisher::dispatch(const Step& step, Entry& landed) {
+Async<> Publisher::dispatch(const Step& step, Entry& published) {
   if (step.kind == Step::Kind::kMake || step.kind == Step::Kind::kMakeHidden)
-    return names_.make(step, landed);
-  if (step.kind == Step::Kind::kLink) return names_.link(step, landed);
-  if (step.kind == Step::Kind::kPut) return content_.put(step, landed);
-  if (step.kind == Step::Kind::kPatch) return content_.patch(step, landed);
-  if (step.kind == Step::Kind::kMove) return names_.move(step, landed);
-  if (step.kind == Step::Kind::kHide) return names_.hide(step, landed);
-  if (step.kind == Step::Kind::kRemove) return names_.remove(step, landed);
-  return content_.set_attributes(step.entry, landed);
+    return names_.make(step, published);
+  if (step.kind == Step::Kind::kLink) return names_.link(step, published);
+  if (step.kind == Step::Kind::kPut) return content_.put(step, published);
+  if (step.kind == Step::Kind::kPatch) return content_.patch(step, published);
+  if (step.kind == Step::Kind::kMove) return names_.move(step, published);
+  if (step.kind == Step::Kind::kHide) return names_.hide(step, published);
+  if (step.kind == Step::Kind::kRemove) return names_.remove(step, published);
+  return content_.set_attributes(step.entry, published);
 }
 
 Async<> Publisher::undo_half_built(std::span<const Step> steps) {
   std::set<FileId> inside;
   Batch batch;
   for (const Step& step : steps) {
-    auto landed = tree_.present(id_of(step.entry));
-    const bool is_top = step.kind == Step::Kind::kMakeHidden && landed && is_hidden(landed->name());
-    if (!landed || (!is_top && !inside.contains(parent_of(*landed)))) continue;
+    auto published = tree_.present(id_of(step.entry));
+    const bool is_top = step.kind == Step::Kind::kMakeHidden && published && is_hidden(published->name());
+    if (!published || (!is_top && !inside.contains(parent_of(*published)))) continue;
     if (is_top) {
-      const auto removed = co_await tree_.in_directory(parent_of(*landed), [&](const BackingFile& directory) {
-        return remove_tree(directory, landed->name());
-      });
+      const auto removed = co_await tree_.in_directory(
+          parent_of(*published),
+          [&](const BackingFile& directory) { return remove_tree(directory, published->name()); });
       if (!removed && is_transient(removed.error())) co_return removed;
     }
-    inside.insert(id_of(*landed));
-    Ledger::erase_landed(batch, id_of(*landed));
+    inside.insert(id_of(*published));
+    Journal::erase_published(batch, id_of(*published));
   }
-  co_return ledger_.write(batch);
+  co_return journal_.write(batch);
 }
 
 // For a directory that is being built out of sight: someone else has made one of its name meanwhile, or a

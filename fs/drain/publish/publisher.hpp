@@ -5,14 +5,14 @@
 
 namespace cistern {
 
-// Carries out a burst's steps on the backing store, one at a time, and notes in the ledger where each object
-// has landed. What someone else has deleted holds nothing up. A step that failed may be repeated.
+// Carries out a burst's steps on the backing store, one at a time, and notes in the journal where each object
+// now is. What someone else has deleted holds nothing up. A step that failed may be repeated.
 class Publisher {
  public:
-  Publisher(Term& term, Ledger& ledger, BurstLog& log, StoreTree& tree, Staging& staging, NameSteps& names,
-            ContentSteps& content, const ConflictPolicy& policy)
+  Publisher(Term& term, Journal& journal, PublishLog& log, BackingTree& tree, Staging& staging,
+            NameSteps& names, ContentSteps& content, const ConflictPolicy& policy)
       : term_(term),
-        ledger_(ledger),
+        journal_(journal),
         log_(log),
         tree_(tree),
         staging_(staging),
@@ -29,17 +29,17 @@ class Publisher {
 
  private:
   [[nodiscard]] bool may_stay_uncommitted(const Step& step) const;
-  // Syncs the store, and only then tells the ledger of the steps that are done.
+  // Syncs the store, and only then tells the journal of the steps that are done.
   Async<> commit();
   Async<> perform(const Step& step);
   Async<> perform_on(const Step& step, FileId id);
-  Async<> dispatch(const Step& step, Entry& landed);
+  Async<> dispatch(const Step& step, Entry& published);
   Task<std::optional<size_t>> start_of_futile_build(std::span<const Step> steps);
 
   Term& term_;
-  Ledger& ledger_;
-  BurstLog& log_;
-  StoreTree& tree_;
+  Journal& journal_;
+  PublishLog& log_;
+  BackingTree& tree_;
   Staging& staging_;
   NameSteps& names_;
   ContentSteps& content_;

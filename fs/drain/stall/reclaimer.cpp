@@ -10,12 +10,12 @@ std::vector<Entry> Reclaimer::find_files() const {
   std::vector<FileId> ended;
   // By the first write that the store lacks. Any other builds on what is there.
   std::map<FileId, bool> is_rewritten;
-  for (const auto& [seq, record] : ledger_.pending()) {
+  for (const auto& [seq, record] : journal_.pending()) {
     const FileId id = file_of(record.entry());
     if (record.loser() != 0) ended.emplace_back(FileId{record.loser()});
     if (record.entry().linked()) is_rewritten[id] = false;
-    const auto landed = record.kind() == Record::WRITE ? tree_.present(id) : std::nullopt;
-    if (!landed || seq <= landed->content_seq()) continue;
+    const auto published = record.kind() == Record::WRITE ? tree_.present(id) : std::nullopt;
+    if (!published || seq <= published->content_seq()) continue;
     is_rewritten.try_emplace(id, record.patch().has_kept() && record.patch().kept() == 0);
     if (record.confirmed()) ended.push_back(id);
   }
@@ -23,8 +23,9 @@ std::vector<Entry> Reclaimer::find_files() const {
   std::set<FileId> seen = passed_over_;
   for (const FileId id : ended) {
     if (!seen.insert(id).second || (is_rewritten.contains(id) && !is_rewritten.at(id))) continue;
-    auto landed = tree_.present(id);
-    if (landed && !is_directory(*landed) && !landed->linked()) files.push_back(std::move(*landed));
+    auto published = tree_.present(id);
+    if (published && !is_directory(*published) && !published->linked())
+      files.push_back(std::move(*published));
   }
   return files;
 }
@@ -35,11 +36,11 @@ std::vector<Reclaimer::Group> Reclaimer::find_groups() const {
   for (Entry& file : find_files()) {
     std::optional<Entry> tree;
     for (auto above = tree_.present(parent_of(file));
-         above && ledger_.object(id_of(*above)).value_or(Entry()).removed();
+         above && journal_.object(id_of(*above)).value_or(Entry()).removed();
          above = tree_.present(parent_of(*above)))
       tree = above;
     // Nothing tells which overwritten files belong together, so all do.
-    const auto successor = ledger_.named(place_of(file));
+    const auto successor = journal_.named(dentry_of(file));
     const FileId key = tree ? id_of(*tree) : successor && !successor->removed() ? FileId{} : parent_of(file);
     const auto [number, is_first] = numbers.try_emplace(key, groups.size());
     if (is_first) groups.push_back({tree});
@@ -65,15 +66,15 @@ Async<> Reclaimer::check(const std::vector<Group>& groups, uint64_t needed) {
 
   std::set<FileId> deleted;
   for (const Entry& file : groups.front().files) {
-    if (ledger_.object(id_of(file)).value_or(Entry()).removed()) deleted.insert(id_of(file));
+    if (journal_.object(id_of(file)).value_or(Entry()).removed()) deleted.insert(id_of(file));
   }
-  const auto open = co_await graveyard_.find_open(deleted);
+  const auto open = co_await unlinked_files_.find_open(deleted);
   if (open.empty()) co_return Result<>{};
-  co_return fail(EPERM, "a program still has {} open", ledger_.describe(open.begin()->first));
+  co_return fail(EPERM, "a program still has {} open", journal_.describe(open.begin()->first));
 }
 
 Async<> Reclaimer::secure_successors(bool with_one_copy) {
-  const bool gets_copies = cluster_.epoch().charter().copies() > 1 && cluster_.epoch().members_size() > 1;
+  const bool gets_copies = cluster_.epoch().config().copies() > 1 && cluster_.epoch().members_size() > 1;
   if (!with_one_copy && (!gets_copies || replicas_.has_single_copies(true))) {
     co_return fail(EPERM,
                    "the undrained data is on only one node, and would be the only checkpoint until it has "
@@ -94,27 +95,27 @@ Async<Reclaimer::Removal> Reclaimer::remove_next(uint64_t needed, bool with_one_
   Removal removal;
   for (const Entry& file : group.files) {
     if (passed_over_.contains(id_of(file))) continue;
-    removal.paths.insert(group.tree ? ledger_.describe(id_of(*group.tree)) + "/"
-                                    : ledger_.describe(id_of(file)));
+    removal.paths.insert(group.tree ? journal_.describe(id_of(*group.tree)) + "/"
+                                    : journal_.describe(id_of(file)));
     removal.bytes += file.base().size();
   }
   co_return removal;
 }
 
 Async<> Reclaimer::rename(Entry& directory, std::string name) {
-  const Place to{parent_of(directory), std::move(name)};
-  if (to == place_of(directory)) co_return Result<>{};
+  const DentryKey to{parent_of(directory), std::move(name)};
+  if (to == dentry_of(directory)) co_return Result<>{};
   CO_LET(const auto arrival, co_await renamer_.rename(directory, to, std::nullopt));
   if (!arrival) co_return Result<>{};
   move_to(directory, to);
-  co_return ledger_.set_landed(directory);
+  co_return journal_.set_published(directory);
 }
 
 // A tree goes out of sight first. Of other files the last goes first, since that is the marker if there is
 // one.
 Async<> Reclaimer::remove(Group group) {
   if (group.tree)
-    CO_TRY(co_await rename(*group.tree, tree_.hidden_name(StoreTree::Hiding::kDoomed, group.tree->id())));
+    CO_TRY(co_await rename(*group.tree, tree_.hidden_name(BackingTree::Hiding::kDoomed, group.tree->id())));
   CO_TRY(co_await tree_.sync());
   std::ranges::sort(group.files, {},
                     [](const Entry& file) { return std::pair(-file.base().mtime(), file.base().size()); });
@@ -129,10 +130,10 @@ Async<> Reclaimer::remove(Group group) {
       passed_over_.insert(id_of(file));
       continue;
     }
-    spdlog::warn("{} was removed ahead of its turn, to make room", ledger_.describe(id_of(file)));
+    spdlog::warn("{} was removed ahead of its turn, to make room", journal_.describe(id_of(file)));
     tree_.note_change(parent_of(file));
     file.set_removed(true);
-    CO_TRY(ledger_.set_landed(file));
+    CO_TRY(journal_.set_published(file));
   }
 
   // The drain removes the directories in their turn. But someone else's files must not stay out of sight.
@@ -144,7 +145,7 @@ Async<> Reclaimer::remove(Group group) {
     }));
   }
   if (has_survivors)
-    CO_TRY(co_await rename(*group.tree, ledger_.object(id_of(*group.tree)).value_or(Entry()).name()));
+    CO_TRY(co_await rename(*group.tree, journal_.object(id_of(*group.tree)).value_or(Entry()).name()));
   co_return co_await tree_.sync();
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fs/drain/publish/graveyard.hpp"
+#include "fs/drain/publish/open_unlinked_files.hpp"
 #include "fs/replica/replica_tracker.hpp"
 
 namespace cistern {
@@ -9,16 +9,16 @@ namespace cistern {
 // delete or overwrite. That breaks the drain's order, so their successors must first be safe on the nodes.
 class Reclaimer {
  public:
-  Reclaimer(Cluster& cluster, Ledger& ledger, BurstLog& log, ReplicaMap& replicas, ReplicaTracker& tracker,
-            StoreTree& tree, Renamer& renamer, Graveyard& graveyard)
+  Reclaimer(Cluster& cluster, Journal& journal, PublishLog& log, ReplicaMap& replicas,
+            ReplicaTracker& tracker, BackingTree& tree, Renamer& renamer, OpenUnlinkedFiles& unlinked_files)
       : cluster_(cluster),
-        ledger_(ledger),
+        journal_(journal),
         log_(log),
         replicas_(replicas),
         tracker_(tracker),
         tree_(tree),
         renamer_(renamer),
-        graveyard_(graveyard) {}
+        unlinked_files_(unlinked_files) {}
 
   struct Removal {
     std::set<std::string> paths;
@@ -46,13 +46,13 @@ class Reclaimer {
   Async<> rename(Entry& directory, std::string name);
 
   Cluster& cluster_;
-  Ledger& ledger_;
-  BurstLog& log_;
+  Journal& journal_;
+  PublishLog& log_;
   ReplicaMap& replicas_;
   ReplicaTracker& tracker_;
-  StoreTree& tree_;
+  BackingTree& tree_;
   Renamer& renamer_;
-  Graveyard& graveyard_;
+  OpenUnlinkedFiles& unlinked_files_;
   // The store would not let them go, or has something else there.
   std::set<FileId> passed_over_;
 };

@@ -9,9 +9,9 @@
 
 namespace cistern {
 
-Rescue::Rescue(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging, std::string job_name)
+Rescue::Rescue(Cluster& cluster, Journal& journal, BackingTree& tree, Staging& staging, std::string job_name)
     : cluster_(cluster),
-      ledger_(ledger),
+      journal_(journal),
       tree_(tree),
       staging_(staging),
       folder_(tree, std::move(job_name)) {}
@@ -23,19 +23,19 @@ void Rescue::forget() {
 }
 
 Async<> Rescue::make_folder() {
-  const Records& pending = ledger_.pending();
-  return folder_.make(pending.empty() ? Path() : ledger_.path(parent_of(pending.begin()->second.entry())));
+  const Records& pending = journal_.pending();
+  return folder_.make(pending.empty() ? Path() : journal_.path(parent_of(pending.begin()->second.entry())));
 }
 
 Path Rescue::path_for(FileId id) const {
   // Something else may have the name by now under which a linked file was written.
-  const Entry object = ledger_.object(id).value_or(Entry());
-  if (object.linked() && id_of(ledger_.named(place_of(object)).value_or(object)) != file_of(object))
+  const Entry object = journal_.object(id).value_or(Entry());
+  if (object.linked() && id_of(journal_.named(dentry_of(object)).value_or(object)) != file_of(object))
     return folder_.path_for({fmt::format("{}~{:016x}", object.name(), raw(id))});
-  return folder_.path_for(ledger_.path(id));
+  return folder_.path_for(journal_.path(id));
 }
 
-Async<> Rescue::copy(const Losses& losses) {
+Async<> Rescue::copy(const LossReport& losses) {
   struct Version {
     Layout written;
     Layout closed;
@@ -43,23 +43,23 @@ Async<> Rescue::copy(const Losses& losses) {
     Seq whole_since = 0;
   };
   std::map<FileId, Version> versions;
-  for (const auto& [seq, record] : ledger_.pending()) {
+  for (const auto& [seq, record] : journal_.pending()) {
     if (record.kind() != Record::WRITE || record.entry().removed()) continue;
-    const auto landed = tree_.present(id_of(record.entry()));
+    const auto published = tree_.present(id_of(record.entry()));
     // The burst that is held up may have got that far.
-    if (landed && landed->content_seq() >= seq &&
-        ledger_.landed_path(id_of(*landed)).value_or(Path()) == ledger_.path(id_of(*landed)))
+    if (published && published->content_seq() >= seq &&
+        journal_.published_path(id_of(*published)).value_or(Path()) == journal_.path(id_of(*published)))
       continue;
     const auto [place, first] = versions.try_emplace(id_of(record.entry()));
     Version& version = place->second;
-    if (first && (!landed || is_stand_in(*landed))) version.written.truncate(0);
+    if (first && (!published || is_stand_in(*published))) version.written.truncate(0);
     version.written.apply(Layout(record.patch()));
     if (Layout(record.patch()).whole()) version.whole_since = seq;
     if (record.confirmed()) version.closed = version.written;
     if (record.confirmed()) version.entry = record.entry();
   }
   std::erase_if(versions, [&](const auto& item) {
-    const auto object = ledger_.object(item.first);
+    const auto object = journal_.object(item.first);
     return !item.second.entry || !object || object->removed();
   });
 

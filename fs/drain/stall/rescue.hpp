@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fs/drain/conflict/rescue_folder.hpp"
-#include "fs/drain/plan/losses.hpp"
+#include "fs/drain/plan/loss_report.hpp"
 #include "fs/drain/upload/staging.hpp"
 
 namespace cistern {
@@ -10,14 +10,14 @@ namespace cistern {
 // where they outlast the job.
 class Rescue {
  public:
-  Rescue(Cluster& cluster, Ledger& ledger, StoreTree& tree, Staging& staging, std::string job_name);
+  Rescue(Cluster& cluster, Journal& journal, BackingTree& tree, Staging& staging, std::string job_name);
 
   // In the backing directory; or, if this user can't write there, in the first below it that the job has
   // used.
   Async<> make_folder();
 
   // Brings the folder up to date with the last closed version of every undrained file that is not `lost`.
-  Async<> copy(const Losses& losses);
+  Async<> copy(const LossReport& losses);
   // Below the backing directory. Empty if there is none.
   [[nodiscard]] std::string folder() const { return describe_path(folder_.path()); }
   // Those, and any that turned out to be lost.
@@ -46,8 +46,8 @@ class Rescue {
   Task<> erase(Copy copy);
 
   Cluster& cluster_;
-  Ledger& ledger_;
-  StoreTree& tree_;
+  Journal& journal_;
+  BackingTree& tree_;
   Staging& staging_;
   RescueFolder folder_;
   std::map<FileId, Copy> copies_;

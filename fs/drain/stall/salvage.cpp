@@ -9,19 +9,19 @@ std::set<FileId> Salvage::find_tainted(const std::set<FileId>& lost,
                                        const std::map<FileId, Entry>& objects) const {
   std::set<FileId> tainted;
   for (const auto& [id, object] : objects) {
-    const auto landed = tree_.present(id);
-    const bool is_missing = lost.contains(id) || (landed && place_of(*landed) != place_of(object));
+    const auto published = tree_.present(id);
+    const bool is_missing = lost.contains(id) || (published && dentry_of(*published) != dentry_of(object));
     if (!is_missing) continue;
     tainted.insert(id);
-    for (auto above = ledger_.object(parent_of(object)); above && made_by_job(id_of(*above));
-         above = ledger_.object(parent_of(*above)))
+    for (auto above = journal_.object(parent_of(object)); above && made_by_job(id_of(*above));
+         above = journal_.object(parent_of(*above)))
       tainted.insert(id_of(*above));
   }
 
   const auto stem_of = [](const Entry& entry, const std::string& name) {
-    return Place(parent_of(entry), name.substr(0, name.find_first_of("./", 1)));
+    return DentryKey(parent_of(entry), name.substr(0, name.find_first_of("./", 1)));
   };
-  std::set<Place> stems;
+  std::set<DentryKey> stems;
   for (const auto& [id, object] : objects) {
     if (tainted.contains(id)) stems.insert(stem_of(object, object.name()));
   }
@@ -58,11 +58,11 @@ Async<bool> Salvage::promote(Entry top, std::vector<Entry> tree) {
     }));
   }
   // A file that is still being written for the first time.
-  if (tree.front().removed()) co_return ledger_.set_landed(tree.front()).has_value();
+  if (tree.front().removed()) co_return journal_.set_published(tree.front()).has_value();
 
   const Path from = rescue_.path_for(id_of(top));
   const Path above(from.begin(), from.end() - 1);
-  CO_LET(const Path to, ledger_.landed_path(parent_of(top)));
+  CO_LET(const Path to, journal_.published_path(parent_of(top)));
   const auto moved =
       co_await tree_.between(above, to, [&](const BackingFile& source, const BackingFile& destination) {
         return rename_over(source, from.back(), tree.front().base().identity(), destination, top.name(),
@@ -74,24 +74,24 @@ Async<bool> Salvage::promote(Entry top, std::vector<Entry> tree) {
   Batch batch;
   for (Entry& entry : tree) {
     entry.clear_content();
-    Ledger::put_landed(batch, entry);
+    Journal::put_published(batch, entry);
     rescue_.copies().erase(id_of(entry));
   }
-  CO_TRY(ledger_.write(batch));
+  CO_TRY(journal_.write(batch));
   co_return true;
 }
 
-Async<Salvage::Settlement> Salvage::settle(bool publishes) {
+Async<Salvage::GiveUpResult> Salvage::settle(bool publishes) {
   const std::set<FileId>& lost = rescue_.lost();
-  Settlement settlement;
+  GiveUpResult settlement;
   std::map<FileId, Entry> objects;
   std::map<FileId, Seq> last_records;
-  for (const auto& [seq, record] : ledger_.pending()) {
+  for (const auto& [seq, record] : journal_.pending()) {
     const FileId id = id_of(record.entry());
-    settlement.outdated.insert(place_of(record.entry()));
+    settlement.outdated.insert(dentry_of(record.entry()));
     if (record.kind() == Record::RENAME)
       settlement.outdated.emplace(FileId{record.old_parent()}, record.old_name());
-    if (auto object = ledger_.object(id); object && !object->removed()) objects[id] = std::move(*object);
+    if (auto object = journal_.object(id); object && !object->removed()) objects[id] = std::move(*object);
     last_records[id] = seq;
   }
   const std::set<FileId> tainted = find_tainted(lost, objects);
@@ -125,31 +125,31 @@ Async<Salvage::Settlement> Salvage::settle(bool publishes) {
 
   std::set<FileId> in_place;
   for (const auto& [id, object] : objects) {
-    const auto landed = ledger_.landed(id);
-    const bool is_unfinished =
-        landed && landed->removed() && landed->content_seq() == 0 && tree_.present(parent_of(object));
+    const auto published = journal_.published(id);
+    const bool is_unfinished = published && published->removed() && published->content_seq() == 0 &&
+                               tree_.present(parent_of(object));
     const bool stands =
-        landed && (!landed->removed() || is_unfinished) && place_of(*landed) == place_of(object);
+        published && (!published->removed() || is_unfinished) && dentry_of(*published) == dentry_of(object);
     // A linked file lives on when it loses a name.
-    const auto named = object.linked() ? ledger_.named(place_of(object)) : std::nullopt;
+    const auto named = object.linked() ? journal_.named(dentry_of(object)) : std::nullopt;
     const bool has_name = !object.linked() || (named && !named->removed() && link_of(*named) == raw(id));
     if (stands && has_name && !lost.contains(id) && !rescue_.copies().contains(id)) in_place.insert(id);
-    settlement.outdated.insert(place_of(object));
+    settlement.outdated.insert(dentry_of(object));
   }
-  for (const auto& [seq, record] : ledger_.pending()) {
+  for (const auto& [seq, record] : journal_.pending()) {
     const FileId id = id_of(record.entry());
     if (!in_place.contains(id)) continue;
-    settlement.outdated.erase(place_of(objects.at(id)));
-    if (is_unconfirmed(record) && seq > ledger_.landed(id)->content_seq()) settlement.kept.insert(seq);
+    settlement.outdated.erase(dentry_of(objects.at(id)));
+    if (is_unconfirmed(record) && seq > journal_.published(id)->content_seq()) settlement.kept.insert(seq);
   }
   for (const auto& [id, object] : objects) {
     if (!lost.contains(id) && !in_place.contains(id) && !is_directory(object) &&
         !rescue_.copies().contains(id)) {
-      settlement.dropped.insert(ledger_.describe(id));
+      settlement.dropped.insert(journal_.describe(id));
     }
   }
-  for (const FileId id : lost) settlement.lost.insert(ledger_.describe(id));
-  for (const auto& [id, copy] : rescue_.copies()) settlement.set_aside.insert(ledger_.describe(id));
+  for (const FileId id : lost) settlement.lost.insert(journal_.describe(id));
+  for (const auto& [id, copy] : rescue_.copies()) settlement.set_aside.insert(journal_.describe(id));
   co_await rescue_.location().prune();
   co_return settlement;
 }

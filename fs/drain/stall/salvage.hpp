@@ -8,11 +8,11 @@ namespace cistern {
 // is replaced, moved or deleted, since any of it may be the last good checkpoint.
 class Salvage {
  public:
-  struct Settlement {
+  struct GiveUpResult {
     // Records that are to stay: those of files that are still being written.
     std::set<Seq> kept;
     // Names at which the mount differs from the store.
-    std::set<Place> outdated;
+    std::set<DentryKey> outdated;
     size_t published = 0;
     // Paths, for people.
     std::set<std::string> lost;
@@ -20,20 +20,21 @@ class Salvage {
     std::set<std::string> dropped;
   };
 
-  Salvage(Ledger& ledger, StoreTree& tree, Rescue& rescue) : ledger_(ledger), tree_(tree), rescue_(rescue) {}
+  Salvage(Journal& journal, BackingTree& tree, Rescue& rescue)
+      : journal_(journal), tree_(tree), rescue_(rescue) {}
 
   // After the rescue copies are made: gives their names to those new files and directories that can have them
   // without replacing anything, and that have nothing to do with lost files; or, without `publishes`, to
   // none.
-  Async<Settlement> settle(bool publishes);
+  Async<GiveUpResult> settle(bool publishes);
 
  private:
   [[nodiscard]] std::set<FileId> find_tainted(const std::set<FileId>& lost,
                                               const std::map<FileId, Entry>& objects) const;
   Async<bool> promote(Entry top, std::vector<Entry> tree);
 
-  Ledger& ledger_;
-  StoreTree& tree_;
+  Journal& journal_;
+  BackingTree& tree_;
   Rescue& rescue_;
 };
 

@@ -9,16 +9,16 @@ namespace {
 constexpr Duration kLongStall = 10s;
 // A call on the store that takes longer is reported.
 constexpr Duration kHung = 3s;
-constexpr size_t kMostNamesInStatus = 1000;
+constexpr size_t kMaxNamesInStatus = 1000;
 
 }  // namespace
 
-StallHandler::StallHandler(Term& term, const Ledger& ledger, DrainProgress& progress, DrainDemands& demands,
-                           const BurstPlanner& planner, const BurstLog& log, const StoreTree& tree,
+StallHandler::StallHandler(Term& term, const Journal& journal, DrainProgress& progress, DrainDemands& demands,
+                           const BurstPlanner& planner, const PublishLog& log, const BackingTree& tree,
                            Rescue& rescue, Reclaimer& reclaimer)
     : cluster_(term.cluster()),
       term_(term),
-      ledger_(ledger),
+      journal_(journal),
       progress_(progress),
       demands_(demands),
       planner_(planner),
@@ -31,20 +31,20 @@ StallHandler::StallHandler(Term& term, const Ledger& ledger, DrainProgress& prog
 
 Task<> StallHandler::hold(Error error, FileTime attempted) {
   if (!term_.is_active()) co_return;
-  if (!is_transient(error) && ledger_.database().health()) {
-    const Losses losses = planner_.assess();
+  if (!is_transient(error) && journal_.database().health()) {
+    const LossReport losses = planner_.assess();
     const auto copied = co_await rescue_.copy(losses);
     progress_.is_unsynced_tail = losses.is_unsynced_tail && error.kind == ErrorKind::kDataLost;
     progress_.lost.clear();
     for (const FileId file : rescue_.lost()) {
-      if (progress_.lost.size() < kMostNamesInStatus) progress_.lost.push_back(ledger_.describe(file));
+      if (progress_.lost.size() < kMaxNamesInStatus) progress_.lost.push_back(journal_.describe(file));
     }
     error.message = error.text();
     if (!copied) error.message += fmt::format(" (no rescue copies could be made: {})", copied.error().text());
     if (copied && !rescue_.folder().empty())
       error.message += fmt::format(" (the undrained files are also in {})", rescue_.folder());
   }
-  if (is_out_of_space(error) && ledger_.database().health() && !log_.is_giving_up()) {
+  if (is_out_of_space(error) && journal_.database().health() && !log_.is_giving_up()) {
     co_await make_room();
     error.message = error.text() + "; free some space on the backing store";
     if (reclaimer_.has_any()) {
@@ -115,13 +115,13 @@ bool StallHandler::must_give_up() const {
 
 std::string StallHandler::obstacle() const {
   const bool lasts = progress_.stall && progress_.stall->is_lasting();
-  if (lasts || tree_.longest_call() <= kHung || ledger_.pending().empty())
+  if (lasts || tree_.longest_call() <= kHung || journal_.pending().empty())
     return progress_.stall ? progress_.stall->error.text() : "";
   const size_t step = log_.steps_done();
   const bool publishes = progress_.burst && step < progress_.burst->steps.size();
   const Entry& entry =
-      publishes ? progress_.burst->steps[step].entry : ledger_.pending().begin()->second.entry();
-  return fmt::format("can't drain {}: the backing store does not answer", ledger_.describe(id_of(entry)));
+      publishes ? progress_.burst->steps[step].entry : journal_.pending().begin()->second.entry();
+  return fmt::format("can't drain {}: the backing store does not answer", journal_.describe(id_of(entry)));
 }
 
 }  // namespace cistern

@@ -12,8 +12,8 @@ namespace cistern {
 // waits.
 class StallHandler {
  public:
-  StallHandler(Term& term, const Ledger& ledger, DrainProgress& progress, DrainDemands& demands,
-               const BurstPlanner& planner, const BurstLog& log, const StoreTree& tree, Rescue& rescue,
+  StallHandler(Term& term, const Journal& journal, DrainProgress& progress, DrainDemands& demands,
+               const BurstPlanner& planner, const PublishLog& log, const BackingTree& tree, Rescue& rescue,
                Reclaimer& reclaimer);
 
   // For the error of an attempt that began at `attempted`. Returns when the next is due.
@@ -31,12 +31,12 @@ class StallHandler {
 
   Cluster& cluster_;
   Term& term_;
-  const Ledger& ledger_;
+  const Journal& journal_;
   DrainProgress& progress_;
   DrainDemands& demands_;
   const BurstPlanner& planner_;
-  const BurstLog& log_;
-  const StoreTree& tree_;
+  const PublishLog& log_;
+  const BackingTree& tree_;
   Rescue& rescue_;
   Reclaimer& reclaimer_;
   Backoff backoff_{100ms, 3s};

@@ -7,19 +7,19 @@
 
 namespace cistern {
 
-BurstPlanner::BurstPlanner(Term& term, Sequencer& sequencer, const Ledger& ledger, const ReplicaMap& replicas,
-                           const StoreTree& tree, const Staging& staging, const Endgame& endgame,
-                           Pacer& pacer)
+BurstPlanner::BurstPlanner(Term& term, Sequencer& sequencer, const Journal& journal,
+                           const ReplicaMap& replicas, const BackingTree& tree, const Staging& staging,
+                           const PreemptionMode& preemption, Pacer& pacer)
     : cluster_(term.cluster()),
       term_(term),
       sequencer_(sequencer),
-      ledger_(ledger),
+      journal_(journal),
       replicas_(replicas),
       tree_(tree),
       staging_(staging),
-      endgame_(endgame),
+      preemption_(preemption),
       pacer_(pacer),
-      inherited_(ledger.last_seq()) {
+      inherited_(journal.last_seq()) {
   term.spawn([this] { return watch_records(); });
 }
 
@@ -32,25 +32,26 @@ Task<> BurstPlanner::watch_records() {
 }
 
 void BurstPlanner::note_new_records() {
-  cutter_.set_hurried(endgame_.is_on());
-  const Records& pending = ledger_.pending();
+  cutter_.set_hurried(preemption_.is_on());
+  const Records& pending = journal_.pending();
   for (auto item = pending.upper_bound(noted_); item != pending.end(); ++item) {
     cutter_.note(item->second, Clock::now());
     if (item->first > inherited_) pacer_.note(item->second);
   }
-  noted_ = ledger_.last_seq();
+  noted_ = journal_.last_seq();
 }
 
 bool BurstPlanner::has_work(Seq cut) const {
-  for (const auto& [seq, record] : ledger_.pending()) {
+  for (const auto& [seq, record] : journal_.pending()) {
     if (seq > cut) break;
     if (seq > settled_ || !is_unconfirmed(record)) return true;
   }
   return false;
 }
 
-Plan BurstPlanner::plan(const Records& records, Seq cut, const Losses& losses) const {
-  Plan planned = plan_burst(records, cut, [&](FileId file) { return has_landed(file); }, losses.has_outdated);
+Plan BurstPlanner::plan(const Records& records, Seq cut, const LossReport& losses) const {
+  Plan planned =
+      plan_burst(records, cut, [&](FileId file) { return is_published(file); }, losses.has_outdated);
   for (Step& step : planned.steps) {
     if (step.kind == Step::Kind::kPut && must_write_in_place(step.entry)) step.kind = Step::Kind::kPatch;
   }
@@ -58,14 +59,14 @@ Plan BurstPlanner::plan(const Records& records, Seq cut, const Losses& losses) c
   return planned;
 }
 
-bool BurstPlanner::has_landed(FileId file) const {
-  const auto landed = tree_.present(file);
-  return landed && !is_stand_in(*landed);
+bool BurstPlanner::is_published(FileId file) const {
+  const auto published = tree_.present(file);
+  return published && !is_stand_in(*published);
 }
 
 bool BurstPlanner::must_write_in_place(const Entry& file) const {
   const uid_t user = ::geteuid();
-  const auto directory = has_landed(id_of(file)) ? ledger_.object(parent_of(file)) : std::nullopt;
+  const auto directory = is_published(id_of(file)) ? journal_.object(parent_of(file)) : std::nullopt;
   if (!directory) return false;
   if (directory->has_granted() && (directory->granted() & W_OK) == 0) return true;
   if (directory->uid() == user || user == 0)
@@ -77,7 +78,7 @@ bool BurstPlanner::must_write_in_place(const Entry& file) const {
 // The shortest burst that is worth publishing by itself: up to the first deletes that make room, or up to the
 // checkpoint that does not fit, or to the last, which may have taken its room.
 std::optional<Seq> BurstPlanner::earlier_cut(const Plan& unfitting, Seq cut) const {
-  const Records& pending = ledger_.pending();
+  const Records& pending = journal_.pending();
   const Step* const failed = staging_.first_failure(unfitting);
   // It might need a version that is lost, and that only a later record makes unnecessary.
   if (failed == nullptr || !replicas_.lost().empty()) return std::nullopt;
@@ -104,19 +105,19 @@ std::optional<Seq> BurstPlanner::earlier_cut(const Plan& unfitting, Seq cut) con
   return first == cuts.end() ? std::nullopt : std::optional(*first);
 }
 
-Losses BurstPlanner::assess(bool counts_open) const {
+LossReport BurstPlanner::assess(bool counts_open) const {
   const std::vector<Seq> lost = replicas_.lost();
   if (lost.empty()) return {};
-  return assess_losses(ledger_.pending(), lost, cluster_.epoch(), staging_.staged_versions(),
-                       ledger_.synced_seq(), counts_open);
+  return assess_losses(journal_.pending(), lost, cluster_.epoch(), staging_.staged_versions(),
+                       journal_.synced_seq(), counts_open);
 }
 
-Error BurstPlanner::describe(const Losses& losses) const {
+Error BurstPlanner::describe(const LossReport& losses) const {
   std::set<std::string> names;
   std::set<uint32_t> ranks;
   for (const auto& [file, seq] : losses.files) {
-    names.insert(ledger_.describe(file));
-    ranks.insert(ledger_.pending().at(seq).origin());
+    names.insert(journal_.describe(file));
+    ranks.insert(journal_.pending().at(seq).origin());
   }
   return Error::of(
       ErrorKind::kDataLost,

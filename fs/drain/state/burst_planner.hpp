@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fs/drain/plan/bursts.hpp"
-#include "fs/drain/plan/losses.hpp"
+#include "fs/drain/plan/burst_cutter.hpp"
+#include "fs/drain/plan/loss_report.hpp"
 #include "fs/drain/upload/staging.hpp"
 #include "meta/sequencer/sequencer.hpp"
 
@@ -10,12 +10,13 @@ namespace cistern {
 // Says how far the journal may be published, and turns that much of it into steps. It does no I/O.
 class BurstPlanner {
  public:
-  BurstPlanner(Term& term, Sequencer& sequencer, const Ledger& ledger, const ReplicaMap& replicas,
-               const StoreTree& tree, const Staging& staging, const Endgame& endgame, Pacer& pacer);
+  BurstPlanner(Term& term, Sequencer& sequencer, const Journal& journal, const ReplicaMap& replicas,
+               const BackingTree& tree, const Staging& staging, const PreemptionMode& preemption,
+               Pacer& pacer);
 
   // Shows the cutter and the pacer the records that have come since the last call.
   void note_new_records();
-  Bursts& cutter() { return cutter_; }
+  BurstCutter& cutter() { return cutter_; }
 
   // Up to this record, a version that is not confirmed is known to be still open.
   [[nodiscard]] Seq settled() const { return settled_; }
@@ -23,15 +24,15 @@ class BurstPlanner {
   // Whether any record up to `cut` may have to drain.
   [[nodiscard]] bool has_work(Seq cut) const;
 
-  [[nodiscard]] Plan plan(const Records& records, Seq cut, const Losses& losses) const;
+  [[nodiscard]] Plan plan(const Records& records, Seq cut, const LossReport& losses) const;
   // For a burst that the store has no room for.
   [[nodiscard]] std::optional<Seq> earlier_cut(const Plan& unfitting, Seq cut) const;
   // Whether the file has a version on the store.
-  [[nodiscard]] bool has_landed(FileId file) const;
+  [[nodiscard]] bool is_published(FileId file) const;
 
   // See assess_losses.
-  [[nodiscard]] Losses assess(bool counts_open = false) const;
-  [[nodiscard]] Error describe(const Losses& losses) const;
+  [[nodiscard]] LossReport assess(bool counts_open = false) const;
+  [[nodiscard]] Error describe(const LossReport& losses) const;
 
  private:
   Task<> watch_records();
@@ -41,15 +42,15 @@ class BurstPlanner {
   Cluster& cluster_;
   Term& term_;
   Sequencer& sequencer_;
-  const Ledger& ledger_;
+  const Journal& journal_;
   const ReplicaMap& replicas_;
-  const StoreTree& tree_;
+  const BackingTree& tree_;
   const Staging& staging_;
-  const Endgame& endgame_;
+  const PreemptionMode& preemption_;
   Pacer& pacer_;
   // The records up to this one are an earlier sequencer's, whose times say nothing now.
   const Seq inherited_;
-  Bursts cutter_;
+  BurstCutter cutter_;
   Seq noted_ = 0;
   Seq settled_ = 0;
 };

@@ -25,7 +25,7 @@ struct DrainDemands {
   }
 
   // Ends the drain's pause between two rounds or attempts.
-  Signal changed;
+  AsyncCondVar changed;
   // The records up to this one are waited for, so their burst is cut there.
   Seq forced = 0;
   // Someone waits for the hidden files to go too.

@@ -76,13 +76,13 @@ class DrainProgress {
   }
 
   // Notified when any of this has changed.
-  Signal advanced;
+  AsyncCondVar advanced;
   // The burst that is being published.
   std::optional<Plan> burst;
   uint64_t largest_burst_bytes = 0;
 
   std::optional<Stall> stall;
-  // Of a stall that lasts: the files without a copy, and what Losses says of them.
+  // Of a stall that lasts: the files without a copy, and what LossReport says of them.
   std::vector<std::string> lost;
   bool is_unsynced_tail = false;
   // Of the uploads that the store last had no room for.

@@ -7,12 +7,12 @@
 namespace cistern {
 namespace {
 
-constexpr size_t kMostNamesInMessage = 20;
+constexpr size_t kMaxNamesInMessage = 20;
 
 }  // namespace
 
 std::string list_names(const std::set<std::string>& names) {
-  const std::vector shown(names.begin(), std::ranges::next(names.begin(), kMostNamesInMessage, names.end()));
+  const std::vector shown(names.begin(), std::ranges::next(names.begin(), kMaxNamesInMessage, names.end()));
   const size_t more = names.size() - shown.size();
   return fmt::format("{}{}", fmt::join(shown, ", "), more > 0 ? fmt::format(" and {} more", more) : "");
 }

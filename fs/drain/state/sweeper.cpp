@@ -8,13 +8,13 @@ constexpr Duration kSweepInterval = 2s;
 }  // namespace
 
 bool Sweeper::has_work() const {
-  return is_sweeping_ || !graveyard_.empty() || !stale_.empty() || !unneeded_spills_.empty();
+  return is_sweeping_ || !unlinked_files_.empty() || !stale_.empty() || !unneeded_spills_.empty();
 }
 
 Task<> Sweeper::sweep() {
   const bool wanted = demands_.sweep_wanted;
   is_sweeping_ = true;
-  co_await graveyard_.sweep();
+  co_await unlinked_files_.sweep();
   co_await stale_.clear();
   for (const BlobId spill : std::exchange(unneeded_spills_, {})) {
     const auto removed = co_await spills_.remove(spill);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fs/drain/publish/graveyard.hpp"
+#include "fs/drain/publish/open_unlinked_files.hpp"
 #include "fs/drain/state/drain_demands.hpp"
 
 namespace cistern {
@@ -8,8 +8,9 @@ namespace cistern {
 // Removes the job's hidden files from the backing store once nothing needs them.
 class Sweeper {
  public:
-  Sweeper(DrainDemands& demands, StoreTree& tree, Graveyard& graveyard, StaleUploads& stale, Spills& spills)
-      : demands_(demands), tree_(tree), graveyard_(graveyard), stale_(stale), spills_(spills) {}
+  Sweeper(DrainDemands& demands, BackingTree& tree, OpenUnlinkedFiles& unlinked_files, StaleUploads& stale,
+          Spills& spills)
+      : demands_(demands), tree_(tree), unlinked_files_(unlinked_files), stale_(stale), spills_(spills) {}
 
   void add_spills(const std::vector<BlobId>& spills) {
     unneeded_spills_.insert(unneeded_spills_.end(), spills.begin(), spills.end());
@@ -20,8 +21,8 @@ class Sweeper {
 
  private:
   DrainDemands& demands_;
-  StoreTree& tree_;
-  Graveyard& graveyard_;
+  BackingTree& tree_;
+  OpenUnlinkedFiles& unlinked_files_;
   StaleUploads& stale_;
   Spills& spills_;
   std::vector<BlobId> unneeded_spills_;

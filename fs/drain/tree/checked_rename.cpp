@@ -9,7 +9,7 @@ namespace cistern {
 namespace {
 
 // BeeGFS renames no file that is open, and the job's own reads keep one open for a moment.
-constexpr Duration kBusyPatience = 500ms;
+constexpr Duration kBusyTimeout = 500ms;
 
 }  // namespace
 
@@ -40,7 +40,7 @@ Result<> rename_over(const BackingFile& source, const std::string& name, uint64_
     destination.refresh();
     moved = source.rename(name, destination, new_name, replace);
   }
-  for (Backoff backoff(1ms); failed_with(moved, EBUSY) && backoff.total() < kBusyPatience;) {
+  for (Backoff backoff(1ms); failed_with(moved, EBUSY) && backoff.total() < kBusyTimeout;) {
     std::this_thread::sleep_for(backoff.next());
     moved = source.rename(name, destination, new_name, replace);
   }
@@ -50,11 +50,11 @@ Result<> rename_over(const BackingFile& source, const std::string& name, uint64_
   return arrived ? Result<>{} : moved;
 }
 
-bool is_as_left(const Entry& found, const Entry& landed) {
-  if (is_directory(found) && is_directory(landed)) return true;  // Only an empty one is ever removed.
-  // A linked file's stamp is noted under only one of its names.
-  if (!is_file(found) || landed.linked()) return found.base().identity() == landed.base().identity();
-  return same_version(found.base(), landed.base());
+bool is_as_left(const Entry& found, const Entry& published) {
+  if (is_directory(found) && is_directory(published)) return true;  // Only an empty one is ever removed.
+  // A linked file's fingerprint is noted under only one of its names.
+  if (!is_file(found) || published.linked()) return found.base().identity() == published.base().identity();
+  return same_version(found.base(), published.base());
 }
 
 Failure half_built_is_gone() {

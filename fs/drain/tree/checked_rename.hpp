@@ -13,7 +13,7 @@ Failure half_built_is_gone();
 Result<> rename_over(const BackingFile& source, const std::string& name, uint64_t identity,
                      const BackingFile& destination, const std::string& new_name,
                      const std::optional<Entry>& occupant);
-bool is_as_left(const Entry& found, const Entry& landed);
+bool is_as_left(const Entry& found, const Entry& published);
 // Returns whether the name is taken, as it should be unless someone has deleted it already.
 Result<bool> check_occupant(const BackingFile& directory, const std::string& name, const Entry& expected);
 

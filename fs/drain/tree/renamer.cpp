@@ -9,32 +9,32 @@
 namespace cistern {
 namespace {
 
-Copies copies_of(const BurstLog::Memo& memo) {
+Copies copies_of(const PublishLog::StepIntent& intent) {
   Copies copies;
-  for (int index = 0; index < std::min(memo.originals_size(), memo.stamps_size()); ++index)
-    copies.emplace_back(memo.originals(index), memo.stamps(index));
+  for (int index = 0; index < std::min(intent.originals_size(), intent.fingerprints_size()); ++index)
+    copies.emplace_back(intent.originals(index), intent.fingerprints(index));
   return copies;
 }
 
-BurstLog::Memo memo_of(const Copies& copies) {
-  BurstLog::Memo memo;
-  for (const auto& [original, stamp] : copies) {
-    Entry& noted = *memo.add_originals();
+PublishLog::StepIntent intent_of(const Copies& copies) {
+  PublishLog::StepIntent intent;
+  for (const auto& [original, fingerprint] : copies) {
+    Entry& noted = *intent.add_originals();
     noted.set_name(original.name());
     noted.set_mode(original.mode());
     noted.set_links(original.links());
     noted.set_parent(original.parent());
     *noted.mutable_base() = original.base();
-    *memo.add_stamps() = stamp;
+    *intent.add_fingerprints() = fingerprint;
   }
-  return memo;
+  return intent;
 }
 
 // What someone else has changed or added since the copy was made stays where it was.
 Result<> remove_original(const BackingFile& directory, const Entry& object, const std::string& hidden,
                          const Copies& copies) {
   std::map<uint64_t, const Entry*> originals;
-  for (const auto& [original, stamp] : copies) originals[original.base().identity()] = &original;
+  for (const auto& [original, fingerprint] : copies) originals[original.base().identity()] = &original;
   const auto was_copied = [&](const Entry& found) {
     const auto original = originals.find(found.base().identity());
     return original != originals.end() && is_as_left(found, *original->second);
@@ -53,9 +53,9 @@ Result<> remove_original(const BackingFile& directory, const Entry& object, cons
 }  // namespace
 
 // Runs `work` if the object is in its place and has yet to arrive.
-Async<Renamer::Arrival> Renamer::transfer(const Entry& object, const Place& to, StoreTree::WorkInTwo work,
-                                          Stamp* as_found) {
-  CO_LET(const Path source_path, ledger_.landed_path(parent_of(object)));
+Async<Renamer::Arrival> Renamer::transfer(const Entry& object, const DentryKey& to,
+                                          BackingTree::WorkInTwo work, Fingerprint* as_found) {
+  CO_LET(const Path source_path, journal_.published_path(parent_of(object)));
   const uint64_t identity = object.base().identity();
   bool found = true;
   CO_TRY(co_await tree_.in_directory(to.first, [&](const BackingFile& destination) -> Result<> {
@@ -83,9 +83,9 @@ Async<Renamer::Arrival> Renamer::transfer(const Entry& object, const Place& to, 
   co_return found ? Arrival(object.base()) : std::nullopt;
 }
 
-Async<Renamer::Arrival> Renamer::rename(Entry object, Place to, std::optional<Entry> occupant,
-                                        Stamp* as_found) {
-  const StoreTree::WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) {
+Async<Renamer::Arrival> Renamer::rename(Entry object, DentryKey to, std::optional<Entry> occupant,
+                                        Fingerprint* as_found) {
+  const BackingTree::WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) {
     return rename_over(source, object.name(), object.base().identity(), destination, to.second, occupant);
   };
   Result<Arrival> moved = fail(EXDEV);
@@ -95,10 +95,10 @@ Async<Renamer::Arrival> Renamer::rename(Entry object, Place to, std::optional<En
 }
 
 // A checkpoint's files are named one at a time, so each call that this saves counts thousands of times.
-Async<Renamer::Arrival> Renamer::name_upload(Entry upload, Place to, std::optional<Entry> occupant) {
+Async<Renamer::Arrival> Renamer::name_upload(Entry upload, DentryKey to, std::optional<Entry> occupant) {
   if (occupant || log_.recall(upload.base().identity())) co_return co_await rename(upload, to, occupant);
-  CO_LET(const Path source_path, ledger_.landed_path(parent_of(upload)));
-  CO_LET(const Path path, ledger_.landed_path(to.first));
+  CO_LET(const Path source_path, journal_.published_path(parent_of(upload)));
+  CO_LET(const Path path, journal_.published_path(to.first));
   // Nobody else can take a name in a directory that is built out of sight.
   const bool is_ours = std::ranges::any_of(path, [](const std::string& name) { return is_hidden(name); });
   const auto named = co_await tree_.between(
@@ -111,8 +111,8 @@ Async<Renamer::Arrival> Renamer::name_upload(Entry upload, Place to, std::option
   co_return upload.base();
 }
 
-Async<Renamer::Arrival> Renamer::link(Entry file, Place to) {
-  const StoreTree::WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) {
+Async<Renamer::Arrival> Renamer::link(Entry file, DentryKey to) {
+  const BackingTree::WorkInTwo work = [&](const BackingFile& source, const BackingFile& destination) {
     return source.link(file.name(), destination, to.second);
   };
   Result<Arrival> linked = fail(EXDEV);
@@ -127,20 +127,20 @@ Async<Renamer::Arrival> Renamer::link(Entry file, Place to) {
   co_return copies.back().second;
 }
 
-Async<Copies> Renamer::copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant) {
+Async<Copies> Renamer::copy(const Entry& object, const DentryKey& to, const std::optional<Entry>& occupant) {
   const uint64_t identity = object.base().identity();
-  const std::string hidden = tree_.hidden_name(StoreTree::Hiding::kCopy, identity);
+  const std::string hidden = tree_.hidden_name(BackingTree::Hiding::kCopy, identity);
   if (!log_.recall(identity)) {
     Copies made;
-    const StoreTree::WorkInTwo work = [&](const BackingFile& source,
-                                          const BackingFile& destination) -> Result<> {
+    const BackingTree::WorkInTwo work = [&](const BackingFile& source,
+                                            const BackingFile& destination) -> Result<> {
       if (auto cleared = remove_tree(destination, hidden); !failed_with(cleared, ENOENT)) TRY(cleared);
       LET(made, copy_tree(source, object.name(), destination, hidden));
       return {};
     };
     CO_TRY(co_await transfer(object, to, work));
     if (made.empty()) co_return fail(ENOENT);
-    CO_TRY(co_await log_.remember(identity, memo_of(made)));
+    CO_TRY(co_await log_.remember(identity, intent_of(made)));
   }
 
   const Copies copies = copies_of(*log_.recall(identity));
@@ -153,14 +153,14 @@ Async<Copies> Renamer::copy(const Entry& object, const Place& to, const std::opt
   if (!named && !is_transient(named.error())) log_.forget(identity);
   CO_TRY(named);
   tree_.note_addition(to.first);
-  if (copies.size() > 1) CO_TRY(ledger_.note_copies(id_of(object), copies));
+  if (copies.size() > 1) CO_TRY(journal_.note_copies(id_of(object), copies));
   co_return copies;
 }
 
-Async<Renamer::Arrival> Renamer::move_by_copy(Entry object, Place to, std::optional<Entry> occupant) {
+Async<Renamer::Arrival> Renamer::move_by_copy(Entry object, DentryKey to, std::optional<Entry> occupant) {
   CO_LET(const Copies copies, co_await copy(object, to, occupant));
   CO_TRY(co_await tree_.sync());
-  const std::string hidden = tree_.hidden_name(StoreTree::Hiding::kCopied, object.base().identity());
+  const std::string hidden = tree_.hidden_name(BackingTree::Hiding::kCopied, object.base().identity());
   const auto removed =
       co_await tree_.in_directory(parent_of(object), [&](const BackingFile& directory) -> Result<> {
         return remove_original(directory, object, hidden, copies);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "fs/backing/copy.hpp"
-#include "fs/drain/tree/burst_log.hpp"
-#include "fs/drain/tree/store_tree.hpp"
+#include "fs/drain/tree/backing_tree.hpp"
+#include "fs/drain/tree/publish_log.hpp"
 
 namespace cistern {
 
@@ -12,25 +12,27 @@ namespace cistern {
 class Renamer {
  public:
   // What an object is under its new name, which differs if it had to be copied. Empty if it has gone.
-  using Arrival = std::optional<Stamp>;
+  using Arrival = std::optional<Fingerprint>;
 
-  Renamer(Ledger& ledger, BurstLog& log, StoreTree& tree) : ledger_(ledger), log_(log), tree_(tree) {}
+  Renamer(Journal& journal, PublishLog& log, BackingTree& tree) : journal_(journal), log_(log), tree_(tree) {}
 
-  // `object` has a place and a stamp. Where the store refuses, a file is copied, and a directory gives EXDEV.
-  Async<Arrival> rename(Entry object, Place to, std::optional<Entry> occupant, Stamp* as_found = nullptr);
+  // `object` has a place and a fingerprint. Where the store refuses, a file is copied, and a directory gives
+  // EXDEV.
+  Async<Arrival> rename(Entry object, DentryKey to, std::optional<Entry> occupant,
+                        Fingerprint* as_found = nullptr);
   // The same for a file that this job has uploaded, whose random name needs no check.
-  Async<Arrival> name_upload(Entry upload, Place to, std::optional<Entry> occupant);
-  Async<Arrival> move_by_copy(Entry object, Place to, std::optional<Entry> occupant);
-  Async<Arrival> link(Entry file, Place to);
+  Async<Arrival> name_upload(Entry upload, DentryKey to, std::optional<Entry> occupant);
+  Async<Arrival> move_by_copy(Entry object, DentryKey to, std::optional<Entry> occupant);
+  Async<Arrival> link(Entry file, DentryKey to);
 
  private:
-  Async<Arrival> transfer(const Entry& object, const Place& to, StoreTree::WorkInTwo work,
-                          Stamp* as_found = nullptr);
-  Async<Copies> copy(const Entry& object, const Place& to, const std::optional<Entry>& occupant);
+  Async<Arrival> transfer(const Entry& object, const DentryKey& to, BackingTree::WorkInTwo work,
+                          Fingerprint* as_found = nullptr);
+  Async<Copies> copy(const Entry& object, const DentryKey& to, const std::optional<Entry>& occupant);
 
-  Ledger& ledger_;
-  BurstLog& log_;
-  StoreTree& tree_;
+  Journal& journal_;
+  PublishLog& log_;
+  BackingTree& tree_;
 };
 
 }  // namespace cistern

@@ -7,21 +7,21 @@
 namespace cistern {
 namespace {
 
-constexpr size_t kFilesPerNode = Turns::kMostStreamsOfANode;
+constexpr size_t kFilesPerNode = UploadScheduler::kMaxStreamsOfANode;
 
 }  // namespace
 
-Staging::Staging(Term& term, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree,
-                 Renamer& renamer, StaleUploads& stale, Turns& turns, Pacer& pacer)
+Staging::Staging(Term& term, Journal& journal, Replication& replication, PublishLog& log, BackingTree& tree,
+                 Renamer& renamer, StaleUploads& stale, UploadScheduler& scheduler, Pacer& pacer)
     : term_(term),
       cluster_(term.cluster()),
-      ledger_(ledger),
+      journal_(journal),
       replication_(replication),
       log_(log),
       tree_(tree),
       renamer_(renamer),
       stale_(stale),
-      turns_(turns),
+      scheduler_(scheduler),
       pacer_(pacer),
       changed_(term.loop()) {}
 
@@ -29,10 +29,10 @@ Task<> Staging::take_over() {
   const EndOldUploads request;
   if (cluster_.members_have_changed())
     co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
-      std::ignore = co_await cluster_.insist(rank, request);
+      std::ignore = co_await cluster_.call_with_retry(rank, request);
     });
   std::vector<Entry> stale;
-  ledger_.database().scan({table::kUpload}, {}, [&](std::string_view, std::string_view value) {
+  journal_.database().scan({table::kUpload}, {}, [&](std::string_view, std::string_view value) {
     auto hidden = parse_row<Entry>(value);
     if (!hidden.has_base() || versions_.contains(hidden.content_seq())) {
       stale.push_back(std::move(hidden));
@@ -54,7 +54,7 @@ Result<> Staging::note(const Entry& hidden) {
   if (!term_.is_active()) return fail(ErrorKind::kWrongNode);
   Batch batch;
   put_row(batch, upload_key(hidden), hidden);
-  return ledger_.write(batch);
+  return journal_.write(batch);
 }
 
 Result<> Staging::restate(const Step& put, const Entry& staged) {
@@ -92,13 +92,13 @@ Async<Entry> Staging::send(Upload upload, std::optional<Rank> worker) {
   const uint64_t bytes = stored_bytes(upload.layout());
   under_way_[upload.name()] = upload.number();
   const auto working = working_.insert(*worker);
-  const auto turn = co_await turns_.begin(upload.number(), *worker, bytes, upload.in_place());
-  Result<Entry> uploaded = turn ? Result<Entry>() : Failure(turn.error());
-  if (turn) {
-    *upload.mutable_turn() = *turn;
-    uploaded = co_await cluster_.insist<Entry>(*worker, upload);
+  const auto grant = co_await scheduler_.begin(upload.number(), *worker, bytes, upload.in_place());
+  Result<Entry> uploaded = grant ? Result<Entry>() : Failure(grant.error());
+  if (grant) {
+    *upload.mutable_grant() = *grant;
+    uploaded = co_await cluster_.call_with_retry<Entry>(*worker, upload);
   }
-  turns_.end(upload.number(), uploaded.has_value());
+  scheduler_.end(upload.number(), uploaded.has_value());
   working_.erase(working);
   under_way_.erase(upload.name());
 
@@ -106,7 +106,7 @@ Async<Entry> Staging::send(Upload upload, std::optional<Rank> worker) {
 }
 
 uint64_t Staging::uploaded_bytes() const {
-  uint64_t bytes = turns_.written_bytes();
+  uint64_t bytes = scheduler_.written_bytes();
   for (const auto& [seq, version] : versions_) {
     if (version->state == Version::State::kStaged) bytes += stored_bytes(version->upload.layout());
   }
@@ -131,7 +131,8 @@ Task<> Staging::upload(VersionPtr version) {
   Semaphore& slots = slots_.try_emplace(version->worker, cluster_.loop(), kFilesPerNode).first->second;
   Semaphore::Permit slot;
   {
-    const Turns::Backlog queued(turns_, version->worker, stored_bytes(version->upload.layout()));
+    const UploadScheduler::Backlog queued(scheduler_, version->worker,
+                                          stored_bytes(version->upload.layout()));
     slot = co_await slots.acquire();
   }
   if (version->abandoned) co_return;
@@ -152,8 +153,8 @@ Task<> Staging::upload(VersionPtr version) {
 Async<> Staging::attempt(Version& version, size_t skip) {
   if (version.abandoned) co_return fail(ECANCELED);
   CO_LET(const Entry directory, nearest_directory(version.file, skip));
-  CO_LET(const Path path, ledger_.landed_path(id_of(directory)));
-  const Place place{id_of(directory), hidden_name(cluster_.epoch().job(), random_number())};
+  CO_LET(const Path path, journal_.published_path(id_of(directory)));
+  const DentryKey place{id_of(directory), hidden_name(cluster_.epoch().job(), random_number())};
   move_to(version.staged, place);
   tree_.note_disturbance(place.first);
   Upload& request = version.upload;
@@ -185,35 +186,35 @@ Async<> Staging::attempt(Version& version, size_t skip) {
   co_return note(version.staged);
 }
 
-Async<Entry> Staging::write_in_place(const Entry& landed, const Layout& patch, bool appends) {
+Async<Entry> Staging::write_in_place(const Entry& published, const Layout& patch, bool appends) {
   Upload upload;
-  CO_TRY(co_await tree_.in_directory(parent_of(landed), [&](const BackingFile& directory) -> Result<> {
+  CO_TRY(co_await tree_.in_directory(parent_of(published), [&](const BackingFile& directory) -> Result<> {
     LET(const Entry itself, directory.stat());
     upload.set_directory_identity(itself.base().identity());
-    LET(const Entry file, directory.stat(landed.name()));
+    LET(const Entry file, directory.stat(published.name()));
     upload.set_file_identity(file.base().identity());
     return {};
   }));
-  CO_LET(const Path path, ledger_.landed_path(parent_of(landed)));
+  CO_LET(const Path path, journal_.published_path(parent_of(published)));
   upload.mutable_directory()->Assign(path.begin(), path.end());
-  upload.set_name(landed.name());
+  upload.set_name(published.name());
   upload.set_in_place(true);
   upload.set_appends(appends);
   *upload.mutable_layout() = patch.store();
-  *upload.mutable_attributes() = landed;
+  *upload.mutable_attributes() = published;
   auto written = co_await send(std::move(upload));
-  if (written) pacer_.note_upload(landed.seq(), patch.stored_bytes());
+  if (written) pacer_.note_upload(published.seq(), patch.stored_bytes());
   co_return written;
 }
 
 Result<Entry> Staging::nearest_directory(FileId file, size_t skip) const {
-  auto entry = ledger_.object(file);
-  while (entry && (entry = ledger_.object(parent_of(*entry)))) {
+  auto entry = journal_.object(file);
+  while (entry && (entry = journal_.object(parent_of(*entry)))) {
     // Not one that the job has removed, or in which the store would refuse a new file.
-    const auto landed = ledger_.landed(id_of(*entry));
-    const bool usable =
-        !entry->removed() && landed && !landed->removed() && (landed->mode() & entry->mode() & 0222U) != 0;
-    if (landed && (id_of(*entry) == kRoot || (usable && skip == 0))) return *landed;
+    const auto published = journal_.published(id_of(*entry));
+    const bool usable = !entry->removed() && published && !published->removed() &&
+                        (published->mode() & entry->mode() & 0222U) != 0;
+    if (published && (id_of(*entry) == kRoot || (usable && skip == 0))) return *published;
     if (usable) --skip;
   }
   return fail(EIO, "the journal has lost the file's directory");
@@ -228,7 +229,7 @@ Async<bool> Staging::await(const Plan& plan, Duration timeout, Seq last) {
     const auto ended = [&] { return version->state >= Version::State::kStaged; };
     if (!co_await changed_.wait_until(ended, deadline - Clock::now())) co_return false;
     if (version->state == Version::State::kFailed) {
-      co_return fail(version->error, "can't upload {}: {}", ledger_.describe(version->file),
+      co_return fail(version->error, "can't upload {}: {}", journal_.describe(version->file),
                      version->error.text());
     }
   }
@@ -259,9 +260,9 @@ Task<> Staging::discard_unneeded(const Plan& plan, Seq cut) {
     if (step.kind == Step::Kind::kPut) needed.insert(key_of(step));
   }
   const auto unneeded = [&](Seq seq, const Version&) {
-    const auto record = ledger_.pending().find(seq);
+    const auto record = journal_.pending().find(seq);
     const bool is_closing =
-        record != ledger_.pending().end() && is_unconfirmed(record->second) && record->second.flushed();
+        record != journal_.pending().end() && is_unconfirmed(record->second) && record->second.flushed();
     return seq <= cut && !needed.contains(seq) && !is_closing;
   };
   co_await discard_if(unneeded);
@@ -303,7 +304,7 @@ Task<> Staging::stop(std::vector<VersionPtr> versions) {
                 [](const VersionPtr& version) { return version->state != Version::State::kUploading; });
   for (const VersionPtr& version : versions) {
     if (const auto sent = under_way_.find(version->staged.name()); sent != under_way_.end())
-      turns_.cancel(sent->second);
+      scheduler_.cancel(sent->second);
     CancelUpload cancel;
     cancel.set_name(version->staged.name());
     std::ignore = co_await cluster_.call(version->worker, cancel, cluster_.peer_timeout());
@@ -325,7 +326,7 @@ Async<> Staging::vacate(FileId directory) {
     if (version->state != Version::State::kStaged) continue;
     CO_LET(const Entry refuge, nearest_directory(version->file));
     if (id_of(refuge) == directory) continue;
-    const Place to{id_of(refuge), version->staged.name()};
+    const DentryKey to{id_of(refuge), version->staged.name()};
     CO_LET(const auto arrival, co_await renamer_.rename(version->staged, to, std::nullopt));
     move_to(version->staged, to);
     if (arrival) *version->staged.mutable_base() = *arrival;

@@ -2,8 +2,8 @@
 
 #include "fs/drain/pacing/pacer.hpp"
 #include "fs/drain/plan/plan.hpp"
+#include "fs/drain/tree/backing_tree.hpp"
 #include "fs/drain/tree/renamer.hpp"
-#include "fs/drain/tree/store_tree.hpp"
 #include "fs/drain/upload/stale_uploads.hpp"
 #include "fs/drain/upload/uploader.hpp"
 
@@ -13,8 +13,8 @@ namespace cistern {
 // to the nearest directory that exists, so that it inherits group, default ACL and striping.
 class Staging {
  public:
-  Staging(Term& term, Ledger& ledger, Replication& replication, BurstLog& log, StoreTree& tree,
-          Renamer& renamer, StaleUploads& stale, Turns& turns, Pacer& pacer);
+  Staging(Term& term, Journal& journal, Replication& replication, PublishLog& log, BackingTree& tree,
+          Renamer& renamer, StaleUploads& stale, UploadScheduler& scheduler, Pacer& pacer);
 
   // For a new sequencer: goes on with the uploads that were complete, and removes the others.
   Task<> take_over();
@@ -41,7 +41,7 @@ class Staging {
   [[nodiscard]] std::map<FileId, Seq> staged_versions() const;
   // Of the versions that have yet to take their names.
   [[nodiscard]] uint64_t uploaded_bytes() const;
-  [[nodiscard]] const UploadPace& pace() const { return turns_.pace(); }
+  [[nodiscard]] const UploadThroughput& pace() const { return scheduler_.pace(); }
 
   // Stops and deletes the versions up to `cut` that `plan` does not need, and that no `close` may be waiting
   // for.
@@ -50,8 +50,9 @@ class Staging {
   Async<> vacate(FileId directory);
   // For a directory that is about to be copied: what is staged in or below it will be uploaded again.
   Task<> discard_within(FileId directory);
-  // Has the node that holds most of `patch` write it into a file that has landed. Returns what that is then.
-  Async<Entry> write_in_place(const Entry& landed, const Layout& patch, bool appends = false);
+  // Has the node that holds most of `patch` write it into a file that has been published. Returns what that
+  // is then.
+  Async<Entry> write_in_place(const Entry& published, const Layout& patch, bool appends = false);
   [[nodiscard]] Rank unless_released(Rank worker) const;
   // Has the node that holds most of it carry it out.
   Async<Entry> send(Upload upload, std::optional<Rank> worker = {});
@@ -82,15 +83,15 @@ class Staging {
 
   Term& term_;
   Cluster& cluster_;
-  Ledger& ledger_;
+  Journal& journal_;
   Replication& replication_;
-  BurstLog& log_;
-  StoreTree& tree_;
+  PublishLog& log_;
+  BackingTree& tree_;
   Renamer& renamer_;
   StaleUploads& stale_;
-  Turns& turns_;
+  UploadScheduler& scheduler_;
   Pacer& pacer_;
-  Signal changed_;
+  AsyncCondVar changed_;
   std::map<Seq, VersionPtr> versions_;
   std::map<Rank, Semaphore> slots_;
 

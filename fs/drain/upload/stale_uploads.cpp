@@ -23,7 +23,7 @@ void StaleUploads::note_suspect(const std::string& key, const google::protobuf::
   if (!term_.is_active()) return;
   Batch batch;
   put_row(batch, key, row);
-  std::ignore = ledger_.write(batch);  // The error is sticky.
+  std::ignore = journal_.write(batch);  // The error is sticky.
 }
 
 void StaleUploads::suspect(FileId directory) {
@@ -41,18 +41,18 @@ void StaleUploads::suspect_path(const google::protobuf::RepeatedPtrField<std::st
 Task<> StaleUploads::search() {
   std::vector<FileId> directories;
   std::vector<Path> paths;
-  ledger_.database().scan({table::kSuspect}, {}, [&](std::string_view, std::string_view value) {
+  journal_.database().scan({table::kSuspect}, {}, [&](std::string_view, std::string_view value) {
     directories.push_back(id_of(parse_row<Entry>(value)));
     return true;
   });
-  ledger_.database().scan({table::kSuspectPath}, {}, [&](std::string_view, std::string_view value) {
+  journal_.database().scan({table::kSuspectPath}, {}, [&](std::string_view, std::string_view value) {
     const auto row = parse_row<Located>(value);
     paths.emplace_back(row.path().begin(), row.path().end());
     return true;
   });
   const uint64_t job = cluster_.epoch().job();
   bool has_found = false;
-  const StoreTree::Work clear = [&](const BackingFile& directory) {
+  const BackingTree::Work clear = [&](const BackingFile& directory) {
     directory.refresh();
     return directory.list([&](std::span<const std::string> names) -> Result<> {
       for (const std::string& name : names) {
@@ -82,7 +82,7 @@ Async<> StaleUploads::erase(Entry hidden) {
     spdlog::warn("can't remove {} from the backing store: {}", hidden.name(), erased.error().text());
   Batch batch;
   erase_row(batch, upload_key(hidden));
-  co_return ledger_.write(batch);
+  co_return journal_.write(batch);
 }
 
 }  // namespace cistern

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "fs/drain/tree/store_tree.hpp"
-#include "meta/kv/ledger_tables.hpp"
+#include "fs/drain/tree/backing_tree.hpp"
+#include "meta/kv/tables.hpp"
 
 namespace cistern {
 
@@ -13,8 +13,8 @@ inline std::string upload_key(const Entry& hidden) { return row_key(table::kUplo
 // Removes the hidden files that failed and needless uploads have left on the backing store.
 class StaleUploads {
  public:
-  StaleUploads(Term& term, Ledger& ledger, StoreTree& tree)
-      : cluster_(term.cluster()), term_(term), ledger_(ledger), tree_(tree) {}
+  StaleUploads(Term& term, Journal& journal, BackingTree& tree)
+      : cluster_(term.cluster()), term_(term), journal_(journal), tree_(tree) {}
 
   void add(Entry hidden) { stale_.push_back(std::move(hidden)); }
   [[nodiscard]] bool empty() const { return stale_.empty(); }
@@ -37,8 +37,8 @@ class StaleUploads {
 
   Cluster& cluster_;
   Term& term_;
-  Ledger& ledger_;
-  StoreTree& tree_;
+  Journal& journal_;
+  BackingTree& tree_;
   std::vector<Entry> stale_;
 };
 

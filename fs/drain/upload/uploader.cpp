@@ -7,16 +7,16 @@ namespace cistern {
 namespace {
 
 constexpr size_t kRememberedOutcomes = 1024;
-constexpr Duration kLongestTurn = 250ms;
+constexpr Duration kLongestGrant = 250ms;
 
 // Aligned to `origin`; striped stores like 0. Records that several nodes wrote in turn go in one write.
-std::vector<std::vector<Piece>> split_into_writes(const Layout& layout, uint64_t origin) {
-  std::vector<std::vector<Piece>> writes;
-  for (const Piece& piece : layout.pieces()) {
-    if (piece.is_hole()) continue;
-    for (uint64_t offset = piece.offset - (piece.offset - origin) % kBulkSize; offset < piece.end();
+std::vector<std::vector<Extent>> split_into_writes(const Layout& layout, uint64_t origin) {
+  std::vector<std::vector<Extent>> writes;
+  for (const Extent& extent : layout.extents()) {
+    if (extent.is_hole()) continue;
+    for (uint64_t offset = extent.offset - (extent.offset - origin) % kBulkSize; offset < extent.end();
          offset += kBulkSize) {
-      const Piece part = piece.clipped(offset, offset + kBulkSize);
+      const Extent part = extent.clipped(offset, offset + kBulkSize);
       if (writes.empty() || writes.back().back().end() != part.offset || part.offset == offset)
         writes.emplace_back();
       writes.back().push_back(part);
@@ -25,7 +25,7 @@ std::vector<std::vector<Piece>> split_into_writes(const Layout& layout, uint64_t
   return writes;
 }
 
-uint64_t length_of(const std::vector<Piece>& write) { return write.back().end() - write.front().offset; }
+uint64_t length_of(const std::vector<Extent>& write) { return write.back().end() - write.front().offset; }
 
 // This node's client of the store may still remember what had these names before another node renamed them.
 Result<BackingFile> find_directory(const Backing& backing, const Upload& upload) {
@@ -67,7 +67,7 @@ Result<BackingFile> open_to_patch(const BackingFile& directory, const std::strin
 bool is_append(const Upload& upload) {
   if (!upload.appends()) return false;
   const Layout layout(upload.layout());
-  const auto first = layout.piece_from(0);
+  const auto first = layout.extent_from(0);
   return first && layout.stored_bytes() == layout.size() - first->offset;
 }
 
@@ -78,16 +78,17 @@ Result<BackingFile> begin(const Upload& upload, const BackingFile& directory) {
   LET(BackingFile file,
       open_to_patch(directory, upload.name(), O_WRONLY | (is_append(upload) ? O_APPEND : 0)));
   if (upload.layout().has_kept()) TRY(file.truncate(upload.layout().kept()));
-  for (const Piece& piece : Layout(upload.layout()).pieces()) {
-    if (piece.is_hole()) TRY(file.punch(piece.offset, piece.end()));
+  for (const Extent& extent : Layout(upload.layout()).extents()) {
+    if (extent.is_hole()) TRY(file.punch(extent.offset, extent.end()));
   }
   return file;
 }
 
 Result<Entry> finish(const Upload& upload, const BackingFile& directory, BackingFile file) {
   const StoredLayout& layout = upload.layout();
-  const bool ends_with_bytes = !layout.extents().empty() && !to_piece(*layout.extents().rbegin()).is_hole() &&
-                               to_piece(*layout.extents().rbegin()).end() == layout.size();
+  const bool ends_with_bytes = !layout.extents().empty() &&
+                               !to_extent(*layout.extents().rbegin()).is_hole() &&
+                               to_extent(*layout.extents().rbegin()).end() == layout.size();
   if (layout.size() > 0 && !ends_with_bytes) {
     LET(const Entry written, file.stat());
     if (written.content().size() < layout.size()) TRY(file.truncate(layout.size()));
@@ -117,17 +118,22 @@ Result<> set_attributes_leniently(const BackingFile& directory, const std::strin
 
 Rank best_uploader(const Upload& upload, const Cluster& cluster) {
   std::map<Rank, uint64_t> held{{cluster.self(), 0}};
-  for (const Piece& piece : Layout(upload.layout()).pieces()) {
+  for (const Extent& extent : Layout(upload.layout()).extents()) {
     // Any node can get at the rest.
-    if (!piece.is_hole())
-      held[cluster.is_member(piece.holder) ? piece.holder : home_of(cluster.epoch(), raw(piece.blob))] +=
-          piece.length;
+    if (!extent.is_hole())
+      held[cluster.is_member(extent.holder) ? extent.holder : home_of(cluster.epoch(), raw(extent.blob))] +=
+          extent.length;
   }
   return std::ranges::max_element(held, {}, [](const auto& item) { return item.second; })->first;
 }
 
-Uploader::Uploader(Cluster& cluster, const Backing& backing, Retriever& retriever, BlockingPool& pool)
-    : cluster_(cluster), backing_(backing), retriever_(retriever), pool_(pool), under_way_(cluster.loop()) {
+Uploader::Uploader(Cluster& cluster, const Backing& backing, ReplicaReader& replica_reader,
+                   BlockingPool& pool)
+    : cluster_(cluster),
+      backing_(backing),
+      replica_reader_(replica_reader),
+      pool_(pool),
+      under_way_(cluster.loop()) {
   cluster.rpc().serve(this, &Uploader::on_end_old);
   cluster.rpc().serve(this, &Uploader::on_upload);
   cluster.rpc().serve(this, &Uploader::on_cancel);
@@ -183,7 +189,7 @@ Async<Entry> Uploader::write_version(const Upload& upload, const BackingFile& di
   // A short append is one write, so that no other's lines come within it.
   const uint64_t origin = appends ? layout.size() - layout.stored_bytes() : 0;
   Transfer transfer{file, cancelled, split_into_writes(layout, origin), appends};
-  const auto written = co_await write_in_turns(upload, transfer);
+  const auto written = co_await write_in_grants(upload, transfer);
   co_return co_await pool_.run([&]() -> Result<Entry> {
     BackingFile closing = std::move(file);
     if (!written) return Failure(written.error());
@@ -191,52 +197,52 @@ Async<Entry> Uploader::write_version(const Upload& upload, const BackingFile& di
   });
 }
 
-Async<> Uploader::write_in_turns(const Upload& upload, Transfer& transfer) {
+Async<> Uploader::write_in_grants(const Upload& upload, Transfer& transfer) {
   const Rank sequencer{cluster_.epoch().sequencer()};
-  AskTurn request;
+  RenewGrant request;
   request.set_upload(upload.number());
-  for (Turn turn = upload.turn();;) {
-    CO_TRY(co_await use_turn(turn, transfer));
+  for (UploadGrant grant = upload.grant();;) {
+    CO_TRY(co_await use_grant(grant, transfer));
     if (transfer.next == transfer.writes.size()) co_return Result<>{};
-    request.set_turns(request.turns() + 1);
+    request.set_grants(request.grants() + 1);
     request.set_written(transfer.written);
-    CO_LET(turn, co_await cluster_.insist<Turn>(sequencer, request));
+    CO_LET(grant, co_await cluster_.call_with_retry<UploadGrant>(sequencer, request));
   }
 }
 
-Async<> Uploader::use_turn(const Turn& turn, Transfer& transfer) {
-  const Instant end = Clock::now() + kLongestTurn;
+Async<> Uploader::use_grant(const UploadGrant& grant, Transfer& transfer) {
+  const Instant end = Clock::now() + kLongestGrant;
   uint64_t taken = 0;
   bool has_failed = false;
   const auto may_go_on = [&] {
     if (has_failed || transfer.next == transfer.writes.size()) return false;
     return taken == 0 ||
-           (Clock::now() < end && taken + length_of(transfer.writes[transfer.next]) <= turn.bytes());
+           (Clock::now() < end && taken + length_of(transfer.writes[transfer.next]) <= grant.bytes());
   };
-  const size_t streams = transfer.is_in_order ? 1 : std::max(1U, turn.streams());
+  const size_t streams = transfer.is_in_order ? 1 : std::max(1U, grant.streams());
   co_return co_await for_each_concurrently(cluster_.loop(), streams, streams, [&](size_t) -> Async<> {
     while (may_go_on()) {
       if (transfer.cancelled) co_return fail(ECANCELED);
-      const std::vector<Piece>& pieces = transfer.writes[transfer.next++];
-      taken += length_of(pieces);
-      const auto written = co_await write(transfer.file, pieces);
+      const std::vector<Extent>& extents = transfer.writes[transfer.next++];
+      taken += length_of(extents);
+      const auto written = co_await write(transfer.file, extents);
       has_failed = has_failed || !written;
       CO_TRY(written);
-      transfer.written += length_of(pieces);
+      transfer.written += length_of(extents);
     }
     co_return Result<>{};
   });
 }
 
-Async<> Uploader::write(const BackingFile& file, const std::vector<Piece>& pieces) {
+Async<> Uploader::write(const BackingFile& file, const std::vector<Extent>& extents) {
   Bytes bytes;
   std::string joined;
-  for (const Piece& piece : pieces) {
-    CO_LET(bytes, co_await retriever_.read(piece));
-    if (pieces.size() > 1) joined += bytes.view;
+  for (const Extent& extent : extents) {
+    CO_LET(bytes, co_await replica_reader_.read(extent));
+    if (extents.size() > 1) joined += bytes.view;
   }
   co_return co_await pool_.run(
-      [&] { return file.write(joined.empty() ? bytes.view : joined, pieces.front().offset); });
+      [&] { return file.write(joined.empty() ? bytes.view : joined, extents.front().offset); });
 }
 
 Async<> Uploader::on_cancel(const CancelUpload& request) {

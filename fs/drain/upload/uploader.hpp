@@ -2,7 +2,7 @@
 
 #include "fs/backing/backing.hpp"
 #include "fs/drain/plan/drain.pb.h"
-#include "fs/replica/retriever.hpp"
+#include "fs/replica/replica_reader.hpp"
 #include "transport/async/single_flight.hpp"
 
 namespace cistern {
@@ -10,7 +10,7 @@ namespace cistern {
 // Writes versions to the backing store when the drain asks. Every node has one.
 class Uploader {
  public:
-  Uploader(Cluster& cluster, const Backing& backing, Retriever& retriever, BlockingPool& pool);
+  Uploader(Cluster& cluster, const Backing& backing, ReplicaReader& replica_reader, BlockingPool& pool);
 
  private:
   // One upload that is under way.
@@ -18,15 +18,15 @@ class Uploader {
     const BackingFile& file;
     const bool& cancelled;
     // Each is one call on the store.
-    std::vector<std::vector<Piece>> writes;
+    std::vector<std::vector<Extent>> writes;
     bool is_in_order = false;
     size_t next = 0;
     uint64_t written = 0;
   };
   Async<Entry> write_version(const Upload& upload, const BackingFile& directory, const bool& cancelled);
-  Async<> write_in_turns(const Upload& upload, Transfer& transfer);
-  Async<> use_turn(const Turn& turn, Transfer& transfer);
-  Async<> write(const BackingFile& file, const std::vector<Piece>& pieces);
+  Async<> write_in_grants(const Upload& upload, Transfer& transfer);
+  Async<> use_grant(const UploadGrant& grant, Transfer& transfer);
+  Async<> write(const BackingFile& file, const std::vector<Extent>& extents);
   Async<Entry> carry_out(const Upload& upload);
   Async<Entry> on_upload(const Upload& upload);
   Async<> on_end_old(const EndOldUploads& request);
@@ -34,7 +34,7 @@ class Uploader {
 
   Cluster& cluster_;
   const Backing& backing_;
-  Retriever& retriever_;
+  ReplicaReader& replica_reader_;
   BlockingPool& pool_;
 
   std::map<std::string, bool> cancelled_;  // of the uploads under way

@@ -22,15 +22,15 @@ Async<Answer> answer_with_value(Async<std::string> work, size_t room) {
   };
 }
 
-void on_getattr(fuse_req_t request, fuse_ino_t node, fuse_file_info* /*file*/) {
-  const InodePtr inode = inode_of(request, node);
-  if (const auto known = adapter_of(request).vfs.attributes.get_here(*inode)) {
+void on_getattr(fuse_req_t request, fuse_ino_t ino, fuse_file_info* /*file*/) {
+  const InodePtr inode = inode_of(request, ino);
+  if (const auto known = adapter_of(request).vfs.attributes.try_get(*inode)) {
     return *known ? reply_status(request, **known) : reply_error(request, known->error());
   }
   defer(request, [inode](Vfs& vfs) { return answer_with_status(vfs.attributes.get(inode)); });
 }
 
-void on_setattr(fuse_req_t request, fuse_ino_t node, struct stat* status, int valid, fuse_file_info* file) {
+void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat* status, int valid, fuse_file_info* file) {
   const auto has = [valid](int bit) { return (valid & bit) != 0; };
   const auto time = [&](int now_bit, const timespec& given) {
     return has(now_bit) ? file_time_now() : to_file_time(given.tv_sec, given.tv_nsec);
@@ -46,39 +46,39 @@ void on_setattr(fuse_req_t request, fuse_ino_t node, struct stat* status, int va
     change.fields.set_mtime(time(FUSE_SET_ATTR_MTIME_NOW, status->st_mtim));
   change.to_now = has(FUSE_SET_ATTR_ATIME_NOW) && has(FUSE_SET_ATTR_MTIME_NOW);
   if (file != nullptr && change.size) change.handle = handle_of(request, file);
-  defer(request, [inode = inode_of(request, node), change](Vfs& vfs) {
+  defer(request, [inode = inode_of(request, ino), change](Vfs& vfs) {
     return answer_with_status(vfs.attributes.set(inode, change));
   });
 }
 
-void on_access(fuse_req_t request, fuse_ino_t node, int wanted) {
-  defer(request, [inode = inode_of(request, node), wanted](Vfs& vfs) {
+void on_access(fuse_req_t request, fuse_ino_t ino, int wanted) {
+  defer(request, [inode = inode_of(request, ino), wanted](Vfs& vfs) {
     return answer_with_success(vfs.attributes.access(inode, wanted));
   });
 }
 
-void on_getxattr(fuse_req_t request, fuse_ino_t node, const char* name, size_t room) {
+void on_getxattr(fuse_req_t request, fuse_ino_t ino, const char* name, size_t room) {
   // The kernel asks for security.capability before each write.
   if (const auto known = adapter_of(request).vfs.xattrs.check_name(name); !known)
     return reply_error(request, known.error());
-  defer(request, [inode = inode_of(request, node), name = std::string(name), room](Vfs& vfs) {
+  defer(request, [inode = inode_of(request, ino), name = std::string(name), room](Vfs& vfs) {
     return answer_with_value(vfs.xattrs.get(inode, name), room);
   });
 }
 
-void on_listxattr(fuse_req_t request, fuse_ino_t node, size_t room) {
-  defer(request, [inode = inode_of(request, node), room](Vfs& vfs) {
+void on_listxattr(fuse_req_t request, fuse_ino_t ino, size_t room) {
+  defer(request, [inode = inode_of(request, ino), room](Vfs& vfs) {
     return answer_with_value(vfs.xattrs.list(inode), room);
   });
 }
 
-void change_xattr(fuse_req_t request, fuse_ino_t node, std::string name, std::optional<std::string> value,
+void change_xattr(fuse_req_t request, fuse_ino_t ino, std::string name, std::optional<std::string> value,
                   int flags) {
-  defer(request, [inode = inode_of(request, node), name = std::move(name), value = std::move(value), flags](
+  defer(request, [inode = inode_of(request, ino), name = std::move(name), value = std::move(value), flags](
                      Vfs& vfs) { return answer_with_success(vfs.xattrs.set(inode, name, value, flags)); });
 }
 
-void on_statfs(fuse_req_t request, fuse_ino_t /*node*/) {
+void on_statfs(fuse_req_t request, fuse_ino_t /*ino*/) {
   defer(request, [](Vfs& vfs) -> Async<Answer> {
     CO_LET(const struct statvfs space, co_await vfs.locator.space());
     co_return [space](fuse_req_t asked) {
@@ -95,11 +95,11 @@ void add_attribute_operations(fuse_lowlevel_ops& operations) {
   operations.access = on_access;
   operations.getxattr = on_getxattr;
   operations.listxattr = on_listxattr;
-  operations.setxattr = [](fuse_req_t request, fuse_ino_t node, const char* name, const char* value,
+  operations.setxattr = [](fuse_req_t request, fuse_ino_t ino, const char* name, const char* value,
                            size_t size,
-                           int flags) { change_xattr(request, node, name, std::string(value, size), flags); };
-  operations.removexattr = [](fuse_req_t request, fuse_ino_t node, const char* name) {
-    change_xattr(request, node, name, std::nullopt, 0);
+                           int flags) { change_xattr(request, ino, name, std::string(value, size), flags); };
+  operations.removexattr = [](fuse_req_t request, fuse_ino_t ino, const char* name) {
+    change_xattr(request, ino, name, std::nullopt, 0);
   };
   operations.statfs = on_statfs;
 }

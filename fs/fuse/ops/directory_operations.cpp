@@ -6,7 +6,7 @@ namespace {
 // Offsets 1 and 2 follow "." and "..".
 constexpr off_t kDotEntries = 2;
 // From here on a listing gives the kernel no new inodes, of which each takes 250 bytes here and 1 KiB there.
-constexpr size_t kMostListedInodes = 2'000'000;
+constexpr size_t kMaxListedInodes = 2'000'000;
 
 uint64_t position_of(off_t offset) { return std::max<off_t>(offset - kDotEntries, 0); }
 
@@ -53,8 +53,8 @@ void reply_open_directory(fuse_req_t request, InodePtr directory, fuse_file_info
   if (::fuse_reply_open(request, &file) != 0) adapter.cursors.release(file.fh);
 }
 
-void on_opendir(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
-  const InodePtr inode = inode_of(request, node);
+void on_opendir(fuse_req_t request, fuse_ino_t ino, fuse_file_info* info) {
+  const InodePtr inode = inode_of(request, ino);
   if (adapter_of(request).vfs.attributes.surely_grants(*inode, R_OK))
     return reply_open_directory(request, inode, *info);
   defer(request, [inode, file = *info](Vfs& vfs) -> Async<Answer> {
@@ -63,25 +63,25 @@ void on_opendir(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
   });
 }
 
-void on_releasedir(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
+void on_releasedir(fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file) {
   adapter_of(request).cursors.release(file->fh);
   reply_success(request);
 }
 
 void reply_entries(DirectoryReply reply, Vfs& vfs, const std::vector<Entry>& entries) {
-  std::vector<NodeId> counted;
+  std::vector<FuseIno> counted;
   for (const Entry& entry : entries) {
     if (!reply.has_room_for(entry.name())) break;
-    if (vfs.inodes.size() >= kMostListedInodes) {
+    if (vfs.inodes.size() >= kMaxListedInodes) {
       reply.add_name(entry.name(), id_of(entry), entry.mode());
       continue;
     }
     const Status status = vfs.attributes.remember(entry);
-    counted.push_back(status.node);
+    counted.push_back(status.ino);
     reply.add(entry.name(), to_entry_reply(status));
   }
   if (reply.send()) return;
-  for (const NodeId node : counted) vfs.inodes.forget(node, 1);
+  for (const FuseIno ino : counted) vfs.inodes.forget(ino, 1);
 }
 
 void reply_names(DirectoryReply reply, const Listing& listing, uint64_t position) {
@@ -92,10 +92,10 @@ void reply_names(DirectoryReply reply, const Listing& listing, uint64_t position
   reply.send();
 }
 
-void on_readdirplus(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset, fuse_file_info* file) {
-  const InodePtr directory = inode_of(request, node);
+void on_readdirplus(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse_file_info* file) {
+  const InodePtr directory = inode_of(request, ino);
   const auto cursor = adapter_of(request).cursors.at(file->fh);
-  if (const auto listing = cursor->read_here(offset == 0))
+  if (const auto listing = cursor->try_read(offset == 0))
     return reply_names({request, *directory, size, offset}, *listing, position_of(offset));
   defer(request, [cursor, directory, size, offset](Vfs& vfs) -> Async<Answer> {
     constexpr size_t kSmallestEntry = 160;

@@ -13,15 +13,15 @@ void fill_in(fuse_req_t request, fuse_file_info& file, const Opened& opened) {
   libfuse::set_passthrough(file, opened.passthrough);
 }
 
-void reply_opened(fuse_req_t request, Files& files, fuse_file_info file, const Opened& opened) {
+void reply_opened(fuse_req_t request, HandleTable& files, fuse_file_info file, const Opened& opened) {
   if (request != nullptr) fill_in(request, file, opened);
   if (request == nullptr || ::fuse_reply_open(request, &file) != 0) files.release(opened.handle);
 }
 
-void on_open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
-  Files& files = adapter_of(request).vfs.files;
-  const InodePtr inode = inode_of(request, node);
-  if (const auto opened = files.open_here(inode, info->flags)) {
+void on_open(fuse_req_t request, fuse_ino_t ino, fuse_file_info* info) {
+  HandleTable& files = adapter_of(request).vfs.files;
+  const InodePtr inode = inode_of(request, ino);
+  if (const auto opened = files.try_open(inode, info->flags)) {
     return *opened ? reply_opened(request, files, *info, **opened) : reply_error(request, opened->error());
   }
   defer(request, [inode, file = *info](Vfs& vfs) -> Async<Answer> {
@@ -33,14 +33,14 @@ void on_open(fuse_req_t request, fuse_ino_t node, fuse_file_info* info) {
 Async<Answer> open_entry(Vfs& vfs, Entry entry, fuse_file_info file, bool created) {
   const InodePtr inode = vfs.inodes.remember(entry);
   const auto opened = co_await vfs.files.open(inode, file.flags, created);
-  if (!opened) vfs.inodes.forget(inode->node, 1);
+  if (!opened) vfs.inodes.forget(inode->ino, 1);
   if (!opened) co_return Failure(opened.error());
   co_return [&vfs, inode, file, opened = *opened](fuse_req_t asked) mutable {
     const fuse_entry_param reply = to_entry_reply(vfs.attributes.as_known(*inode));
     if (asked != nullptr) fill_in(asked, file, opened);
     if (asked != nullptr && ::fuse_reply_create(asked, &reply, &file) == 0) return;
     vfs.files.release(opened.handle);
-    vfs.inodes.forget(inode->node, 1);
+    vfs.inodes.forget(inode->ino, 1);
   };
 }
 
@@ -51,8 +51,8 @@ void on_create(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t m
         [directory = inode_of(request, parent), name = std::string(name), object,
          file = *info](Vfs& vfs) -> Async<Answer> {
           // Other nodes may make and delete it between any two steps.
-          constexpr int kMostAttempts = 100;
-          for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+          constexpr int kMaxAttempts = 100;
+          for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
             auto entry = co_await vfs.tree.make(directory, name, object);
             if (entry) co_return co_await open_entry(vfs, std::move(*entry), file, true);
             if (entry.error().code != EEXIST || (file.flags & O_EXCL) != 0) co_return Failure(entry.error());
@@ -102,11 +102,11 @@ void reply_slices(fuse_req_t request, const Slices& slices) {
   }
 }
 
-void on_read(fuse_req_t request, fuse_ino_t /*node*/, size_t size, off_t offset, fuse_file_info* file) {
+void on_read(fuse_req_t request, fuse_ino_t /*ino*/, size_t size, off_t offset, fuse_file_info* file) {
   const HandlePtr handle = handle_of(request, file);
   const Vfs& parts = adapter_of(request).vfs;
   const Instant began = parts.settings.records ? Clock::now() : Instant();
-  if (const auto slices = parts.reader.read_here(*handle, offset, size)) {
+  if (const auto slices = parts.reader.try_read(*handle, offset, size)) {
     reply_slices(request, *slices);
     if (parts.settings.records) parts.reader.local_times().note(Clock::now() - began);
     return;
@@ -128,13 +128,13 @@ void on_read(fuse_req_t request, fuse_ino_t /*node*/, size_t size, off_t offset,
   });
 }
 
-void on_write(fuse_req_t request, fuse_ino_t /*node*/, const char* data, size_t size, off_t offset,
+void on_write(fuse_req_t request, fuse_ino_t /*ino*/, const char* data, size_t size, off_t offset,
               fuse_file_info* file) {
   const HandlePtr handle = handle_of(request, file);
   const bool append = (file->flags & O_APPEND) != 0 && file->writepage == 0;
   const auto acknowledge = [request, size] { ::fuse_reply_write(request, size); };
   if (const auto written =
-          adapter_of(request).vfs.writer.write_here(*handle, offset, {data, size}, append, acknowledge)) {
+          adapter_of(request).vfs.writer.try_write(*handle, offset, {data, size}, append, acknowledge)) {
     if (!*written) reply_error(request, written->error());
     return;
   }
@@ -146,9 +146,9 @@ void on_write(fuse_req_t request, fuse_ino_t /*node*/, const char* data, size_t 
   });
 }
 
-void on_flush(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
+void on_flush(fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file) {
   const HandlePtr handle = handle_of(request, file);
-  const auto flushed = adapter_of(request).vfs.committer.flush_here(*handle);
+  const auto flushed = adapter_of(request).vfs.committer.try_flush(*handle);
   if (flushed && !adapter_of(request).vfs.locks.holds_ranges(handle->inode->id, file->lock_owner)) {
     return *flushed ? reply_success(request) : reply_error(request, flushed->error());
   }
@@ -161,8 +161,8 @@ void on_flush(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
   });
 }
 
-void on_lseek(fuse_req_t request, fuse_ino_t node, off_t offset, int whence, fuse_file_info* /*file*/) {
-  defer(request, [inode = inode_of(request, node), offset, whence](Vfs& vfs) -> Async<Answer> {
+void on_lseek(fuse_req_t request, fuse_ino_t ino, off_t offset, int whence, fuse_file_info* /*file*/) {
+  defer(request, [inode = inode_of(request, ino), offset, whence](Vfs& vfs) -> Async<Answer> {
     CO_LET(const uint64_t found, co_await vfs.holes.seek(inode, offset, whence == SEEK_DATA));
     co_return [found](fuse_req_t asked) {
       if (asked != nullptr) ::fuse_reply_lseek(asked, static_cast<off_t>(found));
@@ -170,20 +170,20 @@ void on_lseek(fuse_req_t request, fuse_ino_t node, off_t offset, int whence, fus
   });
 }
 
-void on_fallocate(fuse_req_t request, fuse_ino_t /*node*/, int mode, off_t offset, off_t length,
+void on_fallocate(fuse_req_t request, fuse_ino_t /*ino*/, int mode, off_t offset, off_t length,
                   fuse_file_info* file) {
   defer(request, [handle = handle_of(request, file), mode, offset, length](Vfs& vfs) {
     return answer_with_success(vfs.holes.allocate(handle, mode, offset, length));
   });
 }
 
-void sync(fuse_req_t request, fuse_ino_t node, HandlePtr handle) {
-  defer(request, [inode = inode_of(request, node), handle = std::move(handle)](Vfs& vfs) {
+void sync(fuse_req_t request, fuse_ino_t ino, HandlePtr handle) {
+  defer(request, [inode = inode_of(request, ino), handle = std::move(handle)](Vfs& vfs) {
     return answer_with_success(vfs.syncer.sync(inode, handle));
   });
 }
 
-void on_release(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file) {
+void on_release(fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file) {
   adapter_of(request).vfs.files.release(HandleId{file->fh});
   reply_success(request);
 }
@@ -196,11 +196,11 @@ void add_file_operations(fuse_lowlevel_ops& operations) {
   operations.read = on_read;
   operations.write = on_write;
   operations.flush = on_flush;
-  operations.fsync = [](fuse_req_t request, fuse_ino_t node, int, fuse_file_info* file) {
-    sync(request, node, handle_of(request, file));
+  operations.fsync = [](fuse_req_t request, fuse_ino_t ino, int, fuse_file_info* file) {
+    sync(request, ino, handle_of(request, file));
   };
-  operations.fsyncdir = [](fuse_req_t request, fuse_ino_t node, int, fuse_file_info*) {
-    sync(request, node, nullptr);
+  operations.fsyncdir = [](fuse_req_t request, fuse_ino_t ino, int, fuse_file_info*) {
+    sync(request, ino, nullptr);
   };
   operations.release = on_release;
   operations.lseek = on_lseek;

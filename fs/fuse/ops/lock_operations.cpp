@@ -32,13 +32,14 @@ struct flock to_range(const std::optional<Lock>& lock) {
 
 void set_lock(fuse_req_t request, HandlePtr handle, Lock lock, bool waits) {
   Adapter& adapter = adapter_of(request);
-  adapter.deferred.answer(request, [&locks = adapter.vfs.locks, handle = std::move(handle),
-                                    lock = std::move(lock), waits](const Deferred::Interrupted& interrupted) {
-    return answer_with_success(locks.set(handle, lock, waits ? interrupted : nullptr));
-  });
+  adapter.deferred.answer(
+      request, [&locks = adapter.vfs.locks, handle = std::move(handle), lock = std::move(lock),
+                waits](const AsyncReplies::Interrupted& interrupted) {
+        return answer_with_success(locks.set(handle, lock, waits ? interrupted : nullptr));
+      });
 }
 
-void on_getlk(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file, struct flock* range) {
+void on_getlk(fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file, struct flock* range) {
   defer(request,
         [handle = handle_of(request, file), lock = range_lock(*file, *range)](Vfs& vfs) -> Async<Answer> {
           CO_LET(const auto conflict, co_await vfs.locks.test(handle, lock));
@@ -48,11 +49,11 @@ void on_getlk(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file, str
         });
 }
 
-void on_setlk(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file, struct flock* range, int waits) {
+void on_setlk(fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file, struct flock* range, int waits) {
   set_lock(request, handle_of(request, file), range_lock(*file, *range), waits != 0);
 }
 
-void on_flock(fuse_req_t request, fuse_ino_t /*node*/, fuse_file_info* file, int operation) {
+void on_flock(fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file, int operation) {
   Lock lock;
   lock.set_flock(true);
   lock.set_owner(file->fh);

@@ -8,7 +8,7 @@ Answer entry_answer(Vfs& vfs, Entry entry) {
   return [&vfs, entry = std::move(entry)](fuse_req_t request) {
     if (request == nullptr) return;
     const fuse_entry_param reply = to_entry_reply(vfs.attributes.remember(entry));
-    if (::fuse_reply_entry(request, &reply) != 0) vfs.inodes.forget(NodeId{reply.ino}, 1);
+    if (::fuse_reply_entry(request, &reply) != 0) vfs.inodes.forget(FuseIno{reply.ino}, 1);
   };
 }
 
@@ -34,13 +34,13 @@ void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
         });
 }
 
-void on_forget(fuse_req_t request, fuse_ino_t node, uint64_t lookups) {
-  adapter_of(request).vfs.inodes.forget(NodeId{node}, lookups);
+void on_forget(fuse_req_t request, fuse_ino_t ino, uint64_t lookups) {
+  adapter_of(request).vfs.inodes.forget(FuseIno{ino}, lookups);
   ::fuse_reply_none(request);
 }
 
-void on_readlink(fuse_req_t request, fuse_ino_t node) {
-  const InodePtr inode = inode_of(request, node);
+void on_readlink(fuse_req_t request, fuse_ino_t ino) {
+  const InodePtr inode = inode_of(request, ino);
   const auto locked = inode->state.lock();
   if (locked->is_unnamed()) return reply_error(request, {ESTALE});
   ::fuse_reply_readlink(request,
@@ -64,9 +64,9 @@ void on_symlink(fuse_req_t request, const char* target, fuse_ino_t parent, const
   make(request, parent, name, std::move(object));
 }
 
-void on_link(fuse_req_t request, fuse_ino_t node, fuse_ino_t parent, const char* name) {
+void on_link(fuse_req_t request, fuse_ino_t ino, fuse_ino_t parent, const char* name) {
   defer(request,
-        [inode = inode_of(request, node), directory = inode_of(request, parent), name = std::string(name)](
+        [inode = inode_of(request, ino), directory = inode_of(request, parent), name = std::string(name)](
             Vfs& vfs) { return answer_with_entry(vfs, vfs.tree.link(inode, directory, name)); });
 }
 
@@ -98,7 +98,7 @@ Async<Answer> answer_with_success(Async<> work) {
 }
 
 fuse_entry_param to_entry_reply(const Status& status) {
-  return {.ino = raw(status.node),
+  return {.ino = raw(status.ino),
           .attr = status.stat,
           .attr_timeout = in_seconds(status.keep_attributes),
           .entry_timeout = in_seconds(status.keep_name)};

@@ -1,18 +1,18 @@
 #pragma once
 
-#include "fs/fuse/ops/deferred.hpp"
+#include "fs/fuse/ops/async_replies.hpp"
 #include "fs/fuse/ops/vfs.hpp"
 #include "fs/vfs/names/directory_cursor.hpp"
 #include "fs/vfs/names/last_lookups.hpp"
 
 namespace cistern {
 
-using Answer = Deferred::Answer;
+using Answer = AsyncReplies::Answer;
 
 // What libfuse hands to every handler.
 struct Adapter {
   Vfs vfs;
-  Deferred deferred;
+  AsyncReplies deferred;
   std::function<void(fuse_conn_info&)> negotiate;
   bool may_skip_flush = true;
   DirectoryCursors cursors;
@@ -23,8 +23,8 @@ struct Adapter {
 inline Adapter& adapter_of(fuse_req_t request) {
   return *static_cast<Adapter*>(::fuse_req_userdata(request));
 }
-inline InodePtr inode_of(fuse_req_t request, fuse_ino_t node) {
-  return adapter_of(request).vfs.inodes.at(NodeId{node});
+inline InodePtr inode_of(fuse_req_t request, fuse_ino_t ino) {
+  return adapter_of(request).vfs.inodes.at(FuseIno{ino});
 }
 
 inline HandlePtr handle_of(fuse_req_t request, const fuse_file_info* file) {
@@ -36,11 +36,11 @@ template <class Work>
 void defer(fuse_req_t request, Work work) {
   Adapter& adapter = adapter_of(request);
   adapter.deferred.answer(request, [&vfs = adapter.vfs, work = std::move(work)](
-                                       const Deferred::Interrupted&) mutable { return work(vfs); });
+                                       const AsyncReplies::Interrupted&) mutable { return work(vfs); });
 }
 
 void reply_success(fuse_req_t request);
-Async<Deferred::Answer> answer_with_success(Async<> work);
+Async<AsyncReplies::Answer> answer_with_success(Async<> work);
 fuse_entry_param to_entry_reply(const Status& status);
 NewObject new_object(fuse_req_t request, mode_t mode);
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "fs/vfs/file/extended_attributes.hpp"
-#include "fs/vfs/file/files.hpp"
-#include "fs/vfs/file/holes.hpp"
-#include "fs/vfs/names/tree.hpp"
+#include "fs/vfs/file/handle_table.hpp"
+#include "fs/vfs/file/sparse_ops.hpp"
+#include "fs/vfs/names/namespace_ops.hpp"
 #include "fs/vfs/write/syncer.hpp"
 
 namespace cistern {
@@ -12,15 +12,15 @@ namespace cistern {
 struct Vfs {
   const Settings& settings;
   InodeTable& inodes;
-  Tree& tree;
+  NamespaceOps& tree;
   Attributes& attributes;
   ExtendedAttributes& xattrs;
-  Files& files;
+  HandleTable& files;
   Reader& reader;
   Writer& writer;
   Committer& committer;
   Syncer& syncer;
-  Holes& holes;
+  SparseOps& holes;
   Locks& locks;
   Locator& locator;
 };

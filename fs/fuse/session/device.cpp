@@ -31,8 +31,8 @@ std::string escape_option(const std::string& value) {
 }
 
 // Fails with the helper's own words.
-Result<> run_helper(const char* program, std::vector<const char*> arguments, const Descriptor& socket) {
-  const Descriptor output(::memfd_create("helper", MFD_CLOEXEC));
+Result<> run_helper(const char* program, std::vector<const char*> arguments, const UniqueFd& socket) {
+  const UniqueFd output(::memfd_create("helper", MFD_CLOEXEC));
   posix_spawn_file_actions_t actions{};
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_adddup2(&actions, output.get(), STDERR_FILENO);
@@ -57,7 +57,7 @@ Result<> run_helper(const char* program, std::vector<const char*> arguments, con
 }
 
 // The PATH may have one that is not setuid, such as conda's, in front of the system's.
-Result<> run_any_helper(const std::vector<const char*>& arguments, const Descriptor& socket = {}) {
+Result<> run_any_helper(const std::vector<const char*>& arguments, const UniqueFd& socket = {}) {
   const char* const path = std::getenv("PATH");
   const std::string folders = fmt::format("{}:/usr/bin:/bin", path == nullptr ? "" : path);
   Result<> outcome = fail(ENOENT, "can't run fusermount3 or fusermount: neither is installed");
@@ -89,12 +89,12 @@ struct Envelope {
 };
 
 // It goes on meaning that directory, whatever its user renames meanwhile.
-std::string path_through(const Descriptor& directory) {
+std::string path_through(const UniqueFd& directory) {
   return fmt::format("/proc/self/fd/{}", directory.get());
 }
 
 bool is_own_mount(const std::string& path) {
-  const Descriptor opened(::open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  const UniqueFd opened(::open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
   std::ifstream facts(fmt::format("/proc/self/fdinfo/{}", opened.get()));
   std::string id;
   while (facts >> id && id != "mnt_id:") continue;
@@ -110,7 +110,7 @@ bool is_own_mount(const std::string& path) {
 
 Result<> mount_by_call(const std::filesystem::path& mount_point, const DeviceOptions& options,
                        const std::string& data) {
-  const Descriptor directory(::open(mount_point.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  const UniqueFd directory(::open(mount_point.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
   struct stat status{};
   if (!directory || ::fstat(directory.get(), &status) != 0) return fail(errno);
   const MountPrivilege privilege;
@@ -123,7 +123,7 @@ Result<> mount_by_call(const std::filesystem::path& mount_point, const DeviceOpt
 }
 
 Result<> unmount_by_call(const std::filesystem::path& mount_point, bool detach) {
-  const Descriptor parent(::open(mount_point.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  const UniqueFd parent(::open(mount_point.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (!parent) return fail(errno);
   const std::string path = path_through(parent) + "/" + mount_point.filename().native();
   const MountPrivilege privilege;
@@ -134,7 +134,7 @@ Result<> unmount_by_call(const std::filesystem::path& mount_point, bool detach) 
 
 }  // namespace
 
-Result<> send_descriptor(const Descriptor& socket, const Descriptor& sent) {
+Result<> send_descriptor(const UniqueFd& socket, const UniqueFd& sent) {
   Envelope envelope;
   const cmsghdr header{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
   const int number = sent.get();
@@ -145,7 +145,7 @@ Result<> send_descriptor(const Descriptor& socket, const Descriptor& sent) {
   return {};
 }
 
-Result<Descriptor> receive_descriptor(const Descriptor& socket) {
+Result<UniqueFd> receive_descriptor(const UniqueFd& socket) {
   Envelope envelope;
   if (::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) <= 0 ||
       envelope.message.msg_controllen < CMSG_LEN(sizeof(int))) {
@@ -153,12 +153,12 @@ Result<Descriptor> receive_descriptor(const Descriptor& socket) {
   }
   int received = -1;
   std::memcpy(&received, &envelope.control[CMSG_LEN(0)], sizeof received);
-  return Descriptor(received);
+  return UniqueFd(received);
 }
 
-Result<Descriptor> open_device() {
+Result<UniqueFd> open_device() {
   constexpr unsigned kMiscMajor = 10;
-  Descriptor device(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
+  UniqueFd device(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
   struct stat status{};
   if (device && ::fstat(device.get(), &status) == 0 && major(status.st_rdev) == kMiscMajor) return device;
   return fail(ENODEV,
@@ -168,8 +168,8 @@ Result<Descriptor> open_device() {
 }
 
 // Not auto_unmount, after which checkpoints would land unnoticed in the bare directory.
-Result<Descriptor> mount_device(Descriptor device, const std::filesystem::path& mount_point,
-                                const DeviceOptions& options) {
+Result<UniqueFd> mount_device(UniqueFd device, const std::filesystem::path& mount_point,
+                              const DeviceOptions& options) {
   const std::string common = fmt::format("max_read={}{}", options.largest_read,
                                          options.allow_other ? ",allow_other,default_permissions" : "");
 
@@ -181,8 +181,8 @@ Result<Descriptor> mount_device(Descriptor device, const std::filesystem::path& 
 
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return fail(errno);
-  const Descriptor ours(ends[0]);
-  const Descriptor theirs(ends[1]);
+  const UniqueFd ours(ends[0]);
+  const UniqueFd theirs(ends[1]);
   const std::string asked =
       fmt::format("{},nosuid,nodev,subtype=cistern,fsname={},{}", options.read_only ? "ro" : "rw",
                   escape_option(options.source), common);

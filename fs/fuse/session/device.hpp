@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "transport/base/descriptor.hpp"
+#include "transport/base/unique_fd.hpp"
 
 // Mounting and unmounting: by the system call, or else by the setuid helper. libfuse 3 would never try that
 // of version 2, which is all that some sites have. These block.
@@ -15,16 +15,16 @@ struct DeviceOptions {
   bool allow_other = false;
 };
 
-Result<Descriptor> open_device();
+Result<UniqueFd> open_device();
 // Returns the descriptor on which the kernel's requests come: `device`, unless the helper has to make the
 // mount.
-Result<Descriptor> mount_device(Descriptor device, const std::filesystem::path& mount_point,
-                                const DeviceOptions& options);
+Result<UniqueFd> mount_device(UniqueFd device, const std::filesystem::path& mount_point,
+                              const DeviceOptions& options);
 // EBUSY while anything in it is open, unless `detach`.
 Result<> unmount_device(const std::filesystem::path& mount_point, bool detach);
 
 // Between processes, over a Unix socket. Receiving does not wait.
-Result<> send_descriptor(const Descriptor& socket, const Descriptor& sent);
-Result<Descriptor> receive_descriptor(const Descriptor& socket);
+Result<> send_descriptor(const UniqueFd& socket, const UniqueFd& sent);
+Result<UniqueFd> receive_descriptor(const UniqueFd& socket);
 
 }  // namespace cistern

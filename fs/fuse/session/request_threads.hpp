@@ -8,8 +8,8 @@
 
 #include "fs/fuse/session/libfuse.hpp"
 #include "fs/fuse/session/releases.hpp"
-#include "transport/base/descriptor.hpp"
 #include "transport/base/synchronized.hpp"
+#include "transport/base/unique_fd.hpp"
 
 namespace cistern {
 
@@ -35,7 +35,7 @@ class RequestThreads {
   fuse_session* session_;
   Releases& releases_;
   std::function<void()> ended_;
-  Descriptor stop_;
+  UniqueFd stop_;
   std::atomic<bool> stopping_ = false;
   struct Roles {
     bool listening = false;

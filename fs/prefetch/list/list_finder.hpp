@@ -21,7 +21,7 @@ class ListFinder {
  public:
   struct Mount {
     Loop& loop;
-    Names& names;
+    DirectoryClient& names;
     BlockingPool& threads;
     std::string point;
   };
@@ -30,20 +30,20 @@ class ListFinder {
       : mount_(mount), list_(std::move(list)) {}
 
   [[nodiscard]] const FileList& list() const { return *list_; }
-  Async<Chain> find(size_t index);
+  Async<AncestorChain> find(size_t index);
   // The same, and EISDIR or EINVAL for what is no regular file.
-  Async<Chain> find_file(size_t index);
+  Async<AncestorChain> find_file(size_t index);
   // Of all, without looking at the files themselves.
-  Task<std::vector<Label>> labels();
+  Task<std::vector<PathHash>> path_hashes();
 
-  Async<Chain> follow(Chain from, std::string path);
+  Async<AncestorChain> follow(AncestorChain from, std::string path);
 
  private:
-  Async<Chain> find_folder(uint32_t number);
+  Async<AncestorChain> find_folder(uint32_t number);
 
   const Mount& mount_;
   std::shared_ptr<const FileList> list_;
-  std::unordered_map<uint32_t, Chain> folders_;
+  std::unordered_map<uint32_t, AncestorChain> folders_;
 };
 
 }  // namespace cistern

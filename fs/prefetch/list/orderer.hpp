@@ -21,7 +21,8 @@ class Orderer {
 
  private:
   [[nodiscard]] uint64_t group_of_written(const Entry& file) const;
-  Task<> ask_caches(std::span<const Label> labels, std::span<uint64_t> groups, std::vector<Rank>& peers);
+  Task<> ask_caches(std::span<const PathHash> path_hashes, std::span<uint64_t> groups,
+                    std::vector<Rank>& peers);
   Async<FindCached> on_find(const FindCached& request);
 
   Cluster& cluster_;

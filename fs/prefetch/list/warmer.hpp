@@ -1,8 +1,8 @@
 #pragma once
 
+#include "fs/prefetch/chunk_prefetcher.hpp"
 #include "fs/prefetch/list/list_finder.hpp"
 #include "fs/prefetch/list/prefetch.pb.h"
-#include "fs/prefetch/preloader.hpp"
 
 namespace cistern {
 
@@ -24,25 +24,25 @@ class Warmer {
   // Hears how it is getting on, and ends it by returning false.
   using Progress = std::function<bool(const Tally&)>;
 
-  Warmer(Cluster& cluster, const ListFinder::Mount& mount, ChunkIndex& index, Preloader& preloader);
+  Warmer(Cluster& cluster, const ListFinder::Mount& mount, ChunkIndex& index, ChunkPrefetcher& prefetcher);
 
   // The list may name folders too.
   Task<Tally> warm(std::shared_ptr<const FileList> list, bool everywhere, Progress progress);
 
  private:
-  struct Errand;
+  struct WarmJob;
 
-  Task<> add(Errand& errand, size_t index, Chain object, size_t width);
-  Task<> add_folder(Errand& errand, size_t index, const Chain& folder, size_t width);
-  Task<> dispatch(Errand& errand, Rank home);
-  Task<> send(Errand& errand, Rank rank, const Warm& request, const std::vector<size_t>& indices);
+  Task<> add(WarmJob& job, size_t index, AncestorChain object, size_t width);
+  Task<> add_folder(WarmJob& job, size_t index, const AncestorChain& folder, size_t width);
+  Task<> dispatch(WarmJob& job, Rank home);
+  Task<> send(WarmJob& job, Rank rank, const Warm& request, const std::vector<size_t>& indices);
   Async<Warmed> on_warm(const Warm& request);
-  Async<> load(const Warm::Range& range, Motive motive, Warmed::Outcome& outcome);
+  Async<> load(const Warm::Range& range, FetchReason reason, Warmed::Outcome& outcome);
 
   Cluster& cluster_;
   const ListFinder::Mount& mount_;
   ChunkIndex& index_;
-  Preloader& preloader_;
+  ChunkPrefetcher& prefetcher_;
   // When each of the latest commands first came here.
   std::deque<std::pair<uint64_t, uint64_t>> commands_;
 };

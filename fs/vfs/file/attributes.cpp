@@ -11,27 +11,27 @@ uint64_t space_taken(const InodeState& inode) {
   const uint64_t whole = in_whole_blocks(layout.size());
   if (!is_file(inode.entry))
     return inode.entry.has_base() ? inode.entry.allocated() : is_directory(inode.entry) ? whole : 0;
-  if (inode.entry.content_seq() == 0 && !inode.drafted) return inode.entry.allocated();
+  if (inode.entry.content_seq() == 0 && !inode.with_dirty) return inode.entry.allocated();
   const uint64_t base = std::min(inode.entry.allocated(), layout.kept().value_or(0));
   return std::min(whole, in_whole_blocks(base + layout.stored_bytes()));
 }
 
 }  // namespace
 
-Attributes::Attributes(InodeTable& inodes, Freshness& freshness, Changes& changes, Writer& writer,
+Attributes::Attributes(InodeTable& inodes, Revalidator& revalidator, MutationClient& changes, Writer& writer,
                        Committer& committer, const User& user, const Settings& settings)
     : inodes_(inodes),
-      freshness_(freshness),
+      revalidator_(revalidator),
       changes_(changes),
       writer_(writer),
       committer_(committer),
       user_(user),
       settings_(settings) {}
 
-Status Attributes::describe(NodeId node, const InodeState& inode, Duration until_check) const {
+Status Attributes::describe(FuseIno ino, const InodeState& inode, Duration until_check) const {
   const Entry& entry = inode.entry;
   const Duration brief = std::min(until_check, settings_.attribute_life());
-  Status status{.node = node};
+  Status status{.ino = ino};
   // A name is recalled when it changes, and checked when its object is used. Following a link is no use of
   // it.
   if (!settings_.shared || kernels_keep_name(entry)) status.keep_name = S_ISLNK(entry.mode()) ? brief : 24h;
@@ -47,36 +47,36 @@ Status Attributes::describe(NodeId node, const InodeState& inode, Duration until
                                                           : inode.view().size());
   stat.st_blksize = kPreferredTransfer;
   stat.st_blocks = static_cast<blkcnt_t>(space_taken(inode) / 512);
-  const bool drafted = inode.has_unjournaled_writes();
-  const FileTime mtime = drafted ? settings_.store.rounded(inode.writing->draft.mtime()) : entry.mtime();
+  const bool with_dirty = inode.has_unjournaled_writes();
+  const FileTime mtime = with_dirty ? settings_.store.rounded(inode.writing->dirty.mtime()) : entry.mtime();
   stat.st_atim = to_timespec(entry.atime());
   stat.st_mtim = to_timespec(mtime);
-  stat.st_ctim = to_timespec(drafted ? std::max(mtime, entry.ctime()) : entry.ctime());
+  stat.st_ctim = to_timespec(with_dirty ? std::max(mtime, entry.ctime()) : entry.ctime());
   return status;
 }
 
 Status Attributes::remember(const Entry& entry) { return as_known(*inodes_.remember(entry)); }
 
 Status Attributes::as_known(Inode& inode) {
-  const Duration until_check = freshness_.visit(inode);
+  const Duration until_check = revalidator_.visit(inode);
   const auto locked = inode.state.lock();
-  return describe(inode.node, *locked, until_check);
+  return describe(inode.ino, *locked, until_check);
 }
 
-std::optional<Result<Status>> Attributes::get_here(Inode& inode) {
-  const Duration until_check = freshness_.visit(inode);
+std::optional<Result<Status>> Attributes::try_get(Inode& inode) {
+  const Duration until_check = revalidator_.visit(inode);
   const auto locked = inode.state.lock();
   if (locked->is_unnamed() && !is_directory(locked->entry)) return fail(ESTALE);
-  if (until_check == 0s || freshness_.may_be_outdated(*locked)) return std::nullopt;
-  return describe(inode.node, *locked, until_check);
+  if (until_check == 0s || revalidator_.may_be_outdated(*locked)) return std::nullopt;
+  return describe(inode.ino, *locked, until_check);
 }
 
 Async<Status> Attributes::get(InodePtr inode) {
-  CO_TRY(co_await freshness_.update(inode));
-  const Duration until_check = freshness_.visit(*inode);
+  CO_TRY(co_await revalidator_.update(inode));
+  const Duration until_check = revalidator_.visit(*inode);
   const auto locked = inode->state.lock();
   if (locked->is_unnamed() && !is_directory(locked->entry)) co_return fail(ESTALE);
-  co_return describe(inode->node, *locked, until_check);
+  co_return describe(inode->ino, *locked, until_check);
 }
 
 bool Attributes::surely_grants(const Inode& inode, unsigned wanted) const {
@@ -91,9 +91,9 @@ Async<> Attributes::access(InodePtr inode, unsigned wanted) {
 }
 
 Async<Status> Attributes::set(InodePtr inode, AttributeChange request) {
-  if (!surely_grants(*inode, F_OK)) CO_TRY(co_await freshness_.refresh(inode));
+  if (!surely_grants(*inode, F_OK)) CO_TRY(co_await revalidator_.refresh(inode));
   // Earlier writes come first, or their version would undo what is set here.
-  auto caught_up = request.size ? freshness_.update(inode) : freshness_.pull(inode);
+  auto caught_up = request.size ? revalidator_.update(inode) : revalidator_.pull(inode);
   CO_TRY(co_await std::move(caught_up));
   Change::SetAttributes& fields = request.fields;
   // They can only be the ones that are shown, and `cp -a` must not take a file out of its project's group.
@@ -124,7 +124,7 @@ Async<> Attributes::submit(InodePtr inode, Change::SetAttributes fields) {
   if (fields.has_mtime()) fields.set_mtime(settings_.store.rounded(fields.mtime()));
   Change change;
   *change.mutable_set_attributes() = std::move(fields);
-  Changes::add_known(change, inodes_.chain(*inode));
+  MutationClient::add_known(change, inodes_.chain(*inode));
   CO_LET(const Changed changed, co_await changes_.submit(std::move(change)));
   const auto locked = inode->state.lock();
   if (!locked->superseded) locked->absorb(changed.objects(0));

@@ -6,7 +6,7 @@ namespace cistern {
 
 // An inode's attributes, and for how long the kernel may keep them and its name without asking again.
 struct Status {
-  NodeId node{};
+  FuseIno ino{};
   struct stat stat{};
   Duration keep_name{};
   Duration keep_attributes{};
@@ -24,14 +24,14 @@ struct AttributeChange {
 // Mode, owner, size and times. Coroutines run on the loop; the other calls may come from any thread.
 class Attributes {
  public:
-  Attributes(InodeTable& inodes, Freshness& freshness, Changes& changes, Writer& writer, Committer& committer,
-             const User& user, const Settings& settings);
+  Attributes(InodeTable& inodes, Revalidator& revalidator, MutationClient& changes, Writer& writer,
+             Committer& committer, const User& user, const Settings& settings);
 
   // Counts one lookup by the kernel.
   Status remember(const Entry& entry);
   Status as_known(Inode& inode);
   // Empty if they must be fetched, by `get`.
-  [[nodiscard]] std::optional<Result<Status>> get_here(Inode& inode);
+  [[nodiscard]] std::optional<Result<Status>> try_get(Inode& inode);
   Async<Status> get(InodePtr inode);
   // False if `access` must decide.
   [[nodiscard]] bool surely_grants(const Inode& inode, unsigned wanted) const;
@@ -41,11 +41,11 @@ class Attributes {
   Async<> submit(InodePtr inode, Change::SetAttributes fields);
 
  private:
-  [[nodiscard]] Status describe(NodeId node, const InodeState& inode, Duration until_check) const;
+  [[nodiscard]] Status describe(FuseIno ino, const InodeState& inode, Duration until_check) const;
 
   InodeTable& inodes_;
-  Freshness& freshness_;
-  Changes& changes_;
+  Revalidator& revalidator_;
+  MutationClient& changes_;
   Writer& writer_;
   Committer& committer_;
   const User& user_;

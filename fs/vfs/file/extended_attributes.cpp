@@ -7,11 +7,11 @@
 
 namespace cistern {
 
-ExtendedAttributes::ExtendedAttributes(InodeTable& inodes, Freshness& freshness, Attributes& attributes,
+ExtendedAttributes::ExtendedAttributes(InodeTable& inodes, Revalidator& revalidator, Attributes& attributes,
                                        Locator& locator, Kernel& kernel, const User& user,
                                        const Settings& settings)
     : inodes_(inodes),
-      freshness_(freshness),
+      revalidator_(revalidator),
       attributes_(attributes),
       locator_(locator),
       kernel_(kernel),
@@ -28,7 +28,7 @@ Result<> ExtendedAttributes::check_name(std::string_view name) const {
 
 Async<Entry> ExtendedAttributes::load(InodePtr inode, bool from_store) {
   CO_TRY(co_await attributes_.get(inode));
-  Chain chain = inodes_.chain(*inode);
+  AncestorChain chain = inodes_.chain(*inode);
   Entry entry = chain.links(0);
   if (!entry.xattrs_unread() || !from_store) co_return entry;
   auto locked = inode->state.lock();
@@ -39,7 +39,7 @@ Async<Entry> ExtendedAttributes::load(InodePtr inode, bool from_store) {
     auto stored = std::make_unique<Entry>();
     const Locator::Work read = [&](const BackingFile& file) { return file.read_xattrs({}, *stored = {}); };
     const auto visited = co_await locator_.visit(chain, O_PATH, read);
-    if (failed_with(visited, ESTALE)) std::ignore = co_await freshness_.recheck(inode);
+    if (failed_with(visited, ESTALE)) std::ignore = co_await revalidator_.recheck(inode);
     if (!visited && !entry.removed()) co_return Failure(visited.error());
     locked.relock();
     locked->stored_xattrs = std::move(stored);
@@ -85,7 +85,7 @@ Async<> ExtendedAttributes::set(InodePtr inode, std::string name, std::optional<
   if (value) fields.mutable_xattr()->set_value(*value);
   CO_TRY(co_await attributes_.submit(inode, std::move(fields)));
   // An ACL sets the mode.
-  if (is_acl(name)) kernel_.forget_attributes(inode->node);
+  if (is_acl(name)) kernel_.forget_attributes(inode->ino);
   co_return Result<>{};
 }
 

@@ -8,7 +8,7 @@ namespace cistern {
 // User attributes and POSIX ACLs, if the backing store keeps them. Those of its files are read on first use.
 class ExtendedAttributes {
  public:
-  ExtendedAttributes(InodeTable& inodes, Freshness& freshness, Attributes& attributes, Locator& locator,
+  ExtendedAttributes(InodeTable& inodes, Revalidator& revalidator, Attributes& attributes, Locator& locator,
                      Kernel& kernel, const User& user, const Settings& settings);
 
   // From any thread: the error for reading a name that no file has.
@@ -23,7 +23,7 @@ class ExtendedAttributes {
   Async<Entry> load(InodePtr inode, bool from_store);
 
   InodeTable& inodes_;
-  Freshness& freshness_;
+  Revalidator& revalidator_;
   Attributes& attributes_;
   Locator& locator_;
   Kernel& kernel_;

@@ -4,11 +4,11 @@
 
 namespace cistern {
 
-Locks::Locks(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Kernel& kernel,
+Locks::Locks(Cluster& cluster, InodeTable& inodes, Revalidator& revalidator, Kernel& kernel,
              BlockingPool& invalidators, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
-      freshness_(freshness),
+      revalidator_(revalidator),
       kernel_(kernel),
       invalidators_(invalidators),
       settings_(settings),
@@ -141,7 +141,7 @@ Task<bool> Locks::is_left_behind(const Inode& inode) {
   };
   if (const InodePtr successor = inodes_.find(inode.id)) {
     const auto successor_state = successor->state.lock();
-    if (successor_state->drafted || differs(successor_state->entry)) co_return true;
+    if (successor_state->with_dirty || differs(successor_state->entry)) co_return true;
   }
   Describe request;
   request.set_id(own.id());
@@ -150,7 +150,7 @@ Task<bool> Locks::is_left_behind(const Inode& inode) {
 }
 
 Async<> Locks::see_latest(InodePtr inode) {
-  CO_TRY(co_await freshness_.update(inode));
+  CO_TRY(co_await revalidator_.update(inode));
   const bool left_behind = co_await is_left_behind(*inode);
   auto locked = inode->state.lock();
   if (left_behind)
@@ -166,7 +166,7 @@ Async<> Locks::see_latest(InodePtr inode) {
 }
 
 Task<> Locks::forget_pages(const Inode& inode) {
-  co_await invalidators_.run([&] { kernel_.forget_pages(inode.node); });
+  co_await invalidators_.run([&] { kernel_.forget_pages(inode.ino); });
 }
 
 Async<> Locks::unlock(const Handle& handle, Lock lock) {

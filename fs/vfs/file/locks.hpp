@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "fs/vfs/coherence/freshness.hpp"
+#include "fs/vfs/coherence/revalidator.hpp"
 #include "meta/lock/lock_table.hpp"
 
 namespace cistern {
@@ -13,7 +13,7 @@ class Locks {
  public:
   using GivesUp = std::function<bool()>;
 
-  Locks(Cluster& cluster, InodeTable& inodes, Freshness& freshness, Kernel& kernel,
+  Locks(Cluster& cluster, InodeTable& inodes, Revalidator& revalidator, Kernel& kernel,
         BlockingPool& invalidators, const Settings& settings);
 
   // Callers leave a lock's file and rank unset. Returns the lock that is in the way, if any.
@@ -49,7 +49,7 @@ class Locks {
 
   Cluster& cluster_;
   InodeTable& inodes_;
-  Freshness& freshness_;
+  Revalidator& revalidator_;
   Kernel& kernel_;
   BlockingPool& invalidators_;
   const Settings& settings_;
@@ -57,7 +57,7 @@ class Locks {
   uint64_t last_request_ = 0;
   std::set<uint64_t> awaited_;
 
-  Signal released_;
+  AsyncCondVar released_;
   struct Owners {
     std::map<Holder, HandleId> holders;
     std::set<Holder> releasing;

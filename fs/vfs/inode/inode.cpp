@@ -39,31 +39,31 @@ void InodeState::absorb(const Entry& newer) {
   const bool rebased = newer.base().serial() != entry.base().serial();
   if (outside) served = false;
   if (newer.ctime() != entry.ctime()) stored_xattrs.reset();
-  const Place place = place_of(entry.linked() && newer.linked() ? entry : newer);
+  const DentryKey place = dentry_of(entry.linked() && newer.linked() ? entry : newer);
   entry = newer;
   entry.clear_content();
   move_to(entry, place);
   if (!new_content && !rebased) return;
   if (new_content) ++version;
   content = Layout(newer.content());
-  lay_draft_over_content();
+  lay_dirty_over_content();
 }
 
-void InodeState::lay_draft_over_content() {
-  // Frozen writes are in neither until their record comes back.
-  if (writing && writing->freezing) return;
-  drafted.reset();
-  if (!writing || !writing->draft.dirty()) return;
-  drafted = content;
-  writing->draft.lay_over(*drafted);
+void InodeState::lay_dirty_over_content() {
+  // Committed writes are in neither until their record comes back.
+  if (writing && writing->committing) return;
+  with_dirty.reset();
+  if (!writing || !writing->dirty.has_changes()) return;
+  with_dirty = content;
+  writing->dirty.lay_over(*with_dirty);
 }
 
 void InodeState::pin_local_blobs(Buffer& buffer) {
   std::vector<std::shared_ptr<BlobPin>> held;
   std::set<BlobId> seen;
-  for (const Piece& piece : view().pieces()) {
-    if (piece.holder != buffer.rank() || !seen.insert(piece.blob).second) continue;
-    if (auto pin = buffer.pin(piece.blob)) held.push_back(std::move(pin));
+  for (const Extent& extent : view().extents()) {
+    if (extent.holder != buffer.rank() || !seen.insert(extent.blob).second) continue;
+    if (auto pin = buffer.pin(extent.blob)) held.push_back(std::move(pin));
   }
   pins = std::move(held);
 }

@@ -1,34 +1,34 @@
 #pragma once
 
-#include "fs/buffer/draft.hpp"
+#include "fs/buffer/dirty_extents.hpp"
 #include "fs/buffer/spills.hpp"
 #include "fs/cache/policy/read_ahead.hpp"
 #include "fs/vfs/inode/kernel.hpp"
 #include "fs/vfs/inode/recheck_policy.hpp"
 #include "fs/vfs/inode/write_session.hpp"
-#include "meta/shard/lease.hpp"
+#include "meta/shard/directory_lease.hpp"
 
 namespace cistern {
 
 // What the coroutines that spill and journal one file share. Used only on the loop.
 struct WriteTurn {
-  // Held over a spill, and from a freeze until its record is in the journal.
+  // Held over a spill, and from a commit until its record is in the journal.
   Semaphore turn;
-  // What the draft has on the backing store.
+  // What the dirty data has on the backing store.
   std::optional<Spills::Open> spill;
-  // This draft has found the buffer full, and waits for room no more.
+  // This dirty data has found the buffer full, and waits for room no more.
   bool spills = false;
 };
 
 // The state of a file that this node has written.
 struct WriteState {
-  WriteState(Buffer& buffer, Loop& loop) : draft(buffer), on_loop{{loop, 1}} {}
+  WriteState(Buffer& buffer, Loop& loop) : dirty(buffer), on_loop{{loop, 1}} {}
 
-  Draft draft;
+  DirtyExtents dirty;
   WriteTurn on_loop;
-  bool freezing = false;
+  bool committing = false;
   size_t writers = 0;
-  // The journal names this node as a writer, so other nodes ask it for its draft.
+  // The journal names this node as a writer, so other nodes ask it for its dirty data.
   bool claimed = false;
   // An append that the kernel may have cut in two at a page's end, and when it came.
   const struct Handle* cut_append = nullptr;
@@ -51,8 +51,8 @@ struct InodeState {
   // Without extents, which are in `content`.
   Entry entry;
   Layout content;
-  // The content with this node's draft on top; empty if that is the same.
-  std::optional<Layout> drafted;
+  // The content with this node's dirty data on top; empty if that is the same.
+  std::optional<Layout> with_dirty;
   std::unique_ptr<WriteState> writing;
 
   size_t handles = 0;
@@ -97,32 +97,32 @@ struct InodeState {
   std::weak_ptr<const Listing> listing;
   Instant listing_expiry;
 
-  [[nodiscard]] const Layout& view() const { return drafted ? *drafted : content; }
+  [[nodiscard]] const Layout& view() const { return with_dirty ? *with_dirty : content; }
   [[nodiscard]] bool has_unjournaled_writes() const {
-    return writing && (writing->draft.dirty() || writing->freezing);
+    return writing && (writing->dirty.has_changes() || writing->committing);
   }
   [[nodiscard]] bool shows_only_base() const {
-    return entry.has_base() && !drafted && content.kept() == entry.base().size() &&
-           content.size() == entry.base().size() && !content.piece_from(0);
+    return entry.has_base() && !with_dirty && content.kept() == entry.base().size() &&
+           content.size() == entry.base().size() && !content.extent_from(0);
   }
   // Whether it has been replaced outside the job, and its users must not be shown a mix.
   [[nodiscard]] bool must_ignore(const Entry& newer) const;
   [[nodiscard]] bool is_unnamed() const { return (name_outdated || superseded) && handles == 0; }
   // Ignores an entry older than the present one.
   void absorb(const Entry& newer);
-  void lay_draft_over_content();
+  void lay_dirty_over_content();
   void pin_local_blobs(Buffer& buffer);
 };
 
 // An object as this node sees it.
 struct Inode {
-  Inode(NodeId node_id, Entry first)
-      : node(node_id), id(id_of(first)), state(std::in_place, std::move(first)) {}
+  Inode(FuseIno kernel_ino, Entry first)
+      : ino(kernel_ino), id(id_of(first)), state(std::in_place, std::move(first)) {}
 
   // For a file that this node has written.
   WriteTurn& write_turn() { return state.lock()->writing->on_loop; }
 
-  const NodeId node;
+  const FuseIno ino;
   const FileId id;
   Synchronized<InodeState> state;
   // For a directory: when its names are next compared with the backing store, and how many are polled.
@@ -150,7 +150,7 @@ struct Handle {
   ReadAhead read_ahead;
   std::array<ChunkKey, 2> last_chunks{};
   // Keeps the cache's file open, and with it the disk's own read-ahead.
-  std::shared_ptr<const Descriptor> last_file;
+  std::shared_ptr<const UniqueFd> last_file;
 };
 using HandlePtr = std::shared_ptr<Handle>;
 

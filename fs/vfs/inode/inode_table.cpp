@@ -16,58 +16,58 @@ InodeTable::InodeTable(size_t most_awake) : table_(std::in_place, most_awake) {
   table_.lock()->add(root).lookups = 1;
 }
 
-InodeTable::Slot* InodeTable::Table::slot_of(NodeId node) {
-  Slot& slot = slots.at(raw(node) % kSlotReuse - raw(kRootNode));
-  return slot.node == node ? &slot : nullptr;
+InodeTable::Slot* InodeTable::Table::slot_of(FuseIno ino) {
+  Slot& slot = slots.at(raw(ino) % kSlotReuse - raw(kRootIno));
+  return slot.ino == ino ? &slot : nullptr;
 }
 
 InodeTable::Slot& InodeTable::Table::add(const Entry& entry) {
   if (free_slots.empty())
-    free_slots.push_back(&slots.emplace_back(Slot{.node = NodeId{raw(kRootNode) + slots.size()}}));
+    free_slots.push_back(&slots.emplace_back(Slot{.ino = FuseIno{raw(kRootIno) + slots.size()}}));
   Slot& slot = *free_slots.back();
   free_slots.pop_back();
-  if (is_file(entry)) note_awake(slot.node);
+  if (is_file(entry)) note_awake(slot.ino);
   slot.id = id_of(entry);
-  slot.inode = std::make_shared<Inode>(slot.node, entry);
+  slot.inode = std::make_shared<Inode>(slot.ino, entry);
   by_id.insert(&slot);
   return slot;
 }
 
 InodePtr InodeTable::Table::use(Slot& slot) {
   if (slot.inode) return slot.inode;
-  note_awake(slot.node);
-  return slot.inode = std::exchange(slot.dormant, {}).wake(slot.node, slot.id);
+  note_awake(slot.ino);
+  return slot.inode = std::exchange(slot.packed, {}).wake(slot.ino, slot.id);
 }
 
 // Two for one, so that the line shortens again after many files have been in use at once.
-void InodeTable::Table::note_awake(NodeId node) {
+void InodeTable::Table::note_awake(FuseIno ino) {
   for (int turn = 0; turn < 2 && awake.size() >= most_awake; ++turn) {
     Slot* const oldest = slot_of(awake.front());
     awake.pop_front();
     if (oldest == nullptr) continue;
     // Only this table can give out a further pointer, so nobody can be about to use it.
-    std::optional<DormantInode> dormant;
+    std::optional<PackedInode> packed;
     if (oldest->inode.use_count() == 1) {
-      if (const auto locked = oldest->inode->state.try_lock()) dormant = DormantInode::of(*locked);
+      if (const auto locked = oldest->inode->state.try_lock()) packed = PackedInode::of(*locked);
     }
-    if (!dormant) {
-      awake.push_back(oldest->node);
+    if (!packed) {
+      awake.push_back(oldest->ino);
       continue;
     }
-    oldest->dormant = std::move(*dormant);
+    oldest->packed = std::move(*packed);
     oldest->inode.reset();
   }
-  awake.push_back(node);
+  awake.push_back(ino);
 }
 
-void InodeTable::Table::unindex(FileId id, NodeId node) {
+void InodeTable::Table::unindex(FileId id, FuseIno ino) {
   const auto indexed = by_id.find(id);
-  if (indexed != by_id.end() && (*indexed)->node == node) by_id.erase(indexed);
+  if (indexed != by_id.end() && (*indexed)->ino == ino) by_id.erase(indexed);
 }
 
-InodePtr InodeTable::at(NodeId node) const {
+InodePtr InodeTable::at(FuseIno ino) const {
   const auto table = table_.lock();
-  Slot* const slot = table->slot_of(node);
+  Slot* const slot = table->slot_of(ino);
   if (slot == nullptr) throw std::out_of_range("the kernel has named an inode that it had forgotten");
   return table->use(*slot);
 }
@@ -97,7 +97,7 @@ void InodeTable::outdate_names() {
   auto table = table_.lock();
   for (Slot& slot : table->slots) {
     if (slot.lookups == 0 || slot.id == kRoot) continue;
-    slot.inode ? awake.push_back(slot.inode) : slot.dormant.outdate_name();
+    slot.inode ? awake.push_back(slot.inode) : slot.packed.outdate_name();
   }
   table.unlock();
   for (const InodePtr& inode : awake) {
@@ -117,8 +117,8 @@ void InodeTable::for_each(const std::function<void(Inode&)>& visit) const {
   }
 }
 
-Chain InodeTable::chain(const Inode& inode) const {
-  Chain chain;
+AncestorChain InodeTable::chain(const Inode& inode) const {
+  AncestorChain chain;
   const auto add = [&](const Inode& link) {
     const auto locked = link.state.lock();
     Entry& entry = *chain.add_links() = locked->entry;
@@ -144,27 +144,27 @@ InodePtr InodeTable::remember(const Entry& entry) {
     InodePtr inode = table->use(slot);
     table.unlock();
     if (!absorb(*inode, entry)) {
-      forget(inode->node, 1);
+      forget(inode->ino, 1);
       continue;
     }
     const auto locked = inode->state.lock();
-    if (entry.linked()) move_to(locked->entry, place_of(entry));
+    if (entry.linked()) move_to(locked->entry, dentry_of(entry));
     locked->directory.swap(directory);
     locked->name_outdated = false;
     return inode;
   }
 }
 
-void InodeTable::forget(NodeId node, uint64_t lookups) {
+void InodeTable::forget(FuseIno ino, uint64_t lookups) {
   InodePtr forgotten;  // ends after the lock is released
   const auto table = table_.lock();
-  Slot* const slot = table->slot_of(node);
-  if (node == kRootNode || slot == nullptr) return;
+  Slot* const slot = table->slot_of(ino);
+  if (ino == kRootIno || slot == nullptr) return;
   slot->lookups -= lookups;
   if (slot->lookups > 0) return;
   forgotten = std::move(slot->inode);
-  table->unindex(slot->id, node);
-  *slot = {.node = NodeId{raw(node) + kSlotReuse}};
+  table->unindex(slot->id, ino);
+  *slot = {.ino = FuseIno{raw(ino) + kSlotReuse}};
   table->free_slots.push_back(slot);
 }
 
@@ -188,7 +188,7 @@ void InodeTable::supersede(const Inode& inode, Locked<InodeState> locked) {
   locked->superseded = true;
   locked.unlock();
   const auto table = table_.lock();
-  table->unindex(inode.id, inode.node);
+  table->unindex(inode.id, inode.ino);
 }
 
 }  // namespace cistern

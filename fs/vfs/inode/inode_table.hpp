@@ -3,17 +3,17 @@
 #include <boost/unordered/unordered_flat_set.hpp>
 #include <deque>
 
-#include "fs/vfs/inode/dormant_inode.hpp"
+#include "fs/vfs/inode/packed_inode.hpp"
 
 namespace cistern {
 
-// The inodes that the kernel knows. Beyond `most_awake`, files that nothing uses lie dormant. Thread-safe.
+// The inodes that the kernel knows. Beyond `most_awake`, files that nothing uses are packed. Thread-safe.
 class InodeTable {
  public:
   explicit InodeTable(size_t most_awake = 16'384);
 
   // The kernel never names an inode that it has forgotten.
-  [[nodiscard]] InodePtr at(NodeId node) const;
+  [[nodiscard]] InodePtr at(FuseIno ino) const;
   // Null if the kernel does not know the object.
   [[nodiscard]] InodePtr find(FileId id) const;
   [[nodiscard]] InodePtr parent(const Inode& inode) const;
@@ -23,11 +23,11 @@ class InodeTable {
   // One at a time, and without the lock. Those that come or go meanwhile may be left out.
   void for_each(const std::function<void(Inode&)>& visit) const;
   // The object and its ancestors, as far as they are known. The kernel holds on to an inode's ancestors.
-  [[nodiscard]] Chain chain(const Inode& inode) const;
+  [[nodiscard]] AncestorChain chain(const Inode& inode) const;
 
   // Counts one lookup by the kernel.
   InodePtr remember(const Entry& entry);
-  void forget(NodeId node, uint64_t lookups);
+  void forget(FuseIno ino, uint64_t lookups);
   // Updates the object's inode, if there is one.
   InodePtr absorb(const Entry& entry);
   // Supersedes it instead, and returns false, if it must stay as it is.
@@ -39,10 +39,10 @@ class InodeTable {
   // A node's id is the number of its slot, and above that how often the slot has been used before.
   struct Slot {
     InodePtr inode;
-    DormantInode dormant;
+    PackedInode packed;
     uint64_t lookups = 0;
     FileId id{};
-    NodeId node{};
+    FuseIno ino{};
   };
 
   // Lets a set of slots be searched by id, in a third of a map's memory.
@@ -56,18 +56,18 @@ class InodeTable {
   };
 
   struct Table {
-    Slot* slot_of(NodeId node);
+    Slot* slot_of(FuseIno ino);
     Slot& add(const Entry& entry);
     InodePtr use(Slot& slot);
-    void note_awake(NodeId node);
-    void unindex(FileId id, NodeId node);
+    void note_awake(FuseIno ino);
+    void unindex(FileId id, FuseIno ino);
 
     const size_t most_awake;
     std::deque<Slot> slots;
     std::vector<Slot*> free_slots;
     boost::unordered_flat_set<Slot*, ById, ById> by_id;
     // The files that are awake, oldest first, and some that have gone.
-    std::deque<NodeId> awake;
+    std::deque<FuseIno> awake;
   };
   mutable Synchronized<Table> table_;
 };

@@ -7,8 +7,8 @@
 namespace cistern {
 
 // The kernel's name for an inode.
-enum class NodeId : uint64_t {};
-constexpr NodeId kRootNode{1};
+enum class FuseIno : uint64_t {};
+constexpr FuseIno kRootIno{1};
 
 // What the file system asks of the kernel. Thread-safe.
 class Kernel {
@@ -16,13 +16,13 @@ class Kernel {
   virtual ~Kernel() = default;
 
   // Takes no lock. Returns false if the kernel has no such inode.
-  virtual bool forget_attributes(NodeId node) = 0;
+  virtual bool forget_attributes(FuseIno ino) = 0;
   // Also writes back what was stored through mappings. Blocks.
-  virtual void forget_pages(NodeId node) = 0;
+  virtual void forget_pages(FuseIno ino) = 0;
   // Returns once the files closed so far have been released, which `close` does not wait for. Blocks.
   virtual void catch_up() = 0;
   // Blocks while any call holds the directory.
-  virtual void forget_name(NodeId directory, const std::string& name) = 0;
+  virtual void forget_name(FuseIno directory, const std::string& name) = 0;
 
   [[nodiscard]] virtual bool has_passthrough() const = 0;
   // Lets the kernel read a local file by itself. Returns an id for that.

@@ -7,10 +7,10 @@ namespace cistern {
 // For a node without a mount.
 class NoKernel final : public Kernel {
  public:
-  bool forget_attributes(NodeId /*node*/) override { return true; }
-  void forget_pages(NodeId /*node*/) override {}
+  bool forget_attributes(FuseIno /*ino*/) override { return true; }
+  void forget_pages(FuseIno /*ino*/) override {}
   void catch_up() override {}
-  void forget_name(NodeId /*directory*/, const std::string& /*name*/) override {}
+  void forget_name(FuseIno /*directory*/, const std::string& /*name*/) override {}
   [[nodiscard]] bool has_passthrough() const override { return false; }
   std::optional<int> begin_passthrough(int /*fd*/) override { return std::nullopt; }
   void end_passthrough(int /*id*/) override {}

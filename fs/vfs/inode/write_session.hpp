@@ -14,28 +14,28 @@ class WriteSession {
   static constexpr Duration kTick = 500ms;
 
   WriteSession(Instant now, bool created, bool appends)
-      : opened_(now), frozen_(now), created_(created), appends_(appends) {}
+      : opened_(now), committed_(now), created_(created), appends_(appends) {}
 
   void note_write(uint64_t bytes, bool at_end) {
     bytes_in_tick_ += bytes;
-    bytes_since_freeze_ += bytes;
+    bytes_since_commit_ += bytes;
     only_grows_ = only_grows_ && at_end;
   }
   [[nodiscard]] bool appends() const { return appends_; }
   void note_sync() { ++syncs_; }
-  void note_freeze(Instant now) {
-    frozen_ = now;
-    bytes_since_freeze_ = 0;
+  void note_commit(Instant now) {
+    committed_ = now;
+    bytes_since_commit_ = 0;
   }
 
   // Whether a version made while the file stays open is no part of a checkpoint.
   [[nodiscard]] bool in_background(Instant now) const { return is_log(now) || syncs_ > 1; }
   [[nodiscard]] bool is_log(Instant now) const {
-    const bool slow = bytes_since_freeze_ <= kSlowBytes * (1 + (now - frozen_) / kTick);
+    const bool slow = bytes_since_commit_ <= kSlowBytes * (1 + (now - committed_) / kTick);
     const bool long_lived = created_ && now - opened_ > kLongOpen && ticks_with_writes_ >= 3;
     return only_grows_ && slow && (appends_ || long_lived);
   }
-  [[nodiscard]] bool log_is_due(Instant now) const { return is_log(now) && now - frozen_ >= kLogInterval; }
+  [[nodiscard]] bool log_is_due(Instant now) const { return is_log(now) && now - committed_ >= kLogInterval; }
 
   // Called every kTick. Returns whether the writes since the last call keep their burst open.
   bool tick(Instant now) {
@@ -50,13 +50,13 @@ class WriteSession {
   static constexpr uint64_t kSlowBytes = 512 << 10U;  // a tick
 
   Instant opened_;
-  Instant frozen_;
+  Instant committed_;
   bool created_;
   bool appends_;
   bool only_grows_ = true;
   size_t syncs_ = 0;
   uint64_t bytes_in_tick_ = 0;
-  uint64_t bytes_since_freeze_ = 0;
+  uint64_t bytes_since_commit_ = 0;
   size_t ticks_with_writes_ = 0;
 };
 

@@ -8,7 +8,7 @@ constexpr size_t kRememberedNames = 65536;
 
 }  // namespace
 
-std::shared_ptr<const Listing> DirectoryCursor::read_here(bool from_start) {
+std::shared_ptr<const Listing> DirectoryCursor::try_read(bool from_start) {
   auto recent = from_start ? tree_.recent_listing(*directory_) : nullptr;
   const auto listing = listing_.lock();
   if (from_start) listing->swap(recent);
@@ -34,7 +34,7 @@ Async<std::vector<Entry>> DirectoryCursor::read(uint64_t position, size_t limit)
   }
 }
 
-uint64_t DirectoryCursors::open(Tree& tree, InodePtr directory) {
+uint64_t DirectoryCursors::open(NamespaceOps& tree, InodePtr directory) {
   const auto table = table_.lock();
   table->cursors[++table->last_handle] = std::make_shared<DirectoryCursor>(tree, std::move(directory));
   return table->last_handle;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fs/vfs/names/tree.hpp"
+#include "fs/vfs/names/namespace_ops.hpp"
 
 namespace cistern {
 
@@ -8,15 +8,15 @@ namespace cistern {
 // meanwhile make it neither skip nor repeat any other.
 class DirectoryCursor {
  public:
-  DirectoryCursor(Tree& tree, InodePtr directory) : tree_(tree), directory_(std::move(directory)) {}
+  DirectoryCursor(NamespaceOps& tree, InodePtr directory) : tree_(tree), directory_(std::move(directory)) {}
 
   // From any thread. If this reading is served from names that the kernel knows already, returns all of them.
-  std::shared_ptr<const Listing> read_here(bool from_start);
+  std::shared_ptr<const Listing> try_read(bool from_start);
   // Else, on the loop: up to `limit` entries, after the first `position`.
   Async<std::vector<Entry>> read(uint64_t position, size_t limit);
 
  private:
-  Tree& tree_;
+  NamespaceOps& tree_;
   InodePtr directory_;
   Synchronized<std::shared_ptr<const Listing>> listing_;
   Instant began_;
@@ -29,7 +29,7 @@ class DirectoryCursor {
 // The directories that are open. Thread-safe.
 class DirectoryCursors {
  public:
-  uint64_t open(Tree& tree, InodePtr directory);
+  uint64_t open(NamespaceOps& tree, InodePtr directory);
   [[nodiscard]] std::shared_ptr<DirectoryCursor> at(uint64_t handle) const;
   void release(uint64_t handle);
 

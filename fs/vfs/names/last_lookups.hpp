@@ -14,8 +14,8 @@ class LastLookups {
   bool note(uint32_t thread, const Entry* found) {
     Lookup& last = by_thread_.at(thread % by_thread_.size());
     const bool has_moved = found != nullptr && thread != 0 && last.thread == thread &&
-                           last.id == id_of(*found) && !found->linked() && last.place != place_of(*found);
-    last = found == nullptr ? Lookup() : Lookup{thread, id_of(*found), place_of(*found)};
+                           last.id == id_of(*found) && !found->linked() && last.place != dentry_of(*found);
+    last = found == nullptr ? Lookup() : Lookup{thread, id_of(*found), dentry_of(*found)};
     return has_moved;
   }
 
@@ -23,7 +23,7 @@ class LastLookups {
   struct Lookup {
     uint32_t thread = 0;
     FileId id{};
-    Place place;
+    DentryKey place;
   };
 
   std::array<Lookup, 251> by_thread_;

@@ -4,13 +4,13 @@ namespace cistern {
 namespace {
 
 // Directories that the job has never looked into have nothing to refresh.
-Async<> refresh_tree(Loop& loop, Names& names, const Chain& directory, size_t width) {
+Async<> refresh_tree(Loop& loop, DirectoryClient& names, const AncestorChain& directory, size_t width) {
   const auto seen = co_await names.recheck_all(directory);
   if (failed_with(seen, EACCES) || (seen && !*seen)) co_return Result<>{};
   if (!seen) co_return Failure(seen.error());
   const auto walked =
       co_await for_each_page(names, directory, [&](const std::vector<Entry>& page) -> Async<> {
-        std::vector<Chain> inner;
+        std::vector<AncestorChain> inner;
         for (const Entry& entry : page) {
           if (is_directory(entry)) inner.push_back(below(directory, entry));
         }
@@ -24,17 +24,17 @@ Async<> refresh_tree(Loop& loop, Names& names, const Chain& directory, size_t wi
 
 }  // namespace
 
-Chain below(const Chain& directory, const Entry& child) {
-  Chain chain;
+AncestorChain below(const AncestorChain& directory, const Entry& child) {
+  AncestorChain chain;
   *chain.add_links() = child;
   chain.MergeFrom(directory);
   return chain;
 }
 
-Async<Chain> resolve_path(Names& names, const Path& path, bool recheck) {
+Async<AncestorChain> resolve_path(DirectoryClient& names, const Path& path, bool recheck) {
   Path steps{"."};
   steps.insert(steps.end(), path.begin(), path.end());
-  Chain chain;
+  AncestorChain chain;
   for (const std::string& name : steps) {
     if (!chain.links().empty() && !is_directory(chain.links(0))) co_return fail(ENOTDIR);
     auto finding = recheck ? names.recheck(chain, name, true) : names.find(chain, name);
@@ -44,7 +44,7 @@ Async<Chain> resolve_path(Names& names, const Path& path, bool recheck) {
   co_return chain;
 }
 
-Async<> for_each_page(Names& names, const Chain& directory,
+Async<> for_each_page(DirectoryClient& names, const AncestorChain& directory,
                       std::function<Async<>(const std::vector<Entry>&)> visit) {
   for (std::string last;;) {
     CO_LET(const auto page, co_await names.list_after(directory, last, 1024));
@@ -54,7 +54,7 @@ Async<> for_each_page(Names& names, const Chain& directory,
   }
 }
 
-Async<> refresh_path(Loop& loop, Names& names, const Path& path) {
+Async<> refresh_path(Loop& loop, DirectoryClient& names, const Path& path) {
   const auto chain = co_await resolve_path(names, path, true);
   // That it has gone is a change like any other.
   if (failed_with(chain, ENOENT)) co_return Result<>{};

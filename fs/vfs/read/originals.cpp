@@ -12,10 +12,10 @@ namespace {
 constexpr Duration kLookInterval = 1s;
 // Most files have been read or closed by then, and cost the store nothing more.
 constexpr Duration kFirstLook = 20ms;
-constexpr Duration kPatienceForOpening = 250ms;
+constexpr Duration kTimeoutForOpening = 250ms;
 constexpr int64_t kPromptLooks = 64;
 // A hung store must leave threads for reading.
-constexpr size_t kMostLooks = 16;
+constexpr size_t kMaxLooks = 16;
 constexpr size_t kSampleSize = 64 << 10U;
 
 // Whether the file still has, at `offset`, what was cached of it.
@@ -47,7 +47,7 @@ Task<> Originals::run() {
     const Instant now = Clock::now();
     Duration pause = kNoDeadline;
     auto watch = watch_.lock();
-    for (auto& [node, watched] : watch->watched) {
+    for (auto& [ino, watched] : watch->watched) {
       if (!watched.is_busy && watched.due <= now) look_at(watch, watched);
       pause = std::min<Duration>(pause, watched.is_busy ? kLookInterval : watched.due - now);
     }
@@ -60,7 +60,7 @@ Task<> Originals::run() {
 void Originals::note_open(const InodePtr& inode, const Entry& file) {
   if (!file.has_base()) return;
   const auto watch = watch_.lock();
-  Watched& watched = watch->watched[inode->node] = {.inode = inode, .due = Clock::now() + kFirstLook};
+  Watched& watched = watch->watched[inode->ino] = {.inode = inode, .due = Clock::now() + kFirstLook};
   if (!std::exchange(watch->has_new, true))
     loop_.spawn([this]() -> Task<> { co_return watching_.notify_all(); });
   // A smaller one comes whole with its first read.
@@ -71,7 +71,7 @@ void Originals::note_open(const InodePtr& inode, const Entry& file) {
 
 void Originals::note_read(const Inode& inode) {
   const auto watch = watch_.lock();
-  const auto watched = watch->watched.find(inode.node);
+  const auto watched = watch->watched.find(inode.ino);
   if (watched != watch->watched.end() && !watched->second.is_busy &&
       !std::exchange(watched->second.is_read, true))
     watched->second.due = Clock::now() + kLookInterval;
@@ -79,7 +79,7 @@ void Originals::note_read(const Inode& inode) {
 
 void Originals::note_close(const Inode& inode) {
   const auto watch = watch_.lock();
-  watch->watched.erase(inode.node);
+  watch->watched.erase(inode.ino);
 }
 
 void Originals::let_go(const std::set<uint64_t>& files) {
@@ -90,7 +90,7 @@ void Originals::let_go(const std::set<uint64_t>& files) {
 Task<> Originals::await_opening(const Inode& inode) {
   for (;;) {
     auto watch = watch_.lock();
-    const auto watched = watch->watched.find(inode.node);
+    const auto watched = watch->watched.find(inode.ino);
     if (watched == watch->watched.end() || !watched->second.is_busy || watched->second.original) co_return;
     const Duration left = watched->second.due - Clock::now();
     watch.unlock();
@@ -100,10 +100,10 @@ Task<> Originals::await_opening(const Inode& inode) {
 }
 
 void Originals::look_at(const Locked<Watch>& watch, Watched& watched) {
-  if (watch->looking == kMostLooks) return;
+  if (watch->looking == kMaxLooks) return;
   ++watch->looking;
   watched.is_busy = true;
-  watched.due = Clock::now() + kPatienceForOpening;
+  watched.due = Clock::now() + kTimeoutForOpening;
   loop_.spawn([this, inode = watched.inode] { return look(inode); });
 }
 
@@ -119,7 +119,7 @@ Task<> Originals::look(InodePtr inode) {
 
   const auto watch = watch_.lock();
   --watch->looking;
-  if (const auto watched = watch->watched.find(inode->node); watched != watch->watched.end()) {
+  if (const auto watched = watch->watched.find(inode->ino); watched != watch->watched.end()) {
     watched->second.is_busy = false;
     watched->second.due = Clock::now() + (outcome ? interval : 30 * interval);
   }
@@ -127,7 +127,7 @@ Task<> Originals::look(InodePtr inode) {
 }
 
 Async<> Originals::open_if_uncached(InodePtr inode) {
-  const Chain chain = inodes_.chain(*inode);
+  const AncestorChain chain = inodes_.chain(*inode);
   const Entry& file = chain.links(0);
   // What the job has touched is for the drain to move, and to keep for those who have it open.
   if (file.seq() != 0) keep_for(*inode, nullptr);
@@ -163,11 +163,11 @@ Async<> Originals::follow_appends(InodePtr inode) {
   locked->served = true;
   locked->outdated_base = base_key(locked->entry);
   locked.unlock();
-  kernel_.forget_attributes(inode->node);
+  kernel_.forget_attributes(inode->ino);
   co_return Result<>{};
 }
 
-Async<Originals::OriginalPtr> Originals::find(const Chain& chain, Entry& found) {
+Async<Originals::OriginalPtr> Originals::find(const AncestorChain& chain, Entry& found) {
   // Closing a file may wait for the store.
   const auto close = [&loop = loop_, &pool = pool_](Original* closed) {
     loop.spawn([&pool, owned = std::unique_ptr<Original>(closed)]() -> Task<> {
@@ -189,22 +189,22 @@ Async<Originals::OriginalPtr> Originals::find(const Chain& chain, Entry& found) 
 
 Originals::OriginalPtr Originals::kept_for(const Inode& inode, uint64_t identity) {
   const auto watch = watch_.lock();
-  const auto watched = watch->watched.find(inode.node);
+  const auto watched = watch->watched.find(inode.ino);
   const OriginalPtr kept = watched == watch->watched.end() ? nullptr : watched->second.original;
   return kept && kept->identity == identity ? kept : nullptr;
 }
 
 void Originals::keep_for(const Inode& inode, OriginalPtr original) {
   const auto watch = watch_.lock();
-  const auto watched = watch->watched.find(inode.node);
+  const auto watched = watch->watched.find(inode.ino);
   if (watched != watch->watched.end() && (!original || original->slot))
     watched->second.original = std::move(original);
 }
 
 // Times and size can't tell an append or a `touch` from a rewrite, so some bytes that were read are compared.
 Async<Entry> Originals::visit(const Inode& inode, Locator::Work work) {
-  const Chain chain = inodes_.chain(inode);
-  const Stamp& opened = chain.links(0).base();
+  const AncestorChain chain = inodes_.chain(inode);
+  const Fingerprint& opened = chain.links(0).base();
   auto locked = inode.state.lock();
   const bool was_served = locked->served;
   const std::set<uint64_t> sampled{0, locked->served_chunk};
@@ -258,7 +258,7 @@ Async<> Originals::compare_cached(Original& original, const Entry& opened, FileT
 }
 
 Async<Bytes> Originals::read(const Inode& inode, uint64_t offset, uint64_t length) {
-  const Space space = buffers_.take(length);
+  const MutableBuffer space = buffers_.take(length);
   const Locator::Work fill = [&](const BackingFile& file) -> Result<> {
     LET(const size_t count, file.read(space.span, offset));
     return count == length ? Result<>{} : fail(ESTALE);

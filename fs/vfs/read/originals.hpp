@@ -57,7 +57,7 @@ class Originals {
   Task<> look(InodePtr inode);
   Async<> open_if_uncached(InodePtr inode);
   Async<> follow_appends(InodePtr inode);
-  Async<OriginalPtr> find(const Chain& chain, Entry& found);
+  Async<OriginalPtr> find(const AncestorChain& chain, Entry& found);
   // Returns the file as it is after `work`.
   Async<Entry> visit(const Inode& inode, Locator::Work work);
   Async<> compare_cached(Original& original, const Entry& opened, FileTime modified);
@@ -71,12 +71,12 @@ class Originals {
   Kernel& kernel_;
   BufferPool& buffers_;
   BlockingPool& pool_;
-  Signal looked_;
-  Signal watching_;
+  AsyncCondVar looked_;
+  AsyncCondVar watching_;
   struct Watch {
     // A loader may open a huge file for every sample.
     Allowance prompt_looks;
-    std::unordered_map<NodeId, Watched> watched;
+    std::unordered_map<FuseIno, Watched> watched;
     size_t looking = 0;
     // Whether a file has been opened since the last round.
     bool has_new = false;

@@ -7,32 +7,33 @@ namespace cistern {
 namespace {
 
 // The kernel may answer all reads of a smaller file alone.
-constexpr uint64_t kLeastForCountingReads = uint64_t{32} << 20U;
+constexpr uint64_t kMinForCountingReads = uint64_t{32} << 20U;
 
-void note_delivery(InodeState& inode, const std::vector<Part>& parts) {
+void note_delivery(InodeState& inode, const std::vector<ChunkRange>& parts) {
   inode.served = true;
-  if (!parts.empty() && parts.front().kind == Part::Kind::kBase && !inode.outdated_base)
+  if (!parts.empty() && parts.front().kind == ChunkRange::Kind::kBase && !inode.outdated_base)
     inode.served_chunk = parts.front().chunk().index;
 }
 
 }  // namespace
 
-Reader::Reader(Loop& loop, InodeTable& inodes, Freshness& freshness, Buffer& buffer, Retriever& retriever,
-               ChunkIndex& index, Fetcher& fetcher, Originals& originals, bool fills)
+Reader::Reader(Loop& loop, InodeTable& inodes, Revalidator& revalidator, Buffer& buffer,
+               ReplicaReader& replica_reader, ChunkIndex& index, Fetcher& fetcher, Originals& originals,
+               bool fills)
     : loop_(loop),
       inodes_(inodes),
-      freshness_(freshness),
+      revalidator_(revalidator),
       buffer_(buffer),
-      retriever_(retriever),
+      replica_reader_(replica_reader),
       index_(index),
       fetcher_(fetcher),
       originals_(originals),
       watch_(fills),
       folder_became_busy_(loop) {}
 
-std::optional<Slice> Reader::find_here(const Part& part) {
-  if (part.kind == Part::Kind::kZeros) return Slice{.size = part.size};
-  if (part.kind == Part::Kind::kPiece && part.source.holder == buffer_.rank()) {
+std::optional<Slice> Reader::try_find(const ChunkRange& part) {
+  if (part.kind == ChunkRange::Kind::kZeros) return Slice{.size = part.size};
+  if (part.kind == ChunkRange::Kind::kExtent && part.source.holder == buffer_.rank()) {
     if (auto slice = buffer_.slice(part.source.clipped(part.offset, part.offset + part.size))) return *slice;
   }
   const auto chunk = index_.find(part.chunk());
@@ -42,23 +43,24 @@ std::optional<Slice> Reader::find_here(const Part& part) {
 }
 
 // Not for what is only read ahead, which must stay in memory until its reader comes.
-void Reader::note_served(const Part& part, const Slice& slice) {
+void Reader::note_served(const ChunkRange& part, const Slice& slice) {
   if (slice.memory != nullptr && part.ends_chunk()) index_.passed(part.chunk());
 }
 
 // The kernel's requests for two chunks may be mixed.
-void Reader::note_read(Handle& handle, const Part& part) {
-  if (part.kind == Part::Kind::kZeros || std::ranges::count(handle.last_chunks, part.chunk()) > 0) return;
+void Reader::note_read(Handle& handle, const ChunkRange& part) {
+  if (part.kind == ChunkRange::Kind::kZeros || std::ranges::count(handle.last_chunks, part.chunk()) > 0)
+    return;
   handle.last_chunks = {part.chunk(), handle.last_chunks.front()};
-  if (part.kind == Part::Kind::kPiece && in_buffer(part.source)) return;
+  if (part.kind == ChunkRange::Kind::kExtent && in_buffer(part.source)) return;
   // `note_open` has counted it.
-  if (!handle.counts_reads && part.kind == Part::Kind::kBase && index_.contains(part.chunk())) return;
+  if (!handle.counts_reads && part.kind == ChunkRange::Kind::kBase && index_.contains(part.chunk())) return;
   index_.note_read(part.chunk(), part.chunk_size());
 }
 
 void Reader::note_open(Handle& handle, InodeState& inode) {
   const Entry& file = inode.entry;
-  handle.counts_reads = handle.direct || (!inode.passthrough && file.base().size() >= kLeastForCountingReads);
+  handle.counts_reads = handle.direct || (!inode.passthrough && file.base().size() >= kMinForCountingReads);
   if (handle.counts_reads || !file.has_base() || Clock::now() < inode.next_counted) return;
   index_.note_open(base_key(file), file.base().size());
   // A loader may open a huge file for every sample.
@@ -67,11 +69,11 @@ void Reader::note_open(Handle& handle, InodeState& inode) {
 
 void Reader::note_close(const Inode& inode) {
   if (!index_.has_ordered_plan()) return;
-  const Label label = label_of(inodes_.chain(inode));
-  index_.with_plan([&](ReadPlan& plan) { plan.note_read(label); });
+  const PathHash path_hash = path_hash_of(inodes_.chain(inode));
+  index_.with_plan([&](ReadPlan& plan) { plan.note_read(path_hash); });
 }
 
-std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t size) {
+std::optional<Slices> Reader::try_read(Handle& handle, uint64_t offset, size_t size) {
   Inode& inode = *handle.inode;
   auto locked = inode.state.lock();
   if (handle.dropped_pages_for)
@@ -80,14 +82,14 @@ std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t 
   const SourceKey base = base_key(locked->entry);
   const auto [ahead_from, ahead_to] = handle.read_ahead.advance(offset, size);
   const auto ahead = parts_of(locked->entry, locked->view(), ahead_from, ahead_to);
-  for (const Part& part : parts) note_read(handle, part);
+  for (const ChunkRange& part : parts) note_read(handle, part);
   locked.unlock();
 
   fetcher_.budget().note_asked(size);
   read_ahead(handle.inode, ahead);
   Slices slices;
-  for (const Part& part : parts) {
-    auto slice = find_here(part);
+  for (const ChunkRange& part : parts) {
+    auto slice = try_find(part);
     if (!slice) return std::nullopt;
     note_served(part, *slice);
     slices.push_back(std::move(*slice));
@@ -101,19 +103,19 @@ std::optional<Slices> Reader::read_here(Handle& handle, uint64_t offset, size_t 
   return slices;
 }
 
-void Reader::read_ahead(const InodePtr& inode, const std::vector<Part>& parts) {
-  for (const Part& part : parts) {
-    if (part.kind == Part::Kind::kZeros || index_.contains(part.chunk())) continue;
-    if (part.kind == Part::Kind::kPiece && in_buffer(part.source)) continue;
+void Reader::read_ahead(const InodePtr& inode, const std::vector<ChunkRange>& parts) {
+  for (const ChunkRange& part : parts) {
+    if (part.kind == ChunkRange::Kind::kZeros || index_.contains(part.chunk())) continue;
+    if (part.kind == ChunkRange::Kind::kExtent && in_buffer(part.source)) continue;
     loop_.spawn([this, inode, part]() -> Task<> { std::ignore = co_await fetch(*inode, part, true); });
   }
 }
 
 Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
-  constexpr int kMostAttempts = 8;
+  constexpr int kMaxAttempts = 8;
   originals_.note_read(*inode);
   auto locked = inode->state.lock();
-  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
     const auto parts = parts_of(locked->entry, locked->view(), offset, offset + size);
     const SourceKey base = base_key(locked->entry);
     const auto state = [&] {
@@ -142,7 +144,7 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
       continue;
     }
     if (!fetched && fetched.error().code != ESTALE) co_return Failure(fetched.error());
-    if (!fetched) CO_TRY(co_await freshness_.recheck(inode));
+    if (!fetched) CO_TRY(co_await revalidator_.recheck(inode));
     locked.relock();
     if (fetched && base_key(locked->entry) == base) {
       note_delivery(*locked, parts);
@@ -158,11 +160,11 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
                  printable(locked->entry.name()));
 }
 
-Async<Slice> Reader::fetch(const Inode& inode, const Part& part, bool is_ahead) {
-  if (auto slice = find_here(part)) co_return std::move(*slice);
+Async<Slice> Reader::fetch(const Inode& inode, const ChunkRange& part, bool is_ahead) {
+  if (auto slice = try_find(part)) co_return std::move(*slice);
   Source source = source_of(inodes_.chain(inode), part);
-  const Chain& chain = source.chain();
-  if (part.kind == Part::Kind::kBase && base_key(chain.links(0)) != part.key) co_return fail(ESTALE);
+  const AncestorChain& chain = source.chain();
+  if (part.kind == ChunkRange::Kind::kBase && base_key(chain.links(0)) != part.key) co_return fail(ESTALE);
   ChunkRequest want = want_for(source, part, {});
   if (const auto locked = inode.state.lock(); locked->outdated_base == part.key) {
     // These bytes are not proven to be that version's, so no other node or job may get them.
@@ -173,10 +175,10 @@ Async<Slice> Reader::fetch(const Inode& inode, const Part& part, bool is_ahead) 
   }
   if (is_ahead && !fetcher_.is_worth_fetching(want)) co_return fail(EAGAIN);
   const FileId folder = parent_of(chain.links(0));
-  const bool is_small = part.kind == Part::Kind::kBase && !want.directly && source.size() < kChunkSize;
-  const FolderWatch::Miss miss = watch_.begin_miss(is_small ? std::optional(folder) : std::nullopt);
+  const bool is_small = part.kind == ChunkRange::Kind::kBase && !want.directly && source.size() < kChunkSize;
+  const FillTrigger::Miss miss = watch_.begin_miss(is_small ? std::optional(folder) : std::nullopt);
   if (miss.makes_busy && chain.links_size() > 1) {
-    Chain& busy = busy_folders_.emplace_back(chain);
+    AncestorChain& busy = busy_folders_.emplace_back(chain);
     busy.mutable_links()->erase(busy.links().begin());
     folder_became_busy_.notify_all();
   }
@@ -187,53 +189,53 @@ Async<Slice> Reader::fetch(const Inode& inode, const Part& part, bool is_ahead) 
   co_return slice;
 }
 
-Source Reader::source_of(Chain file, const Part& part) {
+Source Reader::source_of(AncestorChain file, const ChunkRange& part) {
   Source source;
   source.set_key(raw(part.key));
   source.set_size(part.source.length);
   source.set_file_offset(part.source.offset);
-  if (part.kind == Part::Kind::kPiece) file.mutable_links(0)->clear_base();
+  if (part.kind == ChunkRange::Kind::kExtent) file.mutable_links(0)->clear_base();
   *source.mutable_chain() = std::move(file);
   return source;
 }
 
-Async<Bytes> Reader::read_written(const Source& source, Piece wanted) {
-  const Retriever::FromStore from_store = [&](uint64_t offset, uint64_t length) -> Async<Bytes> {
+Async<Bytes> Reader::read_written(const Source& source, Extent wanted) {
+  const ReplicaReader::FromStore from_store = [&](uint64_t offset, uint64_t length) -> Async<Bytes> {
     Source drained = source;
     drained.set_file_offset(offset);
     drained.set_size(length);
     co_return co_await fetcher_.store().read(drained, 0);
   };
-  co_return co_await retriever_.read(wanted, from_store);
+  co_return co_await replica_reader_.read(wanted, from_store);
 }
 
-ChunkRequest Reader::want_for(const Source& source, const Part& part, Motive motive) {
-  ChunkRequest want{source, part.chunk().index, motive};
-  if (part.kind == Part::Kind::kPiece) {
-    want.directly = [this, &source, piece = part.source](uint64_t offset, uint64_t length) {
-      return read_written(source, piece.clipped(piece.offset + offset, piece.offset + offset + length));
+ChunkRequest Reader::want_for(const Source& source, const ChunkRange& part, FetchReason reason) {
+  ChunkRequest want{source, part.chunk().index, reason};
+  if (part.kind == ChunkRange::Kind::kExtent) {
+    want.directly = [this, &source, extent = part.source](uint64_t offset, uint64_t length) {
+      return read_written(source, extent.clipped(extent.offset + offset, extent.offset + offset + length));
     };
   }
   return want;
 }
 
-Async<Slice> Reader::fetch_chunk(const Source& source, const Part& part, Motive motive) {
-  const ChunkRequest want = want_for(source, part, motive);
+Async<Slice> Reader::fetch_chunk(const Source& source, const ChunkRange& part, FetchReason reason) {
+  const ChunkRequest want = want_for(source, part, reason);
   co_return co_await fetcher_.get(want);
 }
 
-Task<Chain> Reader::next_busy_folder() {
+Task<AncestorChain> Reader::next_busy_folder() {
   while (busy_folders_.empty()) co_await folder_became_busy_.wait();
-  Chain folder = std::move(busy_folders_.front());
+  AncestorChain folder = std::move(busy_folders_.front());
   busy_folders_.pop_front();
   co_return folder;
 }
 
-bool Reader::in_buffer(const Piece& piece) const {
-  return piece.holder == buffer_.rank() && buffer_.find(piece.blob);
+bool Reader::in_buffer(const Extent& extent) const {
+  return extent.holder == buffer_.rank() && buffer_.find(extent.blob);
 }
 
-std::shared_ptr<const Descriptor> Reader::whole_file(const InodeState& inode) {
+std::shared_ptr<const UniqueFd> Reader::whole_file(const InodeState& inode) {
   auto file = index_.hand_out(base_key(inode.entry), inode.entry.base().size());
   struct stat status{};
   const bool is_whole =

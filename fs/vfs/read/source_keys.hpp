@@ -7,14 +7,14 @@
 namespace cistern {
 
 inline SourceKey base_key(const Entry& file) {
-  const Stamp& base = file.base();
+  const Fingerprint& base = file.base();
   return SourceKey{stable_hash({base.identity(), base.size(), static_cast<uint64_t>(base.mtime()),
                                 static_cast<uint64_t>(base.ctime()), base.serial(),
                                 static_cast<uint64_t>(file.generation())})};
 }
 
-inline SourceKey piece_key(const Piece& piece) {
-  return SourceKey{stable_hash({raw(piece.blob), piece.blob_offset, piece.length}, "piece")};
+inline SourceKey extent_key(const Extent& extent) {
+  return SourceKey{stable_hash({raw(extent.blob), extent.blob_offset, extent.length}, "piece")};
 }
 
 }  // namespace cistern

@@ -6,18 +6,18 @@ namespace cistern {
 namespace {
 
 // How long the second half of an append may be in coming.
-constexpr Duration kCutAppendPatience = 100ms;
+constexpr Duration kCutAppendTimeout = 100ms;
 
 }  // namespace
 
-Committer::Committer(Cluster& cluster, InodeTable& inodes, Changes& changes, Buffer& buffer,
-                     Overflow& overflow, const Endgame& endgame, const Settings& settings)
+Committer::Committer(Cluster& cluster, InodeTable& inodes, MutationClient& changes, Buffer& buffer,
+                     Overflow& overflow, const PreemptionMode& preemption, const Settings& settings)
     : cluster_(cluster),
       inodes_(inodes),
       changes_(changes),
       buffer_(buffer),
       overflow_(overflow),
-      endgame_(endgame),
+      preemption_(preemption),
       settings_(settings),
       release_ended_(cluster.loop()) {
   cluster.rpc().serve(this, &Committer::on_settle);
@@ -32,8 +32,8 @@ void Committer::note_opened(InodePtr inode) {
 }
 
 void Committer::note_released(const Handle& handle) {
-  cluster_.loop().spawn([this, inode = handle.inode, flushed = handle.flushed, ticket = ++releases_begun_] {
-    return finish_release(inode, flushed, ticket);
+  cluster_.loop().spawn([this, inode = handle.inode, flushed = handle.flushed, number = ++releases_begun_] {
+    return finish_release(inode, flushed, number);
   });
 }
 
@@ -42,14 +42,14 @@ Async<> Committer::set_claim(InodePtr inode, bool writing) {
   {
     const auto locked = inode->state.lock();
     WriteState& state = *locked->writing;
-    if (state.claimed == writing || (!writing && (state.writers > 0 || state.draft.dirty())))
+    if (state.claimed == writing || (!writing && (state.writers > 0 || state.dirty.has_changes())))
       co_return Result<>{};
     state.claimed = false;
   }
   Change change;
   change.mutable_claim()->set_id(raw(inode->id));
   change.mutable_claim()->set_writing(writing);
-  Changes::add_known(change, inodes_.chain(*inode));
+  MutationClient::add_known(change, inodes_.chain(*inode));
   CO_TRY(co_await changes_.submit(std::move(change)));
   const auto locked = inode->state.lock();
   locked->writing->claimed = writing;
@@ -57,10 +57,10 @@ Async<> Committer::set_claim(InodePtr inode, bool writing) {
 }
 
 bool Committer::closes_slowly(const InodeState& inode) const {
-  return endgame_.is_on() && !inode.writing->session.is_log(Clock::now());
+  return preemption_.is_on() && !inode.writing->session.is_log(Clock::now());
 }
 
-std::optional<Result<>> Committer::flush_here(Handle& handle) const {
+std::optional<Result<>> Committer::try_flush(Handle& handle) const {
   const Inode& inode = *handle.inode;
   const auto locked = inode.state.lock();
   if (!handle.wrote) return Result<>{};
@@ -72,7 +72,7 @@ std::optional<Result<>> Committer::flush_here(Handle& handle) const {
 }
 
 Async<> Committer::flush(HandlePtr handle) {
-  CO_TRY(co_await freeze(handle->inode, Confirmation::kNone, handle.get()));
+  CO_TRY(co_await commit_version(handle->inode, Confirmation::kNone, handle.get()));
   const Inode& inode = *handle->inode;
   auto locked = inode.state.lock();
   handle->flushed = locked->writing->unconfirmed;
@@ -81,17 +81,17 @@ Async<> Committer::flush(HandlePtr handle) {
   request.set_seq(locked->entry.content_seq());
   request.set_directory(locked->entry.parent());
   locked.unlock();
-  for (UploadState state; !state.done() && endgame_.is_on();) {
+  for (UploadState state; !state.done() && preemption_.is_on();) {
     CO_LET(state, co_await cluster_.call_sequencer<UploadState>(request));
   }
   co_return Result<>{};
 }
 
 Async<> Committer::commit(InodePtr inode, bool even_if_open) {
-  return freeze(std::move(inode), even_if_open ? Confirmation::kAlways : Confirmation::kIfClosed);
+  return commit_version(std::move(inode), even_if_open ? Confirmation::kAlways : Confirmation::kIfClosed);
 }
 
-Async<> Committer::share(InodePtr inode) { return freeze(std::move(inode), Confirmation::kNone); }
+Async<> Committer::share(InodePtr inode) { return commit_version(std::move(inode), Confirmation::kNone); }
 
 Async<Shared> Committer::on_share(const Share& request) {
   Shared shared;
@@ -103,7 +103,7 @@ Async<Shared> Committer::on_share(const Share& request) {
   co_return shared;
 }
 
-Async<> Committer::freeze(InodePtr inode, Confirmation confirmation, const Handle* closing) {
+Async<> Committer::commit_version(InodePtr inode, Confirmation confirmation, const Handle* closing) {
   auto locked = inode->state.lock();
   if (!locked->writing) co_return Result<>{};
   WriteTurn& own = locked->writing->on_loop;
@@ -111,9 +111,9 @@ Async<> Committer::freeze(InodePtr inode, Confirmation confirmation, const Handl
   const auto turn = co_await own.turn.acquire();
   locked.relock();
   // Another node's lines must not come between the halves.
-  for (const Instant give_up = Clock::now() + 10 * kCutAppendPatience;
+  for (const Instant give_up = Clock::now() + 10 * kCutAppendTimeout;
        locked->writing->cut_append != nullptr && locked->writing->cut_append != closing &&
-       Clock::now() < std::min(give_up, locked->writing->cut_at + kCutAppendPatience);) {
+       Clock::now() < std::min(give_up, locked->writing->cut_at + kCutAppendTimeout);) {
     locked.unlock();
     co_await cluster_.loop().sleep(1ms);
     locked.relock();
@@ -130,60 +130,60 @@ Async<> Committer::freeze(InodePtr inode, Confirmation confirmation, const Handl
       locked->writing->failure = Error{is_out_of_space(finished.error()) ? finished.error().code : EIO,
                                        "can't spill to the backing store: " + finished.error().text()};
   }
-  if (locked->writing->draft.is_spoilt() && !locked->writing->failure)
+  if (locked->writing->dirty.is_spoilt() && !locked->writing->failure)
     locked->writing->failure = Error{EIO, "the cache has lost bytes of " + printable(locked->entry.name())};
   if (locked->writing->failure) co_return Failure(*locked->writing->failure);
   const bool confirmed = confirmation == Confirmation::kAlways ||
                          (confirmation == Confirmation::kIfClosed && locked->writing->writers == 0);
-  if (!locked->writing->draft.dirty()) {
+  if (!locked->writing->dirty.has_changes()) {
     const Seq last =
         confirmed || (closing != nullptr && !locked->writing->flushed) ? locked->writing->unconfirmed : 0;
-    if (confirmed) locked->writing->session.note_freeze(Clock::now());
+    if (confirmed) locked->writing->session.note_commit(Clock::now());
     locked.unlock();
     co_return co_await report(*inode, last, confirmed ? Confirm::COMPLETE : Confirm::FLUSHED);
   }
 
   const Instant now = Clock::now();
-  const Draft::Frozen frozen = locked->writing->draft.freeze();
-  buffer_.note_owner(frozen.freeze, inode->id);
+  const DirtyExtents::Committed committed = locked->writing->dirty.commit();
+  buffer_.note_owner(committed.commit_id, inode->id);
   Change change;
   Change::Write& write = *change.mutable_write();
   write.set_id(raw(inode->id));
-  *write.mutable_patch() = frozen.patch.store();
-  write.set_mtime(settings_.store.rounded(frozen.mtime));
-  write.set_append(frozen.append);
-  write.set_freeze(raw(frozen.freeze));
+  *write.mutable_patch() = committed.patch.store();
+  write.set_mtime(settings_.store.rounded(committed.mtime));
+  write.set_append(committed.append);
+  write.set_commit_id(raw(committed.commit_id));
   write.set_confirmed(confirmed);
   write.set_flushed(closing != nullptr);
   write.set_spill(raw(spill));
-  write.set_writing_time(frozen.seals.empty() ? 0 : frozen.age / 1ns);
-  write.mutable_seals()->Add(frozen.seals.begin(), frozen.seals.end());
+  write.set_writing_time(committed.blocks.empty() ? 0 : committed.age / 1ns);
+  write.mutable_blocks()->Add(committed.blocks.begin(), committed.blocks.end());
   write.set_background(locked->writing->session.in_background(now));
-  if (confirmed) locked->writing->session.note_freeze(now);
+  if (confirmed) locked->writing->session.note_commit(now);
   const bool claims = settings_.shared && closing == nullptr && locked->writing->writers > 0;
   write.set_claims(claims);
   locked->writing->claimed = locked->writing->claimed && claims;
-  locked->writing->freezing = true;
+  locked->writing->committing = true;
   if (locked->handles > 0) locked->pin_local_blobs(buffer_);
   const bool untouched = locked->entry.seq() == 0 || locked->entry.linked();
   locked.unlock();
-  if (untouched) Changes::add_known(change, inodes_.chain(*inode));
+  if (untouched) MutationClient::add_known(change, inodes_.chain(*inode));
   const auto changed = co_await changes_.submit(std::move(change));
 
   locked.relock();
-  locked->writing->freezing = false;
+  locked->writing->committing = false;
   if (changed) {
     locked->absorb(changed->objects(0));
     locked->writing->claimed = claims;
     locked->writing->unconfirmed = confirmed ? 0 : changed->seq();
     locked->writing->flushed = closing != nullptr;
-    buffer_.note_journaled(frozen.freeze);
+    buffer_.note_journaled(committed.commit_id);
   } else {
     locked->writing->failure = changed.error();
     // After any other error the record may exist, and need its bytes.
-    if (changed.error().code == EFBIG) buffer_.retire(frozen.freeze);
+    if (changed.error().code == EFBIG) buffer_.retire(committed.commit_id);
   }
-  locked->lay_draft_over_content();
+  locked->lay_dirty_over_content();
   if (!changed) co_return Failure(changed.error());
   co_return Result<>{};
 }
@@ -204,17 +204,17 @@ Async<> Committer::report(Inode& inode, Seq seq, Confirm::Fate fate) {
   co_return Result<>{};
 }
 
-Task<> Committer::finish_release(InodePtr inode, Seq flushed, uint64_t ticket) {
+Task<> Committer::finish_release(InodePtr inode, Seq flushed, uint64_t number) {
   // The next open may have overtaken this release, and be halfway through a version of its own.
   auto confirmed = co_await report(*inode, flushed, Confirm::COMPLETE);
   auto locked = inode->state.lock();
   const bool closed = locked->writing->writers == 0;
   locked.unlock();
   if (closed) open_files_.erase(inode);
-  if (closed && confirmed) confirmed = co_await freeze(inode, Confirmation::kIfClosed);
+  if (closed && confirmed) confirmed = co_await commit_version(inode, Confirmation::kIfClosed);
   if (closed && confirmed && settings_.shared) confirmed = co_await set_claim(inode, false);
   if (!confirmed) spdlog::error("can't journal a closed file: {}", confirmed.error().text());
-  releases_ended_.insert(ticket);
+  releases_ended_.insert(number);
   while (releases_ended_.erase(all_ended_up_to_ + 1) > 0) ++all_ended_up_to_;
   release_ended_.notify_all();
 }
@@ -245,7 +245,7 @@ Task<> Committer::watch_open_files() {
       WriteState& state = *locked->writing;
       if (state.session.tick(now) && !locked->entry.removed())
         writing.add_directories(locked->entry.parent());
-      if (!state.session.log_is_due(now) || (!state.draft.dirty() && state.unconfirmed == 0) ||
+      if (!state.session.log_is_due(now) || (!state.dirty.has_changes() && state.unconfirmed == 0) ||
           locked->view().size() == 0)
         continue;
       cluster_.loop().spawn([this, inode]() -> Task<> { std::ignore = co_await commit(inode, true); });

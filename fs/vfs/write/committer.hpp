@@ -1,8 +1,8 @@
 #pragma once
 
-#include "fs/drain/pacing/endgame.hpp"
+#include "fs/drain/pacing/preemption_mode.hpp"
 #include "fs/overflow/overflow.hpp"
-#include "fs/vfs/coherence/changes.hpp"
+#include "fs/vfs/coherence/mutation_client.hpp"
 #include "fs/vfs/inode/vfs.pb.h"
 
 namespace cistern {
@@ -17,8 +17,8 @@ namespace cistern {
 // to ask.
 class Committer {
  public:
-  Committer(Cluster& cluster, InodeTable& inodes, Changes& changes, Buffer& buffer, Overflow& overflow,
-            const Endgame& endgame, const Settings& settings);
+  Committer(Cluster& cluster, InodeTable& inodes, MutationClient& changes, Buffer& buffer, Overflow& overflow,
+            const PreemptionMode& preemption, const Settings& settings);
 
   // From any thread: a file has got its first writer; a handle that wrote has been released, which is
   // confirmed in the background.
@@ -26,7 +26,7 @@ class Committer {
   void note_released(const Handle& handle);
 
   // From any thread. Empty if there is something to journal or to wait for, which `flush` does.
-  std::optional<Result<>> flush_here(Handle& handle) const;
+  std::optional<Result<>> try_flush(Handle& handle) const;
   Async<> flush(HandlePtr handle);
   // Journals what has been written, and confirms it if `even_if_open` or if no writer is left.
   Async<> commit(InodePtr inode, bool even_if_open);
@@ -43,19 +43,19 @@ class Committer {
   enum class Confirmation { kNone, kIfClosed, kAlways };
 
   // `closing` is the handle of a FLUSH, which ends the claim.
-  Async<> freeze(InodePtr inode, Confirmation confirmation, const Handle* closing = nullptr);
+  Async<> commit_version(InodePtr inode, Confirmation confirmation, const Handle* closing = nullptr);
   [[nodiscard]] bool closes_slowly(const InodeState& inode) const;
-  Task<> finish_release(InodePtr inode, Seq flushed, uint64_t ticket);
+  Task<> finish_release(InodePtr inode, Seq flushed, uint64_t number);
   Task<> watch_open_files();
   Async<Shared> on_share(const Share& request);
   Async<> on_settle(const Settle& request);
 
   Cluster& cluster_;
   InodeTable& inodes_;
-  Changes& changes_;
+  MutationClient& changes_;
   Buffer& buffer_;
   Overflow& overflow_;
-  const Endgame& endgame_;
+  const PreemptionMode& preemption_;
   const Settings& settings_;
   std::set<InodePtr> open_files_;
   bool watching_ = false;
@@ -66,7 +66,7 @@ class Committer {
   std::atomic<uint64_t> releases_begun_ = 0;
   std::set<uint64_t> releases_ended_;
   uint64_t all_ended_up_to_ = 0;
-  Signal release_ended_;
+  AsyncCondVar release_ended_;
 };
 
 }  // namespace cistern

@@ -16,7 +16,7 @@ Async<> Syncer::sync(InodePtr inode, HandlePtr handle) {
     const auto turn =
         co_await inode->write_turn().turn.acquire();  // Another fsync may be syncing these bytes.
     locked.relock();
-    const Blobs blobs = locked->writing->draft.take_unsynced();
+    const Blobs blobs = locked->writing->dirty.take_unsynced();
     locked.unlock();
     const auto synced = co_await disk_.run([&] { return buffer_.sync(blobs); });
     if (!synced) {
@@ -50,8 +50,8 @@ Async<> Syncer::drain_for_sync(std::optional<Rank> origin) {
   AwaitDrain request;
   request.set_urgency(AwaitDrain::NOW);
   if (origin) request.set_origin(raw(*origin));
-  const std::function<bool(const DrainState&)> keep_waiting = [](const DrainState&) { return true; };
-  CO_LET(const DrainState state, co_await await_drain(cluster_, request, keep_waiting));
+  const std::function<bool(const DrainStatus&)> keep_waiting = [](const DrainStatus&) { return true; };
+  CO_LET(const DrainStatus state, co_await await_drain(cluster_, request, keep_waiting));
   if (!state.done()) co_return fail(EIO, "fsync can't reach the backing store: {}", state.error());
   co_return Result<>{};
 }

@@ -28,21 +28,21 @@ void Writer::add_writer(Handle& handle, InodeState& inode, int open_flags, bool 
   // one's.
   if (state.writers == 0 && std::exchange(state.failure, std::nullopt)) {
     state.unconfirmed = 0;
-    state.draft.discard();
-    inode.lay_draft_over_content();
+    state.dirty.discard();
+    inode.lay_dirty_over_content();
     ++inode.version;
   }
-  if (created) state.draft.touch(inode.entry.mtime());
-  if (!created && handle.wrote) truncate_draft(inode, 0);
+  if (created) state.dirty.touch(inode.entry.mtime());
+  if (!created && handle.wrote) truncate_dirty(inode, 0);
   if (state.writers++ > 0) return;
   state.session = WriteSession(Clock::now(), handle.wrote, (open_flags & O_APPEND) != 0);
   committer_.note_opened(handle.inode);
 }
 
-void Writer::truncate_draft(InodeState& inode, uint64_t size) {
-  state_of(inode).draft.truncate(size);
-  if (!inode.drafted) inode.drafted = inode.content;
-  inode.drafted->truncate(size);
+void Writer::truncate_dirty(InodeState& inode, uint64_t size) {
+  state_of(inode).dirty.truncate(size);
+  if (!inode.with_dirty) inode.with_dirty = inode.content;
+  inode.with_dirty->truncate(size);
 }
 
 Async<> Writer::truncate(InodePtr inode, HandlePtr handle, uint64_t size) {
@@ -50,7 +50,7 @@ Async<> Writer::truncate(InodePtr inode, HandlePtr handle, uint64_t size) {
   CO_TRY(co_await keep_appends_apart(inode, false));
   {
     const auto locked = inode->state.lock();
-    truncate_draft(*locked, size);
+    truncate_dirty(*locked, size);
     if (handle) handle->wrote = true;
   }
   if (!handle) co_return co_await committer_.commit(inode, false);
@@ -63,9 +63,9 @@ Async<> Writer::reshape(HandlePtr handle, Layout patch) {
   Inode& inode = *handle->inode;
   {
     const auto locked = inode.state.lock();
-    state_of(*locked).draft.reshape(patch);
-    if (!locked->drafted) locked->drafted = locked->content;
-    locked->drafted->apply(patch);
+    state_of(*locked).dirty.reshape(patch);
+    if (!locked->with_dirty) locked->with_dirty = locked->content;
+    locked->with_dirty->apply(patch);
     handle->wrote = true;
   }
   if (settings_.shared) CO_TRY(co_await committer_.share(handle->inode));
@@ -73,18 +73,19 @@ Async<> Writer::reshape(HandlePtr handle, Layout patch) {
 }
 
 void Writer::remove_writer(const Handle& handle, InodeState& inode) {
-  if (--inode.writing->writers == 0) inode.writing->draft.rest();
+  if (--inode.writing->writers == 0) inode.writing->dirty.rest();
   committer_.note_released(handle);
 }
 
-Writer::Attempt Writer::add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
-                                     std::optional<Piece> spilled, const std::function<void()>& acknowledge) {
+Writer::Attempt Writer::add_to_dirty(Handle& handle, uint64_t offset, std::string_view data, bool append,
+                                     std::optional<Extent> spilled,
+                                     const std::function<void()>& acknowledge) {
   Inode& inode = *handle.inode;
   const auto locked = inode.state.lock();
   WriteState& state = state_of(*locked);
   if (state.failure) return Failure(*state.failure);
-  if (handle.flushed != 0 || state.draft.is_full(settings_.shared) ||
-      (settings_.shared && (!state.claimed || state.draft.would_mix(append))))
+  if (handle.flushed != 0 || state.dirty.is_full(settings_.shared) ||
+      (settings_.shared && (!state.claimed || state.dirty.would_mix(append))))
     return Obstacle();
   const bool may_be_cut =
       append && settings_.shared && !handle.direct && may_be_first_half(offset, data.size());
@@ -93,10 +94,10 @@ Writer::Attempt Writer::add_to_draft(Handle& handle, uint64_t offset, std::strin
   // The kernel's idea of the end may be outdated.
   if (append) offset = locked->view().size();
   if (offset + data.size() > kLargestFile) return fail(EFBIG);
-  Piece piece = spilled.value_or(Piece());
-  piece.offset = offset;
+  Extent extent = spilled.value_or(Extent());
+  extent.offset = offset;
   if (!spilled) {
-    const auto written = state.draft.write(offset, data);
+    const auto written = state.dirty.write(offset, data);
     if (!written) {
       using enum Obstacle::Kind;
       const Error& cause = written.error();
@@ -106,22 +107,22 @@ Writer::Attempt Writer::add_to_draft(Handle& handle, uint64_t offset, std::strin
                                              : kDiskFailed,
                       cause};
     }
-    piece = *written;
+    extent = *written;
   }
-  state.draft.touch(file_time_now());
+  state.dirty.touch(file_time_now());
   // The lock keeps whatever the program does next waiting for the rest.
   if (acknowledge) acknowledge();
-  state.draft.add(piece, data, append);
+  state.dirty.add(extent, data, append);
   state.session.note_write(data.size(), offset == locked->view().size());
-  if (!locked->drafted) locked->drafted = locked->content;
-  locked->drafted->put(piece);
+  if (!locked->with_dirty) locked->with_dirty = locked->content;
+  locked->with_dirty->put(extent);
   handle.wrote = true;
   return std::nullopt;
 }
 
-std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std::span<const char> data,
-                                           bool append, const std::function<void()>& acknowledge) {
-  const Attempt attempt = add_to_draft(handle, offset, {data.data(), data.size()}, append, {}, acknowledge);
+std::optional<Result<>> Writer::try_write(Handle& handle, uint64_t offset, std::span<const char> data,
+                                          bool append, const std::function<void()>& acknowledge) {
+  const Attempt attempt = add_to_dirty(handle, offset, {data.data(), data.size()}, append, {}, acknowledge);
   if (!attempt) return Failure(attempt.error());
   if (*attempt) return std::nullopt;
   return Result<>{};
@@ -129,7 +130,7 @@ std::optional<Result<>> Writer::write_here(Handle& handle, uint64_t offset, std:
 
 Async<> Writer::keep_appends_apart(InodePtr inode, bool append) {
   auto locked = inode->state.lock();
-  if (!settings_.shared || !locked->writing || !locked->writing->draft.would_mix(append))
+  if (!settings_.shared || !locked->writing || !locked->writing->dirty.would_mix(append))
     co_return Result<>{};
   locked.unlock();
   co_return co_await committer_.share(inode);
@@ -139,7 +140,7 @@ Async<> Writer::prepare(HandlePtr handle, bool append) {
   const InodePtr inode = handle->inode;
   auto locked = inode->state.lock();
   const Seq flushed = handle->flushed;
-  const bool is_full = locked->writing->draft.is_full(settings_.shared);
+  const bool is_full = locked->writing->dirty.is_full(settings_.shared);
   locked.unlock();
   // That FLUSH was a forked child's, or this is a mapping that is written back after `close`.
   CO_TRY(co_await committer_.report(*inode, flushed, Confirm::CONTINUED));
@@ -152,7 +153,7 @@ Async<> Writer::prepare(HandlePtr handle, bool append) {
   locked.unlock();
   if (unclaimed) CO_TRY(co_await committer_.set_claim(inode, true));
   // What others have written so far is older than this. Appends overwrite nothing.
-  if (unclaimed && !append) CO_TRY(co_await freshness_.pull(inode));
+  if (unclaimed && !append) CO_TRY(co_await revalidator_.pull(inode));
   co_return Result<>{};
 }
 
@@ -162,7 +163,7 @@ Async<bool> Writer::await_space(AwaitDrain::Urgency urgency, std::optional<Seq>&
   AwaitDrain request;
   request.set_urgency(urgency);
   request.set_origin(raw(cluster_.self()));
-  CO_LET(const DrainState state, co_await cluster_.call_sequencer<DrainState>(request));
+  CO_LET(const DrainStatus state, co_await cluster_.call_sequencer<DrainStatus>(request));
   // Another writer may take the space that was freed, and close a file that can drain in its turn.
   co_return state.error().empty() &&
       (!state.done() || std::exchange(drained_up_to, state.upto()) != state.upto());
@@ -171,17 +172,17 @@ Async<bool> Writer::await_space(AwaitDrain::Urgency urgency, std::optional<Seq>&
 Task<Writer::Attempt> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append) {
   WriteTurn& state = handle->inode->write_turn();
   const auto turn = co_await state.turn.acquire();
-  const auto piece = co_await overflow_.spill(state.spill, data);
-  if (piece) co_return add_to_draft(*handle, offset, data, append, *piece);
-  co_return Obstacle{is_out_of_space(piece.error()) ? Obstacle::Kind::kNoSpace : Obstacle::Kind::kDiskFailed,
-                     piece.error()};
+  const auto extent = co_await overflow_.spill(state.spill, data);
+  if (extent) co_return add_to_dirty(*handle, offset, data, append, *extent);
+  co_return Obstacle{is_out_of_space(extent.error()) ? Obstacle::Kind::kNoSpace : Obstacle::Kind::kDiskFailed,
+                     extent.error()};
 }
 
 // Returns whether that has made room.
 Async<bool> Writer::hand_to_peers(InodePtr inode) {
   CO_TRY(co_await committer_.share(inode));
   auto locked = inode->state.lock();
-  locked->writing->draft.leave_blob();
+  locked->writing->dirty.leave_blob();
   locked.unlock();
   co_return co_await overflow_.hand_to_peers();
 }
@@ -196,14 +197,14 @@ Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool 
   // For what should pass by itself.
   Backoff backoff(50us, 200ms);
   const auto pause = [&]() -> Task<bool> {
-    if (backoff.total() > cluster_.patience() || (backoff.total() > 1s && cluster_.is_cut_off()))
+    if (backoff.total() > cluster_.failover_timeout() || (backoff.total() > 1s && cluster_.is_cut_off()))
       co_return false;
     co_await cluster_.loop().sleep(backoff.next());
     co_return true;
   };
   for (bool may_wait = !handle->inode->write_turn().spills && !overflow_.has_willing_peers();;) {
     CO_TRY(co_await prepare(handle, append));
-    CO_LET(const auto here, co_await disk_.run([&] { return add_to_draft(*handle, offset, data, append); }));
+    CO_LET(const auto here, co_await disk_.run([&] { return add_to_dirty(*handle, offset, data, append); }));
     if (!here) co_return Result<>{};
     if (here->kind == kUnprepared || here->kind == kNoDescriptor) {
       if (co_await pause()) continue;

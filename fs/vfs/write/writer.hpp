@@ -2,18 +2,18 @@
 
 #include "fs/drain/plan/drain.pb.h"
 #include "fs/overflow/overflow.hpp"
-#include "fs/vfs/coherence/freshness.hpp"
+#include "fs/vfs/coherence/revalidator.hpp"
 #include "fs/vfs/write/committer.hpp"
 
 namespace cistern {
 
-// Takes writes into a file's draft, and finds room for them when the buffer is full.
+// Takes writes into a file's dirty data, and finds room for them when the buffer is full.
 class Writer {
  public:
-  Writer(Cluster& cluster, Freshness& freshness, Committer& committer, Buffer& buffer, Overflow& overflow,
+  Writer(Cluster& cluster, Revalidator& revalidator, Committer& committer, Buffer& buffer, Overflow& overflow,
          BlockingPool& disk, const Settings& settings)
       : cluster_(cluster),
-        freshness_(freshness),
+        revalidator_(revalidator),
         committer_(committer),
         buffer_(buffer),
         overflow_(overflow),
@@ -31,12 +31,12 @@ class Writer {
 
   // From any thread. Empty if it needs a claim or room in the buffer, which `write` waits for. `acknowledge`
   // is called as soon as nothing can fail, so that the program's next write overlaps the checksum.
-  std::optional<Result<>> write_here(Handle& handle, uint64_t offset, std::span<const char> data, bool append,
-                                     const std::function<void()>& acknowledge);
+  std::optional<Result<>> try_write(Handle& handle, uint64_t offset, std::span<const char> data, bool append,
+                                    const std::function<void()>& acknowledge);
   Async<> write(HandlePtr handle, uint64_t offset, std::string data, bool append);
 
  private:
-  // Why a draft has not taken a write that may yet succeed. An error is final.
+  // Why dirty data has not taken a write that may yet succeed. An error is final.
   struct Obstacle {
     // With kUnprepared, the sequencer must first be told something.
     enum class Kind { kUnprepared, kNoSpace, kNoDescriptor, kDiskFailed } kind = Kind::kUnprepared;
@@ -45,10 +45,10 @@ class Writer {
   using Attempt = Result<std::optional<Obstacle>>;
 
   WriteState& state_of(InodeState& inode);
-  void truncate_draft(InodeState& inode, uint64_t size);
+  void truncate_dirty(InodeState& inode, uint64_t size);
   // `spilled` is where the bytes are already, if they are.
-  Attempt add_to_draft(Handle& handle, uint64_t offset, std::string_view data, bool append,
-                       std::optional<Piece> spilled = {}, const std::function<void()>& acknowledge = {});
+  Attempt add_to_dirty(Handle& handle, uint64_t offset, std::string_view data, bool append,
+                       std::optional<Extent> spilled = {}, const std::function<void()>& acknowledge = {});
   Async<> prepare(HandlePtr handle, bool append);
   Async<bool> await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to);
   Async<bool> hand_to_peers(InodePtr inode);
@@ -56,7 +56,7 @@ class Writer {
   Async<> keep_appends_apart(InodePtr inode, bool append);
 
   Cluster& cluster_;
-  Freshness& freshness_;
+  Revalidator& revalidator_;
   Committer& committer_;
   Buffer& buffer_;
   Overflow& overflow_;

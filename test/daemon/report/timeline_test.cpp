@@ -10,7 +10,7 @@ TEST_CASE("a timeline covers a week evenly, in a bounded number of samples") {
   Timeline timeline;
   for (Duration now{}; in_seconds(now) < kWeek; now += timeline.interval()) {
     timeline.add({in_seconds(now)});
-    REQUIRE(timeline.samples().size() <= Timeline::kMostSamples);
+    REQUIRE(timeline.samples().size() <= Timeline::kMaxSamples);
   }
   const auto& samples = timeline.samples();
   CHECK(samples.front().at == 0);

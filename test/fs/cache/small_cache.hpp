@@ -9,7 +9,7 @@
 
 namespace cistern {
 
-// A chunk index on real folders, the fastest first. A file's number is its key and its label.
+// A chunk index on real folders, the fastest first. A file's number is its key and its path hash.
 class SmallCache {
  public:
   SmallCache(std::vector<uint64_t> capacities, uint64_t file_size)
@@ -19,13 +19,13 @@ class SmallCache {
 
   // As the next daemon would find it.
   void reopen() {
-    for (Tier& tier : tiers) tier.store.keep_files();
+    for (Tier& tier : tiers) tier.local_disk.keep_files();
     index.reset();
     tiers.clear();
     for (const uint64_t capacity : capacities_) {
       std::filesystem::create_directory(path(tiers.size()));
       const unsigned level = tiers.size();
-      tiers.emplace_back(Descriptor(::open(path(level).c_str(), O_DIRECTORY)), capacity).level = level;
+      tiers.emplace_back(UniqueFd(::open(path(level).c_str(), O_DIRECTORY)), capacity).level = level;
     }
     index = std::make_unique<ChunkIndex>(tiers);
   }
@@ -33,11 +33,12 @@ class SmallCache {
   [[nodiscard]] std::filesystem::path path(size_t tier = 0) const {
     return folder_.path() / std::to_string(tier);
   }
-  [[nodiscard]] Store& store() { return tiers.front().store; }
+  [[nodiscard]] LocalDisk& local_disk() { return tiers.front().local_disk; }
 
-  [[nodiscard]] IncomingChunk arrival(uint64_t file, uint64_t chunk = 0, Use use = Use::kHome,
-                                      Motive motive = {}) const {
-    return {{SourceKey{file}, chunk}, {file_size_, Label{file}, true}, use, motive};
+  [[nodiscard]] IncomingChunk arrival(uint64_t file, uint64_t chunk = 0,
+                                      EvictionClass use = EvictionClass::kHome,
+                                      FetchReason reason = {}) const {
+    return {{SourceKey{file}, chunk}, {file_size_, PathHash{file}, true}, use, reason};
   }
 
   static std::string bytes_of(const IncomingChunk& one) {
@@ -57,7 +58,7 @@ class SmallCache {
   }
 
   // As a program would. Returns whether it was a hit.
-  bool read(uint64_t file, Use use = Use::kHome) {
+  bool read(uint64_t file, EvictionClass use = EvictionClass::kHome) {
     const auto one = arrival(file, 0, use);
     index->note_read(one.key, one.length());
     const bool hit = has(file);

@@ -18,7 +18,7 @@ TEST_CASE("equal tiers fill evenly, and keep a large file together") {
   SmallCache cache({20 * kChunkSize, 40 * kChunkSize}, 2 * kChunkSize);
   cache.tiers[1].level = 0;
   for (uint64_t chunk = 0; chunk < 30; ++chunk) cache.put(cache.arrival(chunk / 2, chunk % 2));
-  CHECK(cache.tiers[0].store.used() == 10 * kChunkSize);
+  CHECK(cache.tiers[0].local_disk.used() == 10 * kChunkSize);
   for (uint64_t file = 0; file < 15; ++file) CHECK(cache.index->hand_out(SourceKey{file}, 2 * kChunkSize));
 }
 

@@ -100,7 +100,7 @@ TEST_CASE("a checkpoint is published even after its successor") {
 TEST_CASE("only the latest checkpoints are kept, and all are counted") {
   Saver saver;
   for (int index = 0; index < 9000; ++index) saver.write(10.0 * index, 10.0 * index + 1, kShardBytes);
-  CHECK(saver.log.latest(9000).size() == CheckpointLog::kMostParts);
+  CHECK(saver.log.latest(9000).size() == CheckpointLog::kMaxParts);
   CHECK(saver.log.count() == 9000);
 }
 

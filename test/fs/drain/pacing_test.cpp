@@ -1,7 +1,7 @@
 #include <functional>
 #include <random>
 
-#include "fs/drain/pacing/stream_search.hpp"
+#include "fs/drain/pacing/concurrency_tuner.hpp"
 #include "fs/drain/pacing/token_bucket.hpp"
 #include "fs/overflow/overflow_choice.hpp"
 #include "test/catch.hpp"
@@ -12,7 +12,7 @@ namespace {
 using Bandwidth = std::function<double(double streams)>;
 
 // Returns the mean bandwidth, measured with an error of up to 2%.
-double drain_for(int seconds, StreamSearch& search, const Bandwidth& bandwidth) {
+double drain_for(int seconds, ConcurrencyTuner& search, const Bandwidth& bandwidth) {
   std::mt19937_64 random(seconds);
   double bytes = 0;
   for (int turn = 0; turn < 4 * seconds; ++turn) {
@@ -35,7 +35,7 @@ TEST_CASE("the search finds the streams at which a store peaks, from above and f
   for (const size_t best : {1, 2, 6, 24, 192}) {
     for (const size_t guess : {4, 64, 1024}) {
       CAPTURE(best, guess);
-      StreamSearch search(guess);
+      ConcurrencyTuner search(guess);
       drain_for(20, search, peaking_at(static_cast<double>(best)));
       CHECK(search.best() == best);
       CHECK(drain_for(300, search, peaking_at(static_cast<double>(best))) > 0.95);
@@ -44,20 +44,20 @@ TEST_CASE("the search finds the streams at which a store peaks, from above and f
 }
 
 TEST_CASE("of the numbers of streams that are equally fast, the search keeps the fewest") {
-  StreamSearch search(256);
+  ConcurrencyTuner search(256);
   drain_for(600, search, [](double streams) { return std::min(streams, 12.0); });
   CHECK(search.best() == 12);
 }
 
 TEST_CASE("the search follows a store that changes") {
-  StreamSearch search(4);
+  ConcurrencyTuner search(4);
   drain_for(100, search, peaking_at(32));
   drain_for(15, search, peaking_at(3));
   CHECK(search.best() == 3);
 }
 
 TEST_CASE("one stream for a file that takes no more does not hold back the many files after it") {
-  StreamSearch search(4);
+  ConcurrencyTuner search(4);
   drain_for(20, search, [](double) { return 0.8; });
   REQUIRE(search.best() == 1);
   search.note_new_backlog();
@@ -66,7 +66,7 @@ TEST_CASE("one stream for a file that takes no more does not hold back the many 
 }
 
 TEST_CASE("the search does not climb on streams that the job leaves unused") {
-  StreamSearch search(4);
+  ConcurrencyTuner search(4);
   for (int turn = 0; turn < 1000; ++turn) {
     const auto used = std::min<int64_t>(4, static_cast<int64_t>(search.streams()));
     search.note(static_cast<double>(used), 250ms * used, used);
@@ -89,7 +89,7 @@ TEST_CASE("a bucket gives its rate, and saves up nothing while it is idle") {
 }
 
 TEST_CASE("overflow tries both places, keeps to the faster, and measures the other again after a while") {
-  using Where = OverflowChoice::Place;
+  using Where = OverflowChoice::Destination;
   for (const Where faster : {Where::kPeers, Where::kStore}) {
     OverflowChoice choice;
     int slow_choices = 0;

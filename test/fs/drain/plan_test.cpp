@@ -15,14 +15,14 @@ using Picture = std::map<std::string, Seq>;
 class ModelStore {
  public:
   // Calls `audit` after every step.
-  void drain(Ledger& ledger, const std::function<void()>& audit = [] {}) {
+  void drain(Journal& journal, const std::function<void()>& audit = [] {}) {
     const Plan plan =
-        plan_burst(ledger.pending(), ledger.last_seq(), [&](FileId id) { return objects_.contains(id); });
+        plan_burst(journal.pending(), journal.last_seq(), [&](FileId id) { return objects_.contains(id); });
     for (const Step& step : plan.steps) {
       perform(step);
       audit();
     }
-    REQUIRE(ledger.retire(plan.consumed));
+    REQUIRE(journal.retire(plan.consumed));
   }
 
   [[nodiscard]] Picture picture(FileId directory = kRoot, const std::string& prefix = {}) const {
@@ -39,7 +39,7 @@ class ModelStore {
 
  private:
   struct Object {
-    Place place;
+    DentryKey place;
     // Shared by hard links.
     std::shared_ptr<Seq> version = std::make_shared<Seq>();
   };
@@ -49,7 +49,7 @@ class ModelStore {
     const std::string hidden = fmt::format(".{}", raw(id));
     if (step.replaced) erase(*step.replaced);
     if (step.kind == Step::Kind::kMake || step.kind == Step::Kind::kMove || step.kind == Step::Kind::kLink)
-      places_[id] = place_of(step.entry);
+      places_[id] = dentry_of(step.entry);
     if (step.kind == Step::Kind::kMakeHidden) places_[id] = {parent_of(step.entry), hidden};
     if (step.kind == Step::Kind::kHide) places_.at(id).second = hidden;
     if (step.kind == Step::Kind::kRemove) return erase(id);
@@ -60,7 +60,7 @@ class ModelStore {
       *objects_[id].version = step.entry.content_seq();
     puts += step.kind == Step::Kind::kPut ? 1 : 0;
     if (!is_directory(step.entry) && !objects_.contains(id)) return;
-    const Place& place = objects_[id].place = places_.at(id);
+    const DentryKey& place = objects_[id].place = places_.at(id);
     REQUIRE((place.first == kRoot || objects_.contains(place.first)));
     REQUIRE(std::ranges::count_if(objects_, [&](const auto& other) { return other.second.place == place; }) ==
             1);
@@ -72,15 +72,15 @@ class ModelStore {
     objects_.erase(id);
   }
 
-  std::map<FileId, Place> places_;
+  std::map<FileId, DentryKey> places_;
   std::map<FileId, Object> objects_;
 };
 
-Picture picture_of(const Ledger& ledger) {
+Picture picture_of(const Journal& journal) {
   Picture found;
-  ledger.for_each_name([&](const Entry& entry) {
+  journal.for_each_name([&](const Entry& entry) {
     if (!entry.removed() && id_of(entry) != kRoot)
-      found[(parent_of(entry) == kRoot ? "" : ledger.describe(parent_of(entry)) + "/") + entry.name()] =
+      found[(parent_of(entry) == kRoot ? "" : journal.describe(parent_of(entry)) + "/") + entry.name()] =
           is_file(entry) ? entry.content_seq() : 0;
   });
   return found;
@@ -112,10 +112,10 @@ TEST_CASE("a drain that keeps up shows a prefix after every step, and one that i
     std::vector<Picture> prefixes{store.picture()};
     for (auto changes = random() % 40; changes > 0; --changes) {
       change_at_random(journal, random, behind ? 1 << 30 : 1, seed % 4 > 1);
-      prefixes.push_back(picture_of(journal.ledger()));
+      prefixes.push_back(picture_of(journal.journal()));
     }
     auto reached = prefixes.begin();
-    store.drain(journal.ledger(), [&] {
+    store.drain(journal.journal(), [&] {
       if (behind) return;
       reached = std::find(reached, prefixes.end(), store.picture());
       REQUIRE((reached != prefixes.end()));
@@ -130,8 +130,8 @@ TEST_CASE("a log is there before a link to it in a new directory") {
   REQUIRE(journal.write("log", 1, true, true));
   REQUIRE(journal.link("log", "d/log"));
   ModelStore store;
-  store.drain(journal.ledger());
-  CHECK((store.picture() == picture_of(journal.ledger())));
+  store.drain(journal.journal());
+  CHECK((store.picture() == picture_of(journal.journal())));
 }
 
 TEST_CASE("a backlog of checkpoints is skipped, and the old one stays until the newest is there") {
@@ -147,9 +147,9 @@ TEST_CASE("a backlog of checkpoints is skipped, and the old one stays until the 
     REQUIRE(journal.remove(std::to_string(step - 1), true));
   };
   save(0);
-  store.drain(journal.ledger());
+  store.drain(journal.journal());
   for (int step = 1; step <= 5; ++step) save(step);
-  store.drain(journal.ledger(), [&] {
+  store.drain(journal.journal(), [&] {
     const Picture shown = store.picture();
     CHECK(shown.contains("model"));
     CHECK((shown.contains("0/shard") || shown.contains("5/shard")));
@@ -164,14 +164,14 @@ TEST_CASE("a drain that is behind empties a directory before removing it, though
   ModelStore store;
   for (const char* directory : {"old", "old/inner", "trash"}) REQUIRE(journal.make(directory, S_IFDIR));
   REQUIRE(journal.write("old/inner/shard", 1));
-  store.drain(journal.ledger());
+  store.drain(journal.journal());
   REQUIRE(journal.write("skipped", 1 << 30));
   REQUIRE(journal.rename("old/inner", "trash/inner"));
   REQUIRE(journal.remove("old", true));
   REQUIRE(journal.remove("trash/inner/shard"));
   REQUIRE(journal.remove("trash/inner", true));
   REQUIRE(journal.remove("skipped"));
-  store.drain(journal.ledger());
+  store.drain(journal.journal());
   CHECK((store.picture() == Picture{{"trash", 0}}));
 }
 
@@ -181,7 +181,7 @@ TEST_CASE("a log's line never arrives before the version that it follows") {
   REQUIRE(journal.write("model", 10));
   REQUIRE(journal.write("index", 10, true, true));
   REQUIRE(journal.write("model", 10));
-  store.drain(journal.ledger(),
+  store.drain(journal.journal(),
               [&] { CHECK(store.picture().count("index") <= store.picture().count("model")); });
 }
 
@@ -190,12 +190,12 @@ TEST_CASE("an unconfirmed version waits for a later burst, and holds nothing bac
   ModelStore store;
   const Seq forked = journal.write("model", 10, false)->seq();
   const Seq other = journal.write("other", 10)->seq();
-  store.drain(journal.ledger());
+  store.drain(journal.journal());
   CHECK((store.picture() == Picture{{"other", other}}));
-  REQUIRE(journal.ledger().confirm(forked));
-  store.drain(journal.ledger());
+  REQUIRE(journal.journal().confirm(forked));
+  store.drain(journal.journal());
   CHECK(store.picture().contains("model"));
-  CHECK(journal.ledger().pending().empty());
+  CHECK(journal.journal().pending().empty());
 }
 
 TEST_CASE("a log's line in the middle of a save does not expose half of it") {
@@ -206,9 +206,9 @@ TEST_CASE("a log's line in the middle of a save does not expose half of it") {
     REQUIRE(journal.write("log", 10, true, true));
     REQUIRE(journal.write(shard, 10));
   }
-  store.drain(journal.ledger(),
+  store.drain(journal.journal(),
               [&] { CHECK(store.picture().contains("ck") == store.picture().contains("ck/1")); });
-  CHECK((store.picture() == picture_of(journal.ledger())));
+  CHECK((store.picture() == picture_of(journal.journal())));
 }
 
 }  // namespace

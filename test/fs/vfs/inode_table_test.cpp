@@ -32,12 +32,12 @@ TEST_CASE("a file that nothing uses lies dormant, and wakes as it was") {
   state->stored_xattrs = std::make_unique<Entry>();
   state->stored_xattrs->add_xattrs()->set_name("user.kept");
   state.unlock();
-  const NodeId node = inode->node;
+  const FuseIno ino = inode->ino;
   const std::weak_ptr<Inode> before = std::exchange(inode, nullptr);
   pass_other_files_through(table);
   REQUIRE(before.expired());
 
-  inode = table.at(node);
+  inode = table.at(ino);
   CHECK(inode == table.find(backing_id(7)));
   state = inode->state.lock();
   CHECK(state->entry.name() == "7");
@@ -55,7 +55,7 @@ TEST_CASE("a file that is in use, or is open, stays awake") {
   const InodePtr held = table.remember(dataset_file(1));
   table.remember(dataset_file(2))->state.lock()->handles = 1;
   pass_other_files_through(table);
-  CHECK(table.at(held->node) == held);
+  CHECK(table.at(held->ino) == held);
   CHECK(table.find(backing_id(2))->state.lock()->handles == 1);
 }
 
@@ -65,14 +65,14 @@ TEST_CASE(
   CAPTURE(seed);
   std::mt19937 random(seed);
   InodeTable table(3);
-  std::map<uint64_t, std::pair<NodeId, uint64_t>> kernel;
-  std::set<NodeId> ever{kRootNode};
+  std::map<uint64_t, std::pair<FuseIno, uint64_t>> kernel;
+  std::set<FuseIno> ever{kRootIno};
   for (int turn = 0; turn < 500; ++turn) {
     const uint64_t number = random() % 12;
     if (!kernel.contains(number) || random() % 2 == 0) {
-      const NodeId node = table.remember(dataset_file(number))->node;
-      REQUIRE((kernel.contains(number) ? kernel.at(number).first == node : ever.insert(node).second));
-      kernel[number] = {node, kernel[number].second + 1};
+      const FuseIno ino = table.remember(dataset_file(number))->ino;
+      REQUIRE((kernel.contains(number) ? kernel.at(number).first == ino : ever.insert(ino).second));
+      kernel[number] = {ino, kernel[number].second + 1};
     } else {
       REQUIRE(table.at(kernel.at(number).first)->state.lock()->entry.name() == std::to_string(number));
       table.forget(kernel.at(number).first, 1);

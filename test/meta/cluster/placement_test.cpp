@@ -42,21 +42,21 @@ TEST_CASE("keys spread evenly, and only a leaver's move") {
 }
 
 TEST_CASE("a daemon that was lost may return, unless another has had its rank meanwhile") {
-  const Member veteran = daemon_of(2, 102);
+  const Member former_member = daemon_of(2, 102);
   Epoch epoch = without(epoch_of(3), Rank{2}, true);
-  CHECK(may_return(epoch, veteran));
-  CHECK_FALSE(may_return(without(epoch_of(3), Rank{2}), veteran));
+  CHECK(may_return(epoch, former_member));
+  CHECK_FALSE(may_return(without(epoch_of(3), Rank{2}), former_member));
 
   SECTION("its records are still its own") {
-    admit(epoch, veteran, 50);
+    admit(epoch, former_member, 50);
     CHECK(find_member(epoch, Rank{2})->since() == 0);
     CHECK(epoch.lost().empty());
   }
   SECTION("a replacement bars it, even after leaving") {
     admit(epoch, daemon_of(2, 999), 50);
     CHECK(find_member(epoch, Rank{2})->since() == 50);
-    CHECK_FALSE(may_return(without(epoch, Rank{2}), veteran));
-    CHECK(mentions(epoch, veteran.cache()));
+    CHECK_FALSE(may_return(without(epoch, Rank{2}), former_member));
+    CHECK(mentions(epoch, former_member.cache()));
   }
 }
 

@@ -13,9 +13,9 @@ using Origins = std::vector<uint64_t>;
 Origins lay(const Layout& layout, Origins older) {
   if (layout.kept()) older.resize(std::min<uint64_t>(older.size(), *layout.kept()));
   older.resize(std::max<uint64_t>(older.size(), layout.size()));
-  for (const Piece& piece : layout.pieces()) {
-    for (uint64_t byte = 0; byte < piece.length; ++byte)
-      older.at(piece.offset + byte) = 1000 * raw(piece.blob) + piece.blob_offset + byte;
+  for (const Extent& extent : layout.extents()) {
+    for (uint64_t byte = 0; byte < extent.length; ++byte)
+      older.at(extent.offset + byte) = 1000 * raw(extent.blob) + extent.blob_offset + byte;
   }
   return older;
 }
@@ -37,10 +37,10 @@ TEST_CASE("patches laid one by one, or merged first, give what writing to a plai
         plain.resize(offset);
         continue;
       }
-      const Piece piece{offset, 1 + random() % 20, Rank{}, BlobId{1 + random() % 2}, offset};
-      patch.put(piece);
-      plain.resize(std::max(plain.size(), piece.end()));
-      for (uint64_t byte = offset; byte < piece.end(); ++byte) plain[byte] = 1000 * raw(piece.blob) + byte;
+      const Extent extent{offset, 1 + random() % 20, Rank{}, BlobId{1 + random() % 2}, offset};
+      patch.put(extent);
+      plain.resize(std::max(plain.size(), extent.end()));
+      for (uint64_t byte = offset; byte < extent.end(); ++byte) plain[byte] = 1000 * raw(extent.blob) + byte;
     }
     patched = lay(patch, patched);
     merged.apply(Layout(patch.store()));
@@ -52,7 +52,7 @@ TEST_CASE("patches laid one by one, or merged first, give what writing to a plai
 TEST_CASE("appends to one blob stay one extent") {
   Layout log;
   for (uint64_t offset = 0; offset < 4200; offset += 42) log.put({offset, 42, Rank{}, BlobId{1}, offset});
-  CHECK(log.pieces().size() == 1);
+  CHECK(log.extents().size() == 1);
   CHECK(log.size() == 4200);
 }
 

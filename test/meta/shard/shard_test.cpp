@@ -17,11 +17,11 @@ Apply file_made_in(FileId directory, const std::string& name, Seq seq) {
 
 // An empty store, and a sequencer that knows of one file.
 struct Past final : ListingSource {
-  Async<Entry> list(const Chain& /*directory*/, bool /*thorough*/, std::optional<size_t> /*most*/,
+  Async<Entry> list(const AncestorChain& /*directory*/, bool /*thorough*/, std::optional<size_t> /*most*/,
                     Take /*take*/) override {
     co_return fail(ESTALE);
   }
-  Async<Entry> find(const Chain& /*directory*/, const std::string& /*name*/) override {
+  Async<Entry> find(const AncestorChain& /*directory*/, const std::string& /*name*/) override {
     co_return fail(ESTALE);
   }
   Async<Apply> on_read(const ReadChanges& request) {
@@ -42,7 +42,7 @@ TEST_CASE("a new home learns a directory's past even if a change to it overtakes
           .value();
   Rpc rpc(*transport);
   Cluster cluster(loop, rpc, alerts, Member(), 10s);
-  Rows rows(Database::open(folder.path(), Database::Kind::kDerived, size_t{1} << 20U).value());
+  ShardTable rows(Database::open(folder.path(), Database::Kind::kDerived, size_t{1} << 20U).value());
   Past past;
   rpc.serve(&past, &Past::on_read);
   const Shard shard(cluster, rows, past, 30s);

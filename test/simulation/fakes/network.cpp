@@ -57,7 +57,7 @@ class Network::Port final : public Transport {
  private:
   struct Pending {
     Address peer;
-    std::weak_ptr<Loop::Alarm> alarm;
+    std::weak_ptr<Loop::WakeableTimer> alarm;
     Result<Bytes> reply;
     bool finished = false;
   };

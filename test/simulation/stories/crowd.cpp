@@ -105,7 +105,7 @@ Task<> Crowd::save() {
 
 Task<> Crowd::drain() {
   co_await on_all([](Machine& machine) -> Async<> {
-    co_return as_result(co_await machine.drain(Participation::Scope::kWholeJob));
+    co_return as_result(co_await machine.drain(JobSession::Scope::kWholeJob));
   });
   if (!world_.store.picture().contains("saved/done")) world_.check(fail(EIO, "the marker has not drained"));
   world_.check(audit("done"));

@@ -263,13 +263,13 @@ Task<> SharedStory::tell() {
                                                });
 
   world_.store_failures = world_.network.late = world_.network.repeated = 0;
-  const Outcome drained = co_await any_machine().drain(Participation::Scope::kWholeJob);
+  const Outcome drained = co_await any_machine().drain(JobSession::Scope::kWholeJob);
   if (drained.status != kDone) world_.check(fail(EIO, "the drain has failed: {}", drained.message));
   if (const std::string found = difference(world_.store.picture(), bare_store_.picture()); !found.empty())
     world_.check(fail(EIO, "the store does not end as the bare one does:{}", found));
   co_await compare_mounts();
   co_await world_.end_job();
-  world_.check(world_.check_for_litter());
+  world_.check(world_.check_for_hidden_files());
   for (const auto& [path, bytes] : world_.store.picture(true))
     counts["rescued versions"] += path.starts_with(".cistern/") && !path.ends_with('/') ? 1 : 0;
 }

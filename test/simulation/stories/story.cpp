@@ -9,7 +9,7 @@ Task<> Story::break_order() {
     const Machine* const sequencer = world_.sequencer();
     if (sequencer == nullptr) continue;
     // As if they were still open.
-    for (auto& [seq, record] : const_cast<Records&>(sequencer->node().metadata.ledger.pending())) {
+    for (auto& [seq, record] : const_cast<Records&>(sequencer->node().metadata.journal.pending())) {
       if (record.entry().name() != "shard1") continue;
       record.set_confirmed(false);
       record.set_flushed(false);
@@ -35,14 +35,14 @@ Task<> Story::mend() {
 
 Task<> Story::drain() {
   Machine& machine = world_.machine(world_.dice.below(world_.nodes));
-  Outcome outcome = co_await machine.drain(Participation::Scope::kWholeJob);
+  Outcome outcome = co_await machine.drain(JobSession::Scope::kWholeJob);
   const bool has_losses = outcome.status == kDataRemains && outcome.message.contains("no intact copy");
   if (has_losses && world_.may_have_lost) {
     ++counts["give-ups"];
     const Picture before = world_.store.picture();
     world_.check(world_.oracle.audit_end(before, false, synced_is_safe_ && !has_wiped_));
     world_.oracle.expect_no_prefix();
-    outcome = co_await machine.drain(Participation::Scope::kGivingUp);
+    outcome = co_await machine.drain(JobSession::Scope::kGivingUp);
     const Picture after = world_.store.picture();
     if (!std::ranges::includes(after, before))
       world_.check(fail(EIO, "giving up has changed what was on the store"));
@@ -70,7 +70,7 @@ Task<> Story::tell() {
   counts["epochs"] += world_.epoch.number();
   co_await world_.end_job();
   // The journal may have lost the record of an upload.
-  if (!has_cut_power_) world_.check(world_.check_for_litter());
+  if (!has_cut_power_) world_.check(world_.check_for_hidden_files());
   if (world_.store.picture() != drained) world_.check(fail(EIO, "the store has changed after the drain"));
   counts["changes on the store"] += world_.changes;
 }

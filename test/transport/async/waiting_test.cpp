@@ -7,7 +7,7 @@ namespace {
 
 TEST_CASE("waiters that take turns to time out do not pile up") {
   Loop loop;
-  Signal signal(loop);
+  AsyncCondVar signal(loop);
   int waits = 0;
   for (const Duration timeout : {Duration(200us), Duration(330us)}) {
     loop.spawn([&, timeout]() -> Task<> {

@@ -7,8 +7,8 @@
 namespace cistern {
 namespace {
 
-std::vector<Space> exhaust(const std::vector<Peer*>& peers) {
-  std::vector<Space> taken;
+std::vector<MutableBuffer> exhaust(const std::vector<Peer*>& peers) {
+  std::vector<MutableBuffer> taken;
   for (Peer* const peer : peers) {
     do {
       taken.push_back(peer->pool().take(kBulkSize));
@@ -25,7 +25,7 @@ TEST_CASE("messages of any size cross by RDMA, whichever side has run out of reg
   REQUIRE(caller.pool().is_registered());
   uint64_t count = 0;
   for (const auto& poor : std::vector<std::vector<Peer*>>{{}, {&caller}, {&server}, {&caller, &server}}) {
-    const std::vector<Space> held = exhaust(poor);
+    const std::vector<MutableBuffer> held = exhaust(poor);
     for (const size_t size :
          {size_t{0}, size_t{9000}, kSmallestBulk - 1, kSmallestBulk, kBulkSize, kBulkSize + 1}) {
       std::string message(size, '\0');

@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 #include "test/transport/ucx/peer.hpp"
-#include "transport/base/descriptor.hpp"
+#include "transport/base/unique_fd.hpp"
 #include "transport/bytes/checksum.hpp"
 #include "transport/ucx/ucx_transport.hpp"
 #include "transport/ucx/worker.hpp"
@@ -63,19 +63,19 @@ TEST_CASE("a stranger's messages are refused, whatever is wrong with them, and t
   CHECK(Peer('k').call(server.address(), kEcho, "hello").value() == "hello");
 }
 
-Descriptor tcp_socket() { return Descriptor(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
+UniqueFd tcp_socket() { return UniqueFd(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
 
 // What UCX says first on a new connection.
 std::string overhear_connection_request() {
   sockaddr address{};
   socklen_t size = sizeof address;
-  const Descriptor listener = tcp_socket();
+  const UniqueFd listener = tcp_socket();
   REQUIRE(::bind(listener.get(), loopback().get(), loopback().size()) == 0);
   REQUIRE(::listen(listener.get(), 1) == 0);
   REQUIRE(::getsockname(listener.get(), &address, &size) == 0);
   Peer caller('k');
   REQUIRE(!caller.call(SocketAddress(address).text(), kEcho, "", 200ms));
-  const Descriptor accepted(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  const UniqueFd accepted(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
   std::string request(4096, '\0');
   request.resize(std::max<ssize_t>(0, ::read(accepted.get(), request.data(), request.size())));
   return request;
@@ -87,14 +87,14 @@ TEST_CASE("connection requests that arrive while a transport ends do it no harm"
   for (int round = 0; round < 5; ++round) {
     auto server = std::make_unique<Peer>('k');
     const SocketAddress address = SocketAddress::parse(server->address()).value();
-    std::vector<Descriptor> callers(100);
-    for (Descriptor& caller : callers) {
+    std::vector<UniqueFd> callers(100);
+    for (UniqueFd& caller : callers) {
       caller = tcp_socket();
       REQUIRE(::connect(caller.get(), address.get(), address.size()) == 0);
     }
     std::this_thread::sleep_for(20ms);
     const std::jthread late([&] {
-      for (const Descriptor& caller : callers) {
+      for (const UniqueFd& caller : callers) {
         ::send(caller.get(), request.data(), request.size(), MSG_NOSIGNAL);
         std::this_thread::sleep_for(1us);
       }

@@ -16,7 +16,7 @@ constexpr uint64_t kMiB = uint64_t{1} << 20U;
 constexpr uint64_t kSmallestDataset = 16 * kMiB;
 constexpr uint64_t kLargestDataset = uint64_t{1} << 40U;
 constexpr std::array kReadSizes{kMiB, 10 * kMiB, 100 * kMiB};
-constexpr uint64_t kMostReaders = 256;
+constexpr uint64_t kMaxReaders = 256;
 constexpr uint64_t kCheckpoint = 176 * kMiB;
 
 struct BenchOptions {
@@ -74,7 +74,7 @@ class Bench {
 
   Result<> train(bench::Shape shape) {
     shape.batch_seconds /= options_.speed;
-    shape.readers = std::min(kMostReaders, shape.readers * static_cast<uint64_t>(std::ceil(options_.speed)));
+    shape.readers = std::min(kMaxReaders, shape.readers * static_cast<uint64_t>(std::ceil(options_.speed)));
     LET(const bench::Paths files,
         prepare(shape.name, options_.size / shape.file_bytes(), shape.file_bytes()));
     std::vector<double> utilisations;

@@ -23,9 +23,9 @@ struct Shape {
 
   // Shrinks samples and steps alike, which keeps the bandwidth, until `bytes` make an epoch of enough steps.
   [[nodiscard]] Shape fitted_to(uint64_t bytes) const {
-    constexpr uint64_t kLeastSteps = 50;
+    constexpr uint64_t kMinSteps = 50;
     Shape fitted = *this;
-    fitted.sample_bytes = std::clamp<uint64_t>(bytes / (kLeastSteps * batch), 1, sample_bytes);
+    fitted.sample_bytes = std::clamp<uint64_t>(bytes / (kMinSteps * batch), 1, sample_bytes);
     fitted.batch_seconds *= static_cast<double>(fitted.sample_bytes) / static_cast<double>(sample_bytes);
     return fitted;
   }

@@ -10,7 +10,7 @@
 #include <random>
 #include <thread>
 
-#include "transport/base/descriptor.hpp"
+#include "transport/base/unique_fd.hpp"
 
 namespace cistern::bench {
 namespace fs = std::filesystem;
@@ -89,7 +89,7 @@ Result<Paths> Workspace::dataset(uint64_t files, uint64_t file_bytes) const {
 }
 
 Result<> write_file(const fs::path& path, uint64_t bytes, bool sync) {
-  Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file) return cannot("write", path, errno);
   for (uint64_t offset = 0; offset < bytes; offset += kBlock) {
     TRY(check_signals());
@@ -103,7 +103,7 @@ Result<> write_file(const fs::path& path, uint64_t bytes, bool sync) {
 
 Result<> read_file(const fs::path& path, const std::function<void(size_t)>& progress) {
   thread_local const auto block = std::make_unique<Block>();
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) return cannot("read", path, errno);
   for (;;) {
     TRY(check_signals());
@@ -121,7 +121,7 @@ Result<> sleep_until(Instant end) {
 }
 
 void evict(const fs::path& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
 }
 

@@ -28,11 +28,11 @@ Result<ListRequest> ListRequest::open(const Json& request, const fs::path& base,
   const Outcome asked = ask_daemon(mount->mount_point, {{"command", "places"}}, [&](const Json& line) {
     backing = from_printable(line.value("backing", ""));
   });
-  LET(Rendezvous rendezvous, Rendezvous::find(mount->mount_point));
-  auto daemon = rendezvous.connect();
+  LET(ControlEndpoint endpoint, ControlEndpoint::find(mount->mount_point));
+  auto daemon = endpoint.connect();
   if (asked.status != kDone || !daemon)
     return fail(ENODEV, "{}", asked.status != kDone ? asked.message : "the daemon has gone");
-  ListRequest opened(std::move(rendezvous), std::move(*daemon));
+  ListRequest opened(std::move(endpoint), std::move(*daemon));
   opened.base_ = as_prefix(resolve_mount_point(base));
   opened.mount_point_ = as_prefix(mount->mount_point);
   opened.backing_ = as_prefix(backing);
@@ -107,7 +107,7 @@ void ListRequest::send(const Json& line) {
 Outcome ListRequest::finish(const LineHandler& on_line) {
   send({{"list", std::exchange(unsent_, {})}});
   send({{"end", true}});
-  return await_outcome(daemon_, rendezvous_, on_line);
+  return await_outcome(daemon_, endpoint_, on_line);
 }
 
 void declare_list_arguments(CLI::App& command, ListArguments& arguments) {

@@ -23,15 +23,15 @@ class ListRequest {
   Outcome finish(const LineHandler& on_line = {});
 
  private:
-  ListRequest(Rendezvous rendezvous, Channel daemon)
-      : rendezvous_(std::move(rendezvous)), daemon_(std::move(daemon)) {}
+  ListRequest(ControlEndpoint endpoint, Channel daemon)
+      : endpoint_(std::move(endpoint)), daemon_(std::move(daemon)) {}
 
   [[nodiscard]] std::optional<std::string_view> below_a_top(std::string_view absolute) const;
   Result<std::string> from_top(std::string_view path);
   bool exists(std::string_view path);
   void send(const Json& line);
 
-  Rendezvous rendezvous_;
+  ControlEndpoint endpoint_;
   Channel daemon_;
   // These end with a slash.
   std::string base_;

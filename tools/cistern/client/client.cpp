@@ -18,7 +18,7 @@ bool is_readable(const Channel& daemon) {
 
 }  // namespace
 
-Outcome await_outcome(Channel& daemon, const Rendezvous& rendezvous, const LineHandler& on_line,
+Outcome await_outcome(Channel& daemon, const ControlEndpoint& endpoint, const LineHandler& on_line,
                       std::optional<Duration> patience) {
   ProgressBar bar;
   for (Instant heard = Clock::now();;) {
@@ -31,7 +31,7 @@ Outcome await_outcome(Channel& daemon, const Rendezvous& rendezvous, const LineH
     }
     heard = Clock::now();
     const auto line = daemon.receive();
-    if (!line) return rendezvous.last_outcome().value_or(Outcome{kFailed, "the daemon has gone"});
+    if (!line) return endpoint.last_outcome().value_or(Outcome{kFailed, "the daemon has gone"});
     if (const auto outcome = to_outcome(*line)) return *outcome;
     bar.show(*line);
     if (on_line) on_line(*line);
@@ -40,11 +40,11 @@ Outcome await_outcome(Channel& daemon, const Rendezvous& rendezvous, const LineH
 
 Outcome ask_daemon(const std::string& mount_point, const Json& request, const LineHandler& on_line,
                    std::optional<Duration> patience) {
-  const auto rendezvous = Rendezvous::find(mount_point);
-  if (!rendezvous) return {kFailed, rendezvous.error().text()};
-  if (auto daemon = rendezvous->connect(); daemon && daemon->send(request))
-    return await_outcome(*daemon, *rendezvous, on_line, patience);
-  return rendezvous->last_outcome().value_or(
+  const auto endpoint = ControlEndpoint::find(mount_point);
+  if (!endpoint) return {kFailed, endpoint.error().text()};
+  if (auto daemon = endpoint->connect(); daemon && daemon->send(request))
+    return await_outcome(*daemon, *endpoint, on_line, patience);
+  return endpoint->last_outcome().value_or(
       Outcome{kFailed, fmt::format("{} is not one of your Cistern mounts on this machine; give the mount's "
                                    "top directory, on one of the job's nodes (srun --jobid=JOB --overlap)",
                                    printable(mount_point))});

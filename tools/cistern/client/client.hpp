@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "daemon/host/rendezvous.hpp"
+#include "daemon/host/control_endpoint.hpp"
 
 namespace cistern {
 
@@ -10,7 +10,7 @@ using LineHandler = std::function<void(const Json&)>;
 
 // Passes on each line before the outcome, with progress on a terminal. If the daemon ends meanwhile, the
 // outcome is that of its own last drain. With `patience`, silence for that long is a failure.
-Outcome await_outcome(Channel& daemon, const Rendezvous& rendezvous, const LineHandler& on_line,
+Outcome await_outcome(Channel& daemon, const ControlEndpoint& endpoint, const LineHandler& on_line,
                       std::optional<Duration> patience = {});
 
 // The same, after sending `request` to the daemon of `mount_point`, which may have ended.

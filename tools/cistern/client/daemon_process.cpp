@@ -61,11 +61,11 @@ Outcome start_daemon(Words arguments) {
   if (child < 0) return {kFailed, fail_errno("can't start the daemon").error().text()};
   if (child == 0) {
     detach(ends[1], {kReadyDescriptor});
-    std::ignore = Channel(Descriptor(kReadyDescriptor)).send(to_json(become_daemon(std::move(arguments))));
+    std::ignore = Channel(UniqueFd(kReadyDescriptor)).send(to_json(become_daemon(std::move(arguments))));
     ::_exit(kFailed);
   }
   ::close(ends[1]);
-  Channel daemon{Descriptor(ends[0])};
+  Channel daemon{UniqueFd(ends[0])};
   ProgressBar bar;
   while (const auto line = daemon.receive()) {
     if (const auto outcome = to_outcome(*line)) return *outcome;

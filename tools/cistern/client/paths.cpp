@@ -5,12 +5,13 @@
 namespace cistern {
 namespace fs = std::filesystem;
 std::optional<PathInMount> find_mount(const fs::path& path) {
-  const auto answers = [](const Rendezvous& one) { return one.connect().has_value(); };
+  const auto answers = [](const ControlEndpoint& one) { return one.connect().has_value(); };
   for (const bool in_any_view : {false, true}) {
     std::vector<std::string> names;
     for (fs::path top = path; top.has_relative_path(); top = top.parent_path()) {
-      const auto found = in_any_view ? Rendezvous::find(top) : fail(ENOENT);
-      const bool is_mount = found ? answers(*found) : std::ranges::any_of(Rendezvous::in_sight(top), answers);
+      const auto found = in_any_view ? ControlEndpoint::find(top) : fail(ENOENT);
+      const bool is_mount =
+          found ? answers(*found) : std::ranges::any_of(ControlEndpoint::in_sight(top), answers);
       // A link to a mount point is not that mount.
       if (is_mount && resolve_mount_point(top) == top) return PathInMount{top, names};
       if (top.has_filename()) names.insert(names.begin(), top.filename());

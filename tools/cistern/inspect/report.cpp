@@ -6,7 +6,7 @@
 namespace cistern {
 namespace {
 
-constexpr Duration kPatienceForReport = 60s;
+constexpr Duration kTimeoutForReport = 60s;
 
 struct ReportOptions {
   std::string mount_point;
@@ -28,7 +28,7 @@ Outcome make_report(const ReportOptions& options) {
   std::string text;
   Outcome outcome = ask_daemon(
       options.mount_point, {{"command", "report"}, {"json", options.as_json}},
-      [&](const Json& line) { text += line.value("report", ""); }, kPatienceForReport);
+      [&](const Json& line) { text += line.value("report", ""); }, kTimeoutForReport);
   if (outcome.status != kDone) return outcome;
   if (text.empty()) {
     return {kFailed,

@@ -9,7 +9,7 @@
 namespace cistern {
 namespace {
 
-constexpr Duration kPatienceForStatus = 5s;
+constexpr Duration kTimeoutForStatus = 5s;
 
 struct StatusOptions {
   std::string mount_point;
@@ -25,7 +25,7 @@ Result<std::string> status_of_mount(const StatusOptions& options) {
   Json statuses = Json::array();
   const Outcome outcome = ask_daemon(
       options.mount_point, {{"command", "status"}, {"all", options.all}},
-      [&](const Json& line) { statuses.push_back(line.value("status", Json())); }, kPatienceForStatus);
+      [&](const Json& line) { statuses.push_back(line.value("status", Json())); }, kTimeoutForStatus);
   if (statuses.empty() && outcome.status != kDone) return fail(EIO, "{}", outcome.message);
   if (statuses.empty())
     return fail(ESHUTDOWN, "{} is no longer mounted; its daemon drained and ended",

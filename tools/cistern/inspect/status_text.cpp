@@ -44,7 +44,7 @@ std::string describe_source(const auto& source) {
 }
 
 std::string source_rows(const SourcesStatus& sources) {
-  constexpr size_t kMostPeers = 4;
+  constexpr size_t kMaxPeers = 4;
   std::vector<PeerSource> peers = sources.peers;
   if (peers.empty()) return "";
   const auto slowest = [](const PeerSource& peer) {
@@ -56,9 +56,9 @@ std::string source_rows(const SourcesStatus& sources) {
       "--read-source {}; {} came from the store since that was faster than a peer, and {} was asked of both",
       sources.mode, format_size(sources.diverted_bytes), format_size(sources.hedged_bytes));
   text += row("", "backing store: {}", describe_source(sources.backing));
-  for (const PeerSource& peer : std::span(peers).first(std::min(kMostPeers, peers.size())))
+  for (const PeerSource& peer : std::span(peers).first(std::min(kMaxPeers, peers.size())))
     text += row("", "rank {}: {}", peer.rank, describe_source(peer));
-  return peers.size() > kMostPeers ? text + row("", "and {} faster peers", peers.size() - kMostPeers) : text;
+  return peers.size() > kMaxPeers ? text + row("", "and {} faster peers", peers.size() - kMaxPeers) : text;
 }
 
 std::string tier_rows(const std::vector<TierStatus>& tiers) {
@@ -142,7 +142,7 @@ std::string describe_checkpoint(const CheckpointStatus& item) {
 }
 
 std::string checkpoint_rows(const NodeStatus& status) {
-  constexpr size_t kMostShown = 5;
+  constexpr size_t kMaxShown = 5;
   const CheckpointsStatus& checkpoints = status.checkpoints;
   const NodeDrain& drain = status.drain;
   const auto& latest = checkpoints.latest;
@@ -158,7 +158,7 @@ std::string checkpoint_rows(const NodeStatus& status) {
                          checkpoints.confidence.value_or(0), when);
   }
   std::string text = row("checkpoints", "{} so far; {}", checkpoints.count, rhythm);
-  for (const CheckpointStatus& item : std::span(latest).last(std::min(kMostShown, latest.size())))
+  for (const CheckpointStatus& item : std::span(latest).last(std::min(kMaxShown, latest.size())))
     text += row("", "{}", describe_checkpoint(item));
   const auto& limit = drain.limit_bytes_per_second;
   text += row("pace", "{}; up to {} writes to the store at once{}", describe_pacing(drain),

@@ -6,7 +6,7 @@
 namespace cistern {
 namespace {
 
-void print_whereabouts(const Json& where) {
+void print_location(const Json& where) {
   const auto size = [](const Json& object, const char* key) {
     return format_size(object.value(key, uint64_t{0}));
   };
@@ -25,7 +25,7 @@ void print_whereabouts(const Json& where) {
   if (where.at("nodes").empty()) fmt::print("  on no node\n");
 }
 
-int show_whereabouts(const std::vector<std::string>& paths, bool as_json) {
+int show_location(const std::vector<std::string>& paths, bool as_json) {
   int status = kDone;
   Json all = Json::array();
   for (const std::string& path : paths) {
@@ -34,7 +34,7 @@ int show_whereabouts(const std::vector<std::string>& paths, bool as_json) {
         path, "where", [&](const Json& line) { where.update(line.value("where", Json::object())); });
     status = std::max(status, conclude(outcome));
     if (outcome.status != kDone || !where.contains("state")) continue;
-    if (!as_json) print_whereabouts(where);
+    if (!as_json) print_location(where);
     all.push_back(std::move(where));
   }
   if (as_json) fmt::print("{}\n", all.dump());
@@ -53,7 +53,7 @@ Command add_where(CLI::App& app) {
       ->required()
       ->type_name("");
   parser->add_flag("--json", *as_json, "Print one line of JSON: a list with an object for each path");
-  return {parser, [=] { return show_whereabouts(*paths, *as_json); }};
+  return {parser, [=] { return show_location(*paths, *as_json); }};
 }
 
 }  // namespace cistern

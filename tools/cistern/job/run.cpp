@@ -29,11 +29,11 @@ Outcome check_reach(const CLI::App& parser, const MountOptions& options, const W
 }
 
 int run_command(const MountOptions& options, const Words& own, const Words& command) {
-  auto tenancy = Tenancy::begin(options, own);
-  if (!tenancy) return conclude(tenancy.error());
-  const int ending = run_child(command, *tenancy);
+  auto session = TaskSession::begin(options, own);
+  if (!session) return conclude(session.error());
+  const int ending = run_child(command, *session);
   const int status = to_exit_status(ending);
-  const int drained = conclude(tenancy->end(status == 0));
+  const int drained = conclude(session->end(status == 0));
   // A shell goes on with its loop after Ctrl-C unless the command dies of that.
   if (WIFSIGNALED(ending) && WTERMSIG(ending) == SIGINT) std::raise(SIGINT);
   return status != 0 ? status : drained;

@@ -1,19 +1,19 @@
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
-#include "tools/cistern/process/step.hpp"
+#include "tools/cistern/process/launcher_step.hpp"
 
 namespace cistern {
 namespace {
 
 Outcome start_everywhere(const MountOptions& options, Words arguments) {
-  const auto launcher = Step::choose_launcher(options.launcher);
+  const auto launcher = LauncherStep::choose_launcher(options.launcher);
   if (!launcher) return {kWrongUsage, launcher.error().text()};
   arguments.emplace_back("--for=job");
   if (launcher->empty()) {
     ::setenv(kStepVariable, "1", 1);
     return start_daemon(arguments);
   }
-  auto step = Step::of(options.mount_point);
+  auto step = LauncherStep::of(options.mount_point);
   if (!step) return {kFailed, step.error().text()};
   arguments.emplace(arguments.begin(), kStepArgument);
   arguments.emplace_back("--foreground");

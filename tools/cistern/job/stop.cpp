@@ -1,17 +1,18 @@
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
-#include "tools/cistern/process/step.hpp"
+#include "tools/cistern/process/launcher_step.hpp"
 
 namespace cistern {
 namespace {
 
 int stop_everywhere(const std::string& mount_point, const std::string& given) {
-  const auto step = Step::of(mount_point);
+  const auto step = LauncherStep::of(mount_point);
   if (!step) return conclude({kFailed, step.error().text()});
-  const auto launcher = Step::choose_launcher(given.empty() ? step->launcher().value_or("") : given);
+  const auto launcher = LauncherStep::choose_launcher(given.empty() ? step->launcher().value_or("") : given);
   if (!launcher) return conclude({kWrongUsage, launcher.error().text()});
   // First while all are mounted, and with progress. On a login node there is no daemon to ask.
-  if (const auto here = Rendezvous::find_shared(resolve_mount_point(mount_point)); here && here->connect()) {
+  if (const auto here = ControlEndpoint::find_shared(resolve_mount_point(mount_point));
+      here && here->connect()) {
     if (const int drained = wait_for_drain({mount_point}, {{"command", "drain"}}); drained != kDone)
       return drained;
   }

@@ -27,8 +27,8 @@ class Witness {
   Witness() {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) return;
-    const Descriptor input(ends[0]);
-    lifeline_ = Descriptor(ends[1]);
+    const UniqueFd input(ends[0]);
+    lifeline_ = UniqueFd(ends[1]);
     process_ = ::fork();
     if (process_ != 0) return;
     ::dup2(input.get(), STDIN_FILENO);
@@ -57,11 +57,11 @@ class Witness {
 
  private:
   pid_t process_ = -1;
-  Descriptor lifeline_;
+  UniqueFd lifeline_;
 };
 
-[[noreturn]] void become_command(Words command, const Tenancy& tenancy, const Descriptor& parent) {
-  if (const auto entered = tenancy.enter(); !entered) {
+[[noreturn]] void become_command(Words command, const TaskSession& session, const UniqueFd& parent) {
+  if (const auto entered = session.enter(); !entered) {
     complain(entered.error().text());
     ::_exit(kFailed);
   }
@@ -80,15 +80,15 @@ class Witness {
 
 }  // namespace
 
-int run_child(Words command, Tenancy& tenancy) {
+int run_child(Words command, TaskSession& session) {
   sigset_t heeded = job_signals();
   sigset_t before;
   ::sigaddset(&heeded, SIGCHLD);
   ::sigprocmask(SIG_BLOCK, &heeded, &before);
   std::array<int, 2> ends{-1, -1};
   const bool is_connected = ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0;
-  Descriptor to_child(ends[0]);
-  Descriptor to_parent(ends[1]);
+  UniqueFd to_child(ends[0]);
+  UniqueFd to_parent(ends[1]);
   const pid_t child = is_connected ? ::fork() : -1;
   if (child < 0) {
     complain(fail_errno("can't start the command").error().text());
@@ -97,13 +97,13 @@ int run_child(Words command, Tenancy& tenancy) {
   if (child == 0) {
     ::sigprocmask(SIG_SETMASK, &before, nullptr);
     to_child = {};
-    become_command(std::move(command), tenancy, to_parent);
+    become_command(std::move(command), session, to_parent);
   }
   to_parent = {};
   char nothing = 0;
   std::ignore = ::read(to_child.get(), &nothing, 1);
-  MountWatch mount(child, tenancy.mount_point());
-  bool is_lost = tenancy.has_lost(mount);
+  MountWatch mount(child, session.mount_point());
+  bool is_lost = session.has_lost(mount);
   if (is_lost) ::kill(child, SIGKILL);
   to_child = {};
 
@@ -112,9 +112,9 @@ int run_child(Words command, Tenancy& tenancy) {
   const auto first = std::make_shared<Witness>();
   for (const int signal : kJobSignals) witnesses[signal] = first;
   int status = 0;
-  const Descriptor pending(::signalfd(-1, &heeded, SFD_CLOEXEC));
+  const UniqueFd pending(::signalfd(-1, &heeded, SFD_CLOEXEC));
   while (::waitpid(child, &status, WNOHANG) == 0) {
-    if (pending && !tenancy.listen_until(pending.get(), mount)) {
+    if (pending && !session.listen_until(pending.get(), mount)) {
       is_lost = true;
       kill_family(child);
       while (::waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
@@ -123,18 +123,18 @@ int run_child(Words command, Tenancy& tenancy) {
     const int signal = ::sigwaitinfo(&heeded, nullptr);
     if (signal < 0 || signal == SIGCHLD) continue;
     const Instant came = Clock::now();
-    if (is_warning(signal)) tenancy.warn();
+    if (is_warning(signal)) session.warn();
     std::this_thread::sleep_for(came + kSpread - Clock::now());
     const bool went_to_all = witnesses.at(signal)->has_seen(signal);
     if (went_to_all) witnesses[signal] = std::make_shared<Witness>();
     if (!went_to_all || ::getpgid(child) != ::getpgrp()) ::kill(child, signal);
   }
-  if (is_lost || tenancy.has_lost(mount)) {
+  if (is_lost || session.has_lost(mount)) {
     complain(
         fmt::format("the mount on {} has been taken away, as the kernel does when the file system under it "
                     "fails a lookup; the command was stopped, since it would have used the bare directory; "
                     "what it had closed still drains, so run it again",
-                    printable(tenancy.mount_point().native())));
+                    printable(session.mount_point().native())));
     status = W_EXITCODE(kFailed, 0);
   }
   // The one that may have ended the command must not end this process too.

@@ -1,0 +1,159 @@
+#include "fs/buffer/dirty_extents.hpp"
+
+namespace cistern {
+namespace {
+
+Extent range(uint64_t offset, uint64_t end) {
+  return {.offset = offset, .length = end - offset, .blob_offset = offset};
+}
+
+uint64_t uncovered(const Layout& layout, uint64_t offset, uint64_t end) {
+  uint64_t bytes = end - offset;
+  for (const Extent& extent : layout.extents(offset, end)) bytes -= extent.clipped(offset, end).length;
+  return bytes;
+}
+
+}  // namespace
+
+Result<Extent> DirtyExtents::write(uint64_t offset, std::string_view data) {
+  prepare_blob(offset, offset + data.size());
+  auto file = descriptor_;
+  if (!file) {
+    LET(file, blob_->file.open());
+    descriptor_ = keep_open(file);
+  }
+  TRY(reserve(offset, offset + data.size()));
+  TRY(write_to_blob(*file, offset, data));
+  buffer_.activity().note_write(Clock::now());
+  if (patch_blobs_.empty() || patch_blobs_.back() != blob_) patch_blobs_.push_back(blob_);
+  if (unsynced_.empty() || unsynced_.back().lock() != blob_) unsynced_.push_back(blob_);
+  return Extent{offset, data.size(), buffer_.rank(), blob_->id, offset};
+}
+
+Result<> DirtyExtents::write_to_blob(const UniqueFd& file, uint64_t offset, std::string_view data) {
+  const uint64_t end = offset + data.size();
+  TRY(checksummer_.open(blob_->id, offset, end, [&](uint64_t from, uint64_t length) -> Result<std::string> {
+    std::string bytes(length, '\0');
+    TRY(file.read_at(bytes, from));
+    return bytes;
+  }));
+  auto written = file.write_at(data, offset);
+  if (written) return written;
+  if (is_out_of_space(written.error())) buffer_.local_disk().note_full_disk();
+  for (const Extent& old : patch_.extents(offset, end)) {
+    if (old.blob == blob_->id) spoilt_.put(old.clipped(offset, end));
+  }
+  return written;
+}
+
+void DirtyExtents::add(const Extent& extent, std::string_view data, bool append) {
+  if (uncommitted_bytes_ == 0) began_ = Clock::now();
+  checksummer_.add(extent.blob, extent.blob_offset, data);
+  const auto fresh = static_cast<int64_t>(uncovered(patch_, extent.offset, extent.end()));
+  uncommitted_bytes_ += fresh;
+  if (extent.holder != kSpilled) local_bytes_ += fresh;
+  buffer_.count_uncommitted(fresh);
+  patch_.put(extent);
+  spoilt_.erase(extent.offset, extent.end());
+  only_appends_ = only_appends_ && append;
+}
+
+void DirtyExtents::prepare_blob(uint64_t offset, uint64_t end) {
+  if (!blob_) blob_ = last_blob_.lock();
+  // What has drained of a growing file can be evicted only a blob at a time.
+  if (!blob_ || !committed_.extents(offset, end).empty() ||
+      committed_bytes_ > buffer_.local_disk().capacity() / 8) {
+    leave_blob();
+    last_blob_ = blob_ = buffer_.make_blob();
+  }
+}
+
+Result<> DirtyExtents::reserve(uint64_t offset, uint64_t end) {
+  const Extent blocks = range(offset - offset % in_whole_blocks(1), in_whole_blocks(end));
+  const uint64_t needed = uncovered(reserved_, blocks.offset, blocks.end());
+  if (!buffer_.local_disk().reserve(needed, EvictionClass::kUndrained)) return fail(ENOSPC);
+  blob_->file.charge(needed);
+  reserved_.put(blocks);
+  return {};
+}
+
+void DirtyExtents::leave_blob() {
+  rest();
+  last_blob_.reset();
+  committed_ = reserved_ = {};
+  committed_bytes_ = 0;
+}
+
+void DirtyExtents::rest() {
+  blob_.reset();
+  descriptor_.reset();
+}
+
+void DirtyExtents::truncate(uint64_t size) {
+  patch_.truncate(size);
+  only_appends_ = false;
+  touch(file_time_now());
+  spoilt_.erase(size, UINT64_MAX);
+  if (size > 0) return;
+  checksummer_ = {};
+  leave_blob();
+  patch_blobs_.clear();
+}
+
+void DirtyExtents::reshape(const Layout& patch) {
+  patch_.apply(patch);
+  only_appends_ = false;
+  touch(file_time_now());
+}
+
+void DirtyExtents::touch(FileTime time) {
+  has_changes_ = true;
+  mtime_ = time;
+}
+
+void DirtyExtents::lay_over(Layout& content) {
+  if (only_appends_ && !patch_.changes_nothing() && patch_.extents().front().offset != content.size()) {
+    patch_.move_to(content.size());
+    leave_blob();  // Its offsets are no longer the file's.
+  }
+  content.apply(patch_);
+}
+
+DirtyExtents::Committed DirtyExtents::commit() {
+  std::vector<BlockChecksum> blocks = checksummer_.take();
+  const auto last = last_blob_.lock();
+  for (const BlockChecksum& block : blocks) {
+    const auto blob = buffer_.find(BlobId{block.blob()});
+    if (blob) blob->add_block(block);
+    if (!blob || blob != last) continue;
+    committed_.put(range(block.offset(), end_of(block)));
+    committed_bytes_ += block.length();
+  }
+  const CommitId commit_id = buffer_.commit(std::exchange(patch_blobs_, {}), blocks, patch_.stored_bytes());
+  buffer_.count_uncommitted(-std::exchange(uncommitted_bytes_, 0));
+  local_bytes_ = 0;
+  has_changes_ = false;
+  return {std::exchange(patch_, {}), std::move(blocks), commit_id, std::exchange(only_appends_, true), mtime_,
+          Clock::now() - began_};
+}
+
+void DirtyExtents::discard() {
+  leave_blob();
+  patch_ = spoilt_ = {};
+  patch_blobs_.clear();
+  checksummer_ = {};
+  buffer_.count_uncommitted(-std::exchange(uncommitted_bytes_, 0));
+  local_bytes_ = 0;
+  has_changes_ = false;
+  only_appends_ = true;
+}
+
+Blobs DirtyExtents::take_unsynced() {
+  Blobs blobs;
+  for (const auto& written : std::exchange(unsynced_, {})) {
+    if (auto blob = written.lock()) blobs.push_back(std::move(blob));
+  }
+  return blobs;
+}
+
+}  // namespace cistern

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <list>
+
+#include "fs/drain/pacing/concurrency_tuner.hpp"
+#include "fs/drain/pacing/token_bucket.hpp"
+#include "fs/drain/pacing/upload_throughput.hpp"
+#include "fs/drain/plan/drain.pb.h"
+#include "meta/cluster/cluster.hpp"
+#include "meta/sequencer/term.hpp"
+
+namespace cistern {
+
+// What the user has said about the drain. The sequencer's hold for the whole job.
+struct DrainSettings {
+  // In bytes a second.
+  std::optional<double> limit;
+  double overlap = 0;
+  std::optional<size_t> streams;
+};
+
+// Shares the job's streams and its bandwidth among the uploads. Each writes in short
+// *grants*, and a free stream goes to the node that has most left to drain for those that it has.
+class UploadScheduler {
+ public:
+  static constexpr size_t kMaxStreamsOfANode = 8;
+
+  // Counts a file's bytes as left to drain on a node, for as long as it lives.
+  class Backlog {
+   public:
+    Backlog(UploadScheduler& scheduler, Rank rank, uint64_t bytes);
+    Backlog(const Backlog&) = delete;
+    ~Backlog() { scheduler_.change_backlog(rank_, -static_cast<int64_t>(bytes_)); }
+
+   private:
+    UploadScheduler& scheduler_;
+    Rank rank_;
+    uint64_t bytes_;
+  };
+
+  UploadScheduler(Term& term, const DrainSettings& settings);
+
+  // Waits for an upload's first grant; it asks for the others itself. An `urgent` one goes before all others.
+  Async<UploadGrant> begin(uint64_t upload, Rank worker, uint64_t bytes, bool urgent);
+  // Its further grants are refused.
+  void cancel(uint64_t upload);
+  void end(uint64_t upload, bool succeeded);
+
+  // Spreads all that is left over the time until then. Without one, or after it, only the limit holds.
+  void set_deadline(std::optional<Instant> deadline);
+  // In bytes a second. Empty at full speed.
+  [[nodiscard]] std::optional<double> allowed_rate() const;
+
+  [[nodiscard]] size_t streams() const;
+
+  // By the uploads that are under way.
+  [[nodiscard]] uint64_t written_bytes() const;
+  [[nodiscard]] const UploadThroughput& pace() const { return pace_; }
+
+ private:
+  struct Account {
+    AsyncCondVar changed;
+    Rank worker{};
+    uint64_t bytes = 0;
+    bool urgent = false;
+    bool cancelled = false;
+    uint64_t written = 0;
+    uint64_t grants = 0;
+    // Without streams while it waits.
+    UploadGrant grant;
+    Instant granted;
+    uint64_t trial = 0;
+    // It is part of its node's backlog: what no grant has been given for.
+    uint64_t ungranted = 0;
+  };
+  using AccountPtr = std::shared_ptr<Account>;
+
+  struct Share {
+    uint64_t backlog = 0;
+    size_t streams = 0;
+    std::list<AccountPtr> waiting;
+  };
+
+  void change_backlog(Rank rank, int64_t bytes);
+  void set_ungranted(Account& account, uint64_t bytes);
+  Async<UploadGrant> queue_for_grant(AccountPtr account);
+  static Async<UploadGrant> await_grant(AccountPtr account);
+  void end_grant(Account& account, uint64_t written, bool is_last);
+  [[nodiscard]] Share* neediest();
+  // Returns how long the next grant must wait for its bytes, if any does.
+  std::optional<Duration> grant_waiting();
+  Task<> keep_granting();
+  void reconsider();
+  Async<UploadGrant> on_ask(const RenewGrant& request);
+
+  Term& term_;
+  Cluster& cluster_;
+  const DrainSettings settings_;
+  std::optional<ConcurrencyTuner> search_;
+  TokenBucket bucket_;
+  UploadThroughput pace_;
+  std::optional<Instant> deadline_;
+  std::map<uint64_t, AccountPtr> accounts_;
+  std::map<Rank, Share> shares_;
+  uint64_t backlog_ = 0;
+  size_t busy_streams_ = 0;
+  size_t waiting_ = 0;
+  AsyncCondVar changed_;
+  bool is_granting_ = false;
+};
+
+}  // namespace cistern

@@ -1,0 +1,131 @@
+#include "fs/drain/plan/liveness_analysis.hpp"
+
+#include <algorithm>
+
+#include "meta/model/layout.hpp"
+
+namespace cistern {
+namespace {
+
+// Up to this much outdated work is done anyway, for the sake of an exact history.
+constexpr uint64_t kMaxOutdatedBytes = uint64_t{8} << 20U;
+constexpr size_t kMaxOutdatedVersions = 64;
+
+}  // namespace
+
+LivenessAnalysis::LivenessAnalysis(std::span<const Record* const> records, bool as_if_behind)
+    : records_(records), behind_(as_if_behind) {
+  trace_lives();
+  weigh_backlog();
+  // What comes and goes counts as left out, until it is known whether it is.
+  for (auto& [id, life] : lives_) life.skipped = life.death && (life.born || behind_) && !life.linked;
+  count_relying();
+  if (!behind_) show_noticed();
+  show_needed_directories();
+  count_relying();
+}
+
+void LivenessAnalysis::count_relying() {
+  relying_before_ = logs_before_ = {0};
+  for (const Record* record : records_) {
+    logs_before_.push_back(logs_before_.back() + (record->background() ? 1 : 0));
+    relying_before_.push_back(relying_before_.back() + (may_rely_on_others(*record) ? 1 : 0));
+  }
+}
+
+void LivenessAnalysis::trace_lives() {
+  for (size_t index = 0; index < records_.size(); ++index) {
+    const Record& record = *records_[index];
+    Life& life = lives_[id_of(record.entry())];
+    life.records.push_back(index);
+    if (record.kind() == Record::MAKE) life.born = true;
+    if (record.kind() == Record::REMOVE) life.death = index;
+    if (record.entry().linked()) life.linked = true;
+    if (record.kind() == Record::LINK) lives_[FileId{record.source()}].linked = true;
+    if (record.kind() == Record::WRITE && record.confirmed() && !record.entry().removed()) {
+      life.versions.push_back(index);
+    }
+    if (record.replaced() != 0) {
+      life.replaces = true;
+      lives_[FileId{record.replaced()}].death = index;
+    }
+  }
+}
+
+void LivenessAnalysis::weigh_backlog() {
+  uint64_t bytes = 0;
+  size_t versions = 0;
+  for (const auto& [id, life] : lives_) {
+    for (const size_t index : life.versions) {
+      const Record& record = *records_[index];
+      if (record.background() || (!life.death && index == life.versions.back())) continue;
+      ++versions;
+      bytes += stored_bytes(record.patch());
+    }
+  }
+  behind_ = behind_ || bytes > kMaxOutdatedBytes || versions > kMaxOutdatedVersions;
+}
+
+bool LivenessAnalysis::may_rely_on_others(const Record& record) const {
+  const Life& life = lives_.at(id_of(record.entry()));
+  if (life.born && life.skipped) return false;
+  if (record.kind() == Record::MAKE) return !is_file(record.entry());
+  if (record.kind() != Record::WRITE) return true;
+  // Files that are rewritten together would each keep all versions of the others.
+  const bool rewritten = behind_ && life.versions.size() > 1;
+  return record.confirmed() && !record.background() && !rewritten;
+}
+
+bool LivenessAnalysis::relied_on(FileId id, size_t from, size_t to) const {
+  // A log's line may speak of a file's version, but not of another log's.
+  const bool plain_version = records_[from]->kind() == Record::WRITE && !records_[from]->background();
+  if (plain_version && !behind_ && logs_before_[to] > logs_before_[from]) return true;
+  size_t relying = relying_before_[to] - relying_before_[from + 1];
+  const std::vector<size_t>& own = lives_.at(id).records;
+  for (auto index = std::ranges::upper_bound(own, from); index != own.end() && *index < to; ++index) {
+    if (records_[*index]->kind() == Record::RENAME) continue;
+    relying -= relying_before_[*index + 1] - relying_before_[*index];
+  }
+  return relying > 0;
+}
+
+std::optional<size_t> LivenessAnalysis::next_version(size_t index) const {
+  const std::vector<size_t>& versions = lives_.at(id_of(records_[index]->entry())).versions;
+  const auto next = std::ranges::upper_bound(versions, index);
+  if (next == versions.end()) return std::nullopt;
+  return *next;
+}
+
+// Objects whose lives overlap are left out together, and only if nothing lasting happened meanwhile.
+void LivenessAnalysis::show_noticed() {
+  std::vector<Life*> group;
+  size_t until = 0;
+  bool noticed = false;
+  for (size_t index = 0; index < records_.size(); ++index) {
+    const FileId id = id_of(records_[index]->entry());
+    Life& life = lives_.at(id);
+    if (life.born && life.death && !life.linked && index == life.records.front()) {
+      group.push_back(&life);
+      until = std::max(until, *life.death);
+      noticed = noticed || life.replaces || relied_on(id, index, *life.death + 1);
+    }
+    if (index < until) continue;
+    for (Life* member : std::exchange(group, {})) member->skipped = !noticed;
+    noticed = false;
+  }
+}
+
+// A directory is needed for whatever passes through it.
+void LivenessAnalysis::show_needed_directories() {
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (const Record* record : records_) {
+      if (never_appears(id_of(record->entry()))) continue;
+      for (const uint64_t parent : {record->entry().parent(), record->old_parent()}) {
+        const auto life = lives_.find(FileId{parent});
+        if (life != lives_.end() && std::exchange(life->second.skipped, false)) changed = true;
+      }
+    }
+  }
+}
+
+}  // namespace cistern

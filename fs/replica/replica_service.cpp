@@ -1,0 +1,156 @@
+#include "fs/replica/replica_service.hpp"
+
+#include "transport/bytes/checksum.hpp"
+
+namespace cistern {
+namespace {
+
+constexpr size_t kSpecsAtOnce = 4;
+constexpr size_t kRunsAtOnce = 2;
+
+bool matches(std::span<const BlockChecksum* const> run, std::string_view bytes) {
+  const uint64_t start = run.front()->offset();
+  return bytes.size() == end_of(*run.back()) - start &&
+         std::ranges::all_of(run, [&](const BlockChecksum* block) {
+           return checksum(bytes.substr(block->offset() - start, block->length())) == block->checksum();
+         });
+}
+
+// Blocks that follow each other in one blob, and fit in one transfer.
+std::vector<std::vector<const BlockChecksum*>> split_into_runs(const ReplicaSpec& spec) {
+  std::vector<std::vector<const BlockChecksum*>> runs;
+  for (const BlockChecksum& block : spec.blocks()) {
+    const bool continues = !runs.empty() && runs.back().back()->blob() == block.blob() &&
+                           end_of(*runs.back().back()) == block.offset() &&
+                           end_of(block) - runs.back().front()->offset() <= kBulkSize;
+    (continues ? runs.back() : runs.emplace_back()).push_back(&block);
+  }
+  return runs;
+}
+
+Failure no_room() { return fail(ENOSPC, "this node has no room for them; give a larger --cache"); }
+
+}  // namespace
+
+ReplicaService::ReplicaService(Cluster& cluster, Buffer& buffer, BufferPool& buffers, BlockingPool& disk)
+    : cluster_(cluster), buffer_(buffer), buffers_(buffers), disk_(disk) {
+  cluster.rpc().serve(this, &ReplicaService::on_take);
+  cluster.rpc().serve(this, &ReplicaService::on_read);
+}
+
+Async<Taken> ReplicaService::on_take(const TakeCopies& request) {
+  Taken taken;
+  while (taken.errors_size() < request.specs_size()) taken.add_errors(0);
+  std::ignore = co_await for_each_concurrently(
+      cluster_.loop(), request.specs_size(), kSpecsAtOnce, [&](size_t index) -> Async<> {
+        const auto kept = co_await take(request.specs(static_cast<int>(index)));
+        if (!kept) taken.set_errors(static_cast<int>(index), kept.error().code);
+        if (!kept) note_failure(kept.error());
+        co_return Result<>{};
+      });
+  co_return taken;
+}
+
+void ReplicaService::note_failure(const Error& error) {
+  // Those come of checking what is here, and of asking for what has drained meanwhile.
+  if (error.code == ENODATA || error.message.empty()) return;
+  cluster_.alerts().note_failure(
+      Alerts::Kind::kCopy,
+      "copies of other nodes' undrained files keep failing, so those have fewer than --copies: " +
+          error.text());
+}
+
+Async<> ReplicaService::take(const ReplicaSpec& spec) {
+  std::map<BlobId, std::shared_ptr<Blob>> blobs;
+  uint64_t fresh_bytes = 0;
+  for (const BlockChecksum& block : spec.blocks()) {
+    if (block.length() > kBulkSize || block.offset() > kLargestFile) co_return fail(EPROTO);
+    auto& blob = blobs[BlobId{block.blob()}];
+    if (!blob) blob = buffer_.blob_for_copy(BlobId{block.blob()});
+    if (!blob->has_block(block) && !buffer_.is_stray(blob->id)) fresh_bytes += block.length();
+  }
+  // The rest is for this node's own writes.
+  if (fresh_bytes > 0 &&
+      buffer_.partner_bytes() + arriving_bytes_ + fresh_bytes > buffer_.local_disk().capacity() / 2)
+    co_return no_room();
+
+  arriving_bytes_ += fresh_bytes;
+  const auto runs = split_into_runs(spec);
+  auto copied = co_await for_each_concurrently(cluster_.loop(), runs.size(), kRunsAtOnce, [&](size_t index) {
+    return take_run(spec, *blobs.at(BlobId{runs[index].front()->blob()}), runs[index]);
+  });
+  arriving_bytes_ -= fresh_bytes;
+  Blobs kept;
+  for (const auto& [id, blob] : blobs) kept.push_back(blob);
+  if (copied) buffer_.keep_copy(spec, kept);
+  co_return copied;
+}
+
+// ENODATA if it is not intact here, and there is no source.
+Async<> ReplicaService::take_run(const ReplicaSpec& spec, Blob& blob, Blocks run) {
+  if (blob.has_block(*run.front()) || buffer_.is_stray(blob.id)) {
+    const auto intact = co_await disk_.run([&]() -> Result<bool> {
+      LET(const Bytes bytes, blob.read_unchecked(run.front()->offset(), end_of(*run.back()), buffers_));
+      return matches(run, bytes.view);
+    });
+    if (!intact && intact.error().code != EIO) co_return Failure(intact.error());
+    if (intact.value_or(false)) {
+      for (const BlockChecksum* block : run) blob.add_block(*block);
+      co_return Result<>{};
+    }
+  }
+
+  ReadBlocks request;
+  for (const BlockChecksum* block : run) *request.add_blocks() = *block;
+  Error failure{spec.sources().empty() ? ENODATA : EAGAIN};
+  for (const uint32_t source : spec.sources()) {
+    for (const bool suspected : {false, true}) {
+      request.set_suspected(suspected);
+      const auto bytes = co_await cluster_.call<Bytes>(Rank{source}, request, cluster_.failover_timeout());
+      if (!bytes && is_unreachable(bytes.error()) && cluster_.is_member(Rank{source}))
+        failure.message =
+            bytes.error().text() + "; check the network with `cistern doctor BACKING` on all nodes";
+      if (!bytes) break;
+      const auto stored = co_await disk_.run([&] { return store(blob, run, bytes->view); });
+      if (!failed_with(stored, EBADMSG)) co_return stored;
+    }
+  }
+  co_return Failure(failure);
+}
+
+Result<> ReplicaService::store(Blob& blob, Blocks run, std::string_view bytes) {
+  if (!matches(run, bytes)) return fail(EBADMSG);
+  const uint64_t start = run.front()->offset();
+  // The block in which it starts has been paid for by the bytes before it, if there are any.
+  const uint64_t space =
+      blob.has_block(*run.front()) ? 0 : in_whole_blocks(start + bytes.size()) - in_whole_blocks(start);
+  if (!buffer_.local_disk().reserve(space, EvictionClass::kUndrained)) return no_room();
+  blob.file.charge(space);
+  LET(const auto descriptor, blob.file.open());
+  auto written = descriptor->write_at(bytes, start);
+  if (!written && is_out_of_space(written.error())) buffer_.local_disk().note_full_disk();
+  TRY(written);
+  for (const BlockChecksum* block : run) blob.add_block(*block);
+  return {};
+}
+
+Async<Bytes> ReplicaService::on_read(const ReadBlocks& request) {
+  if (request.blocks().empty()) co_return fail(EPROTO);
+  const BlockChecksum& first = request.blocks(0);
+  const Extent run{.length = end_of(*request.blocks().rbegin()) - first.offset(),
+                   .blob = BlobId{first.blob()},
+                   .blob_offset = first.offset()};
+  if (run.length > kBulkSize) co_return fail(EPROTO);
+  while (buffer_.activity().has_precedence(Clock::now()))
+    co_await cluster_.loop().sleep(WriteActivity::kPause / 2);
+  if (!request.suspected()) {
+    auto bytes = co_await disk_.run([&]() -> Result<Bytes> {
+      LET(const Slice slice, buffer_.slice(run));
+      return slice.load(buffers_);
+    });
+    if (bytes) co_return bytes;
+  }
+  co_return co_await buffer_.read(run);
+}
+
+}  // namespace cistern

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "fs/buffer/buffer.hpp"
+
+namespace cistern {
+
+// Takes copies of undrained data when the sequencer asks, and hands out what other nodes need for theirs. The
+// same request has a restarted node check what it had, and a damaged buffer mended.
+class ReplicaService {
+ public:
+  ReplicaService(Cluster& cluster, Buffer& buffer, BufferPool& buffers, BlockingPool& disk);
+
+ private:
+  using Blocks = std::span<const BlockChecksum* const>;
+
+  void note_failure(const Error& error);
+  Async<> take(const ReplicaSpec& spec);
+  Async<> take_run(const ReplicaSpec& spec, Blob& blob, Blocks run);
+  Result<> store(Blob& blob, Blocks run, std::string_view bytes);
+  Async<Taken> on_take(const TakeCopies& request);
+  Async<Bytes> on_read(const ReadBlocks& request);
+
+  Cluster& cluster_;
+  Buffer& buffer_;
+  BufferPool& buffers_;
+  BlockingPool& disk_;
+  uint64_t arriving_bytes_ = 0;
+};
+
+}  // namespace cistern

@@ -1,0 +1,172 @@
+#include "fs/vfs/file/handle_table.hpp"
+
+#include <fcntl.h>
+
+namespace cistern {
+namespace {
+
+// For smaller files, setting passthrough up costs more than it saves.
+constexpr uint64_t kMinForPassthrough = uint64_t{2} << 20U;
+
+// The kernel's mark on the `open` of a program that is to be run.
+constexpr int kExecutes = 040;
+
+// It is read and rewritten under locks, through descriptors that stay open.
+bool is_sqlite(const UniqueFd& file) {
+  constexpr std::string_view kMagic = "SQLite format 3";
+  std::array<char, kMagic.size()> start{};
+  return file.read_at(start, 0) && std::string_view(start) == kMagic;
+}
+
+}  // namespace
+
+HandleTable::HandleTable(Rpc& rpc, InodeTable& inodes, Revalidator& revalidator, Reader& reader,
+                         Originals& originals, Writer& writer, Committer& committer, Locks& locks,
+                         Buffer& buffer, Kernel& kernel, const User& user, const Settings& settings)
+    : inodes_(inodes),
+      revalidator_(revalidator),
+      reader_(reader),
+      originals_(originals),
+      writer_(writer),
+      committer_(committer),
+      locks_(locks),
+      buffer_(buffer),
+      kernel_(kernel),
+      user_(user),
+      settings_(settings) {
+  rpc.serve(this, &HandleTable::on_find_open);
+}
+
+std::optional<Result<Opened>> HandleTable::try_open(const InodePtr& inode, int flags) {
+  if (revalidator_.visit(*inode) == 0s || (settings_.shared && (flags & O_TRUNC) != 0)) return std::nullopt;
+  // Else it is as new as the kernel's lookup, or would have been recalled.
+  if (const auto locked = inode->state.lock(); !locked->entry.writers().empty()) return std::nullopt;
+  return add_handle(inode, flags, false);
+}
+
+Async<Opened> HandleTable::open(InodePtr inode, int flags, bool created) {
+  if (created) co_return add_handle(inode, flags, true);
+  CO_TRY(co_await revalidator_.update(inode));
+  CO_LET(const Opened opened, add_handle(inode, flags, false));
+  if (!settings_.shared || (flags & O_TRUNC) == 0) co_return opened;
+  // At once, or it would wipe out what other nodes write from now on.
+  const auto shared = co_await committer_.share(inode);
+  if (shared) co_return opened;
+  release(opened.handle);
+  co_return Failure(shared.error());
+}
+
+Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool created) {
+  const int access = flags & O_ACCMODE;
+  const bool writes = created || access != O_RDONLY || (flags & O_TRUNC) != 0;
+  const unsigned rights =
+      (writes ? W_OK : 0) | (access == O_WRONLY ? 0 : R_OK) | ((flags & kExecutes) != 0 ? X_OK : 0);
+  const auto handle = std::make_shared<Handle>(inode);
+
+  auto locked = inode->state.lock();
+  if (locked->superseded || locked->is_unnamed()) return fail(ESTALE);
+  if (!created) TRY(user_.may_access(locked->entry, rights));
+  if (locked->passthrough &&
+      (writes || locked->passthrough->version != locked->version || locked->with_dirty)) {
+    inodes_.supersede(*inode, std::move(locked));
+    return fail(ESTALE);
+  }
+  // Without a FLUSH, locks last until the release. A dataset's files have none.
+  Opened opened{.needs_flush =
+                    writes || locked->is_database || locked->entry.seq() != 0 || locked->view().size() == 0};
+  if (locked->handles++ == 0) {
+    locked->pin_local_blobs(buffer_);
+    if (!writes) try_passthrough(*locked);
+    if (access != O_WRONLY && !locked->passthrough) originals_.note_open(inode, locked->entry);
+  }
+  if (writes) writer_.add_writer(*handle, *locked, flags, created);
+  if (locked->passthrough) {
+    opened.passthrough = locked->passthrough->id;
+  } else {
+    opened.direct = handle->direct = bypasses_pages(*locked, flags);
+    opened.keeps_pages = locked->pages_version == locked->version;
+    // Another open may rely on that only once this one is known to have reached the kernel.
+    if (!opened.keeps_pages) handle->dropped_pages_for = locked->version;
+  }
+  if (access != O_WRONLY) reader_.note_open(*handle, *locked);
+  locked.unlock();
+
+  const auto table = table_.lock();
+  opened.handle = handle->id = HandleId{++table->last_handle};
+  table->handles[opened.handle] = handle;
+  return opened;
+}
+
+// The page cache would only slow a writer that can't read, and cut appends in two.
+bool HandleTable::bypasses_pages(const InodeState& inode, int flags) const {
+  if (!kernel_.has_coherent_direct_io() || (flags & O_ACCMODE) == O_RDONLY) return false;
+  // The kernel takes these off only in a write through its cache.
+  if ((inode.entry.mode() & (S_ISUID | S_ISGID)) != 0) return false;
+  return (flags & O_ACCMODE) == O_WRONLY || (settings_.shared && (flags & O_APPEND) != 0);
+}
+
+void HandleTable::try_passthrough(InodeState& inode) {
+  if (!kernel_.has_passthrough() || inode.view().size() < kMinForPassthrough) return;
+  // Its readers would never see it change, and what the job has written once it may well write again.
+  if (inode.is_database || inode.writing || inode.entry.content_seq() != 0 || !inode.entry.writers().empty())
+    return;
+  auto whole = reader_.whole_file(inode);
+  if (!whole) return;
+  // Only once, since even this small read slows the disk's read-ahead.
+  if (std::exchange(inode.inspected_version, inode.version) != inode.version && is_sqlite(*whole))
+    inode.is_database = true;
+  const auto id = inode.is_database ? std::nullopt : kernel_.begin_passthrough(whole->get());
+  if (!id) return;
+  inode.passthrough = {*id, inode.version, std::move(whole)};
+  inode.served = true;
+}
+
+HandlePtr HandleTable::at(HandleId id) const {
+  const auto table = table_.lock();
+  return table->handles.at(id);
+}
+
+void HandleTable::release(HandleId id) {
+  auto table = table_.lock();
+  const auto released = table->handles.extract(id);
+  table.unlock();
+  if (!released) return;
+  Handle& handle = *released.mapped();
+  Inode& inode = *handle.inode;
+  {
+    const auto locked = inode.state.lock();
+    handle.released = true;
+  }
+  locks_.release(released.mapped());
+  reader_.note_close(inode);
+  const auto locked = inode.state.lock();
+  if (handle.writes) writer_.remove_writer(handle, *locked);
+  if (--locked->handles > 0) return;
+  locked->pins.clear();
+  originals_.note_close(inode);
+  locked->outdated_base.reset();
+  if (locked->passthrough) kernel_.end_passthrough(locked->passthrough->id);
+  locked->passthrough.reset();
+}
+
+void HandleTable::release_all() {
+  auto table = table_.lock();
+  const auto open_handles = table->handles;
+  table.unlock();
+  for (const auto& [id, handle] : open_handles) release(id);
+}
+
+Async<FindOpen> HandleTable::on_find_open(const FindOpen& request) {
+  const std::set<uint64_t> asked(request.files().begin(), request.files().end());
+  originals_.let_go(asked);
+  // A file that has just been closed may have yet to journal its last writes.
+  co_await committer_.settle();
+  FindOpen open;
+  const auto table = table_.lock();
+  for (const auto& [id, handle] : table->handles) {
+    if (asked.contains(raw(handle->inode->id))) open.add_files(raw(handle->inode->id));
+  }
+  co_return open;
+}
+
+}  // namespace cistern

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "fs/drain/plan/drain.pb.h"
+#include "fs/vfs/file/locks.hpp"
+#include "fs/vfs/inode/permissions.hpp"
+#include "fs/vfs/read/reader.hpp"
+#include "fs/vfs/write/committer.hpp"
+#include "fs/vfs/write/writer.hpp"
+
+namespace cistern {
+
+// How the kernel is to treat an open file.
+struct Opened {
+  HandleId handle{};
+  bool keeps_pages = false;
+  bool direct = false;
+  bool needs_flush = false;
+  std::optional<int> passthrough;
+};
+
+// The open files, and the path that each one's bytes take. Thread-safe, but for coroutines.
+class HandleTable {
+ public:
+  HandleTable(Rpc& rpc, InodeTable& inodes, Revalidator& revalidator, Reader& reader, Originals& originals,
+              Writer& writer, Committer& committer, Locks& locks, Buffer& buffer, Kernel& kernel,
+              const User& user, const Settings& settings);
+
+  // ESTALE makes the kernel look the name up again, and come back with the right inode.
+  // Empty if other nodes must be asked, which `open` does.
+  std::optional<Result<Opened>> try_open(const InodePtr& inode, int flags);
+  Async<Opened> open(InodePtr inode, int flags, bool created);
+  [[nodiscard]] HandlePtr at(HandleId id) const;
+  void release(HandleId id);
+  // For the end of the mount, when no more releases will come.
+  void release_all();
+
+ private:
+  Result<Opened> add_handle(const InodePtr& inode, int flags, bool created);
+  void try_passthrough(InodeState& inode);
+  [[nodiscard]] bool bypasses_pages(const InodeState& inode, int flags) const;
+  Async<FindOpen> on_find_open(const FindOpen& request);
+
+  InodeTable& inodes_;
+  Revalidator& revalidator_;
+  Reader& reader_;
+  Originals& originals_;
+  Writer& writer_;
+  Committer& committer_;
+  Locks& locks_;
+  Buffer& buffer_;
+  Kernel& kernel_;
+  const User& user_;
+  const Settings& settings_;
+  struct Table {
+    std::unordered_map<HandleId, HandlePtr> handles;
+    uint64_t last_handle = 0;
+  };
+  Synchronized<Table> table_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "fs/vfs/inode/inode.hpp"
+
+namespace cistern {
+
+// The inode of a file that is only ever read, in a fifth of the memory, while nothing uses it.
+class PackedInode {
+ public:
+  PackedInode() = default;
+
+  //  Empty if it has state that this could not keep.
+  static std::optional<PackedInode> of(const InodeState& inode);
+  void outdate_name();
+  [[nodiscard]] InodePtr wake(FuseIno ino, FileId id) const;
+
+ private:
+  // A `PackedState`, then the entry and the stored attributes, serialised.
+  std::unique_ptr<char[]> bytes_;
+};
+
+}  // namespace cistern

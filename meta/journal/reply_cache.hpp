@@ -1,0 +1,37 @@
+#pragma once
+
+#include "meta/journal/journal.hpp"
+
+namespace cistern {
+
+// What the sequencer has answered to the changes that their origins may send again. It is kept in the
+// journal, so a successor gives the same answers, and knows which effects may have yet to reach their homes.
+class ReplyCache {
+ public:
+  // With the objects as they are now.
+  struct Answer {
+    Result<Changed> changed;
+    std::vector<Effect> effects;
+  };
+
+  explicit ReplyCache(const Journal& journal) : journal_(journal) {}
+
+  void load();
+
+  // Empty if the change is new.
+  [[nodiscard]] std::optional<Answer> answer_to(const Change& change) const;
+
+  // Returns the row to be written with the mutation.
+  Batch note(const Change& change, const Result<Mutation>& mutation);
+
+  [[nodiscard]] std::vector<Effect> recent_effects() const;
+
+ private:
+  [[nodiscard]] Answer answer_of(const CachedReplies::CachedReply& reply) const;
+  [[nodiscard]] Entry present(const Entry& outline) const;
+
+  const Journal& journal_;
+  std::map<uint64_t, CachedReplies> by_origin_;
+};
+
+}  // namespace cistern

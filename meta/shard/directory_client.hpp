@@ -1,0 +1,68 @@
+#pragma once
+
+#include <list>
+#include <unordered_map>
+
+#include "meta/cluster/cluster.hpp"
+#include "meta/shard/directory_lease.hpp"
+#include "meta/shard/lease_budget.hpp"
+#include "meta/shard/listing_source.hpp"
+#include "meta/shard/shard_table.hpp"
+
+namespace cistern {
+
+// Whatever else on this node remembers names.
+class RecallSink {
+ public:
+  virtual ~RecallSink() = default;
+  // Returns once no outdated answer can be given. `own` says that this node made the change.
+  virtual Task<> recalled(const Effect& effect, bool own) = 0;
+};
+
+// Reads any directory of the job: from a lease, or else from its home.
+class DirectoryClient {
+ public:
+  DirectoryClient(Cluster& cluster, const ShardTable& rows);
+  void set_sink(RecallSink& sink) { sink_ = &sink; }
+
+  Async<Entry> find(const AncestorChain& directory, const std::string& name);
+  // Up to `limit` entries that sort after `name`. None means that there are no more.
+  // For `speculative`, see ReadNames.
+  Async<std::vector<Entry>> list_after(const AncestorChain& directory, const std::string& name, size_t limit,
+                                       bool speculative = false);
+
+  // If this node holds all of the directory under a lease: its names, and when they are next to be checked.
+  std::pair<std::shared_ptr<const Listing>, Instant> leased_listing(FileId directory);
+
+  // Has the home compare one name with the backing store. Unless `forced`, a slow store is not waited for.
+  Async<Entry> recheck(const AncestorChain& directory, const std::string& name, bool forced);
+  // Has it look at the directory if that is due. Returns the time until it next is.
+  Async<Duration> recheck_if_due(const AncestorChain& directory);
+  // Has it compare all names, forced. Returns false if the job has never looked into the directory.
+  Async<bool> recheck_all(const AncestorChain& directory);
+
+ private:
+  // A request on its way, and the changes that overtook its answer.
+  struct Flight {
+    FileId directory;
+    std::vector<Entry> newer;
+  };
+
+  Async<Page> read(const AncestorChain& directory, const std::string& from, size_t limit, bool exact,
+                   bool speculative = false);
+  Async<Rechecked> ask_to_recheck(const AncestorChain& directory, Recheck request);
+  void drop_leases();
+  void keep(FileId directory, const Page& page);
+  Async<> on_recall(const Recall& recall);
+
+  Cluster& cluster_;
+  const ShardTable& rows_;
+  RecallSink* sink_ = nullptr;
+
+  std::unordered_map<FileId, DirectoryLease> leases_;
+  size_t leased_entries_ = 0;
+  LeaseBudget room_;
+  std::list<Flight> flights_;
+};
+
+}  // namespace cistern

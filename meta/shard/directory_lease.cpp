@@ -1,0 +1,65 @@
+#include "meta/shard/directory_lease.hpp"
+
+#include "meta/kv/database.hpp"
+
+namespace cistern {
+namespace {
+
+bool reaches(const std::optional<std::string>& end, const std::string& name) { return !end || name <= *end; }
+
+}  // namespace
+
+DirectoryLease::~DirectoryLease() {
+  if (listing_) listing_->is_current = false;
+}
+
+void DirectoryLease::add(const Page& page) {
+  if (!page.reaches_end() && page.entries().empty()) return;
+  for (const Entry& entry : page.entries()) entries_.emplace(entry.name(), entry.SerializeAsString());
+  std::string first = page.first();
+  End end;
+  if (!page.reaches_end()) end = page.entries().rbegin()->name();
+
+  auto range = covered_.upper_bound(first);
+  if (range != covered_.begin() && reaches(std::prev(range)->second, first)) first = (--range)->first;
+  for (; range != covered_.end() && reaches(end, range->first); range = covered_.erase(range)) {
+    if (end && reaches(range->second, *end)) end = range->second;
+  }
+  covered_.emplace(std::move(first), std::move(end));
+}
+
+void DirectoryLease::update(const Entry& entry) {
+  const auto held = entries_.find(entry.name());
+  if (held == entries_.end()) return;
+  const auto known = parse_row<Entry>(held->second);
+  if (known.id() == entry.id() && is_newer(entry, known)) held->second = entry.SerializeAsString();
+}
+
+std::shared_ptr<const Listing> DirectoryLease::listing() {
+  // A listing begins just after the empty name.
+  const std::string first(1, '\0');
+  if (listing_ || covered_.size() != 1 || covered_.begin()->first > first || covered_.begin()->second)
+    return listing_;
+  listing_ = std::make_shared<Listing>();
+  listing_->items.reserve(entries_.size());
+  for (const auto& [name, row] : entries_) {
+    const auto entry = parse_row<Entry>(row);
+    if (!entry.removed()) listing_->items.push_back({name, id_of(entry), entry.mode()});
+  }
+  return listing_;
+}
+
+std::optional<Page> DirectoryLease::read(const std::string& from, size_t limit) const {
+  const auto after = covered_.upper_bound(from);
+  if (after == covered_.begin() || !reaches(std::prev(after)->second, from)) return std::nullopt;
+  const End& end = std::prev(after)->second;
+  Page page;
+  auto entry = entries_.lower_bound(from);
+  for (; entry != entries_.end() && reaches(end, entry->first) && limit > 0; ++entry, --limit) {
+    *page.add_entries() = parse_row<Entry>(entry->second);
+  }
+  page.set_reaches_end(!end && entry == entries_.end());
+  return page;
+}
+
+}  // namespace cistern

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <optional>
+
+#include "meta/model/entry.hpp"
+#include "meta/shard/shard.pb.h"
+#include "transport/base/time.hpp"
+
+namespace cistern {
+
+// All names of a directory, for any thread.
+struct Listing {
+  struct Item {
+    std::string name;
+    FileId id;
+    mode_t mode;
+  };
+
+  std::vector<Item> items;
+  // Until its lease ends, which is before any change in the directory returns.
+  std::atomic<bool> is_current = true;
+};
+
+// The pages of one directory that this node holds under a lease.
+class DirectoryLease {
+ public:
+  DirectoryLease() = default;
+  DirectoryLease(const DirectoryLease&) = delete;
+  ~DirectoryLease();
+
+  void add(const Page& page);
+  // Up to `limit` entries from `from` on, or nothing if no page covers `from`.
+  [[nodiscard]] std::optional<Page> read(const std::string& from, size_t limit) const;
+  // Takes a later check of an entry that it holds.
+  void update(const Entry& entry);
+  // Null unless its pages cover the whole directory.
+  std::shared_ptr<const Listing> listing();
+  [[nodiscard]] size_t size() const { return entries_.size(); }
+
+  Instant expiry;
+
+ private:
+  // The last name of a range; empty for the directory's end.
+  using End = std::optional<std::string>;
+
+  // Serialised, which takes half the memory.
+  std::map<std::string, std::string> entries_;
+  std::map<std::string, End> covered_;  // disjoint
+  std::shared_ptr<Listing> listing_;
+};
+
+}  // namespace cistern

@@ -1,0 +1,73 @@
+#include "meta/shard/shard_table.hpp"
+
+#include "meta/kv/tables.hpp"
+#include "transport/bytes/bytes.hpp"
+
+namespace cistern {
+namespace {
+
+std::string key_of(const DentryKey& place) { return row_key(table::kEntry, raw(place.first), place.second); }
+std::string key_of(FileId linked_file) { return row_key(table::kLinkedFile, raw(linked_file)); }
+
+}  // namespace
+
+std::optional<Entry> ShardTable::at(const DentryKey& place) const {
+  const auto row = database_.get(key_of(place));
+  if (!row) return std::nullopt;
+  return parse_row<Entry>(*row);
+}
+
+Page ShardTable::page(FileId directory, const std::string& from, size_t limit) const {
+  Page page;
+  page.set_first(from);
+  page.set_reaches_end(true);
+  size_t bytes = 0;
+  database_.scan(key_of({directory, {}}), from, [&](std::string_view, std::string_view value) {
+    auto entry = parse_row<Entry>(value);
+    if (entry.removed()) return true;
+    if (std::cmp_equal(page.entries_size(), limit) || bytes > kBulkSize) {
+      page.set_reaches_end(false);
+      return false;
+    }
+    bytes += value.size();
+    *page.add_entries() = std::move(entry);
+    return true;
+  });
+  return page;
+}
+
+std::optional<Entry> ShardTable::linked_file(FileId id) const {
+  const auto row = has_linked_files_ ? database_.get(key_of(id)) : std::nullopt;
+  if (!row) return std::nullopt;
+  return parse_row<Entry>(*row);
+}
+
+void ShardTable::bring_up_to_date(Entry& named) const {
+  auto file = named.linked() && !named.removed() ? linked_file(id_of(named)) : std::nullopt;
+  if (!file || file->seq() <= named.seq() || file->removed()) return;
+  move_to(*file, dentry_of(named));
+  file->set_checked(std::max(file->checked(), named.checked()));
+  named = std::move(*file);
+}
+
+void ShardTable::identify(Entry& found) const {
+  if (is_directory(found)) return;
+  const FileId id = backing_id(found.base().identity());
+  const auto known = linked_file(id);
+  // Once all its names have gone, the store may give its identity to another file.
+  if (known ? known->removed() : found.links() < 2) return;
+  found.set_id(raw(id));
+  found.set_linked(true);
+}
+
+void ShardTable::put(Batch& batch, const Entry& entry) { put_row(batch, key_of(dentry_of(entry)), entry); }
+
+void ShardTable::put(Batch& batch, const Effect& effect) {
+  const Entry& entry = effect.entry();
+  has_linked_files_ = has_linked_files_ || effect.everywhere();
+  std::string key = effect.everywhere() ? key_of(id_of(entry)) : key_of(dentry_of(entry));
+  if (parse_row<Entry>(database_.get(key).value_or("")).seq() < entry.seq())
+    put_row(batch, std::move(key), entry);
+}
+
+}  // namespace cistern

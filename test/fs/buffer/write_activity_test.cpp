@@ -1,0 +1,20 @@
+#include "fs/buffer/write_activity.hpp"
+
+#include "test/catch.hpp"
+
+namespace cistern {
+
+TEST_CASE("writes come before copies until they pause, and never for long") {
+  WriteActivity activity;
+  Instant now(1h);
+  CHECK_FALSE(activity.has_precedence(now));
+  activity.note_write(now);
+  CHECK(activity.has_precedence(now + 1ms));
+  CHECK_FALSE(activity.has_precedence(now += 20ms));
+  for (int write = 0; write < 1100; ++write) activity.note_write(now += 1ms);
+  CHECK_FALSE(activity.has_precedence(now));
+  activity.note_write(now += 20ms);
+  CHECK(activity.has_precedence(now));
+}
+
+}  // namespace cistern
