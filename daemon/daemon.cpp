@@ -19,8 +19,8 @@
 #include "daemon/telemetry/metrics_server.hpp"
 #include "fs/fuse/session/privilege.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 namespace {
 
 class Daemon {
@@ -192,7 +192,7 @@ class Daemon {
   // For `cistern start`, which reads what its step prints.
   UniqueFd step_output_;
   UniqueFd device_;
-  fs::path mount_point_;
+  filesystem::path mount_point_;
   std::vector<std::string> namespace_paths_;
   std::optional<ReportFile> report_file_;
   MetricsServer::Socket metrics_socket_;
@@ -211,4 +211,4 @@ int run_daemon(int argc, char** argv) {
   return Daemon(std::move(options)).run();
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -1,7 +1,9 @@
 #pragma once
 
-namespace cistern {
+#include "daemon/layer.hpp"
+
+namespace cistern::daemon {
 
 int run_daemon(int argc, char** argv);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

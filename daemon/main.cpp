@@ -1,3 +1,3 @@
 #include "daemon/daemon.hpp"
 
-int main(int argc, char** argv) { return cistern::run_daemon(argc, argv); }
+int main(int argc, char** argv) { return cistern::daemon::run_daemon(argc, argv); }

@@ -12,17 +12,17 @@
 
 #include <csignal>
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 namespace {
 
 // As `mount` was given it, with a size too, or the folder inside that.
-Result<fs::path> find_cache(const std::string& given) {
+Result<filesystem::path> find_cache(const std::string& given) {
   std::error_code error;
   for (const std::string& folder : {given, given.substr(0, given.rfind(':'))}) {
-    fs::path path = resolve_mount_point(folder);
-    if (fs::exists(path / CacheDirectory::kName / "format", error)) return path;
-    if (path.filename() == CacheDirectory::kName && fs::exists(path / "format", error))
+    filesystem::path path = resolve_mount_point(folder);
+    if (filesystem::exists(path / CacheDirectory::kName / "format", error)) return path;
+    if (path.filename() == CacheDirectory::kName && filesystem::exists(path / "format", error))
       return path.parent_path();
   }
   return fail(ENOENT,
@@ -207,7 +207,7 @@ Result<Attempt> take_part(const NodeEnvironment& environment, const MountOptions
 }
 
 // So that `drain` and `unmount` no longer send the user here.
-void forget_mount(const fs::path& mount_point, const fs::path& cache) {
+void forget_mount(const filesystem::path& mount_point, const filesystem::path& cache) {
   auto endpoint = ControlEndpoint::find(mount_point);
   const auto last = endpoint ? endpoint->last_outcome() : std::nullopt;
   if (!last || !last->message.contains(printable(cache.native()) + "`") || !endpoint->claim()) return;
@@ -215,7 +215,7 @@ void forget_mount(const fs::path& mount_point, const fs::path& cache) {
   endpoint->record({});
 }
 
-Result<Attempt> attempt(const fs::path& folder, const RecoverOptions& asked, bool is_journal_aside) {
+Result<Attempt> attempt(const filesystem::path& folder, const RecoverOptions& asked, bool is_journal_aside) {
   LET(CacheDirectory cache, CacheDirectory::open(folder, kSmallestCache));
   LET(auto previous_run, find_previous_run(cache));
   if (previous_run && is_journal_aside) previous_run->holds_data = true;
@@ -256,7 +256,7 @@ Result<Attempt> attempt(const fs::path& folder, const RecoverOptions& asked, boo
   Outcome& outcome = made.outcome;
   if (made.lacks_journal && asked.give_up && !is_journal_aside) {
     // The journal may only be late.
-    LET(const fs::path aside, environment.cache.set_aside());
+    LET(const filesystem::path aside, environment.cache.set_aside());
     outcome = {kDone,
                fmt::format("its journal did not come, so nothing has drained; the cache is free, and what "
                            "it held is in {}: recover that together with the journal's cache, or delete it",
@@ -268,14 +268,14 @@ Result<Attempt> attempt(const fs::path& folder, const RecoverOptions& asked, boo
   return made;
 }
 
-Result<Attempt> attempt_despite_damage(const fs::path& folder, const RecoverOptions& asked) {
+Result<Attempt> attempt_despite_damage(const filesystem::path& folder, const RecoverOptions& asked) {
   // Each attempt takes the cache's lock for itself.
   const auto with_cache = [&](const auto& work) -> std::invoke_result_t<decltype(work), CacheDirectory&> {
     LET(CacheDirectory cache, CacheDirectory::open(folder, kSmallestCache));
     return std::invoke(work, cache);
   };
   LET(const auto cache_owner, with_cache(&CacheDirectory::cache_owner));
-  LET(const fs::path aside, with_cache(&CacheDirectory::set_journal_aside));
+  LET(const filesystem::path aside, with_cache(&CacheDirectory::set_journal_aside));
   complain(
       fmt::format("the journal is damaged; the cache as it was is in {}, which you may delete afterwards",
                   printable(aside.native())));
@@ -290,7 +290,7 @@ Result<Attempt> attempt_despite_damage(const fs::path& folder, const RecoverOpti
 }
 
 Result<Outcome> recover(const RecoverOptions& asked) {
-  LET(const fs::path folder, find_cache(asked.caches.front()));
+  LET(const filesystem::path folder, find_cache(asked.caches.front()));
   auto made = attempt(folder, asked, false);
   if (asked.give_up && !asked.list && failed_with(made, EBADMSG))
     made = attempt_despite_damage(folder, asked);
@@ -313,4 +313,4 @@ int run_recovery(std::span<char*> arguments) {
   return outcome.status;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -96,11 +96,13 @@ def reachable(folder: str) -> set[str]:
 
 def faults_in(file: Path, text: str) -> list[str]:
     folder = str(file.parent)
+    if file.name == "layer.hpp":
+        return []
     if folder not in BELOW:
         return [f"{file}: its folder has no place among the layers"]
     faults = []
     for quote, name in INCLUDE.findall(text):
-        if quote == '"' and str(Path(name).parent) not in reachable(folder):
+        if quote == '"' and Path(name).name != "layer.hpp" and str(Path(name).parent) not in reachable(folder):
             faults.append(f"{file}: {folder} may not include {name}")
         for library, place in CONFINED.items():
             if quote == "<" and name.startswith(library) and not str(file).startswith(place):

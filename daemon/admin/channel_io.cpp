@@ -1,6 +1,6 @@
 #include "daemon/admin/channel_io.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 Task<Json> receive_line(Loop& loop, Channel& client) {
   for (;;) {
@@ -17,4 +17,4 @@ Task<bool> deliver(Loop& loop, Channel& client, Json line) {
   co_return listens;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -6,7 +6,7 @@
 
 #include <sys/socket.h>
 
-namespace cistern {
+namespace cistern::daemon {
 ControlServer::~ControlServer() {
   for (Channel& client : clients_) client.keep_open();
   listener_.release();
@@ -171,4 +171,4 @@ Task<ControlServer::Answer> ControlServer::answer_for_path(Channel& client, Json
   co_return Outcome{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -7,7 +7,7 @@
 #include "daemon/telemetry/report_collector.hpp"
 #include "daemon/telemetry/status_reporter.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Answers the `cistern` command.
 class ControlServer {
@@ -56,4 +56,4 @@ class ControlServer {
   std::list<Channel*> audience_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -5,7 +5,7 @@
 #include "daemon/admin/channel_io.hpp"
 #include "daemon/lists/list_text.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr size_t kIndicesInALine = 8192;
@@ -104,4 +104,4 @@ Task<Outcome> answer_list_command(Node& node, Channel& client, Json request) {
   co_return judge(misses, list->size());
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -16,23 +16,23 @@
 #include "meta/kv/database.hpp"
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 namespace {
 
-constexpr auto kByLinks = fs::copy_options::recursive | fs::copy_options::create_hard_links;
+constexpr auto kByLinks = filesystem::copy_options::recursive | filesystem::copy_options::create_hard_links;
 
 // Covers the data files and the rows of both databases.
 constexpr std::string_view kFormat = "cistern cache format 1\n";
 
 }  // namespace
 
-Result<CacheDirectory> CacheDirectory::open(const fs::path& parent, std::optional<uint64_t> size) {
+Result<CacheDirectory> CacheDirectory::open(const filesystem::path& parent, std::optional<uint64_t> size) {
   CacheDirectory cache;
   cache.path_ = parent / kName;
   const std::string name = printable(cache.path_.native());
   std::error_code error;
-  fs::create_directories(parent, error);
+  filesystem::create_directories(parent, error);
   if (!error && ::mkdir(cache.path_.c_str(), 0700) != 0 && errno != EEXIST)
     error = {errno, std::generic_category()};
   if (error)
@@ -90,7 +90,7 @@ Result<std::optional<CacheOwner>> CacheDirectory::cache_owner() const {
 }
 
 Result<> CacheDirectory::set_cache_owner(const CacheOwner& cache_owner) const {
-  const fs::path draft = path_ / "residence.new";
+  const filesystem::path draft = path_ / "residence.new";
   const UniqueFd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   const UniqueFd folder(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!file || !file.write_at(cache_owner.SerializeAsString(), 0) || ::fsync(file.get()) != 0 ||
@@ -104,7 +104,7 @@ Result<> CacheDirectory::set_cache_owner(const CacheOwner& cache_owner) const {
 
 bool CacheDirectory::has_blobs() const {
   std::error_code error;
-  return std::ranges::any_of(fs::directory_iterator(data(), error), [](const auto& file) {
+  return std::ranges::any_of(filesystem::directory_iterator(data(), error), [](const auto& file) {
     return Blob::id_of_file(file.path().filename().native()).has_value();
   });
 }
@@ -125,31 +125,32 @@ std::optional<uint64_t> CacheDirectory::lasting_id() const {
 
 bool CacheDirectory::has_chunks() const {
   std::error_code error;
-  return std::ranges::any_of(fs::directory_iterator(data(), error), [](const auto& file) {
+  return std::ranges::any_of(filesystem::directory_iterator(data(), error), [](const auto& file) {
     return ChunkFile::is_name(file.path().filename().native());
   });
 }
 
 void CacheDirectory::point_to(const CacheDirectory& main) const {
   std::error_code ignored;
-  fs::remove(path_ / kMainCacheLink, ignored);
-  if (&main != this) fs::create_directory_symlink(main.path().parent_path(), path_ / kMainCacheLink, ignored);
+  filesystem::remove(path_ / kMainCacheLink, ignored);
+  if (&main != this)
+    filesystem::create_directory_symlink(main.path().parent_path(), path_ / kMainCacheLink, ignored);
 }
 
 void CacheDirectory::remove_data(bool blobs) const {
   const bool lasts = lasting_id().has_value();
   std::error_code ignored;
-  for (const auto& file : fs::directory_iterator(data(), ignored)) {
+  for (const auto& file : filesystem::directory_iterator(data(), ignored)) {
     const std::string name = file.path().filename();
     const bool stays =
         Blob::id_of_file(name) ? !blobs : lasts && (ChunkFile::is_name(name) || name == kManifestName);
-    if (!stays) fs::remove(file, ignored);
+    if (!stays) filesystem::remove(file, ignored);
   }
 }
 
 Result<> CacheDirectory::prepare() const {
   std::error_code ignored;
-  fs::remove_all(shard(), ignored);
+  filesystem::remove_all(shard(), ignored);
   remove_data(false);
   if (::mkdir(data().c_str(), S_IRWXU) != 0 && errno != EEXIST)
     return fail_errno("can't write in the cache " + printable(path_.native()));
@@ -160,27 +161,28 @@ size_t CacheDirectory::memory_per_database() const {
   return std::clamp<uint64_t>(size_ / 200, uint64_t{64} << 10U, uint64_t{16} << 20U);
 }
 
-Result<fs::path> CacheDirectory::set_aside() const {
+Result<filesystem::path> CacheDirectory::set_aside() const {
   std::string folder = path_.parent_path() / "given-up-XXXXXX";
-  if (::mkdtemp(folder.data()) == nullptr || ::rename(path_.c_str(), (fs::path(folder) / kName).c_str()) != 0)
+  if (::mkdtemp(folder.data()) == nullptr ||
+      ::rename(path_.c_str(), (filesystem::path(folder) / kName).c_str()) != 0)
     return fail_errno("can't set the cache aside");
   return folder;
 }
 
-Result<fs::path> CacheDirectory::set_journal_aside() const {
+Result<filesystem::path> CacheDirectory::set_journal_aside() const {
   std::string folder = path_.parent_path() / "given-up-XXXXXX";
   if (::mkdtemp(folder.data()) == nullptr) return fail_errno("can't set the cache aside");
   std::error_code error;
-  fs::copy(path_, fs::path(folder) / kName, kByLinks, error);
-  if (!error) fs::remove_all(journal(), error);
+  filesystem::copy(path_, filesystem::path(folder) / kName, kByLinks, error);
+  if (!error) filesystem::remove_all(journal(), error);
   if (error) return fail(error.value(), "can't set the cache aside: {}", error.message());
   return folder;
 }
 
-Result<> CacheDirectory::salvage_journal(const fs::path& aside) const {
+Result<> CacheDirectory::salvage_journal(const filesystem::path& aside) const {
   std::error_code error;
-  fs::remove_all(journal(), error);
-  if (!error) fs::copy(aside / kName / journal().filename(), journal(), kByLinks, error);
+  filesystem::remove_all(journal(), error);
+  if (!error) filesystem::copy(aside / kName / journal().filename(), journal(), kByLinks, error);
   if (error) return fail(error.value(), "can't bring the journal back: {}", error.message());
   const auto salvaged = Database::open(journal(), Database::Kind::kSalvaged, size_t{1} << 20U);
   if (salvaged) return {};
@@ -191,9 +193,10 @@ Result<> CacheDirectory::salvage_journal(const fs::path& aside) const {
 
 void CacheDirectory::clear() const {
   std::error_code ignored;
-  for (const fs::path& part : {path_ / "residence", journal(), shard(), job()}) fs::remove_all(part, ignored);
+  for (const filesystem::path& part : {path_ / "residence", journal(), shard(), job()})
+    filesystem::remove_all(part, ignored);
   remove_data(true);
-  if (!has_chunks()) fs::remove_all(data(), ignored);
+  if (!has_chunks()) filesystem::remove_all(data(), ignored);
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

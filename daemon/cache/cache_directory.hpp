@@ -4,9 +4,10 @@
 #include <optional>
 
 #include "daemon/cache/cache_owner.pb.h"
+#include "daemon/layer.hpp"
 #include "transport/base/unique_fd.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // All that a node stores, in a folder of its own inside the one that the user named. One daemon holds it at a
 // time. docs/architecture.md describes its contents.
@@ -72,4 +73,4 @@ class CacheDirectory {
   bool is_sized_by_user_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

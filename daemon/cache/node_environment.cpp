@@ -5,8 +5,8 @@
 
 #include "meta/journal/journal.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 namespace {
 
 bool serves_same_job(const CacheOwner& one, const CacheOwner& other) {
@@ -79,7 +79,7 @@ bool PreviousRun::is_worthless() const {
   return !holds_data && !is_awaited;
 }
 
-fs::path recovery_directory(const CacheOwner& cache_owner) {
+filesystem::path recovery_directory(const CacheOwner& cache_owner) {
   const std::string suffix = fmt::format(".recovery-{:x}", cache_owner.job_id());
   const std::string& own = cache_owner.job_directory();
   return own.ends_with(suffix) ? own : own + suffix;
@@ -90,7 +90,7 @@ Result<std::optional<PreviousRun>> find_previous_run(const CacheDirectory& cache
   if (!cache_owner) return std::nullopt;
   PreviousRun previous_run{*cache_owner};
   std::error_code error;
-  if (fs::exists(cache.journal(), error)) {
+  if (filesystem::exists(cache.journal(), error)) {
     const auto journal = Journal::open(cache.journal(), size_t{1} << 20U);
     if (!journal) {
       const bool is_damaged = failed_with(journal, EBADMSG);
@@ -109,8 +109,8 @@ Result<std::optional<PreviousRun>> find_previous_run(const CacheDirectory& cache
   if (cache_owner->nodes() > 1 || !previous_run.journal_epoch)
     previous_run.holds_data = previous_run.holds_data || cache.has_blobs();
 
-  for (const fs::path& directory :
-       {fs::path(cache_owner->job_directory()), recovery_directory(previous_run.cache_owner)}) {
+  for (const filesystem::path& directory :
+       {filesystem::path(cache_owner->job_directory()), recovery_directory(previous_run.cache_owner)}) {
     LET(Epoch epoch, JobDirectory::inspect(directory));
     if (has_left(epoch, previous_run)) previous_run.epoch.emplace();
     if (previous_run.epoch || !mentions(epoch, cache_owner->cache()) || may_have_missed(epoch, previous_run))
@@ -170,4 +170,4 @@ Member this_machine() {
   return machine;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

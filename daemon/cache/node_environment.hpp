@@ -5,7 +5,7 @@
 #include "fs/backing/backing.hpp"
 #include "meta/cluster/bootstrap.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // What must be opened, and may be refused, before a node can be put together.
 struct NodeEnvironment {
@@ -62,4 +62,4 @@ Result<> attach_cache(NodeEnvironment& environment, const MountOptions& options)
 // The host's name, and what changes when it restarts.
 Member this_machine();
 
-}  // namespace cistern
+}  // namespace cistern::daemon

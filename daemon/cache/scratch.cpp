@@ -11,27 +11,28 @@
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/host/default_caches.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 namespace {
 
-bool is_old(const fs::path& path) {
+bool is_old(const filesystem::path& path) {
   std::error_code error;
-  const auto changed = fs::last_write_time(path, error);
-  return !error && fs::file_time_type::clock::now() - changed > std::chrono::days(7);
+  const auto changed = filesystem::last_write_time(path, error);
+  return !error && filesystem::file_time_type::clock::now() - changed > std::chrono::days(7);
 }
 
-void clear_old_cache(const fs::path& folder) {
+void clear_old_cache(const filesystem::path& folder) {
   std::error_code error;
-  const fs::path path = folder / CacheDirectory::kName;
+  const filesystem::path path = folder / CacheDirectory::kName;
   const bool was_old = is_old(path);
-  const bool was_killed = fs::exists(path / "shard", error);
+  const bool was_killed = filesystem::exists(path / "shard", error);
   if ((!was_old && !was_killed) || is_locked(path / "format")) return;
   const auto cache = CacheDirectory::open(folder, kSmallestCache);
   if (!cache) return;
   std::ignore = cache->prepare();
   const auto previous_run = was_old ? find_previous_run(*cache) : fail(EAGAIN);
-  if (previous_run && (!*previous_run || (*previous_run)->is_worthless())) fs::remove_all(folder, error);
+  if (previous_run && (!*previous_run || (*previous_run)->is_worthless()))
+    filesystem::remove_all(folder, error);
 }
 
 // The lowest limit of this process's control groups, of either version, and of their ancestors.
@@ -42,8 +43,8 @@ uint64_t memory_limit() {
                                               std::getline(groups, controllers, ':') &&
                                               std::getline(groups, path);) {
     if (!controllers.empty() && !controllers.contains("memory")) continue;
-    const fs::path root = controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
-    for (fs::path group = path;; group = group.parent_path()) {
+    const filesystem::path root = controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
+    for (filesystem::path group = path;; group = group.parent_path()) {
       std::ifstream file(root / group.relative_path() /
                          (controllers.empty() ? "memory.max" : "memory.limit_in_bytes"));
       if (uint64_t bytes = 0; file >> bytes) limit = std::min(limit, bytes);
@@ -55,12 +56,12 @@ uint64_t memory_limit() {
 
 }  // namespace
 
-bool is_within(const fs::path& path, const fs::path& directory) {
+bool is_within(const filesystem::path& path, const filesystem::path& directory) {
   return std::ranges::mismatch(directory, path).in1 == directory.end();
 }
 
 // There are too many network file systems to name, and few local ones.
-std::optional<std::string_view> local_file_system(const fs::path& directory) {
+std::optional<std::string_view> local_file_system(const filesystem::path& directory) {
   static const std::map<uint32_t, std::string_view> kLocal{
       {0xef53, "ext4"},          {0x58465342, "xfs"},     {0x9123683e, "btrfs"}, {0xf2f52010, "f2fs"},
       {0x2fc12fc1, "zfs"},       {0x3153464a, "jfs"},     {0x01021994, "tmpfs"}, {0x858458f6, "ramfs"},
@@ -70,28 +71,30 @@ std::optional<std::string_view> local_file_system(const fs::path& directory) {
   return kLocal.at(status.f_type);
 }
 
-void clear_old_files(const fs::path& folder) {
+void clear_old_files(const filesystem::path& folder) {
   std::error_code error;
-  for (const auto& item : fs::directory_iterator(folder, error)) {
-    const fs::path& path = item.path();
+  for (const auto& item : filesystem::directory_iterator(folder, error)) {
+    const filesystem::path& path = item.path();
     if (path.filename().native().find_first_not_of("0123456789abcdef") < key_of("").size()) continue;
     if (item.is_directory(error)) {
       clear_old_cache(path);
-    } else if (is_old(path) && !is_locked(fs::path(path).replace_extension(".outcome")) && !is_locked(path)) {
-      fs::remove(path, error);
+    } else if (is_old(path) && !is_locked(filesystem::path(path).replace_extension(".outcome")) &&
+               !is_locked(path)) {
+      filesystem::remove(path, error);
     }
   }
 }
 
-Result<fs::path> find_local_scratch(const std::string& given, const std::vector<fs::path>& avoid) {
+Result<filesystem::path> find_local_scratch(const std::string& given,
+                                            const std::vector<filesystem::path>& avoid) {
   if (!given.empty()) {
     auto folder = private_folder(resolve_mount_point(given));
     if (!folder)
       return fail(folder.error(), "{}; name a writable local folder with --scratch", folder.error().text());
     return folder;
   }
-  for (const fs::path& directory : scratch_folders({})) {
-    const auto holds_it = [&](const fs::path& other) { return is_within(directory, other); };
+  for (const filesystem::path& directory : scratch_folders({})) {
+    const auto holds_it = [&](const filesystem::path& other) { return is_within(directory, other); };
     if (!local_file_system(directory) || std::ranges::any_of(avoid, holds_it)) continue;
     if (auto folder = private_folder(directory)) return folder;
   }
@@ -99,21 +102,21 @@ Result<fs::path> find_local_scratch(const std::string& given, const std::vector<
               "found no writable local disk in $TMPDIR, /tmp, /var/tmp or /dev/shm; name one with --cache");
 }
 
-uint64_t space_taken_in(const fs::path& directory) {
+uint64_t space_taken_in(const filesystem::path& directory) {
   uint64_t bytes = 0;
   std::error_code error;
-  for (const auto& file : fs::directory_iterator(directory, error)) {
+  for (const auto& file : filesystem::directory_iterator(directory, error)) {
     if (struct stat status{}; ::lstat(file.path().c_str(), &status) == 0) bytes += status.st_blocks * 512;
   }
   return bytes;
 }
 
-bool outlasts_reboot(const fs::path& directory) {
+bool outlasts_reboot(const filesystem::path& directory) {
   const auto kind = local_file_system(directory);
   return kind != "tmpfs" && kind != "ramfs";
 }
 
-Result<uint64_t> default_cache_size(const fs::path& directory, uint64_t reusable) {
+Result<uint64_t> default_cache_size(const filesystem::path& directory, uint64_t reusable) {
   struct statfs status{};
   if (::statfs(directory.c_str(), &status) != 0)
     return fail_errno("can't measure " + printable(directory.native()));
@@ -123,4 +126,4 @@ Result<uint64_t> default_cache_size(const fs::path& directory, uint64_t reusable
   return type == TMPFS_MAGIC ? std::min(most, memory_limit() / 4) : most;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -4,10 +4,11 @@
 #include <optional>
 #include <vector>
 
+#include "daemon/layer.hpp"
 #include "transport/base/error.hpp"
 
 // Where the cache goes, and how large it is, when the user has not said.
-namespace cistern {
+namespace cistern::daemon {
 
 // A private folder in `given`; or else in the first scratch directory that is on no network file system, and
 // in none of `avoid`.
@@ -27,4 +28,4 @@ Result<uint64_t> default_cache_size(const std::filesystem::path& directory, uint
 
 bool is_within(const std::filesystem::path& path, const std::filesystem::path& directory);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -9,7 +9,7 @@
 #include "daemon/startup/process.hpp"
 #include "fs/backing/backing.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 int run_doctor(std::span<char*> arguments) {
   DoctorOptions options;
@@ -35,4 +35,4 @@ int run_doctor(std::span<char*> arguments) {
   return findings.has_problems() ? kFailed : kDone;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -4,7 +4,7 @@
 #include "daemon/options/options.hpp"
 
 // The checks of `cistern doctor`. They try things out, and block.
-namespace cistern {
+namespace cistern::daemon {
 
 // The cache's disk, mounting and the limits. It forks, so it comes before UCX starts.
 void check_node(const MountOptions& options, FindingList& findings);
@@ -19,4 +19,4 @@ void check_own_network(MountOptions options, FindingList& findings);
 // the diagnosis of the whole job if rank 0 has taken this node's findings, which it then need not print.
 std::optional<Diagnosis> check_job(MountOptions options, FindingList& findings);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

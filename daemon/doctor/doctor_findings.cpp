@@ -4,7 +4,7 @@
 
 #include "daemon/ipc/channel.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr std::array kLevelNames{"ok", "note", "problem"};
@@ -96,4 +96,4 @@ std::string FindingList::as_json() const {
   return to_line(all);
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -1,9 +1,10 @@
 #pragma once
 
 #include "daemon/doctor/doctor.pb.h"
+#include "daemon/layer.hpp"
 #include "transport/base/error.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Collects what the checks of `cistern doctor` find.
 class FindingList {
@@ -26,4 +27,4 @@ class FindingList {
   Findings findings_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

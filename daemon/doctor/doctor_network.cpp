@@ -13,7 +13,7 @@
 #include "transport/async/thread_pool.hpp"
 #include "transport/ucx/worker.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr Duration kMeasuringTime = 500ms;
@@ -285,4 +285,4 @@ std::optional<Diagnosis> check_job(MountOptions options, FindingList& findings) 
   return checked.value_or(std::nullopt);
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

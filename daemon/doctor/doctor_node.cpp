@@ -10,8 +10,8 @@
 #include "fs/fuse/session/passthrough.hpp"
 #include "transport/ucx/settings.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 namespace {
 
 constexpr uint64_t kSmallCache = uint64_t{10} << 30U;
@@ -20,7 +20,7 @@ constexpr rlim_t kEnoughFiles = 16384;
 // A folder that goes with its scope.
 class TrialFolder {
  public:
-  explicit TrialFolder(const fs::path& parent) : path_(parent / "cistern-doctor-XXXXXX") {
+  explicit TrialFolder(const filesystem::path& parent) : path_(parent / "cistern-doctor-XXXXXX") {
     if (::mkdtemp(path_.data()) == nullptr) path_.clear();
   }
   TrialFolder(const TrialFolder&) = delete;
@@ -39,7 +39,7 @@ class NodeCheck {
   explicit NodeCheck(FindingList& findings) : findings_(findings) {}
 
   void run(const MountOptions& options) {
-    fs::path cache;
+    filesystem::path cache;
     for (const CacheOption& asked : options.caches) cache = check_cache(asked, options);
     check_mounting(cache);
     check_limits();
@@ -56,9 +56,9 @@ class NodeCheck {
   void problem(std::string_view check, const Error& error) { findings_.add(check, Finding::PROBLEM, error); }
 
   // Returns the nearest folder of it that exists.
-  fs::path check_cache(const CacheOption& asked, const MountOptions& options) {
+  filesystem::path check_cache(const CacheOption& asked, const MountOptions& options) {
     constexpr std::string_view kRemedy = "name a folder on a local SSD with --scratch or --cache";
-    std::vector<fs::path> backing;
+    std::vector<filesystem::path> backing;
     if (!options.backing.empty()) backing.push_back(resolve_mount_point(options.backing));
     auto folder = asked.folder.empty() ? find_local_scratch(options.scratch, backing)
                                        : resolve_mount_point(asked.folder);
@@ -69,10 +69,11 @@ class NodeCheck {
       return {};
     }
     std::error_code error;
-    while (!fs::exists(*folder, error) && folder->has_relative_path()) *folder = folder->parent_path();
+    while (!filesystem::exists(*folder, error) && folder->has_relative_path())
+      *folder = folder->parent_path();
     const auto kind = local_file_system(*folder);
     const uint64_t own = space_taken_in(*folder / CacheDirectory::kName / "data");
-    const uint64_t free = fs::space(*folder, error).available + own;
+    const uint64_t free = filesystem::space(*folder, error).available + own;
     const uint64_t size = asked.size.value_or(default_cache_size(*folder, own).value_or(0));
     const std::string text = fmt::format("{} in {}, on {}", format_size(size), printable(folder->native()),
                                          kind.value_or("a network file system"));
@@ -95,7 +96,7 @@ class NodeCheck {
     return *folder;
   }
 
-  void check_mounting(const fs::path& cache) {
+  void check_mounting(const filesystem::path& cache) {
     auto opened = open_device();
     if (!opened) return problem("fuse", opened.error());
     const TrialFolder folder("/tmp");
@@ -117,7 +118,7 @@ class NodeCheck {
          "user.max_user_namespaces; AppArmor on Ubuntu)");
   }
 
-  void check_passthrough(const UniqueFd& device, const fs::path& cache) {
+  void check_passthrough(const UniqueFd& device, const filesystem::path& cache) {
     const UniqueFd probe(::open(cache.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
     const std::string cause = passthrough::try_out(device.get(), probe.get());
     if (cause.empty()) return fine("passthrough", "the kernel reads large cached files by itself");
@@ -157,4 +158,4 @@ class NodeCheck {
 
 void check_node(const MountOptions& options, FindingList& findings) { NodeCheck(findings).run(options); }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

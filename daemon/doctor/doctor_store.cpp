@@ -4,7 +4,7 @@
 #include "fs/backing/backing.hpp"
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 template <class T>
@@ -79,4 +79,4 @@ void check_store(const std::filesystem::path& backing, FindingList& findings) {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

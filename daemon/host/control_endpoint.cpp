@@ -12,8 +12,8 @@
 
 #include "daemon/text/words.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 namespace {
 
 constexpr int kMaxLinks = 40;
@@ -46,14 +46,14 @@ void note_view_entered(const std::string& view) {
   ::setenv(kViewsJobVariable, scheduler_job().c_str(), 1);
 }
 
-fs::path resolve_mount_point(const fs::path& path) {
+filesystem::path resolve_mount_point(const filesystem::path& path) {
   std::error_code error;
-  fs::path resolved = fs::absolute(path, error);
+  filesystem::path resolved = filesystem::absolute(path, error);
   for (int links = 0; links < kMaxLinks; ++links) {
     while (resolved.has_relative_path() && (!resolved.has_filename() || resolved.filename() == ".")) {
       resolved = resolved.parent_path();
     }
-    const fs::path parent = fs::weakly_canonical(resolved.parent_path(), error);
+    const filesystem::path parent = filesystem::weakly_canonical(resolved.parent_path(), error);
     if (!error) resolved = (parent / resolved.filename()).lexically_normal();
     if (resolved.has_relative_path() && !resolved.has_filename()) continue;
     std::array<char, PATH_MAX> target{};
@@ -64,8 +64,8 @@ fs::path resolve_mount_point(const fs::path& path) {
   return resolved;
 }
 
-Result<fs::path> private_folder(const fs::path& parent) {
-  fs::path folder = parent / fmt::format("cistern-{}", ::geteuid());
+Result<filesystem::path> private_folder(const filesystem::path& parent) {
+  filesystem::path folder = parent / fmt::format("cistern-{}", ::geteuid());
   struct stat status{};
   if ((::mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) || ::lstat(folder.c_str(), &status) != 0) {
     return fail_errno("can't make " + printable(folder.native()));
@@ -80,26 +80,27 @@ std::string key_of(std::string_view text) {
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
 }
 
-Result<ControlEndpoint> ControlEndpoint::of(const fs::path& mount_point, std::string_view view,
-                                            const fs::path& parent) {
-  LET(const fs::path folder, private_folder(parent));
+Result<ControlEndpoint> ControlEndpoint::of(const filesystem::path& mount_point, std::string_view view,
+                                            const filesystem::path& parent) {
+  LET(const filesystem::path folder, private_folder(parent));
   return ControlEndpoint(folder /
                          fmt::format("{}{}{}", key_of(mount_point.native()), view.empty() ? "" : "-", view));
 }
 
-std::optional<ControlEndpoint> ControlEndpoint::of_roots_daemon(const fs::path& mount_point) {
+std::optional<ControlEndpoint> ControlEndpoint::of_roots_daemon(const filesystem::path& mount_point) {
   std::error_code error;
-  if (!fs::exists(fmt::format("{}/cistern-{}", kRootsEndpoint, ::geteuid()), error)) return std::nullopt;
+  if (!filesystem::exists(fmt::format("{}/cistern-{}", kRootsEndpoint, ::geteuid()), error))
+    return std::nullopt;
   auto found = of(mount_point, {}, kRootsEndpoint);
   return found ? std::optional(std::move(*found)) : std::nullopt;
 }
 
-Result<ControlEndpoint> ControlEndpoint::find_shared(const fs::path& mount_point) {
+Result<ControlEndpoint> ControlEndpoint::find_shared(const filesystem::path& mount_point) {
   if (auto roots = of_roots_daemon(mount_point); roots && roots->connect()) return std::move(*roots);
   return of(mount_point);
 }
 
-std::vector<ControlEndpoint> ControlEndpoint::in_sight(const fs::path& mount_point) {
+std::vector<ControlEndpoint> ControlEndpoint::in_sight(const filesystem::path& mount_point) {
   std::vector<ControlEndpoint> found;
   const auto add = [&](Result<ControlEndpoint> one) {
     if (one) found.push_back(std::move(*one));
@@ -110,21 +111,21 @@ std::vector<ControlEndpoint> ControlEndpoint::in_sight(const fs::path& mount_poi
   return found;
 }
 
-std::vector<ControlEndpoint> ControlEndpoint::in_any_view(const fs::path& mount_point) {
+std::vector<ControlEndpoint> ControlEndpoint::in_any_view(const filesystem::path& mount_point) {
   std::vector<ControlEndpoint> found;
   std::error_code error;
   const std::string start = key_of(mount_point.native()) + "-";
-  for (const auto& item : fs::directory_iterator(private_folder("/tmp").value_or(""), error)) {
-    const fs::path& file = item.path();
+  for (const auto& item : filesystem::directory_iterator(private_folder("/tmp").value_or(""), error)) {
+    const filesystem::path& file = item.path();
     if (file.native().ends_with(".outcome") && file.filename().native().starts_with(start))
       found.push_back(ControlEndpoint(file.parent_path() / file.stem()));
   }
   return found;
 }
 
-Result<ControlEndpoint> ControlEndpoint::find(const fs::path& typed) {
+Result<ControlEndpoint> ControlEndpoint::find(const filesystem::path& typed) {
   std::error_code error;
-  fs::path mount_point = fs::absolute(typed, error);
+  filesystem::path mount_point = filesystem::absolute(typed, error);
   if (!mount_point.has_filename()) mount_point = mount_point.parent_path();
   std::vector<ControlEndpoint> ended;
   // As it was typed first, since resolving it may mean asking a store that hangs.
@@ -147,7 +148,7 @@ Result<ControlEndpoint> ControlEndpoint::find(const fs::path& typed) {
   }
   if (ended.empty()) return of(mount_point);
   return std::move(*std::ranges::max_element(ended, {}, [&](const ControlEndpoint& one) {
-    return fs::last_write_time(one.file("outcome"), error);
+    return filesystem::last_write_time(one.file("outcome"), error);
   }));
 }
 
@@ -194,4 +195,4 @@ void ControlEndpoint::release() {
   claimed_ = {};
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

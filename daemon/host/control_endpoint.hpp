@@ -5,7 +5,7 @@
 #include "daemon/ipc/channel.hpp"
 
 // How the `cistern` command finds a mount's daemon: by files that are named after the mount point.
-namespace cistern {
+namespace cistern::daemon {
 
 // Absolute and without symbolic links. It never asks the mount itself, which may be hung or dead.
 std::filesystem::path resolve_mount_point(const std::filesystem::path& path);
@@ -62,4 +62,4 @@ class ControlEndpoint {
   UniqueFd claimed_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

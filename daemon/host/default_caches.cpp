@@ -6,10 +6,10 @@
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/text/words.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 
-std::vector<fs::path> scratch_folders(const std::string& given) {
+std::vector<filesystem::path> scratch_folders(const std::string& given) {
   if (!given.empty()) return {resolve_mount_point(given)};
   const std::array<std::optional<std::string>, 6> candidates{variable("SLURM_TMPDIR"),
                                                              variable("LSF_JOB_TMPDIR"),
@@ -17,23 +17,24 @@ std::vector<fs::path> scratch_folders(const std::string& given) {
                                                              "/tmp",
                                                              "/var/tmp",
                                                              "/dev/shm"};
-  std::vector<fs::path> folders;
+  std::vector<filesystem::path> folders;
   for (const auto& candidate : candidates) {
     std::error_code error;
-    fs::path folder = candidate ? fs::canonical(*candidate, error) : fs::path();
+    filesystem::path folder = candidate ? filesystem::canonical(*candidate, error) : filesystem::path();
     if (!folder.empty() && std::ranges::count(folders, folder) == 0) folders.push_back(std::move(folder));
   }
   return folders;
 }
 
-std::vector<fs::path> find_dead_caches(const std::string& given) {
-  std::vector<fs::path> caches;
+std::vector<filesystem::path> find_dead_caches(const std::string& given) {
+  std::vector<filesystem::path> caches;
   std::error_code error;
-  for (const fs::path& scratch : scratch_folders(given)) {
-    if (!fs::exists(scratch / fmt::format("cistern-{}", ::geteuid()), error)) continue;
-    for (const auto& item : fs::directory_iterator(private_folder(scratch).value_or(""), error)) {
-      const fs::path cache = item.path() / "cistern-cache";
-      if (fs::exists(cache / "residence", error) && !is_locked(cache / "format")) caches.push_back(item);
+  for (const filesystem::path& scratch : scratch_folders(given)) {
+    if (!filesystem::exists(scratch / fmt::format("cistern-{}", ::geteuid()), error)) continue;
+    for (const auto& item : filesystem::directory_iterator(private_folder(scratch).value_or(""), error)) {
+      const filesystem::path cache = item.path() / "cistern-cache";
+      if (filesystem::exists(cache / "residence", error) && !is_locked(cache / "format"))
+        caches.push_back(item);
     }
   }
   return caches;
@@ -41,16 +42,16 @@ std::vector<fs::path> find_dead_caches(const std::string& given) {
 
 std::string main_cache_of(const std::string& given) {
   std::error_code error;
-  for (const fs::path folder : {given, given.substr(0, given.rfind(':'))}) {
-    const fs::path main = fs::read_symlink(folder / "cistern-cache" / kMainCacheLink, error);
+  for (const filesystem::path folder : {given, given.substr(0, given.rfind(':'))}) {
+    const filesystem::path main = filesystem::read_symlink(folder / "cistern-cache" / kMainCacheLink, error);
     if (!error) return main;
   }
   return given;
 }
 
-bool is_locked(const fs::path& file) {
+bool is_locked(const filesystem::path& file) {
   const UniqueFd opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
   return opened && ::flock(opened.get(), LOCK_EX | LOCK_NB) != 0;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -3,7 +3,9 @@
 #include <filesystem>
 #include <vector>
 
-namespace cistern {
+#include "daemon/layer.hpp"
+
+namespace cistern::daemon {
 
 // The folders in which a default cache may go, best first: `given`, or else those of the job and the machine.
 std::vector<std::filesystem::path> scratch_folders(const std::string& given);
@@ -18,4 +20,4 @@ constexpr const char* kMainCacheLink = "main";
 // `given` is a --cache, perhaps with a size.
 std::string main_cache_of(const std::string& given);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

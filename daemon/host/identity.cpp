@@ -8,7 +8,7 @@
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 Result<bool> become_user(const std::string& name, bool to_mount) {
   const passwd* found = ::getpwnam(name.c_str());
@@ -33,4 +33,4 @@ Result<bool> become_user(const std::string& name, bool to_mount) {
   return true;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -4,7 +4,7 @@
 
 #include <sys/socket.h>
 
-namespace cistern {
+namespace cistern::daemon {
 
 std::string to_line(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -69,4 +69,4 @@ std::optional<Json> Channel::receive() {
   return line;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

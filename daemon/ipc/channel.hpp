@@ -12,7 +12,7 @@
 
 // How the `cistern` command talks to a daemon: lines of JSON over a socket. The daemon sends any number of
 // {"progress"} lines, then an Outcome.
-namespace cistern {
+namespace cistern::daemon {
 
 // `cistern mount` gives the daemon a socket as this descriptor, on which it says whether the mount is ready.
 constexpr int kReadyDescriptor = 3;
@@ -64,4 +64,4 @@ class Channel {
   bool has_ended_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-namespace cistern {
+namespace cistern::daemon {
 
 Ancestry read_ancestry() {
   constexpr size_t kMaxAncestors = 100;
@@ -31,4 +31,4 @@ Ancestry read_ancestry() {
   return ancestry;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
-namespace cistern {
+#include "daemon/layer.hpp"
+
+namespace cistern::daemon {
 
 // A process from which this one descends.
 struct Ancestor {
@@ -23,4 +25,4 @@ using Ancestry = std::vector<Ancestor>;
 // As far as /proc shows it.
 Ancestry read_ancestry();
 
-}  // namespace cistern
+}  // namespace cistern::daemon

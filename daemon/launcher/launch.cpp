@@ -9,7 +9,7 @@
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 std::string short_name(std::string_view host) {
@@ -340,4 +340,4 @@ Result<std::set<unsigned>> parse_cpus(std::string_view list) {
   return cpus;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

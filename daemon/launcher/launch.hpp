@@ -6,7 +6,7 @@
 #include "daemon/launcher/launchers.hpp"
 #include "transport/base/error.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // What the scheduler and the launcher that started this process say about it.
 struct Launch {
@@ -54,4 +54,4 @@ std::string host_name();
 // "0-3,8"
 Result<std::set<unsigned>> parse_cpus(std::string_view list);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -4,7 +4,7 @@
 
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 struct Signature {
@@ -113,4 +113,4 @@ bool is_handed_down(const char* name, const Environment& environment, const Ance
   return false;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -7,7 +7,7 @@
 
 // Which launcher has started this process. Variables alone can't say: launchers nest, and a job that a task
 // submits inherits those of the task's own.
-namespace cistern {
+namespace cistern::daemon {
 
 using Environment = std::function<std::optional<std::string>(const char*)>;
 
@@ -22,4 +22,4 @@ std::vector<Launcher> find_innermost_launchers(const Environment& environment, c
 // Whether the variable was set before the nearest known launcher or scheduler started this process.
 bool is_handed_down(const char* name, const Environment& environment, const Ancestry& ancestry);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -3,7 +3,7 @@
 #include "daemon/text/sizes.hpp"
 #include "fs/drain/await_drain.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 Async<> JobSession::join(Duration timeout, const bool& cancelled) {
   Loop& loop = node_.loop;
@@ -102,4 +102,4 @@ Task<Outcome> JobSession::leave(std::function<Task<>()> last_words) {
   co_return Outcome{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -3,7 +3,7 @@
 #include "daemon/ipc/channel.hpp"
 #include "daemon/node/node.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // A node's part in its job, with a mount or without: joining, waiting for the drain, and leaving.
 class JobSession {
@@ -44,4 +44,4 @@ class JobSession {
   bool has_left_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -4,7 +4,7 @@
 
 #include "daemon/text/sizes.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 // A scheduler signals all of a job's processes, and frameworks save a checkpoint then.
@@ -134,4 +134,4 @@ Task<Outcome> MountLifecycle::unmount() {
           name)};
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -4,7 +4,7 @@
 #include "daemon/telemetry/report_collector.hpp"
 #include "fs/fuse/mount.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // A mount from meeting the other nodes to leaving them. However it ends, the node drains before it goes.
 class MountLifecycle {
@@ -42,4 +42,4 @@ class MountLifecycle {
   bool stopping_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

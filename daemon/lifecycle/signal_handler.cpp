@@ -7,7 +7,7 @@
 #include "daemon/options/signals.hpp"
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 // Some programs use the same signals for other things, and then run on for days.
@@ -58,4 +58,4 @@ Task<> heed_signals(int signals, Node& node, MountLifecycle& lifecycle, const Mo
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -2,7 +2,7 @@
 
 #include "daemon/lifecycle/mount_lifecycle.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // The job may be killed soon.
 Task<> heed_warning(Node& node);
@@ -10,4 +10,4 @@ Task<> heed_warning(Node& node);
 // Takes warnings from `signals`, a signalfd, and ends the mount as its scope says.
 Task<> heed_signals(int signals, Node& node, MountLifecycle& lifecycle, const MountOptions& options);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -2,7 +2,7 @@
 
 #include "daemon/host/control_endpoint.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 // Not all tasks of a step need use Cistern.
@@ -61,4 +61,4 @@ Task<bool> TaskRegistry::dismiss() {
   co_return true;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -3,7 +3,7 @@
 #include "daemon/ipc/json.hpp"
 #include "daemon/lifecycle/mount_lifecycle.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // The tasks of `cistern run` that use the mount. One that was made for them ends with the last.
 class TaskRegistry {
@@ -35,4 +35,4 @@ class TaskRegistry {
   uint64_t arrivals_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -3,7 +3,7 @@
 #include "daemon/text/times.hpp"
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 // Until an upload has shown better.
@@ -49,4 +49,4 @@ Task<> watch_time_limit(Node& node, const Launch& launch) {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -2,9 +2,9 @@
 
 #include "daemon/node/node.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Declares the endgame when the job's time limit draws near, as measured by how long a drain takes.
 Task<> watch_time_limit(Node& node, const Launch& launch);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -8,7 +8,7 @@
 
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 using namespace std::string_view_literals;
@@ -116,4 +116,4 @@ std::optional<Columns> read_header(std::string_view line) {
   return columns;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -3,10 +3,11 @@
 #include <optional>
 #include <vector>
 
+#include "daemon/layer.hpp"
 #include "transport/base/error.hpp"
 
 // The fields of one line of a list.
-namespace cistern {
+namespace cistern::daemon {
 
 // By precedence: a list that has tabs may have commas in its names and numbers.
 constexpr std::string_view kListSeparators = "\t;,";
@@ -32,4 +33,4 @@ struct Columns {
 // Empty unless one of its fields is a usual name for a column of paths.
 std::optional<Columns> read_header(std::string_view line);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

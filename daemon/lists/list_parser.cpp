@@ -5,7 +5,7 @@
 
 #include "daemon/lists/list_fields.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
@@ -210,4 +210,4 @@ Result<ListNotes> parse_list(std::string_view text, const std::function<bool(std
   return ListParser(text, exists).run(take);
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -5,9 +5,10 @@
 #include <optional>
 #include <vector>
 
+#include "daemon/layer.hpp"
 #include "transport/base/error.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 struct ListLine {
   uint32_t number = 0;
@@ -30,4 +31,4 @@ struct ListNotes {
 Result<ListNotes> parse_list(std::string_view text, const std::function<bool(std::string_view path)>& exists,
                              const std::function<Result<>(ListLine&)>& take);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -10,7 +10,7 @@
 #include "daemon/text/sizes.hpp"
 #include "transport/base/unique_fd.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 Result<std::string> from_utf16(std::string bytes) {
@@ -71,4 +71,4 @@ Result<std::string> read_list_text(const std::string& file) {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -8,7 +8,7 @@
 #include "fs/replica/replica_service.hpp"
 #include "fs/vfs/inode/settings.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Written bytes, from this node's disk to other nodes and to the backing store.
 struct BufferParts {
@@ -32,4 +32,4 @@ struct BufferParts {
   CheckpointPreparer preparer;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -3,7 +3,7 @@
 #include "daemon/node/node_context.hpp"
 #include "fs/cache/fetch/chunk_server.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // The local disks, and the chunks that were read.
 struct CacheParts {
@@ -22,4 +22,4 @@ struct CacheParts {
   ChunkServer chunk_server;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

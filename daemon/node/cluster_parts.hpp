@@ -3,7 +3,7 @@
 #include "daemon/node/node_context.hpp"
 #include "meta/cluster/membership.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // This node's link to the others, and its part in who is a member.
 struct ClusterParts {
@@ -30,4 +30,4 @@ struct ClusterParts {
   Membership membership;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

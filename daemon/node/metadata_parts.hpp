@@ -7,7 +7,7 @@
 #include "meta/shard/directory_client.hpp"
 #include "meta/shard/shard.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Names and attributes: this node's copy of the journal, its shard, and its way to the other shards.
 struct MetadataParts {
@@ -39,4 +39,4 @@ struct MetadataParts {
   LockServer lock_server;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 JobConfig config_of(const MountOptions& options, const NodeEnvironment& environment) {
@@ -128,4 +128,4 @@ Node::~Node() {
   prefetch.maintenance.save();
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

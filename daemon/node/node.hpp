@@ -5,7 +5,7 @@
 #include "daemon/node/sequencer_host.hpp"
 #include "daemon/node/vfs_parts.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // One node: its assemblies, each after those that it uses.
 struct Node {
@@ -48,4 +48,4 @@ struct Node {
   bool is_halted_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

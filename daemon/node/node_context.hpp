@@ -4,7 +4,7 @@
 #include "daemon/node/platform.hpp"
 #include "fs/vfs/inode/settings.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // What every assembly of a node is given.
 struct NodeContext {
@@ -16,4 +16,4 @@ struct NodeContext {
   const Settings& settings;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -3,7 +3,7 @@
 #include "daemon/startup/network.hpp"
 #include "transport/async/thread_pool.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 Platform Platform::real(Loop& loop, BufferPool& buffers, const MountOptions& options) {
   return {.listen =
@@ -11,7 +11,7 @@ Platform Platform::real(Loop& loop, BufferPool& buffers, const MountOptions& opt
                 return listen_as_asked(loop, buffers, alerts, std::move(secret), options);
               },
           .make_pool = [&](size_t threads) { return std::make_unique<ThreadPool>(loop, threads); },
-          .survey_tiers = cistern::survey_tiers};
+          .survey_tiers = fs::survey_tiers};
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -7,7 +7,7 @@
 #include "transport/rpc/secret.hpp"
 #include "transport/rpc/transport.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // What a node takes from the machine that it runs on. Tests give it their own.
 struct Platform {
@@ -29,4 +29,4 @@ struct Pools {
   std::unique_ptr<BlockingPool> invalidation;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

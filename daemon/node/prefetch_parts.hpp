@@ -9,7 +9,7 @@
 #include "fs/prefetch/list/plan_prefetcher.hpp"
 #include "fs/prefetch/list/warmer.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Reading with no program waiting, and the cache's own upkeep.
 struct PrefetchParts {
@@ -34,4 +34,4 @@ struct PrefetchParts {
   Orderer orderer;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

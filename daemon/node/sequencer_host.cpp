@@ -1,6 +1,6 @@
 #include "daemon/node/sequencer_host.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr size_t kMaxCheckpoints = 1000;
@@ -44,4 +44,4 @@ Pacing SequencerHost::checkpoints() const {
   return parts_ ? parts_->pacer.report(kMaxCheckpoints) : last_checkpoints_;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -2,7 +2,7 @@
 
 #include "daemon/node/sequencer_parts.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Makes the sequencer's parts when an epoch gives this node that role. When one takes it away, it stops their
 // tasks, waits for those, and destroys the parts.
@@ -37,4 +37,4 @@ class SequencerHost {
   Pacing last_checkpoints_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

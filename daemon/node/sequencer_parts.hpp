@@ -10,7 +10,7 @@
 #include "fs/replica/sync_barrier.hpp"
 #include "meta/sequencer/journal_queries.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // All that only the sequencer does, for one term. SequencerHost makes and ends it.
 struct SequencerParts {
@@ -116,4 +116,4 @@ struct SequencerParts {
   Reconfigurer reconfigurer;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

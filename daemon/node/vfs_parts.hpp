@@ -6,7 +6,7 @@
 #include "fs/fuse/ops/vfs.hpp"
 #include "fs/vfs/names/location_query.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // The file system as programs see it.
 struct VfsParts {
@@ -59,4 +59,4 @@ struct VfsParts {
   const Vfs calls;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

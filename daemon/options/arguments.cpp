@@ -4,7 +4,7 @@
 
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 std::string suggest(std::string_view typed, const std::vector<std::string>& known, std::string_view dashes) {
@@ -77,4 +77,4 @@ std::optional<int> parse_daemon_arguments(const std::function<void(CLI::App&)>& 
   return parse_arguments(app, arguments);
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -5,7 +5,7 @@
 
 #include "daemon/options/options.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // For an option's callback.
 template <class Value>
@@ -20,4 +20,4 @@ std::optional<int> parse_arguments(CLI::App& app, std::span<char*> arguments);
 std::optional<int> parse_daemon_arguments(const std::function<void(CLI::App&)>& declare,
                                           std::span<char*> arguments);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

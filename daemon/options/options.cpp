@@ -12,7 +12,7 @@
 #include "daemon/text/times.hpp"
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr std::array<std::string_view, 6> kKernelFeatures{"passthrough",   "direct-mmap",    "no-flush",
@@ -416,4 +416,4 @@ void declare_doctor_options(CLI::App& command, DoctorOptions& options) {
   });
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

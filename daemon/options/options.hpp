@@ -15,7 +15,7 @@ class App;
 class Option;
 }  // namespace CLI
 
-namespace cistern {
+namespace cistern::daemon {
 
 constexpr uint64_t kSmallestCache = uint64_t{16} << 20U;
 constexpr std::string_view kNamelessJob = "default";
@@ -131,4 +131,4 @@ struct DoctorOptions {
 
 void declare_doctor_options(CLI::App& command, DoctorOptions& options);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

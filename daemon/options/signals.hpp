@@ -3,7 +3,9 @@
 #include <array>
 #include <csignal>
 
-namespace cistern {
+#include "daemon/layer.hpp"
+
+namespace cistern::daemon {
 
 // What terminals and schedulers send to a job. `cistern run` passes each on, and none kills a daemon.
 constexpr std::array kJobSignals{SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
@@ -19,4 +21,4 @@ inline sigset_t job_signals() {
   return signals;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

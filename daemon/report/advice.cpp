@@ -5,7 +5,7 @@
 #include "daemon/text/sizes.hpp"
 #include "daemon/text/times.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 // Of the job's time.
@@ -149,4 +149,4 @@ class Adviser {
 
 std::vector<Advice> advise(const JobSummary& summary) { return Adviser(summary).run(); }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -8,7 +8,7 @@
 #include "daemon/text/sizes.hpp"
 #include "daemon/text/times.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr double kLeft = 100;
@@ -163,4 +163,4 @@ std::string chart_of_checkpoints(const JobSummary& summary) {
   return drawing.finish();
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

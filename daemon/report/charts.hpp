@@ -4,7 +4,7 @@
 #include "daemon/report/job_summary.hpp"
 
 // A summary's charts, as SVG. Their colours are classes of the page's style sheet.
-namespace cistern {
+namespace cistern::daemon {
 
 // For people, in the order of `kSources`.
 constexpr std::array<const char*, 3> kSourceNames{"own cache", "other nodes", "backing store"};
@@ -13,4 +13,4 @@ std::string chart_of_reads(const JobSummary& summary);
 std::string chart_of_latency(const JobSummary& summary);
 std::string chart_of_checkpoints(const JobSummary& summary);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

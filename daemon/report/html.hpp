@@ -3,7 +3,9 @@
 #include <string>
 #include <string_view>
 
-namespace cistern {
+#include "daemon/layer.hpp"
+
+namespace cistern::daemon {
 
 // For an element's text or a quoted attribute.
 inline std::string escape_html(std::string_view text) {
@@ -15,4 +17,4 @@ inline std::string escape_html(std::string_view text) {
   return escaped;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

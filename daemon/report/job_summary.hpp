@@ -2,7 +2,7 @@
 
 #include "daemon/status/node_status.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // What `cistern report --json` prints. docs/observing.md explains each key, and none may go or change its
 // meaning.
@@ -70,4 +70,4 @@ struct JobSummary {
 CISTERN_JSON(JobSummary, job, backing, began_at, as_of, missing_ranks, read_bytes, latency, reads,
              checkpoints, drain, nodes, advice)
 
-}  // namespace cistern
+}  // namespace cistern::daemon

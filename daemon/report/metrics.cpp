@@ -3,7 +3,7 @@
 #include "daemon/report/timeline.hpp"
 #include "transport/base/time_histogram.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 using Labels = std::vector<std::pair<const char*, std::string>>;
@@ -137,4 +137,4 @@ std::string render_metrics(const NodeStatus& status, const BySource<ReadTimes>& 
   return metrics.text();
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

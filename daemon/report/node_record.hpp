@@ -2,7 +2,7 @@
 
 #include "daemon/status/node_status.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // A TimeHistogram: the counts of its buckets, and their sum.
 struct ReadTimes {
@@ -33,4 +33,4 @@ struct NodeRecord {
 };
 CISTERN_JSON(NodeRecord, status, version, job, nodes, timeline, read_times, checkpoints)
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -11,7 +11,7 @@
 #include "daemon/text/sizes.hpp"
 #include "daemon/text/times.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr std::string_view kStyle = R"(
@@ -187,4 +187,4 @@ std::string render_page(const JobSummary& summary) {
                      read_sections(summary), checkpoint_section(summary), cache_section(summary));
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -6,7 +6,7 @@
 #include "daemon/report/timeline.hpp"
 #include "transport/base/time_histogram.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr size_t kMaxSteps = 120;
@@ -121,4 +121,4 @@ JobSummary summarise(std::span<const NodeRecord> records) {
   return summary;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -6,7 +6,7 @@
 #include "daemon/status/node_status.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // A node's counts of bytes read, over a job of any length: when it is full, it keeps every other sample.
 class Timeline {
@@ -37,4 +37,4 @@ class Timeline {
   Duration interval_ = 250ms;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -12,9 +12,9 @@
 #include "fs/fuse/session/device.hpp"
 #include "transport/base/unique_fd.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
-void clear_dead_mount(const fs::path& mount_point) {
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
+void clear_dead_mount(const filesystem::path& mount_point) {
   const std::unique_ptr<FILE, int (*)(FILE*)> table(::setmntent("/proc/self/mounts", "re"), ::endmntent);
   std::array<char, size_t{4} * PATH_MAX> text{};
   bool is_ours = false;
@@ -28,7 +28,8 @@ void clear_dead_mount(const fs::path& mount_point) {
     std::ignore = unmount_device(mount_point, true);
 }
 
-Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing, bool may_cover) {
+Result<> check_mount_point(const filesystem::path& mount_point, const filesystem::path& backing,
+                           bool may_cover) {
   const std::string name = printable(mount_point.native());
   if (is_within(mount_point, backing)) {
     return fail(EINVAL,
@@ -55,7 +56,7 @@ Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing,
                 name);
   }
   std::error_code error;
-  if (!fs::is_empty(mount_point, error) && !error) {
+  if (!filesystem::is_empty(mount_point, error) && !error) {
     return fail(
         EBUSY,
         "the mount point {} is busy: it holds files, which the mount would hide; choose an empty directory",
@@ -64,9 +65,9 @@ Result<> check_mount_point(const fs::path& mount_point, const fs::path& backing,
   return {};
 }
 
-Result<> make_mount_point(const fs::path& mount_point) {
-  fs::path made;
-  for (const fs::path& name : mount_point) {
+Result<> make_mount_point(const filesystem::path& mount_point) {
+  filesystem::path made;
+  for (const filesystem::path& name : mount_point) {
     made /= name;
     // The daemon has no umask.
     if (::mkdir(made.c_str(), 0755) == 0 || errno == EEXIST) continue;
@@ -93,4 +94,4 @@ Result<UniqueFd> HostMount::attach() {
       printable(mount_point_.native()), device.error().text());
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -2,9 +2,10 @@
 
 #include <filesystem>
 
+#include "daemon/layer.hpp"
 #include "fs/fuse/mount.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Detaches what a dead daemon has left mounted there. The caller must have the mount point's claim.
 void clear_dead_mount(const std::filesystem::path& mount_point);
@@ -31,4 +32,4 @@ class HostMount final : public MountSite {
   DeviceOptions options_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -9,7 +9,7 @@
 #include "daemon/ipc/channel.hpp"
 #include "daemon/startup/host_mount.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 Result<> write_setting(const char* path, const std::string& value) {
@@ -95,4 +95,4 @@ std::vector<std::string> NamespaceMount::namespace_paths() const {
   return paths;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -1,8 +1,9 @@
 #pragma once
 
+#include "daemon/layer.hpp"
 #include "fs/fuse/mount.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // A mount in a mount namespace of its own, which the tasks enter. Without privilege that takes a user
 // namespace too. The daemon stays outside both, and so sees the backing directory and its owners as they are.
@@ -26,4 +27,4 @@ class NamespaceMount final : public MountSite {
   UniqueFd user_namespace_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -2,7 +2,7 @@
 
 #include "transport/rpc/interfaces.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 Result<SocketAddress> listening_address(const MountOptions& options) {
@@ -28,4 +28,4 @@ Result<std::unique_ptr<Transport>> listen_as_asked(Loop& loop, BufferPool& buffe
                   : "give --listen an address or interface of this node, and a free port or none");
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

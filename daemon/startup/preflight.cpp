@@ -8,12 +8,12 @@
 #include "daemon/startup/roll_call.hpp"
 #include "daemon/text/words.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 namespace {
 
-Result<> claim_mount_point(const MountOptions& options, const fs::path& mount_point, const fs::path& backing,
-                           ControlEndpoint& endpoint) {
+Result<> claim_mount_point(const MountOptions& options, const filesystem::path& mount_point,
+                           const filesystem::path& backing, ControlEndpoint& endpoint) {
   auto claimed = endpoint.claim();
   // A daemon that has just been killed may have yet to let go.
   for (const Instant deadline = Clock::now() + 2s; failed_with(claimed, EBUSY) && Clock::now() < deadline;
@@ -28,9 +28,9 @@ Result<> claim_mount_point(const MountOptions& options, const fs::path& mount_po
               printable(mount_point.native()));
 }
 
-Result<fs::path> default_cache(const MountOptions& options, const fs::path& mount_point,
-                               const fs::path& backing) {
-  LET(const fs::path scratch, find_local_scratch(options.scratch, {backing, mount_point}));
+Result<filesystem::path> default_cache(const MountOptions& options, const filesystem::path& mount_point,
+                                       const filesystem::path& backing) {
+  LET(const filesystem::path scratch, find_local_scratch(options.scratch, {backing, mount_point}));
   clear_old_files(scratch);
   if (const auto bootstrap = private_folder("/tmp"); bootstrap && *bootstrap != scratch)
     clear_old_files(*bootstrap);
@@ -55,14 +55,15 @@ void share_devices(const std::vector<CacheOption>& asked, std::vector<CacheDirec
   }
 }
 
-Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options, const fs::path& mount_point,
-                                                const fs::path& backing) {
+Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options,
+                                                const filesystem::path& mount_point,
+                                                const filesystem::path& backing) {
   std::vector<CacheDirectory> caches;
-  std::set<fs::path> paths;
+  std::set<filesystem::path> paths;
   for (const CacheOption& asked : options.caches) {
-    LET(const fs::path folder,
-        asked.folder.empty() ? default_cache(options, mount_point, backing) : fs::path(asked.folder));
-    const fs::path path = resolve_mount_point(folder);
+    LET(const filesystem::path folder,
+        asked.folder.empty() ? default_cache(options, mount_point, backing) : filesystem::path(asked.folder));
+    const filesystem::path path = resolve_mount_point(folder);
     if (is_within(path, backing) || is_within(path, mount_point)) {
       return fail(
           EINVAL,
@@ -81,9 +82,9 @@ Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options, con
   return caches;
 }
 
-fs::path default_job_directory(const MountOptions& options, const NodeEnvironment& environment) {
+filesystem::path default_job_directory(const MountOptions& options, const NodeEnvironment& environment) {
   if (options.nodes == 1 && options.job == kNamelessJob) return environment.cache.job();
-  const fs::path place = usable_meeting_place(environment.backing_path);
+  const filesystem::path place = usable_meeting_place(environment.backing_path);
   const bool is_usable =
       ::access(environment.backing_path.c_str(), W_OK) == 0 || ::access(place.c_str(), W_OK) == 0;
   return !is_usable && options.nodes == 1 ? environment.cache.job() : place / options.job;
@@ -91,23 +92,23 @@ fs::path default_job_directory(const MountOptions& options, const NodeEnvironmen
 
 }  // namespace
 
-std::vector<fs::path> meeting_places(const fs::path& backing) {
+std::vector<filesystem::path> meeting_places(const filesystem::path& backing) {
   std::vector places{backing / ".cistern"};
   if (const auto home = variable("HOME"))
-    places.push_back(fs::path(*home) / ".cistern" / key_of(backing.native()));
+    places.push_back(filesystem::path(*home) / ".cistern" / key_of(backing.native()));
   return places;
 }
 
-fs::path usable_meeting_place(const fs::path& backing) {
+filesystem::path usable_meeting_place(const filesystem::path& backing) {
   const auto places = meeting_places(backing);
   if (::access(backing.c_str(), W_OK) == 0 || ::access(places.front().c_str(), W_OK) == 0)
     return places.front();
   std::error_code ignored;
-  fs::create_directories(places.back(), ignored);
+  filesystem::create_directories(places.back(), ignored);
   return places.back();
 }
 
-Result<NodeEnvironment> run_preflight(MountOptions& options, const fs::path& mount_point,
+Result<NodeEnvironment> run_preflight(MountOptions& options, const filesystem::path& mount_point,
                                       ControlEndpoint& endpoint) {
   TRY(check_descriptor_limit());
   auto backing = Backing::open(options.backing);
@@ -116,7 +117,7 @@ Result<NodeEnvironment> run_preflight(MountOptions& options, const fs::path& mou
                 "can't open the backing directory {}: {}; name a directory that exists and that you can read",
                 printable(options.backing), backing.error().text());
   }
-  const fs::path backing_path = resolve_mount_point(options.backing);
+  const filesystem::path backing_path = resolve_mount_point(options.backing);
   TRY(claim_mount_point(options, mount_point, backing_path, endpoint));
   if (!options.job_dir.empty()) options.job_dir = resolve_mount_point(options.job_dir);
   if ((is_within(options.job_dir, mount_point) && !options.in_place) || options.job_dir == backing_path) {
@@ -139,4 +140,4 @@ Result<NodeEnvironment> run_preflight(MountOptions& options, const fs::path& mou
   return environment;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -3,7 +3,7 @@
 #include "daemon/cache/node_environment.hpp"
 #include "daemon/host/control_endpoint.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Claims the mount point, checks what the options name, and puts in the defaults that depend on this node.
 Result<NodeEnvironment> run_preflight(MountOptions& options, const std::filesystem::path& mount_point,
@@ -14,4 +14,4 @@ std::vector<std::filesystem::path> meeting_places(const std::filesystem::path& b
 // The first of those that can be written, or else the last, which it tries to make.
 std::filesystem::path usable_meeting_place(const std::filesystem::path& backing);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -12,7 +12,7 @@
 #include <sched.h>
 #include <csignal>
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr size_t kLogSize = 128 << 10U;
@@ -81,4 +81,4 @@ void raise_limits() {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -4,7 +4,7 @@
 #include "daemon/options/options.hpp"
 
 // What a daemon sets up for its whole process.
-namespace cistern {
+namespace cistern::daemon {
 
 constexpr size_t kTransferBuffers = 24;
 
@@ -27,4 +27,4 @@ Result<> check_descriptor_limit();
 // Empties the file that libraries print to whenever it has grown large.
 void bound_crash_log(const CacheDirectory& cache);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

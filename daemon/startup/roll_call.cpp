@@ -5,7 +5,7 @@
 #include "meta/cluster/job_directory.hpp"
 #include "transport/base/backoff.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 Result<> take_roll_call(MountOptions& options, const std::filesystem::path& job_directory) {
   const Launch& launch = options.launch;
@@ -38,4 +38,4 @@ Result<> take_roll_call(MountOptions& options, const std::filesystem::path& job_
   return {};
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

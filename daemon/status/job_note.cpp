@@ -7,7 +7,7 @@
 
 #include "transport/base/unique_fd.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr size_t kLargestNote = size_t{1} << 20U;
@@ -71,4 +71,4 @@ std::string describe_holders(const JobNote& note, size_t most) {
   return fmt::format("{}", fmt::join(holders, "; "));
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

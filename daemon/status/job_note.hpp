@@ -8,7 +8,7 @@
 
 // The file `status` in a job directory, by which a login node and the next job know what is undrained. It is
 // one line of JSON, which docs/commands.md describes.
-namespace cistern {
+namespace cistern::daemon {
 
 constexpr int kNoteFormat = 1;
 
@@ -45,4 +45,4 @@ std::string describe_undrained_paths(const JobDrain& drain);
 // "rank 0 on node17, in /tmp/cache; ..."
 std::string describe_holders(const JobNote& note, size_t most);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

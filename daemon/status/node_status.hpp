@@ -8,7 +8,7 @@
 
 #include "daemon/ipc/json.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // What `cistern status --json` prints. docs/commands.md explains each key, and none may go or change its
 // meaning.
@@ -223,4 +223,4 @@ CISTERN_JSON(NodeStatus, pid, version, mount_point, backing, job, job_dir, host,
              rdma_copied_bytes, alerts, control_messages, passthrough, passthrough_reason, read_bytes,
              read_bytes_note, sources, cache, plan, drain, checkpoints, overflow, metrics, log)
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -8,7 +8,7 @@
 #include "daemon/text/sizes.hpp"
 #include "daemon/text/times.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 constexpr size_t kBarWidth = 20;
@@ -86,4 +86,4 @@ std::string describe_pace(const JobDrain& drain) {
                      format_duration(*drain.seconds_left));
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -4,7 +4,7 @@
 #include "daemon/status/node_status.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Shows a daemon's {"progress"} lines on standard error: as a bar on a terminal, and anywhere what keeps
 // failing, as do its {"alert"} lines.
@@ -39,4 +39,4 @@ class ProgressBar {
 // " at 2 GiB/s, about 12 s left", as far as that is known.
 std::string describe_pace(const JobDrain& drain);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

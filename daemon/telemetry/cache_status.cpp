@@ -1,6 +1,6 @@
 #include "daemon/telemetry/cache_status.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 std::optional<LatencyStatus> report_latency(const Latency& latency) {
@@ -64,4 +64,4 @@ std::optional<PlanStatus> report_plan(const PlanPrefetcher& planner, ChunkIndex&
       .first_missing = progress->misses.count > 0 ? std::optional(progress->misses.first) : std::nullopt};
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -5,7 +5,7 @@
 #include "daemon/status/node_status.hpp"
 #include "fs/prefetch/list/plan_prefetcher.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // The parts of a node's status that are about reading.
 
@@ -13,4 +13,4 @@ CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const No
 SourcesStatus report_sources(const CacheParts& cache, const MountOptions& options);
 std::optional<PlanStatus> report_plan(const PlanPrefetcher& planner, ChunkIndex& chunks);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -10,8 +10,8 @@
 #include "daemon/text/sizes.hpp"
 #include "daemon/text/times.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 namespace {
 
 constexpr Duration kShortestNoteInterval = 1s;
@@ -90,10 +90,10 @@ Task<> keep_job_note(Node& node, const NodeEnvironment& environment, const Mount
 
 std::vector<std::string> name_leftovers(const NodeEnvironment& environment, const MountOptions& options,
                                         const Epoch& epoch) {
-  std::set<fs::path> directories{environment.job_directory};
+  std::set<filesystem::path> directories{environment.job_directory};
   std::error_code error;
-  for (const fs::path& place : meeting_places(environment.backing_path)) {
-    for (const auto& item : fs::directory_iterator(place, error)) {
+  for (const filesystem::path& place : meeting_places(environment.backing_path)) {
+    for (const auto& item : filesystem::directory_iterator(place, error)) {
       struct stat status{};
       if (directories.size() < kMaxNotesRead && ::lstat(item.path().c_str(), &status) == 0 &&
           status.st_uid == ::geteuid())
@@ -101,7 +101,7 @@ std::vector<std::string> name_leftovers(const NodeEnvironment& environment, cons
     }
   }
   std::multimap<double, std::string, std::greater<>> newest_first;
-  for (const fs::path& directory : directories) {
+  for (const filesystem::path& directory : directories) {
     const auto note = read_note(directory);
     if (!note || note->drain.pending_records == 0 || !is_dead(*note, environment, epoch)) continue;
     const double time = note->written_at;
@@ -120,8 +120,9 @@ std::vector<std::string> name_leftovers(const NodeEnvironment& environment, cons
     if (lines.size() < kMaxJobsNamed) lines.push_back(std::move(line));
   }
   // A nameless job of one node keeps no note.
-  for (const fs::path& folder : find_dead_caches(options.scratch)) {
-    if (lines.size() >= kMaxJobsNamed || !fs::exists(folder / CacheDirectory::kName / "job", error)) continue;
+  for (const filesystem::path& folder : find_dead_caches(options.scratch)) {
+    if (lines.size() >= kMaxJobsNamed || !filesystem::exists(folder / CacheDirectory::kName / "job", error))
+      continue;
     const auto cache = CacheDirectory::open(folder, kSmallestCache);
     const auto cache_owner = cache ? cache->cache_owner().value_or(std::nullopt) : std::nullopt;
     if (cache_owner && cache_owner->backing() == environment.backing_path && cache->has_blobs())
@@ -131,4 +132,4 @@ std::vector<std::string> name_leftovers(const NodeEnvironment& environment, cons
   return lines;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

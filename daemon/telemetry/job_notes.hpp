@@ -3,7 +3,7 @@
 #include "daemon/node/node.hpp"
 
 // The daemon's side of daemon/status/job_note.hpp.
-namespace cistern {
+namespace cistern::daemon {
 
 // Writes the note whenever this node is the sequencer.
 Task<> keep_job_note(Node& node, const NodeEnvironment& environment, const MountOptions& options);
@@ -13,4 +13,4 @@ Task<> keep_job_note(Node& node, const NodeEnvironment& environment, const Mount
 std::vector<std::string> name_leftovers(const NodeEnvironment& environment, const MountOptions& options,
                                         const Epoch& epoch);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

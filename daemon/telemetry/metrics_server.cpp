@@ -16,7 +16,7 @@
 #include "daemon/report/metrics.hpp"
 #include "transport/rpc/interfaces.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 namespace http = boost::beast::http;
@@ -110,4 +110,4 @@ Task<> MetricsServer::converse(UniqueFd client) {
   co_await http::async_write(stream, answer, asio::redirect_error(asio::use_awaitable, error));
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -2,7 +2,7 @@
 
 #include "daemon/telemetry/stats_sampler.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Answers `GET /metrics`, a few clients at a time and each for a few seconds.
 class MetricsServer {
@@ -30,4 +30,4 @@ class MetricsServer {
   size_t clients_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

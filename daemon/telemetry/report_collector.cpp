@@ -8,20 +8,22 @@
 #include "daemon/report/page.hpp"
 #include "daemon/report/summary.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
 
-Result<std::optional<ReportFile>> ReportFile::plan(const MountOptions& options, const fs::path& mount_point) {
+Result<std::optional<ReportFile>> ReportFile::plan(const MountOptions& options,
+                                                   const filesystem::path& mount_point) {
   if (options.report.empty()) return std::nullopt;
   std::error_code error;
-  fs::path path = fs::weakly_canonical(options.report, error);
-  if (const fs::path inside = path.lexically_relative(mount_point);
+  filesystem::path path = filesystem::weakly_canonical(options.report, error);
+  if (const filesystem::path inside = path.lexically_relative(mount_point);
       !inside.empty() && *inside.begin() != "..")
-    path = fs::absolute(options.backing, error) / inside;
+    path = filesystem::absolute(options.backing, error) / inside;
   // The job may yet make its folder.
-  fs::path existing = path;
-  while (!fs::exists(existing, error) && existing.has_relative_path()) existing = existing.parent_path();
-  const bool is_folder = fs::is_directory(existing, error);
+  filesystem::path existing = path;
+  while (!filesystem::exists(existing, error) && existing.has_relative_path())
+    existing = existing.parent_path();
+  const bool is_folder = filesystem::is_directory(existing, error);
   const int cause = !path.has_filename() || (existing == path && is_folder) ? EISDIR
                     : existing != path && !is_folder                        ? ENOTDIR
                     : ::access(existing.c_str(), W_OK) != 0                 ? errno
@@ -36,8 +38,8 @@ Result<std::optional<ReportFile>> ReportFile::plan(const MountOptions& options, 
 }
 
 Result<> ReportFile::write(std::string_view page) const {
-  fs::path folder;
-  for (const fs::path& name : path.parent_path()) ::mkdir((folder /= name).c_str(), 0777 & ~umask);
+  filesystem::path folder;
+  for (const filesystem::path& name : path.parent_path()) ::mkdir((folder /= name).c_str(), 0777 & ~umask);
   const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666 & ~umask));
   if (!file) return fail(errno);
   TRY(file.write_at(page, 0));
@@ -86,4 +88,4 @@ Task<> ReportCollector::write_file() {
                                    written.error().text());
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

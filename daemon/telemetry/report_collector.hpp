@@ -2,7 +2,7 @@
 
 #include "daemon/telemetry/stats_sampler.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Where --report is to be written, past the mount.
 struct ReportFile {
@@ -37,4 +37,4 @@ class ReportCollector {
   std::string failure_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -3,7 +3,7 @@
 #include "daemon/ipc/channel.hpp"
 #include "daemon/text/times.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 StatsSampler::StatsSampler(Node& node, StatusReporter& status) : node_(node), status_(status) {
   node.peers.rpc.serve(this, &StatsSampler::on_ask);
@@ -72,4 +72,4 @@ Task<std::map<Rank, std::string>> StatsSampler::of_members() {
   co_return records;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

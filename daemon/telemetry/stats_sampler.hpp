@@ -5,7 +5,7 @@
 #include "daemon/telemetry/status.pb.h"
 #include "daemon/telemetry/status_reporter.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Keeps this node's *record*: all that a report needs of it, in bounded memory.
 class StatsSampler {
@@ -28,4 +28,4 @@ class StatsSampler {
   Timeline timeline_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::daemon

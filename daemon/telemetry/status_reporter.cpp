@@ -8,7 +8,7 @@
 #include "daemon/telemetry/cache_status.hpp"
 #include "daemon/text/times.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 namespace {
 
@@ -225,4 +225,4 @@ Json report_location(const FileLocation& found) {
   return where;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -8,7 +8,7 @@
 #include "fs/fuse/mount.hpp"
 #include "fs/vfs/names/location_query.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // What `cistern status --json` prints. It never waits for the backing store, and only briefly for a peer.
 class StatusReporter {
@@ -41,4 +41,4 @@ CheckpointsStatus report_checkpoints(const Pacing& pacing);
 // What `cistern where --json` prints of one path.
 Json report_location(const FileLocation& found);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <map>
 
-namespace cistern {
+namespace cistern::daemon {
 
 namespace {
 
@@ -104,4 +104,4 @@ std::string format_size(uint64_t bytes) {
   return fmt::format("{:.1f} {}iB", number, std::string_view("KMGTPE")[prefix]);
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

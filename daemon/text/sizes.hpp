@@ -2,9 +2,10 @@
 
 #include <cstdint>
 
+#include "daemon/layer.hpp"
 #include "transport/base/error.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Takes a size as people type it. A bare letter and "iB" are binary, "B" is decimal: 500M, 1.5TiB, 2 gb.
 Result<uint64_t> parse_size(std::string_view text);
@@ -17,4 +18,4 @@ Result<double> parse_count(std::string_view text);
 // Above 0 and up to 1, from 0.1 or 10%.
 Result<double> parse_share(std::string_view text);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

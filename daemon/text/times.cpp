@@ -7,7 +7,7 @@
 #include "daemon/text/words.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 Result<double> parse_duration(std::string_view text) {
   const Failure malformed =
@@ -77,4 +77,4 @@ std::string format_moment(double seconds) {
   return fmt::format("{} ({} ago)", text.data(), format_duration(seconds_now() - seconds));
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -1,8 +1,9 @@
 #pragma once
 
+#include "daemon/layer.hpp"
 #include "transport/base/error.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 // Seconds, from `90`, `15m`, `1.5h`, `1h30m`, `30 minutes`, or Slurm's `MM:SS`, `HH:MM:SS` and `D-HH:MM:SS`.
 Result<double> parse_duration(std::string_view text);
@@ -15,4 +16,4 @@ double seconds_now();
 // In local time, and how long ago.
 std::string format_moment(double seconds);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

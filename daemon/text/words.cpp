@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 // Insertions, deletions, replacements and swaps of neighbours, whatever the letters' case.
@@ -60,4 +60,4 @@ std::optional<std::string> closest(std::string_view typed, std::span<const std::
   return best;
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

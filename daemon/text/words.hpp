@@ -6,7 +6,9 @@
 #include <vector>
 
 // Taking apart what users and launchers write.
-namespace cistern {
+#include "daemon/layer.hpp"
+
+namespace cistern::daemon {
 
 // Empty if it is unset or blank.
 std::optional<std::string> variable(const char* name);
@@ -17,4 +19,4 @@ std::optional<uint64_t> to_number(std::string_view text);
 // The one of `known` that `typed` is most likely a slip for, if any is close.
 std::optional<std::string> closest(std::string_view typed, std::span<const std::string> known);
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -8,7 +8,7 @@
 #include "meta/cluster/cluster.hpp"
 #include "meta/model/xattrs.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Found out without writing anything.
@@ -74,4 +74,4 @@ std::set<uint64_t> Backing::identities_of(const std::filesystem::path& path) con
 
 Result<struct statvfs> Backing::space() const { return root_.handle_->space(); }
 
-}  // namespace cistern
+}  // namespace cistern::fs

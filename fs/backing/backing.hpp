@@ -9,7 +9,7 @@
 #include "fs/backing/hidden_names.hpp"
 #include "fs/backing/traits.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Names from the backing directory down.
 using Path = std::vector<std::string>;
@@ -42,4 +42,4 @@ class Backing {
 // Whether trying again may help: the store is full, failing or away, rather than holding something else.
 bool is_transient(const Error& error);
 
-}  // namespace cistern
+}  // namespace cistern::fs

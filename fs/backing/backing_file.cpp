@@ -7,7 +7,7 @@
 #include "fs/backing/backing.hpp"
 #include "meta/model/xattrs.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 template <class T>
@@ -263,4 +263,4 @@ Result<> BackingFile::set_attributes(const std::string& name, const Entry& prese
   return outcome;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -7,7 +7,7 @@
 
 #include "fs/backing/handle.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // An open file or directory of the backing store. All calls block, perhaps for ever. Entries that it returns
 // have attributes and a fingerprint, but no id or place.
@@ -81,4 +81,4 @@ class BackingFile {
   Fence fence_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 #include "fs/backing/hidden_names.hpp"
 #include "transport/bytes/bytes.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // A name in a directory.
@@ -74,4 +74,4 @@ Result<Comparison> compare(const BackingFile& our_directory, const std::string& 
   return comparison;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 
 #include "fs/backing/backing_file.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // How someone else's object on the backing store compares with one of the job's.
 struct Comparison {
@@ -31,4 +31,4 @@ inline bool seems_retimed(const Entry& found, const Fingerprint& known) {
          (found.atime() == found.mtime() || found.mtime() < known.mtime() || found.mtime() > found.ctime());
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

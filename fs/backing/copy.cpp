@@ -5,7 +5,7 @@
 #include "fs/backing/backing.hpp"
 #include "transport/bytes/bytes.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Not sendfile or copy_file_range, which fail now and then on Lustre and GPFS.
@@ -106,4 +106,4 @@ Result<> remove_tree(const BackingFile& directory, const std::string& name,
   return directory.remove(name, is_directory(found));
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

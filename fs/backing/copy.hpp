@@ -3,7 +3,7 @@
 #include "fs/backing/backing_file.hpp"
 
 // For a store that refuses a rename or a link. These block.
-namespace cistern {
+namespace cistern::fs {
 
 // Originals, and the fingerprints of their copies. An original has its name, and as `parent` the identity of
 // its directory.
@@ -19,4 +19,4 @@ Result<bool> holds_files(const BackingFile& directory, const std::string& name);
 Result<> remove_tree(const BackingFile& directory, const std::string& name,
                      const BackingFile::Expectation& may_remove = {});
 
-}  // namespace cistern
+}  // namespace cistern::fs

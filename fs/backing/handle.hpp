@@ -7,11 +7,12 @@
 #include <optional>
 #include <span>
 
+#include "fs/layer.hpp"
 #include "meta/model/entry.hpp"
 #include "transport/base/error.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What tells files apart besides their inode numbers. All of a job's nodes go by the same.
 struct IdentityRule {
@@ -72,4 +73,4 @@ class BackingHandle {
 // On a real file system.
 Result<BackingHandle::Pointer> open_handle(const std::filesystem::path& path, int flags);
 
-}  // namespace cistern
+}  // namespace cistern::fs

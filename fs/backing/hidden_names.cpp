@@ -6,7 +6,7 @@
 #include "fs/backing/copy.hpp"
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr std::string_view kHiddenPrefix = ".cistern-";
@@ -60,4 +60,4 @@ void clear_leftover(const BackingFile& directory, const std::string& name, uint6
   if (remove_tree(directory, doomed, is_ours)) spdlog::info("removed {}, which a dead job left", name);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

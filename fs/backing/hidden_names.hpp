@@ -3,7 +3,7 @@
 #include "fs/backing/backing_file.hpp"
 
 // What a job builds or takes apart out of sight has a name that says which job that is.
-namespace cistern {
+namespace cistern::fs {
 
 std::string hidden_name(uint64_t job, uint64_t number);
 // For the only copy of some data, which a recovery may need after the next job has begun.
@@ -25,4 +25,4 @@ bool is_leftover(const std::string& name, const Entry& found, uint64_t job, File
 // Removes it if it is one, and this user's. Blocks.
 void clear_leftover(const BackingFile& directory, const std::string& name, uint64_t job);
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,9 @@
 
 #include <string>
 
-namespace cistern {
+#include "fs/layer.hpp"
+
+namespace cistern::fs {
 
 // The mount ends with the job, and the backing directory lacks what is undrained. So an absolute symbolic
 // link into the tree points at the mount when it is read there, and at the backing directory on the store.
@@ -30,4 +32,4 @@ class LinkTargets {
   std::string backing_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

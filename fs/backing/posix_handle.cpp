@@ -11,7 +11,7 @@
 #include "fs/backing/handle.hpp"
 #include "transport/base/unique_fd.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr unsigned kNoReplace = 1;
@@ -280,4 +280,4 @@ Result<BackingHandle::Pointer> open_handle(const std::filesystem::path& path, in
   return PosixHandle().open_below(AT_FDCWD, path, flags, 0);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

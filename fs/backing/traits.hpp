@@ -1,8 +1,9 @@
 #pragma once
 
+#include "fs/layer.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What the backing store can keep. The mount promises no more.
 struct Traits {
@@ -21,4 +22,4 @@ struct Traits {
   [[nodiscard]] Duration settling_time() const { return whole_seconds ? Duration(2s) : 20ms; }
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

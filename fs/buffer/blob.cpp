@@ -4,7 +4,7 @@
 
 #include "transport/bytes/checksum.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr std::string_view kBlobPrefix = "blob-";
@@ -100,4 +100,4 @@ Result<Bytes> Blob::read_checked(uint64_t from, uint64_t to, BufferPool& pool) {
   return fail(EBADMSG);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 #include "meta/model/entry.hpp"
 #include "meta/model/layout.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 struct BlobPin;
 
@@ -80,4 +80,4 @@ struct BlobPin {
   std::shared_ptr<Blob> kept;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/buffer/block_checksummer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 void BlockChecksummer::put(BlobId blob, uint64_t offset, size_t length, uint64_t sum) {
   if (length == 0) return;
@@ -61,4 +61,4 @@ std::vector<BlockChecksum> BlockChecksummer::take() {
   return blocks;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

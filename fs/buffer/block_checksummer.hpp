@@ -6,7 +6,7 @@
 #include "fs/buffer/blob.hpp"
 #include "transport/bytes/checksum.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Takes the checksums of what is written to blobs, while the bytes are still in memory.
 class BlockChecksummer {
@@ -38,4 +38,4 @@ class BlockChecksummer {
   std::optional<RunningChecksum> sum_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -8,7 +8,7 @@
 
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 Buffer::Buffer(Cluster& cluster, LocalDisk& local_disk, BufferPool& buffers, BlockingPool& disk)
     : cluster_(cluster), local_disk_(local_disk), buffers_(buffers), disk_(disk) {
@@ -316,4 +316,4 @@ Async<> Buffer::on_retire(const Retire& request) {
   });
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

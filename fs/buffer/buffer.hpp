@@ -10,7 +10,7 @@
 #include "meta/model/layout.hpp"
 #include "transport/async/blocking_pool.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Names what one node wrote to one file between two versions, wherever that is held.
 enum class CommitId : uint64_t {};
@@ -115,4 +115,4 @@ class Buffer {
   Synchronized<Contents> contents_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/buffer/dirty_extents.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 Extent range(uint64_t offset, uint64_t end) {
@@ -156,4 +156,4 @@ Blobs DirtyExtents::take_unsynced() {
   return blobs;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/buffer/block_checksummer.hpp"
 #include "fs/buffer/buffer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What this node has written to one file since it last committed it. Not thread-safe.
 class DirtyExtents {
@@ -92,4 +92,4 @@ class DirtyExtents {
   uint64_t committed_bytes_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

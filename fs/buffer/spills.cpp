@@ -4,7 +4,7 @@
 
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 Spills::Spills(Cluster& cluster, const Backing& backing, BufferPool& buffers, BlockingPool& pool)
     : cluster_(cluster),
@@ -75,4 +75,4 @@ Async<> Spills::remove(BlobId blob) {
   co_return failed_with(removed, ENOENT) ? Result<>{} : removed;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

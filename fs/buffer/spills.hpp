@@ -6,7 +6,7 @@
 #include "transport/async/blocking_pool.hpp"
 #include "transport/base/descriptor_budget.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Blobs under hidden names in the backing directory, for writes that the cache has no room for or fails. Each
 // belongs to one commit and is only ever appended to. Any node can read them.
@@ -44,4 +44,4 @@ class Spills {
   BlockingPool& pool_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

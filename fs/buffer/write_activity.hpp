@@ -2,9 +2,10 @@
 
 #include <atomic>
 
+#include "fs/layer.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Whether programs are writing just now, so that copying what they have closed should wait: the job stalls
 // for as long as they take. Never for long, since that data is on one node meanwhile. Thread-safe.
@@ -27,4 +28,4 @@ class WriteActivity {
   std::atomic<Instant> began_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kPauseAfterPart = 200ms;
@@ -125,4 +125,4 @@ uint64_t CheckpointLog::count() const {
   return count;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -9,7 +9,7 @@
 #include "meta/cluster/placement.hpp"
 #include "meta/model/entry.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // One burst of the job's writes, or a part of one, and what has become of it.
 struct Checkpoint {
@@ -85,4 +85,4 @@ class CheckpointLog {
   uint64_t least_bytes_ = kMinBytes;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

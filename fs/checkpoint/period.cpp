@@ -7,7 +7,7 @@
 #include <numeric>
 #include <unsupported/Eigen/FFT>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // A window that is no whole number of periods has its peak between two of its own frequencies.
@@ -92,4 +92,4 @@ std::optional<Periodicity> find_period(std::span<const double> samples) {
   return best;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,9 @@
 #include <optional>
 #include <span>
 
-namespace cistern {
+#include "fs/layer.hpp"
+
+namespace cistern::fs {
 
 struct Periodicity {
   // In samples.
@@ -16,4 +18,4 @@ struct Periodicity {
 // their own frequency, so the autocorrelation chooses among them. The signal must hold three periods or more.
 std::optional<Periodicity> find_period(std::span<const double> samples);
 
-}  // namespace cistern
+}  // namespace cistern::fs

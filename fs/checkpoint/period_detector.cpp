@@ -6,7 +6,7 @@
 
 #include "fs/checkpoint/period.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kFewestBursts = 4;
@@ -128,4 +128,4 @@ std::optional<PeriodEstimate> PeriodDetector::estimate(Instant now) const {
   return estimate_ && now < estimate_->last + estimate_->period * 7 / 2 ? estimate_ : std::nullopt;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 
 #include "fs/checkpoint/write_trace.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 struct PeriodEstimate {
   Duration period{};
@@ -51,4 +51,4 @@ class PeriodDetector {
   bool has_had_estimate_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

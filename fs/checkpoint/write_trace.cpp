@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kGrain = 20ms;
@@ -79,4 +79,4 @@ std::vector<double> WriteTrace::sample(Instant from, Instant to, size_t count) c
   return samples;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

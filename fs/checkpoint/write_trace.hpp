@@ -2,9 +2,10 @@
 
 #include <vector>
 
+#include "fs/layer.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // When the job has written how much, in bounded memory. As it fills, the small writes blur first.
 class WriteTrace {
@@ -37,4 +38,4 @@ class WriteTrace {
   std::vector<Span> spans_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -10,7 +10,7 @@
 #include <filesystem>
 #include <optional>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Saves a copy. The pages are brought in here, where a disk error is a result and not a SIGBUS; that needs
@@ -187,4 +187,4 @@ Result<Bytes> Slice::load(BufferPool& pool) const {
   return space.first(count);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -8,12 +8,13 @@
 #include <memory>
 #include <optional>
 
+#include "fs/layer.hpp"
 #include "transport/base/descriptor_budget.hpp"
 #include "transport/base/unique_fd.hpp"
 #include "transport/bytes/bytes.hpp"
 
 // Files on the local disk, under one budget. All of this is thread-safe.
-namespace cistern {
+namespace cistern::fs {
 
 // What space is used for, from the first to be given up to the last.
 enum class EvictionClass { kOutdated, kCopy, kDrained, kHome, kUndrained };
@@ -132,4 +133,4 @@ struct Slice {
   [[nodiscard]] Result<Bytes> load(BufferPool& pool) const;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

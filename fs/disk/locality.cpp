@@ -8,21 +8,21 @@
 #include <filesystem>
 #include <memory>
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::fs {
+namespace filesystem = std::filesystem;
 
 std::string disk_of(const UniqueFd& file) {
   struct stat status{};
   if (::fstat(file.get(), &status) != 0) return {};
   std::error_code error;
-  fs::path device =
-      fs::canonical(fmt::format("/sys/dev/block/{}:{}", major(status.st_dev), minor(status.st_dev)), error);
+  filesystem::path device = filesystem::canonical(
+      fmt::format("/sys/dev/block/{}:{}", major(status.st_dev), minor(status.st_dev)), error);
   while (!device.empty()) {
-    if (fs::exists(device / "partition", error)) device = device.parent_path();
+    if (filesystem::exists(device / "partition", error)) device = device.parent_path();
     // An array or a logical volume is where its first member is.
-    const fs::directory_iterator members(device / "slaves", error);
-    if (members == fs::directory_iterator()) break;
-    device = fs::canonical(members->path(), error);
+    const filesystem::directory_iterator members(device / "slaves", error);
+    if (members == filesystem::directory_iterator()) break;
+    device = filesystem::canonical(members->path(), error);
   }
   return device.filename();
 }
@@ -60,4 +60,4 @@ void move_thread_to(const std::set<unsigned>& cpus) {
   ::sched_setaffinity(0, sizeof wanted, &wanted);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <vector>
 
+#include "fs/layer.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Gives each device a level by the time that a read takes there, 0 for the fastest. One that takes less than
 // twice as long as a level's best counts as its equal, since a brief measurement can't tell those apart.
@@ -24,4 +25,4 @@ inline std::vector<unsigned> rank_tiers(const std::vector<Duration>& read_times)
   return levels;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 #include "fs/disk/locality.hpp"
 #include "fs/disk/tier_ranking.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kProbeReads = 15;
@@ -55,4 +55,4 @@ void survey_tiers(Tiers& tiers) {
   for (size_t index = 0; index < tiers.size(); ++index) tiers[index].level = levels[index];
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -7,7 +7,7 @@
 #include "fs/disk/local_disk.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // One of a node's cache folders.
 struct Tier {
@@ -34,4 +34,4 @@ using Tiers = std::deque<Tier>;
 // Measures the devices, ranks them, and finds their CPUs. Blocks.
 void survey_tiers(Tiers& tiers);
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,9 +1,10 @@
 #pragma once
 
 #include "fs/drain/plan/drain.pb.h"
+#include "fs/layer.hpp"
 #include "meta/cluster/cluster.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // From any node: waits until the drain has passed the journal's present end, or with `request.origin` all
 // that depends on that node. `progress` hears of each state, and ends the wait by returning false.
@@ -17,4 +18,4 @@ inline Async<DrainStatus> await_drain(Cluster& cluster, AwaitDrain request,
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

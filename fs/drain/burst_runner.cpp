@@ -1,6 +1,6 @@
 #include "fs/drain/burst_runner.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Every change to a file costs as much as its list of extents is long.
@@ -161,4 +161,4 @@ Task<> BurstRunner::drain_logs() {
   co_await publish(false);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

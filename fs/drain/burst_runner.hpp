@@ -5,7 +5,7 @@
 #include "fs/drain/stall/stall_handler.hpp"
 #include "fs/drain/state/sweeper.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Takes one burst from its uploads to the end of its records: upload, check, publish, retire.
 class BurstRunner {
@@ -78,4 +78,4 @@ class BurstRunner {
   std::pair<Seq, size_t> looked_ahead_at_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

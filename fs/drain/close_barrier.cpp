@@ -1,6 +1,6 @@
 #include "fs/drain/close_barrier.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kLongestWaitForUploads = 500ms;
@@ -71,4 +71,4 @@ Async<UploadState> CloseBarrier::on_await_uploads(const AwaitUploads& request) {
   co_return state;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "fs/drain/state/drain_demands.hpp"
 #include "fs/drain/state/drain_progress.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Near the job's end, keeps a `close` waiting until its file is on the backing store under a hidden name.
 class CloseBarrier {
@@ -32,4 +32,4 @@ class CloseBarrier {
   Instant next_plan_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

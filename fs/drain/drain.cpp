@@ -2,7 +2,7 @@
 
 #include "transport/async/task_group.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kTick = 100ms;
@@ -186,4 +186,4 @@ void Drain::resume() {
   demands_.changed.notify_all();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -7,7 +7,7 @@
 #include "meta/cluster/membership.hpp"
 #include "meta/sequencer/reconfigurer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The job's drain, as a loop over the phases of DrainProgress: cut a burst, plan it, and have it run; between
 // bursts, upload ahead and sweep. Whatever fails is retried, and holds back all behind it. A new sequencer
@@ -54,4 +54,4 @@ class Drain final : public SequencerHooks {
   Pacer& pacer_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

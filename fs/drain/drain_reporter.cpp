@@ -2,7 +2,7 @@
 
 #include "fs/drain/state/name_list.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr int kMaxPathsInReport = 20;
@@ -113,4 +113,4 @@ void DrainReporter::add_paths(DrainStatus& state) const {
   state.set_paths(seen.size());
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

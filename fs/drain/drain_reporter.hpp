@@ -4,7 +4,7 @@
 
 #include "fs/drain/stall/stall_handler.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Says how the drain stands, for `status` and for those who wait.
 class DrainReporter {
@@ -55,4 +55,4 @@ class DrainReporter {
   mutable std::array<Backlog, 2> backlogs_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

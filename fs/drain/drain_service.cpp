@@ -1,6 +1,6 @@
 #include "fs/drain/drain_service.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kLongestAnswer = 500ms;
@@ -108,4 +108,4 @@ Async<Drained> DrainService::on_check(const CheckDrained& request) {
   co_return answer;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

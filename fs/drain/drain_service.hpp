@@ -3,7 +3,7 @@
 #include "fs/drain/drain_reporter.hpp"
 #include "fs/drain/stall/writer_recovery.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Answers those who wait for the drain or ask about it, and notes what they demand.
 class DrainService {
@@ -32,4 +32,4 @@ class DrainService {
   Pacer& pacer_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 
 #include "fs/drain/state/name_list.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Logs them all.
@@ -72,4 +72,4 @@ Async<> GiveUp::run() {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "fs/drain/conflict/external_change_detector.hpp"
 #include "fs/drain/stall/salvage.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // `--give-up`: salvages what it can, drops the other records, and makes the mount show what the store has.
 class GiveUp {
@@ -48,4 +48,4 @@ class GiveUp {
   Salvage& salvage_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

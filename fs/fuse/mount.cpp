@@ -9,7 +9,7 @@
 #include "fs/fuse/session/passthrough.hpp"
 #include "fs/fuse/session/request_threads.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // A splice needs a pipe that holds the request and a page more, and 1 MiB is the limit without privilege.
@@ -188,4 +188,4 @@ std::unique_ptr<Mount> Mount::create(Loop& loop, MountSite& site, MountRules rul
   return std::make_unique<FuseMount>(loop, site, rules);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

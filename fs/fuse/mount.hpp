@@ -3,7 +3,7 @@
 #include "fs/fuse/ops/vfs.hpp"
 #include "fs/fuse/session/device.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 struct MountRules {
   bool read_only = false;
@@ -46,4 +46,4 @@ class Mount : public Kernel {
   [[nodiscard]] virtual std::string read_path() const = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

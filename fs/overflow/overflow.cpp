@@ -1,6 +1,6 @@
 #include "fs/overflow/overflow.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 using Destination = OverflowChoice::Destination;
@@ -69,4 +69,4 @@ Async<> Overflow::finish(Spills::Open spill) {
   co_return finished;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

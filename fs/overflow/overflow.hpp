@@ -4,7 +4,7 @@
 #include "fs/buffer/spills.hpp"
 #include "fs/overflow/overflow_choice.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The two places for writes that this node's disk has no room for, and how fast each has been.
 class Overflow {
@@ -48,4 +48,4 @@ class Overflow {
   uint64_t store_bytes_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

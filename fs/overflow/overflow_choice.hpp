@@ -2,10 +2,11 @@
 
 #include <optional>
 
+#include "fs/layer.hpp"
 #include "transport/base/moving_rate.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Chooses where writes go that the local disk has no room for: to peers or to the backing store, whichever
 // has lately taken them sooner. One that has not been measured for a while gets the next few.
@@ -51,4 +52,4 @@ class OverflowChoice {
   Figure store_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/overflow/overflow_handover.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 OverflowHandover::OverflowHandover(Term& term, const Journal& journal, ReplicaMap& map,
                                    ReplicaScheduler& scheduler, ReplicaTracker& tracker)
@@ -67,4 +67,4 @@ Async<HandOver> OverflowHandover::on_hand_over(const HandOver& request) {
   co_return handed;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

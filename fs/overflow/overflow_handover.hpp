@@ -3,7 +3,7 @@
 #include "fs/replica/replica_scheduler.hpp"
 #include "fs/replica/replica_tracker.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Gets other nodes to hold the undrained data of a node whose disk is full, in its stead.
 class OverflowHandover {
@@ -23,4 +23,4 @@ class OverflowHandover {
   ReplicaTracker& tracker_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -8,7 +8,7 @@
 #include "fs/cache/upkeep/tier_migrator.hpp"
 #include "fs/vfs/read/source_keys.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kMinSavingInterval = 2s;
@@ -170,4 +170,4 @@ Result<> CacheMaintenance::persist_extent(const Extent& extent, SourceKey key, c
   return {};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

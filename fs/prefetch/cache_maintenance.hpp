@@ -6,7 +6,7 @@
 #include "fs/cache/policy/cache.pb.h"
 #include "meta/model/layout.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The cache's own work: it moves chunks between tiers, and passes a lasting cache from job to job.
 class CacheMaintenance {
@@ -47,4 +47,4 @@ class CacheMaintenance {
   Synchronized<Persisted> persisted_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/prefetch/chunk_prefetcher.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 Task<bool> ChunkPrefetcher::for_each_part(const Entry& file,
                                           std::function<Task<bool>(const ChunkRange&)> visit) {
@@ -73,4 +73,4 @@ Task<> Loads::await_fewer_than(size_t count) {
   while (running_ >= count) co_await ended_.wait();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "fs/drain/pacing/checkpoint_preparer.hpp"
 #include "fs/vfs/read/reader.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Brings parts of files into this node's cache before any program asks.
 class ChunkPrefetcher {
@@ -65,4 +65,4 @@ class Loads {
   size_t running_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/prefetch/folder_fill.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 Task<> FolderFill::run() {
   for (;;) {
@@ -58,4 +58,4 @@ Async<> FolderFill::fill(const AncestorChain& folder, const Entry& file) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/prefetch/chunk_prefetcher.hpp"
 #include "fs/vfs/names/paths.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Fetches the other small files of a folder in which programs read around.
 class FolderFill {
@@ -34,4 +34,4 @@ class FolderFill {
   bool has_failed_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

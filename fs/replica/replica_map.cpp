@@ -4,7 +4,7 @@
 
 #include "fs/buffer/blob.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 ReplicaMap::ReplicaMap(const Cluster& cluster, const Journal& journal)
     : cluster_(cluster), journal_(journal), changed_(cluster.loop()), noted_(journal.last_seq()) {
@@ -225,4 +225,4 @@ bool ReplicaMap::is_with_its_writer(Seq seq) const {
   return replicas == sets_.end() || replicas->second.holders.contains(Rank{replicas->second.spec.origin()});
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

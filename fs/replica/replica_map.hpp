@@ -5,7 +5,7 @@
 #include "meta/cluster/cluster.hpp"
 #include "meta/journal/journal.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Where the bytes of one record are.
 struct ReplicaSet {
@@ -113,4 +113,4 @@ class ReplicaMap {
   std::set<Seq> postponed_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

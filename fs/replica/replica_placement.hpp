@@ -5,9 +5,10 @@
 #include <map>
 #include <optional>
 
+#include "fs/layer.hpp"
 #include "meta/cluster/placement.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Spreads copies of undrained data over the nodes.
 class ReplicaPlacement {
@@ -47,4 +48,4 @@ class ReplicaPlacement {
   std::map<Rank, Load> loads_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

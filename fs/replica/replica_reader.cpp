@@ -2,7 +2,7 @@
 
 #include "transport/bytes/checksum.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // The part of `extent` that lies in a range of its blob.
@@ -89,4 +89,4 @@ Async<Bytes> ReplicaReader::read_part(const ReplicaLocations::Part& part, const 
   co_return now.parts().empty() ? fail(EAGAIN) : lost();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

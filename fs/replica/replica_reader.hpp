@@ -3,7 +3,7 @@
 #include "fs/buffer/buffer.hpp"
 #include "fs/buffer/spills.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Gets written bytes, checked against their block checksums, from wherever they are: their writer, a partner,
 // or a spill.
@@ -28,4 +28,4 @@ class ReplicaReader {
   Spills& spills_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/replica/replica_scheduler.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kRetryInterval = 1s;
@@ -215,4 +215,4 @@ Async<> ReplicaScheduler::on_damage(const ReportDamage& report) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

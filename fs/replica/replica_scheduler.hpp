@@ -3,7 +3,7 @@
 #include "fs/replica/replica_map.hpp"
 #include "meta/sequencer/sequencer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Asks each member what it holds, and has undrained data copied until as many nodes do as the job has asked
 // for.
@@ -42,4 +42,4 @@ class ReplicaScheduler {
   std::map<Rank, std::deque<Seq>> queues_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

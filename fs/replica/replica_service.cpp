@@ -2,7 +2,7 @@
 
 #include "transport/bytes/checksum.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kSpecsAtOnce = 4;
@@ -153,4 +153,4 @@ Async<Bytes> ReplicaService::on_read(const ReadBlocks& request) {
   co_return co_await buffer_.read(run);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

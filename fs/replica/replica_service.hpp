@@ -2,7 +2,7 @@
 
 #include "fs/buffer/buffer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Takes copies of undrained data when the sequencer asks, and hands out what other nodes need for theirs. The
 // same request has a restarted node check what it had, and a damaged buffer mended.
@@ -27,4 +27,4 @@ class ReplicaService {
   uint64_t arriving_bytes_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-namespace cistern {
+namespace cistern::fs {
 
 ReplicaTracker::ReplicaTracker(Term& term, ReplicaMap& map)
     : cluster_(term.cluster()), term_(term), map_(map) {
@@ -86,4 +86,4 @@ Async<ReplicaLocations> ReplicaTracker::on_find(const LocateReplicas& request) {
   co_return map_.locations_of(request.extent());
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "fs/replica/replica_map.hpp"
 #include "meta/sequencer/term.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Has the holders of undrained data sync it and let go of it, and tells other nodes where it is.
 class ReplicaTracker {
@@ -27,4 +27,4 @@ class ReplicaTracker {
   ReplicaMap& map_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

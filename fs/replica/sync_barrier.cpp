@@ -1,6 +1,6 @@
 #include "fs/replica/sync_barrier.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 SyncBarrier::SyncBarrier(Term& term, Sequencer& sequencer, Journal& journal, ReplicaMap& replicas,
                          ReplicaTracker& tracker)
@@ -41,4 +41,4 @@ Async<bool> SyncBarrier::sync_data(Seq upto) {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

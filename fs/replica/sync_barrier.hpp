@@ -5,7 +5,7 @@
 #include "fs/replica/replica_tracker.hpp"
 #include "meta/sequencer/sequencer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The job's part of an `fsync`. The drain keeps the journal's order, so a synced
 // file gets to the store after a power cut only if all data before it has outlasted that too, on whichever
@@ -29,4 +29,4 @@ class SyncBarrier {
   Semaphore turn_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

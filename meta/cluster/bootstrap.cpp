@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 constexpr Duration kPoll = 500ms;
@@ -243,4 +243,4 @@ Async<Joined> Bootstrap::on_join(const Join& join) {
 
 Async<Member> Bootstrap::on_identify(const Identify& /*request*/) { co_return cluster_.process(); }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -7,7 +7,7 @@
 #include "meta/cluster/rejoiner.hpp"
 #include "transport/async/blocking_pool.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // How a daemon comes to be a member. It claims its rank in the job directory, and then, whichever works
 // first: is taken in by a running job; resumes a dead one whose journal it holds; or founds one with all
@@ -59,4 +59,4 @@ class Bootstrap {
   bool founding_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

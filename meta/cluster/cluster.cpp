@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::meta {
 
 Cluster::Cluster(Loop& loop, Rpc& rpc, Alerts& alerts, Member self, Duration peer_timeout)
     : loop_(loop),
@@ -133,4 +133,4 @@ Async<> Cluster::on_announce(const Announce& announce) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -8,7 +8,7 @@
 #include "transport/base/backoff.hpp"
 #include "transport/rpc/rpc.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // This node's view of the job, and calls to other nodes by rank or by role. Any request may arrive twice.
 class Cluster {
@@ -152,4 +152,4 @@ class Cluster {
   AsyncCondVar epoch_changed_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

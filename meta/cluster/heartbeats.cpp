@@ -1,6 +1,6 @@
 #include "meta/cluster/heartbeats.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 Heartbeats::Heartbeats(Cluster& cluster) : cluster_(cluster) {
   cluster.rpc().serve(this, &Heartbeats::on_heartbeat);
@@ -81,4 +81,4 @@ bool Heartbeats::is_lost(Rank rank) const {
   return silence_of(rank) > cluster_.peer_timeout() + turn * interval() * 3 / 2;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

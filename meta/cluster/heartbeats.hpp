@@ -4,7 +4,7 @@
 
 #include "meta/cluster/cluster.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Keeps this node's lease, and, on the two holders of the journal, knows who has gone silent. The sequencer
 // grants all leases but its own, which the follower grants.
@@ -42,4 +42,4 @@ class Heartbeats {
   bool silent_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

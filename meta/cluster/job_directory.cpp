@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 constexpr std::string_view kSharedFolder = ".cistern";
@@ -286,4 +286,4 @@ void JobDirectory::erase_starting(std::string_view prefix) {
   for (const std::string& name : names_starting(prefix)) erase(name);
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -10,7 +10,7 @@
 #include "transport/base/unique_fd.hpp"
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // The folder on shared storage where a job's nodes meet. It holds `secret`, `rank-R` (a node's address),
 // `epoch-N`, `former-JOB`, `host-HASH`, `record-R` and `status`. The file system arbitrates: a file appears
@@ -77,4 +77,4 @@ class JobDirectory {
   UniqueFd directory_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::meta {
 
 Membership::Membership(Cluster& cluster, Heartbeats& heartbeats, const Bootstrap& bootstrap,
                        Rejoiner& rejoiner, JobDirectory& directory, BlockingPool& pool)
@@ -140,4 +140,4 @@ Task<> Membership::end_job() {
   if (!caches_remain) co_await pool_.run([this] { directory_.remove(); });
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -3,7 +3,7 @@
 #include "meta/cluster/bootstrap.hpp"
 #include "meta/cluster/heartbeats.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Every node's part in changing the members: the follower replaces a silent sequencer, a node that was
 // excluded asks to return, and one that is done leaves. The sequencer's part is the Reconfigurer.
@@ -66,4 +66,4 @@ class Membership {
   bool leaving_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

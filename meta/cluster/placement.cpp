@@ -3,7 +3,7 @@
 #include <xxhash.h>
 #include <algorithm>
 
-namespace cistern {
+namespace cistern::meta {
 
 uint64_t stable_hash(std::initializer_list<uint64_t> numbers, std::string_view text) {
   const uint64_t seed = XXH3_64bits(numbers.begin(), numbers.size() * sizeof(uint64_t));
@@ -90,4 +90,4 @@ bool may_return(const Epoch& epoch, const Member& former_member) {
   return std::ranges::any_of(epoch.members(), is_it) || std::ranges::any_of(epoch.lost(), is_it);
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

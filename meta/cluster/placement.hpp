@@ -6,8 +6,9 @@
 #include <string_view>
 
 #include "meta/cluster/cluster.pb.h"
+#include "meta/layer.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 enum class Rank : uint32_t {};
 
@@ -51,4 +52,4 @@ void appoint_sequencer(Epoch& next, Rank rank);
 // Whether a daemon that has been a member may be one again.
 bool may_return(const Epoch& epoch, const Member& former_member);
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::meta {
 
 void Rejoiner::note_restart(const Member& member) {
   if (!has_restarted(member)) restarted_[member.cache()] = member;
@@ -105,4 +105,4 @@ std::string describe_holders(const Epoch& epoch) {
   return text.empty() ? "another node" : text;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -4,7 +4,7 @@
 #include "meta/cluster/job_directory.hpp"
 #include "transport/async/blocking_pool.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // What a starting daemon has of the job whose epochs are in the job directory.
 struct RecoveryInfo {
@@ -51,4 +51,4 @@ class Rejoiner {
 // For messages: which nodes have the journal.
 std::string describe_holders(const Epoch& epoch);
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -4,7 +4,7 @@
 
 #include "meta/kv/tables.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 constexpr int kMaxCopies = 16;
@@ -73,4 +73,4 @@ Batch rows_for_copies(const Database& database, FileId top,
   return batch;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

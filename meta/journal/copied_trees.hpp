@@ -4,7 +4,7 @@
 
 #include "meta/kv/database.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // How objects are known again once the drain has moved their directory by copying it.
 
@@ -15,4 +15,4 @@ Fingerprint follow_copies(const Database& database, Entry entry);
 Batch rows_for_copies(const Database& database, FileId top,
                       std::span<const std::pair<Entry, Fingerprint>> copies);
 
-}  // namespace cistern
+}  // namespace cistern::meta

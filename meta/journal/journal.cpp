@@ -8,7 +8,7 @@
 #include "meta/kv/tables.hpp"
 #include "transport/rpc/transport.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 constexpr size_t kLargestBatch = size_t{4} << 20U;
@@ -365,4 +365,4 @@ Result<> Journal::write(const Batch& batch) {
 
 std::vector<Batch> Journal::take_unreplicated() { return std::exchange(unreplicated_, {}); }
 
-}  // namespace cistern
+}  // namespace cistern::meta

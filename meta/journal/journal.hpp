@@ -8,7 +8,7 @@
 #include "meta/cluster/placement.hpp"
 #include "meta/kv/database.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 using Records = std::map<Seq, Record>;
 
@@ -129,4 +129,4 @@ class Journal {
   size_t last_batch_bytes_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

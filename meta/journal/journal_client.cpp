@@ -1,6 +1,6 @@
 #include "meta/journal/journal_client.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 Async<Changed> JournalClient::submit(Change change) {
   change.set_origin(raw(cluster_.self()));
@@ -15,4 +15,4 @@ Async<Changed> JournalClient::submit(Change change) {
   co_return changed;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -4,7 +4,7 @@
 #include "meta/model/entry.hpp"
 #include "meta/model/journal.pb.h"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Sends this node's changes to the sequencer, so that each is made once, however often it must be sent.
 class JournalClient {
@@ -20,4 +20,4 @@ class JournalClient {
   std::set<uint64_t> waiting_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

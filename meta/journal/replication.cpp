@@ -1,6 +1,6 @@
 #include "meta/journal/replication.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 Replication::Replication(Cluster& cluster, const Heartbeats& heartbeats, Journal& journal, BlockingPool& disk)
     : cluster_(cluster), heartbeats_(heartbeats), journal_(journal), disk_(disk), turn_(cluster.loop(), 1) {
@@ -105,4 +105,4 @@ Async<> Replication::on_batch(const Batch& batch) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

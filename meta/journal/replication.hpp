@@ -4,7 +4,7 @@
 #include "meta/journal/journal.hpp"
 #include "transport/async/blocking_pool.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Keeps the follower's journal equal to the sequencer's. Both ends.
 class Replication {
@@ -37,4 +37,4 @@ class Replication {
   uint64_t last_number_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -4,7 +4,7 @@
 
 #include "meta/kv/tables.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 Entry outline_of(const Entry& entry) {
@@ -97,4 +97,4 @@ std::vector<Effect> ReplyCache::recent_effects() const {
   return effects;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include "meta/journal/journal.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // What the sequencer has answered to the changes that their origins may send again. It is kept in the
 // journal, so a successor gives the same answers, and knows which effects may have yet to reach their homes.
@@ -34,4 +34,4 @@ class ReplyCache {
   std::map<uint64_t, CachedReplies> by_origin_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

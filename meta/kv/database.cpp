@@ -12,7 +12,7 @@
 
 #include "transport/base/synchronized.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 Result<> check(const rocksdb::Status& status) {
@@ -177,4 +177,4 @@ void put_row(Batch& batch, std::string key, const google::protobuf::MessageLite&
   row.set_value(value.SerializeAsString());
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -8,7 +8,7 @@
 #include "meta/model/entry.hpp"
 #include "transport/base/error.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // A RocksDB instance: the only code that includes RocksDB.
 //
@@ -59,4 +59,4 @@ Message parse_row(std::string_view value) {
   return message;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

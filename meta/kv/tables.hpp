@@ -1,7 +1,9 @@
 #pragma once
 
 // The first letters of all keys in RocksDB. They are stored: see docs/formats.md.
-namespace cistern::table {
+#include "meta/layer.hpp"
+
+namespace cistern::meta::table {
 
 // The journal.
 constexpr char kLastSeq = 'S';
@@ -30,4 +32,4 @@ constexpr char kSuspectPath = 'F';
 constexpr char kEntry = 'E';
 constexpr char kLinkedFile = 'H';
 
-}  // namespace cistern::table
+}  // namespace cistern::meta::table

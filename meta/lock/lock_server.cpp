@@ -1,6 +1,6 @@
 #include "meta/lock/lock_server.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 // Between two of these, a waiter's node sees whether its caller has been interrupted.
@@ -71,4 +71,4 @@ Async<LockAnswer> LockServer::on_set(const SetLock& request) {
   co_return answer;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -3,7 +3,7 @@
 #include "meta/cluster/cluster.hpp"
 #include "meta/lock/lock_table.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Grants the locks on the files whose home this node is. Each node remembers its own, so in a new epoch the
 // table is gathered from them.
@@ -30,4 +30,4 @@ class LockServer {
   AsyncCondVar changed_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

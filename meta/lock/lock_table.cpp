@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 bool same_owner(const Lock& one, const Lock& other) {
@@ -57,4 +57,4 @@ std::vector<Lock> LockTable::all() const {
   return found;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -4,9 +4,10 @@
 #include <unordered_map>
 #include <vector>
 
+#include "meta/layer.hpp"
 #include "meta/lock/locks.pb.h"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Locks by file, which split and merge as those of `fcntl` do.
 class LockTable {
@@ -26,4 +27,4 @@ class LockTable {
   std::unordered_map<uint64_t, std::vector<Lock>> files_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -5,7 +5,7 @@
 #include "meta/cluster/placement.hpp"
 #include "meta/model/journal.pb.h"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Names an object for the life of the job, through renames and drains. It is the object's st_ino.
 enum class FileId : uint64_t {};
@@ -84,4 +84,4 @@ inline void move_to(Entry& entry, const DentryKey& place) {
   entry.set_name(place.second);
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

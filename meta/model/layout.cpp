@@ -1,6 +1,6 @@
 #include "meta/model/layout.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 bool continues(const Extent& first, const Extent& second) {
@@ -122,4 +122,4 @@ void Layout::move_to(uint64_t offset) {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -6,7 +6,7 @@
 
 #include "meta/model/entry.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Stands for zeros that take no space.
 constexpr BlobId kHole{UINT64_MAX};
@@ -75,4 +75,4 @@ StoredExtent to_stored(const Extent& extent);
 Extent to_extent(const StoredExtent& stored_extent);
 uint64_t stored_bytes(const StoredLayout& layout);
 
-}  // namespace cistern
+}  // namespace cistern::meta

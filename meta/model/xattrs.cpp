@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 constexpr size_t kAclHeader = sizeof(posix_acl_xattr_header);
@@ -111,4 +111,4 @@ void inherit_permissions(Entry& entry, const Entry& directory, mode_t umask) {
   if (is_directory(entry)) set_xattr(entry, make_xattr(kDefaultAcl, inherited));
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -5,7 +5,7 @@
 #include "meta/model/entry.hpp"
 
 // Extended attributes, and how the two that hold POSIX ACLs follow the mode.
-namespace cistern {
+namespace cistern::meta {
 
 constexpr std::string_view kAccessAcl = "system.posix_acl_access";
 constexpr std::string_view kDefaultAcl = "system.posix_acl_default";
@@ -32,4 +32,4 @@ bool xattrs_fit(const Entry& entry);
 // Gives a new object its mode and ACLs: from its directory's default ACL, or else by the umask.
 void inherit_permissions(Entry& entry, const Entry& directory, mode_t umask);
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 #include "meta/ops/ops.hpp"
 
 // Changes to the names in directories.
-namespace cistern::ops {
+namespace cistern::meta::ops {
 namespace {
 
 // ext4's limit, and Lustre's.
@@ -113,4 +113,4 @@ Result<> rename(Transaction& transaction, const Change::Rename& request) {
   return {};
 }
 
-}  // namespace cistern::ops
+}  // namespace cistern::meta::ops

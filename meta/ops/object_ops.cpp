@@ -3,7 +3,7 @@
 #include "meta/ops/ops.hpp"
 
 // Changes to one object's content and attributes.
-namespace cistern::ops {
+namespace cistern::meta::ops {
 namespace {
 
 // Keeps a record and its effects well inside one message.
@@ -84,4 +84,4 @@ Result<> set_attributes(Transaction& transaction, const Change::SetAttributes& r
   return {};
 }
 
-}  // namespace cistern::ops
+}  // namespace cistern::meta::ops

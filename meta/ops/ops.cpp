@@ -1,6 +1,6 @@
 #include "meta/ops/ops.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 Result<> dispatch(Transaction& transaction, const Change& change) {
@@ -24,4 +24,4 @@ Result<Mutation> evaluate_change(const Journal& journal, const Change& change) {
   return transaction.finish();
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

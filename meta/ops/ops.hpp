@@ -2,7 +2,7 @@
 
 #include "meta/ops/transaction.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Checks `change` against the job's earlier ones, as a local file system would, and works out what it does
 // as the journal's next step. Changes nothing.
@@ -25,4 +25,4 @@ Result<> observe(Transaction& transaction, const Change::Observe& request);
 Result<> rebase(Transaction& transaction, const Change::Rebase& request);
 
 }  // namespace ops
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 #include "meta/ops/ops.hpp"
 
 // Changes that take over what the backing store has.
-namespace cistern::ops {
+namespace cistern::meta::ops {
 namespace {
 
 void take_over(Transaction& transaction, const Entry& before, const Entry& published, const Entry& found) {
@@ -101,4 +101,4 @@ Result<> rebase(Transaction& transaction, const Change::Rebase& request) {
   return {};
 }
 
-}  // namespace cistern::ops
+}  // namespace cistern::meta::ops

@@ -4,7 +4,7 @@
 
 #include "meta/model/layout.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 Entry as_the_drain_knows_it(Entry named) {
@@ -182,4 +182,4 @@ Mutation Transaction::finish() {
   return std::move(mutation_);
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include "meta/journal/journal.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // One mutation in the making: what the change can see, and the parts that its outcome is built from.
 class Transaction {
@@ -61,4 +61,4 @@ class Transaction {
 // The id by which the drain knows an object under the name that it has in `named`.
 inline uint64_t link_of(const Entry& named) { return named.link() != 0 ? named.link() : named.id(); }
 
-}  // namespace cistern
+}  // namespace cistern::meta

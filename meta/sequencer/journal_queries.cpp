@@ -1,6 +1,6 @@
 #include "meta/sequencer/journal_queries.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 // Whether the file on the backing store still has the bytes that a reader of `asked` expects there.
@@ -63,4 +63,4 @@ Async<Located> JournalQueries::on_locate(const Locate& request) {
   co_return located;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -3,7 +3,7 @@
 #include "meta/journal/replication.hpp"
 #include "meta/sequencer/term.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Answers other nodes' questions from the sequencer's database.
 class JournalQueries {
@@ -20,4 +20,4 @@ class JournalQueries {
   Replication& replication_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 // At a job's end all nodes leave at once, and roles need not pass from one leaver to the next. An epoch lists
@@ -155,4 +155,4 @@ Async<Epoch> Reconfigurer::on_leave(const Leave& request) {
   co_return cluster_.epoch();
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -3,7 +3,7 @@
 #include "meta/cluster/membership.hpp"
 #include "meta/sequencer/sequencer.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // What the sequencer's node has under way for the job, and must be brought to rest before a role moves.
 class SequencerHooks {
@@ -53,4 +53,4 @@ class Reconfigurer {
   uint64_t handover_epoch_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include "meta/ops/ops.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 constexpr uint32_t kNoOrigin = UINT32_MAX;
@@ -182,4 +182,4 @@ Async<> Sequencer::sync(Seq upto) {
   co_return co_await replication_.flush(true);
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -4,7 +4,7 @@
 #include "meta/journal/reply_cache.hpp"
 #include "meta/sequencer/term.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Decides and numbers every change of the job.
 class Sequencer {
@@ -54,4 +54,4 @@ class Sequencer {
   bool has_caught_up_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

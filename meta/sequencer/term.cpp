@@ -1,6 +1,6 @@
 #include "meta/sequencer/term.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 void Term::add_handler(Rpc::Handler handler, bool needs_lease) {
   methods_.push_back(handler.method);
@@ -22,4 +22,4 @@ void Term::start_epoch(const Epoch& before) {
   for (const Cluster::Listener& listener : listeners_) listener(before);
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -3,7 +3,7 @@
 #include "meta/cluster/cluster.hpp"
 #include "transport/async/task_group.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // One spell of this node as the sequencer. What only the sequencer does runs its tasks, answers its requests
 // and hears of epochs through this, so that all of it can be stopped together.
@@ -55,4 +55,4 @@ class Term {
   std::vector<Cluster::Listener> listeners_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 bool same_attributes(const Entry& found, const Entry& row) {
@@ -40,4 +40,4 @@ Difference succeed(const Entry& row, Entry& found) {
                                                                      : Difference::kAttributes;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include "meta/model/entry.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 enum class Difference { kNone, kAttributes, kReplaced };
 
@@ -10,4 +10,4 @@ enum class Difference { kNone, kAttributes, kReplaced };
 // and gives it the id and generation with which it takes that row's place.
 Difference succeed(const Entry& row, Entry& found);
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -1,6 +1,6 @@
 #include "meta/shard/directory_client.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 void bring_up_to_date(Page& page, const std::vector<Entry>& newer) {
@@ -153,4 +153,4 @@ Async<> DirectoryClient::on_recall(const Recall& recall) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -9,7 +9,7 @@
 #include "meta/shard/listing_source.hpp"
 #include "meta/shard/shard_table.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Whatever else on this node remembers names.
 class RecallSink {
@@ -65,4 +65,4 @@ class DirectoryClient {
   std::list<Flight> flights_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include "meta/kv/database.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 bool reaches(const std::optional<std::string>& end, const std::string& name) { return !end || name <= *end; }
@@ -62,4 +62,4 @@ std::optional<Page> DirectoryLease::read(const std::string& from, size_t limit) 
   return page;
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

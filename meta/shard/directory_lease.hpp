@@ -8,7 +8,7 @@
 #include "meta/shard/shard.pb.h"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // All names of a directory, for any thread.
 struct Listing {
@@ -51,4 +51,4 @@ class DirectoryLease {
   std::shared_ptr<Listing> listing_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

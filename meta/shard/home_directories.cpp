@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace cistern {
+namespace cistern::meta {
 
 HomeDirectories::HomeDirectories(Cluster& cluster, ShardTable& rows, Duration interval)
     : cluster_(cluster), rows_(rows), interval_(interval), progressed_(cluster.loop()) {
@@ -125,4 +125,4 @@ Async<> HomeDirectories::recall_from(std::set<Rank> holders, const Apply& apply)
   co_return missed ? fail(ErrorKind::kWrongNode) : Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -3,7 +3,7 @@
 #include "meta/cluster/cluster.hpp"
 #include "meta/shard/shard_table.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // What a home knows of a directory, besides its entries.
 struct HomeDirectory {
@@ -62,4 +62,4 @@ class HomeDirectories {
   std::unordered_map<FileId, HomeDirectory> directories_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -1,8 +1,9 @@
 #pragma once
 
+#include "meta/layer.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Whether a node takes another page of names under a lease. Lookups all over a dataset that does not fit
 // would each fetch a page, and use one name of it.
@@ -29,4 +30,4 @@ class LeaseBudget {
   Instant crowded_until_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

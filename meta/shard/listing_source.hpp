@@ -5,7 +5,7 @@
 #include "meta/model/entry.hpp"
 #include "transport/async/loop.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // The backing store's own names. `directory` is empty for the one above the root. ESTALE if it is not there.
 class ListingSource {
@@ -26,4 +26,4 @@ inline FileId directory_of(const AncestorChain& chain) {
   return chain.links().empty() ? kAboveRoot : id_of(chain.links(0));
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

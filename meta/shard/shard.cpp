@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 constexpr size_t kPageEntries = 1024;
@@ -98,4 +98,4 @@ Async<> Shard::on_apply(const Apply& apply) {
   co_return co_await directories_.recall(apply);
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

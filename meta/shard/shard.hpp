@@ -6,7 +6,7 @@
 #include "meta/shard/shard_table.hpp"
 #include "meta/shard/store_checker.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // The directories whose home this node is: each one's listing from the backing store, with the job's changes
 // laid over it.
@@ -30,4 +30,4 @@ class Shard {
   StoreChecker checker_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -3,7 +3,7 @@
 #include "meta/kv/tables.hpp"
 #include "transport/bytes/bytes.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 std::string key_of(const DentryKey& place) { return row_key(table::kEntry, raw(place.first), place.second); }
@@ -70,4 +70,4 @@ void ShardTable::put(Batch& batch, const Effect& effect) {
     put_row(batch, std::move(key), entry);
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

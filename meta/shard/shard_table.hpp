@@ -3,7 +3,7 @@
 #include "meta/kv/database.hpp"
 #include "meta/shard/shard.pb.h"
 
-namespace cistern {
+namespace cistern::meta {
 
 // A shard's database: the entries of its directories, and the state of every linked file that the job has
 // changed. Nobody knows all the names of such a file, so each node keeps that, and lays it over any of them.
@@ -34,4 +34,4 @@ class ShardTable {
   bool has_linked_files_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include "meta/shard/difference.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 // How long a caller waits for a check that it did not ask for. What that finds later is recalled.
@@ -225,4 +225,4 @@ Async<> StoreChecker::look_up(const AncestorChain& chain, const std::string& nam
   co_return co_await conclude(chain, std::move(findings));
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -3,7 +3,7 @@
 #include "meta/shard/home_directories.hpp"
 #include "meta/shard/listing_source.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // Fills a shard's rows from the backing store, and compares them with it from time to time.
 class StoreChecker {
@@ -44,4 +44,4 @@ class StoreChecker {
   std::multiset<Instant> asked_store_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,6 +2,7 @@
 // first byte chooses the type.
 
 #include "daemon/cache/cache_owner.pb.h"
+#include "daemon/layer.hpp"
 #include "fs/buffer/buffer.pb.h"
 #include "fs/cache/policy/cache.pb.h"
 #include "fs/drain/plan/drain.pb.h"
@@ -16,7 +17,7 @@
 #include "meta/shard/directory_lease.hpp"
 #include "test/meta/test_journal.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 void require(bool holds) {
@@ -95,10 +96,10 @@ void decode_any(size_t type, std::span<const uint8_t> bytes) {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::daemon
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace cistern;
+  using namespace cistern::daemon;
   if (size == 0) return 0;
   decode_any<Change, Record, Entry, StoredLayout, Epoch, Page, LockList, Changed, Confirm, Describe, Locate,
              Located, Verify, Apply, Batch, CachedReplies, ReadChanges, Join, Rejoin, Joined, Announce, Leave,

@@ -4,7 +4,7 @@
 #include "meta/ops/ops.hpp"
 #include "test/scratch_folder.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 
 // A real journal under the real rules, over an empty backing directory. Objects are named by path.
 class TestJournal {
@@ -87,4 +87,4 @@ class TestJournal {
   Entry root_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -3,6 +3,8 @@
 #include "daemon/node/node.hpp"
 
 // What a program's system calls come to, without a kernel in between. These run in the daemon.
+#include "test/simulation/layer.hpp"
+
 namespace cistern::simulation {
 
 struct FileWrite {

@@ -226,7 +226,7 @@ void add_attributes(fuse_operations& calls) {
 bool add_calls(fuse_operations& calls, const char* kind) {
   if (!imitation.choose(kind)) return false;
   calls.init = [](fuse_conn_info* connection, fuse_config* config) -> void* {
-    cistern::libfuse::refuse(*connection, FUSE_CAP_SPLICE_READ);
+    cistern::fs::libfuse::refuse(*connection, FUSE_CAP_SPLICE_READ);
     // Uncached contents, so that every byte is counted and paid for. Names are kept briefly, as clients do.
     config->direct_io = config->use_ino = config->hard_remove = config->nullpath_ok = 1;
     config->entry_timeout = config->attr_timeout = imitation.caches_by_process() ? 0 : 1;

@@ -22,9 +22,9 @@ namespace {
       ++idle;
       std::thread(serve, session).detach();
     }
-    ::setfsgid(cistern::libfuse::header_of(request).gid);
-    ::setfsuid(cistern::libfuse::header_of(request).uid);
-    cistern::libfuse::process(session, request);
+    ::setfsgid(cistern::fs::libfuse::header_of(request).gid);
+    ::setfsuid(cistern::fs::libfuse::header_of(request).uid);
+    cistern::fs::libfuse::process(session, request);
   }
 }
 

@@ -2,7 +2,7 @@
 #include "tools/cistern/bench/shape.hpp"
 #include "tools/cistern/bench/timings.hpp"
 
-namespace cistern::bench {
+namespace cistern::cli::bench {
 namespace {
 
 TEST_CASE("timings have their mean, their standard deviation, and the least that 99% do not exceed") {
@@ -31,4 +31,4 @@ TEST_CASE(
 }
 
 }  // namespace
-}  // namespace cistern::bench
+}  // namespace cistern::cli::bench

@@ -6,7 +6,7 @@
 #include "tools/cistern/help/help.hpp"
 
 int main(int argc, char** argv) {
-  using namespace cistern;
+  using namespace cistern::cli;
   // A launcher may have left it ignored, and then no child can be waited for.
   std::signal(SIGCHLD, SIG_DFL);
   Words words(argv, argv + argc);

@@ -4,7 +4,7 @@
 
 #include <new>
 
-namespace cistern {
+namespace cistern::transport {
 
 Bytes Bytes::from(std::string text) {
   const auto owner = std::make_shared<const std::string>(std::move(text));
@@ -42,4 +42,4 @@ MutableBuffer BufferPool::take(size_t size) {
   return {heap, {heap.get(), size}};
 }
 
-}  // namespace cistern
+}  // namespace cistern::transport

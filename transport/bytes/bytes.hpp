@@ -8,7 +8,7 @@
 
 #include "transport/base/synchronized.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 
 // Immutable bytes, and whatever keeps them alive. Copies share them.
 struct Bytes {
@@ -57,4 +57,4 @@ class BufferPool {
   Synchronized<std::vector<char*>> free_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -2,7 +2,7 @@
 
 #include "transport/bytes/checksum_xxhash.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 
 constinit const ChecksumKernels kPlainChecksums = kXxhashOfThisFile;
 
@@ -18,4 +18,4 @@ RunningChecksum::RunningChecksum(const ChecksumKernels& kernels)
   if (!state_) throw std::bad_alloc();
 }
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -5,7 +5,7 @@
 
 #include "transport/bytes/checksum_kernels.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 
 const ChecksumKernels& fastest_checksums();
 
@@ -28,4 +28,4 @@ class RunningChecksum {
   std::unique_ptr<void, void (*)(void*)> state_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::transport

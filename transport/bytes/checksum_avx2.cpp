@@ -4,4 +4,4 @@
 #define XXH_INLINE_ALL
 #include "transport/bytes/checksum_xxhash.hpp"
 
-constinit const cistern::ChecksumKernels cistern::kAvx2Checksums = kXxhashOfThisFile;
+constinit const cistern::transport::ChecksumKernels cistern::transport::kAvx2Checksums = kXxhashOfThisFile;

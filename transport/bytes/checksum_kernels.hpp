@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace cistern {
+namespace cistern::transport {
 
 // XXH3, as it is built for one kind of processor. All give the same sums.
 struct ChecksumKernels {
@@ -20,4 +20,4 @@ extern const ChecksumKernels kPlainChecksums;
 // Only on x86-64, and only for a processor that has it.
 extern const ChecksumKernels kAvx2Checksums;
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -4,7 +4,7 @@
 
 #include "transport/bytes/checksum_kernels.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 namespace {  // Each file that includes this has another build of the library.
 
 constexpr ChecksumKernels kXxhashOfThisFile{
@@ -24,4 +24,4 @@ constexpr ChecksumKernels kXxhashOfThisFile{
     .end = [](void* state) { XXH3_freeState(static_cast<XXH3_state_t*>(state)); }};
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -8,7 +8,7 @@
 #include <charconv>
 #include <cstring>
 
-namespace cistern {
+namespace cistern::transport {
 namespace {
 
 std::vector<SocketAddress> addresses_of(const std::string& name, int flags) {
@@ -83,4 +83,4 @@ Result<HostAndPort> HostAndPort::parse(std::string_view text) {
 
 std::vector<SocketAddress> look_up_host(const std::string& name) { return addresses_of(name, 0); }
 
-}  // namespace cistern
+}  // namespace cistern::transport

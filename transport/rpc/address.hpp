@@ -9,7 +9,7 @@
 
 #include "transport/base/error.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 
 // Where a daemon listens, as "10.0.0.1:7000" or "[fd00::1]:7000".
 using Address = std::string;
@@ -50,4 +50,4 @@ struct HostAndPort {
 // The addresses of a host's name, those of IPv4 first. Blocks.
 std::vector<SocketAddress> look_up_host(const std::string& name);
 
-}  // namespace cistern
+}  // namespace cistern::transport

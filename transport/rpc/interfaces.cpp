@@ -10,7 +10,7 @@
 
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 namespace {
 
 // One address of one interface.
@@ -107,4 +107,4 @@ Result<ListenPoint> find_listen_point(const SocketAddress& address) {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -5,7 +5,7 @@
 #include "transport/rpc/address.hpp"
 
 // This node's network interfaces, and which of them a daemon uses. All of this blocks.
-namespace cistern {
+namespace cistern::transport {
 
 // Resolves what a user typed: an IP address, a host's name or an interface's, with an optional port.
 Result<SocketAddress> resolve_address(std::string_view text);
@@ -23,4 +23,4 @@ struct ListenPoint {
 // Waits a few seconds for the link, since UCX passes over one that has yet to come up and never looks again.
 Result<ListenPoint> find_listen_point(const SocketAddress& address);
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::transport {
 
 Rpc::Rpc(Transport& transport) : transport_(transport) {
   transport.serve([this](Method method, Bytes request) {
@@ -41,4 +41,4 @@ Async<Bytes> Rpc::dispatch(Method method, Bytes request) {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::transport

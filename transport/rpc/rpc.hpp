@@ -6,7 +6,7 @@
 
 #include "transport/rpc/transport.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 
 // Whether a reply of this type has files' bytes.
 template <class Reply>
@@ -111,4 +111,4 @@ class Rpc {
   Counts counts_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -2,7 +2,7 @@
 
 #include <sodium.h>
 
-namespace cistern {
+namespace cistern::transport {
 namespace {
 
 static_assert(Secret::kSize == crypto_auth_KEYBYTES);
@@ -49,4 +49,4 @@ bool Secret::accepts(std::string_view challenge, std::string_view proof) const {
          ::crypto_auth_verify(raw(proof), raw(challenge), challenge.size(), raw(key_)) == 0;
 }
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -6,7 +6,7 @@
 
 #include "transport/base/error.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 
 std::string random_bytes(size_t count);
 uint64_t random_number();
@@ -25,4 +25,4 @@ class Secret {
   std::string key_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -6,7 +6,7 @@
 #include "transport/bytes/bytes.hpp"
 #include "transport/rpc/address.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 
 enum class Method : uint32_t {};
 
@@ -47,4 +47,4 @@ class Transport {
   [[nodiscard]] virtual std::string lane_to(const Address& peer) const = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -16,7 +16,7 @@ extern "C" {
 
 #include "transport/base/synchronized.hpp"
 
-namespace cistern::ucx {
+namespace cistern::transport::ucx {
 namespace {
 
 constexpr size_t kLinesInWindow = 20;
@@ -127,4 +127,4 @@ std::string with_logged_reason(std::string_view status, Instant since) {
   return reason.empty() ? std::string(status) : fmt::format("{} (UCX: {})", status, reason);
 }
 
-}  // namespace cistern::ucx
+}  // namespace cistern::transport::ucx

@@ -5,7 +5,7 @@
 #include "transport/base/time.hpp"
 
 // UCX returns bare status codes, and gives the reasons only in its log. Thread-safe.
-namespace cistern::ucx {
+namespace cistern::transport::ucx {
 
 // Sends its reasons to the daemon's log, and its warnings to standard error too, at a limited rate.
 void capture_log();
@@ -18,4 +18,4 @@ void note_success(Instant began);
 // `status`, followed by what UCX has logged about a failure since then, if anything.
 std::string with_logged_reason(std::string_view status, Instant since);
 
-}  // namespace cistern::ucx
+}  // namespace cistern::transport::ucx

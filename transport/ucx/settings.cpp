@@ -12,7 +12,7 @@
 
 #include "transport/bytes/bytes.hpp"
 
-namespace cistern::ucx {
+namespace cistern::transport::ucx {
 namespace {
 
 constexpr const char* kRdmaDevices = "/sys/class/infiniband";
@@ -159,4 +159,4 @@ Result<> check_locked_memory(size_t rdma_ports) {
               needed >> 20U, limit.rlim_cur >> 10U);
 }
 
-}  // namespace cistern::ucx
+}  // namespace cistern::transport::ucx

@@ -8,7 +8,7 @@
 // How UCX is set up. A site's UCX_* variables are meant for MPI, so they count only where Cistern has no
 // setting of its own, and in the choice of RDMA devices and transports. CISTERN_UCX_* beats both:
 // the `cistern` command copies those to UCX_* before UCX loads.
-namespace cistern::ucx {
+namespace cistern::transport::ucx {
 
 // Values by the names of UCX's variables, without the prefix.
 using Variables = std::map<std::string, std::string>;
@@ -47,4 +47,4 @@ uint64_t locked_memory_needed(size_t rdma_ports);
 // Fails with the limit and its remedy. UCX itself would find out only later, and then retry for ever.
 Result<> check_locked_memory(size_t rdma_ports);
 
-}  // namespace cistern::ucx
+}  // namespace cistern::transport::ucx

@@ -11,7 +11,7 @@
 #include "transport/ucx/log.hpp"
 #include "transport/ucx/worker.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 namespace {
 
 using ucx::Endpoint;
@@ -370,4 +370,4 @@ Result<std::unique_ptr<Transport>> listen_with_ucx(Loop& loop, BufferPool& pool,
   return transport;
 }
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -4,7 +4,7 @@
 #include "transport/rpc/secret.hpp"
 #include "transport/rpc/transport.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 
 struct UcxOptions {
   SocketAddress address;
@@ -19,4 +19,4 @@ struct UcxOptions {
 Result<std::unique_ptr<Transport>> listen_with_ucx(Loop& loop, BufferPool& pool, Alerts& alerts,
                                                    Secret secret, const UcxOptions& options);
 
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -17,7 +17,7 @@ extern "C" {
 #include <ucs/async/async_fwd.h>
 }
 
-namespace cistern::ucx {
+namespace cistern::transport::ucx {
 namespace {
 
 constexpr unsigned kMessageId = 1;
@@ -405,4 +405,4 @@ Result<std::unique_ptr<Worker>> Worker::create(Loop& loop, BufferPool& pool, con
 
 std::string version() { return ::ucp_get_version_string(); }
 
-}  // namespace cistern::ucx
+}  // namespace cistern::transport::ucx

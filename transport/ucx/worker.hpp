@@ -10,7 +10,7 @@
 
 struct ucp_ep;
 
-namespace cistern::ucx {
+namespace cistern::transport::ucx {
 
 using Endpoint = ucp_ep*;
 
@@ -74,4 +74,4 @@ class Worker {
   [[nodiscard]] virtual uint64_t copied_bytes() const = 0;
 };
 
-}  // namespace cistern::ucx
+}  // namespace cistern::transport::ucx

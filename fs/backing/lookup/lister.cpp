@@ -6,7 +6,7 @@
 
 #include <thread>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // A listing keeps its thread while the loop takes each batch, which may need another one.
@@ -152,4 +152,4 @@ Async<Entry> Lister::list(const AncestorChain& directory, bool thorough, std::op
   co_return itself;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

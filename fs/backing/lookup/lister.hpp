@@ -3,7 +3,7 @@
 #include "fs/backing/lookup/locator.hpp"
 #include "meta/shard/listing_source.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Turns the backing store's names into entries.
 class Lister final : public ListingSource {
@@ -36,4 +36,4 @@ class Lister final : public ListingSource {
   std::set<uint64_t> hidden_identities_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

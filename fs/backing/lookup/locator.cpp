@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // How long the drain may take between moving something and noting where it went.
@@ -97,4 +97,4 @@ Task<> Locator::refresh_space() {
   space_heard_.notify_all();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

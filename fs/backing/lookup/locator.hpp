@@ -4,7 +4,7 @@
 #include "meta/cluster/cluster.hpp"
 #include "transport/async/blocking_pool.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Finds the mount's objects on the backing store, where they have other paths until their renames drain.
 class Locator {
@@ -45,4 +45,4 @@ class Locator {
   AsyncCondVar space_heard_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

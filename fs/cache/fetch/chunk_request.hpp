@@ -6,7 +6,7 @@
 #include "transport/async/loop.hpp"
 #include "transport/base/time_histogram.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // A chunk that this node wants.
 struct ChunkRequest {
@@ -40,4 +40,4 @@ struct FetchStats {
   TimeHistogram backing_times;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 bool is_for_home(const FetchChunk& request) {
@@ -104,4 +104,4 @@ Async<Fetched> ChunkServer::on_fetch_many(const FetchChunks& request) {
   co_return fetched;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/cache/fetch/fetcher.hpp"
 #include "fs/cache/policy/fanout_tree.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Answers other nodes' requests for chunks.
 class ChunkServer {
@@ -27,4 +27,4 @@ class ChunkServer {
   uint64_t served_bytes_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

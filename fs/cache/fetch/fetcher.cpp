@@ -3,7 +3,7 @@
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kWidth = 16;
@@ -192,4 +192,4 @@ Async<Bytes> Fetcher::read_for_home(const ChunkRequest& want) {
   co_return co_await store_.read(want.source, want.index);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

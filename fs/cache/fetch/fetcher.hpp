@@ -8,7 +8,7 @@
 #include "fs/cache/policy/source_selector.hpp"
 #include "transport/async/single_flight.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Brings in chunks that this node lacks. Only a chunk's home reads it from the backing store, once for all
 // who wait. Other nodes ask the home, unless it fails them or the store is measurably faster.
@@ -77,4 +77,4 @@ class Fetcher {
   bool disk_failed_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

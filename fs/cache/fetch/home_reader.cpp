@@ -1,6 +1,6 @@
 #include "fs/cache/fetch/home_reader.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // A store that hangs must leave threads for the chunks whose home this is.
@@ -111,4 +111,4 @@ Async<Bytes> HomeReader::read_best_source(const ChunkRequest& want, Rank home) {
   co_return hedge->outcome.value_or(fail(EIO));
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/cache/fetch/peer_reads.hpp"
 #include "fs/cache/fetch/store_reader.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Gets a chunk whose home is another node: from that, from a node that it names, or from the backing store if
 // that is faster. When the first choice is late, the other is asked too.
@@ -35,4 +35,4 @@ class HomeReader {
   size_t side_reads_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/cache/fetch/peer_reads.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr uint64_t kLongestReferral = 32;
@@ -68,4 +68,4 @@ Async<ChunkAnswer> PeerReads::ask_in_batch(Rank rank, const FetchChunk& request,
   co_return Bytes::from(std::move(*item.mutable_data()));
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

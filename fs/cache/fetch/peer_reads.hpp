@@ -6,7 +6,7 @@
 #include "fs/cache/policy/chunk.hpp"
 #include "meta/cluster/cluster.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 inline ChunkKey key_of(const FetchChunk& request) {
   return {SourceKey{request.source().key()}, request.index()};
@@ -14,9 +14,6 @@ inline ChunkKey key_of(const FetchChunk& request) {
 inline uint64_t length_of(const FetchChunk& request) {
   return request.length() != 0 ? request.length() : chunk_length(request.source().size(), request.index());
 }
-
-template <>
-inline constexpr bool kIsBulk<Fetched> = true;
 
 using ChunkAnswer = std::variant<Bytes, Referral>;
 
@@ -49,4 +46,7 @@ class PeerReads {
   uint64_t messages_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs
+
+template <>
+inline constexpr bool cistern::transport::kIsBulk<cistern::fs::Fetched> = true;

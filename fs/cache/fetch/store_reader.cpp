@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-namespace cistern {
+namespace cistern::fs {
 
 Async<Bytes> StoreReader::read(const Source& source, uint64_t index) {
   return read(source, index, {0, chunk_length(source.size(), index)});
@@ -28,4 +28,4 @@ Async<Bytes> StoreReader::read(const Source& source, uint64_t index, ByteRange r
   co_return space.first(space.span.size());
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

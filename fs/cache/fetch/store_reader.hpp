@@ -4,7 +4,7 @@
 #include "fs/cache/fetch/chunk_request.hpp"
 #include "fs/cache/policy/source_selector.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Reads chunks from the backing store, past all caches, and times that.
 class StoreReader {
@@ -22,4 +22,4 @@ class StoreReader {
   FetchStats& stats_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/cache/policy/cache.pb.h"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // To fit in a message.
@@ -71,4 +71,4 @@ Async<KeptChunks> WarmStartDirectory::on_list(const ListKeptChunks& request) {
   co_return share ? std::move(share.mapped()) : KeptChunks();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 #include "meta/cluster/cluster.hpp"
 #include "transport/async/blocking_pool.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Tells a home which other node has a chunk from an earlier job: as that one's home, or as its writer. Both
 // ends.
@@ -34,4 +34,4 @@ class WarmStartDirectory {
   Semaphore sorting_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/cache/index/chunk_evictor.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Finding the very weakest would take an order that every read changes.
@@ -78,4 +78,4 @@ bool ChunkEvictor::evict(TierAllocator& allocator, EvictionClass use) {
   return weakest != nullptr;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/cache/index/chunk_table.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Finds what is least worth keeping on a tier, by sampling. It is made for a moment, under the table's lock.
 class ChunkEvictor {
@@ -25,4 +25,4 @@ class ChunkEvictor {
   ChunkTable& table_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/cache/index/chunk_evictor.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 uint64_t capacity_of(const Tiers& tiers) {
@@ -210,4 +210,4 @@ void ChunkIndex::verify(const IncomingChunk& arrival, BufferPool& buffers) {
   table->forget(arrival.key, std::move(slot));
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 #include "fs/cache/index/chunk_table.hpp"
 #include "fs/cache/policy/read_plan.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The chunks that this node holds, on all its tiers. Thread-safe. What blocks is for disk threads.
 class ChunkIndex {
@@ -72,4 +72,4 @@ class ChunkIndex {
   std::atomic<bool> has_ordered_plan_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/cache/index/chunk_table.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kMaxRising = 65'536;
@@ -102,4 +102,4 @@ const CachedChunk* ChunkTable::first_chunk_of(PathHash path_hash) const {
   return source == by_path_hash_.end() ? nullptr : find({source->second, 0});
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -8,7 +8,7 @@
 #include "fs/cache/policy/admission.hpp"
 #include "fs/cache/policy/read_plan.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // A chunk that is on its way here.
 struct IncomingChunk {
@@ -68,4 +68,4 @@ class ChunkTable {
   boost::unordered_flat_map<PathHash, SourceKey> by_path_hash_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/cache/index/chunk_evictor.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 bool ChunkWriter::has_free_space_for(const IncomingChunk& arrival) const {
   return std::ranges::any_of(tiers_, [&](const Tier& tier) {
@@ -119,4 +119,4 @@ Result<bool> ChunkWriter::write(const IncomingChunk& arrival, Usage usage, const
   return true;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

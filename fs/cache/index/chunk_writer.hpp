@@ -2,7 +2,7 @@
 
 #include "fs/cache/index/chunk_index.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Chooses a tier for a chunk, makes room there, and writes it. Thread-safe; all but the first block.
 class ChunkWriter {
@@ -28,4 +28,4 @@ class ChunkWriter {
   Tiers& tiers_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr uint64_t kMaxBytes = 64 * kChunkSize;
@@ -63,4 +63,4 @@ bool MemoryChunkCache::expire() {
   return !held_.empty();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -7,7 +7,7 @@
 #include "fs/cache/policy/chunk.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Chunks in memory for a while, so that small reads of one cost one fetch even if it is never stored. Not
 // thread-safe.
@@ -38,4 +38,4 @@ class MemoryChunkCache {
   uint64_t bytes_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

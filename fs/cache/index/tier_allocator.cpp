@@ -4,7 +4,7 @@
 
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Whole blocks would waste much on smaller files.
@@ -133,4 +133,4 @@ void TierAllocator::keep_open(ChunkFile& file, std::shared_ptr<const UniqueFd> d
   if (file.kept_open) ++open_segments_;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 #include "fs/cache/policy/chunk.hpp"
 #include "fs/disk/tiers.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 class TierAllocator;
 
@@ -102,4 +102,4 @@ class TierAllocator {
   size_t open_segments_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // In times the cache's size that have been read.
@@ -70,4 +70,4 @@ bool Admission::displaces(const AdmissionRequest& newcomer, const RetentionScore
   return is_hotter(newcomer.usage, resident.usage);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 #include "fs/cache/policy/reuse_horizon.hpp"
 #include "fs/disk/local_disk.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Why a chunk is wanted.
 struct FetchReason {
@@ -73,4 +73,4 @@ class Admission {
   uint64_t trust_in_inherited_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,11 +4,12 @@
 #include <compare>
 #include <cstdint>
 
+#include "fs/layer.hpp"
 #include "meta/model/entry.hpp"
 #include "transport/bytes/bytes.hpp"
 #include "transport/bytes/checksum.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 constexpr uint64_t kChunkSize = kBulkSize;
 
@@ -70,4 +71,4 @@ inline uint64_t chunk_checksum(std::string_view bytes) {
   return sum;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

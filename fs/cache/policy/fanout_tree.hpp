@@ -5,10 +5,11 @@
 #include <unordered_map>
 #include <vector>
 
+#include "fs/layer.hpp"
 #include "meta/cluster/placement.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // At a home: arranges the nodes that want one chunk at the same time in a tree, so that each sends it twice.
 class FanoutTree {
@@ -42,4 +43,4 @@ class FanoutTree {
   Instant swept_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 
 #include "fs/cache/policy/chunk.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Bounds what a full cache fetches beyond what programs ask for. Whoever reads a chunk to its end pays for
 // the next, while scattered small reads soon get no more than they ask. Thread-safe.
@@ -28,4 +28,4 @@ class FetchBudget {
   std::atomic<uint64_t> left_ = 8 * kChunkSize;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,9 +3,10 @@
 #include <optional>
 #include <unordered_map>
 
+#include "fs/layer.hpp"
 #include "meta/model/entry.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Decides which folders are filled in the background, and how hard.
 class FillTrigger {
@@ -90,4 +91,4 @@ class FillTrigger {
   size_t waiting_in_busy_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

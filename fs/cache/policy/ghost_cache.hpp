@@ -4,7 +4,9 @@
 #include <optional>
 #include <vector>
 
-namespace cistern {
+#include "fs/layer.hpp"
+
+namespace cistern::fs {
 
 // How a chunk has been read, by the clock of `Admission`.
 struct Usage {
@@ -50,4 +52,4 @@ class GhostCache {
   std::vector<Ghost> sample_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 
 #include "fs/cache/policy/chunk.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Decides what to fetch ahead of one reader. The window grows with the length of the sequential run, so that
 // reading a header or one record fetches nothing extra.
@@ -33,4 +33,4 @@ class ReadAhead {
   uint64_t requested_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

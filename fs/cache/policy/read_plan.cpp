@@ -1,6 +1,6 @@
 #include "fs/cache/policy/read_plan.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 ReadPlan::ReadPlan(std::span<const PathHash> files, std::vector<float> weights)
     : weights_(std::move(weights)), done_(weights_.empty() ? files.size() : 0) {
@@ -46,4 +46,4 @@ void ReadPlan::note_read(PathHash file) {
   cursor_ = std::max(first_undone_, sorted[sorted.size() / 2]);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -7,7 +7,7 @@
 
 #include "fs/cache/policy/chunk.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What a node has said that it will read: files in order, perhaps several times, or else their weights. It
 // follows the readers, who may be a little out of order, skip some, or start in the middle.
@@ -49,4 +49,4 @@ class ReadPlan {
   size_t cursor_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,9 @@
 #include <bit>
 #include <cstdint>
 
-namespace cistern {
+#include "fs/layer.hpp"
+
+namespace cistern::fs {
 
 // The longest recent gap between two reads of a chunk. Time is counted in bytes read, so that a pause ages
 // nothing. A gap stays recent for half its own length, which bridges an epoch's start, when all gaps are
@@ -35,4 +37,4 @@ class ReuseHorizon {
   std::array<Gap, 64> by_magnitude_{};
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr uint64_t kLargestSmallRead = 512 << 10U;
@@ -70,4 +70,4 @@ bool SourceSelector::take_hedge(uint64_t bytes) {
   return true;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

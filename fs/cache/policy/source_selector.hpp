@@ -4,10 +4,11 @@
 #include <map>
 #include <optional>
 
+#include "fs/layer.hpp"
 #include "meta/cluster/placement.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 enum class ReadSource { kAuto, kPeers, kBacking };
 
@@ -76,4 +77,4 @@ class SourceSelector {
   uint64_t diversions_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "meta/model/layout.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kPageChunks = 2048;
@@ -110,4 +110,4 @@ ManifestPage::ChunkSlot ChunkManifest::describe(const Locked<ChunkTable>& table,
   return listed;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

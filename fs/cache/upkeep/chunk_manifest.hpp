@@ -3,7 +3,7 @@
 #include "fs/cache/index/chunk_index.hpp"
 #include "fs/cache/upkeep/manifest_file.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Passes chunks from one job to the next. The manifest may be out of date, and the files may not have
 // reached the disk, so a chunk counts only once ChunkIndex::verify has passed it.
@@ -24,4 +24,4 @@ class ChunkManifest {
   Synchronized<ChunkTable>& table_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

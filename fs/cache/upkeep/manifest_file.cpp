@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr const char* kDraftName = "catalogue.new";
@@ -62,4 +62,4 @@ Result<> write_manifest(const LocalDisk& local_disk, const std::function<void(co
   return {};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

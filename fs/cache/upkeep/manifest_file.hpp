@@ -7,7 +7,7 @@
 #include "fs/disk/local_disk.hpp"
 
 // The file in which a tier lists its chunks for the next job. These block.
-namespace cistern {
+namespace cistern::fs {
 
 constexpr const char* kManifestName = "catalogue";
 
@@ -19,4 +19,4 @@ std::vector<ManifestPage> read_manifest(const LocalDisk& local_disk);
 // `list` gives the pages to its argument one at a time, since all would take much memory.
 Result<> write_manifest(const LocalDisk& local_disk, const std::function<void(const TakePage&)>& list);
 
-}  // namespace cistern
+}  // namespace cistern::fs

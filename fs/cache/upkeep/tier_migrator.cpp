@@ -2,7 +2,7 @@
 
 #include "fs/cache/index/chunk_evictor.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kPromotionsAtOnce = 64;
@@ -124,4 +124,4 @@ bool TierMigrator::promote(BufferPool& buffers) {
   return true;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

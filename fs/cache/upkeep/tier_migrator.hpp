@@ -2,7 +2,7 @@
 
 #include "fs/cache/index/chunk_writer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Moves the chunks that are read most to the fastest tier, and others down to make room.
 class TierMigrator {
@@ -31,4 +31,4 @@ class TierMigrator {
   ChunkWriter writer_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 
 #include "fs/drain/tree/checked_rename.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 using Kind = Step::Kind;
@@ -121,4 +121,4 @@ Async<> ConflictCheck::check(std::span<const Step> steps, bool repeats) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/drain/conflict/conflict_policy.hpp"
 #include "fs/drain/tree/backing_tree.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Looks for a burst's conflicts before any of it is published, so that it is not held up halfway.
 class ConflictCheck {
@@ -21,4 +21,4 @@ class ConflictCheck {
   const ConflictPolicy& policy_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/drain/plan/plan.hpp"
 #include "meta/cluster/cluster.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 enum class OnConflict { kLaterWins, kHold };
 
@@ -35,4 +35,4 @@ class ConflictPolicy {
   OnConflict on_conflict_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

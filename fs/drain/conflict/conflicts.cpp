@@ -3,7 +3,7 @@
 #include "fs/backing/comparison.hpp"
 #include "fs/drain/tree/checked_rename.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 Failure keeps_changing() { return fail(EAGAIN, "something else keeps changing it on the backing store"); }
@@ -307,4 +307,4 @@ Async<> Conflicts::rescue_remains(JobChange change) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/drain/conflict/rescue_folder.hpp"
 #include "fs/drain/upload/staging.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // How a version gets into the rescue folder. It is moved if it can't be linked.
 enum class Keeping { kMove, kLink, kCopy };
@@ -81,4 +81,4 @@ class Conflicts {
   RescueFolder folder_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

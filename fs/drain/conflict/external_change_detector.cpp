@@ -2,7 +2,7 @@
 
 #include "meta/ops/transaction.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 ExternalChangeDetector::ExternalChangeDetector(Term& term, Sequencer& sequencer, const Journal& journal,
                                                const BackingTree& tree, ListingSource& source)
@@ -101,4 +101,4 @@ Async<> ExternalChangeDetector::on_verify(const Verify& request) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "meta/sequencer/sequencer.hpp"
 #include "meta/shard/listing_source.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Finds changes made outside the job to names that the job has touched. Only the sequencer can tell
 // those from what the drain has yet to do.
@@ -31,4 +31,4 @@ class ExternalChangeDetector {
   ListingSource& source_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

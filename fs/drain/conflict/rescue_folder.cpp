@@ -5,7 +5,7 @@
 
 #include <ranges>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Some stores take no more.
@@ -106,4 +106,4 @@ Task<> RescueFolder::prune() {
   tree_.note_disturbance(kRoot);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

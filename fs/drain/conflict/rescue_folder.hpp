@@ -2,7 +2,7 @@
 
 #include "fs/drain/tree/backing_tree.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // A folder of this job's in `.cistern/rescue` on the backing store, for files that can't have their names.
 class RescueFolder {
@@ -37,4 +37,4 @@ class RescueFolder {
 // For messages.
 std::string describe_path(const Path& path);
 
-}  // namespace cistern
+}  // namespace cistern::fs

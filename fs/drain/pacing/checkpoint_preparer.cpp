@@ -1,6 +1,6 @@
 #include "fs/drain/pacing/checkpoint_preparer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // A burst may come this much of the period early or late.
@@ -64,4 +64,4 @@ Task<> CheckpointPreparer::make_room(uint64_t bytes, Instant begins) {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

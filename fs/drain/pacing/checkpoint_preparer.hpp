@@ -3,7 +3,7 @@
 #include "fs/buffer/buffer.hpp"
 #include "fs/drain/plan/drain.pb.h"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Gets a node ready for the burst of writes that the sequencer expects next.
 class CheckpointPreparer {
@@ -26,4 +26,4 @@ class CheckpointPreparer {
   Instant begins_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kTrialLength = 500ms;
@@ -85,4 +85,4 @@ void ConcurrencyTuner::try_next(int stride) {
   rests_left_ = rests_ = std::clamp(2 * rests_, kShortestRest, kLongestRest);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,9 +3,10 @@
 #include <cstddef>
 #include <set>
 
+#include "fs/layer.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Finds the fewest streams at which the backing store is at its fastest, by trying more and fewer than the
 // best so far. The store is shared, and changes, so it never stops for good.
@@ -54,4 +55,4 @@ class ConcurrencyTuner {
   Duration idle_time_{};
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 
 #include "meta/model/layout.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kPacerTick = 100ms;
@@ -193,4 +193,4 @@ Pacing Pacer::report(size_t most) const {
   return pacing;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

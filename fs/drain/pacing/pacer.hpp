@@ -7,7 +7,7 @@
 #include "fs/replica/replica_map.hpp"
 #include "meta/sequencer/term.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Follows the job's checkpoints, gives their uploads as long as their period allows,
 // and tells the nodes when the next is due.
@@ -60,4 +60,4 @@ class Pacer {
   bool is_following_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kLongestTelling = 1s;
@@ -39,4 +39,4 @@ Async<> PreemptionMode::on_ending(const Ending& ending) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,9 +1,10 @@
 #pragma once
 
 #include "fs/drain/plan/drain.pb.h"
+#include "fs/layer.hpp"
 #include "meta/cluster/cluster.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Whether the job may be killed soon. While it may, a burst ends at its first pause, and `close` waits for
 // the uploads. Every node has one, and they tell each other through the sequencer.
@@ -26,4 +27,4 @@ class PreemptionMode {
   Instant relayed_until_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "fs/layer.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Earns bytes at a rate that may change at any time. It starts empty, and saves next to nothing while nobody
 // waits, so that no second sees much more than the rate.
@@ -33,4 +34,4 @@ class TokenBucket {
   bool is_awaited_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

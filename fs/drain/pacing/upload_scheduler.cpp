@@ -1,6 +1,6 @@
 #include "fs/drain/pacing/upload_scheduler.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kMaxStreamsOfAFile = 4;
@@ -188,4 +188,4 @@ Task<> UploadScheduler::keep_granting() {
   is_granting_ = false;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -9,7 +9,7 @@
 #include "meta/cluster/cluster.hpp"
 #include "meta/sequencer/term.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What the user has said about the drain. The sequencer's hold for the whole job.
 struct DrainSettings {
@@ -109,4 +109,4 @@ class UploadScheduler {
   bool is_granting_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

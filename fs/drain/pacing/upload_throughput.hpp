@@ -2,10 +2,11 @@
 
 #include <optional>
 
+#include "fs/layer.hpp"
 #include "transport/base/moving_rate.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // How fast the job's uploads have gone lately, counting only the time in which any was under way.
 class UploadThroughput {
@@ -53,4 +54,4 @@ class UploadThroughput {
   MovingRate cost_{kMemory};
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

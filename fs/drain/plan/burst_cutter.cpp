@@ -1,6 +1,6 @@
 #include "fs/drain/plan/burst_cutter.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr FileId kWholeJob = kAboveRoot;
@@ -131,4 +131,4 @@ void BurstCutter::forget_up_to(Seq published) {
   std::erase_if(ended_, [&](const auto& item) { return item.second.last <= published; });
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

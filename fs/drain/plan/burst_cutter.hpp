@@ -4,10 +4,11 @@
 #include <map>
 #include <unordered_map>
 
+#include "fs/layer.hpp"
 #include "meta/model/entry.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Decides how far the journal may be published. Any prefix is consistent; this picks one that does not end in
 // the middle of a checkpoint, for frameworks that write no marker.
@@ -75,4 +76,4 @@ class BurstCutter {
   std::multimap<Seq, Ended, std::greater<>> ended_;  // by first record
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 
 #include "fs/drain/plan/plan.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 using Kind = Step::Kind;
@@ -88,4 +88,4 @@ std::vector<Step> hide_partial_directories(std::vector<Step> steps) {
   return result;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,9 +2,9 @@
 
 #include "fs/drain/plan/plan.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Makes a directory that is built, or taken apart, by consecutive steps appear or vanish by one rename.
 std::vector<Step> hide_partial_directories(std::vector<Step> steps);
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 
 #include "meta/model/layout.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Up to this much outdated work is done anyway, for the sake of an exact history.
@@ -128,4 +128,4 @@ void LivenessAnalysis::show_needed_directories() {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

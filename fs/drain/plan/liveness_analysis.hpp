@@ -4,9 +4,10 @@
 #include <span>
 #include <unordered_map>
 
+#include "fs/layer.hpp"
 #include "meta/model/entry.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Looks ahead through a burst's records, and says which of them need never reach the backing store.
 class LivenessAnalysis {
@@ -55,4 +56,4 @@ class LivenessAnalysis {
   bool behind_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/drain/plan/burst_cutter.hpp"
 #include "fs/drain/plan/plan.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // The records of one object, and those that take a name from it.
@@ -116,4 +116,4 @@ LossReport assess_losses(const Records& pending, const std::vector<Seq>& lost, c
   return losses;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

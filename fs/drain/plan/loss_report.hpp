@@ -2,9 +2,10 @@
 
 #include <set>
 
+#include "fs/layer.hpp"
 #include "meta/journal/journal.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What it means for the drain that some records' bytes are gone.
 struct LossReport {
@@ -31,4 +32,4 @@ Seq cut_before_checkpoint(const Records& pending, Seq seq);
 // Whether a daemon that has been replaced made that rank's record `seq`.
 bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq);
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 #include "fs/drain/plan/liveness_analysis.hpp"
 #include "transport/base/invariant.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 using Kind = Step::Kind;
@@ -227,4 +227,4 @@ Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId
   return Planner(records, is_published, as_if_behind).run();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,11 +2,12 @@
 
 #include <functional>
 
+#include "fs/layer.hpp"
 #include "meta/journal/journal.hpp"
 #include "meta/model/layout.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // One thing to do on the backing store. Objects are found by id, wherever earlier steps have left them.
 struct Step {
@@ -62,4 +63,4 @@ inline bool is_unconfirmed(const Record& record) {
   return record.kind() == Record::WRITE && !record.confirmed();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

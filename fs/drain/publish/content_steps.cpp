@@ -7,7 +7,7 @@
 #include "fs/drain/tree/checked_rename.hpp"
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Whether `found` may be what an attempt at a patch has left, rather than someone else's later work. The
@@ -273,4 +273,4 @@ Async<> ContentSteps::set_attributes(const Entry& wanted, Entry& published) {
   });
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "fs/drain/conflict/conflicts.hpp"
 #include "fs/drain/publish/open_unlinked_files.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The steps that change one object's content and attributes on the backing store. Each brings `published` up
 // to date.
@@ -49,4 +49,4 @@ class ContentSteps {
   const ConflictPolicy& policy_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

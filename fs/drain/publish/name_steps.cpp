@@ -4,7 +4,7 @@
 
 #include "fs/drain/tree/checked_rename.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 Async<> NameSteps::make(const Step& step, Entry& published) {
   if (is_file(published)) {
@@ -231,4 +231,4 @@ Async<> NameSteps::remove_as_left(const Entry& published) {
   });
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

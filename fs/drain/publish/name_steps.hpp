@@ -5,7 +5,7 @@
 #include "fs/drain/conflict/conflicts.hpp"
 #include "fs/drain/publish/open_unlinked_files.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The steps that make, move and remove names on the backing store. Each brings `published` up to date.
 class NameSteps {
@@ -51,4 +51,4 @@ class NameSteps {
   LinkTargets links_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 
 #include "fs/drain/tree/checked_rename.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 bool needs_another_node(const Layout& patch, const std::set<Rank>& readers) {
@@ -189,4 +189,4 @@ Task<> OpenUnlinkedFiles::erase(Entry unlinked_name) {
   std::ignore = journal_.set_unlinked_name(unlinked_name);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

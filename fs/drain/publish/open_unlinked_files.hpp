@@ -2,7 +2,7 @@
 
 #include "fs/drain/upload/staging.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Keeps files that the job has deleted or replaced, and that are still open on some node, under hidden names
 // on the backing store.
@@ -50,4 +50,4 @@ class OpenUnlinkedFiles {
   Instant next_renewal_ = Clock::now() + kLeftoverAge / 7;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/drain/publish/publisher.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Their rows go to the follower in one message.
@@ -146,4 +146,4 @@ Task<std::optional<size_t>> Publisher::start_of_futile_build(std::span<const Ste
   co_return is_futile ? std::optional(start) : std::nullopt;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

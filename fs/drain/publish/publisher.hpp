@@ -3,7 +3,7 @@
 #include "fs/drain/publish/content_steps.hpp"
 #include "fs/drain/publish/name_steps.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Carries out a burst's steps on the backing store, one at a time, and notes in the journal where each object
 // now is. What someone else has deleted holds nothing up. A step that failed may be repeated.
@@ -49,4 +49,4 @@ class Publisher {
   bool is_commit_due_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

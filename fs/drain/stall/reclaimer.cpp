@@ -4,7 +4,7 @@
 
 #include "fs/drain/tree/checked_rename.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 std::vector<Entry> Reclaimer::find_files() const {
   std::vector<FileId> ended;
@@ -149,4 +149,4 @@ Async<> Reclaimer::remove(Group group) {
   co_return co_await tree_.sync();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

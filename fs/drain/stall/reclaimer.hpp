@@ -3,7 +3,7 @@
 #include "fs/drain/publish/open_unlinked_files.hpp"
 #include "fs/replica/replica_tracker.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // For a full store, at the user's word: removes there, ahead of their turn, the files that undrained records
 // delete or overwrite. That breaks the drain's order, so their successors must first be safe on the nodes.
@@ -57,4 +57,4 @@ class Reclaimer {
   std::set<FileId> passed_over_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -7,7 +7,7 @@
 #include "fs/drain/tree/checked_rename.hpp"
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 Rescue::Rescue(Cluster& cluster, Journal& journal, BackingTree& tree, Staging& staging, std::string job_name)
     : cluster_(cluster),
@@ -133,4 +133,4 @@ Task<> Rescue::withdraw() {
   forget();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

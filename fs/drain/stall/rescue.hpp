@@ -4,7 +4,7 @@
 #include "fs/drain/plan/loss_report.hpp"
 #include "fs/drain/upload/staging.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // For a drain that can't go on: copies the undrained files to a folder of their own on the backing store,
 // where they outlast the job.
@@ -55,4 +55,4 @@ class Rescue {
   std::set<FileId> lost_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

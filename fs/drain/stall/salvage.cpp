@@ -2,7 +2,7 @@
 
 #include "fs/drain/tree/checked_rename.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // New things that would pass for complete, or say that something else is.
 std::set<FileId> Salvage::find_tainted(const std::set<FileId>& lost,
@@ -154,4 +154,4 @@ Async<Salvage::GiveUpResult> Salvage::settle(bool publishes) {
   co_return settlement;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/drain/stall/rescue.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Decides what becomes of the undrained changes when some are given up. Nothing that is on the backing store
 // is replaced, moved or deleted, since any of it may be the last good checkpoint.
@@ -38,4 +38,4 @@ class Salvage {
   Rescue& rescue_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // After this the job is told.
@@ -124,4 +124,4 @@ std::string StallHandler::obstacle() const {
   return fmt::format("can't drain {}: the backing store does not answer", journal_.describe(id_of(entry)));
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 #include "fs/drain/state/drain_demands.hpp"
 #include "fs/drain/state/drain_progress.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What the drain does while it can't go on: it makes rescue copies, makes room if asked, tells the user, and
 // waits.
@@ -42,4 +42,4 @@ class StallHandler {
   Backoff backoff_{100ms, 3s};
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

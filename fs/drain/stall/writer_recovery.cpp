@@ -4,7 +4,7 @@
 
 #include "fs/drain/plan/loss_report.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 WriterRecovery::WriterRecovery(Term& term, Sequencer& sequencer, Journal& journal, ReplicaTracker& tracker,
                                const BackingTree& tree, StaleUploads& stale, Sweeper& sweeper)
@@ -117,4 +117,4 @@ Async<std::vector<BlobId>> WriterRecovery::undo_unfinished() {
   co_return spills;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

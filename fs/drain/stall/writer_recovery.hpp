@@ -5,7 +5,7 @@
 #include "fs/replica/replica_tracker.hpp"
 #include "meta/sequencer/sequencer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Decides about the files that a lost daemon had open.
 class WriterRecovery {
@@ -38,4 +38,4 @@ class WriterRecovery {
   AsyncCondVar settled_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 
 #include "fs/drain/state/name_list.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 BurstPlanner::BurstPlanner(Term& term, Sequencer& sequencer, const Journal& journal,
                            const ReplicaMap& replicas, const BackingTree& tree, const Staging& staging,
@@ -125,4 +125,4 @@ Error BurstPlanner::describe(const LossReport& losses) const {
                   list_names(names), fmt::join(ranks, ", ")));
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 #include "fs/drain/upload/staging.hpp"
 #include "meta/sequencer/sequencer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Says how far the journal may be published, and turns that much of it into steps. It does no I/O.
 class BurstPlanner {
@@ -55,4 +55,4 @@ class BurstPlanner {
   Seq settled_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

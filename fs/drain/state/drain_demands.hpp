@@ -1,9 +1,10 @@
 #pragma once
 
+#include "fs/layer.hpp"
 #include "meta/model/entry.hpp"
 #include "transport/async/waiting.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // A `drain --make-room`, and what has come of it.
 struct RoomRequest {
@@ -46,4 +47,4 @@ struct DrainDemands {
   RoomRequest room;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

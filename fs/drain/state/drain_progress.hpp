@@ -5,7 +5,7 @@
 #include "transport/async/waiting.hpp"
 #include "transport/base/invariant.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 enum class DrainPhase {
   // Learning which uploads and which burst the last sequencer had under way.
@@ -94,4 +94,4 @@ class DrainProgress {
   DrainPhase phase_ = DrainPhase::kTakingOver;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kMaxNamesInMessage = 20;
@@ -17,4 +17,4 @@ std::string list_names(const std::set<std::string>& names) {
   return fmt::format("{}{}", fmt::join(shown, ", "), more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,9 +3,11 @@
 #include <set>
 #include <string>
 
-namespace cistern {
+#include "fs/layer.hpp"
+
+namespace cistern::fs {
 
 // For a message: the first twenty.
 std::string list_names(const std::set<std::string>& names);
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/drain/state/sweeper.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kSweepInterval = 2s;
@@ -28,4 +28,4 @@ Task<> Sweeper::sweep() {
   if (wanted) demands_.sweep_wanted = false;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/drain/publish/open_unlinked_files.hpp"
 #include "fs/drain/state/drain_demands.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Removes the job's hidden files from the backing store once nothing needs them.
 class Sweeper {
@@ -30,4 +30,4 @@ class Sweeper {
   bool is_sweeping_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -7,7 +7,7 @@
 
 #include "fs/drain/tree/checked_rename.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 BackingTree::BackingTree(Term& term, Journal& journal, const Backing& backing, BlockingPool& pool)
     : term_(term),
@@ -18,7 +18,7 @@ BackingTree::BackingTree(Term& term, Journal& journal, const Backing& backing, B
       pool_(pool) {}
 
 std::string BackingTree::hidden_name(Hiding purpose, uint64_t object) const {
-  return cistern::hidden_name(cluster_.epoch().job(), stable_hash({std::to_underlying(purpose), object}));
+  return fs::hidden_name(cluster_.epoch().job(), stable_hash({std::to_underlying(purpose), object}));
 }
 
 std::optional<Entry> BackingTree::present(std::optional<FileId> id) const {
@@ -167,4 +167,4 @@ Async<> BackingTree::finish(const std::map<FileId, FileTime>& directory_times) {
   co_return co_await sync();
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -8,7 +8,7 @@
 #include "meta/sequencer/term.hpp"
 #include "transport/async/blocking_pool.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The backing store's tree as far as the drain has got, with directories known by id. A call that failed may
 // be repeated.
@@ -72,4 +72,4 @@ class BackingTree {
   bool probing_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

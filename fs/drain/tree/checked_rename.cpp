@@ -5,7 +5,7 @@
 #include "fs/backing/hidden_names.hpp"
 #include "transport/base/backoff.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // BeeGFS renames no file that is open, and the job's own reads keep one open for a moment.
@@ -75,4 +75,4 @@ Result<bool> check_occupant(const BackingFile& directory, const std::string& nam
   return true;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/backing/backing_file.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Renames that replace only what the job saw on the backing store. These block.
 
@@ -17,4 +17,4 @@ bool is_as_left(const Entry& found, const Entry& published);
 // Returns whether the name is taken, as it should be unless someone has deleted it already.
 Result<bool> check_occupant(const BackingFile& directory, const std::string& name, const Entry& expected);
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "meta/kv/tables.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kStepsInBatch = 1024;
@@ -133,4 +133,4 @@ Batch PublishLog::erasure() {
   return batch;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "fs/drain/plan/plan.hpp"
 #include "meta/journal/replication.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The burst that is being published, and how far that has got, in the journal. Whoever takes over repeats
 // only steps that can tell whether they are done, which a step can't once a later one has touched its names.
@@ -64,4 +64,4 @@ class PublishLog {
   std::optional<std::set<DentryKey>> secured_puts_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

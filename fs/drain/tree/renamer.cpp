@@ -6,7 +6,7 @@
 
 #include "fs/drain/tree/checked_rename.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 Copies copies_of(const PublishLog::StepIntent& intent) {
@@ -171,4 +171,4 @@ Async<Renamer::Arrival> Renamer::move_by_copy(Entry object, DentryKey to, std::o
   co_return copies.back().second;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "fs/drain/tree/backing_tree.hpp"
 #include "fs/drain/tree/publish_log.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Gives objects on the backing store new names and further ones, by copying where the store refuses. It
 // replaces only what the job saw there; anything else fails with EEXIST, untouched. A call that failed may be
@@ -35,4 +35,4 @@ class Renamer {
   BackingTree& tree_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "meta/model/xattrs.hpp"
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kFilesPerNode = UploadScheduler::kMaxStreamsOfANode;
@@ -336,4 +336,4 @@ Async<> Staging::vacate(FileId directory) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

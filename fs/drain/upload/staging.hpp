@@ -7,7 +7,7 @@
 #include "fs/drain/upload/stale_uploads.hpp"
 #include "fs/drain/upload/uploader.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The whole versions that are on their way to hidden names on the backing store, or waiting there. Each goes
 // to the nearest directory that exists, so that it inherits group, default ACL and striping.
@@ -103,4 +103,4 @@ class Staging {
   std::set<std::pair<Rank, uint64_t>> released_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

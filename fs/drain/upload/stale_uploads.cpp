@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kRemovedAtOnce = 8;
@@ -85,4 +85,4 @@ Async<> StaleUploads::erase(Entry hidden) {
   co_return journal_.write(batch);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

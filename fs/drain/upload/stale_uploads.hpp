@@ -5,7 +5,7 @@
 #include "fs/drain/tree/backing_tree.hpp"
 #include "meta/kv/tables.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Of the row that is written before an upload begins.
 inline std::string upload_key(const Entry& hidden) { return row_key(table::kUpload, 0, hidden.name()); }
@@ -42,4 +42,4 @@ class StaleUploads {
   std::vector<Entry> stale_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kRememberedOutcomes = 1024;
@@ -250,4 +250,4 @@ Async<> Uploader::on_cancel(const CancelUpload& request) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 #include "fs/replica/replica_reader.hpp"
 #include "transport/async/single_flight.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Writes versions to the backing store when the drain asks. Every node has one.
 class Uploader {
@@ -52,4 +52,4 @@ Rank best_uploader(const Upload& upload, const Cluster& cluster);
 Result<> set_attributes_leniently(const BackingFile& directory, const std::string& name, const Entry& present,
                                   const Entry& wanted);
 
-}  // namespace cistern
+}  // namespace cistern::fs

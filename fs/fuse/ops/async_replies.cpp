@@ -7,7 +7,7 @@
 
 #include "meta/cluster/cluster.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Any fatal signal shows as a pending SIGKILL in each of the process's threads. Other signals must not end a
@@ -72,4 +72,4 @@ Task<> AsyncReplies::finish() {
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

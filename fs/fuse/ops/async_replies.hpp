@@ -5,7 +5,7 @@
 #include "fs/fuse/session/libfuse.hpp"
 #include "transport/async/loop.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The one place where an Error becomes an errno and a line in the log.
 void reply_error(fuse_req_t request, const Error& error);
@@ -43,4 +43,4 @@ class AsyncReplies {
   bool watching_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

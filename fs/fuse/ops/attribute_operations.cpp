@@ -1,6 +1,6 @@
 #include "fs/fuse/ops/operations.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 void reply_status(fuse_req_t request, const Status& status) {
@@ -104,4 +104,4 @@ void add_attribute_operations(fuse_lowlevel_ops& operations) {
   operations.statfs = on_statfs;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

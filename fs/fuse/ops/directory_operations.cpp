@@ -1,6 +1,6 @@
 #include "fs/fuse/ops/operations.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Offsets 1 and 2 follow "." and "..".
@@ -114,4 +114,4 @@ void add_directory_operations(fuse_lowlevel_ops& operations) {
   operations.releasedir = on_releasedir;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

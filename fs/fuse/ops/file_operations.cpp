@@ -2,7 +2,7 @@
 
 #include "fs/fuse/ops/operations.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 void fill_in(fuse_req_t request, fuse_file_info& file, const Opened& opened) {
@@ -209,4 +209,4 @@ void add_file_operations(fuse_lowlevel_ops& operations) {
   operations.ioctl = [](fuse_req_t request, auto...) { reply_error(request, {ENOTTY}); };
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 
 #include "fs/fuse/ops/operations.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 Lock range_lock(const fuse_file_info& file, const struct flock& range) {
@@ -72,4 +72,4 @@ void add_lock_operations(fuse_lowlevel_ops& operations) {
   operations.flock = on_flock;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

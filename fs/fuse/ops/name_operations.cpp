@@ -1,6 +1,6 @@
 #include "fs/fuse/ops/operations.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // The lookup is counted only if the kernel gets to hear of it.
@@ -128,4 +128,4 @@ void add_name_operations(fuse_lowlevel_ops& operations) {
   operations.rename = on_rename;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

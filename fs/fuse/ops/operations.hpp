@@ -5,7 +5,7 @@
 #include "fs/vfs/names/directory_cursor.hpp"
 #include "fs/vfs/names/last_lookups.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 using Answer = AsyncReplies::Answer;
 
@@ -51,4 +51,4 @@ void add_attribute_operations(fuse_lowlevel_ops& operations);
 void add_file_operations(fuse_lowlevel_ops& operations);
 void add_lock_operations(fuse_lowlevel_ops& operations);
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 #include "fs/vfs/names/namespace_ops.hpp"
 #include "fs/vfs/write/syncer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What the kernel's requests are translated into.
 struct Vfs {
@@ -25,4 +25,4 @@ struct Vfs {
   Locator& locator;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

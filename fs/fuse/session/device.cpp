@@ -18,7 +18,7 @@
 #include <set>
 #include <vector>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr int kHelperSocket = 3;
@@ -195,4 +195,4 @@ Result<> unmount_device(const std::filesystem::path& mount_point, bool detach) {
   return run_any_helper({detach ? "-uz" : "-u", "--", mount_point.c_str()});
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

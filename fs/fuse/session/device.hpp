@@ -2,11 +2,12 @@
 
 #include <filesystem>
 
+#include "fs/layer.hpp"
 #include "transport/base/unique_fd.hpp"
 
 // Mounting and unmounting: by the system call, or else by the setuid helper. libfuse 3 would never try that
 // of version 2, which is all that some sites have. These block.
-namespace cistern {
+namespace cistern::fs {
 
 struct DeviceOptions {
   std::string source;
@@ -27,4 +28,4 @@ Result<> unmount_device(const std::filesystem::path& mount_point, bool detach);
 Result<> send_descriptor(const UniqueFd& socket, const UniqueFd& sent);
 Result<UniqueFd> receive_descriptor(const UniqueFd& socket);
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -17,7 +17,9 @@
 #include <cstdlib>
 #endif
 
-namespace cistern::libfuse {
+#include "fs/layer.hpp"
+
+namespace cistern::fs::libfuse {
 
 #ifdef FUSE_CAP_PASSTHROUGH
 constexpr uint64_t kPassthrough = FUSE_CAP_PASSTHROUGH;
@@ -78,4 +80,4 @@ inline bool take_device(fuse_session* session, int device) {
   return ::fuse_session_mount(session, ("/dev/fd/" + std::to_string(device)).c_str()) == 0;
 }
 
-}  // namespace cistern::libfuse
+}  // namespace cistern::fs::libfuse

@@ -7,7 +7,7 @@
 #include "fs/fuse/session/libfuse.hpp"
 #include "fs/fuse/session/privilege.hpp"
 
-namespace cistern::passthrough {
+namespace cistern::fs::passthrough {
 namespace {
 
 struct BackingMap {
@@ -65,4 +65,4 @@ std::string try_out(int device, int probe) {
   return cause;
 }
 
-}  // namespace cistern::passthrough
+}  // namespace cistern::fs::passthrough

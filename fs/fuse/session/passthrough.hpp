@@ -5,7 +5,9 @@
 
 // Having the kernel read a file of the cache by itself. libfuse's calls for it need a request, and it is
 // tried before there is any.
-namespace cistern::passthrough {
+#include "fs/layer.hpp"
+
+namespace cistern::fs::passthrough {
 
 // Returns the file's id.
 std::optional<int> begin(int device, int file);
@@ -19,4 +21,4 @@ std::string refusal(int device, int probe);
 // Both, for a mount that is made only to find out, and is good for nothing afterwards.
 std::string try_out(int device, int probe);
 
-}  // namespace cistern::passthrough
+}  // namespace cistern::fs::passthrough

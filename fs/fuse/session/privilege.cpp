@@ -6,7 +6,7 @@
 
 #include <array>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr uint32_t kAdmin = 1U << CAP_SYS_ADMIN;
@@ -34,4 +34,4 @@ MountPrivilege::~MountPrivilege() {
   errno = error;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,11 +2,12 @@
 
 #include <cstdint>
 
+#include "fs/layer.hpp"
 #include "transport/base/error.hpp"
 
 // A daemon that root has started for a user keeps CAP_SYS_ADMIN, for mounting and passthrough, but has it
 // switched off for all else.
-namespace cistern {
+namespace cistern::fs {
 
 // Gives up all other capabilities for good, and switches that one off. Before any thread starts.
 Result<> keep_only_mount_privilege();
@@ -26,4 +27,4 @@ class MountPrivilege {
   bool borrowed_ = false;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

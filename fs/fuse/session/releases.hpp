@@ -5,9 +5,10 @@
 #include <atomic>
 #include <thread>
 
+#include "fs/layer.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Follows RELEASE requests from the kernel's queue to their end, since `close` does not. Thread-safe.
 class Releases {
@@ -37,4 +38,4 @@ class Releases {
   std::atomic<size_t> unfinished_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -10,7 +10,7 @@
 
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kThreads = 8;
@@ -100,4 +100,4 @@ bool RequestThreads::await_request(int timeout_ms) const {
   return ::poll(sources.data(), sources.size(), timeout_ms) > 0;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

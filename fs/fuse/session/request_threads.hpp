@@ -11,7 +11,7 @@
 #include "transport/base/synchronized.hpp"
 #include "transport/base/unique_fd.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The threads that read and answer the kernel's requests.
 //
@@ -47,4 +47,4 @@ class RequestThreads {
   std::vector<std::jthread> threads_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

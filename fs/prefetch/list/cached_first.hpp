@@ -6,7 +6,9 @@
 #include <utility>
 #include <vector>
 
-namespace cistern {
+#include "fs/layer.hpp"
+
+namespace cistern::fs {
 
 // `groups` has a number for each file: that of the cache's file that holds it, or one of these.
 constexpr uint64_t kUncached = 0;
@@ -27,4 +29,4 @@ inline std::vector<uint32_t> cached_first(std::span<const uint64_t> groups) {
   return order;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

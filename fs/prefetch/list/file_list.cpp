@@ -1,6 +1,6 @@
 #include "fs/prefetch/list/file_list.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 bool FileList::add(std::string_view path, uint32_t line, std::optional<float> weight) {
   if (names_.size() + path.size() > UINT32_MAX) return false;
@@ -35,4 +35,4 @@ Path split_path(std::string_view path) {
   return names;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 #include "fs/backing/backing.hpp"
 #include "fs/cache/policy/chunk.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Millions of paths in the mount, each with its line in the user's file and perhaps a weight.
 class FileList {
@@ -40,4 +40,4 @@ class FileList {
 // Without empty names.
 Path split_path(std::string_view path);
 
-}  // namespace cistern
+}  // namespace cistern::fs

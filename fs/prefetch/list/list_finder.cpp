@@ -1,6 +1,6 @@
 #include "fs/prefetch/list/list_finder.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr int kMaxLinks = 40;
@@ -90,4 +90,4 @@ Task<std::vector<PathHash>> ListFinder::path_hashes() {
   });
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "fs/vfs/names/paths.hpp"
 #include "transport/async/blocking_pool.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The lines of a list that have come to nothing.
 struct Misses {
@@ -46,4 +46,4 @@ class ListFinder {
   std::unordered_map<uint32_t, AncestorChain> folders_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/prefetch/list/cached_first.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Only a lookup shows that a file is missing, a link, or written by the job; but it may list a folder.
@@ -84,4 +84,4 @@ Async<FindCached> Orderer::on_find(const FindCached& request) {
   });
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

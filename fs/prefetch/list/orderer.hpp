@@ -5,7 +5,7 @@
 #include "fs/prefetch/list/list_finder.hpp"
 #include "fs/prefetch/list/prefetch.pb.h"
 
-namespace cistern {
+namespace cistern::fs {
 
 // For `cistern order`: finds out which files of a list are cached, and where. Both ends.
 class Orderer {
@@ -31,4 +31,4 @@ class Orderer {
   const Buffer& buffer_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

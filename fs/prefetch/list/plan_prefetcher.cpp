@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kLookupsAtOnce = 32;
@@ -170,4 +170,4 @@ Task<bool> PlanPrefetcher::fetch(const std::shared_ptr<Run>& run, size_t index, 
   co_return true;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

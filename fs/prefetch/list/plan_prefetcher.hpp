@@ -3,7 +3,7 @@
 #include "fs/prefetch/chunk_prefetcher.hpp"
 #include "fs/prefetch/list/list_finder.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Gives the cache this node's plan, and fetches its files: in order ahead of the readers, or the weightiest.
 class PlanPrefetcher {
@@ -43,4 +43,4 @@ class PlanPrefetcher {
   uint64_t adoptions_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

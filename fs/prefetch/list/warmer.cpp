@@ -2,7 +2,7 @@
 
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr size_t kWalkers = 32;
@@ -187,4 +187,4 @@ Async<> Warmer::load(const Warm::Range& range, FetchReason reason, Warmed::Outco
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "fs/prefetch/list/list_finder.hpp"
 #include "fs/prefetch/list/prefetch.pb.h"
 
-namespace cistern {
+namespace cistern::fs {
 
 // For `cistern warm`: one node walks the files, and has each chunk loaded by its home. Both ends.
 class Warmer {
@@ -47,4 +47,4 @@ class Warmer {
   std::deque<std::pair<uint64_t, uint64_t>> commands_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/vfs/coherence/mutation_client.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Invalidations can queue behind one that is blocked.
@@ -110,4 +110,4 @@ Task<> MutationClient::forget_name(const DentryKey& place) {
                                kInvalidationTimeout);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

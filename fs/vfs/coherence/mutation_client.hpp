@@ -6,7 +6,7 @@
 #include "meta/journal/journal_client.hpp"
 #include "meta/shard/directory_client.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // This node's side of the journal: sends its changes to the sequencer, and makes its inodes and its kernel
 // forget what other nodes have changed.
@@ -40,4 +40,4 @@ class MutationClient final : public RecallSink {
   AsyncCondVar changed_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/vfs/inode/vfs.pb.h"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // More than this in one directory are a dataset that is read every epoch.
@@ -162,4 +162,4 @@ Async<> Revalidator::pull(InodePtr inode) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

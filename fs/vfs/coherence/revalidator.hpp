@@ -4,7 +4,7 @@
 #include "fs/vfs/inode/settings.hpp"
 #include "meta/shard/directory_client.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Keeps inodes current when they are used: with what other nodes have changed or are writing, and, from time
 // to time, with the backing store.
@@ -48,4 +48,4 @@ class Revalidator {
   size_t background_checks_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

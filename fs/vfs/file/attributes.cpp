@@ -1,6 +1,6 @@
 #include "fs/vfs/file/attributes.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Programs size their buffers by it.
@@ -131,4 +131,4 @@ Async<> Attributes::submit(InodePtr inode, Change::SetAttributes fields) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

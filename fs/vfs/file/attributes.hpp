@@ -2,7 +2,7 @@
 
 #include "fs/vfs/write/writer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // An inode's attributes, and for how long the kernel may keep them and its name without asking again.
 struct Status {
@@ -52,4 +52,4 @@ class Attributes {
   const Settings& settings_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 
 #include "meta/model/xattrs.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 ExtendedAttributes::ExtendedAttributes(InodeTable& inodes, Revalidator& revalidator, Attributes& attributes,
                                        Locator& locator, Kernel& kernel, const User& user,
@@ -89,4 +89,4 @@ Async<> ExtendedAttributes::set(InodePtr inode, std::string name, std::optional<
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

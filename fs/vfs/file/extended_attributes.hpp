@@ -3,7 +3,7 @@
 #include "fs/backing/lookup/locator.hpp"
 #include "fs/vfs/file/attributes.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // User attributes and POSIX ACLs, if the backing store keeps them. Those of its files are read on first use.
 class ExtendedAttributes {
@@ -31,4 +31,4 @@ class ExtendedAttributes {
   const Settings& settings_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // For smaller files, setting passthrough up costs more than it saves.
@@ -169,4 +169,4 @@ Async<FindOpen> HandleTable::on_find_open(const FindOpen& request) {
   co_return open;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

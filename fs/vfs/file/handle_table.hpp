@@ -7,7 +7,7 @@
 #include "fs/vfs/write/committer.hpp"
 #include "fs/vfs/write/writer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // How the kernel is to treat an open file.
 struct Opened {
@@ -58,4 +58,4 @@ class HandleTable {
   Synchronized<Table> table_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

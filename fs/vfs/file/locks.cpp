@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::fs {
 
 Locks::Locks(Cluster& cluster, InodeTable& inodes, Revalidator& revalidator, Kernel& kernel,
              BlockingPool& invalidators, const Settings& settings)
@@ -229,4 +229,4 @@ Async<> Locks::on_settle(const SettleLocks& /*request*/) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 #include "fs/vfs/coherence/revalidator.hpp"
 #include "meta/lock/lock_table.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // This node's locks of `flock` and `fcntl`, which each file's home grants. Also with one node, since a file
 // can have several inodes in the kernel.
@@ -65,4 +65,4 @@ class Locks {
   Synchronized<Owners> owners_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-namespace cistern {
+namespace cistern::fs {
 
 SparseOps::SparseOps(InodeTable& inodes, Revalidator& revalidator, Writer& writer, Locator& locator,
                      Kernel& kernel, BlockingPool& invalidators)
@@ -79,4 +79,4 @@ Async<> SparseOps::allocate(HandlePtr handle, int mode, uint64_t offset, uint64_
   co_return co_await writer_.reshape(handle, std::move(patch));
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/backing/lookup/locator.hpp"
 #include "fs/vfs/write/writer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Finds and makes the holes of sparse files. Used on the loop.
 class SparseOps {
@@ -27,4 +27,4 @@ class SparseOps {
   BlockingPool& invalidators_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include <set>
 
-namespace cistern {
+namespace cistern::fs {
 
 namespace {
 
@@ -68,4 +68,4 @@ void InodeState::pin_local_blobs(Buffer& buffer) {
   pins = std::move(held);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

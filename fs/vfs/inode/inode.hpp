@@ -8,7 +8,7 @@
 #include "fs/vfs/inode/write_session.hpp"
 #include "meta/shard/directory_lease.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What the coroutines that spill and journal one file share. Used only on the loop.
 struct WriteTurn {
@@ -154,4 +154,4 @@ struct Handle {
 };
 using HandlePtr = std::shared_ptr<Handle>;
 
-}  // namespace cistern
+}  // namespace cistern::fs

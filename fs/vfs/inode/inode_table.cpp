@@ -1,6 +1,6 @@
 #include "fs/vfs/inode/inode_table.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 namespace {
 
@@ -191,4 +191,4 @@ void InodeTable::supersede(const Inode& inode, Locked<InodeState> locked) {
   table->unindex(inode.id, inode.ino);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

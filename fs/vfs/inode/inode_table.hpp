@@ -5,7 +5,7 @@
 
 #include "fs/vfs/inode/packed_inode.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The inodes that the kernel knows. Beyond `most_awake`, files that nothing uses are packed. Thread-safe.
 class InodeTable {
@@ -72,4 +72,4 @@ class InodeTable {
   mutable Synchronized<Table> table_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,9 @@
 #include <optional>
 #include <string>
 
-namespace cistern {
+#include "fs/layer.hpp"
+
+namespace cistern::fs {
 
 // The kernel's name for an inode.
 enum class FuseIno : uint64_t {};
@@ -32,4 +34,4 @@ class Kernel {
   [[nodiscard]] virtual bool has_coherent_direct_io() const = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/vfs/inode/kernel.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // For a node without a mount.
 class NoKernel final : public Kernel {
@@ -17,4 +17,4 @@ class NoKernel final : public Kernel {
   [[nodiscard]] bool has_coherent_direct_io() const override { return false; }
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

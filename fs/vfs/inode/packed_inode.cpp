@@ -4,7 +4,7 @@
 
 #include "meta/kv/database.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 struct PackedState {
@@ -87,4 +87,4 @@ InodePtr PackedInode::wake(FuseIno ino, FileId id) const {
   return inode;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/vfs/inode/inode.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The inode of a file that is only ever read, in a fifth of the memory, while nothing uses it.
 class PackedInode {
@@ -19,4 +19,4 @@ class PackedInode {
   std::unique_ptr<char[]> bytes_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

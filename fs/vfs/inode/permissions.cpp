@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace cistern {
+namespace cistern::fs {
 
 User User::of_process() {
   std::vector<gid_t> groups(std::max(::getgroups(0, nullptr), 0));
@@ -56,4 +56,4 @@ Result<> User::may_set(const Entry& entry, const Change::SetAttributes& change, 
   return may_access(entry, W_OK);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,10 +2,11 @@
 
 #include <vector>
 
+#include "fs/layer.hpp"
 #include "meta/model/entry.hpp"
 #include "transport/base/error.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Whoever runs the daemon, and so does everything on the backing store. It refuses what that would refuse
 // them. Other users of a mount are checked by the kernel first.
@@ -34,4 +35,4 @@ class User {
   std::vector<gid_t> groups_;  // the primary one first
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "fs/layer.hpp"
 #include "meta/model/entry.hpp"
 #include "transport/base/time.hpp"
 
 // When to look for changes made outside the job. Times are those of files, since they pass between nodes.
-namespace cistern {
+namespace cistern::fs {
 
 // What has not changed for long is unlikely to, so an old dataset costs the backing store nothing.
 inline FileTime recheck_due(const Entry& entry, Duration interval) {
@@ -51,4 +52,4 @@ class Allowance {
   int64_t spent_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 #include "fs/backing/link_targets.hpp"
 #include "fs/backing/traits.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What `fsync` waits for.
 enum class Durability { kLocal, kPeer, kBacking };
@@ -27,4 +27,4 @@ struct Settings {
   [[nodiscard]] Duration attribute_life() const { return recheck_interval / 3; }
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

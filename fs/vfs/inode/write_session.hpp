@@ -3,9 +3,10 @@
 #include <cstdint>
 #include <utility>
 
+#include "fs/layer.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // How a file has been written since the first of its present writers opened it, and what that makes it: part
 // of a checkpoint, or a log or database that stays open and must hold nothing back.
@@ -60,4 +61,4 @@ class WriteSession {
   size_t ticks_with_writes_ = 0;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/vfs/names/directory_cursor.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 namespace {
 
@@ -51,4 +51,4 @@ void DirectoryCursors::release(uint64_t handle) {
   released = std::move(table->cursors.extract(handle).mapped());
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/vfs/names/namespace_ops.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // One reading of a directory. It resumes after the last name given, so names that are added or removed
 // meanwhile make it neither skip nor repeat any other.
@@ -41,4 +41,4 @@ class DirectoryCursors {
   Synchronized<Table> table_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

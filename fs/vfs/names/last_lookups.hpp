@@ -2,9 +2,10 @@
 
 #include <array>
 
+#include "fs/layer.hpp"
 #include "meta/model/entry.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // `rename` looks up its source and then its target. If another node makes the same rename in between, the
 // kernel finds one object under both names, and reports success without asking. ESTALE makes it start over.
@@ -29,4 +30,4 @@ class LastLookups {
   std::array<Lookup, 251> by_thread_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "fs/vfs/names/paths.hpp"
 #include "fs/vfs/read/source_keys.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 LocationQuery::LocationQuery(Cluster& cluster, DirectoryClient& names, const InodeTable& inodes,
                              const ChunkIndex& chunks, const Buffer& buffer, size_t buffers_tier)
@@ -106,4 +106,4 @@ Async<Holdings> LocationQuery::on_count(const CountHoldings& request) {
   co_return holdings;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 #include "fs/vfs/names/paths.hpp"
 #include "meta/shard/directory_client.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Of a file, or of all below a directory.
 struct FileLocation {
@@ -46,4 +46,4 @@ class LocationQuery {
   size_t buffers_tier_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 #include "fs/vfs/names/paths.hpp"
 #include "transport/rpc/secret.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 NamespaceOps::NamespaceOps(Cluster& cluster, InodeTable& inodes, DirectoryClient& names,
                            Revalidator& revalidator, MutationClient& changes, Committer& committer,
@@ -193,4 +193,4 @@ Async<> NamespaceOps::rename(InodePtr directory, std::string name, InodePtr new_
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

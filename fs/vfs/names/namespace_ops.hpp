@@ -4,7 +4,7 @@
 #include "fs/vfs/coherence/revalidator.hpp"
 #include "fs/vfs/write/committer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // What a program asks to be made.
 struct NewObject {
@@ -54,4 +54,4 @@ class NamespaceOps {
   const Settings& settings_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/vfs/names/paths.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Directories that the job has never looked into have nothing to refresh.
@@ -63,4 +63,4 @@ Async<> refresh_path(Loop& loop, DirectoryClient& names, const Path& path) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "meta/shard/directory_client.hpp"
 
 // Walks through the mount for the `cistern` command, which gives paths where the kernel gives inodes.
-namespace cistern {
+namespace cistern::fs {
 
 AncestorChain below(const AncestorChain& directory, const Entry& child);
 // The object at `path`, and its ancestors. With `recheck`, each is first compared with the backing store.
@@ -15,4 +15,4 @@ Async<> for_each_page(DirectoryClient& names, const AncestorChain& directory,
 // Makes all nodes see what the backing store has at and below `path`.
 Async<> refresh_path(Loop& loop, DirectoryClient& names, const Path& path);
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -1,6 +1,6 @@
 #include "fs/vfs/read/chunk_range.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 std::vector<ChunkRange> parts_of(const Entry& file, const Layout& layout, uint64_t from, uint64_t to) {
   std::vector<ChunkRange> parts;
@@ -27,4 +27,4 @@ std::vector<ChunkRange> parts_of(const Entry& file, const Layout& layout, uint64
   return parts;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

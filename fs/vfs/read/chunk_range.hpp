@@ -2,7 +2,7 @@
 
 #include "fs/vfs/read/source_keys.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // A range of a file that lies in one chunk of one source, or in a hole.
 struct ChunkRange {
@@ -22,4 +22,4 @@ struct ChunkRange {
 // `layout` is the content of `file`, whose own is ignored.
 std::vector<ChunkRange> parts_of(const Entry& file, const Layout& layout, uint64_t from, uint64_t to);
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 
 #include "fs/vfs/read/source_keys.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr Duration kLookInterval = 1s;
@@ -267,4 +267,4 @@ Async<Bytes> Originals::read(const Inode& inode, uint64_t offset, uint64_t lengt
   co_return space.first(length);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

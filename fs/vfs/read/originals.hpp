@@ -4,7 +4,7 @@
 #include "fs/cache/index/chunk_index.hpp"
 #include "fs/vfs/inode/inode_table.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // The files on the backing store that programs have open here. A descriptor on the bare store outlasts new
 // times, appends, a rename and a replacement; so those that are not wholly cached are kept open there too,
@@ -84,4 +84,4 @@ class Originals {
   Synchronized<Watch> watch_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

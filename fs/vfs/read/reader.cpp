@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-namespace cistern {
+namespace cistern::fs {
 
 namespace {
 
@@ -243,4 +243,4 @@ std::shared_ptr<const UniqueFd> Reader::whole_file(const InodeState& inode) {
   return is_whole ? keep_open(std::move(file)) : nullptr;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -8,7 +8,7 @@
 #include "fs/vfs/read/chunk_range.hpp"
 #include "fs/vfs/read/originals.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 using Slices = std::vector<Slice>;
 
@@ -68,4 +68,4 @@ class Reader {
   TimeHistogram local_times_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 #include "meta/model/layout.hpp"
 
 // The names under which a file's bytes are cached.
-namespace cistern {
+namespace cistern::fs {
 
 inline SourceKey base_key(const Entry& file) {
   const Fingerprint& base = file.base();
@@ -17,4 +17,4 @@ inline SourceKey extent_key(const Extent& extent) {
   return SourceKey{stable_hash({raw(extent.blob), extent.blob_offset, extent.length}, "piece")};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

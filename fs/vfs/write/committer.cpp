@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // How long the second half of an append may be in coming.
@@ -257,4 +257,4 @@ Task<> Committer::watch_open_files() {
   watching_ = false;
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

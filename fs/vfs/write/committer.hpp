@@ -5,7 +5,7 @@
 #include "fs/vfs/coherence/mutation_client.hpp"
 #include "fs/vfs/inode/vfs.pb.h"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Turns what has been written to a file into versions in the journal.
 //
@@ -69,4 +69,4 @@ class Committer {
   AsyncCondVar release_ended_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

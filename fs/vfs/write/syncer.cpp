@@ -3,7 +3,7 @@
 #include "fs/drain/await_drain.hpp"
 #include "fs/replica/replica.pb.h"
 
-namespace cistern {
+namespace cistern::fs {
 
 Async<> Syncer::sync(InodePtr inode, HandlePtr handle) {
   auto locked = inode->state.lock();
@@ -56,4 +56,4 @@ Async<> Syncer::drain_for_sync(std::optional<Rank> origin) {
   co_return Result<>{};
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "fs/vfs/write/committer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // `fsync`: confirms the file, syncs its bytes, and waits for as much of the job as --fsync says.
 class Syncer {
@@ -25,4 +25,4 @@ class Syncer {
   const Settings& settings_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

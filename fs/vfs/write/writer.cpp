@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // A write through the page cache that starts inside a page is sent in two, if the kernel lacks that page.
@@ -244,4 +244,4 @@ Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool 
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

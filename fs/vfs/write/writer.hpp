@@ -5,7 +5,7 @@
 #include "fs/vfs/coherence/revalidator.hpp"
 #include "fs/vfs/write/committer.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // Takes writes into a file's dirty data, and finds room for them when the buffer is full.
 class Writer {
@@ -64,4 +64,4 @@ class Writer {
   const Settings& settings_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -6,7 +6,7 @@
 #include "test/catch.hpp"
 #include "test/scratch_folder.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 using Variables = std::map<std::string, std::string>;
@@ -182,4 +182,4 @@ TEST_CASE("a launcher's variable that makes no sense is named") {
   CHECK_FALSE(launch_of(with(kStep, {{"SLURM_NODEID", "4"}})));
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

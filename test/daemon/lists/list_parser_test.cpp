@@ -5,7 +5,7 @@
 #include "daemon/lists/list_text.hpp"
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 // "path=weight|path|", or the error.
@@ -83,4 +83,4 @@ TEST_CASE("any bytes come back from their printable form") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::daemon

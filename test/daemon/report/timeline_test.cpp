@@ -3,7 +3,7 @@
 #include "test/catch.hpp"
 #include "transport/base/time_histogram.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 TEST_CASE("a timeline covers a week evenly, in a bounded number of samples") {
   constexpr double kWeek = 7 * 86'400;
@@ -33,4 +33,4 @@ TEST_CASE("a time is counted in the first bucket whose bound it does not exceed"
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 namespace {
 
 TEST_CASE("sizes are read as people type them") {
@@ -23,4 +23,4 @@ TEST_CASE("what is no size is refused, not guessed") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::daemon

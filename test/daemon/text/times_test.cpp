@@ -4,7 +4,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::daemon {
 
 TEST_CASE("times are read as people and Slurm write them") {
   const std::map<std::string, double> written{{"90", 90},    {"15m", 900},      {" 1.5 H", 5400},
@@ -14,4 +14,4 @@ TEST_CASE("times are read as people and Slurm write them") {
     CHECK_FALSE(parse_duration(text));
 }
 
-}  // namespace cistern
+}  // namespace cistern::daemon

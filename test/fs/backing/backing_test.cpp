@@ -7,19 +7,19 @@
 #include "test/catch.hpp"
 #include "test/scratch_folder.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
-namespace fs = std::filesystem;
+namespace filesystem = std::filesystem;
 
 TEST_CASE("no name or path that a peer may send reaches outside the backing directory") {
   const ScratchFolder folder;
-  const fs::path outside = folder.path() / "outside";
-  fs::create_directory(folder.path() / "backing");
+  const filesystem::path outside = folder.path() / "outside";
+  filesystem::create_directory(folder.path() / "backing");
   std::ofstream(outside) << "private";
-  fs::permissions(outside, fs::perms::owner_read);
-  fs::create_symlink(outside, folder.path() / "backing/link");
-  fs::create_directory_symlink(folder.path(), folder.path() / "backing/up");
+  filesystem::permissions(outside, filesystem::perms::owner_read);
+  filesystem::create_symlink(outside, folder.path() / "backing/link");
+  filesystem::create_directory_symlink(folder.path(), folder.path() / "backing/up");
   const Backing backing = Backing::open(folder.path() / "backing").value();
   const BackingFile root = backing.directory({}).value();
   Entry open_to_all;
@@ -40,7 +40,7 @@ TEST_CASE("no name or path that a peer may send reaches outside the backing dire
   CHECK_FALSE(backing.directory(Path{"up"}));
   CHECK_FALSE(root.open("link", O_RDONLY));
   CHECK_FALSE(root.set_attributes("link", {}, open_to_all));
-  CHECK(fs::status(outside).permissions() == fs::perms::owner_read);
+  CHECK(filesystem::status(outside).permissions() == filesystem::perms::owner_read);
 }
 
 TEST_CASE("a fence stops changes through files that are open already, and no reads") {
@@ -72,4 +72,4 @@ TEST_CASE("a hidden file is a leftover if its job directory has passed on, or it
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr BlobId kBlob{7};
@@ -51,4 +51,4 @@ TEST_CASE("overwriting part of a seal does not bless damage in the rest") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

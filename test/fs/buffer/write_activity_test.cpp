@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 TEST_CASE("writes come before copies until they pause, and never for long") {
   WriteActivity activity;
@@ -17,4 +17,4 @@ TEST_CASE("writes come before copies until they pause, and never for long") {
   CHECK(activity.has_precedence(now));
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -3,7 +3,7 @@
 
 #include "test/fs/cache/small_cache.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr uint64_t kSample = 12 << 10U;
@@ -127,4 +127,4 @@ TEST_CASE("a second read is noticed in a dataset far larger than the memory for 
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

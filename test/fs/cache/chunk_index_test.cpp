@@ -5,7 +5,7 @@
 #include "fs/cache/upkeep/manifest_file.hpp"
 #include "test/fs/cache/small_cache.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // The numbers of the chunks of file 0 that it has.
@@ -141,4 +141,4 @@ TEST_CASE("read-ahead asks for each chunk once, and stops at a seek") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -4,7 +4,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 TEST_CASE(
@@ -22,4 +22,4 @@ TEST_CASE(
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 int chunks_fetched(FetchBudget& budget, uint64_t asked_of_each) {
@@ -22,4 +22,4 @@ TEST_CASE("scattered reads soon get only what they ask, and a stream after them 
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

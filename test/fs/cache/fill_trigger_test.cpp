@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 int misses_until_busy(FillTrigger& watch, FileId folder) {
@@ -52,4 +52,4 @@ TEST_CASE("a fill slows for a program that waits in its folder, and stops for on
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

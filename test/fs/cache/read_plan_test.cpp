@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 ReadPlan plan_of(uint64_t files, uint64_t epochs) {
@@ -44,4 +44,4 @@ TEST_CASE("a link's target has its weight") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

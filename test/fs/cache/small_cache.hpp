@@ -7,7 +7,7 @@
 #include "test/catch.hpp"
 #include "test/scratch_folder.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 // A chunk index on real folders, the fastest first. A file's number is its key and its path hash.
 class SmallCache {
@@ -83,4 +83,4 @@ class SmallCache {
   std::unique_ptr<ChunkIndex> index;
 };
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr uint64_t kRead = 100'000;
@@ -61,4 +61,4 @@ TEST_CASE("a fixed source is kept to, and never hedged") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -7,7 +7,7 @@
 #include "fs/disk/tier_ranking.hpp"
 #include "test/fs/cache/small_cache.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 TEST_CASE("devices are ranked by their read time, and similar ones are equal") {
@@ -62,4 +62,4 @@ TEST_CASE("the CPUs near a disk are those of its socket") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

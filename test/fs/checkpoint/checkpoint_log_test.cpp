@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 struct Saver {
@@ -104,4 +104,4 @@ TEST_CASE("only the latest checkpoints are kept, and all are counted") {
   CHECK(saver.log.count() == 9000);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

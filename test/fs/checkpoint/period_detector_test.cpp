@@ -6,7 +6,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // A made-up job, in seconds. Its bursts have a gigabyte each.
@@ -182,4 +182,4 @@ TEST_CASE("a trace keeps every byte in bounded memory") {
   CHECK(std::abs(halves[0] - halves[1]) < 1e6);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

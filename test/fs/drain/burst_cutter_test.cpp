@@ -4,7 +4,7 @@
 #include "test/catch.hpp"
 #include "test/meta/test_journal.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // A journal whose records are noted at a clock that the test moves.
@@ -140,4 +140,4 @@ TEST_CASE("a file that grows slowly becomes a log, and one that grows fast or st
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

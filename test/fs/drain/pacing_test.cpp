@@ -6,7 +6,7 @@
 #include "fs/overflow/overflow_choice.hpp"
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 using Bandwidth = std::function<double(double streams)>;
@@ -102,4 +102,4 @@ TEST_CASE("overflow tries both places, keeps to the faster, and measures the oth
   }
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -5,7 +5,7 @@
 #include "test/catch.hpp"
 #include "test/meta/test_journal.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 // Paths, and for a file its version's record.
@@ -212,4 +212,4 @@ TEST_CASE("a log's line in the middle of a save does not expose half of it") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

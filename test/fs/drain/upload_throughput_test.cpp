@@ -4,7 +4,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 
 TEST_CASE("the pace of uploads leaves out idle time, and follows a store that slows down") {
   UploadThroughput pace;
@@ -29,4 +29,4 @@ TEST_CASE("a few lines of log do not pass for the store's bandwidth") {
   CHECK(*pace.seconds_for(1'000'000'000, 1, Instant(1s)) < 10);
 }
 
-}  // namespace cistern
+}  // namespace cistern::fs

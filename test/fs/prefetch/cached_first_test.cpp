@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 TEST_CASE("files come by segment, then from peers, then uncached, and else in the list's order") {
@@ -12,4 +12,4 @@ TEST_CASE("files come by segment, then from peers, then uncached, and else in th
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

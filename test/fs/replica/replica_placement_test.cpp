@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 Epoch on_hosts(std::initializer_list<const char*> hosts) {
@@ -39,4 +39,4 @@ TEST_CASE("a partner on another host is preferred to any on the same one") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

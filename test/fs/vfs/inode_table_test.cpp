@@ -4,7 +4,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 Entry dataset_file(uint64_t number) {
@@ -87,4 +87,4 @@ TEST_CASE(
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

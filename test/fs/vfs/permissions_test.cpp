@@ -4,7 +4,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 Entry owned_by(uid_t owner, mode_t mode) {
@@ -39,4 +39,4 @@ TEST_CASE("only an owner sets the mode or a chosen time") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::fs {
 namespace {
 
 constexpr FileTime kSecond = 1'000'000'000;
@@ -42,4 +42,4 @@ TEST_CASE("an allowance comes back with each period") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::fs

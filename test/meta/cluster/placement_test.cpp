@@ -4,7 +4,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 Member daemon_of(uint32_t rank, uint64_t cache, uint64_t start = 1) {
@@ -61,4 +61,4 @@ TEST_CASE("a daemon that was lost may return, unless another has had its rank me
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::meta

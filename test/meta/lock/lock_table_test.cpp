@@ -5,7 +5,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 Lock lock_of(uint32_t rank, uint64_t first, uint64_t last, Lock::Mode mode) {
@@ -51,4 +51,4 @@ TEST_CASE("neighbouring ranges merge, and flock does not see them") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -4,7 +4,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 // Each byte is named by where it comes from.
@@ -57,4 +57,4 @@ TEST_CASE("appends to one blob stay one extent") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::meta

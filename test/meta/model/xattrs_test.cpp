@@ -4,7 +4,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 // From tags and rights.
@@ -42,4 +42,4 @@ TEST_CASE("a default ACL takes the place of the umask, and the mode is its mask"
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::meta

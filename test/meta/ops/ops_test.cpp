@@ -1,7 +1,7 @@
 #include "test/catch.hpp"
 #include "test/meta/test_journal.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 TEST_CASE("the sequencer refuses what two nodes' kernels could each allow") {
@@ -56,4 +56,4 @@ TEST_CASE("a follower that takes the rows has the same journal") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -2,7 +2,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 TEST_CASE("only what may be new content starts a generation") {
@@ -37,4 +37,4 @@ TEST_CASE("only what may be new content starts a generation") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -5,7 +5,7 @@
 #include "meta/shard/lease_budget.hpp"
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 TEST_CASE("a lease answers for exactly the names that its pages cover") {
@@ -60,4 +60,4 @@ TEST_CASE("lookups all over a large dataset fetch few pages, even while it is be
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::meta

@@ -4,7 +4,7 @@
 #include "test/scratch_folder.hpp"
 #include "transport/ucx/ucx_transport.hpp"
 
-namespace cistern {
+namespace cistern::meta {
 namespace {
 
 Apply file_made_in(FileId directory, const std::string& name, Seq seq) {
@@ -74,4 +74,4 @@ TEST_CASE("a new home learns a directory's past even if a change to it overtakes
   CHECK(page.value().entries_size() == 2);
 }
 
-}  // namespace cistern
+}  // namespace cistern::meta

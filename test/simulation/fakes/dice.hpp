@@ -4,6 +4,8 @@
 
 #include "transport/base/time.hpp"
 
+#include "test/simulation/layer.hpp"
+
 namespace cistern::simulation {
 
 // All chance in a run comes from here. It uses no distribution of the standard library, which differ.

@@ -5,6 +5,8 @@
 
 #include "fs/backing/backing.hpp"
 
+#include "test/simulation/layer.hpp"
+
 namespace cistern::simulation {
 
 // Paths, and a file's bytes. A directory's path ends with a slash.

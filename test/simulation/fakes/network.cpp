@@ -51,7 +51,7 @@ class Network::Port final : public Transport {
   void serve(Handler handler) override { handler_ = std::move(handler); }
   Task<> close() override { co_await loop_.sleep(20ms); }
   [[nodiscard]] const Address& address() const override { return address_; }
-  [[nodiscard]] cistern::Traffic traffic() const override { return {}; }
+  [[nodiscard]] transport::Traffic traffic() const override { return {}; }
   [[nodiscard]] std::string lane_to(const Address& /*peer*/) const override { return "simulated"; }
 
  private:

@@ -6,7 +6,7 @@
 
 #include "test/catch.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 namespace {
 
 TEST_CASE("checksums are the library's own, whatever this processor has, and however the bytes are cut") {
@@ -24,4 +24,4 @@ TEST_CASE("checksums are the library's own, whatever this processor has, and how
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::transport

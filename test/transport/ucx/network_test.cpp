@@ -3,7 +3,7 @@
 #include "transport/async/alerts.hpp"
 #include "transport/ucx/settings.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 namespace {
 
 using Ports = std::set<std::string>;
@@ -58,4 +58,4 @@ TEST_CASE("failures become one alert once they go on, and it ends when they have
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::transport

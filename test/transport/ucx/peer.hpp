@@ -5,7 +5,7 @@
 
 #include "transport/ucx/ucx_transport.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 
 constexpr Method kEcho{1};
 constexpr Method kRefuse{2};
@@ -76,4 +76,4 @@ class Peer {
   std::jthread thread_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::transport

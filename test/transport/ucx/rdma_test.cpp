@@ -4,7 +4,7 @@
 #include "test/transport/ucx/peer.hpp"
 #include "transport/rpc/interfaces.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 namespace {
 
 std::vector<MutableBuffer> exhaust(const std::vector<Peer*>& peers) {
@@ -46,4 +46,4 @@ TEST_CASE("a peer that is too slow for the first handshake is reached by RDMA al
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::transport

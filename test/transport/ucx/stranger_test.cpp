@@ -7,7 +7,7 @@
 #include "transport/ucx/ucx_transport.hpp"
 #include "transport/ucx/worker.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 namespace {
 
 // Speaks UCX to a transport on a loop of its own, and notes what comes of one message.
@@ -106,4 +106,4 @@ TEST_CASE("connection requests that arrive while a transport ends do it no harm"
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::transport

@@ -7,7 +7,7 @@
 #include "test/transport/ucx/peer.hpp"
 #include "transport/async/waiting.hpp"
 
-namespace cistern {
+namespace cistern::transport {
 namespace {
 
 TEST_CASE("messages of every size reach a peer that knows the secret, and come back unchanged") {
@@ -91,4 +91,4 @@ TEST_CASE("any name becomes one line of valid text") {
 }
 
 }  // namespace
-}  // namespace cistern
+}  // namespace cistern::transport

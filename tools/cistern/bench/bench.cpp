@@ -9,7 +9,7 @@
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 constexpr uint64_t kMiB = uint64_t{1} << 20U;
@@ -207,4 +207,4 @@ Command add_bench(CLI::App& app) {
   return {parser, [=] { return conclude(run_bench(*options)); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -4,7 +4,7 @@
 
 #include "transport/base/time.hpp"
 
-namespace cistern::bench {
+namespace cistern::cli::bench {
 namespace {
 
 Result<Timings> repeat(Patience patience, const std::function<void(uint64_t)>& prepare,
@@ -41,4 +41,4 @@ Result<Timings> time_checkpoints(const Workspace& workspace, uint64_t bytes, boo
                 [&](uint64_t turn) { return write_file(workspace.own_file(turn), bytes, sync); });
 }
 
-}  // namespace cistern::bench
+}  // namespace cistern::cli::bench

@@ -4,7 +4,7 @@
 #include "tools/cistern/bench/workspace.hpp"
 
 // How long whole files take, from `open` to `close`, one at a time.
-namespace cistern::bench {
+namespace cistern::cli::bench {
 
 // An experiment ends with whichever comes first.
 struct Patience {
@@ -17,4 +17,4 @@ Result<Timings> time_reads(Paths files, Patience patience);
 // Each replaces the last but one, as a job rotates them.
 Result<Timings> time_checkpoints(const Workspace& workspace, uint64_t bytes, bool sync, Patience patience);
 
-}  // namespace cistern::bench
+}  // namespace cistern::cli::bench

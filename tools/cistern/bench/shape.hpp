@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <string_view>
 
-namespace cistern::bench {
+#include "tools/cistern/layer.hpp"
+
+namespace cistern::cli::bench {
 
 // How one accelerator reads a dataset.
 struct Shape {
@@ -36,4 +38,4 @@ constexpr std::array kShapes{Shape{"unet3d", 146'600'628, 1, 7, 0.323, 4},
                              Shape{"resnet50", 114'660, 1251, 400, 0.224, 8},
                              Shape{"cosmoflow", 2'828'486, 1, 1, 0.0035, 4}};
 
-}  // namespace cistern::bench
+}  // namespace cistern::cli::bench

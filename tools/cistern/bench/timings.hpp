@@ -5,7 +5,9 @@
 #include <numeric>
 #include <vector>
 
-namespace cistern::bench {
+#include "tools/cistern/layer.hpp"
+
+namespace cistern::cli::bench {
 
 // In seconds.
 struct Timings {
@@ -27,4 +29,4 @@ inline Timings summarise(std::vector<double> seconds) {
           seconds[(99 * seconds.size() + 99) / 100 - 1]};
 }
 
-}  // namespace cistern::bench
+}  // namespace cistern::cli::bench

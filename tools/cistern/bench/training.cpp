@@ -9,7 +9,7 @@
 
 #include "transport/base/time.hpp"
 
-namespace cistern::bench {
+namespace cistern::cli::bench {
 namespace {
 
 // As PyTorch's loader does by default.
@@ -102,4 +102,4 @@ Result<double> train_one_epoch(const Shape& shape, Paths files) {
   return utilisation;
 }
 
-}  // namespace cistern::bench
+}  // namespace cistern::cli::bench

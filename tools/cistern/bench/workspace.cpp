@@ -12,8 +12,8 @@
 
 #include "transport/base/unique_fd.hpp"
 
-namespace cistern::bench {
-namespace fs = std::filesystem;
+namespace cistern::cli::bench {
+namespace filesystem = std::filesystem;
 namespace {
 
 constexpr size_t kBlock = size_t{1} << 20U;
@@ -27,7 +27,7 @@ std::atomic<bool> interrupted = false;
 
 Result<> check_signals() { return interrupted ? fail(ECANCELED, "stopped by a signal") : Result<>{}; }
 
-Failure cannot(std::string_view verb, const fs::path& path, int code) {
+Failure cannot(std::string_view verb, const filesystem::path& path, int code) {
   const bool is_full = code == ENOSPC || code == EDQUOT;
   return fail(code, "can't {} {}: {}{}", verb, printable(path.native()), describe_errno(code),
               is_full ? "; give a smaller --size" : "");
@@ -49,7 +49,7 @@ std::span<const char> next_block() {
 
 }  // namespace
 
-Result<Workspace> Workspace::make(const fs::path& directory, bool keep) {
+Result<Workspace> Workspace::make(const filesystem::path& directory, bool keep) {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
     // `nohup` has made its choice.
     if (std::signal(signal, [](int) { interrupted = true; }) == SIG_IGN) std::signal(signal, SIG_IGN);
@@ -58,37 +58,38 @@ Result<Workspace> Workspace::make(const fs::path& directory, bool keep) {
   if (::mkdtemp(own.data()) == nullptr)
     return fail(errno, "can't make a folder in {}: {}; name a directory that you can write",
                 printable(directory.native()), describe_errno(errno));
-  return Workspace(own, keep ? directory / "cistern-bench" : fs::path(own));
+  return Workspace(own, keep ? directory / "cistern-bench" : filesystem::path(own));
 }
 
 Workspace::~Workspace() {
   std::error_code ignored;
-  if (!own_.empty()) fs::remove_all(own_, ignored);
+  if (!own_.empty()) filesystem::remove_all(own_, ignored);
 }
 
 void Workspace::clear() const {
   std::error_code ignored;
-  for (const auto& item : fs::directory_iterator(own_, ignored)) fs::remove_all(item, ignored);
+  for (const auto& item : filesystem::directory_iterator(own_, ignored))
+    filesystem::remove_all(item, ignored);
 }
 
 Result<Paths> Workspace::dataset(uint64_t files, uint64_t file_bytes) const {
-  const fs::path folder = datasets_ / fmt::format("{}-bytes", file_bytes);
+  const filesystem::path folder = datasets_ / fmt::format("{}-bytes", file_bytes);
   std::error_code error;
-  if (fs::create_directories(folder, error); error) return cannot("make", folder, error.value());
+  if (filesystem::create_directories(folder, error); error) return cannot("make", folder, error.value());
   Paths paths;
   for (uint64_t index = 0; index < files; ++index) {
-    const fs::path& path = paths.emplace_back(folder / std::to_string(index));
-    if (fs::file_size(path, error) != file_bytes) {
+    const filesystem::path& path = paths.emplace_back(folder / std::to_string(index));
+    if (filesystem::file_size(path, error) != file_bytes) {
       // Other runs may be reading the same dataset.
       TRY(write_file(own_file(0), file_bytes, true));
-      if (fs::rename(own_file(0), path, error); error) return cannot("make", path, error.value());
+      if (filesystem::rename(own_file(0), path, error); error) return cannot("make", path, error.value());
     }
     evict(path);
   }
   return paths;
 }
 
-Result<> write_file(const fs::path& path, uint64_t bytes, bool sync) {
+Result<> write_file(const filesystem::path& path, uint64_t bytes, bool sync) {
   UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file) return cannot("write", path, errno);
   for (uint64_t offset = 0; offset < bytes; offset += kBlock) {
@@ -101,7 +102,7 @@ Result<> write_file(const fs::path& path, uint64_t bytes, bool sync) {
   return {};
 }
 
-Result<> read_file(const fs::path& path, const std::function<void(size_t)>& progress) {
+Result<> read_file(const filesystem::path& path, const std::function<void(size_t)>& progress) {
   thread_local const auto block = std::make_unique<Block>();
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) return cannot("read", path, errno);
@@ -120,9 +121,9 @@ Result<> sleep_until(Instant end) {
   return check_signals();
 }
 
-void evict(const fs::path& path) {
+void evict(const filesystem::path& path) {
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
 }
 
-}  // namespace cistern::bench
+}  // namespace cistern::cli::bench

@@ -5,10 +5,11 @@
 #include <span>
 #include <vector>
 
+#include "tools/cistern/layer.hpp"
 #include "transport/base/error.hpp"
 #include "transport/base/time.hpp"
 
-namespace cistern::bench {
+namespace cistern::cli::bench {
 
 using Paths = std::vector<std::filesystem::path>;
 
@@ -46,4 +47,4 @@ Result<> sleep_until(Instant end);
 // Else a dataset that fits in memory would never be read from the file system again.
 void evict(const std::filesystem::path& path);
 
-}  // namespace cistern::bench
+}  // namespace cistern::cli::bench

@@ -9,19 +9,20 @@
 #include "daemon/options/options.hpp"
 #include "tools/cistern/client/paths.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::cli {
+namespace filesystem = std::filesystem;
 namespace {
 
 constexpr size_t kListLineSize = 64 << 10U;
 
-std::string as_prefix(const fs::path& folder) { return folder / ""; }
+std::string as_prefix(const filesystem::path& folder) { return folder / ""; }
 
 std::string name_of_list(const std::string& file) { return file == "-" ? "standard input" : printable(file); }
 
 }  // namespace
 
-Result<ListRequest> ListRequest::open(const Json& request, const fs::path& base, const fs::path& anchor) {
+Result<ListRequest> ListRequest::open(const Json& request, const filesystem::path& base,
+                                      const filesystem::path& anchor) {
   const auto mount = anchor.empty() ? std::nullopt : find_mount(resolve_mount_point(anchor));
   if (!mount) return fail(ENODEV, "{}", not_in_a_mount(anchor).message);
   std::string backing;
@@ -54,14 +55,14 @@ Result<std::string> ListRequest::from_top(std::string_view path) {
   const std::string absolute = path.starts_with('/') ? std::string(path) : base_ + std::string(path);
   const bool climbs = absolute.contains("/../") || absolute.ends_with("/..");
   const auto below = below_a_top(absolute);
-  if (below && (!climbs || below_a_top(fs::path(absolute).lexically_normal().native())))
+  if (below && (!climbs || below_a_top(filesystem::path(absolute).lexically_normal().native())))
     return std::string(*below);
   const size_t name_start = absolute.rfind('/') + 1;
   const auto [folder, is_new] = real_folders_.try_emplace(absolute.substr(0, name_start));
   if (is_new) folder->second = as_prefix(resolve_mount_point(folder->first));
   for (const bool follows : {false, true}) {
     const std::string real = folder->second + absolute.substr(name_start);
-    const std::string found = follows ? resolve_mount_point(real) : fs::path(real).lexically_normal();
+    const std::string found = follows ? resolve_mount_point(real) : filesystem::path(real).lexically_normal();
     if (const auto inside = below_a_top(found)) return std::string(*inside);
   }
   return fail(EXDEV, "{} is not in the mount {}", printable(path),
@@ -137,4 +138,4 @@ int conclude_list(const std::string& file, Result<Outcome> outcome) {
   return conclude(*outcome);
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -5,7 +5,7 @@
 #include "daemon/lists/list_parser.hpp"
 #include "tools/cistern/client/client.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 // A request to a daemon that comes with a list of files.
 class ListRequest {
@@ -54,4 +54,4 @@ Result<std::string> read_list(const std::string& file);
 // The same as `conclude`, with the file named where its lines are.
 int conclude_list(const std::string& file, Result<Outcome> outcome);
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -3,7 +3,7 @@
 #include "tools/cistern/cache/list_request.hpp"
 #include "tools/cistern/client/commands.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 void print_line(std::string_view line) {
@@ -43,4 +43,4 @@ Command add_order(CLI::App& app) {
   return {parser, [=] { return conclude_list(arguments->file, print_in_order(*arguments)); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -1,7 +1,7 @@
 #include "tools/cistern/cache/list_request.hpp"
 #include "tools/cistern/client/commands.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 Result<Outcome> give_plan(const ListArguments& arguments, bool ignores_weights) {
@@ -38,4 +38,4 @@ Command add_plan(CLI::App& app) {
   return {parser, [=] { return conclude_list(arguments->file, give_plan(*arguments, *ignores_weights)); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

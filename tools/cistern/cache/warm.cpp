@@ -5,8 +5,8 @@
 #include "tools/cistern/cache/list_request.hpp"
 #include "tools/cistern/client/commands.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
+namespace cistern::cli {
+namespace filesystem = std::filesystem;
 namespace {
 
 struct WarmOptions {
@@ -19,8 +19,8 @@ struct WarmOptions {
 };
 
 // Only a list's own paths can say which mount is meant.
-fs::path first_path_in(std::string_view text) {
-  fs::path first;
+filesystem::path first_path_in(std::string_view text) {
+  filesystem::path first;
   const auto exists = [](std::string_view path) {
     struct stat status{};
     return ::lstat(std::string(path).c_str(), &status) == 0;
@@ -34,7 +34,7 @@ fs::path first_path_in(std::string_view text) {
 
 Result<ListRequest> request_list(const WarmOptions& options, const std::string& file) {
   LET(const std::string text, read_list(file));
-  const fs::path base = options.paths.empty() ? "." : options.paths.front();
+  const filesystem::path base = options.paths.empty() ? "." : options.paths.front();
   LET(ListRequest request,
       ListRequest::open(options.request(), base, options.paths.empty() ? first_path_in(text) : base));
   TRY(request.add_all(file, text));
@@ -121,4 +121,4 @@ Command add_warm(CLI::App& app) {
   return {parser, [=] { return conclude_list(options->list.value_or(""), warm(*options)); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -6,7 +6,7 @@
 #include "daemon/status/progress.hpp"
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 constexpr Duration kRedrawInterval = 500ms;
@@ -83,4 +83,4 @@ int conclude(const Outcome& outcome) {
   return outcome.status;
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

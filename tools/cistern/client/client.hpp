@@ -3,8 +3,9 @@
 #include <CLI/CLI.hpp>
 
 #include "daemon/host/control_endpoint.hpp"
+#include "tools/cistern/layer.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 using LineHandler = std::function<void(const Json&)>;
 
@@ -33,4 +34,4 @@ Outcome act_as(const std::string& user);
 // Prints its message on standard error. Returns the exit status.
 int conclude(const Outcome& outcome);
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -6,7 +6,7 @@
 
 #include "tools/cistern/client/daemon_process.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 // A subcommand, and what to do once its arguments are parsed. That returns the exit status. The parser's
 // footer holds its examples, a line each.
@@ -36,4 +36,4 @@ Command add_doctor(CLI::App& app, const Words& own);
 Command add_completion(CLI::App& app);
 Command add_manual(CLI::App& app);
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -8,7 +8,7 @@
 
 #include "daemon/status/progress.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 std::string own_program() {
   std::error_code error;
@@ -86,4 +86,4 @@ int await_child(pid_t child) {
   return to_exit_status(status);
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

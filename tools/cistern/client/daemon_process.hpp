@@ -1,8 +1,9 @@
 #pragma once
 
 #include "daemon/ipc/channel.hpp"
+#include "tools/cistern/layer.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 using Words = std::vector<std::string>;
 
@@ -26,4 +27,4 @@ void detach(int kept, std::initializer_list<int> as);
 int to_exit_status(int wait_status);
 int await_child(pid_t child);
 
-}  // namespace cistern
+}  // namespace cistern::cli

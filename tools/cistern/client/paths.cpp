@@ -2,13 +2,13 @@
 
 #include "tools/cistern/client/client.hpp"
 
-namespace cistern {
-namespace fs = std::filesystem;
-std::optional<PathInMount> find_mount(const fs::path& path) {
+namespace cistern::cli {
+namespace filesystem = std::filesystem;
+std::optional<PathInMount> find_mount(const filesystem::path& path) {
   const auto answers = [](const ControlEndpoint& one) { return one.connect().has_value(); };
   for (const bool in_any_view : {false, true}) {
     std::vector<std::string> names;
-    for (fs::path top = path; top.has_relative_path(); top = top.parent_path()) {
+    for (filesystem::path top = path; top.has_relative_path(); top = top.parent_path()) {
       const auto found = in_any_view ? ControlEndpoint::find(top) : fail(ENOENT);
       const bool is_mount =
           found ? answers(*found) : std::ranges::any_of(ControlEndpoint::in_sight(top), answers);
@@ -31,11 +31,11 @@ namespace {
 // A symbolic link stands for itself too, since it may be what has changed.
 std::vector<PathInMount> meanings(const std::string& path) {
   std::error_code error;
-  const fs::path absolute = fs::absolute(path, error);
-  const fs::path itself =
-      (fs::weakly_canonical(absolute.parent_path(), error) / absolute.filename()).lexically_normal();
+  const filesystem::path absolute = filesystem::absolute(path, error);
+  const filesystem::path itself =
+      (filesystem::weakly_canonical(absolute.parent_path(), error) / absolute.filename()).lexically_normal();
   std::vector<PathInMount> found;
-  for (const fs::path& meaning : {itself, resolve_mount_point(path)}) {
+  for (const filesystem::path& meaning : {itself, resolve_mount_point(path)}) {
     auto in_mount = find_mount(meaning);
     if (in_mount && (found.empty() || found[0].names != in_mount->names))
       found.push_back(std::move(*in_mount));
@@ -58,4 +58,4 @@ Outcome ask_about_path(const std::string& path, const std::string& command,
   return {};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -1,8 +1,9 @@
 #pragma once
 
 #include "daemon/ipc/channel.hpp"
+#include "tools/cistern/layer.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 struct PathInMount {
   std::filesystem::path mount_point;
@@ -18,4 +19,4 @@ Outcome not_in_a_mount(const std::string& path);
 Outcome ask_about_path(const std::string& path, const std::string& command,
                        const std::function<void(const Json&)>& on_line);
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -5,7 +5,7 @@
 #include "tools/cistern/client/commands.hpp"
 #include "tools/cistern/help/help.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 std::string names_of(const std::vector<HelpPage::Item>& items) {
@@ -136,4 +136,4 @@ Command add_completion(CLI::App& app) {
           }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

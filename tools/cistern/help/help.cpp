@@ -4,7 +4,7 @@
 
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 constexpr size_t kWidth = 100;
@@ -92,4 +92,4 @@ std::string help_text(const HelpPage& page) {
   return text + fmt::format("\nExamples:\n  {}\n", fmt::join(page.examples, "\n  "));
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

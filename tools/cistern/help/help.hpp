@@ -2,7 +2,9 @@
 
 #include <CLI/CLI.hpp>
 
-namespace cistern {
+#include "tools/cistern/layer.hpp"
+
+namespace cistern::cli {
 
 // What `--help`, the manual and the completions say of a command. CLI11's own help differs between its
 // versions.
@@ -34,4 +36,4 @@ std::vector<HelpPage> all_pages(const CLI::App& app);
 
 std::string help_text(const HelpPage& page);
 
-}  // namespace cistern
+}  // namespace cistern::cli

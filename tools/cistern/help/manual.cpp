@@ -3,7 +3,7 @@
 #include "tools/cistern/client/commands.hpp"
 #include "tools/cistern/help/help.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 std::string for_roff(std::string_view text) {
@@ -78,4 +78,4 @@ Command add_manual(CLI::App& app) {
           }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -6,7 +6,7 @@
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 struct Training {
@@ -92,4 +92,4 @@ Command add_estimate(CLI::App& app) {
   return {parser, [=] { return estimate(*training); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

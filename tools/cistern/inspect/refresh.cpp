@@ -2,7 +2,7 @@
 #include "tools/cistern/client/commands.hpp"
 #include "tools/cistern/client/paths.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 Command add_refresh(CLI::App& app) {
   const auto paths = std::make_shared<std::vector<std::string>>();
@@ -21,4 +21,4 @@ Command add_refresh(CLI::App& app) {
           }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

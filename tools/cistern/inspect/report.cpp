@@ -3,7 +3,7 @@
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 constexpr Duration kTimeoutForReport = 60s;
@@ -64,4 +64,4 @@ Command add_report(CLI::App& app) {
   return {parser, [=] { return conclude(make_report(*options)); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -6,7 +6,7 @@
 #include "tools/cistern/client/commands.hpp"
 #include "tools/cistern/inspect/status_text.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 constexpr Duration kTimeoutForStatus = 5s;
@@ -98,4 +98,4 @@ Command add_status(CLI::App& app) {
   return {parser, [=] { return show_status(*options); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -10,7 +10,7 @@
 #include "daemon/text/sizes.hpp"
 #include "daemon/text/times.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 template <class... Values>
@@ -268,4 +268,4 @@ std::string describe_note(const JobNote& note) {
              "one");
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -3,7 +3,7 @@
 #include "tools/cistern/client/commands.hpp"
 #include "tools/cistern/client/paths.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 void print_location(const Json& where) {
@@ -56,4 +56,4 @@ Command add_where(CLI::App& app) {
   return {parser, [=] { return show_location(*paths, *as_json); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

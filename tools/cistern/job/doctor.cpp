@@ -1,7 +1,7 @@
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 Command add_doctor(CLI::App& app, const Words& own) {
   const auto options = std::make_shared<DoctorOptions>();
@@ -15,4 +15,4 @@ Command add_doctor(CLI::App& app, const Words& own) {
           }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

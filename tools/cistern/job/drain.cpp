@@ -1,7 +1,7 @@
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 Command add_drain(CLI::App& app) {
   const auto options = std::make_shared<DrainOptions>();
@@ -24,4 +24,4 @@ Command add_drain(CLI::App& app) {
           }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

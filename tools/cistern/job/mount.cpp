@@ -1,7 +1,7 @@
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 Command add_mount(CLI::App& app, const Words& own) {
   const auto options = std::make_shared<MountOptions>();
@@ -14,4 +14,4 @@ Command add_mount(CLI::App& app, const Words& own) {
   return {parser, [=] { return conclude(options->foreground ? become_daemon(own) : start_daemon(own)); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

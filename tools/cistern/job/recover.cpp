@@ -8,7 +8,7 @@
 #include "tools/cistern/client/commands.hpp"
 #include "tools/cistern/client/daemon_process.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 pid_t start_recovery(const std::string& cache, const RecoverOptions& options) {
@@ -72,4 +72,4 @@ Command add_recover(CLI::App& app) {
   return {parser, [=] { return recover_caches(*options); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <csignal>
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 // Other nodes' writes would land in the bare directory.
@@ -57,4 +57,4 @@ Command add_run(CLI::App& app, const Words& own, const Words& command) {
           }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -2,7 +2,7 @@
 #include "tools/cistern/client/commands.hpp"
 #include "tools/cistern/process/launcher_step.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 Outcome start_everywhere(const MountOptions& options, Words arguments) {
@@ -34,4 +34,4 @@ Command add_start(CLI::App& app, const Words& own) {
   return {parser, [=] { return conclude(start_everywhere(*options, own)); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -2,7 +2,7 @@
 #include "tools/cistern/client/commands.hpp"
 #include "tools/cistern/process/launcher_step.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 int stop_everywhere(const std::string& mount_point, const std::string& given) {
@@ -33,4 +33,4 @@ Command add_stop(CLI::App& app) {
   return {parser, [=] { return stop_everywhere(*mount_point, *launcher); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -1,7 +1,7 @@
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 Command add_unmount(CLI::App& app) {
   const auto options = std::make_shared<DrainOptions>();
@@ -12,4 +12,4 @@ Command add_unmount(CLI::App& app) {
   return {parser, [=] { return wait_for_drain(*options, {{"command", "unmount"}}); }};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -13,7 +13,7 @@
 #include <map>
 #include <thread>
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 // How long a scheduler may take to go through all of a step's processes.
@@ -146,4 +146,4 @@ int run_child(Words command, TaskSession& session) {
   return status;
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

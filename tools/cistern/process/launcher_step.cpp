@@ -12,7 +12,7 @@
 #include "daemon/status/progress.hpp"
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 // The job's own settings for its steps, which srun would apply to this one.
@@ -188,4 +188,4 @@ Outcome LauncherStep::stop(const std::string& launcher) const {
   return {};
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -3,7 +3,7 @@
 #include "daemon/host/control_endpoint.hpp"
 #include "tools/cistern/client/daemon_process.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 // The daemons of `cistern start`: one launch, which outlasts the command. It prints to a file that it keeps
 // locked, and whose first line says how it was launched.
@@ -30,4 +30,4 @@ class LauncherStep {
   std::string output_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::cli

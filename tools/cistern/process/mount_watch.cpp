@@ -11,7 +11,7 @@
 
 #include "daemon/text/words.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 MountWatch::MountWatch(pid_t process, std::filesystem::path mount_point)
     : mount_point_(std::move(mount_point)),
@@ -49,4 +49,4 @@ void kill_family(pid_t process) {
   for (const pid_t member : family) ::kill(member, SIGKILL);
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -7,7 +7,9 @@
 #include <filesystem>
 #include <memory>
 
-namespace cistern {
+#include "tools/cistern/layer.hpp"
+
+namespace cistern::cli {
 
 // Watches a mount as a process sees it. The kernel detaches one without a word if a lookup of the directory
 // under it fails, and the process would then write to the bare store.
@@ -31,4 +33,4 @@ class MountWatch {
 // With all that descend from it.
 void kill_family(pid_t process);
 
-}  // namespace cistern
+}  // namespace cistern::cli

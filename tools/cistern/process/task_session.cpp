@@ -13,7 +13,7 @@
 #include "daemon/text/words.hpp"
 #include "tools/cistern/client/client.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 namespace {
 
 constexpr int kTimeoutForWarningMs = 2000;
@@ -170,4 +170,4 @@ Outcome TaskSession::end(bool succeeded) {
   return last.status != kDone || (drained.status == kDone && !last.message.empty()) ? last : drained;
 }
 
-}  // namespace cistern
+}  // namespace cistern::cli

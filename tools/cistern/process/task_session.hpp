@@ -4,7 +4,7 @@
 #include "tools/cistern/client/daemon_process.hpp"
 #include "tools/cistern/process/mount_watch.hpp"
 
-namespace cistern {
+namespace cistern::cli {
 
 // One task's share in its node's mount, which the first task starts and which ends with the last.
 class TaskSession {
@@ -45,4 +45,4 @@ class TaskSession {
   std::vector<UniqueFd> namespace_paths_;
 };
 
-}  // namespace cistern
+}  // namespace cistern::cli

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "daemon/layer.hpp"
+
+namespace cistern::simulation {
+using namespace daemon;
+}
