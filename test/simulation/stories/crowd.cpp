@@ -1,6 +1,6 @@
 #include "test/simulation/stories/crowd.hpp"
 
-#include "test/simulation/calls.hpp"
+#include "test/simulation/world/calls.hpp"
 
 namespace cistern::simulation {
 namespace {

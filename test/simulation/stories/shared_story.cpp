@@ -4,7 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "fs/vfs/names/paths.hpp"
-#include "test/simulation/calls.hpp"
+#include "test/simulation/world/calls.hpp"
 
 namespace cistern::simulation {
 namespace {

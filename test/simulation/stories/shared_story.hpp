@@ -1,7 +1,7 @@
 #pragma once
 
-#include "test/simulation/plain_user.hpp"
-#include "test/simulation/world.hpp"
+#include "test/simulation/world/plain_user.hpp"
+#include "test/simulation/world/world.hpp"
 
 namespace cistern::simulation {
 

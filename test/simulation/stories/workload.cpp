@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "test/simulation/calls.hpp"
+#include "test/simulation/world/calls.hpp"
 
 namespace cistern::simulation {
 

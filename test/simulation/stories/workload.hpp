@@ -1,6 +1,6 @@
 #pragma once
 
-#include "test/simulation/world.hpp"
+#include "test/simulation/world/world.hpp"
 
 namespace cistern::simulation {
 

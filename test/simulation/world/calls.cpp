@@ -1,4 +1,4 @@
-#include "test/simulation/calls.hpp"
+#include "test/simulation/world/calls.hpp"
 
 #include <fcntl.h>
 

@@ -1,4 +1,4 @@
-#include "test/simulation/plain_user.hpp"
+#include "test/simulation/world/plain_user.hpp"
 
 #include <fcntl.h>
 

@@ -1,4 +1,4 @@
-#include "test/simulation/oracle.hpp"
+#include "test/simulation/world/oracle.hpp"
 
 namespace cistern::simulation {
 namespace {

@@ -1,10 +1,10 @@
-#include "test/simulation/machine.hpp"
+#include "test/simulation/world/machine.hpp"
 
 #include <spdlog/spdlog.h>
 
 #include "test/simulation/fakes/inline_pool.hpp"
 #include "test/simulation/fakes/local_disk.hpp"
-#include "test/simulation/world.hpp"
+#include "test/simulation/world/world.hpp"
 
 namespace cistern::simulation {
 

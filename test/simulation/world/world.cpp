@@ -1,4 +1,4 @@
-#include "test/simulation/world.hpp"
+#include "test/simulation/world/world.hpp"
 
 #include <sodium.h>
 #include <spdlog/spdlog.h>

@@ -3,8 +3,8 @@
 #include <deque>
 
 #include "test/manual_time.hpp"
-#include "test/simulation/machine.hpp"
-#include "test/simulation/oracle.hpp"
+#include "test/simulation/world/machine.hpp"
+#include "test/simulation/world/oracle.hpp"
 
 namespace cistern::simulation {
 
