@@ -66,6 +66,8 @@ Async<Renamer::Arrival> Renamer::transfer(const Entry& object, const DentryKey& 
       auto done = work(*source, destination);
       return failed_with(done, EEXIST) ? conflict() : done;
     }
+    // Where a link has stood in for the rename, the hidden name may still be there too.
+    if (!there && is_hidden(object.name()) && is_transient(there.error())) return Failure(there.error());
     const auto arrived = destination.stat_afresh(to.second);
     if (!arrived && is_transient(arrived.error())) return Failure(arrived.error());
     // An upload may have been cleared away, and its inode number have gone to someone else's file.
