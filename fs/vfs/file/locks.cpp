@@ -202,8 +202,7 @@ void Locks::release(const HandlePtr& handle) {
     cluster_.loop().spawn([this, handle, holder = held->first]() -> Task<> {
       const auto unlocked = co_await unlock(*handle, all_of(holder));
       if (!unlocked) spdlog::warn("{}", unlocked.error().text());
-      const auto owners = owners_.lock();
-      owners->releasing.erase(holder);
+      owners_.lock()->releasing.erase(holder);
       released_.notify_all();
     });
   }

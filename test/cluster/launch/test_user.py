@@ -1,5 +1,6 @@
 """A mount that root makes for a user, as a prolog does."""
 
+import contextlib
 import json
 import os
 import re
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import MIB, NOBODY, as_user, blob, is_mounted, slurm_task
+from harness import MIB, NOBODY, Guest, as_user, blob, is_mounted, slurm_task
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -19,7 +20,7 @@ def mount(tasks, store, guest):
     return lambda at, **how: tasks.run("cistern", "mount", "--user", "nobody", store.disk, at, **how)
 
 
-def test_the_daemon_has_passthrough_and_nothing_else_that_the_user_lacks(tasks, store, guest, mount):
+def test_the_daemon_has_passthrough_and_nothing_else_that_the_user_lacks(tasks, store, guest, folder, mount):
     (store.disk / "large").write_bytes(blob(0, 16 * MIB))
     for name, group, mode in ("roots", 0, 0o600), ("roots group", 0, 0o660), ("shared", NOBODY, 0o640):
         (store.disk / name).write_text(name)
@@ -42,7 +43,12 @@ def test_the_daemon_has_passthrough_and_nothing_else_that_the_user_lacks(tasks, 
         assert set(f"{facts['Uid']} {facts['Gid']} {facts['Groups']}".split()) == {str(NOBODY)}
         assert (int(facts["CapEff"], 16), int(facts["CapPrm"], 16)) == (0, 1 << 21)
 
-    tasks.run(*guest.prefix, "cistern", "run", store.disk, at, "--", "true", env=slurm_task())
+    run = "cistern", "run", store.disk, at, "--", "test", "-e", at / "copy"
+    # The first guest's namespace is older than the mount.
+    assert "does not show here" in tasks.run(*guest.prefix, *run, env=slurm_task(), status=1).stderr
+    (folder / "later").mkdir()
+    with contextlib.closing(Guest(folder / "later")) as later:
+        tasks.run(*later.prefix, *run, env=slurm_task())
     tasks.run("cistern", "unmount", "--user", NOBODY, at)
     assert (is_mounted(at), (store.disk / "copy").stat().st_uid) == (False, NOBODY)
 

@@ -103,9 +103,17 @@ int run_child(Words command, TaskSession& session) {
   char nothing = 0;
   std::ignore = ::read(to_child.get(), &nothing, 1);
   MountWatch mount(child, session.mount_point());
-  bool is_lost = session.has_lost(mount);
-  if (is_lost) ::kill(child, SIGKILL);
+  if (session.has_lost(mount)) {
+    ::kill(child, SIGKILL);
+    ::waitpid(child, nullptr, 0);
+    complain(
+        fmt::format("a daemon serves {}, but its mount does not show here, so the command was not run; "
+                    "run it in the mount namespace in which that was mounted, or name another mount point",
+                    printable(session.mount_point().native())));
+    return W_EXITCODE(kFailed, 0);
+  }
   to_child = {};
+  bool is_lost = false;
 
   // A pending signal can't be cleared from outside, so one that has been seen needs a new witness.
   std::map<int, std::shared_ptr<Witness>> witnesses;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <mntent.h>
+#include <poll.h>
 
 #include <array>
 #include <climits>
@@ -15,10 +16,19 @@ namespace cistern::cli {
 
 MountWatch::MountWatch(pid_t process, std::filesystem::path mount_point)
     : mount_point_(std::move(mount_point)),
-      table_(::setmntent(fmt::format("/proc/{}/mounts", process).c_str(), "re"), ::endmntent),
-      mounts_(count_mounts()) {}
+      table_(::setmntent(fmt::format("/proc/{}/mounts", process).c_str(), "re"), ::endmntent) {
+  mounts_ = count_mounts();
+}
 
+// Before Linux 5.8, a table that changes while it is being read may lack other lines too.
 size_t MountWatch::count_mounts() {
+  for (pollfd changed{descriptor(), POLLPRI, 0};;) {
+    const size_t count = read_table();
+    if (count >= std::max<size_t>(mounts_, 1) || ::poll(&changed, 1, 0) <= 0) return count;
+  }
+}
+
+size_t MountWatch::read_table() {
   // Without the flush, the stream would give the old table again.
   if (!table_ || std::fflush(table_.get()) != 0 || std::fseek(table_.get(), 0, SEEK_SET) != 0) return 0;
   std::array<char, size_t{4} * PATH_MAX> text{};

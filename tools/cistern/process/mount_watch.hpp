@@ -24,10 +24,11 @@ class MountWatch {
 
  private:
   size_t count_mounts();
+  size_t read_table();
 
   std::filesystem::path mount_point_;
   std::unique_ptr<FILE, int (*)(FILE*)> table_;
-  size_t mounts_;
+  size_t mounts_ = 0;
 };
 
 // With all that descend from it.
