@@ -56,7 +56,7 @@ def test_the_period_of_a_real_loop_is_found_among_logs_and_shown(start):
     assert 0 < last["stall_seconds"] < 2
     assert last["overlap"] == pytest.approx(last["drain_seconds"] / 4, rel=0.06)
     shown = cistern("status", b.path).stdout
-    assert all(words in shown for words in ("6 so far; every", "the next", "stall", "overlap")), shown
+    assert all(words in shown for words in ("6 so far; every", "the next", "written in", "of the interval")), shown
 
 
 def test_a_short_period_is_found_and_outlasts_its_bursts_in_the_report(start):

@@ -1,6 +1,7 @@
 """`cistern run`, with the variables that launchers set."""
 
 import errno
+import fcntl
 import json
 import os
 import shutil
@@ -252,7 +253,8 @@ def test_old_default_caches_go_unless_they_hold_something(tasks, store):
     tasks.kill()
     store.set(fail_write=0)
     (precious,) = tasks.scratch.glob("*/*/cistern-cache")
-    wait_for(lambda: not tasks.daemons(), "the daemon to die")
+    with open(precious / "format") as held:
+        fcntl.flock(held, fcntl.LOCK_SH)  # until the daemon has died
     tasks.run(*run(store, "true", at="n"))
     assert [file.name[:4] for file in (precious / "data").iterdir()] == ["blob"]
     (empty,) = set(tasks.scratch.glob("*/*/cistern-cache")) - {precious}
