@@ -2,7 +2,7 @@
 
 #include "fs/drain/burst_runner.hpp"
 #include "fs/drain/give_up.hpp"
-#include "fs/drain/stall/writer_recovery.hpp"
+#include "fs/drain/writer_recovery.hpp"
 #include "fs/replica/replica_scheduler.hpp"
 #include "meta/cluster/membership.hpp"
 #include "meta/sequencer/reconfigurer.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fs/drain/drain_reporter.hpp"
-#include "fs/drain/stall/writer_recovery.hpp"
+#include "fs/drain/writer_recovery.hpp"
 
 namespace cistern::fs {
 

@@ -1,4 +1,4 @@
-#include "fs/drain/stall/writer_recovery.hpp"
+#include "fs/drain/writer_recovery.hpp"
 
 #include <spdlog/spdlog.h>
 
