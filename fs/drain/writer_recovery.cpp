@@ -41,10 +41,12 @@ Task<> WriterRecovery::watch_members() {
     settled_.notify_all();
     sequencer_.progressed().notify_all();
   }
+  settled_.notify_all();
 }
 
 Task<> WriterRecovery::await_settled(Duration timeout) {
-  co_await settled_.wait_until([this] { return settled_epoch_ == cluster_.epoch().number(); }, timeout);
+  co_await settled_.wait_until(
+      [this] { return !term_.is_active() || settled_epoch_ == cluster_.epoch().number(); }, timeout);
 }
 
 Result<> WriterRecovery::confirm_closed() {

@@ -7,8 +7,8 @@
 namespace cistern::fs {
 
 ReplicaMap::ReplicaMap(const Cluster& cluster, const Journal& journal)
-    : cluster_(cluster), journal_(journal), changed_(cluster.loop()), noted_(journal.last_seq()) {
-  for (const auto& [seq, record] : journal.pending()) add(record, false);
+    : cluster_(cluster), journal_(journal), changed_(cluster.loop()) {
+  note_new_records(false);
 }
 
 size_t ReplicaSet::holders_elsewhere() const { return holders.size() - holders.count(Rank{spec.origin()}); }
@@ -20,10 +20,11 @@ std::set<Rank> ReplicaSet::involved() const {
   return ranks;
 }
 
-void ReplicaMap::catch_up() {
+void ReplicaMap::note_new_records(bool at_origin) {
   const Records& pending = journal_.pending();
-  for (auto item = pending.upper_bound(noted_); item != pending.end(); ++item) add(item->second, true);
-  noted_ = journal_.last_seq();
+  for (auto item = pending.upper_bound(noted_); item != pending.end(); ++item) add(item->second, at_origin);
+  // A failing disk may have given the records, but not their count.
+  noted_ = std::max(journal_.last_seq(), pending.empty() ? 0 : pending.rbegin()->first);
 }
 
 void ReplicaMap::add(const Record& record, bool at_origin) {

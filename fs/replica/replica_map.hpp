@@ -39,7 +39,7 @@ class ReplicaMap {
   ReplicaMap(const Cluster& cluster, const Journal& journal);
 
   // Takes in the records that have come since the last call, each held by its writer.
-  void catch_up();
+  void catch_up() { note_new_records(true); }
   [[nodiscard]] Seq last_noted() const { return noted_; }
 
   [[nodiscard]] bool contains(Seq seq) const { return sets_.contains(seq); }
@@ -94,13 +94,14 @@ class ReplicaMap {
     bool spilled;
   };
 
+  void note_new_records(bool at_origin);
   void add(const Record& record, bool at_origin);
   [[nodiscard]] bool is_lost(const ReplicaSet& replicas) const;
 
   const Cluster& cluster_;
   const Journal& journal_;
   AsyncCondVar changed_;
-  Seq noted_;
+  Seq noted_ = 0;
   std::map<Seq, ReplicaSet> sets_;
   std::map<uint64_t, Seq> by_commit_id_;
   std::map<FileId, std::set<Seq>> by_file_;

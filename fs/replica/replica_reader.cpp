@@ -26,17 +26,22 @@ Async<Bytes> ReplicaReader::read_from(Rank rank, const Extent& extent) {
   co_return bytes;
 }
 
+Async<ReplicaLocations> ReplicaReader::locate(const Extent& extent, bool for_upload) {
+  LocateReplicas request;
+  *request.mutable_extent() = to_stored(extent);
+  if (!for_upload) co_return co_await cluster_.call_sequencer<ReplicaLocations>(request);
+  co_return co_await cluster_.call_with_retry<ReplicaLocations>(Rank{cluster_.epoch().sequencer()}, request);
+}
+
 Async<Bytes> ReplicaReader::read(Extent extent, FromStore from_store) {
   if (extent.holder != kSpilled) {
     auto bytes = co_await read_from(extent.holder, extent);
     if (bytes) co_return bytes;
   }
-  LocateReplicas request;
-  *request.mutable_extent() = to_stored(extent);
   // Whoever has it may be about to be excluded, or to come back; or it may drain meanwhile.
   const Instant deadline = Clock::now() + cluster_.failover_timeout();
   for (Backoff backoff(1ms, 200ms);;) {
-    CO_LET(const ReplicaLocations locations, co_await cluster_.call_sequencer<ReplicaLocations>(request));
+    CO_LET(const ReplicaLocations locations, co_await locate(extent, !from_store));
     auto bytes = co_await assemble(extent, locations, from_store);
     if (!failed_with(bytes, EAGAIN)) co_return bytes;
     if (Clock::now() > deadline) co_return fail(EIO, "no node that has its data answers");
@@ -62,7 +67,7 @@ Async<Bytes> ReplicaReader::assemble(const Extent& extent, const ReplicaLocation
   for (const ReplicaLocations::Part& part : locations.parts()) {
     CO_TRY(co_await add_unrecorded(part.block().offset()));
     const Extent wanted = within_blob(extent, part.block().offset(), end_of(part.block()));
-    CO_LET(const Bytes bytes, co_await read_part(part, wanted));
+    CO_LET(const Bytes bytes, co_await read_part(part, wanted, !from_store));
     joined += bytes.view;
   }
   CO_TRY(co_await add_unrecorded(extent.blob_offset + extent.length));
@@ -70,7 +75,8 @@ Async<Bytes> ReplicaReader::assemble(const Extent& extent, const ReplicaLocation
 }
 
 // EAGAIN if the sequencer may soon know better.
-Async<Bytes> ReplicaReader::read_part(const ReplicaLocations::Part& part, const Extent& extent) {
+Async<Bytes> ReplicaReader::read_part(const ReplicaLocations::Part& part, const Extent& extent,
+                                      bool for_upload) {
   if (part.lost()) co_return lost();
   for (const uint32_t rank : part.ranks()) {
     auto bytes = co_await read_from(Rank{rank}, extent);
@@ -83,9 +89,7 @@ Async<Bytes> ReplicaReader::read_part(const ReplicaLocations::Part& part, const 
   if (!bytes && bytes.error().code != ENOENT) co_return bytes;
   if (bytes && checksum(bytes->view) == block.checksum())
     co_return Bytes{bytes->owner, bytes->view.substr(extent.blob_offset - block.offset(), extent.length)};
-  LocateReplicas request;
-  *request.mutable_extent() = to_stored(extent);
-  CO_LET(const ReplicaLocations now, co_await cluster_.call_sequencer<ReplicaLocations>(request));
+  CO_LET(const ReplicaLocations now, co_await locate(extent, for_upload));
   co_return now.parts().empty() ? fail(EAGAIN) : lost();
 }
 

@@ -16,11 +16,13 @@ class ReplicaReader {
       : cluster_(cluster), buffer_(buffer), spills_(spills) {}
 
   // At most kBulkSize bytes. ENOENT if they have drained and gone; kDataLost if they are lost.
+  // An upload gives no `from_store`. It is void once the sequencer changes, so it waits for no other.
   Async<Bytes> read(Extent extent, FromStore from_store = {});
 
  private:
   Async<Bytes> read_from(Rank rank, const Extent& extent);
-  Async<Bytes> read_part(const ReplicaLocations::Part& part, const Extent& extent);
+  Async<ReplicaLocations> locate(const Extent& extent, bool for_upload);
+  Async<Bytes> read_part(const ReplicaLocations::Part& part, const Extent& extent, bool for_upload);
   Async<Bytes> assemble(const Extent& extent, const ReplicaLocations& locations, const FromStore& from_store);
 
   Cluster& cluster_;

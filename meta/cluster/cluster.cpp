@@ -66,6 +66,14 @@ void Cluster::renew_lease(Instant asked) {
   if (!had_it) epoch_changed_.notify_all();
 }
 
+Async<> Cluster::await_lease_in(uint64_t tenure) {
+  while (!has_lease_in(tenure)) {
+    if (!is_in_ || tenure != tenure_of(self()) || is_cut_off()) co_return fail(ErrorKind::kWrongNode);
+    co_await epoch_changed_.wait(kLongestPause);
+  }
+  co_return Result<>{};
+}
+
 Async<> Cluster::await_lease() {
   while (!has_lease()) {
     if (is_cut_off()) co_return fail(EIO, "{}", absence(self()).error().text());

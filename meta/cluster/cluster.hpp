@@ -66,6 +66,8 @@ class Cluster {
   [[nodiscard]] bool is_cut_off() const { return lease_end_.load() < Clock::now() - failover_timeout(); }
   // EIO once it is cut off.
   Async<> await_lease();
+  // For work that is void after that tenure; then it gives kWrongNode.
+  Async<> await_lease_in(uint64_t tenure);
 
   // Ends with kUnreachable when either node is excluded.
   template <class Reply = void>

@@ -117,7 +117,7 @@ Task<> Reconfigurer::prepare_handover() {
     const auto paused = co_await sequencer_.pause();
     const auto flushed = co_await replication_.flush(false);
 
-    if (flushed && has_successor()) handover_epoch_ = cluster_.epoch().number();
+    if (flushed && term_.is_active() && has_successor()) handover_epoch_ = cluster_.epoch().number();
     while (handover_epoch_ == cluster_.epoch().number()) co_await cluster_.epoch_changed().wait();
   }
   hooks_.resume();

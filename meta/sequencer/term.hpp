@@ -5,11 +5,12 @@
 
 namespace cistern::meta {
 
-// One spell of this node as the sequencer. What only the sequencer does runs its tasks, answers its requests
-// and hears of epochs through this, so that all of it can be stopped together.
+// The time for which this node is the sequencer. The sequencer's parts run their tasks, answer requests and
+// hear of epochs through this, so that they can all be stopped together.
 //
-// Stopping is by consent, since a task may be waiting for a thread that uses its variables: calls to other
-// nodes fail, the listeners wake the tasks that wait, and those see `is_active`.
+// Stopping is cooperative, since a task may be waiting for a thread that uses its variables: calls to other
+// nodes fail, the listeners wake the tasks that wait, and those see `is_active`. The node rejoins the job
+// only after that, so no task may wait for the rejoin, not even inside a call to this node.
 class Term {
  public:
   explicit Term(Cluster& cluster)

@@ -45,6 +45,20 @@ TEST_CASE("a sequencer that is cut off loses its term, and nothing of that is le
   CHECK(job.stored("work/after") == "kept too");
 }
 
+TEST_CASE("a sequencer that was stopped with uploads of its own waiting comes back at once") {
+  SimulatedJob job(3);
+  for (int file = 0; file < 24; ++file) REQUIRE(job.write(0, fmt::format("work/{}", file), "weights"));
+  job.wait(GENERATE(range(0, 12)) * 5ms);
+  job.world.machine(0).stop_for(15s);
+  job.wait(15s);
+  const Instant woke = Clock::now();
+  REQUIRE(job.world.epoch.sequencer() == 1);
+  REQUIRE(job.wait_for_members(3));
+  CHECK(Clock::now() - woke < 5s);
+  REQUIRE(job.drain(0));
+  CHECK(job.stored("work/23") == "weights");
+}
+
 TEST_CASE("only the sequencer takes changes") {
   SimulatedJob job(3);
   const Change change;

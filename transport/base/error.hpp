@@ -77,6 +77,11 @@ inline bool is_unreachable(const Error& error) {
   return error.kind == ErrorKind::kUnreachable || error.kind == ErrorKind::kNoAnswer;
 }
 
+// Between nodes, or between a node and the backing store.
+inline bool is_network_failure(const Error& error) {
+  return is_unreachable(error) || error.code == ETIMEDOUT || error.code == EHOSTUNREACH;
+}
+
 inline bool is_out_of_space(const Error& error) { return error.code == ENOSPC || error.code == EDQUOT; }
 
 std::string describe_errno(int code);

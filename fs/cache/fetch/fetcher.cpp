@@ -9,7 +9,6 @@ namespace {
 constexpr size_t kWidth = 16;
 
 // Its own client of the store may be what has timed out.
-bool is_homes_fault(const Error& error) { return is_unreachable(error) || error.code == ETIMEDOUT; }
 
 // A file that had just changed may change again without its times showing it.
 bool is_lasting(const Entry& file) {
@@ -75,7 +74,7 @@ Async<Slice> Fetcher::get(const ChunkRequest& want) {
   const Rank home = chunk_home_of(cluster_.epoch(), hash_of(want.key()));
   if (home != cluster_.self()) {
     auto chunk = co_await fetch_once(from_homes_, want, [&] { return homes_.read_best_source(want, home); });
-    if (chunk || !is_homes_fault(chunk.error())) co_return chunk;
+    if (chunk || !is_network_failure(chunk.error())) co_return chunk;
   }
   co_return co_await get_at_home(want);
 }
@@ -124,7 +123,7 @@ Async<Bytes> Fetcher::read_range(const ChunkRequest& want, ByteRange range) {
     request.set_offset(range.offset);
     request.set_length(range.length);
     auto bytes = co_await homes_.take_bytes(home, request);
-    if (bytes || !is_homes_fault(bytes.error())) co_return bytes;
+    if (bytes || !is_network_failure(bytes.error())) co_return bytes;
   }
   co_return co_await store_.read(want.source, want.index, range);
 }

@@ -166,7 +166,7 @@ Async<> Uploader::on_end_old(const EndOldUploads& /*request*/) {
 }
 
 Async<Entry> Uploader::carry_out(const Upload& upload) {
-  CO_TRY(co_await cluster_.await_lease());
+  CO_TRY(co_await cluster_.await_lease_in(upload.tenure()));
   const Backing backing =
       backing_.fenced([this, tenure = upload.tenure()] { return cluster_.has_lease_in(tenure); });
   const bool never = false;

@@ -27,7 +27,8 @@ bool is_dying(pid_t thread) {
 void reply_error(fuse_req_t request, const Error& error) {
   if (!error.message.empty()) spdlog::warn("{}", error.message);
   const int code = error.code;
-  const bool internal = error.kind != ErrorKind::kErrno || code == EPROTO || code == EKEYREJECTED;
+  const bool internal =
+      error.kind != ErrorKind::kErrno || code == EPROTO || code == EKEYREJECTED || is_network_failure(error);
   // The kernel drops a reply with one of its own codes, which NFS can leak, and takes ENOSYS to mean "never
   // ask".
   const bool unfit = code <= 0 || code >= 512 || code == ENOSYS;

@@ -117,7 +117,7 @@ Async<> Revalidator::fetch(InodePtr inode, StoreCheck store_check) {
                        ? names_.find(chain, known.name())
                        : names_.recheck(chain, known.name(), store_check == StoreCheck::kForced);
     entry = co_await std::move(finding);
-    if (!entry && is_unreachable(entry.error())) co_return Failure(entry.error());
+    if (!entry && is_network_failure(entry.error())) co_return Failure(entry.error());
   }
   if (inode->id != kRoot && (!entry || id_of(*entry) != inode->id)) {
     Describe request;
