@@ -43,7 +43,7 @@ struct Checkpoint {
 };
 
 // Keeps the job's latest writes in parts, which short pauses separate. Only when asked does it join those
-// into checkpoints, since what belongs together shows in the rhythm, and that is found later.
+// into checkpoints, since what belongs together shows in the period, and that is found later.
 class CheckpointLog {
  public:
   static constexpr size_t kMaxParts = 4000;

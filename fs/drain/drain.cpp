@@ -164,8 +164,8 @@ Async<> Drain::suspend() {
   const TaskGroup::Guard guard = term_.enter();
   demands_.is_suspended = true;
   demands_.changed.notify_all();
-  for (const Instant patience = Clock::now() + 1s; progress_.is_busy();) {
-    if (progress_.stall && Clock::now() > patience)
+  for (const Instant deadline = Clock::now() + 1s; progress_.is_busy();) {
+    if (progress_.stall && Clock::now() > deadline)
       co_return fail(EBUSY, "{}", progress_.stall->error.text());
     co_await progress_.advanced.wait(100ms);
   }

@@ -22,23 +22,23 @@ Task<ChunkPrefetcher::Prospect> ChunkPrefetcher::examine(const AncestorChain& fi
     co_return Prospect{State::kHere};
   const Source source = Reader::source_of(file, part);
   const ChunkRequest want{source, part.chunk().index, reason};
-  const IncomingChunk arrival = fetcher_.arrival_of(want);
+  const IncomingChunk incoming = fetcher_.incoming_of(want);
   // A fill must not make what nobody reads look wanted.
   if (reason.kind == FetchReason::Kind::kFill &&
-      (index_.is_unverified(arrival.key) || index_.contains(arrival.key)))
+      (index_.is_unverified(incoming.key) || index_.contains(incoming.key)))
     co_return Prospect{State::kHere};
-  if (index_.is_unverified(arrival.key)) co_await fetcher_.find(want);
-  if (index_.renew(arrival)) co_return Prospect{State::kHere};
+  if (index_.is_unverified(incoming.key)) co_await fetcher_.find(want);
+  if (index_.renew(incoming)) co_return Prospect{State::kHere};
   // Someone waits for `warm`.
   if (reason.kind != FetchReason::Kind::kWarm) co_await preparer_.await_calm();
   const Semaphore::Permit in_line = co_await turns_.acquire();
   while (bytes_on_the_way_ >= std::clamp(index_.capacity() / 8, 2 * kChunkSize, 32 * kChunkSize))
     co_await arrived_.wait();
-  bool has_room = writer_.has_free_space_for(arrival);
-  if (!has_room) has_room = co_await disk_.run([&] { return writer_.has_room_for(arrival); });
+  bool has_room = writer_.has_free_space_for(incoming);
+  if (!has_room) has_room = co_await disk_.run([&] { return writer_.has_room_for(incoming); });
   if (!has_room) co_return Prospect();
-  bytes_on_the_way_ += arrival.length();
-  const auto end_turn = [this, length = arrival.length()](void*) {
+  bytes_on_the_way_ += incoming.length();
+  const auto end_turn = [this, length = incoming.length()](void*) {
     bytes_on_the_way_ -= length;
     arrived_.notify_all();
   };
@@ -48,12 +48,12 @@ Task<ChunkPrefetcher::Prospect> ChunkPrefetcher::examine(const AncestorChain& fi
 Async<bool> ChunkPrefetcher::load(const AncestorChain& file, const ChunkRange& part, FetchReason reason) {
   const Source source = Reader::source_of(file, part);
   CO_LET(const Slice chunk, co_await reader_.fetch_chunk(source, part, reason));
-  const IncomingChunk arrival = fetcher_.arrival_of({source, part.chunk().index, reason});
-  if (chunk.file || index_.renew(arrival)) co_return true;
+  const IncomingChunk incoming = fetcher_.incoming_of({source, part.chunk().index, reason});
+  if (chunk.file || index_.renew(incoming)) co_return true;
 
   // It may have been in memory for another reader, with no claim to the disk.
   const Bytes bytes{chunk.pin, {chunk.memory, chunk.size}};
-  co_return co_await disk_.run([&] { return writer_.store(arrival, bytes); });
+  co_return co_await disk_.run([&] { return writer_.write(incoming, bytes); });
 }
 
 Task<> ChunkPrefetcher::await_arrivals() {

@@ -50,13 +50,13 @@ void ReplicaMap::add(const Record& record, bool at_origin) {
 
 void ReplicaMap::add_holder(ReplicaSet& replicas, Rank rank) {
   if (replicas.holders.insert(rank).second && replicas.takers.erase(rank) == 0)
-    choice_.add(rank, replicas.bytes);
+    placement_.add(rank, replicas.bytes);
   replicas.suspects.erase(rank);
 }
 
 void ReplicaMap::forget_holder(Seq seq, Rank rank) {
   ReplicaSet& replicas = sets_.at(seq);
-  if (replicas.holders.erase(rank) + replicas.takers.erase(rank) > 0) choice_.remove(rank, replicas.bytes);
+  if (replicas.holders.erase(rank) + replicas.takers.erase(rank) > 0) placement_.remove(rank, replicas.bytes);
   replicas.suspects.erase(rank);
   if (replicas.synced.erase(rank) > 0 && replicas.synced.empty()) unsynced_.insert(seq);
   wanting_.insert(seq);
@@ -66,7 +66,7 @@ void ReplicaMap::add_taker(Seq seq, Rank rank) {
   ReplicaSet& replicas = sets_.at(seq);
   replicas.takers.insert(rank);
   replicas.suspects.erase(rank);
-  choice_.add(rank, replicas.bytes);
+  placement_.add(rank, replicas.bytes);
 }
 
 void ReplicaMap::note_synced(uint64_t commit_id, Rank rank) {

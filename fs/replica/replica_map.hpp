@@ -55,7 +55,7 @@ class ReplicaMap {
   void note_synced(uint64_t commit_id, Rank rank);
   // Returns the nodes that may have had some of it.
   std::set<Rank> erase(const Record& record);
-  [[nodiscard]] const ReplicaPlacement& placement() const { return choice_; }
+  [[nodiscard]] const ReplicaPlacement& placement() const { return placement_; }
   // For whoever has changed it, and whoever waits for that.
   AsyncCondVar& changed() { return changed_; }
 
@@ -108,7 +108,7 @@ class ReplicaMap {
   std::map<std::pair<uint64_t, uint64_t>, ChecksummedBlock> blocks_;  // by blob and offset
   // Those with bytes, and with no holder that has synced them.
   std::set<Seq> unsynced_;
-  ReplicaPlacement choice_;
+  ReplicaPlacement placement_;
   std::set<Rank> unreported_;
   std::set<Seq> wanting_;
   std::set<Seq> postponed_;

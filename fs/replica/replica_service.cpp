@@ -111,14 +111,14 @@ Async<> ReplicaService::take_run(const ReplicaSpec& spec, Blob& blob, Blocks run
         failure.message =
             bytes.error().text() + "; check the network with `cistern doctor BACKING` on all nodes";
       if (!bytes) break;
-      const auto stored = co_await disk_.run([&] { return store(blob, run, bytes->view); });
+      const auto stored = co_await disk_.run([&] { return write_blocks(blob, run, bytes->view); });
       if (!failed_with(stored, EBADMSG)) co_return stored;
     }
   }
   co_return Failure(failure);
 }
 
-Result<> ReplicaService::store(Blob& blob, Blocks run, std::string_view bytes) {
+Result<> ReplicaService::write_blocks(Blob& blob, Blocks run, std::string_view bytes) {
   if (!matches(run, bytes)) return fail(EBADMSG);
   const uint64_t start = run.front()->offset();
   // The block in which it starts has been paid for by the bytes before it, if there are any.

@@ -16,7 +16,7 @@ class ReplicaService {
   void note_failure(const Error& error);
   Async<> take(const ReplicaSpec& spec);
   Async<> take_run(const ReplicaSpec& spec, Blob& blob, Blocks run);
-  Result<> store(Blob& blob, Blocks run, std::string_view bytes);
+  Result<> write_blocks(Blob& blob, Blocks run, std::string_view bytes);
   Async<Taken> on_take(const TakeCopies& request);
   Async<Bytes> on_read(const ReadBlocks& request);
 

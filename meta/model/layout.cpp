@@ -49,11 +49,11 @@ Layout::Layout(const StoredLayout& stored) : size_(stored.size()) {
   }
 }
 
-StoredLayout Layout::store() const {
+StoredLayout Layout::to_stored() const {
   StoredLayout stored;
   stored.set_size(size_);
   if (kept_) stored.set_kept(*kept_);
-  for (const auto& [offset, extent] : extents_) *stored.add_extents() = to_stored(extent);
+  for (const auto& [offset, extent] : extents_) *stored.add_extents() = meta::to_stored(extent);
   return stored;
 }
 

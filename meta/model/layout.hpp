@@ -38,7 +38,7 @@ class Layout {
  public:
   Layout() = default;
   explicit Layout(const StoredLayout& stored);
-  [[nodiscard]] StoredLayout store() const;
+  [[nodiscard]] StoredLayout to_stored() const;
 
   // Exact once truncated. Before that, the least size that the result has.
   [[nodiscard]] uint64_t size() const { return size_; }

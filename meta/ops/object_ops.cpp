@@ -26,7 +26,7 @@ Result<> write(Transaction& transaction, const Change::Write& request) {
   content.apply(patch);
 
   Entry entry = *before;
-  *entry.mutable_content() = content.store();
+  *entry.mutable_content() = content.to_stored();
   if (entry.content().extents_size() > kMaxExtents) {
     return fail(EFBIG, "a file may be written in at most {} separate ranges between two drains", kMaxExtents);
   }
@@ -40,7 +40,7 @@ Result<> write(Transaction& transaction, const Change::Write& request) {
   Entry named = transaction.under_a_name(entry);
   if (named.vanished()) named.clear_removed();
   Record& record = transaction.record(Record::WRITE, named);
-  *record.mutable_patch() = patch.store();
+  *record.mutable_patch() = patch.to_stored();
   record.set_confirmed(request.confirmed() || named.removed() || shares_content(named));
   record.set_append(request.append());
   record.set_background(request.background());

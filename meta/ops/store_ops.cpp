@@ -89,7 +89,7 @@ Result<> rebase(Transaction& transaction, const Change::Rebase& request) {
   }
   if (!abandons && content.size() != before->content().size()) return {};
 
-  *entry.mutable_content() = content.store();
+  *entry.mutable_content() = content.to_stored();
   if (abandons) entry.set_content_seq(transaction.seq());
   if (abandons) entry.clear_writers();
   if (has_version) {

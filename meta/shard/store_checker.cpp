@@ -161,8 +161,8 @@ Task<> StoreChecker::briefly(DentryKey place, std::function<Async<>()> check) {
     });
   }
   if (slow) co_return;
-  const Duration patience = checking_.at(place) + kCheckTimeout - now;
-  co_await directories_.progressed().wait_until([&] { return !checking_.contains(place); }, patience);
+  const Duration timeout = checking_.at(place) + kCheckTimeout - now;
+  co_await directories_.progressed().wait_until([&] { return !checking_.contains(place); }, timeout);
 }
 
 Task<> StoreChecker::check_if_due(const AncestorChain& chain) {

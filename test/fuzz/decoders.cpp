@@ -36,7 +36,7 @@ void interpret(const StoredLayout& stored) {
   }
   layout.apply(Layout(stored));
   layout.truncate(stored.size() / 2);
-  require(Layout(layout.store()).extents() == layout.extents());
+  require(Layout(layout.to_stored()).extents() == layout.extents());
 }
 
 void interpret(const Entry& entry) {

@@ -38,7 +38,7 @@ class TestJournal {
     patch.put({.length = size, .blob = BlobId{journal_.last_seq()}});
     Change change;
     change.mutable_write()->set_id(raw(id(path)));
-    *change.mutable_write()->mutable_patch() = patch.store();
+    *change.mutable_write()->mutable_patch() = patch.to_stored();
     change.mutable_write()->set_confirmed(confirmed);
     change.mutable_write()->set_append(log);
     change.mutable_write()->set_background(log);

@@ -202,7 +202,7 @@ void Loop::abandon() {
   state_->context.shutdown();
 }
 
-std::shared_ptr<Loop::WakeableTimer> Loop::make_alarm(Duration timeout) {
+std::shared_ptr<Loop::WakeableTimer> Loop::make_timer(Duration timeout) {
   return std::make_shared<WakeableTimer>(*state_, timeout);
 }
 

@@ -55,10 +55,10 @@ class Loop {
 
   // One coroutine's wait, which `wake` ends early.
   class WakeableTimer;
-  std::shared_ptr<WakeableTimer> make_alarm(Duration timeout);
-  // Returns whether the alarm was woken before its time.
-  static Task<bool> wait(WakeableTimer& alarm);
-  void wake(WakeableTimer& alarm);
+  std::shared_ptr<WakeableTimer> make_timer(Duration timeout);
+  // Returns whether the timer was woken before its time.
+  static Task<bool> wait(WakeableTimer& timer);
+  void wake(WakeableTimer& timer);
 
  private:
   struct State;

@@ -22,10 +22,10 @@ void ThreadPool::join() {
 }
 
 Task<> ThreadPool::run_erased(std::move_only_function<void()> work) {
-  const auto done = loop_.make_alarm(kNoDeadline);
-  boost::asio::post(threads_->get_executor(), [this, &work, alarm = done.get()] {
+  const auto done = loop_.make_timer(kNoDeadline);
+  boost::asio::post(threads_->get_executor(), [this, &work, timer = done.get()] {
     work();
-    loop_.post([this, alarm] { loop_.wake(*alarm); });
+    loop_.post([this, timer] { loop_.wake(*timer); });
   });
   if (unfinished_++ == 0) last_progress_ = Clock::now();
   co_await Loop::wait(*done);

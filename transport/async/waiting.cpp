@@ -5,14 +5,14 @@
 namespace cistern {
 
 Task<bool> AsyncCondVar::wait(Duration timeout) {
-  // A waiter may outlive the signal, and so can't take itself off.
+  // A waiter may outlive the condition variable, and so can't take itself off.
   if (waiters_.size() == waiters_.capacity()) {
     std::erase_if(waiters_, [](const auto& waiter) { return waiter.expired(); });
     waiters_.reserve(2 * waiters_.size());
   }
-  const auto alarm = loop_.make_alarm(timeout);
-  waiters_.push_back(alarm);
-  co_return co_await Loop::wait(*alarm);
+  const auto timer = loop_.make_timer(timeout);
+  waiters_.push_back(timer);
+  co_return co_await Loop::wait(*timer);
 }
 
 Task<bool> AsyncCondVar::wait_until(std::function<bool()> condition, Duration timeout) {
@@ -26,7 +26,7 @@ Task<bool> AsyncCondVar::wait_until(std::function<bool()> condition, Duration ti
 
 void AsyncCondVar::notify_all() {
   for (const auto& waiter : std::exchange(waiters_, {})) {
-    if (const auto alarm = waiter.lock()) loop_.wake(*alarm);
+    if (const auto timer = waiter.lock()) loop_.wake(*timer);
   }
 }
 
@@ -34,18 +34,18 @@ Task<Semaphore::Permit> Semaphore::acquire() {
   if (free_ > 0) {
     --free_;
   } else {
-    const auto alarm = loop_.make_alarm(kNoDeadline);
-    waiters_.push_back(alarm);
-    co_await Loop::wait(*alarm);
+    const auto timer = loop_.make_timer(kNoDeadline);
+    waiters_.push_back(timer);
+    co_await Loop::wait(*timer);
   }
   co_return Permit(this);
 }
 
 void Semaphore::release() {
   while (!waiters_.empty()) {
-    const auto alarm = waiters_.front().lock();
+    const auto timer = waiters_.front().lock();
     waiters_.pop_front();
-    if (alarm) return loop_.wake(*alarm);
+    if (timer) return loop_.wake(*timer);
   }
   ++free_;
 }

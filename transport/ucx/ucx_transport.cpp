@@ -221,7 +221,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   Async<Bytes> exchange(ConnectionPtr connection, Kind kind, Method method, Bytes payload, Duration timeout) {
     if (connection->failure) co_return Failure(*connection->failure);
     const uint64_t id = ++last_call_;
-    const auto pending = connection->calls[id] = std::make_shared<Call>(loop_.make_alarm(timeout));
+    const auto pending = connection->calls[id] = std::make_shared<Call>(loop_.make_timer(timeout));
     send(*connection, {kProtocolVersion, kind, id, std::to_underlying(method)}, std::move(payload));
     co_await Loop::wait(*pending->answered);
     connection->calls.erase(id);

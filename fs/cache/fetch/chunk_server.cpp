@@ -36,7 +36,7 @@ Async<ChunkAnswer> ChunkServer::answer(const FetchChunk& request) {
     spdlog::warn("a cached chunk of {} {}, and is read again", printable(source.chain().links(0).name()),
                  found.error().text());
     FetchChunk again = request;
-    if (is_for_home(request)) again.set_kind(FetchChunk::INSIST);
+    if (is_for_home(request)) again.set_kind(FetchChunk::NO_REDIRECT);
     found = co_await look_for(again);
   }
   if (found && std::holds_alternative<Bytes>(*found)) served_bytes_ += length_of(request);
@@ -59,7 +59,8 @@ Async<ChunkAnswer> ChunkServer::look_for(const FetchChunk& request) {
   if (!chunk) {
     CO_LET(chunk, co_await fetcher_.get_at_home(want));
   }
-  if (is_for_home(request) && request.kind() != FetchChunk::INSIST && !request.speculative() && !is_partial) {
+  if (is_for_home(request) && request.kind() != FetchChunk::NO_REDIRECT && !request.speculative() &&
+      !is_partial) {
     if (const auto holder = fanout_.refer(hash_of(key), Rank{request.asker()}, Clock::now())) {
       Referral referral;
       referral.set_holder(raw(*holder));

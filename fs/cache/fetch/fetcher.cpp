@@ -30,15 +30,15 @@ Fetcher::Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPo
       buffers_(buffers),
       disk_(disk),
       writer_(index),
-      choice_(mode),
-      store_(locator, buffers, choice_, stats_),
-      homes_(cluster, store_, choice_, stats_),
+      selector_(mode),
+      store_(locator, buffers, selector_, stats_),
+      homes_(cluster, store_, selector_, stats_),
       warm_start_(cluster, index, disk),
       from_writers_(cluster.loop(), kWidth, kWidth),
       from_homes_(cluster.loop(), 2 * kWidth, 8 * kWidth),
       from_backing_(cluster.loop(), kWidth, kWidth) {}
 
-IncomingChunk Fetcher::arrival_of(const ChunkRequest& want) const {
+IncomingChunk Fetcher::incoming_of(const ChunkRequest& want) const {
   const ChunkKey key = want.key();
   const AncestorChain& chain = want.source.chain();
   const bool is_home = chunk_home_of(cluster_.epoch(), hash_of(key)) == cluster_.self();
@@ -51,8 +51,8 @@ IncomingChunk Fetcher::arrival_of(const ChunkRequest& want) const {
 Task<std::optional<Slice>> Fetcher::find(const ChunkRequest& want) {
   const ChunkKey key = want.key();
   if (index_.is_unverified(key)) {
-    const IncomingChunk arrival = arrival_of(want);
-    co_await disk_.run([&] { index_.verify(arrival, buffers_); });
+    const IncomingChunk incoming = incoming_of(want);
+    co_await disk_.run([&] { index_.verify(incoming, buffers_); });
   }
   co_return index_.find(key);
 }
@@ -80,14 +80,14 @@ Async<Slice> Fetcher::get(const ChunkRequest& want) {
 }
 
 bool Fetcher::is_worth_fetching(const ChunkRequest& want) {
-  const IncomingChunk arrival = arrival_of(want);
-  const bool is_coming = from_writers_.flights.contains(arrival.key) ||
-                         from_homes_.flights.contains(arrival.key) ||
-                         from_backing_.flights.contains(arrival.key);
+  const IncomingChunk incoming = incoming_of(want);
+  const bool is_coming = from_writers_.flights.contains(incoming.key) ||
+                         from_homes_.flights.contains(incoming.key) ||
+                         from_backing_.flights.contains(incoming.key);
   const bool displaces_copies =
-      arrival.use == EvictionClass::kHome && index_.bytes(EvictionClass::kCopy) >= arrival.length();
-  return is_coming || displaces_copies || writer_.has_free_space_for(arrival) ||
-         budget_.spend(arrival.length());
+      incoming.use == EvictionClass::kHome && index_.bytes(EvictionClass::kCopy) >= incoming.length();
+  return is_coming || displaces_copies || writer_.has_free_space_for(incoming) ||
+         budget_.spend(incoming.length());
 }
 
 Async<Slice> Fetcher::get_range(const ChunkRequest& want, ByteRange range) {
@@ -118,7 +118,7 @@ Async<Bytes> Fetcher::read_range(const ChunkRequest& want, ByteRange range) {
     if (!failed_with(bytes, ENOENT)) co_return bytes;
   }
   const Rank home = chunk_home_of(cluster_.epoch(), hash_of(want.key()));
-  if (home != cluster_.self() && !choice_.choose(home, range.length, Clock::now()).prefers_store) {
+  if (home != cluster_.self() && !selector_.choose(home, range.length, Clock::now()).prefers_store) {
     FetchChunk request = homes_.request_for(want, FetchChunk::WAIT);
     request.set_offset(range.offset);
     request.set_length(range.length);
@@ -134,15 +134,15 @@ Async<Slice> Fetcher::get_at_home(const ChunkRequest& want) {
 
 Async<Slice> Fetcher::fetch_once(Route& route, const ChunkRequest& want,
                                  std::function<Async<Bytes>()> fetch) {
-  IncomingChunk arrival = arrival_of(want);
-  if (&route == &from_writers_) arrival.use = EvictionClass::kCopy;
-  const ChunkKey key = arrival.key;
+  IncomingChunk incoming = incoming_of(want);
+  if (&route == &from_writers_) incoming.use = EvictionClass::kCopy;
+  const ChunkKey key = incoming.key;
   // Before the flight begins, so that whoever joins it does not wait in another's queue.
   Semaphore::Permit permit;
   if (!route.flights.contains(key)) {
-    Semaphore& width = !want.reason.is_background()                      ? route.on_demand
-                       : arrival.length() <= PeerReads::kLargestGathered ? route.small_in_background
-                                                                         : route.bulk_in_background;
+    Semaphore& width = !want.reason.is_background()                       ? route.on_demand
+                       : incoming.length() <= PeerReads::kLargestGathered ? route.small_in_background
+                                                                          : route.bulk_in_background;
     permit = co_await width.acquire();
   }
   if (auto cached = index_.find(key)) co_return std::move(*cached);
@@ -151,13 +151,13 @@ Async<Slice> Fetcher::fetch_once(Route& route, const ChunkRequest& want,
   CO_LET(const Bytes bytes, co_await route.flights.run(key, std::move(fetch)));
   if (!is_first) co_return Slice::of(bytes);
 
-  choice_.note_fetched(bytes.size());
+  selector_.note_fetched(bytes.size());
   index_.hold(key, bytes, want.reason.kind == FetchReason::Kind::kPlan);
   if (want.reason.is_background()) {
-    co_await keep(arrival, bytes, std::move(permit));
+    co_await keep(incoming, bytes, std::move(permit));
   } else {
-    cluster_.loop().spawn([this, arrival, bytes = bytes, permit = std::move(permit)]() mutable {
-      return keep(arrival, std::move(bytes), std::move(permit));
+    cluster_.loop().spawn([this, incoming, bytes = bytes, permit = std::move(permit)]() mutable {
+      return keep(incoming, std::move(bytes), std::move(permit));
     });
   }
   co_return Slice::of(bytes);
@@ -165,8 +165,8 @@ Async<Slice> Fetcher::fetch_once(Route& route, const ChunkRequest& want,
 
 // The permit lasts until the chunk is on the disk, so that a slow disk slows fetching instead of filling
 // memory.
-Task<> Fetcher::keep(IncomingChunk arrival, Bytes bytes, Semaphore::Permit permit) {
-  const auto local = co_await disk_.run([&] { return writer_.store(arrival, bytes); });
+Task<> Fetcher::keep(IncomingChunk incoming, Bytes bytes, Semaphore::Permit permit) {
+  const auto local = co_await disk_.run([&] { return writer_.write(incoming, bytes); });
   if (!local && !disk_failed_) spdlog::warn("can't cache what is read: {}", local.error().text());
   disk_failed_ = !local;
   permit.reset();

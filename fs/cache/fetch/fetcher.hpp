@@ -32,10 +32,10 @@ class Fetcher {
   Task<std::optional<Slice>> await(const ChunkRequest& want);
   [[nodiscard]] StoreReader& store() { return store_; }
 
-  [[nodiscard]] IncomingChunk arrival_of(const ChunkRequest& want) const;
+  [[nodiscard]] IncomingChunk incoming_of(const ChunkRequest& want) const;
   [[nodiscard]] const FetchStats& stats() const { return stats_; }
   [[nodiscard]] uint64_t peer_requests() const { return homes_.messages(); }
-  [[nodiscard]] const SourceSelector& choice() const { return choice_; }
+  [[nodiscard]] const SourceSelector& choice() const { return selector_; }
 
  private:
   // Chunks on their way from one kind of place. Each kind has its own limits, so a hung store stalls no peer,
@@ -50,7 +50,7 @@ class Fetcher {
   };
 
   Async<Slice> fetch_once(Route& route, const ChunkRequest& want, std::function<Async<Bytes>()> fetch);
-  Task<> keep(IncomingChunk arrival, Bytes bytes, Semaphore::Permit permit);
+  Task<> keep(IncomingChunk incoming, Bytes bytes, Semaphore::Permit permit);
   Task<> expire_held();
   Async<Bytes> read_for_home(const ChunkRequest& want);
   Async<Bytes> read_directly(const ChunkRequest& want, ByteRange range);
@@ -63,7 +63,7 @@ class Fetcher {
   BlockingPool& disk_;
   ChunkWriter writer_;
   FetchStats stats_;
-  SourceSelector choice_;
+  SourceSelector selector_;
   StoreReader store_;
   HomeReader homes_;
   WarmStartDirectory warm_start_;

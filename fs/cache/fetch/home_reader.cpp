@@ -55,14 +55,14 @@ Async<Bytes> HomeReader::ask_home(HedgedRead& hedge) {
     // Else the time is the store's, or that of a batch.
     if (request.kind() == FetchChunk::TRY) stats_.peer_times.note(Clock::now() - began);
     if (request.kind() == FetchChunk::TRY && !hedge.was_late)
-      choice_.note_time(hedge.home, length, Clock::now() - began, Clock::now());
+      selector_.note_time(hedge.home, length, Clock::now() - began, Clock::now());
     stats_.peer_bytes += length;
     co_return *bytes;
   }
   request.set_kind(FetchChunk::SHARE);
   auto shared = co_await take_bytes(Rank{std::get<Referral>(answer).holder()}, request);
   if (shared) co_return shared;
-  request.set_kind(FetchChunk::INSIST);
+  request.set_kind(FetchChunk::NO_REDIRECT);
   co_return co_await take_bytes(hedge.home, request);
 }
 
@@ -86,25 +86,26 @@ Async<Bytes> HomeReader::read_best_source(const ChunkRequest& want, Rank home) {
       AsyncCondVar(cluster_.loop()), home, request_for(want, is_demand ? FetchChunk::TRY : FetchChunk::WAIT));
   // What no program may ever read goes through its home, and so is read from the store once.
   SourceSelector::Verdict verdict;
-  if (!hedge->request.speculative()) verdict = choice_.choose(home, length, Clock::now());
-  if (verdict.patience && side_reads_ >= kMaxSideReads) verdict = {};
-  if (!verdict.prefers_store && !(is_demand && verdict.patience)) co_return co_await ask_home(*hedge);
+  if (!hedge->request.speculative()) verdict = selector_.choose(home, length, Clock::now());
+  if (verdict.hedge_after && side_reads_ >= kMaxSideReads) verdict = {};
+  if (!verdict.prefers_store && !(is_demand && verdict.hedge_after)) co_return co_await ask_home(*hedge);
 
   const bool store_first = verdict.prefers_store;
   stats_.diverted_bytes += store_first ? length : 0;
   enter(hedge, store_first);
   const auto has_ended = [&] { return hedge->is_won() || hedge->running == 0; };
-  if (verdict.patience) {
-    const Duration patience = *verdict.patience;
-    if (patience > 0s) co_await hedge->progressed.wait_until(has_ended, patience);
+  if (verdict.hedge_after) {
+    const Duration hedge_after = *verdict.hedge_after;
+    if (hedge_after > 0s) co_await hedge->progressed.wait_until(has_ended, hedge_after);
     // At once, since one that hangs would never count.
-    if (patience > 0s && !has_ended() && !hedge->home_is_fetching) {
+    if (hedge_after > 0s && !has_ended() && !hedge->home_is_fetching) {
       hedge->was_late = !store_first;
-      choice_.note_time(store_first ? std::nullopt : std::optional(home), length, patience, Clock::now());
+      selector_.note_time(store_first ? std::nullopt : std::optional(home), length, hedge_after,
+                          Clock::now());
     }
     const bool asks_other = store_first
                                 ? !hedge->is_won()
-                                : !has_ended() && !hedge->home_is_fetching && choice_.take_hedge(length);
+                                : !has_ended() && !hedge->home_is_fetching && selector_.take_hedge(length);
     if (asks_other) enter(hedge, !store_first);
   }
   co_await hedge->progressed.wait_until(has_ended);

@@ -10,7 +10,7 @@ namespace cistern::fs {
 class HomeReader {
  public:
   HomeReader(Cluster& cluster, StoreReader& store, SourceSelector& choice, FetchStats& stats)
-      : cluster_(cluster), store_(store), choice_(choice), stats_(stats), peers_(cluster) {}
+      : cluster_(cluster), store_(store), selector_(choice), stats_(stats), peers_(cluster) {}
 
   Async<Bytes> read_best_source(const ChunkRequest& want, Rank home);
 
@@ -28,7 +28,7 @@ class HomeReader {
 
   Cluster& cluster_;
   StoreReader& store_;
-  SourceSelector& choice_;
+  SourceSelector& selector_;
   FetchStats& stats_;
   PeerReads peers_;
   // Reads of the store that are under way.

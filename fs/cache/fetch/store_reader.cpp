@@ -17,7 +17,7 @@ Async<Bytes> StoreReader::read(const Source& source, uint64_t index, ByteRange r
   };
   const Instant began = Clock::now();
   CO_TRY(co_await locator_.visit(source.chain(), O_RDONLY, read));
-  choice_.note_time(std::nullopt, space.span.size(), Clock::now() - began, Clock::now());
+  selector_.note_time(std::nullopt, space.span.size(), Clock::now() - began, Clock::now());
   stats_.backing_times.note(Clock::now() - began);
   stats_.backing_bytes += count;
   if (count < space.span.size()) {

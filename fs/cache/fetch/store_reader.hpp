@@ -10,7 +10,7 @@ namespace cistern::fs {
 class StoreReader {
  public:
   StoreReader(Locator& locator, BufferPool& buffers, SourceSelector& choice, FetchStats& stats)
-      : locator_(locator), buffers_(buffers), choice_(choice), stats_(stats) {}
+      : locator_(locator), buffers_(buffers), selector_(choice), stats_(stats) {}
 
   Async<Bytes> read(const Source& source, uint64_t index);
   Async<Bytes> read(const Source& source, uint64_t index, ByteRange range);
@@ -18,7 +18,7 @@ class StoreReader {
  private:
   Locator& locator_;
   BufferPool& buffers_;
-  SourceSelector& choice_;
+  SourceSelector& selector_;
   FetchStats& stats_;
 };
 

@@ -11,11 +11,11 @@ constexpr size_t kTriesForASample = 32;
 
 }  // namespace
 
-AdmissionRequest ChunkEvictor::request_of(const IncomingChunk& arrival) const {
-  const PathHash path_hash = arrival.origin.path_hash;
+AdmissionRequest ChunkEvictor::request_of(const IncomingChunk& incoming) const {
+  const PathHash path_hash = incoming.origin.path_hash;
   return {
-      {arrival.use, table_.admission.usage_of_newcomer(hash_of(arrival.key)), table_.plan.need(path_hash)},
-      arrival.reason,
+      {incoming.use, table_.admission.usage_of_newcomer(hash_of(incoming.key)), table_.plan.need(path_hash)},
+      incoming.reason,
       table_.plan.later_need(path_hash),
       table_.plan_spares_before};
 }

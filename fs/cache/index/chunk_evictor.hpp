@@ -9,7 +9,7 @@ class ChunkEvictor {
  public:
   explicit ChunkEvictor(ChunkTable& table) : table_(table) {}
 
-  [[nodiscard]] AdmissionRequest request_of(const IncomingChunk& arrival) const;
+  [[nodiscard]] AdmissionRequest request_of(const IncomingChunk& incoming) const;
   [[nodiscard]] RetentionScore score_of(const ChunkSlot& slot) const;
   [[nodiscard]] static bool is_in_use(const std::shared_ptr<ChunkSlot>& slot);
 

@@ -105,11 +105,11 @@ void ChunkIndex::note_open(SourceKey source, uint64_t size) {
   }
 }
 
-bool ChunkIndex::renew(const IncomingChunk& arrival) {
+bool ChunkIndex::renew(const IncomingChunk& incoming) {
   const auto table = table_.lock();
-  CachedChunk* const chunk = table->find(arrival.key);
+  CachedChunk* const chunk = table->find(incoming.key);
   if (chunk == nullptr || chunk->state == CachedChunk::State::kUnverified) return false;
-  table->update(*chunk, arrival);
+  table->update(*chunk, incoming);
   return true;
 }
 
@@ -184,30 +184,30 @@ std::vector<uint64_t> ChunkIndex::chunk_hashes() const {
   return hashes;
 }
 
-void ChunkIndex::verify(const IncomingChunk& arrival, BufferPool& buffers) {
+void ChunkIndex::verify(const IncomingChunk& incoming, BufferPool& buffers) {
   auto table = table_.lock();
-  CachedChunk* const chunk = table->find(arrival.key);
+  CachedChunk* const chunk = table->find(incoming.key);
   if (chunk == nullptr || chunk->state != CachedChunk::State::kUnverified) return;
   const CachedChunk found = *chunk;
   std::shared_ptr<ChunkSlot> slot = found.slot->file->allocator.share(*found.slot);
   bool is_intact = false;
   // Some stores number their inodes anew at each mount.
   const bool is_same_file =
-      found.origin.size == arrival.origin.size && found.origin.path_hash == arrival.origin.path_hash;
-  if (const auto slice = is_same_file ? slice_of(arrival.key, found, table) : std::nullopt) {
+      found.origin.size == incoming.origin.size && found.origin.path_hash == incoming.origin.path_hash;
+  if (const auto slice = is_same_file ? slice_of(incoming.key, found, table) : std::nullopt) {
     if (table) table.unlock();
-    const auto bytes = load(arrival.key, *slice, buffers);
+    const auto bytes = load(incoming.key, *slice, buffers);
     is_intact = bytes && chunk_checksum(bytes->view) == found.checksum;
   }
   if (!table) table.relock();
   // Another thread may have been quicker.
-  if (std::ranges::count(slot->keys, arrival.key) == 0 || chunk->state != CachedChunk::State::kUnverified)
+  if (std::ranges::count(slot->keys, incoming.key) == 0 || chunk->state != CachedChunk::State::kUnverified)
     return;
   if (is_intact) {
     chunk->state = CachedChunk::State::kReady;
-    return table->update(*chunk, arrival);
+    return table->update(*chunk, incoming);
   }
-  table->forget(arrival.key, std::move(slot));
+  table->forget(incoming.key, std::move(slot));
 }
 
 }  // namespace cistern::fs

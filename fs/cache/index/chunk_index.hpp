@@ -27,7 +27,7 @@ class ChunkIndex {
   // The same for all that is here of a source, which the kernel may read without a word.
   void note_open(SourceKey source, uint64_t size);
   // Treats it as if it had just arrived. Returns false if it is not on a disk.
-  bool renew(const IncomingChunk& arrival);
+  bool renew(const IncomingChunk& incoming);
 
   // See MemoryChunkCache.
   void hold(ChunkKey key, Bytes bytes, bool early);
@@ -39,7 +39,7 @@ class ChunkIndex {
   [[nodiscard]] bool is_unverified(ChunkKey key) const;
   [[nodiscard]] std::vector<uint64_t> chunk_hashes() const;
   // Checks a chunk that an earlier job left or that seemed damaged, and drops it if it is. Blocks.
-  void verify(const IncomingChunk& arrival, BufferPool& buffers);
+  void verify(const IncomingChunk& incoming, BufferPool& buffers);
 
   // With `shared`, other nodes have plans of their own.
   void set_plan(ReadPlan plan, bool shared);

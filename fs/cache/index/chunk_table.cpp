@@ -69,16 +69,16 @@ void ChunkTable::note_hit(ChunkKey key, CachedChunk& chunk) {
 }
 
 // Its home and its path may have changed since it came.
-void ChunkTable::update(CachedChunk& chunk, const IncomingChunk& arrival) {
-  if (chunk.usage.last == 0) admission.note_inherited_hit(arrival.length());
+void ChunkTable::update(CachedChunk& chunk, const IncomingChunk& incoming) {
+  if (chunk.usage.last == 0) admission.note_inherited_hit(incoming.length());
   chunk.usage = {admission.tick(), admission.heat(chunk.usage)};
-  if (arrival.use > chunk.slot->use || (arrival.use < chunk.slot->use && chunk.slot->keys.size() == 1))
-    chunk.slot->file->allocator.change_use(*chunk.slot, arrival.use);
-  if (arrival.key.index == 0 && arrival.origin.path_hash != chunk.origin.path_hash) {
+  if (incoming.use > chunk.slot->use || (incoming.use < chunk.slot->use && chunk.slot->keys.size() == 1))
+    chunk.slot->file->allocator.change_use(*chunk.slot, incoming.use);
+  if (incoming.key.index == 0 && incoming.origin.path_hash != chunk.origin.path_hash) {
     by_path_hash_.erase(chunk.origin.path_hash);
-    by_path_hash_[arrival.origin.path_hash] = arrival.key.source;
+    by_path_hash_[incoming.origin.path_hash] = incoming.key.source;
   }
-  chunk.origin.path_hash = arrival.origin.path_hash;
+  chunk.origin.path_hash = incoming.origin.path_hash;
 }
 
 // The fastest that works first. Of equals, the one that has more of the same file, or else the emptiest.

@@ -49,7 +49,7 @@ class ChunkTable {
   void remove(ChunkSlot& slot);
   void forget(ChunkKey key, std::shared_ptr<ChunkSlot> slot);
   void note_hit(ChunkKey key, CachedChunk& chunk);
-  void update(CachedChunk& chunk, const IncomingChunk& arrival);
+  void update(CachedChunk& chunk, const IncomingChunk& incoming);
 
   [[nodiscard]] std::vector<std::shared_ptr<ChunkSlot>> slots_tied_to(const ChunkSlot& slot) const;
   [[nodiscard]] std::vector<TierAllocator*> allocators_for(SourceKey source);

@@ -9,20 +9,20 @@ class ChunkWriter {
  public:
   explicit ChunkWriter(ChunkIndex& index) : table_(index.table()), tiers_(index.tiers()) {}
 
-  [[nodiscard]] bool has_free_space_for(const IncomingChunk& arrival) const;
+  [[nodiscard]] bool has_free_space_for(const IncomingChunk& incoming) const;
   // Whether `store` would be likely to take it. It may evict what is of a lower use.
-  bool has_room_for(const IncomingChunk& arrival);
+  bool has_room_for(const IncomingChunk& incoming);
   // Returns whether it is on a disk now.
-  Result<bool> store(const IncomingChunk& arrival, const Bytes& bytes);
+  Result<bool> write(const IncomingChunk& incoming, const Bytes& bytes);
 
   // On a tier where its space has been reserved.
-  Result<bool> put(const IncomingChunk& arrival, Usage usage, const Bytes& bytes, TierAllocator& allocator);
-  // At a spot that has just been given to it. It lets go of the lock meanwhile.
-  static Result<bool> write(const IncomingChunk& arrival, Usage usage, const Bytes& bytes,
+  Result<bool> put(const IncomingChunk& incoming, Usage usage, const Bytes& bytes, TierAllocator& allocator);
+  // In a slot that has just been given to it. It lets go of the lock meanwhile.
+  static Result<bool> write(const IncomingChunk& incoming, Usage usage, const Bytes& bytes,
                             TierAllocator::SlotRef position, Locked<ChunkTable>& table);
 
  private:
-  TierAllocator* make_room(const IncomingChunk& arrival, const std::vector<TierAllocator*>& allocators);
+  TierAllocator* make_room(const IncomingChunk& incoming, const std::vector<TierAllocator*>& allocators);
 
   Synchronized<ChunkTable>& table_;
   Tiers& tiers_;

@@ -51,17 +51,17 @@ SourceSelector::Verdict SourceSelector::choose(Rank peer, uint64_t bytes, Instan
   const Latency& own = figure_for(peers_[peer], bytes);
   const Latency& store = figure_for(store_, bytes);
   const int allowance = bytes <= kLargestSmallRead ? 1 : kBulkAllowance;
-  const auto patience = [&](const Latency& first, const Latency& second) {
+  const auto hedge_after = [&](const Latency& first, const Latency& second) {
     return std::max({allowance * kMinTimeout, 2 * first.median() + 4 * first.spread(),
                      second.samples() > 0 ? second.cost() : kTimeoutWithoutFigures});
   };
   if (prefers_store(own, store))
-    return {true, ++diversions_ % kDiversionsForAProbe == 0 ? 0s : patience(store, own)};
+    return {true, ++diversions_ % kDiversionsForAProbe == 0 ? 0s : hedge_after(store, own)};
   const bool doubts_store = !store.is_known() || now - store.last_noted() > kStoreFiguresLast;
   // A job that has inherited all its data should not be sent to the store by a busy peer.
   const Duration slow = allowance * (store.samples() > 0 ? kSuspiciouslySlow : kMinTimeout);
   if (doubts_store && own.is_known() && own.median() > slow) return {false, 0s};
-  return {false, patience(own, store)};
+  return {false, hedge_after(own, store)};
 }
 
 bool SourceSelector::take_hedge(uint64_t bytes) {

@@ -47,7 +47,7 @@ class SourceSelector {
   struct Verdict {
     bool prefers_store = false;
     // When to ask the other source too. Zero keeps the figures of that one fresh.
-    std::optional<Duration> patience;
+    std::optional<Duration> hedge_after;
   };
 
   explicit SourceSelector(ReadSource mode) : mode_(mode) {}

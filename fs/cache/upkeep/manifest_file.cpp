@@ -46,7 +46,7 @@ std::vector<ManifestPage> read_manifest(const LocalDisk& local_disk) {
 Result<> write_manifest(const LocalDisk& local_disk, const std::function<void(const TakePage&)>& list) {
   const int directory = local_disk.directory().get();
   const UniqueFd file(::openat(directory, kDraftName, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  if (!file) return fail_errno("write the cache's catalogue");
+  if (!file) return fail_errno("write the cache's manifest");
   uint64_t offset = 0;
   Result<> written;
   list([&](const ManifestPage& page) {
@@ -58,7 +58,7 @@ Result<> write_manifest(const LocalDisk& local_disk, const std::function<void(co
   });
   TRY(written);
   if (::renameat(directory, kDraftName, directory, kManifestName) != 0)
-    return fail_errno("rename the cache's catalogue");
+    return fail_errno("rename the cache's manifest");
   return {};
 }
 

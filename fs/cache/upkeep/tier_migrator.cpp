@@ -23,42 +23,42 @@ std::vector<TierMigrator::MigratingChunk> TierMigrator::take_off(std::shared_ptr
     const ChunkKey key = slot->keys[next];
     const CachedChunk chunk = table->all().at(key);
     if (chunk.state == CachedChunk::State::kWriting) return {};
-    const IncomingChunk arrival{key, chunk.origin, slot->use, {FetchReason::Kind::kFill}};
+    const IncomingChunk incoming{key, chunk.origin, slot->use, {FetchReason::Kind::kFill}};
     table.unlock();
     // Not a mapping, which the move would turn to zeros.
-    const MutableBuffer space = buffers.take(arrival.length());
+    const MutableBuffer space = buffers.take(incoming.length());
     const auto file = slot->file->local.open();
     if (!file || (*file)->read_at(space.span, slot->offset + chunk.offset).value_or(0) != space.span.size())
       return {};
     const Bytes bytes = space.first(space.span.size());
-    if (chunk_checksum(bytes.view) == chunk.checksum) migrants.push_back({arrival, chunk.usage, bytes});
+    if (chunk_checksum(bytes.view) == chunk.checksum) migrants.push_back({incoming, chunk.usage, bytes});
     table.relock();
   }
   if (slot->keys.empty()) return {};
   ChunkSlot& unpinned = *slot;
   slot.reset();
   if (TierAllocator::is_pinned(allocator.share(unpinned))) return {};
-  for (const MigratingChunk& one : migrants) table->held.put(one.arrival.key, one.bytes, false);
+  for (const MigratingChunk& one : migrants) table->held.put(one.incoming.key, one.bytes, false);
   table->remove(unpinned);
   return migrants;
 }
 
 // On the fastest tier from `level` on that has room. If none has, it is lost to the cache.
 void TierMigrator::settle(const MigratingChunk& migrant, unsigned level) {
-  const IncomingChunk& arrival = migrant.arrival;
+  const IncomingChunk& incoming = migrant.incoming;
   auto table = table_.lock();
-  for (TierAllocator* const allocator : table->allocators_for(arrival.key.source)) {
-    if (table->find(arrival.key) != nullptr) return;
+  for (TierAllocator* const allocator : table->allocators_for(incoming.key.source)) {
+    if (table->find(incoming.key) != nullptr) return;
     if (allocator->tier.level < level) continue;
-    if (auto position = allocator->squeeze_in(arrival.key, arrival.origin.size, arrival.use)) {
-      std::ignore = ChunkWriter::write(arrival, migrant.usage, migrant.bytes, std::move(*position), table);
+    if (auto position = allocator->squeeze_in(incoming.key, incoming.origin.size, incoming.use)) {
+      std::ignore = ChunkWriter::write(incoming, migrant.usage, migrant.bytes, std::move(*position), table);
       return;
     }
-    if (!allocator->tier.local_disk.reserve(TierAllocator::space_for(arrival.origin.size, arrival.length()),
+    if (!allocator->tier.local_disk.reserve(TierAllocator::space_for(incoming.origin.size, incoming.length()),
                                             EvictionClass::kOutdated))
       continue;
     table.unlock();
-    std::ignore = writer_.put(arrival, migrant.usage, migrant.bytes, *allocator);
+    std::ignore = writer_.put(incoming, migrant.usage, migrant.bytes, *allocator);
     return;
   }
 }

@@ -15,7 +15,7 @@ class TierMigrator {
  private:
   // A chunk on its way to another tier.
   struct MigratingChunk {
-    IncomingChunk arrival;
+    IncomingChunk incoming;
     Usage usage;
     Bytes bytes;
   };

@@ -37,7 +37,7 @@ void UploadScheduler::set_ungranted(Account& account, uint64_t bytes) {
 }
 
 size_t UploadScheduler::streams() const {
-  return settings_.streams.value_or(search_ ? search_->streams() : kFewestStreamsAtFirst);
+  return settings_.streams.value_or(tuner_ ? tuner_->streams() : kFewestStreamsAtFirst);
 }
 
 void UploadScheduler::set_deadline(std::optional<Instant> deadline) {
@@ -58,8 +58,8 @@ uint64_t UploadScheduler::written_bytes() const {
 }
 
 Async<UploadGrant> UploadScheduler::begin(uint64_t upload, Rank worker, uint64_t bytes, bool urgent) {
-  if (!search_) search_.emplace(std::max<size_t>(kFewestStreamsAtFirst, cluster_.epoch().members_size()));
-  if (accounts_.empty() && !urgent) search_->note_new_backlog();
+  if (!tuner_) tuner_.emplace(std::max<size_t>(kFewestStreamsAtFirst, cluster_.epoch().members_size()));
+  if (accounts_.empty() && !urgent) tuner_->note_new_backlog();
   const auto account = accounts_[upload] =
       std::make_shared<Account>(AsyncCondVar(cluster_.loop()), worker, bytes, urgent);
   pace_.note_start(Clock::now());
@@ -91,10 +91,9 @@ void UploadScheduler::end_grant(Account& account, uint64_t written, bool is_last
   account.written += bytes;
   pace_.note_bytes(bytes, now);
   const uint32_t own = std::exchange(account.grant, {}).streams();
-  if (own > 0 && search_ && !settings_.streams && account.trial == search_->trial() &&
-      (bytes > 0 || is_last)) {
-    search_->note(static_cast<double>(bytes) + (is_last ? UploadThroughput::kCostOfFile : 0),
-                  own * (now - account.granted), busy_streams_);
+  if (own > 0 && tuner_ && !settings_.streams && account.trial == tuner_->trial() && (bytes > 0 || is_last)) {
+    tuner_->note(static_cast<double>(bytes) + (is_last ? UploadThroughput::kCostOfFile : 0),
+                 own * (now - account.granted), busy_streams_);
   }
   busy_streams_ -= own;
   shares_[account.worker].streams -= own;
@@ -162,7 +161,7 @@ std::optional<Duration> UploadScheduler::grant_waiting() {
     account.grant.set_streams(own);
     account.grant.set_bytes(bytes);
     account.granted = Clock::now();
-    account.trial = search_ ? search_->trial() : 0;
+    account.trial = tuner_ ? tuner_->trial() : 0;
     ++account.grants;
     // Without a rate a grant is ended by time, and most of a large file is still left then.
     if (allowed_rate() || bytes <= own * kBulkSize) set_ungranted(account, account.ungranted - bytes);

@@ -19,7 +19,7 @@ struct DrainSettings {
   std::optional<size_t> streams;
 };
 
-// Shares the job's streams and its bandwidth among the uploads. Each writes in short
+// Shares the job's streams and its bandwidth among the uploads. Each writes under short
 // *grants*, and a free stream goes to the node that has most left to drain for those that it has.
 class UploadScheduler {
  public:
@@ -96,7 +96,7 @@ class UploadScheduler {
   Term& term_;
   Cluster& cluster_;
   const DrainSettings settings_;
-  std::optional<ConcurrencyTuner> search_;
+  std::optional<ConcurrencyTuner> tuner_;
   TokenBucket bucket_;
   UploadThroughput pace_;
   std::optional<Instant> deadline_;

@@ -203,7 +203,7 @@ Async<> ContentSteps::patch(const Step& step, Entry& published) {
   if (present && !step.appends && step.layout.whole() && may_contest(step, published, *present)) {
     Upload version;
     version.set_name(hidden_name(cluster_.epoch().job(), random_number()));
-    *version.mutable_layout() = step.layout.store();
+    *version.mutable_layout() = step.layout.to_stored();
     *version.mutable_attributes() = step.entry;
     CO_LET(const bool wins,
            co_await conflicts_.rewrite(Conflicts::change_of(step, published, dentry_of(published)), *present,

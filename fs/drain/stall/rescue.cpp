@@ -96,7 +96,7 @@ Async<> Rescue::copy_file(Entry version, Layout layout) {
   upload.mutable_directory()->Assign(directory.begin(), directory.end());
   upload.set_directory_identity(made.base().identity());
   upload.set_name(hidden_name(cluster_.epoch().job(), random_number()));
-  *upload.mutable_layout() = layout.store();
+  *upload.mutable_layout() = layout.to_stored();
   *upload.mutable_attributes() = version;
   auto uploaded = co_await staging_.send_outside_mount(upload);
   if (failed_with(uploaded, ErrorKind::kDataLost)) {

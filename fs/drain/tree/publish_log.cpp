@@ -7,11 +7,11 @@ namespace {
 
 constexpr size_t kStepsInBatch = 1024;
 
-StoredStep store_step(const Step& step) {
+StoredStep to_stored_step(const Step& step) {
   StoredStep stored;
   stored.set_kind(std::to_underlying(step.kind));
   *stored.mutable_entry() = step.entry;
-  *stored.mutable_layout() = step.layout.store();
+  *stored.mutable_layout() = step.layout.to_stored();
   if (step.replaced) stored.set_replaced(raw(*step.replaced));
   stored.set_background(step.background);
   stored.set_source(raw(step.source));
@@ -51,7 +51,7 @@ std::optional<Plan> PublishLog::load() {
 Result<> PublishLog::begin(const Plan& burst) {
   Batch batch;
   for (size_t index = 0; index < burst.steps.size(); ++index) {
-    put_row(batch, row_key(table::kStep, index), store_step(burst.steps[index]));
+    put_row(batch, row_key(table::kStep, index), to_stored_step(burst.steps[index]));
     if (index % kStepsInBatch == kStepsInBatch - 1) TRY(journal_.write(std::exchange(batch, {})));
   }
   StoredBurst stored;

@@ -120,7 +120,7 @@ void Staging::start(const Plan& plan) {
     if (version && version->state != Version::State::kFailed) continue;
     version = std::make_shared<Version>();
     version->file = id_of(step.entry);
-    *version->upload.mutable_layout() = step.layout.store();
+    *version->upload.mutable_layout() = step.layout.to_stored();
     *version->upload.mutable_attributes() = step.entry;
     version->worker = best_uploader(version->upload, cluster_);
     term_.spawn([this, version] { return upload(version); });
@@ -200,7 +200,7 @@ Async<Entry> Staging::write_in_place(const Entry& published, const Layout& patch
   upload.set_name(published.name());
   upload.set_in_place(true);
   upload.set_appends(appends);
-  *upload.mutable_layout() = patch.store();
+  *upload.mutable_layout() = patch.to_stored();
   *upload.mutable_attributes() = published;
   auto written = co_await send(std::move(upload));
   if (written) pacer_.note_upload(published.seq(), patch.stored_bytes());

@@ -27,7 +27,7 @@ std::optional<PackedInode> PackedInode::of(const InodeState& inode) {
   if (!is_file(inode.entry) || inode.entry.linked() || inode.handles > 0 || inode.superseded || inode.writing)
     return std::nullopt;
   Entry entry = inode.entry;
-  *entry.mutable_content() = inode.content.store();
+  *entry.mutable_content() = inode.content.to_stored();
   const Fingerprint& base = entry.base();
   const bool has_plain_fingerprint = entry.has_base() && base.size() == entry.content().size() &&
                                      base.mtime() == entry.mtime() && base.ctime() == entry.ctime();

@@ -149,7 +149,7 @@ Async<> Committer::commit_version(InodePtr inode, Confirmation confirmation, con
   Change change;
   Change::Write& write = *change.mutable_write();
   write.set_id(raw(inode->id));
-  *write.mutable_patch() = committed.patch.store();
+  *write.mutable_patch() = committed.patch.to_stored();
   write.set_mtime(settings_.store.rounded(committed.mtime));
   write.set_append(committed.append);
   write.set_commit_id(raw(committed.commit_id));

@@ -47,7 +47,7 @@ class SmallCache {
   }
 
   bool put(const IncomingChunk& one) const {
-    return ChunkWriter(*index).store(one, Bytes::from(bytes_of(one))).value();
+    return ChunkWriter(*index).write(one, Bytes::from(bytes_of(one))).value();
   }
 
   // Also checks its bytes.

@@ -34,12 +34,12 @@ TEST_CASE("the store is chosen only over a peer that is clearly slower or less s
 TEST_CASE("an avoided peer is still measured now and then, and so is the store beside a slow peer") {
   SourceSelector choice(ReadSource::kAuto);
   measure(choice, kPeer, 20ms, 20ms);
-  CHECK(choice.choose(kPeer, kRead, {}).patience > 0s);
+  CHECK(choice.choose(kPeer, kRead, {}).hedge_after > 0s);
   measure(choice, kPeer, 100ms, 100ms);
-  CHECK(choice.choose(kPeer, kRead, {}).patience == 0s);
+  CHECK(choice.choose(kPeer, kRead, {}).hedge_after == 0s);
   measure(choice, std::nullopt, 10ms, 10ms);
   int probes = 0;
-  for (int read = 0; read < 160; ++read) probes += choice.choose(kPeer, kRead, {}).patience == 0s ? 1 : 0;
+  for (int read = 0; read < 160; ++read) probes += choice.choose(kPeer, kRead, {}).hedge_after == 0s ? 1 : 0;
   CHECK(probes == 10);
 }
 
@@ -57,7 +57,7 @@ TEST_CASE("a fixed source is kept to, and never hedged") {
   measure(choice, std::nullopt, 1ms, 1ms);
   measure(choice, kPeer, 1s, 1s);
   CHECK_FALSE(prefers_store(choice));
-  CHECK_FALSE(choice.choose(kPeer, kRead, {}).patience);
+  CHECK_FALSE(choice.choose(kPeer, kRead, {}).hedge_after);
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ TEST_CASE("patches laid one by one, or merged first, give what writing to a plai
       for (uint64_t byte = offset; byte < extent.end(); ++byte) plain[byte] = 1000 * raw(extent.blob) + byte;
     }
     patched = lay(patch, patched);
-    merged.apply(Layout(patch.store()));
+    merged.apply(Layout(patch.to_stored()));
   }
   CHECK((patched == plain));
   CHECK((lay(merged, base) == plain));

@@ -24,8 +24,8 @@ class Network::Port final : public Transport {
 
   Async<Bytes> call(Address peer, Method method, Bytes request, Duration timeout) override {
     const uint64_t id = ++last_call_;
-    const auto alarm = loop_.make_alarm(timeout);
-    calls_[id] = {peer, alarm, fail(ErrorKind::kNoAnswer)};
+    const auto timer = loop_.make_timer(timeout);
+    calls_[id] = {peer, timer, fail(ErrorKind::kNoAnswer)};
     const Caller caller{network_, address_, host_, id};
     network_.count(host_, std::stoul(peer), {1, request.size()});
     const auto broken = [caller] { caller.answer(fail(ErrorKind::kUnreachable)); };
@@ -38,7 +38,7 @@ class Network::Port final : public Transport {
           port->second->receive(caller, method, request);
         },
         broken);
-    co_await Loop::wait(*alarm);
+    co_await Loop::wait(*timer);
     co_return std::move(calls_.extract(id).mapped().reply);
   }
 
@@ -57,7 +57,7 @@ class Network::Port final : public Transport {
  private:
   struct Pending {
     Address peer;
-    std::weak_ptr<Loop::WakeableTimer> alarm;
+    std::weak_ptr<Loop::WakeableTimer> timer;
     Result<Bytes> reply;
     bool finished = false;
   };
@@ -77,7 +77,7 @@ class Network::Port final : public Transport {
     const auto pending = calls_.find(id);
     if (pending == calls_.end() || std::exchange(pending->second.finished, true)) return;
     pending->second.reply = std::move(reply);
-    if (const auto alarm = pending->second.alarm.lock()) loop_.wake(*alarm);
+    if (const auto timer = pending->second.timer.lock()) loop_.wake(*timer);
     woken_();
   }
 

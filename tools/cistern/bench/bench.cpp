@@ -23,7 +23,7 @@ struct BenchOptions {
   std::string directory;
   std::vector<std::string> only;
   uint64_t size = 1024 * kMiB;
-  bench::Patience patience{250, 10};
+  bench::Limits limits{250, 10};
   uint64_t epochs = 3;
   double speed = 1;
   bool syncs = false;
@@ -56,8 +56,8 @@ class Bench {
     for (const uint64_t bytes : kReadSizes) {
       if (bytes > options_.size) continue;
       const uint64_t count = std::max<uint64_t>(options_.size / kReadSizes.size() / bytes, 1);
-      LET(bench::Paths files, prepare("read", std::min(count, options_.patience.repeats), bytes));
-      LET(const bench::Timings timings, bench::time_reads(std::move(files), options_.patience));
+      LET(bench::Paths files, prepare("read", std::min(count, options_.limits.repeats), bytes));
+      LET(const bench::Timings timings, bench::time_reads(std::move(files), options_.limits));
       report("read", bytes, timings);
     }
     return {};
@@ -67,7 +67,7 @@ class Bench {
     const uint64_t bytes = std::min(kCheckpoint, options_.size / 2);
     progress_.show_activity("checkpoint: measuring");
     LET(const bench::Timings timings,
-        bench::time_checkpoints(workspace_, bytes, options_.syncs, options_.patience));
+        bench::time_checkpoints(workspace_, bytes, options_.syncs, options_.limits));
     report("checkpoint", bytes, timings);
     return {};
   }
@@ -181,14 +181,13 @@ Command add_bench(CLI::App& app) {
           "The most data for each experiment (default: 1G)")
       ->type_name("SIZE");
   parser
-      ->add_option("--repeats", options->patience.repeats,
-                   "Reads of each size, and checkpoints (default: 250)")
+      ->add_option("--repeats", options->limits.repeats, "Reads of each size, and checkpoints (default: 250)")
       ->check(CLI::Range(1, 1'000'000).description(""))
       ->type_name("N");
   parser
       ->add_option_function<std::string>(
           "--time",
-          [=](const std::string& text) { options->patience.seconds = valid("--time", parse_duration(text)); },
+          [=](const std::string& text) { options->limits.seconds = valid("--time", parse_duration(text)); },
           "Stop repeating one after this long (default: 10s)")
       ->type_name("TIME");
   parser->add_flag("--fsync", options->syncs, "Sync each checkpoint before closing it");

@@ -7,14 +7,14 @@
 namespace cistern::cli::bench {
 
 // An experiment ends with whichever comes first.
-struct Patience {
+struct Limits {
   uint64_t repeats;
   double seconds;
 };
 
 // In shuffled order, each once before any is read again.
-Result<Timings> time_reads(Paths files, Patience patience);
+Result<Timings> time_reads(Paths files, Limits limits);
 // Each replaces the last but one, as a job rotates them.
-Result<Timings> time_checkpoints(const Workspace& workspace, uint64_t bytes, bool sync, Patience patience);
+Result<Timings> time_checkpoints(const Workspace& workspace, uint64_t bytes, bool sync, Limits limits);
 
 }  // namespace cistern::cli::bench

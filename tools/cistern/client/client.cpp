@@ -19,11 +19,11 @@ bool is_readable(const Channel& daemon) {
 }  // namespace
 
 Outcome await_outcome(Channel& daemon, const ControlEndpoint& endpoint, const LineHandler& on_line,
-                      std::optional<Duration> patience) {
+                      std::optional<Duration> timeout) {
   ProgressBar bar;
   for (Instant heard = Clock::now();;) {
     if (!is_readable(daemon)) {
-      if (patience && Clock::now() - heard > *patience)
+      if (timeout && Clock::now() - heard > *timeout)
         return {kFailed,
                 "the daemon does not answer; if it has been stopped, let it go on with `kill -CONT`"};
       if (Clock::now() - heard > 2 * kRedrawInterval) bar.show_waiting();
@@ -39,11 +39,11 @@ Outcome await_outcome(Channel& daemon, const ControlEndpoint& endpoint, const Li
 }
 
 Outcome ask_daemon(const std::string& mount_point, const Json& request, const LineHandler& on_line,
-                   std::optional<Duration> patience) {
+                   std::optional<Duration> timeout) {
   const auto endpoint = ControlEndpoint::find(mount_point);
   if (!endpoint) return {kFailed, endpoint.error().text()};
   if (auto daemon = endpoint->connect(); daemon && daemon->send(request))
-    return await_outcome(*daemon, *endpoint, on_line, patience);
+    return await_outcome(*daemon, *endpoint, on_line, timeout);
   return endpoint->last_outcome().value_or(
       Outcome{kFailed, fmt::format("{} is not one of your Cistern mounts on this machine; give the mount's "
                                    "top directory, on one of the job's nodes (srun --jobid=JOB --overlap)",
