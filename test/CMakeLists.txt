@@ -31,6 +31,7 @@ set_target_properties(simulation component_tests PROPERTIES ENABLE_EXPORTS ON)
 add_test(NAME component_tests COMMAND component_tests)
 add_test(NAME simulation_first_half COMMAND simulation --seed 1 --seeds 100)
 add_test(NAME simulation_second_half COMMAND simulation --seed 101 --seeds 100)
+add_test(NAME simulation_of_a_salvaged_directory COMMAND simulation --seed 966)
 add_test(NAME simulation_of_a_shared_store COMMAND simulation --shared --seeds 20)
 # The longest start first.
 set_tests_properties(simulation_first_half simulation_second_half PROPERTIES COST 1000)

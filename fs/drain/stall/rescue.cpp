@@ -81,9 +81,23 @@ Async<> Rescue::copy(const LossReport& losses) {
       outdated.push_back(&version);
   }
   if (!outdated.empty()) CO_TRY(co_await make_folder());
-  co_return co_await for_each_concurrently(cluster_.loop(), outdated.size(), 8, [&](size_t index) {
+  CO_TRY(co_await for_each_concurrently(cluster_.loop(), outdated.size(), 8, [&](size_t index) {
     return copy_file(*outdated[index]->entry, outdated[index]->closed);
-  });
+  }));
+  co_return co_await remove_unnamed();
+}
+
+// Else they would move with a directory that is salvaged, to where nobody looks for them.
+Async<> Rescue::remove_unnamed() {
+  while (!unnamed_.empty()) {
+    const std::string name = unnamed_.begin()->first;
+    const Path directory = unnamed_.begin()->second;
+    const BackingTree::Work remove = [&](const BackingFile& opened) { return opened.remove(name, false); };
+    const auto removed = co_await tree_.at_path(directory, remove);
+    if (!removed && is_transient(removed.error())) co_return removed;
+    unnamed_.erase(name);
+  }
+  co_return Result<>{};
 }
 
 Async<> Rescue::copy_file(Entry version, Layout layout) {
@@ -98,6 +112,7 @@ Async<> Rescue::copy_file(Entry version, Layout layout) {
   upload.set_name(hidden_name(cluster_.epoch().job(), random_number()));
   *upload.mutable_layout() = layout.to_stored();
   *upload.mutable_attributes() = version;
+  unnamed_[upload.name()] = directory;
   auto uploaded = co_await staging_.send_outside_mount(upload);
   if (failed_with(uploaded, ErrorKind::kDataLost)) {
     lost_.insert(id_of(version));
@@ -114,6 +129,7 @@ Async<> Rescue::copy_file(Entry version, Layout layout) {
     std::ignore = opened.remove(upload.name(), false);
     return named;
   }));
+  unnamed_.erase(upload.name());
   copies_[id_of(version)] = std::move(copy);
   co_return Result<>{};
 }

@@ -43,6 +43,7 @@ class Rescue {
 
  private:
   Async<> copy_file(Entry version, Layout layout);
+  Async<> remove_unnamed();
   Task<> erase(Copy copy);
 
   Cluster& cluster_;
@@ -51,6 +52,8 @@ class Rescue {
   Staging& staging_;
   RescueFolder folder_;
   std::map<FileId, Copy> copies_;
+  // The hidden names of copies that have not got their own, and their directories.
+  std::map<std::string, Path> unnamed_;
 
   std::set<FileId> lost_;
 };
