@@ -9,7 +9,13 @@ namespace {
 // The records of one object, and those that take a name from it.
 using Life = std::vector<const Record*>;
 
-enum class Verdict { kUnneeded, kOutdated, kLost };
+enum class Fate { kUnneeded, kOutdated, kLost };
+
+struct Verdict {
+  Fate fate;
+  // The record that has outdated it.
+  Seq by = 0;
+};
 
 // Someone else may have deleted it just because it is lost, and that must not let older deletes through.
 Verdict judge(const Life& life, const Record& lost, const Epoch& epoch, bool counts_open) {
@@ -24,13 +30,13 @@ Verdict judge(const Life& life, const Record& lost, const Epoch& epoch, bool cou
       closed = closed || writes;
       continue;
     }
-    if (!closed) return Verdict::kUnneeded;
+    if (!closed) return {Fate::kUnneeded};
     const bool same_daemon =
         later.origin() == lost.origin() && is_from_earlier_daemon(epoch, lost.origin(), lost.seq()) ==
                                                is_from_earlier_daemon(epoch, later.origin(), later.seq());
-    return same_daemon ? Verdict::kOutdated : Verdict::kLost;
+    return {same_daemon ? Fate::kOutdated : Fate::kLost, later.seq()};
   }
-  return closed || counts_open ? Verdict::kLost : Verdict::kUnneeded;
+  return {closed || counts_open ? Fate::kLost : Fate::kUnneeded};
 }
 
 std::map<FileId, Life> lives_in(const Records& pending) {
@@ -68,32 +74,27 @@ Seq start_of_burst(const Records& pending, const Record& lost) {
   return first->seq();
 }
 
-}  // namespace
-
-bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq) {
-  const Member* const member = find_member(epoch, Rank{rank});
-  return member != nullptr && seq <= member->since();
-}
-
-Seq cut_before_checkpoint(const Records& pending, Seq seq) {
-  const auto first = outermost_new_directory(lives_in(pending), pending.at(seq));
-  return (first ? *first : start_of_burst(pending, pending.at(seq))) - 1;
-}
-
-LossReport assess_losses(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
-                         const std::map<FileId, Seq>& staged, std::optional<Seq> synced, bool counts_open) {
+// `replaced` gets the lost records that a later one makes up for, and that one. None does for those `needed`.
+LossReport assess(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
+                  const std::map<FileId, Seq>& staged, std::optional<Seq> synced, bool counts_open,
+                  const std::set<Seq>& needed, std::map<Seq, Seq>& replaced) {
   const std::map<FileId, Life> lives = lives_in(pending);
   LossReport losses;
   bool has_burst = false;
   for (const Seq seq : std::set(lost.begin(), lost.end())) {
     const Record& record = pending.at(seq);
     const FileId id = id_of(record.entry());
-    if (record.entry().removed() || losses.files.contains(id) ||
-        (staged.contains(id) && staged.at(id) >= seq))
-      continue;
-    const Verdict verdict = judge(lives.at(file_of(record.entry())), record, epoch, counts_open);
-    losses.has_outdated = losses.has_outdated || verdict == Verdict::kOutdated;
-    if (verdict != Verdict::kLost) continue;
+    if (record.entry().removed() || losses.files.contains(id)) continue;
+    if (!needed.contains(seq)) {
+      const Verdict verdict = judge(lives.at(file_of(record.entry())), record, epoch, counts_open);
+      const bool is_staged = staged.contains(id) && staged.at(id) >= seq;
+      if (verdict.fate == Fate::kUnneeded) continue;
+      if (is_staged || verdict.fate == Fate::kOutdated) {
+        replaced[seq] = is_staged ? staged.at(id) : verdict.by;
+        losses.has_outdated = losses.has_outdated || !is_staged;
+        continue;
+      }
+    }
     losses.files[id] = seq;
     auto first = outermost_new_directory(lives, record);
     if (!first && !std::exchange(has_burst, true)) first = start_of_burst(pending, record);
@@ -114,6 +115,32 @@ LossReport assess_losses(const Records& pending, const std::vector<Seq>& lost, c
         return precedes_reboot(item.second) || find_member(epoch, Rank{item.second.origin()}) == nullptr;
       });
   return losses;
+}
+
+}  // namespace
+
+bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq) {
+  const Member* const member = find_member(epoch, Rank{rank});
+  return member != nullptr && seq <= member->since();
+}
+
+Seq cut_before_checkpoint(const Records& pending, Seq seq) {
+  const auto first = outermost_new_directory(lives_in(pending), pending.at(seq));
+  return (first ? *first : start_of_burst(pending, pending.at(seq))) - 1;
+}
+
+LossReport assess_losses(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
+                         const std::map<FileId, Seq>& staged, std::optional<Seq> synced, bool counts_open) {
+  for (std::set<Seq> needed;;) {
+    std::map<Seq, Seq> replaced;
+    LossReport losses = assess(pending, lost, epoch, staged, synced, counts_open, needed, replaced);
+    // A later version is of no use if the drain must stop before it.
+    const size_t before = needed.size();
+    for (const auto& [seq, by] : replaced) {
+      if (seq <= losses.safe_cut && losses.safe_cut < by) needed.insert(seq);
+    }
+    if (needed.size() == before) return losses;
+  }
 }
 
 }  // namespace cistern::fs
