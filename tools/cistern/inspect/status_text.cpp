@@ -51,10 +51,11 @@ std::string source_rows(const SourcesStatus& sources) {
     return std::max(peer.small ? peer.small->median_seconds : 0, peer.bulk ? peer.bulk->median_seconds : 0);
   };
   std::ranges::sort(peers, std::greater(), slowest);
-  std::string text = row(
-      "sources",
-      "--read-source {}; {} came from the store since that was faster than a peer, and {} was asked of both",
-      sources.mode, format_size(sources.diverted_bytes), format_size(sources.hedged_bytes));
+  std::string text =
+      row("sources",
+          "--read-source {}; {} came from the store since that was faster than a peer, and {} was asked of "
+          "the store and a peer at once",
+          sources.mode, format_size(sources.diverted_bytes), format_size(sources.hedged_bytes));
   text += row("", "backing store: {}", describe_source(sources.backing));
   for (const PeerSource& peer : std::span(peers).first(std::min(kMaxPeers, peers.size())))
     text += row("", "rank {}: {}", peer.rank, describe_source(peer));
@@ -89,7 +90,7 @@ std::string outlook_of(const JobDrain& drain) {
   if (drain.activity == "publishing") return "giving the uploaded files their names";
   if (drain.activity == "awaiting_close") return "waiting for files to be closed";
   return "waiting for the writes to pause, so that a checkpoint appears whole: 2 s, or 30 s in a new "
-         "directory";
+         "directory (5 min at most); `cistern drain` ends the wait";
 }
 
 // `bytes` are the whole job's.
@@ -105,7 +106,7 @@ std::string drain_rows(const JobDrain& drain, uint64_t bytes, bool is_ending, bo
     text += row("undrained", "{} in {} change{} of the whole job: {}", format_size(bytes), records,
                 records == 1 ? "" : "s", describe_undrained_paths(drain));
     if (is_live && !drain.error) text += row("drain", "{}", outlook_of(drain));
-    text += row("complete", "the backing store has all up to {}", format_moment(*drain.complete_until));
+    text += row("safe up to", "{}, on the backing store", format_moment(*drain.complete_until));
   }
   if (drain.error.has_value()) text += row("held up by", "{}", *drain.error);
   if (is_ending)
@@ -131,10 +132,10 @@ std::string describe_pacing(const NodeDrain& drain) {
 std::string describe_checkpoint(const CheckpointStatus& item) {
   const auto& overlap = item.overlap;
   const std::string drain =
-      !item.uploaded ? "draining"
+      !item.uploaded ? "uploading"
       : !item.drain_seconds
           ? "skipped"
-          : fmt::format("drained in {}{}", format_span(*item.drain_seconds),
+          : fmt::format("uploaded in {}{}", format_span(*item.drain_seconds),
                         !overlap ? "" : fmt::format(" ({:.1f}% of the interval)", 100 * *overlap));
   return fmt::format("{}: {}, written in {}, {}{}", item.name, format_size(item.bytes),
                      format_span(item.stall_seconds), drain,
@@ -148,16 +149,16 @@ std::string checkpoint_rows(const NodeStatus& status) {
   const auto& latest = checkpoints.latest;
   const auto& period = checkpoints.period_seconds;
   if (latest.empty() && !period) return "";
-  std::string rhythm = "no period found";
+  std::string interval = "no regular interval yet";
   if (period.has_value()) {
     const double wait = checkpoints.next_at.value_or(0) - seconds_now();
     const std::string when = std::abs(wait) < 0.5 ? "is due now"
                              : wait < 0           ? "was due " + format_duration(-wait) + " ago"
                                                   : "in " + format_duration(wait);
-    rhythm = fmt::format("every {} (confidence {:.2f}); the next {}", format_span(*period),
-                         checkpoints.confidence.value_or(0), when);
+    interval = fmt::format("every {} (confidence {:.2f}); the next {}", format_span(*period),
+                           checkpoints.confidence.value_or(0), when);
   }
-  std::string text = row("checkpoints", "{} so far; {}", checkpoints.count, rhythm);
+  std::string text = row("checkpoints", "{} so far; {}", checkpoints.count, interval);
   for (const CheckpointStatus& item : std::span(latest).last(std::min(kMaxShown, latest.size())))
     text += row("", "{}", describe_checkpoint(item));
   const auto& limit = drain.limit_bytes_per_second;
@@ -193,8 +194,9 @@ std::string alert_rows(const NodeStatus& status, std::string_view place) {
 
 std::string job_rows(const NodeStatus& status) {
   const uint64_t members = status.members;
-  std::string text = row("mount", "{} shows {}", status.mount_point, status.backing) +
-                     row("job", "{}, on {} node{}; rank {} orders its writes", status.job, members,
+  std::string text = row("mount", "{}{}", status.mount_point,
+                         status.mount_point == status.backing ? ", in place" : " shows " + status.backing) +
+                     row("job", "{}, on {} node{}; node {} runs the drain", status.job, members,
                          members == 1 ? "" : "s", status.sequencer);
   if (const auto& lost = status.lost_ranks; !lost.empty())
     text += row("lost", "rank {}", fmt::join(lost, ", "));
@@ -210,17 +212,17 @@ std::string describe_node(const NodeStatus& status) {
   text += row("node", "rank {} on {}, pid {}{}", status.rank, status.host, status.pid,
               status.in_touch ? "" : "; out of touch with the job");
   text += reads_row(status.read_bytes) + row("", "({})", status.read_bytes_note);
-  text += row("cache", "{} kept for the job, {} of spare copies, {} written here, out of {}",
+  text += row("cache", "{} that it serves to the job, {} copied from peers, {} written here, out of {}",
               format_size(cache.home_bytes), format_size(cache.copy_bytes), format_size(cache.written_bytes),
               format_size(cache.capacity_bytes));
   text += tier_rows(cache.tiers) + source_rows(status.sources) + (status.plan ? plan_rows(*status.plan) : "");
   text += overflow_rows(status.overflow);
   text += drain_rows(drain, drain.job_pending_bytes, status.ending, true) + checkpoint_rows(status);
-  text +=
-      row("copies",
-          "{} wanted of all that is undrained; {} of the {} written here has fewer; {} held for other nodes",
-          drain.copies, format_size(drain.unprotected_bytes), format_size(drain.pending_bytes),
-          format_size(cache.partner_bytes));
+  if (drain.copies > 1)
+    text += row(
+        "copies",
+        "undrained data is kept on {} nodes; {} of this node's still waits for that; it holds {} for others",
+        drain.copies, format_size(drain.unprotected_bytes), format_size(cache.partner_bytes));
   text += transport_rows(status) + alert_rows(status, "");
   text += row("passthrough", "{}: {}", status.passthrough ? "on" : "off", status.passthrough_reason);
   if (status.metrics) text += row("metrics", "http://{}/metrics", *status.metrics);
