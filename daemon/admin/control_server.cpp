@@ -132,7 +132,7 @@ Task<ControlServer::Answer> ControlServer::answer_task(Channel& client, Json req
     if (admitted.error().code == ESHUTDOWN) co_return std::nullopt;
     co_return Outcome{kFailed, admitted.error().text(), admitted.error().code};
   }
-  std::ignore = client.send({{"entrances", parts_.namespace_paths}});
+  std::ignore = client.send({{"entrances", parts_.namespace_paths}, {"places", registry.places()}});
   add_to_audience(client);
   Json word = co_await receive_line(parts_.node.loop, client);
   while (word.contains("warning")) {

@@ -2,6 +2,7 @@
 
 #include "daemon/ipc/json.hpp"
 #include "daemon/lifecycle/mount_lifecycle.hpp"
+#include "daemon/options/places.hpp"
 
 namespace cistern::daemon {
 
@@ -16,6 +17,7 @@ class TaskRegistry {
 
   // EADDRINUSE if the mount is another job's.
   Result<> admit(const Json& request, const std::filesystem::path& backing);
+  [[nodiscard]] Json places() const { return places_of(options_); }
   // While a task that has ended waits for the drain, and for a while after, the others may be killed for it.
   Task<> warn_of_departure(bool has_failed);
   // Returns whether the mount ends with it. It is kept waiting while that depends on tasks that have yet to

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -296,6 +297,13 @@ def test_a_task_dies_of_ctrl_c_as_its_command_did_but_after_the_drain(tasks, sto
 def test_a_read_only_run_does_not_get_a_mount_that_can_be_written(tasks, store):
     tasks.run("cistern", "mount", store.path, "m")
     assert "--read-only" in tasks.run(*run(store, "echo > m/file", "--read-only"), status=1).stderr
+
+
+def test_a_run_that_shares_a_mount_says_which_of_its_options_are_ignored(tasks, store):
+    tasks.run("cistern", "mount", store.path, "m", "--cache", "one")
+    assert tasks.run(*run(store, "true", "--cache", "one")).stderr == ""
+    said = tasks.run(*run(store, "true", "--cache", "other", "--report", "io.html")).stderr
+    assert re.findall(r"(--\w+) is ignored", said) == ["--cache", "--report"]
 
 
 def test_what_a_nameless_job_left_is_named_and_the_advice_for_a_conflict_works(tasks, store):

@@ -1,5 +1,7 @@
 #include "tools/cistern/process/task_session.hpp"
 
+#include "daemon/options/places.hpp"
+
 #include <fcntl.h>
 #include <fmt/ranges.h>
 #include <poll.h>
@@ -111,6 +113,13 @@ std::optional<Outcome> TaskSession::join(const MountOptions& options) {
   const auto answer = daemon_ && daemon_->send(request) ? daemon_->receive() : std::nullopt;
   if (!answer) return std::nullopt;
   if (const auto refusal = to_outcome(*answer)) return refusal;
+  const Json asked = places_of(options);
+  for (const auto& [option, place] : asked.items()) {
+    if (answer->value("places", Json::object()).value(option, Json()) != place)
+      complain(
+          option +
+          " is ignored: this command shares a mount that is there already; give another --job for its own");
+  }
   for (const std::string& path : answer->value("entrances", Words())) {
     if (!namespace_paths_.emplace_back(::open(path.c_str(), O_RDONLY | O_CLOEXEC)))
       return Outcome{kFailed,
