@@ -61,6 +61,7 @@ std::string describe_undrained_paths(const JobDrain& drain) {
 
 std::string describe_holders(const JobNote& note, size_t most) {
   std::vector<std::string> holders;
+  holders.reserve(note.holders.size());
   for (const NoteHolder& holder : note.holders) {
     holders.push_back(fmt::format("rank {} on {}, in {}", holder.rank, holder.host, holder.cache));
   }
