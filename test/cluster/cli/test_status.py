@@ -40,7 +40,7 @@ def test_it_says_what_is_undrained_for_how_long_and_since_when(start, store):
     assert drain["seconds_left"] == pytest.approx(drain["bytes_to_upload"] / drain["bytes_per_second"], rel=0.1)
     text = cistern("status", node.path).stdout
     assert re.search(
-        r"64.0 MiB in 2 changes.*: weights\ndrain +uploading .* MiB at .*iB/s, about .* left\ncomplete ", text
+        r"64.0 MiB in 2 changes.*: weights\ndrain +uploading .* MiB at .*iB/s, about .* left\nsafe up to ", text
     )
 
 
@@ -64,7 +64,7 @@ def test_it_asks_nothing_of_a_store_that_hangs(tasks, store):
     with store.paused():
         time.sleep(1.5)  # for what the kernel remembers of the store to expire
         print(file=task.stdin, flush=True)
-        assert "shows" in task.stdout.readline()
+        assert "in place" in task.stdout.readline()
         assert "named" in tasks.run("cistern", "status", project).stdout
     tasks.finish(task)
 

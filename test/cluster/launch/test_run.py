@@ -303,7 +303,7 @@ def test_a_run_that_shares_a_mount_says_which_of_its_options_are_ignored(tasks, 
     tasks.run("cistern", "mount", store.path, "m", "--cache", "one")
     assert tasks.run(*run(store, "true", "--cache", "one")).stderr == ""
     said = tasks.run(*run(store, "true", "--cache", "other", "--report", "io.html")).stderr
-    assert re.findall(r"(--\w+) is ignored", said) == ["--cache", "--report"]
+    assert re.findall(r"(--\w+) is ignored", said) == ["--report", "--cache"]
 
 
 def test_what_a_nameless_job_left_is_named_and_the_advice_for_a_conflict_works(tasks, store):
