@@ -56,8 +56,11 @@ def test_the_dataset_is_read_from_nfs_once_and_checkpoints_are_copied_and_draine
             sh -ec '{train}; cistern status {job.backing} --json'"""
     results = on_each(job.nodes, script, **variables)
 
-    # A client reads up to 128 KiB ahead, into the chunk that the other node fetches.
-    assert size <= bytes_served(job.server) - served < size + 13 * 128 * 1024
+    statuses = [json.loads(result.stdout.splitlines()[1]) for result in results]
+    assert sum(status["read_bytes"]["backing"] for status in statuses) == size
+    # In each of 13 files, a client may read two windows of 128 KiB ahead, into the chunk that the other node fetches.
+    # The job directory is read too.
+    assert size <= bytes_served(job.server) - served < size + 13 * 256 * 1024 + 4096
     for node, result, before in zip(job.nodes, results, packets, strict=True):
         outcome, status = map(json.loads, result.stdout.splitlines())
         received = status["transport_bytes"]["rc_verbs"]["received"]
