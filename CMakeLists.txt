@@ -17,6 +17,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+include(GNUInstallDirs)
 include(tools/cmake/dependencies.cmake)
 include(tools/cmake/targets.cmake)
 

@@ -1,5 +1,5 @@
 add_library(cistern_fs STATIC)
-cistern_add_unit(cistern_fs backing disk)
+cistern_add_unit(cistern_fs backing disk bypass)
 cistern_add_unit(cistern_fs cache)
 cistern_add_unit(cistern_fs buffer replica overflow)
 cistern_add_unit(cistern_fs checkpoint)

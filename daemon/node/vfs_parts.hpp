@@ -20,6 +20,7 @@ struct VfsParts {
                   *context.pools.read),
         reader(context.loop, inodes, revalidator, writes.buffer, writes.replica_reader, cache.chunks,
                cache.fetcher, originals, !context.options.no_fill),
+        whole_files(cache.chunks),
         committer(cluster, inodes, changes, writes.buffer, writes.overflow, writes.preemption, settings),
         syncer(cluster, committer, writes.buffer, *context.pools.disk, settings),
         writer(cluster, revalidator, committer, writes.buffer, writes.overflow, *context.pools.disk,
@@ -29,12 +30,12 @@ struct VfsParts {
         xattrs(inodes, revalidator, attributes, metadata.locator, kernel, user, settings),
         holes(inodes, revalidator, writer, metadata.locator, kernel, *context.pools.invalidation),
         locks(cluster, inodes, revalidator, kernel, *context.pools.invalidation, settings),
-        files(cluster.rpc(), inodes, revalidator, reader, originals, writer, committer, locks, writes.buffer,
-              kernel, user, settings),
+        files(cluster.rpc(), inodes, revalidator, reader, whole_files, originals, writer, committer, locks,
+              writes.buffer, kernel, user, settings),
         locations(cluster, metadata.names, inodes, cache.chunks, writes.buffer,
                   context.environment.main_tier),
-        calls{settings, inodes,    tree,   attributes, xattrs, files,           reader,
-              writer,   committer, syncer, holes,      locks,  metadata.locator} {
+        calls{settings,    inodes, tree,      attributes, xattrs, files, reader,
+              whole_files, writer, committer, syncer,     holes,  locks, metadata.locator} {
     metadata.names.set_sink(changes);
   }
 
@@ -45,6 +46,7 @@ struct VfsParts {
   Revalidator revalidator;
   Originals originals;
   Reader reader;
+  WholeFiles whole_files;
   Committer committer;
   Syncer syncer;
   Writer writer;

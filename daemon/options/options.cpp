@@ -343,6 +343,13 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
           "--cpus", [&](const std::string& text) { options.cpus = valid("--cpus", parse_cpus(text)); },
           "Where the daemon runs, as 0-3,8 (default: on all CPUs of the job's step)"),
       "LIST");
+  if (starter == Starter::kRun || starter == Starter::kAny) {
+    with_variable(
+        command.add_flag("--bypass", options.bypass,
+                         "Preload a library with which COMMAND reads large cached files straight from "
+                         "the local disk"),
+        "");
+  }
   if (starter == Starter::kMount || starter == Starter::kAny) {
     declare_user_option(command, options.user);
     with_variable(command.add_flag("--foreground", options.foreground,

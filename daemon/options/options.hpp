@@ -76,6 +76,8 @@ struct MountOptions {
   bool no_fill = false;
   bool foreground = false;
   bool in_place = false;
+  // Of the task alone; every daemon answers the library.
+  bool bypass = false;
   std::string user;
   std::set<unsigned> cpus;
   std::string launcher;

@@ -112,6 +112,9 @@ std::string render_metrics(const NodeStatus& status, const BySource<ReadTimes>& 
   for (size_t source = 0; source < kSources.size(); ++source)
     metrics.add({{"source", kSources.at(source)}}, status.read_bytes.at(source));
   expose_read_times(metrics, read_times);
+  metrics.begin("bypass_bytes_total", "counter", "What programs took straight from the cache's files.");
+  metrics.add({{"call", "read"}}, status.bypass.read_bytes);
+  metrics.add({{"call", "mmap"}}, status.bypass.mapped_bytes);
   metrics.begin("transport_bytes_total", "counter", "Payload to and from other nodes.");
   for (const auto& [name, bytes] : status.transport_bytes) {
     metrics.add({{"transport", name}, {"direction", "sent"}}, bytes.sent);

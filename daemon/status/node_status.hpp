@@ -183,6 +183,12 @@ struct OverflowStatus {
 };
 CISTERN_JSON(OverflowStatus, peer_bytes, backing_bytes, peer_bytes_per_second, backing_bytes_per_second)
 
+struct BypassStatus {
+  uint64_t read_bytes = 0;
+  uint64_t mapped_bytes = 0;
+};
+CISTERN_JSON(BypassStatus, read_bytes, mapped_bytes)
+
 struct NodeStatus {
   int pid = 0;
   std::string version;
@@ -209,6 +215,7 @@ struct NodeStatus {
   std::string passthrough_reason;
   BySource<uint64_t> read_bytes;
   std::string read_bytes_note;
+  BypassStatus bypass;
   SourcesStatus sources;
   CacheStatus cache;
   std::optional<PlanStatus> plan;
@@ -221,6 +228,6 @@ struct NodeStatus {
 CISTERN_JSON(NodeStatus, pid, version, mount_point, backing, job, job_dir, host, ending, rank, members,
              sequencer, follower, epoch, in_touch, lost_ranks, address, transport, transport_bytes,
              rdma_copied_bytes, alerts, control_messages, passthrough, passthrough_reason, read_bytes,
-             read_bytes_note, sources, cache, plan, drain, checkpoints, overflow, metrics, log)
+             read_bytes_note, bypass, sources, cache, plan, drain, checkpoints, overflow, metrics, log)
 
 }  // namespace cistern::daemon

@@ -107,6 +107,8 @@ Task<NodeStatus> StatusReporter::own() {
   status.read_bytes.peer = node_.cache.fetcher.stats().peer_bytes;
   status.read_bytes.backing = node_.cache.fetcher.stats().backing_bytes;
   status.read_bytes_note = "reads that the kernel answers alone are not counted";
+  const SharedCounters::Totals bypassed = node_.vfs.whole_files.bypassed();
+  status.bypass = {bypassed.read_bytes, bypassed.mapped_bytes};
   status.sources = report_sources(node_.cache, options_);
   status.cache = report_cache(node_.cache, node_.writes.buffer, environment_);
   status.plan = report_plan(node_.prefetch.planner, node_.cache.chunks);

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <spdlog/spdlog.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <algorithm>
@@ -159,11 +160,14 @@ Result<> LocalFile::link_to(const LocalFile& other) {
 
 Result<> LocalFile::clear(uint64_t offset, uint64_t length) {
   LET(const auto file, open());
+  // A program may still be reading what an earlier daemon has handed to it.
+  if (::flock(file->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return fail(EBUSY);
+  Result<> cleared;
   if (::fallocate(file->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
-                  static_cast<off_t>(length)) != 0) {
-    return fail_errno("free space in the cache");
-  }
-  return {};
+                  static_cast<off_t>(length)) != 0)
+    cleared = fail_errno("free space in the cache");
+  ::flock(file->get(), LOCK_UN);
+  return cleared;
 }
 
 Result<> LocalFile::punch(uint64_t offset, uint64_t length) {

@@ -1,8 +1,7 @@
-include(GNUInstallDirs)
-
 # So that a build against a conda environment runs without activating that.
 set_target_properties(cistern cisternd PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS cistern cisternd)
+install(TARGETS cistern-bypass LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/cistern)
 install(FILES ${PROJECT_BINARY_DIR}/printed/cistern.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES ${PROJECT_BINARY_DIR}/printed/cistern DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES ${PROJECT_BINARY_DIR}/printed/_cistern DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 
+#include <cstring>
 #include "fs/fuse/ops/operations.hpp"
 
 namespace cistern::fs {
@@ -183,6 +184,22 @@ void sync(fuse_req_t request, fuse_ino_t ino, HandlePtr handle) {
   });
 }
 
+// libfuse has changed the type of `command`.
+template <class Command>
+void on_ioctl(fuse_req_t request, fuse_ino_t /*ino*/, Command command, void* /*argument*/,
+              fuse_file_info* file, unsigned flags, const void* input, size_t input_size,
+              size_t /*output_size*/) {
+  bypass::Exchange asked;
+  // Older kernels would pass ENOSYS on.
+  if (static_cast<uint32_t>(command) != bypass::kAsk || (flags & FUSE_IOCTL_DIR) != 0 ||
+      input_size != sizeof asked)
+    return reply_error(request, {ENOTTY});
+  std::memcpy(&asked, input, sizeof asked);
+  const auto granted = adapter_of(request).vfs.whole_files.grant(*handle_of(request, file), asked.socket);
+  if (!granted) return reply_error(request, granted.error());
+  ::fuse_reply_ioctl(request, 0, &*granted, sizeof *granted);
+}
+
 void on_release(fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file) {
   adapter_of(request).vfs.files.release(HandleId{file->fh});
   reply_success(request);
@@ -205,8 +222,7 @@ void add_file_operations(fuse_lowlevel_ops& operations) {
   operations.release = on_release;
   operations.lseek = on_lseek;
   operations.fallocate = on_fallocate;
-  // Older kernels would pass ENOSYS on.
-  operations.ioctl = [](fuse_req_t request, auto...) { reply_error(request, {ENOTTY}); };
+  operations.ioctl = on_ioctl;
 }
 
 }  // namespace cistern::fs

@@ -17,6 +17,7 @@ struct Vfs {
   ExtendedAttributes& xattrs;
   HandleTable& files;
   Reader& reader;
+  WholeFiles& whole_files;
   Writer& writer;
   Committer& committer;
   Syncer& syncer;

@@ -1,10 +1,8 @@
 #include "fs/vfs/file/attributes.hpp"
+#include "fs/bypass/protocol.hpp"
 
 namespace cistern::fs {
 namespace {
-
-// Programs size their buffers by it.
-constexpr blksize_t kPreferredTransfer = 128 << 10;
 
 uint64_t space_taken(const InodeState& inode) {
   const Layout& layout = inode.view();
@@ -45,7 +43,7 @@ Status Attributes::describe(FuseIno ino, const InodeState& inode, Duration until
   stat.st_rdev = entry.device();
   stat.st_size = static_cast<off_t>(S_ISLNK(entry.mode()) ? settings_.links.in_mount(entry.target()).size()
                                                           : inode.view().size());
-  stat.st_blksize = kPreferredTransfer;
+  stat.st_blksize = bypass::kPreferredTransfer;
   stat.st_blocks = static_cast<blkcnt_t>(space_taken(inode) / 512);
   const bool with_dirty = inode.has_unjournaled_writes();
   const FileTime mtime = with_dirty ? settings_.store.rounded(inode.writing->dirty.mtime()) : entry.mtime();

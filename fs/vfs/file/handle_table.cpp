@@ -5,27 +5,19 @@
 namespace cistern::fs {
 namespace {
 
-// For smaller files, setting passthrough up costs more than it saves.
-constexpr uint64_t kMinForPassthrough = uint64_t{2} << 20U;
-
 // The kernel's mark on the `open` of a program that is to be run.
 constexpr int kExecutes = 040;
-
-// It is read and rewritten under locks, through descriptors that stay open.
-bool is_sqlite(const UniqueFd& file) {
-  constexpr std::string_view kMagic = "SQLite format 3";
-  std::array<char, kMagic.size()> start{};
-  return file.read_at(start, 0) && std::string_view(start) == kMagic;
-}
 
 }  // namespace
 
 HandleTable::HandleTable(Rpc& rpc, InodeTable& inodes, Revalidator& revalidator, Reader& reader,
-                         Originals& originals, Writer& writer, Committer& committer, Locks& locks,
-                         Buffer& buffer, Kernel& kernel, const User& user, const Settings& settings)
+                         WholeFiles& whole_files, Originals& originals, Writer& writer, Committer& committer,
+                         Locks& locks, Buffer& buffer, Kernel& kernel, const User& user,
+                         const Settings& settings)
     : inodes_(inodes),
       revalidator_(revalidator),
       reader_(reader),
+      whole_files_(whole_files),
       originals_(originals),
       writer_(writer),
       committer_(committer),
@@ -63,6 +55,8 @@ Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool cr
       (writes ? W_OK : 0) | (access == O_WRONLY ? 0 : R_OK) | ((flags & kExecutes) != 0 ? X_OK : 0);
   const auto handle = std::make_shared<Handle>(inode);
 
+  const bool may_pass_through = kernel_.has_passthrough() && !writes && inode->state.lock()->handles == 0;
+  const auto whole = may_pass_through ? whole_files_.find(*inode) : std::nullopt;
   auto locked = inode->state.lock();
   if (locked->superseded || locked->is_unnamed()) return fail(ESTALE);
   if (!created) TRY(user_.may_access(locked->entry, rights));
@@ -76,7 +70,7 @@ Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool cr
                     writes || locked->is_database || locked->entry.seq() != 0 || locked->view().size() == 0};
   if (locked->handles++ == 0) {
     locked->pin_local_blobs(buffer_);
-    if (!writes) try_passthrough(*locked);
+    if (whole) try_passthrough(*locked, *whole);
     if (access != O_WRONLY && !locked->passthrough) originals_.note_open(inode, locked->entry);
   }
   if (writes) writer_.add_writer(*handle, *locked, flags, created);
@@ -105,19 +99,10 @@ bool HandleTable::bypasses_pages(const InodeState& inode, int flags) const {
   return (flags & O_ACCMODE) == O_WRONLY || (settings_.shared && (flags & O_APPEND) != 0);
 }
 
-void HandleTable::try_passthrough(InodeState& inode) {
-  if (!kernel_.has_passthrough() || inode.view().size() < kMinForPassthrough) return;
-  // Its readers would never see it change, and what the job has written once it may well write again.
-  if (inode.is_database || inode.writing || inode.entry.content_seq() != 0 || !inode.entry.writers().empty())
-    return;
-  auto whole = reader_.whole_file(inode);
-  if (!whole) return;
-  // Only once, since even this small read slows the disk's read-ahead.
-  if (std::exchange(inode.inspected_version, inode.version) != inode.version && is_sqlite(*whole))
-    inode.is_database = true;
-  const auto id = inode.is_database ? std::nullopt : kernel_.begin_passthrough(whole->get());
+void HandleTable::try_passthrough(InodeState& inode, const WholeFiles::Found& whole) {
+  const auto id = whole.stands_for(inode) ? kernel_.begin_passthrough(whole.file->get()) : std::nullopt;
   if (!id) return;
-  inode.passthrough = {*id, inode.version, std::move(whole)};
+  inode.passthrough = {*id, inode.version, whole.file};
   inode.served = true;
 }
 
@@ -136,6 +121,7 @@ void HandleTable::release(HandleId id) {
   {
     const auto locked = inode.state.lock();
     handle.released = true;
+    locked->bypasses.erase(id);
   }
   locks_.release(released.mapped());
   reader_.note_close(inode);

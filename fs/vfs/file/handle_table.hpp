@@ -2,6 +2,7 @@
 
 #include "fs/drain/plan/drain.pb.h"
 #include "fs/vfs/file/locks.hpp"
+#include "fs/vfs/file/whole_files.hpp"
 #include "fs/vfs/inode/permissions.hpp"
 #include "fs/vfs/read/reader.hpp"
 #include "fs/vfs/write/committer.hpp"
@@ -21,9 +22,9 @@ struct Opened {
 // The open files, and the path that each one's bytes take. Thread-safe, but for coroutines.
 class HandleTable {
  public:
-  HandleTable(Rpc& rpc, InodeTable& inodes, Revalidator& revalidator, Reader& reader, Originals& originals,
-              Writer& writer, Committer& committer, Locks& locks, Buffer& buffer, Kernel& kernel,
-              const User& user, const Settings& settings);
+  HandleTable(Rpc& rpc, InodeTable& inodes, Revalidator& revalidator, Reader& reader, WholeFiles& whole_files,
+              Originals& originals, Writer& writer, Committer& committer, Locks& locks, Buffer& buffer,
+              Kernel& kernel, const User& user, const Settings& settings);
 
   // ESTALE makes the kernel look the name up again, and come back with the right inode.
   // Empty if other nodes must be asked, which `open` does.
@@ -36,13 +37,14 @@ class HandleTable {
 
  private:
   Result<Opened> add_handle(const InodePtr& inode, int flags, bool created);
-  void try_passthrough(InodeState& inode);
+  void try_passthrough(InodeState& inode, const WholeFiles::Found& whole);
   [[nodiscard]] bool bypasses_pages(const InodeState& inode, int flags) const;
   Async<FindOpen> on_find_open(const FindOpen& request);
 
   InodeTable& inodes_;
   Revalidator& revalidator_;
   Reader& reader_;
+  WholeFiles& whole_files_;
   Originals& originals_;
   Writer& writer_;
   Committer& committer_;

@@ -45,6 +45,7 @@ void InodeState::absorb(const Entry& newer) {
   move_to(entry, place);
   if (!new_content && !rebased) return;
   if (new_content) ++version;
+  bypasses.clear();
   content = Layout(newer.content());
   lay_dirty_over_content();
 }

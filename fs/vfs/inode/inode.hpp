@@ -2,6 +2,7 @@
 
 #include "fs/buffer/dirty_extents.hpp"
 #include "fs/buffer/spills.hpp"
+#include "fs/bypass/grant.hpp"
 #include "fs/cache/policy/read_ahead.hpp"
 #include "fs/vfs/inode/kernel.hpp"
 #include "fs/vfs/inode/recheck_policy.hpp"
@@ -43,6 +44,7 @@ struct WriteState {
 };
 
 struct Inode;
+enum class HandleId : uint64_t {};
 
 // All that an inode's lock guards.
 struct InodeState {
@@ -81,6 +83,12 @@ struct InodeState {
     std::shared_ptr<const void> pin;
   };
   std::optional<Passthrough> passthrough;
+  // The handles whose programs read a local file by themselves. They end before anything changes the bytes.
+  struct Bypass {
+    std::unique_ptr<BypassGrant> grant;
+    std::shared_ptr<const void> pin;
+  };
+  std::map<HandleId, Bypass> bypasses;
   // The kernel has been sent to another inode for the same object.
   bool superseded = false;
   // Another node has taken its name away, and the kernel has not looked it up since.
@@ -130,8 +138,6 @@ struct Inode {
   std::atomic<uint32_t> polled_files = 0;
 };
 using InodePtr = std::shared_ptr<Inode>;
-
-enum class HandleId : uint64_t {};
 
 // One `open`. All but its first two fields are used under its inode's lock.
 struct Handle {

@@ -235,12 +235,4 @@ bool Reader::in_buffer(const Extent& extent) const {
   return extent.holder == buffer_.rank() && buffer_.find(extent.blob);
 }
 
-std::shared_ptr<const UniqueFd> Reader::whole_file(const InodeState& inode) {
-  auto file = index_.hand_out(base_key(inode.entry), inode.entry.base().size());
-  struct stat status{};
-  const bool is_whole =
-      file && ::fstat(file->get(), &status) == 0 && std::cmp_equal(status.st_size, inode.view().size());
-  return is_whole ? keep_open(std::move(file)) : nullptr;
-}
-
 }  // namespace cistern::fs

@@ -24,9 +24,6 @@ class Reader {
   // ESTALE if the file has been rewritten outside the job since programs got some of it.
   Async<Slices> read(InodePtr inode, uint64_t offset, size_t size);
 
-  // A local file that has exactly the inode's base, or null.
-  std::shared_ptr<const UniqueFd> whole_file(const InodeState& inode);
-
   // For the cache's policies. The second takes the inode's lock.
   void note_open(Handle& handle, InodeState& inode);
   void note_close(const Inode& inode);

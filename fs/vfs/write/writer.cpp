@@ -16,6 +16,7 @@ bool may_be_first_half(uint64_t offset, size_t size) {
 
 WriteState& Writer::state_of(InodeState& inode) {
   if (!inode.writing) inode.writing = std::make_unique<WriteState>(buffer_, cluster_.loop());
+  inode.bypasses.clear();
   return *inode.writing;
 }
 

@@ -28,6 +28,12 @@ std::string reads_row(const BySource<uint64_t>& reads) {
              share(reads.peer), share(reads.backing));
 }
 
+std::string bypass_row(const BypassStatus& bypass) {
+  if (bypass.read_bytes + bypass.mapped_bytes == 0) return "";
+  return row("bypass", "{} more read and {} mapped straight from the cache", format_size(bypass.read_bytes),
+             format_size(bypass.mapped_bytes));
+}
+
 std::string describe_latency(const LatencyStatus& one) {
   return fmt::format("{:.2f} ms ± {:.2f}", 1e3 * one.median_seconds, 1e3 * one.spread_seconds / 2);
 }
@@ -211,7 +217,7 @@ std::string describe_node(const NodeStatus& status) {
   std::string text = job_rows(status);
   text += row("node", "rank {} on {}, pid {}{}", status.rank, status.host, status.pid,
               status.in_touch ? "" : "; out of touch with the job");
-  text += reads_row(status.read_bytes) + row("", "({})", status.read_bytes_note);
+  text += reads_row(status.read_bytes) + row("", "({})", status.read_bytes_note) + bypass_row(status.bypass);
   text += row("cache", "{} that it serves to the job, {} copied from peers, {} written here, out of {}",
               format_size(cache.home_bytes), format_size(cache.copy_bytes), format_size(cache.written_bytes),
               format_size(cache.capacity_bytes));
@@ -234,6 +240,7 @@ std::string describe_nodes(const Json& statuses) {
   std::string table =
       fmt::format(kColumns, "rank", "host", "read local", "from peers", "from store", "cached", "undrained");
   BySource<uint64_t> reads;
+  BypassStatus bypass;
   std::optional<NodeStatus> any;
   std::string alerts;
   for (const Json& answer : statuses) {
@@ -247,12 +254,14 @@ std::string describe_nodes(const Json& statuses) {
     const auto& own = status.read_bytes;
     const CacheStatus& cache = status.cache;
     for (size_t source = 0; source < kSources.size(); ++source) reads.at(source) += own.at(source);
+    bypass.read_bytes += status.bypass.read_bytes;
+    bypass.mapped_bytes += status.bypass.mapped_bytes;
     table += fmt::format(kColumns, status.rank, status.host, format_size(own.local), format_size(own.peer),
                          format_size(own.backing), format_size(cache.home_bytes + cache.copy_bytes),
                          format_size(status.drain.pending_bytes));
   }
   if (!any) return table;
-  return job_rows(*any) + reads_row(reads) + row("", "({})", any->read_bytes_note) +
+  return job_rows(*any) + reads_row(reads) + row("", "({})", any->read_bytes_note) + bypass_row(bypass) +
          drain_rows(any->drain, any->drain.job_pending_bytes, any->ending, true) + checkpoint_rows(*any) +
          alerts + "\n" + table;
 }

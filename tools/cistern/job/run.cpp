@@ -4,6 +4,7 @@
 
 #include <sys/wait.h>
 #include <csignal>
+#include "tools/cistern/process/preload.hpp"
 
 namespace cistern::cli {
 namespace {
@@ -29,8 +30,12 @@ Outcome check_reach(const CLI::App& parser, const MountOptions& options, const W
 }
 
 int run_command(const MountOptions& options, const Words& own, const Words& command) {
+  const auto preload = options.bypass ? preload_with_bypass() : std::string();
+  if (!preload) return conclude({kFailed, preload.error().text()});
   auto session = TaskSession::begin(options, own);
   if (!session) return conclude(session.error());
+  // Only now, since the daemon has no use for it.
+  if (options.bypass) ::setenv("LD_PRELOAD", preload->c_str(), 1);
   const int ending = run_child(command, *session);
   const int status = to_exit_status(ending);
   const int drained = conclude(session->end(status == 0));

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "fs/bypass/protocol.hpp"
+#include "fs/bypass/shared_counters.hpp"
+#include "fs/cache/index/chunk_index.hpp"
+#include "fs/vfs/inode/inode.hpp"
+
+namespace cistern::fs {
+
+// Hands out the cache's file of a large file that is here whole: to the kernel, for passthrough, or to a
+// program, for --bypass. Thread-safe. Its calls block, and take the inode's lock.
+class WholeFiles {
+ public:
+  struct Found {
+    std::shared_ptr<const UniqueFd> file;
+    uint64_t version = 0;
+
+    // Whether it has just the inode's bytes, now that the lock is held again.
+    [[nodiscard]] bool stands_for(const InodeState& inode) const;
+  };
+
+  explicit WholeFiles(ChunkIndex& index) : index_(index) {}
+
+  std::optional<Found> find(Inode& inode);
+  // EAGAIN if the program must read through the mount for now.
+  Result<bypass::Exchange> grant(Handle& handle, uint64_t socket);
+  [[nodiscard]] SharedCounters::Totals bypassed() const { return counters_.totals(); }
+
+ private:
+  ChunkIndex& index_;
+  SharedCounters counters_;
+};
+
+}  // namespace cistern::fs
