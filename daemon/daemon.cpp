@@ -82,11 +82,12 @@ class Daemon {
     const MountRules rules = MountLifecycle::mount_rules(options_, environment.backing.traits());
     LET(const auto site, make_site(environment, rules));
     LET(UniqueFd listener, endpoint.listen());
-    BufferPool buffers(kTransferBuffers);
+    const Tuning tuning = choose_tuning(options_);
+    BufferPool buffers(tuning.buffers());
     Loop loop;
     const auto mount = Mount::create(loop, *site, rules);
     LET(const auto node, Node::assemble(loop, buffers, *mount, options_, environment,
-                                        Platform::real(loop, buffers, options_)));
+                                        Platform::real(loop, buffers, options_, tuning)));
     JobSession session(*node, environment);
     StatusReporter status(*node, environment, options_, *mount, metrics_socket_.address);
     StatsSampler sampler(*node, status);
@@ -124,7 +125,7 @@ class Daemon {
       loop.spawn([&] { return registry.run(); });
       loop.spawn([&] { return keep_job_note(*node, environment, options_); });
       loop.spawn([&] { return watch_time_limit(*node, options_.launch); });
-      loop.spawn([&] { return keep_logs_bounded(loop, environment.first_cache()); });
+      loop.spawn([&] { return keep_logs_bounded(*node, environment.first_cache()); });
       outcome = co_await lifecycle.run();
       loop.stop();
     });
@@ -179,10 +180,10 @@ class Daemon {
     }
   }
 
-  static Task<> keep_logs_bounded(Loop& loop, const CacheDirectory& cache) {
+  static Task<> keep_logs_bounded(Node& node, const CacheDirectory& cache) {
     for (;;) {
-      co_await loop.sleep(5s);
-      bound_crash_log(cache);
+      co_await node.loop.sleep(5s);
+      co_await node.pools.disk->run([&] { bound_crash_log(cache); });
     }
   }
 

@@ -187,11 +187,12 @@ Result<Attempt> take_part(const NodeEnvironment& environment, const MountOptions
   bool lacks_journal = false;
   Outcome outcome;
   {
-    BufferPool buffers(kTransferBuffers);
+    const Tuning tuning = choose_tuning(options);
+    BufferPool buffers(tuning.buffers());
     Loop loop;
     NoKernel kernel;
-    LET(const auto node,
-        Node::assemble(loop, buffers, kernel, options, environment, Platform::real(loop, buffers, options)));
+    LET(const auto node, Node::assemble(loop, buffers, kernel, options, environment,
+                                        Platform::real(loop, buffers, options, tuning)));
     Recovery recovery(*node, environment, options, asked);
     loop.spawn([&]() -> Task<> {
       outcome = co_await recovery.run();

@@ -20,7 +20,8 @@ namespace cistern::daemon {
 namespace filesystem = std::filesystem;
 namespace {
 
-constexpr auto kByLinks = filesystem::copy_options::recursive | filesystem::copy_options::create_hard_links;
+constexpr auto kByLinks = filesystem::copy_options::recursive | filesystem::copy_options::create_hard_links |
+                          filesystem::copy_options::copy_symlinks;
 
 // Covers the data files and the rows of both databases.
 constexpr std::string_view kFormat = "cistern cache format 1\n";
@@ -137,6 +138,43 @@ void CacheDirectory::point_to(const CacheDirectory& main) const {
     filesystem::create_directory_symlink(main.path().parent_path(), path_ / kMainCacheLink, ignored);
 }
 
+Result<> CacheDirectory::sweep_writes(const CacheDirectory& main) const {
+  std::error_code ignored;
+  const filesystem::path owner = filesystem::read_symlink(path_ / kMainCacheLink, ignored);
+  const bool is_mains = owner == main.path().parent_path();
+  // Its disk may only be away.
+  const bool is_known = filesystem::exists(owner / kName / "format", ignored);
+  for (const auto& blob : filesystem::directory_iterator(writes(), ignored)) {
+    const bool is_linked = filesystem::is_symlink(owner / kName / "data" / blob.path().filename(), ignored);
+    if (!is_linked && is_known) filesystem::remove(blob, ignored);
+    if (is_mains || (!is_linked && is_known)) continue;
+    return fail(
+        EEXIST,
+        "the cache {} holds undrained data of another mount whose daemon died, and is left untouched; "
+        "drain it with `cistern recover --cache {}`, or, if that is gone, delete {}",
+        printable(path_.native()), printable(owner.native()), printable(writes().native()));
+  }
+  return {};
+}
+
+// Each gets a second name on its own disk, which no later mount sweeps away.
+Result<> CacheDirectory::set_linked_blobs_aside(const filesystem::path& aside) const {
+  std::error_code error;
+  for (const auto& link : filesystem::directory_iterator(aside / kName / data().filename(), error)) {
+    const filesystem::path blob = filesystem::read_symlink(link, error);
+    if (error || !filesystem::exists(blob, error)) continue;
+    const filesystem::path folder = blob.parent_path().parent_path().parent_path() / aside.filename();
+    filesystem::create_directory(folder, error);
+    if (!error) filesystem::permissions(folder, filesystem::perms::owner_all, error);
+    if (!error) filesystem::create_hard_link(blob, folder / blob.filename(), error);
+    if (!error) filesystem::remove(link, error);
+    if (!error) filesystem::create_symlink(folder / blob.filename(), link, error);
+    if (error)
+      return fail(error.value(), "can't set {} aside: {}", printable(blob.native()), error.message());
+  }
+  return {};
+}
+
 void CacheDirectory::remove_data(bool blobs) const {
   const bool lasts = lasting_id().has_value();
   std::error_code ignored;
@@ -144,7 +182,9 @@ void CacheDirectory::remove_data(bool blobs) const {
     const std::string name = file.path().filename();
     const bool stays =
         Blob::id_of_file(name) ? !blobs : lasts && (ChunkFile::is_name(name) || name == kManifestName);
-    if (!stays) filesystem::remove(file, ignored);
+    if (stays) continue;
+    if (file.is_symlink(ignored)) filesystem::remove(filesystem::read_symlink(file, ignored), ignored);
+    filesystem::remove(file, ignored);
   }
 }
 
@@ -153,6 +193,13 @@ Result<> CacheDirectory::prepare() const {
   filesystem::remove_all(shard(), ignored);
   remove_data(false);
   if (::mkdir(data().c_str(), S_IRWXU) != 0 && errno != EEXIST)
+    return fail_errno("can't write in the cache " + printable(path_.native()));
+  return {};
+}
+
+Result<> CacheDirectory::prepare_writes() const {
+  const UniqueFd folder(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if ((::mkdir(writes().c_str(), S_IRWXU) != 0 && errno != EEXIST) || ::fsync(folder.get()) != 0)
     return fail_errno("can't write in the cache " + printable(path_.native()));
   return {};
 }
@@ -166,6 +213,7 @@ Result<filesystem::path> CacheDirectory::set_aside() const {
   if (::mkdtemp(folder.data()) == nullptr ||
       ::rename(path_.c_str(), (filesystem::path(folder) / kName).c_str()) != 0)
     return fail_errno("can't set the cache aside");
+  TRY(set_linked_blobs_aside(folder));
   return folder;
 }
 
@@ -174,6 +222,7 @@ Result<filesystem::path> CacheDirectory::set_journal_aside() const {
   if (::mkdtemp(folder.data()) == nullptr) return fail_errno("can't set the cache aside");
   std::error_code error;
   filesystem::copy(path_, filesystem::path(folder) / kName, kByLinks, error);
+  if (!error) TRY(set_linked_blobs_aside(folder));
   if (!error) filesystem::remove_all(journal(), error);
   if (error) return fail(error.value(), "can't set the cache aside: {}", error.message());
   return folder;

@@ -30,11 +30,17 @@ class CacheDirectory {
   // Notes which of a node's caches has its journal and its writes, which may be this one.
   void point_to(const CacheDirectory& main) const;
 
+  // Removes the blobs that no cache has a link to. EEXIST if some are, or may be, those of another than
+  // `main`.
+  [[nodiscard]] Result<> sweep_writes(const CacheDirectory& main) const;
   // Removes what is of no use to another daemon, and makes sure that the rest has its folders.
   [[nodiscard]] Result<> prepare() const;
+  [[nodiscard]] Result<> prepare_writes() const;
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] std::filesystem::path data() const { return path_ / "data"; }
+  // In a further tier: the blobs that another cache has links to.
+  [[nodiscard]] std::filesystem::path writes() const { return path_ / "writes"; }
   [[nodiscard]] std::filesystem::path journal() const { return path_ / "journal"; }
   [[nodiscard]] std::filesystem::path shard() const { return path_ / "shard"; }
   // Where a job of one node meets itself.
@@ -66,6 +72,7 @@ class CacheDirectory {
  private:
   Result<> lock();
   void remove_data(bool blobs) const;
+  [[nodiscard]] Result<> set_linked_blobs_aside(const std::filesystem::path& aside) const;
 
   std::filesystem::path path_;
   UniqueFd format_;

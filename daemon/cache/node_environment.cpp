@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "daemon/cache/scratch.hpp"
 #include "meta/journal/journal.hpp"
 
 namespace cistern::daemon {
@@ -42,12 +43,14 @@ Failure holds_undrained_data(const CacheDirectory& cache) {
 }
 
 Result<> clear_further_caches(const NodeEnvironment& environment) {
+  for (const CacheDirectory* const tier : environment.tiers()) TRY(tier->sweep_writes(environment.cache));
   for (const CacheDirectory& further : environment.further_caches) {
     LET(const auto previous_run, find_previous_run(further));
     if (previous_run && !previous_run->is_worthless() && previous_run->holds_data)
       return holds_undrained_data(further);
     further.clear();
     TRY(further.prepare());
+    if (environment.may_take_writes(further)) TRY(further.prepare_writes());
   }
   for (const CacheDirectory* const tier : environment.tiers()) tier->point_to(environment.cache);
   return {};
@@ -61,6 +64,10 @@ std::vector<const CacheDirectory*> NodeEnvironment::tiers() const {
   for (const CacheDirectory& further : further_caches) all.push_back(&further);
   all.insert(all.begin() + static_cast<ptrdiff_t>(main_tier), &cache);
   return all;
+}
+
+bool NodeEnvironment::may_take_writes(const CacheDirectory& further) const {
+  return further.lasting_id() && outlasts_reboot(further.path()) == outlasts_reboot(cache.path());
 }
 
 void NodeEnvironment::identify(const CacheOwner& cache_owner) {

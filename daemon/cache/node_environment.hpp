@@ -12,7 +12,7 @@ struct NodeEnvironment {
   std::filesystem::path mount_point;
   std::filesystem::path backing_path;
   Backing backing;
-  // The one that has the journal and the writes.
+  // The one that has the journal, and a name for each blob.
   CacheDirectory cache;
   std::filesystem::path job_directory;
   // Without an address.
@@ -21,13 +21,15 @@ struct NodeEnvironment {
   // See Settings.
   bool hides_owners = false;
 
-  // Those that only hold what was read, and the place of `cache` among them, as the user named them.
+  // The others, and the place of `cache` among them, as the user named them.
   std::vector<CacheDirectory> further_caches;
   size_t main_tier = 0;
 
   [[nodiscard]] std::vector<const CacheDirectory*> tiers() const;
   // The one that has the log.
   [[nodiscard]] const CacheDirectory& first_cache() const { return *tiers().front(); }
+  // Whether written bytes are as safe there as in `cache`.
+  [[nodiscard]] bool may_take_writes(const CacheDirectory& further) const;
   // Completes `self`.
   void identify(const CacheOwner& cache_owner);
 };

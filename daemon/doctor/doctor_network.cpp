@@ -30,7 +30,7 @@ void run_to_end(Loop& loop, std::function<Task<>()> work) {
 
 // A transport as a daemon has it.
 struct Station {
-  BufferPool buffers{kTransferBuffers};
+  BufferPool buffers{Tuning().buffers()};
   Loop loop;
   Alerts alerts{loop};
   std::unique_ptr<Transport> transport;
@@ -40,7 +40,7 @@ struct Station {
   ~Station() { loop.abandon(); }
 
   bool listen(Secret secret, const MountOptions& options, FindingList& findings) {
-    auto listening = listen_as_asked(loop, buffers, alerts, std::move(secret), options);
+    auto listening = listen_as_asked(loop, buffers, alerts, std::move(secret), options, 0);
     if (!listening) findings.add("network", Finding::PROBLEM, listening.error());
     if (listening) transport = std::move(*listening);
     return listening.has_value();

@@ -8,6 +8,7 @@
 #include "daemon/startup/namespace_mount.hpp"
 #include "daemon/text/sizes.hpp"
 #include "fs/fuse/session/passthrough.hpp"
+#include "transport/base/tuning.hpp"
 #include "transport/ucx/settings.hpp"
 
 namespace cistern::daemon {
@@ -144,7 +145,8 @@ class NodeCheck {
     const std::string locked = limit.rlim_max == RLIM_INFINITY ? "unlimited" : format_size(limit.rlim_max);
     const size_t ports =
         ucx::allowed_ports(ucx::find_rdma_ports(), ucx::SiteChoice::from_environment()).size();
-    const auto enough = ucx::check_locked_memory(std::max<size_t>(1, ports));
+    const auto enough =
+        ucx::check_locked_memory(std::max<size_t>(1, ports), BufferPool(Tuning().buffers()), 1);
     if (enough) return fine("locked memory", locked);
     if (ports == 0) return fine("locked memory", locked + "; only RDMA needs more");
     findings_.add("locked memory", Finding::NOTE,

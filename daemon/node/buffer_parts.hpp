@@ -12,11 +12,12 @@ namespace cistern::daemon {
 
 // Written bytes, from this node's disk to other nodes and to the backing store.
 struct BufferParts {
-  BufferParts(const NodeContext& context, Cluster& cluster, LocalDisk& local_disk)
-      : buffer(cluster, local_disk, context.buffers, *context.pools.disk),
+  BufferParts(const NodeContext& context, Cluster& cluster, BlobDisks disks)
+      : buffer(cluster, std::move(disks), context.buffers, *context.pools.disk, *context.pools.sync),
         spills(cluster, context.environment.backing, context.buffers, *context.pools.drain),
         replica_reader(cluster, buffer, spills),
-        replica_service(cluster, buffer, context.buffers, *context.pools.disk),
+        replica_service(cluster, buffer, context.buffers, *context.pools.disk,
+                        context.settings.tuning.copies_at_once()),
         preemption(cluster),
         uploader(cluster, context.environment.backing, replica_reader, *context.pools.drain),
         overflow(cluster, buffer, spills, context.settings.fsync == Durability::kPeer),

@@ -14,7 +14,8 @@ struct MetadataParts {
   MetadataParts(const NodeContext& context, Cluster& cluster, const Heartbeats& heartbeats,
                 Journal opened_journal, Database shard_database)
       : journal(std::move(opened_journal)),
-        replication(cluster, heartbeats, journal, *context.pools.disk),
+        log_writer(context.loop, journal.database(), *context.pools.journal, *context.pools.sync),
+        replication(cluster, heartbeats, journal, log_writer),
         locator(cluster, context.environment.backing, *context.pools.read),
         lister(cluster, context.environment.backing, locator, *context.pools.read,
                !context.options.read_only),
@@ -30,6 +31,7 @@ struct MetadataParts {
   }
 
   Journal journal;
+  LogWriter log_writer;
   Replication replication;
   Locator locator;
   Lister lister;

@@ -45,6 +45,24 @@ Result<Tiers> open_tiers(const NodeEnvironment& environment) {
   return tiers;
 }
 
+// A slower disk would make a checkpoint wait for its share.
+BlobDisks disks_for_blobs(Tiers& tiers, const NodeEnvironment& environment) {
+  Tier& main = tiers.at(environment.main_tier);
+  BlobDisks disks(main.local_disk);
+  for (size_t index = 0; const CacheDirectory* const cache : environment.tiers()) {
+    Tier& tier = tiers.at(index++);
+    if (&tier != &main && environment.may_take_writes(*cache))
+      disks.add(tier.local_disk, cache->writes(), tier.level <= main.level);
+  }
+  return disks;
+}
+
+// Whoever needs the space sooner frees it itself.
+Task<> delete_soon(Loop& loop, BlockingPool& disk, Deleter& deleter) {
+  co_await loop.sleep(10ms);
+  co_await disk.run([&] { deleter.run_scheduled(); });
+}
+
 template <class T>
 Result<T> with_remedy(Result<T> result, std::string_view remedy) {
   if (result) return result;
@@ -88,10 +106,14 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
                durability_of(options),
                environment.hides_owners,
                !options.no_recording,
-               {environment.mount_point, environment.backing_path}},
-      pools{.disk = platform.make_pool(4 * environment.tiers().size()),
+               {environment.mount_point, environment.backing_path},
+               platform.tuning},
+      pools{.disk = platform.make_pool(settings.tuning.threads_for_disk() * environment.tiers().size()),
+            .sync = platform.make_pool(settings.tuning.threads_for_disk() * environment.tiers().size()),
+            .journal = platform.make_pool(1),
+            .replies = platform.make_pool(settings.tuning.workers + 1),
             .read = platform.make_pool(48),
-            .drain = platform.make_pool(12),
+            .drain = platform.make_pool(settings.tuning.threads_for_drain()),
             .job = platform.make_pool(1),
             .invalidation = platform.make_pool(4)},
       context{loop, buffers, pools, options, environment, settings},
@@ -100,7 +122,7 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       cluster(peers.cluster),
       metadata(context, cluster, peers.heartbeats, std::move(resources.journal), std::move(resources.shard)),
       cache(context, cluster, metadata.locator, std::move(resources.tiers), read_source_of(options)),
-      writes(context, cluster, cache.local_disk),
+      writes(context, cluster, disks_for_blobs(cache.tiers, environment)),
       sequencer(cluster,
                 [this] { return std::make_unique<SequencerParts>(context, peers, metadata, writes); }),
       vfs(context, cluster, kernel, metadata, cache, writes),
@@ -109,6 +131,12 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
     const JobConfig& config = cluster.epoch().config();
     backing.set_identity_rule({!config.has_birth_times() || config.birth_times(), config.file_systems()});
   });
+  for (Tier& tier : cache.tiers) {
+    Deleter& deleter = tier.local_disk.deleter();
+    deleter.defer([this, &deleter] {
+      loop.spawn([this, &deleter] { return delete_soon(loop, *pools.disk, deleter); });
+    });
+  }
   metadata.lister.hide(peers.job_directory.path());
   cache.local_disk.hold_in_reserve(environment.cache.reserve());
   metadata.journal.database().when_full([this] { cache.local_disk.note_full_disk(); });
@@ -118,7 +146,8 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
 void Node::halt() {
   if (std::exchange(is_halted_, true)) return;
   for (Tier& tier : cache.tiers) tier.local_disk.keep_files();
-  for (const auto* pool : {&pools.disk, &pools.read, &pools.drain, &pools.job, &pools.invalidation})
+  for (const auto* pool : {&pools.disk, &pools.sync, &pools.journal, &pools.replies, &pools.read,
+                           &pools.drain, &pools.job, &pools.invalidation})
     (*pool)->join();
   loop.abandon();
 }

@@ -5,13 +5,14 @@
 
 namespace cistern::daemon {
 
-Platform Platform::real(Loop& loop, BufferPool& buffers, const MountOptions& options) {
+Platform Platform::real(Loop& loop, BufferPool& buffers, const MountOptions& options, Tuning tuning) {
   return {.listen =
-              [&](Alerts& alerts, Secret secret) {
-                return listen_as_asked(loop, buffers, alerts, std::move(secret), options);
+              [&, tuning](Alerts& alerts, Secret secret) {
+                return listen_as_asked(loop, buffers, alerts, std::move(secret), options, tuning.workers);
               },
           .make_pool = [&](size_t threads) { return std::make_unique<ThreadPool>(loop, threads); },
-          .survey_tiers = fs::survey_tiers};
+          .survey_tiers = fs::survey_tiers,
+          .tuning = tuning};
 }
 
 }  // namespace cistern::daemon

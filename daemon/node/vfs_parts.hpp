@@ -19,10 +19,10 @@ struct VfsParts {
         originals(context.loop, inodes, metadata.locator, cache.chunks, kernel, context.buffers,
                   *context.pools.read),
         reader(context.loop, inodes, revalidator, writes.buffer, writes.replica_reader, cache.chunks,
-               cache.fetcher, originals, !context.options.no_fill),
+               cache.fetcher, originals, *context.pools.disk, settings, !context.options.no_fill),
         whole_files(cache.chunks),
         committer(cluster, inodes, changes, writes.buffer, writes.overflow, writes.preemption, settings),
-        syncer(cluster, committer, writes.buffer, *context.pools.disk, settings),
+        syncer(cluster, committer, writes.buffer, *context.pools.sync, settings),
         writer(cluster, revalidator, committer, writes.buffer, writes.overflow, *context.pools.disk,
                settings),
         tree(cluster, inodes, metadata.names, revalidator, changes, committer, user, settings),
@@ -32,10 +32,10 @@ struct VfsParts {
         locks(cluster, inodes, revalidator, kernel, *context.pools.invalidation, settings),
         files(cluster.rpc(), inodes, revalidator, reader, whole_files, originals, writer, committer, locks,
               writes.buffer, kernel, user, settings),
-        locations(cluster, metadata.names, inodes, cache.chunks, writes.buffer,
-                  context.environment.main_tier),
-        calls{settings,    inodes, tree,      attributes, xattrs, files, reader,
-              whole_files, writer, committer, syncer,     holes,  locks, metadata.locator} {
+        locations(cluster, metadata.names, inodes, cache.chunks, writes.buffer),
+        calls{settings, inodes, tree,        attributes,       xattrs,
+              files,    reader, whole_files, writer,           committer,
+              syncer,   holes,  locks,       metadata.locator, *context.pools.replies} {
     metadata.names.set_sink(changes);
   }
 

@@ -11,6 +11,7 @@
 #include "daemon/text/sizes.hpp"
 #include "daemon/text/times.hpp"
 #include "daemon/text/words.hpp"
+#include "transport/base/tuning.hpp"
 
 namespace cistern::daemon {
 namespace {
@@ -76,6 +77,8 @@ void check(const MountOptions& options) {
               to_number(options.metrics.substr(options.metrics.rfind(':') + 1)).value_or(UINT64_MAX) <=
                   UINT16_MAX,
           "--metrics", "give a port up to 65535, as 9400 or 0.0.0.0:9400");
+  require(options.workers.value_or(0) <= Tuning::kMaxWorkers, "--workers",
+          fmt::format("give a number from 0 to {}", Tuning::kMaxWorkers));
   require(is_timeout(options.peer_timeout_seconds), "--peer-timeout", "give seconds from 0.1 to 86400");
   require(is_timeout(options.meet_timeout_seconds.value_or(1)), "--meet-timeout",
           "give seconds from 0.1 to 86400");
@@ -343,6 +346,11 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
           "--cpus", [&](const std::string& text) { options.cpus = valid("--cpus", parse_cpus(text)); },
           "Where the daemon runs, as 0-3,8 (default: on all CPUs of the job's step)"),
       "LIST");
+  with_variable(command.add_option("--workers", options.workers,
+                                   "Threads that move large transfers between nodes; buffers and read-ahead "
+                                   "grow with them (default: one for "
+                                   "every 8 cores, as far as the network can use them)"),
+                "N");
   if (starter == Starter::kRun || starter == Starter::kAny) {
     with_variable(
         command.add_flag("--bypass", options.bypass,

@@ -80,6 +80,7 @@ struct MountOptions {
   bool bypass = false;
   std::string user;
   std::set<unsigned> cpus;
+  std::optional<size_t> workers;
   std::string launcher;
   MountScope scope = MountScope::kUntilSignal;
   // The same for the tasks that share a daemon. Several nodes may be on one machine.

@@ -15,10 +15,11 @@ Result<SocketAddress> listening_address(const MountOptions& options) {
 }  // namespace
 
 Result<std::unique_ptr<Transport>> listen_as_asked(Loop& loop, BufferPool& buffers, Alerts& alerts,
-                                                   Secret secret, const MountOptions& options) {
+                                                   Secret secret, const MountOptions& options,
+                                                   size_t workers) {
   const auto address = listening_address(options);
   auto transport = address ? listen_with_ucx(loop, buffers, alerts, std::move(secret),
-                                             {*address, options.peer_timeout(), options.nodes})
+                                             {*address, options.peer_timeout(), options.nodes, workers})
                            : Failure(address.error());
   if (transport) return transport;
   const Error& error = transport.error();

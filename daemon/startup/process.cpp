@@ -10,12 +10,15 @@
 #include <sys/stat.h>
 
 #include <sched.h>
+#include <spdlog/async.h>
 #include <csignal>
+#include "transport/rpc/interfaces.hpp"
 
 namespace cistern::daemon {
 namespace {
 
 constexpr size_t kLogSize = 128 << 10U;
+constexpr size_t kQueuedLines = 1024;
 
 }  // namespace
 
@@ -42,6 +45,13 @@ Result<> choose_cpus(const MountOptions& options) {
               "--cpus: the job may use none of those here; see `grep Cpus_allowed_list /proc/self/status`");
 }
 
+Tuning choose_tuning(const MountOptions& options) {
+  if (options.workers) return {*options.workers};
+  cpu_set_t cpus;
+  const int cores = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
+  return {Tuning::workers_for(cores, fastest_link_megabits())};
+}
+
 void bound_crash_log(const CacheDirectory& cache) {
   std::error_code error;
   if (std::filesystem::file_size(cache.crash_log(), error) > kLogSize && !error)
@@ -50,7 +60,10 @@ void bound_crash_log(const CacheDirectory& cache) {
 
 void settle_process(const MountOptions& options, const CacheDirectory& cache) {
   spdlog::drop("cisternd");
-  spdlog::set_default_logger(spdlog::rotating_logger_mt("cisternd", cache.log().native(), kLogSize, 1));
+  // On its own thread, which a frozen disk may hold up.
+  spdlog::init_thread_pool(kQueuedLines, 1);
+  spdlog::set_default_logger(spdlog::rotating_logger_mt<spdlog::async_factory_nonblock>(
+      "cisternd", cache.log().native(), kLogSize, 1));
   spdlog::flush_on(spdlog::level::info);
   if (!options.foreground || options.scope == MountScope::kJob) {
     const UniqueFd crashes(

@@ -2,11 +2,10 @@
 
 #include "daemon/cache/cache_directory.hpp"
 #include "daemon/options/options.hpp"
+#include "transport/base/tuning.hpp"
 
 // What a daemon sets up for its whole process.
 namespace cistern::daemon {
-
-constexpr size_t kTransferBuffers = 24;
 
 // Before any thread starts, so that all of them inherit the mask. The signals that stop or warn it are read
 // from the result.
@@ -16,6 +15,8 @@ UniqueFd take_over_signals();
 // starts.
 Result<> choose_cpus(const MountOptions& options);
 
+// As --workers says; or else by the CPUs that it may use, and the fastest link.
+Tuning choose_tuning(const MountOptions& options);
 // Its log, umask, working directory and limits.
 void settle_process(const MountOptions& options, const CacheDirectory& cache);
 

@@ -209,6 +209,8 @@ struct NodeStatus {
   std::string transport;
   std::map<std::string, SentAndReceived> transport_bytes;
   uint64_t rdma_copied_bytes = 0;
+  uint64_t workers = 0;
+  uint64_t worker_bytes = 0;
   std::vector<AlertStatus> alerts;
   SentAndReceived control_messages;
   bool passthrough = false;
@@ -227,7 +229,8 @@ struct NodeStatus {
 };
 CISTERN_JSON(NodeStatus, pid, version, mount_point, backing, job, job_dir, host, ending, rank, members,
              sequencer, follower, epoch, in_touch, lost_ranks, address, transport, transport_bytes,
-             rdma_copied_bytes, alerts, control_messages, passthrough, passthrough_reason, read_bytes,
-             read_bytes_note, bypass, sources, cache, plan, drain, checkpoints, overflow, metrics, log)
+             rdma_copied_bytes, workers, worker_bytes, alerts, control_messages, passthrough,
+             passthrough_reason, read_bytes, read_bytes_note, bypass, sources, cache, plan, drain,
+             checkpoints, overflow, metrics, log)
 
 }  // namespace cistern::daemon

@@ -20,14 +20,15 @@ CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const No
     const Tier& tier = cache.tiers.at(status.tiers.size());
     status.capacity_bytes += folder->size();
     used += tier.local_disk.used();
-    status.tiers.push_back({.path = printable(folder->path().native()),
-                            .capacity_bytes = folder->size(),
-                            .used_bytes = tier.local_disk.used(),
-                            .level = tier.level,
-                            .read_seconds = tier.read_time.transform(in_seconds),
-                            .cpus = tier.cpus,
-                            .takes_writes = folder == &environment.cache,
-                            .lasts = tier.lasts});
+    status.tiers.push_back(
+        {.path = printable(folder->path().native()),
+         .capacity_bytes = folder->size(),
+         .used_bytes = tier.local_disk.used(),
+         .level = tier.level,
+         .read_seconds = tier.read_time.transform(in_seconds),
+         .cpus = tier.cpus,
+         .takes_writes = std::ranges::count(buffer.disks().for_new(), &tier.local_disk) > 0,
+         .lasts = tier.lasts});
   }
   status.written_bytes = used - std::min(used, status.home_bytes + status.copy_bytes + status.partner_bytes);
   return status;

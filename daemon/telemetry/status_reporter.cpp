@@ -98,6 +98,8 @@ Task<NodeStatus> StatusReporter::own() {
                          ? "self"
                          : fmt::format("{}", fmt::join(std::views::keys(traffic.by_transport), "+"));
   status.rdma_copied_bytes = traffic.copied_bytes;
+  status.workers = node_.settings.tuning.workers;
+  status.worker_bytes = traffic.on_workers_bytes;
   status.alerts = report_alerts(*node_.peers.alerts);
   status.control_messages.sent = node_.peers.rpc.control_messages().sent;
   status.control_messages.received = node_.peers.rpc.control_messages().received;

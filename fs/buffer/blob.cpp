@@ -11,10 +11,23 @@ constexpr std::string_view kBlobPrefix = "blob-";
 
 }  // namespace
 
-Blob::Blob(LocalDisk& local_disk, BlobId blob_id, bool written_here)
-    : id(blob_id),
-      file(local_disk, fmt::format("{}{:016x}", kBlobPrefix, raw(blob_id))),
-      written_here_(written_here) {}
+Blob::Blob(LocalDisk& disk, std::string path, LocalDisk* linked_from, BlobId blob_id, bool written_here)
+    : id(blob_id), file(disk, std::move(path)), written_here_(written_here) {
+  if (linked_from != nullptr) link_.emplace(*linked_from, name_of(id));
+}
+
+std::string Blob::name_of(BlobId id) { return fmt::format("{}{:016x}", kBlobPrefix, raw(id)); }
+
+void Blob::take_over(uint64_t bytes) {
+  file.take_over(bytes);
+  if (link_) link_->take_over(0);
+}
+
+Result<std::shared_ptr<const UniqueFd>> Blob::open() {
+  // First, so that no file is ever without it.
+  if (link_) TRY(link_->point_to(file.name()));
+  return file.open();
+}
 
 std::optional<BlobId> Blob::id_of_file(std::string_view name) {
   uint64_t number = 0;
@@ -31,7 +44,7 @@ void Blob::add_block(const BlockChecksum& block) {
 }
 
 Result<> Blob::sync_bytes() {
-  LET(const auto descriptor, file.open());
+  LET(const auto descriptor, open());
   const auto synced = synced_.lock();
   if (*synced && ::fdatasync(descriptor->get()) != 0) *synced = fail_errno("sync the buffer");
   return *synced;
@@ -70,7 +83,7 @@ bool Blob::holds(uint64_t from, uint64_t to) const {
 }
 
 Result<Bytes> Blob::read_unchecked(uint64_t from, uint64_t to, BufferPool& pool) {
-  LET(auto descriptor, file.open());
+  LET(auto descriptor, open());
   return Slice{.file = std::move(descriptor), .file_offset = from, .size = to - from}.load(pool);
 }
 

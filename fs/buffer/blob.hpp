@@ -2,7 +2,8 @@
 
 #include <map>
 
-#include "fs/disk/local_disk.hpp"
+#include "fs/disk/local_file.hpp"
+#include "fs/disk/slice.hpp"
 #include "meta/model/entry.hpp"
 #include "meta/model/layout.hpp"
 
@@ -17,9 +18,15 @@ inline uint64_t end_of(const BlockChecksum& block) { return block.offset() + blo
 class Blob {
  public:
   // One that is not `written_here` has only what its block checksums cover.
-  Blob(LocalDisk& local_disk, BlobId blob_id, bool written_here);
+  // `path` is absolute if it is `linked_from` another disk; see BlobDisks.
+  Blob(LocalDisk& disk, std::string path, LocalDisk* linked_from, BlobId blob_id, bool written_here);
+  static std::string name_of(BlobId id);
 
   static std::optional<BlobId> id_of_file(std::string_view name);
+
+  // As LocalFile's.
+  void take_over(uint64_t bytes);
+  Result<std::shared_ptr<const UniqueFd>> open();
 
   void add_block(const BlockChecksum& block);
   [[nodiscard]] bool has_block(const BlockChecksum& block) const;
@@ -63,6 +70,7 @@ class Blob {
   static Blocks::const_iterator first_after(const Blocks& blocks, uint64_t offset);
 
   const bool written_here_;
+  std::optional<LocalFile> link_;
   struct Contents {
     Blocks blocks;
     bool has_damage = false;

@@ -10,35 +10,38 @@
 
 namespace cistern::fs {
 
-Buffer::Buffer(Cluster& cluster, LocalDisk& local_disk, BufferPool& buffers, BlockingPool& disk)
-    : cluster_(cluster), local_disk_(local_disk), buffers_(buffers), disk_(disk) {
-  local_disk.set_evictor(EvictionClass::kOutdated, [this] { return evict_outdated(); });
-  local_disk.set_evictor(EvictionClass::kDrained, [this] { return evict(); });
+Buffer::Buffer(Cluster& cluster, BlobDisks disks, BufferPool& buffers, BlockingPool& disk,
+               BlockingPool& syncing)
+    : cluster_(cluster), disks_(std::move(disks)), buffers_(buffers), disk_(disk), syncing_(syncing) {
+  for (LocalDisk* const one : disks_.all()) {
+    one->set_evictor(EvictionClass::kOutdated, [this] { return evict_outdated(); });
+    one->set_evictor(EvictionClass::kDrained, [this, one] { return evict(*one); });
+  }
   cluster.rpc().serve(this, &Buffer::on_read);
   cluster.rpc().serve(this, &Buffer::on_block_report);
   cluster.rpc().serve(this, &Buffer::on_retire);
   cluster.rpc().serve(this, &Buffer::on_sync);
-  for (const auto& [name, bytes] : local_disk.find_files()) {
-    const auto id = Blob::id_of_file(name);
-    if (!id) continue;
-    const auto blob = blob_for_copy(*id);
-    blob->file.take_over(bytes);
-    contents_.lock()->strays[*id] = blob;
+  for (const auto& blob : disks_.find_blobs()) {
+    const auto contents = contents_.lock();
+    contents->blobs[blob->id] = contents->strays[blob->id] = blob;
   }
 }
 
-std::shared_ptr<Blob> Buffer::make_blob() { return add_blob(BlobId{random_number()}, true); }
+std::shared_ptr<Blob> Buffer::make_blob(LocalDisk* disk) {
+  return add_blob(BlobId{random_number()}, true, disk);
+}
 
-std::shared_ptr<Blob> Buffer::blob_for_copy(BlobId id) { return add_blob(id, false); }
+std::shared_ptr<Blob> Buffer::blob_for_copy(BlobId id) { return add_blob(id, false, nullptr); }
 
-std::shared_ptr<Blob> Buffer::add_blob(BlobId id, bool written_here) {
+std::shared_ptr<Blob> Buffer::add_blob(BlobId id, bool written_here, LocalDisk* disk) {
   const auto contents = contents_.lock();
   if (contents->blobs.size() > contents->next_sweep) {
     std::erase_if(contents->blobs, [](const auto& item) { return item.second.expired(); });
     contents->next_sweep = 2 * contents->blobs.size();
   }
   auto blob = contents->blobs[id].lock();
-  if (!blob) contents->blobs[id] = blob = std::make_shared<Blob>(local_disk_, id, written_here);
+  if (!blob)
+    contents->blobs[id] = blob = disks_.make_blob(disk != nullptr ? *disk : disks_.next(), id, written_here);
   return blob;
 }
 
@@ -83,7 +86,7 @@ void Buffer::drop(BlobId id) {
 Result<Slice> Buffer::slice(const Extent& extent) const {
   const auto blob = find(extent.blob);
   if (!blob || !blob->holds(extent.blob_offset, extent.blob_offset + extent.length)) return fail(ENOENT);
-  LET(auto descriptor, blob->file.open());
+  LET(auto descriptor, blob->open());
   blob->was_read = true;
   return Slice{
       .pin = blob, .file = std::move(descriptor), .file_offset = extent.blob_offset, .size = extent.length};
@@ -131,11 +134,15 @@ Result<> Buffer::sync(const Blobs& blobs) const {
   if (versions.empty()) return {};
   // All are written at once, so that the first sync's commit covers the others.
   for (const auto& [blob, version] : versions) {
-    if (const auto descriptor = blob->file.open(); descriptor && versions.size() > 1)
+    if (const auto descriptor = blob->open(); descriptor && versions.size() > 1)
       ::sync_file_range((*descriptor)->get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   }
-  for (const auto& [blob, version] : versions) TRY(blob->sync_bytes());
-  TRY(local_disk_.sync_names());
+  std::set<LocalDisk*> disks;
+  for (const auto& [blob, version] : versions) {
+    TRY(blob->sync_bytes());
+    disks.insert(&blob->file.disk());
+  }
+  TRY(disks_.sync_names(disks));
   for (const auto& [blob, version] : versions) blob->synced_version = version;
   return {};
 }
@@ -207,7 +214,7 @@ Async<SyncCopies> Buffer::on_sync(const SyncCopies& request) {
     intact.add_commit_ids(commit_id);
   }
   contents.unlock();
-  CO_TRY(co_await disk_.run([&] { return sync(blobs); }));
+  CO_TRY(co_await syncing_.run([&] { return sync(blobs); }));
   co_return intact;
 }
 
@@ -273,11 +280,11 @@ bool Buffer::evict_outdated() {
   return victim != nullptr;
 }
 
-bool Buffer::evict() {
+bool Buffer::evict(const LocalDisk& disk) {
   std::shared_ptr<Blob> victim;  // deleted after the lock is released
   const auto contents = contents_.lock();
-  const auto unused =
-      std::ranges::find_if(contents->kept, [](const auto& blob) { return blob.use_count() == 1; });
+  const auto unused = std::ranges::find_if(
+      contents->kept, [&](const auto& blob) { return blob.use_count() == 1 && &blob->file.disk() == &disk; });
   if (unused != contents->kept.end()) victim = contents->unkeep(unused);
   return victim != nullptr;
 }
@@ -309,9 +316,8 @@ Async<> Buffer::on_retire(const Retire& request) {
     for (const uint64_t blob : request.dropped_blobs()) drop(BlobId{blob});
     note_drained(request);
     for (const uint64_t commit_id : request.commit_ids()) retire(CommitId{commit_id});
-    decltype(Contents::strays) unneeded;  // deleted after the lock is released
-    const auto contents = contents_.lock();
-    if (request.strays()) unneeded.swap(contents->strays);
+    if (request.strays()) contents_.lock()->strays.clear();
+    for (LocalDisk* const disk : disks_.all()) disk->deleter().run();
     return {};
   });
 }

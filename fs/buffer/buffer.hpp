@@ -3,7 +3,7 @@
 #include <list>
 #include <unordered_map>
 
-#include "fs/buffer/blob.hpp"
+#include "fs/buffer/blob_disks.hpp"
 #include "fs/buffer/buffer.pb.h"
 #include "fs/buffer/write_activity.hpp"
 #include "meta/cluster/cluster.hpp"
@@ -21,12 +21,13 @@ enum class CommitId : uint64_t {};
 class Buffer {
  public:
   // Takes over the blobs that an earlier daemon left, as strays, until the sequencer has said which count.
-  Buffer(Cluster& cluster, LocalDisk& local_disk, BufferPool& buffers, BlockingPool& disk);
+  Buffer(Cluster& cluster, BlobDisks disks, BufferPool& buffers, BlockingPool& disk, BlockingPool& syncing);
 
-  [[nodiscard]] LocalDisk& local_disk() const { return local_disk_; }
+  [[nodiscard]] const BlobDisks& disks() const { return disks_; }
   [[nodiscard]] Rank rank() const { return cluster_.self(); }
 
-  std::shared_ptr<Blob> make_blob();
+  // On that disk, or else on the one whose turn it is.
+  std::shared_ptr<Blob> make_blob(LocalDisk* disk = nullptr);
   // Makes it if need be.
   std::shared_ptr<Blob> blob_for_copy(BlobId id);
   [[nodiscard]] std::shared_ptr<Blob> find(BlobId id) const;
@@ -77,12 +78,12 @@ class Buffer {
   };
   using Kept = std::list<std::shared_ptr<Blob>>;
 
-  std::shared_ptr<Blob> add_blob(BlobId id, bool written_here);
+  std::shared_ptr<Blob> add_blob(BlobId id, bool written_here, LocalDisk* disk);
   void keep(CommitId commit_id, Undrained undrained);
   void note_drained(const Retire& request);
 
   bool evict_outdated();
-  bool evict();
+  bool evict(const LocalDisk& disk);
   void drop(BlobId id);
   Task<> report_damage(BlobId id);
   Async<Bytes> on_read(const ReadExtent& request);
@@ -91,9 +92,10 @@ class Buffer {
   Async<> on_retire(const Retire& request);
 
   Cluster& cluster_;
-  LocalDisk& local_disk_;
+  BlobDisks disks_;
   BufferPool& buffers_;
   BlockingPool& disk_;
+  BlockingPool& syncing_;
   std::atomic<int64_t> uncommitted_bytes_ = 0;
   std::atomic<uint64_t> partner_bytes_ = 0;
   WriteActivity activity_;

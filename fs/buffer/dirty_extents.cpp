@@ -3,6 +3,9 @@
 namespace cistern::fs {
 namespace {
 
+// With several disks, a large file moves on to the next after this much.
+constexpr uint64_t kStripe = uint64_t{256} << 20U;
+
 Extent range(uint64_t offset, uint64_t end) {
   return {.offset = offset, .length = end - offset, .blob_offset = offset};
 }
@@ -15,35 +18,38 @@ uint64_t uncovered(const Layout& layout, uint64_t offset, uint64_t end) {
 
 }  // namespace
 
-Result<Extent> DirtyExtents::write(uint64_t offset, std::string_view data) {
-  prepare_blob(offset, offset + data.size());
-  auto file = descriptor_;
-  if (!file) {
-    LET(file, blob_->file.open());
-    descriptor_ = keep_open(file);
-  }
-  TRY(reserve(offset, offset + data.size()));
-  TRY(write_to_blob(*file, offset, data));
-  buffer_.activity().note_write(Clock::now());
-  if (patch_blobs_.empty() || patch_blobs_.back() != blob_) patch_blobs_.push_back(blob_);
-  if (unsynced_.empty() || unsynced_.back().lock() != blob_) unsynced_.push_back(blob_);
-  return Extent{offset, data.size(), buffer_.rank(), blob_->id, offset};
+BlobWrite DirtyExtents::begin_write(uint64_t offset, uint64_t length) {
+  prepare_blob(offset, offset + length);
+  const Extent blocks = range(offset - offset % in_whole_blocks(1), in_whole_blocks(offset + length));
+  writing_to_ = blob_.get();
+  return {offset,      blob_,
+          descriptor_, std::exchange(checksummer_, {}),
+          blocks,      uncovered(reserved_, blocks.offset, blocks.end())};
 }
 
-Result<> DirtyExtents::write_to_blob(const UniqueFd& file, uint64_t offset, std::string_view data) {
-  const uint64_t end = offset + data.size();
-  TRY(checksummer_.open(blob_->id, offset, end, [&](uint64_t from, uint64_t length) -> Result<std::string> {
-    std::string bytes(length, '\0');
-    TRY(file.read_at(bytes, from));
-    return bytes;
-  }));
-  auto written = file.write_at(data, offset);
-  if (written) return written;
-  if (is_out_of_space(written.error())) buffer_.local_disk().note_full_disk();
-  for (const Extent& old : patch_.extents(offset, end)) {
-    if (old.blob == blob_->id) spoilt_.put(old.clipped(offset, end));
+std::optional<Extent> DirtyExtents::end_write(BlobWrite write, uint64_t length, bool has_worked) {
+  const bool has_moved = std::exchange(writing_to_, nullptr) != write.blob.get();
+  checksummer_ = std::move(write.checksummer);
+  if (has_moved) {
+    leave_blob();
+    last_blob_ = blob_ = write.blob;
   }
-  return written;
+  if (blob_ == write.blob) descriptor_ = std::move(write.descriptor);
+  if (blob_ == write.blob && write.has_reserved) {
+    reserved_.put(write.blocks);
+    reserved_bytes_ += write.unreserved;
+  }
+  const uint64_t end = write.offset + length;
+  if (!has_worked) {
+    for (const Extent& old : patch_.extents(write.offset, end)) {
+      if (write.has_begun && old.blob == write.blob->id) spoilt_.put(old.clipped(write.offset, end));
+    }
+    return std::nullopt;
+  }
+  buffer_.activity().note_write(Clock::now());
+  if (patch_blobs_.empty() || patch_blobs_.back() != write.blob) patch_blobs_.push_back(write.blob);
+  if (unsynced_.empty() || unsynced_.back().lock() != write.blob) unsynced_.push_back(write.blob);
+  return Extent{write.offset, length, buffer_.rank(), write.blob->id, write.offset};
 }
 
 void DirtyExtents::add(const Extent& extent, std::string_view data, bool append) {
@@ -62,26 +68,18 @@ void DirtyExtents::prepare_blob(uint64_t offset, uint64_t end) {
   if (!blob_) blob_ = last_blob_.lock();
   // What has drained of a growing file can be evicted only a blob at a time.
   if (!blob_ || !committed_.extents(offset, end).empty() ||
-      committed_bytes_ > buffer_.local_disk().capacity() / 8) {
+      committed_bytes_ > blob_->file.disk().capacity() / 8 ||
+      (buffer_.disks().for_new().size() > 1 && reserved_bytes_ >= kStripe)) {
     leave_blob();
     last_blob_ = blob_ = buffer_.make_blob();
   }
-}
-
-Result<> DirtyExtents::reserve(uint64_t offset, uint64_t end) {
-  const Extent blocks = range(offset - offset % in_whole_blocks(1), in_whole_blocks(end));
-  const uint64_t needed = uncovered(reserved_, blocks.offset, blocks.end());
-  if (!buffer_.local_disk().reserve(needed, EvictionClass::kUndrained)) return fail(ENOSPC);
-  blob_->file.charge(needed);
-  reserved_.put(blocks);
-  return {};
 }
 
 void DirtyExtents::leave_blob() {
   rest();
   last_blob_.reset();
   committed_ = reserved_ = {};
-  committed_bytes_ = 0;
+  committed_bytes_ = reserved_bytes_ = 0;
 }
 
 void DirtyExtents::rest() {
@@ -94,7 +92,8 @@ void DirtyExtents::truncate(uint64_t size) {
   only_appends_ = false;
   touch(file_time_now());
   spoilt_.erase(size, UINT64_MAX);
-  if (size > 0) return;
+  // A write that is under way has the checksums, which must keep their blobs.
+  if (size > 0 || is_writing()) return;
   checksummer_ = {};
   leave_blob();
   patch_blobs_.clear();
@@ -120,6 +119,7 @@ void DirtyExtents::lay_over(Layout& content) {
 }
 
 DirtyExtents::Committed DirtyExtents::commit() {
+  INVARIANT(!is_writing());
   std::vector<BlockChecksum> blocks = checksummer_.take();
   const auto last = last_blob_.lock();
   for (const BlockChecksum& block : blocks) {

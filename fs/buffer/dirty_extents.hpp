@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fs/buffer/blob_write.hpp"
 #include "fs/buffer/block_checksummer.hpp"
 #include "fs/buffer/buffer.hpp"
 
@@ -33,14 +34,16 @@ class DirtyExtents {
   [[nodiscard]] bool is_full(bool for_peers) const {
     return checksummer_.size() >= kMaxBlocks ||
            (for_peers && local_bytes_ > 0 &&
-            local_bytes_ >= std::min(buffer_.local_disk().capacity() / 4, kMaxBytesForAPeer));
+            local_bytes_ >= std::min(buffer_.disks().capacity() / 4, kMaxBytesForAPeer));
   }
   // A write that failed has spoilt bytes that were written earlier, and has yet to be repeated.
   [[nodiscard]] bool is_spoilt() const { return !spoilt_.extents().empty(); }
 
-  // Stores bytes, to be `add`ed. ENOSPC if the buffer is full. After any error they may go to a spill
-  // instead.
-  Result<Extent> write(uint64_t offset, std::string_view data);
+  // Around `BlobWrite::run`, for one write at a time. Nothing may be committed or added in between. The bytes
+  // are then to be `add`ed; or, after any error, they may go to a spill instead.
+  BlobWrite begin_write(uint64_t offset, uint64_t length);
+  std::optional<Extent> end_write(BlobWrite write, uint64_t length, bool has_worked);
+  [[nodiscard]] bool is_writing() const { return writing_to_ != nullptr; }
   void add(const Extent& extent, std::string_view data, bool append);
   void truncate(uint64_t size);
   // Lays a patch that has no bytes of its own over it: holes, or a greater size.
@@ -64,10 +67,7 @@ class DirtyExtents {
   static constexpr size_t kMaxBlocks = 100'000;
   static constexpr uint64_t kMaxBytesForAPeer = uint64_t{1} << 30U;
 
-  Result<> write_to_blob(const UniqueFd& file, uint64_t offset, std::string_view data);
-
   void prepare_blob(uint64_t offset, uint64_t end);
-  Result<> reserve(uint64_t offset, uint64_t end);
 
   Buffer& buffer_;
   Layout patch_;
@@ -85,11 +85,13 @@ class DirtyExtents {
 
   std::weak_ptr<Blob> last_blob_;
   std::shared_ptr<Blob> blob_;
+  const Blob* writing_to_ = nullptr;
   std::shared_ptr<const UniqueFd> descriptor_;
   // Ranges of that blob.
   Layout committed_;
   Layout reserved_;
   uint64_t committed_bytes_ = 0;
+  uint64_t reserved_bytes_ = 0;
 };
 
 }  // namespace cistern::fs

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 
+#include "fs/disk/deleter.hpp"
 #include "fs/layer.hpp"
 #include "transport/base/descriptor_budget.hpp"
 #include "transport/base/unique_fd.hpp"
@@ -29,11 +30,16 @@ class LocalDisk {
   LocalDisk(UniqueFd directory, uint64_t capacity)
       : directory_(std::move(directory)), full_capacity_(capacity), capacity_(capacity) {}
 
+  ~LocalDisk() { deleter_.run(); }
+
   void set_evictor(EvictionClass use, Evictor evictor) {
     evictors_.at(std::to_underlying(use)) = std::move(evictor);
   }
-  // Evicts what ranks below `use` until `bytes` fit. Call it with no lock held that an evictor takes.
+  // Evicts what ranks below `use` until `bytes` fit. Blocks.
   [[nodiscard]] bool reserve(uint64_t bytes, EvictionClass use);
+  // Only if they fit already. Never blocks.
+  [[nodiscard]] bool try_reserve(uint64_t bytes, EvictionClass use = EvictionClass::kOutdated);
+  Deleter& deleter() { return deleter_; }
   void release(uint64_t bytes) { used_ -= bytes; }
 
   [[nodiscard]] uint64_t capacity() const { return capacity_; }
@@ -41,7 +47,8 @@ class LocalDisk {
     return use == EvictionClass::kUndrained ? capacity() : std::min(capacity(), allowance_.load());
   }
   [[nodiscard]] uint64_t used() const { return used_; }
-  [[nodiscard]] Result<> sync_names() const;
+  // Of the files in `folder`, which is relative to its own.
+  [[nodiscard]] Result<> sync_names(const std::string& folder = ".") const;
 
   // Takes room on the disk that nobody else can, for the journal to have when the disk fills.
   void hold_in_reserve(uint64_t bytes);
@@ -81,56 +88,7 @@ class LocalDisk {
   std::atomic<uint64_t> used_ = 0;
   std::atomic<bool> keeps_files_ = false;
   std::array<Evictor, std::to_underlying(EvictionClass::kUndrained)> evictors_;
-};
-
-// A sparse file, and the reserved space that it has taken over. Both go with the object.
-class LocalFile {
- public:
-  LocalFile(LocalDisk& local_disk, std::string name) : local_disk_(local_disk), name_(std::move(name)) {}
-  LocalFile(const LocalFile&) = delete;
-  ~LocalFile();
-
-  // Makes the file on first use. The descriptor is shared, and closes with its last user.
-  Result<std::shared_ptr<const UniqueFd>> open();
-  [[nodiscard]] bool is_open() const;
-  void charge(uint64_t reserved) { charged_ += reserved; }
-  // For one of `find_files`.
-  void take_over(uint64_t bytes);
-  // Makes this, before its first use, a further name of `other` in the same store.
-  Result<> link_to(const LocalFile& other);
-  // Writes past the page cache, which saves allocating and filling it. Returns false if the disk or the
-  // bytes' alignment rule that out. The file must have been opened.
-  [[nodiscard]] bool write_directly(std::string_view bytes, uint64_t offset) const;
-  // Frees a range. Never for a file that the kernel was handed: a mapping of it would turn to zeros.
-  Result<> punch(uint64_t offset, uint64_t length);
-  // The same for a range that was never charged.
-  Result<> clear(uint64_t offset, uint64_t length);
-
- private:
-  LocalDisk& local_disk_;
-  std::string name_;
-  std::atomic<uint64_t> charged_ = 0;
-  struct State {
-    std::weak_ptr<const UniqueFd> descriptor;
-    bool made = false;
-  };
-  Synchronized<State> state_;
-};
-
-// Bytes ready to be sent, which stay valid as long as the slice: in a file, in memory, or else zeros.
-struct Slice {
-  std::shared_ptr<const void> pin;
-  std::shared_ptr<const UniqueFd> file;
-  uint64_t file_offset = 0;
-  const char* memory = nullptr;
-  size_t size = 0;
-
-  static Slice of(const Bytes& bytes) {
-    return {.pin = bytes.owner, .memory = bytes.view.data(), .size = bytes.size()};
-  }
-  [[nodiscard]] Slice part(size_t offset, size_t length) const;
-  // Blocks if the bytes are in a file. Not for zeros.
-  [[nodiscard]] Result<Bytes> load(BufferPool& pool) const;
+  Deleter deleter_;
 };
 
 }  // namespace cistern::fs

@@ -4,7 +4,8 @@
 #include <optional>
 #include <set>
 
-#include "fs/disk/local_disk.hpp"
+#include "fs/disk/local_file.hpp"
+#include "fs/disk/slice.hpp"
 #include "transport/base/time.hpp"
 
 namespace cistern::fs {

@@ -84,14 +84,16 @@ void CacheMaintenance::save() const {
         take(std::move(page));
       };
       ChunkManifest(parts_.index).manifest(tier, add);
-      if (&local_disk == &parts_.buffer.local_disk()) std::ranges::for_each(persisted->written, add);
+      for (const auto& [disk, page] : persisted->written) {
+        if (disk == &local_disk) add(page);
+      }
     });
     if (!written) spdlog::debug("the next job can't use this cache: {}", written.error().text());
   }
 }
 
 Task<> CacheMaintenance::persist_written() {
-  const auto is_buffers = [&](const Tier& tier) { return &tier.local_disk == &parts_.buffer.local_disk(); };
+  const auto is_buffers = [&](const Tier& tier) { return &tier.local_disk == &parts_.buffer.disks().main(); };
   if (!std::ranges::find_if(parts_.tiers, is_buffers)->lasts) co_return;
   Loop& loop = parts_.cluster.loop();
   const Instant deadline = Clock::now() + kPersistTime;
@@ -163,10 +165,9 @@ Result<> CacheMaintenance::persist_extent(const Extent& extent, SourceKey key, c
   if (page.slots().empty()) return {};
   const auto persisted = persisted_.lock();
   // It fails for a blob's second extent, whose first has made the name.
-  std::ignore =
-      persisted->links.emplace_back(parts_.buffer.local_disk(), ChunkFile::name_of(raw(blob->id), false))
-          .link_to(blob->file);
-  persisted->written.push_back(std::move(page));
+  std::ignore = persisted->links.emplace_back(blob->file.disk(), ChunkFile::name_of(raw(blob->id), false))
+                    .link_to(blob->file);
+  persisted->written.emplace_back(&blob->file.disk(), std::move(page));
   return {};
 }
 

@@ -41,7 +41,7 @@ class CacheMaintenance {
   uint64_t store_;
   Duration settling_time_;
   struct Persisted {
-    std::vector<ManifestPage> written;
+    std::vector<std::pair<const LocalDisk*, ManifestPage>> written;
     std::deque<LocalFile> links;
   };
   Synchronized<Persisted> persisted_;

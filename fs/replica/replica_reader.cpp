@@ -21,7 +21,8 @@ Async<Bytes> ReplicaReader::read_from(Rank rank, const Extent& extent) {
   if (rank == cluster_.self()) co_return co_await buffer_.read(extent);
   ReadExtent request;
   *request.mutable_extent() = to_stored(extent);
-  CO_LET(Bytes bytes, co_await cluster_.call<Bytes>(rank, request, cluster_.failover_timeout()));
+  CO_LET(Bytes bytes,
+         co_await cluster_.call<Bytes>(rank, {request, extent.length}, cluster_.failover_timeout()));
   if (bytes.size() != extent.length) co_return fail(EPROTO);
   co_return bytes;
 }

@@ -6,7 +6,6 @@ namespace cistern::fs {
 namespace {
 
 constexpr size_t kSpecsAtOnce = 4;
-constexpr size_t kRunsAtOnce = 2;
 
 bool matches(std::span<const BlockChecksum* const> run, std::string_view bytes) {
   const uint64_t start = run.front()->offset();
@@ -32,8 +31,9 @@ Failure no_room() { return fail(ENOSPC, "this node has no room for them; give a 
 
 }  // namespace
 
-ReplicaService::ReplicaService(Cluster& cluster, Buffer& buffer, BufferPool& buffers, BlockingPool& disk)
-    : cluster_(cluster), buffer_(buffer), buffers_(buffers), disk_(disk) {
+ReplicaService::ReplicaService(Cluster& cluster, Buffer& buffer, BufferPool& buffers, BlockingPool& disk,
+                               size_t runs_at_once)
+    : cluster_(cluster), buffer_(buffer), buffers_(buffers), disk_(disk), runs_at_once_(runs_at_once) {
   cluster.rpc().serve(this, &ReplicaService::on_take);
   cluster.rpc().serve(this, &ReplicaService::on_read);
 }
@@ -71,14 +71,15 @@ Async<> ReplicaService::take(const ReplicaSpec& spec) {
   }
   // The rest is for this node's own writes.
   if (fresh_bytes > 0 &&
-      buffer_.partner_bytes() + arriving_bytes_ + fresh_bytes > buffer_.local_disk().capacity() / 2)
+      buffer_.partner_bytes() + arriving_bytes_ + fresh_bytes > buffer_.disks().capacity() / 2)
     co_return no_room();
 
   arriving_bytes_ += fresh_bytes;
   const auto runs = split_into_runs(spec);
-  auto copied = co_await for_each_concurrently(cluster_.loop(), runs.size(), kRunsAtOnce, [&](size_t index) {
-    return take_run(spec, *blobs.at(BlobId{runs[index].front()->blob()}), runs[index]);
-  });
+  auto copied =
+      co_await for_each_concurrently(cluster_.loop(), runs.size(), runs_at_once_, [&](size_t index) {
+        return take_run(spec, *blobs.at(BlobId{runs[index].front()->blob()}), runs[index]);
+      });
   arriving_bytes_ -= fresh_bytes;
   Blobs kept;
   for (const auto& [id, blob] : blobs) kept.push_back(blob);
@@ -106,7 +107,8 @@ Async<> ReplicaService::take_run(const ReplicaSpec& spec, Blob& blob, Blocks run
   for (const uint32_t source : spec.sources()) {
     for (const bool suspected : {false, true}) {
       request.set_suspected(suspected);
-      const auto bytes = co_await cluster_.call<Bytes>(Rank{source}, request, cluster_.failover_timeout());
+      const auto bytes = co_await cluster_.call<Bytes>(
+          Rank{source}, {request, end_of(*run.back()) - run.front()->offset()}, cluster_.failover_timeout());
       if (!bytes && is_unreachable(bytes.error()) && cluster_.is_member(Rank{source}))
         failure.message =
             bytes.error().text() + "; check the network with `cistern doctor BACKING` on all nodes";
@@ -124,11 +126,11 @@ Result<> ReplicaService::write_blocks(Blob& blob, Blocks run, std::string_view b
   // The block in which it starts has been paid for by the bytes before it, if there are any.
   const uint64_t space =
       blob.has_block(*run.front()) ? 0 : in_whole_blocks(start + bytes.size()) - in_whole_blocks(start);
-  if (!buffer_.local_disk().reserve(space, EvictionClass::kUndrained)) return no_room();
+  if (!blob.file.disk().reserve(space, EvictionClass::kUndrained)) return no_room();
   blob.file.charge(space);
-  LET(const auto descriptor, blob.file.open());
+  LET(const auto descriptor, blob.open());
   auto written = descriptor->write_at(bytes, start);
-  if (!written && is_out_of_space(written.error())) buffer_.local_disk().note_full_disk();
+  if (!written && is_out_of_space(written.error())) blob.file.disk().note_full_disk();
   TRY(written);
   for (const BlockChecksum* block : run) blob.add_block(*block);
   return {};

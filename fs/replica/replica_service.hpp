@@ -8,7 +8,8 @@ namespace cistern::fs {
 // same request has a restarted node check what it had, and a damaged buffer mended.
 class ReplicaService {
  public:
-  ReplicaService(Cluster& cluster, Buffer& buffer, BufferPool& buffers, BlockingPool& disk);
+  ReplicaService(Cluster& cluster, Buffer& buffer, BufferPool& buffers, BlockingPool& disk,
+                 size_t runs_at_once);
 
  private:
   using Blocks = std::span<const BlockChecksum* const>;
@@ -24,6 +25,7 @@ class ReplicaService {
   Buffer& buffer_;
   BufferPool& buffers_;
   BlockingPool& disk_;
+  size_t runs_at_once_;
   uint64_t arriving_bytes_ = 0;
 };
 

@@ -2,8 +2,8 @@
 
 namespace cistern::meta {
 
-Replication::Replication(Cluster& cluster, const Heartbeats& heartbeats, Journal& journal, BlockingPool& disk)
-    : cluster_(cluster), heartbeats_(heartbeats), journal_(journal), disk_(disk), turn_(cluster.loop(), 1) {
+Replication::Replication(Cluster& cluster, const Heartbeats& heartbeats, Journal& journal, LogWriter& log)
+    : cluster_(cluster), heartbeats_(heartbeats), journal_(journal), log_(log), turn_(cluster.loop(), 1) {
   cluster.rpc().serve(this, &Replication::on_batch);
   cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
 }
@@ -67,8 +67,7 @@ Async<> Replication::copy_journal(Rank rank) {
 
 Async<> Replication::flush(bool sync) {
   CO_TRY(co_await send_unreplicated(sync));
-  if (sync) CO_TRY(co_await disk_.run([this] { return journal_.database().sync(); }));
-  co_return Result<>{};
+  co_return co_await log_.flush(sync);
 }
 
 Async<> Replication::send_unreplicated(bool sync) {
@@ -101,8 +100,7 @@ Async<> Replication::on_batch(const Batch& batch) {
   }
   if (batch.number() > last_number_) CO_TRY(journal_.database().write(batch));
   last_number_ = std::max(last_number_, batch.number());
-  if (batch.sync()) CO_TRY(co_await disk_.run([this] { return journal_.database().sync(); }));
-  co_return Result<>{};
+  co_return co_await log_.flush(batch.sync());
 }
 
 }  // namespace cistern::meta

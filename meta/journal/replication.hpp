@@ -2,6 +2,7 @@
 
 #include "meta/cluster/heartbeats.hpp"
 #include "meta/journal/journal.hpp"
+#include "meta/journal/log_writer.hpp"
 #include "transport/async/blocking_pool.hpp"
 
 namespace cistern::meta {
@@ -9,14 +10,15 @@ namespace cistern::meta {
 // Keeps the follower's journal equal to the sequencer's. Both ends.
 class Replication {
  public:
-  Replication(Cluster& cluster, const Heartbeats& heartbeats, Journal& journal, BlockingPool& disk);
+  Replication(Cluster& cluster, const Heartbeats& heartbeats, Journal& journal, LogWriter& log);
 
   // Copies the whole journal to `rank`, and keeps that copy current. The next epoch may then name it
   // follower.
   Async<> recruit(Rank rank);
 
-  // Returns once all rows written so far are in the follower's log, or it is the follower no more; with
-  // `sync`, on both disks. Callers that wait at the same time share a message. kWrongNode once deposed.
+  // Returns once all rows written so far are in this node's log, and in the follower's or it is the follower
+  // no more; with `sync`, on both disks. Callers that wait at the same time share a message. kWrongNode once
+  // deposed.
   Async<> flush(bool sync);
 
  private:
@@ -30,7 +32,7 @@ class Replication {
   Cluster& cluster_;
   const Heartbeats& heartbeats_;
   Journal& journal_;
-  BlockingPool& disk_;
+  LogWriter& log_;
   Semaphore turn_;
   std::optional<Rank> follower_;
   // Of this term's last batch, sent or taken.

@@ -10,6 +10,7 @@
 #include <array>
 #include <atomic>
 
+#include "meta/kv/staged_rows.hpp"
 #include "transport/base/synchronized.hpp"
 
 namespace cistern::meta {
@@ -61,13 +62,19 @@ struct Database::State {
   std::function<void()> make_room;
   // Locked from a write until the database has recovered from it.
   Synchronized<uint64_t> recoveries;
-  Result<> health;
+  Synchronized<Result<>> health;
   std::atomic<bool> sync_failed = false;
+  std::function<void()> on_staged;
+  Synchronized<StagedRows> staged;
+  std::atomic<uint64_t> last_staged = 0;
+  std::atomic<uint64_t> last_stored = 0;
 
   void note(const rocksdb::Status& status) {
-    if (status.ok() || status.IsNotFound() || !health) return;
-    health = check(status);
-    spdlog::error("{}", health.error().text());
+    if (status.ok() || status.IsNotFound()) return;
+    const auto known = health.lock();
+    if (!*known) return;
+    *known = check(status);
+    spdlog::error("{}", known->error().text());
   }
 };
 
@@ -80,6 +87,8 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
   options.create_if_missing = true;
   options.allow_fallocate = false;
   options.write_buffer_size = memory;
+  // So that a frozen disk does not soon stall the writer of a derived one, which is the loop.
+  if (kind == Kind::kDerived) options.max_write_buffer_number = 4;
   options.max_open_files = 64;
   options.info_log = std::make_shared<DaemonLog>();
   options.stats_dump_period_sec = 0;
@@ -102,6 +111,7 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
 }
 
 std::optional<std::string> Database::get(std::string_view key) const {
+  if (const auto staged = state_->staged.lock(); staged->find(key) != nullptr) return *staged->find(key);
   std::string value;
   const auto status = state_->rocks->Get({}, key, &value);
   state_->note(status);
@@ -111,23 +121,52 @@ std::optional<std::string> Database::get(std::string_view key) const {
 
 void Database::scan(const std::string& prefix, std::string_view from,
                     const std::function<bool(std::string_view, std::string_view)>& visit) const {
+  const std::string first = prefix + std::string(from);
+  // Before the iterator is made, so that no row passes from one to the other unseen.
+  const StagedRows::Rows staged = state_->staged.lock()->with_prefix(prefix, first);
   const std::unique_ptr<rocksdb::Iterator> row(state_->rocks->NewIterator({}));
-  for (row->Seek(prefix + std::string(from)); row->Valid() && row->key().starts_with(prefix); row->Next()) {
-    if (!visit(row->key().ToStringView(), row->value().ToStringView())) break;
+  row->Seek(first);
+  for (auto newer = staged.begin();;) {
+    const bool has_stored = row->Valid() && row->key().starts_with(prefix);
+    if (newer != staged.end() && (!has_stored || newer->first <= row->key().ToStringView())) {
+      if (has_stored && newer->first == row->key().ToStringView()) row->Next();
+      if (newer->second && !visit(newer->first, *newer->second)) break;
+      ++newer;
+    } else if (has_stored && visit(row->key().ToStringView(), row->value().ToStringView())) {
+      row->Next();
+    } else {
+      break;
+    }
   }
   state_->note(row->status());
 }
 
 Result<> Database::write(const Batch& batch) {
-  rocksdb::WriteBatch rows;
-  if (batch.replaces_all()) {
-    scan({}, {}, [&](std::string_view key, std::string_view) { return rows.Delete(key).ok(); });
-  }
-  for (const Batch::Row& row : batch.rows()) {
-    state_->note(row.has_value() ? rows.Put(row.key(), row.value()) : rows.Delete(row.key()));
-  }
+  std::vector<std::string> replaced;
+  if (batch.replaces_all())
+    scan({}, {}, [&](std::string_view key, std::string_view) { return replaced.emplace_back(key), true; });
   TRY(health());
+  auto staged = state_->staged.lock();
+  const uint64_t number = ++state_->last_staged;
+  for (std::string& key : replaced) staged->put(std::move(key), std::nullopt, number);
+  for (const Batch::Row& row : batch.rows())
+    staged->put(row.key(), row.has_value() ? std::optional(row.value()) : std::nullopt, number);
+  staged.unlock();
+  if (!state_->on_staged) return store_staged();
+  state_->on_staged();
+  return {};
+}
+
+Result<> Database::store_staged() {
   const auto recoveries = state_->recoveries.lock();
+  rocksdb::WriteBatch rows;
+  auto staged = state_->staged.lock();
+  const uint64_t last = state_->last_staged;
+  staged->for_each([&](const std::string& key, const StagedRows::Value& value) {
+    state_->note(value ? rows.Put(key, *value) : rows.Delete(key));
+  });
+  staged.unlock();
+  TRY(health());
   auto status = state_->rocks->Write(state_->writing, &rows);
   if (status.IsNoSpace() && state_->make_room) {
     state_->make_room();
@@ -135,14 +174,22 @@ Result<> Database::write(const Batch& batch) {
     if (state_->rocks->Resume().ok()) status = state_->rocks->Write(state_->writing, &rows);
   }
   state_->note(status);
+  if (status.ok() || !state_->on_staged) state_->staged.lock()->forget_up_to(last);
+  if (status.ok()) state_->last_stored = last;
   return health();
 }
+
+void Database::write_behind(std::function<void()> on_staged) { state_->on_staged = std::move(on_staged); }
+
+uint64_t Database::last_staged() const { return state_->last_staged; }
+
+uint64_t Database::last_stored() const { return state_->last_stored; }
 
 void Database::when_full(std::function<void()> make_room) { state_->make_room = std::move(make_room); }
 
 Result<> Database::health() const {
   if (state_->sync_failed) return fail(EIO, "the journal could not be synced");
-  return state_->health;
+  return *state_->health.lock();
 }
 
 Result<> Database::sync() {

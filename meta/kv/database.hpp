@@ -34,8 +34,15 @@ class Database {
 
   // All rows or none.
   Result<> write(const Batch& batch);
+  // From now on `write` only stages its rows, which reads see at once, and calls `on_staged`.
+  void write_behind(std::function<void()> on_staged);
+  // Gives all that is staged to RocksDB, and so to the kernel. Blocks; may be called from any thread.
+  Result<> store_staged();
+  // The numbers of writes.
+  [[nodiscard]] uint64_t last_staged() const;
+  [[nodiscard]] uint64_t last_stored() const;
   [[nodiscard]] Result<> health() const;
-  // Blocks; may be called from any thread.
+  // What has been stored. Blocks; may be called from any thread.
   Result<> sync();
 
  private:

@@ -26,7 +26,8 @@ Async<Apply> JournalQueries::on_read_changes(const ReadChanges& request) {
   for (Entry& entry : journal_.names_in(FileId{request.directory()}, request.from(), kPageEntries))
     *page.add_effects()->mutable_entry() = std::move(entry);
   CO_TRY(journal_.database().health());
-  CO_TRY(co_await replication_.flush(false));
+  // Nobody may see a change that a crash could undo.
+  if (!page.effects().empty()) CO_TRY(co_await replication_.flush(false));
   co_return page;
 }
 

@@ -28,6 +28,25 @@ Async<Entry> DirectoryClient::find(const AncestorChain& directory, const std::st
   co_return fail(ENOENT);
 }
 
+bool DirectoryClient::try_find(FileId directory, const std::string& name, const TakeEntry& take) const {
+  const auto leases = leases_.lock();
+  const auto lease = leases->find(directory);
+  if (lease == leases->end() || lease->second.expiry <= Clock::now() || !cluster_.has_lease() ||
+      !lease->second.covers(name))
+    return false;
+  const std::optional<Entry> entry = lease->second.find(name);
+  // Only the shard knows the state of a linked file.
+  if (entry && entry->linked()) return false;
+  take(entry && !entry->removed() ? &*entry : nullptr);
+  return true;
+}
+
+template <class Work>
+void DirectoryClient::with_lease(FileId directory, const Work& work) {
+  const auto leases = leases_.lock();
+  if (const auto lease = leases->find(directory); lease != leases->end()) work(lease->second);
+}
+
 Async<std::vector<Entry>> DirectoryClient::list_after(const AncestorChain& directory, const std::string& name,
                                                       size_t limit, bool speculative) {
   std::vector<Entry> entries;
@@ -63,8 +82,7 @@ Async<Entry> DirectoryClient::recheck(const AncestorChain& directory, const std:
   if (overtaken) co_return co_await find(directory, name);
   if (!reply->has_entry()) co_return fail(ENOENT);
   Entry entry = reply->entry();
-  if (const auto lease = leases_.find(directory_of(directory)); lease != leases_.end())
-    lease->second.update(entry);
+  with_lease(directory_of(directory), [&](DirectoryLease& lease) { lease.update(entry); });
   rows_.bring_up_to_date(entry);
   co_return entry;
 }
@@ -72,8 +90,8 @@ Async<Entry> DirectoryClient::recheck(const AncestorChain& directory, const std:
 Async<Duration> DirectoryClient::recheck_if_due(const AncestorChain& directory) {
   const Recheck if_due;
   CO_LET(const Rechecked reply, co_await ask_to_recheck(directory, if_due));
-  const auto lease = leases_.find(directory_of(directory));
-  if (lease != leases_.end()) lease->second.expiry = Clock::now() + reply.lease_ms() * 1ms;
+  with_lease(directory_of(directory),
+             [&](DirectoryLease& lease) { lease.expiry = Clock::now() + reply.lease_ms() * 1ms; });
   co_return reply.lease_ms() * 1ms;
 }
 
@@ -87,14 +105,15 @@ Async<bool> DirectoryClient::recheck_all(const AncestorChain& directory) {
 Async<Page> DirectoryClient::read(const AncestorChain& directory, const std::string& from, size_t limit,
                                   bool exact, bool speculative) {
   const FileId id = directory_of(directory);
-  if (leases_.contains(id) && leases_.at(id).expiry <= Clock::now())
-    CO_TRY(co_await recheck_if_due(directory));
+  bool has_expired = false;
+  with_lease(id, [&](const DirectoryLease& lease) { has_expired = lease.expiry <= Clock::now(); });
+  if (has_expired) CO_TRY(co_await recheck_if_due(directory));
   if (!cluster_.has_lease()) CO_TRY(co_await cluster_.await_lease());
   const uint64_t epoch = cluster_.epoch().number();
 
-  if (const auto lease = leases_.find(id); lease != leases_.end()) {
-    if (auto page = lease->second.read(from, limit)) co_return std::move(*page);
-  }
+  std::optional<Page> leased;
+  with_lease(id, [&](const DirectoryLease& lease) { leased = lease.read(from, limit); });
+  if (leased) co_return std::move(*leased);
 
   ReadNames request;
   *request.mutable_directory() = directory;
@@ -117,19 +136,20 @@ Async<Page> DirectoryClient::read(const AncestorChain& directory, const std::str
 }
 
 void DirectoryClient::drop_leases() {
-  leases_.clear();
+  leases_.lock()->clear();
   leased_entries_ = 0;
   room_.note_dropped(Clock::now());
 }
 
 std::pair<std::shared_ptr<const Listing>, Instant> DirectoryClient::leased_listing(FileId directory) {
-  const auto lease = leases_.find(directory);
-  if (lease == leases_.end()) return {};
-  return {lease->second.listing(), lease->second.expiry};
+  std::pair<std::shared_ptr<const Listing>, Instant> found;
+  with_lease(directory, [&](DirectoryLease& lease) { found = {lease.listing(), lease.expiry}; });
+  return found;
 }
 
 void DirectoryClient::keep(FileId directory, const Page& page) {
-  DirectoryLease& lease = leases_[directory];
+  const auto leases = leases_.lock();
+  DirectoryLease& lease = (*leases)[directory];
   leased_entries_ -= lease.size();
   lease.add(page);
   lease.expiry = Clock::now() + page.lease_ms() * 1ms;
@@ -140,7 +160,7 @@ Async<> DirectoryClient::on_recall(const Recall& recall) {
   for (const Effect& effect : recall.effects()) {
     if (effect.everywhere()) continue;
     const FileId directory = parent_of(effect.entry());
-    if (const auto lease = leases_.extract(directory)) leased_entries_ -= lease.mapped().size();
+    if (const auto lease = leases_.lock()->extract(directory)) leased_entries_ -= lease.mapped().size();
     for (Flight& flight : flights_) {
       if (flight.directory == directory) flight.newer.push_back(effect.entry());
     }

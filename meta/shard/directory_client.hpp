@@ -8,6 +8,7 @@
 #include "meta/shard/lease_budget.hpp"
 #include "meta/shard/listing_source.hpp"
 #include "meta/shard/shard_table.hpp"
+#include "transport/base/synchronized.hpp"
 
 namespace cistern::meta {
 
@@ -23,9 +24,15 @@ class RecallSink {
 class DirectoryClient {
  public:
   DirectoryClient(Cluster& cluster, const ShardTable& rows);
+  // Null for a name that is absent.
+  using TakeEntry = std::function<void(const Entry*)>;
+
   void set_sink(RecallSink& sink) { sink_ = &sink; }
 
   Async<Entry> find(const AncestorChain& directory, const std::string& name);
+  // From any thread. Returns false unless a lease answers. No recall passes while `take` runs, so it finds
+  // whatever `take` has remembered.
+  bool try_find(FileId directory, const std::string& name, const TakeEntry& take) const;
   // Up to `limit` entries that sort after `name`. None means that there are no more.
   // For `speculative`, see ReadNames.
   Async<std::vector<Entry>> list_after(const AncestorChain& directory, const std::string& name, size_t limit,
@@ -51,6 +58,9 @@ class DirectoryClient {
   Async<Page> read(const AncestorChain& directory, const std::string& from, size_t limit, bool exact,
                    bool speculative = false);
   Async<Rechecked> ask_to_recheck(const AncestorChain& directory, Recheck request);
+  // Does nothing without one.
+  template <class Work>
+  void with_lease(FileId directory, const Work& work);
   void drop_leases();
   void keep(FileId directory, const Page& page);
   Async<> on_recall(const Recall& recall);
@@ -59,7 +69,7 @@ class DirectoryClient {
   const ShardTable& rows_;
   RecallSink* sink_ = nullptr;
 
-  std::unordered_map<FileId, DirectoryLease> leases_;
+  Synchronized<std::unordered_map<FileId, DirectoryLease>> leases_;
   size_t leased_entries_ = 0;
   LeaseBudget room_;
   std::list<Flight> flights_;

@@ -49,10 +49,19 @@ std::shared_ptr<const Listing> DirectoryLease::listing() {
   return listing_;
 }
 
+bool DirectoryLease::covers(const std::string& name) const {
+  const auto after = covered_.upper_bound(name);
+  return after != covered_.begin() && reaches(std::prev(after)->second, name);
+}
+
+std::optional<Entry> DirectoryLease::find(const std::string& name) const {
+  const auto row = entries_.find(name);
+  return row == entries_.end() ? std::nullopt : std::optional(parse_row<Entry>(row->second));
+}
+
 std::optional<Page> DirectoryLease::read(const std::string& from, size_t limit) const {
-  const auto after = covered_.upper_bound(from);
-  if (after == covered_.begin() || !reaches(std::prev(after)->second, from)) return std::nullopt;
-  const End& end = std::prev(after)->second;
+  if (!covers(from)) return std::nullopt;
+  const End& end = std::prev(covered_.upper_bound(from))->second;
   Page page;
   auto entry = entries_.lower_bound(from);
   for (; entry != entries_.end() && reaches(end, entry->first) && limit > 0; ++entry, --limit) {

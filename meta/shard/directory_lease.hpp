@@ -33,6 +33,8 @@ class DirectoryLease {
   void add(const Page& page);
   // Up to `limit` entries from `from` on, or nothing if no page covers `from`.
   [[nodiscard]] std::optional<Page> read(const std::string& from, size_t limit) const;
+  [[nodiscard]] bool covers(const std::string& name) const;
+  [[nodiscard]] std::optional<Entry> find(const std::string& name) const;
   // Takes a later check of an entry that it holds.
   void update(const Entry& entry);
   // Null unless its pages cover the whole directory.

@@ -9,7 +9,7 @@ void report_broken_invariant(const char* condition, std::source_location where) 
   spdlog::critical(
       "bug: `{}` does not hold at {}:{}; the daemon ends, and `cistern recover` drains what it had",
       condition, where.file_name(), where.line());
-  spdlog::default_logger()->flush();
+  spdlog::shutdown();
   std::abort();
 }
 

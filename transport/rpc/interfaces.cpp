@@ -8,6 +8,7 @@
 #include <fstream>
 #include <thread>
 
+#include <filesystem>
 #include "transport/base/time.hpp"
 
 namespace cistern::transport {
@@ -105,6 +106,23 @@ Result<ListenPoint> find_listen_point(const SocketAddress& address) {
     if (own->is_running) return point;
     if (Clock::now() > deadline) return fail(ENETDOWN, "the link of {} is down", own->name);
   }
+}
+
+uint64_t fastest_link_megabits() {
+  using Folder = std::filesystem::directory_iterator;
+  double fastest = 0;
+  const auto note = [&](const std::filesystem::path& file, double megabits_in_unit) {
+    if (double speed = 0; std::ifstream(file) >> speed) fastest = std::max(fastest, speed * megabits_in_unit);
+  };
+  std::error_code error;
+  for (const auto& interface : Folder("/sys/class/net", error)) {
+    // A virtual one has a speed that means nothing.
+    if (std::filesystem::exists(interface.path() / "device", error)) note(interface.path() / "speed", 1);
+  }
+  for (const auto& device : Folder("/sys/class/infiniband", error)) {
+    for (const auto& port : Folder(device.path() / "ports", error)) note(port.path() / "rate", 1000);
+  }
+  return static_cast<uint64_t>(fastest);
 }
 
 }  // namespace cistern::transport

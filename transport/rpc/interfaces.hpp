@@ -23,4 +23,7 @@ struct ListenPoint {
 // Waits a few seconds for the link, since UCX passes over one that has yet to come up and never looks again.
 Result<ListenPoint> find_listen_point(const SocketAddress& address);
 
+// The speed of the fastest interface or RDMA port. 0 if none tells.
+uint64_t fastest_link_megabits();
+
 }  // namespace cistern::transport

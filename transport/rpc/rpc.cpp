@@ -20,6 +20,8 @@ Result<> Rpc::parse(const Bytes& bytes, Message& message) {
 Async<Bytes> Rpc::send(Address peer, Request request, Duration timeout) {
   Bytes bytes = Bytes::from(request.message->SerializeAsString());
   if (peer == address()) return dispatch(request.method, std::move(bytes));
+  if (request.reply_bytes >= kSmallestBulk)
+    return transport_.call_for_bulk(std::move(peer), request.method, std::move(bytes), timeout);
   return transport_.call(std::move(peer), request.method, std::move(bytes), timeout);
 }
 

@@ -22,10 +22,13 @@ class Rpc {
   // Refers to a message, which must outlast the call.
   struct Request {
     template <std::derived_from<Message> Typed>
-    Request(const Typed& typed) : method{Typed::ID}, message(&typed) {}
+    Request(const Typed& typed, uint64_t expected_bytes = 0)
+        : method{Typed::ID}, message(&typed), reply_bytes(expected_bytes) {}
 
     Method method;
     const Message* message;
+    // How large its reply should be, if that is files' bytes.
+    uint64_t reply_bytes;
   };
 
   // Requests to and from other nodes, but for those that ask for bulk data.

@@ -22,6 +22,8 @@ struct Traffic {
   std::map<std::string, Counts> by_transport;
   // Of the bulk data on RDMA, what the processor had to copy, since it was not in a registered buffer.
   uint64_t copied_bytes = 0;
+  // Of all that was sent and received, what data workers carried.
+  uint64_t on_workers_bytes = 0;
 };
 
 // Requests and replies between daemons that know the same secret. Used only on the loop.
@@ -34,6 +36,10 @@ class Transport {
   // Fails with kUnreachable if the peer can't be reached, EKEYREJECTED if it has another secret, kNoAnswer
   // after `timeout`, or with the error of the peer's handler.
   virtual Async<Bytes> call(Address peer, Method method, Bytes request, Duration timeout) = 0;
+  // The same, for a large reply.
+  virtual Async<Bytes> call_for_bulk(Address peer, Method method, Bytes request, Duration timeout) {
+    return call(std::move(peer), method, std::move(request), timeout);
+  }
   // Fails the calls under way to a peer that has gone silent, which the network alone would never report.
   virtual void hang_up(const Address& peer) = 0;
 
@@ -42,6 +48,7 @@ class Transport {
   virtual Task<> close() = 0;
 
   [[nodiscard]] virtual const Address& address() const = 0;
+  // A data worker's is asked from another thread.
   [[nodiscard]] virtual Traffic traffic() const = 0;
   // What carries bulk data between this node and a peer that it has called, such as "rc_mlx5/mlx5_0:1".
   [[nodiscard]] virtual std::string lane_to(const Address& peer) const = 0;

@@ -138,14 +138,17 @@ bool is_rdma(std::string_view transport) {
   return transport.starts_with("rc_") || transport.starts_with("dc_") || transport.starts_with("ud_");
 }
 
-uint64_t locked_memory_needed(size_t rdma_ports) {
-  // The buffers count anew for each device that they are registered with.
-  return rdma_ports * (kRegisteredBuffers * kBulkSize + kLockedForPort);
+size_t buffers_to_register(const BufferPool& pool) {
+  // Any other memory costs a copy.
+  constexpr size_t kLeast = 96;
+  return std::max(kLeast, pool.region().size() / kBulkSize);
 }
 
-Result<> check_locked_memory(size_t rdma_ports) {
+Result<> check_locked_memory(size_t rdma_ports, const BufferPool& pool, size_t contexts) {
+  // The buffers count anew for each device and context that they are registered with.
+  const uint64_t needed = contexts * rdma_ports * (buffers_to_register(pool) * kBulkSize + kLockedForPort);
   // The kernel judges this as it would the registration, privileges included, but touches no page.
-  const uint64_t needed = locked_memory_needed(rdma_ports);
+
   void* const trial = ::mmap(nullptr, needed, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
   if (trial != MAP_FAILED) {
     ::munmap(trial, needed);

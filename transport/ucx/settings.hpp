@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "transport/bytes/bytes.hpp"
 #include "transport/rpc/interfaces.hpp"
 
 // How UCX is set up. A site's UCX_* variables are meant for MPI, so they count only where Cistern has no
@@ -41,10 +42,8 @@ Settings choose_settings(const ListenPoint& point, const std::set<std::string>& 
 // Whether a transport of that name, such as "rc_mlx5", needs registered memory.
 bool is_rdma(std::string_view transport);
 
-// The buffers that a daemon registers, and all that it then locks in memory, in bytes.
-constexpr size_t kRegisteredBuffers = 96;
-uint64_t locked_memory_needed(size_t rdma_ports);
+size_t buffers_to_register(const BufferPool& pool);
 // Fails with the limit and its remedy. UCX itself would find out only later, and then retry for ever.
-Result<> check_locked_memory(size_t rdma_ports);
+Result<> check_locked_memory(size_t rdma_ports, const BufferPool& pool, size_t contexts);
 
 }  // namespace cistern::transport::ucx

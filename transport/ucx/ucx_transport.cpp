@@ -8,6 +8,7 @@
 
 #include "transport/async/waiting.hpp"
 #include "transport/bytes/checksum.hpp"
+#include "transport/rpc/parallel_transport.hpp"
 #include "transport/ucx/log.hpp"
 #include "transport/ucx/worker.hpp"
 
@@ -41,10 +42,6 @@ struct Connection {
   std::optional<Error> failure;
   std::string nonces;
   std::map<uint64_t, std::shared_ptr<Call>> calls;
-
-  void count(uint64_t Traffic::Counts::* direction, size_t size) const {
-    if (trusted) counts.at(size >= kSmallestBulk ? 1 : 0)->*direction += size;
-  }
 };
 using ConnectionPtr = std::shared_ptr<Connection>;
 
@@ -53,21 +50,24 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   UcxTransport(Loop& loop, Alerts& alerts, Secret secret, Duration connect_timeout)
       : loop_(loop), alerts_(alerts), secret_(std::move(secret)), connect_timeout_(connect_timeout) {}
 
-  Result<> listen(BufferPool& pool, const UcxOptions& options) {
+  // A data worker is told whether to use RDMA, as the control loop's transport has found.
+  Result<> listen(BufferPool& pool, const UcxOptions& options, std::optional<bool> with_rdma = {}) {
     LET(const ListenPoint point, find_listen_point(options.address));
     const auto site = ucx::SiteChoice::from_environment();
     const auto start = [&](const std::set<std::string>& ports) {
       return ucx::Worker::create(loop_, pool, ucx::choose_settings(point, ports, site, options.nodes), *this);
     };
     const auto ports = ucx::allowed_ports(ucx::find_rdma_ports(), site);
-    if (!ports.empty() && !options.address.is_loopback()) {
-      const auto may_lock = ucx::check_locked_memory(ports.size());
+    if (!ports.empty() && !options.address.is_loopback() && with_rdma.value_or(true)) {
+      const auto may_lock = with_rdma ? Result<>{} : ucx::check_locked_memory(ports.size(), pool, 1);
       auto started = may_lock ? start(ports) : Failure(may_lock.error());
       if (started && !(*started)->has_rdma()) {
         started = fail(ENODEV, "UCX has no transport for {}; install its driver, or set CISTERN_UCX_TLS=tcp",
                        *ports.begin());
       }
+      if (!started && with_rdma) return Failure(started.error());
       if (started) rdma_ = std::move(*started);
+      if (started) rdma_ports_ = ports.size();
       if (!started)
         alerts_.raise(Alerts::Kind::kRdma, "TCP is used instead of RDMA: " + started.error().text());
     }
@@ -75,6 +75,8 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     LET(address_, listener().listen(options.address));
     return {};
   }
+
+  [[nodiscard]] size_t rdma_ports() const { return rdma_ports_; }
 
   Async<Bytes> call(Address peer, Method method, Bytes request, Duration timeout) override {
     if (request.size() > kLargestMessage)
@@ -116,7 +118,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
 
   [[nodiscard]] const Address& address() const override { return address_; }
 
-  [[nodiscard]] Traffic traffic() const override { return {counts_, listener().copied_bytes()}; }
+  [[nodiscard]] Traffic traffic() const override { return {*counts_.lock(), listener().copied_bytes()}; }
 
   [[nodiscard]] std::string lane_to(const Address& peer) const override {
     return outgoing_.contains(peer) ? outgoing_.at(peer)->lanes.bulk : "";
@@ -208,13 +210,19 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     connection.trusted = true;
     connection.settled.notify_all();
     connection.lanes = connection.worker.lanes(connection.endpoint);
-    connection.counts = {&counts_[ucx::transport_of(connection.lanes.small)],
-                         &counts_[ucx::transport_of(connection.lanes.bulk)]};
+    const auto counts = counts_.lock();
+    connection.counts = {&(*counts)[ucx::transport_of(connection.lanes.small)],
+                         &(*counts)[ucx::transport_of(connection.lanes.bulk)]};
+  }
+
+  void count(const Connection& connection, uint64_t Traffic::Counts::* direction, size_t size) {
+    const auto counts = counts_.lock();
+    if (connection.trusted) connection.counts.at(size >= kSmallestBulk ? 1 : 0)->*direction += size;
   }
 
   void send(const Connection& connection, Header header, Bytes payload) {
     header.checksum = checksum(payload.view);
-    connection.count(&Traffic::Counts::sent, payload.size());
+    count(connection, &Traffic::Counts::sent, payload.size());
     connection.worker.send(connection.endpoint, header, std::move(payload));
   }
 
@@ -324,7 +332,7 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
     const ConnectionPtr connection = connections_.at(endpoint);
     if (header.version == kProtocolVersion && header.checksum != checksum(payload.view))
       return refuse(endpoint, "a damaged message");
-    connection->count(&Traffic::Counts::received, payload.size());
+    count(*connection, &Traffic::Counts::received, payload.size());
     if (connection->peer.empty()) {
       loop_.spawn([this, connection, header, payload = std::move(payload)]() mutable {
         return answer(connection, header, std::move(payload));
@@ -350,9 +358,10 @@ class UcxTransport final : public Transport, ucx::WorkerEvents {
   std::map<Address, ConnectionPtr> outgoing_;
   // The peers that are being tried or used over TCP, each with what RDMA failed of.
   std::map<Address, std::string> rdma_failures_;
-  std::map<std::string, Traffic::Counts> counts_;
+  Synchronized<std::map<std::string, Traffic::Counts>> counts_;
   uint64_t last_call_ = 0;
   size_t answering_ = 0;
+  size_t rdma_ports_ = 0;
   // Last, so that they end while their events can still be taken. The second, if there is one, can do TCP
   // too.
   std::unique_ptr<ucx::Worker> tcp_;
@@ -365,9 +374,23 @@ Result<std::unique_ptr<Transport>> listen_with_ucx(Loop& loop, BufferPool& pool,
                                                    Secret secret, const UcxOptions& options) {
   if (ucx::version().starts_with("1.13."))
     spdlog::warn("UCX 1.13 aborts when garbage reaches its port, and can't talk to newer versions of UCX");
-  auto transport = std::make_unique<UcxTransport>(loop, alerts, std::move(secret), options.connect_timeout);
-  TRY(transport->listen(pool, options));
-  return transport;
+  auto control = std::make_unique<UcxTransport>(loop, alerts, secret, options.connect_timeout);
+  TRY(control->listen(pool, options));
+  const size_t ports = control->rdma_ports();
+  size_t workers = options.workers;
+  while (ports > 0 && workers > 0 && !ucx::check_locked_memory(ports, pool, 1 + workers)) --workers;
+  if (workers < options.workers)
+    spdlog::warn("the limit on locked memory leaves room for {} of {} data workers", workers,
+                 options.workers);
+  UcxOptions beside = options;
+  beside.address = options.address.with_port(0);
+  const auto listen = [&pool, secret = std::move(secret), beside, ports](
+                          Loop& own_loop, Alerts& own_alerts) -> Result<std::unique_ptr<Transport>> {
+    auto transport = std::make_unique<UcxTransport>(own_loop, own_alerts, secret, beside.connect_timeout);
+    TRY(transport->listen(pool, beside, ports > 0));
+    return transport;
+  };
+  return std::make_unique<ParallelTransport>(loop, std::move(control), workers, listen);
 }
 
 }  // namespace cistern::transport

@@ -11,6 +11,8 @@ struct UcxOptions {
   Duration connect_timeout;
   // How many daemons there are, this one included.
   size_t nodes = 2;
+  // See ParallelTransport.
+  size_t workers = 0;
 };
 
 // On each new connection both ends prove that they know `secret`, by challenge and response, before any

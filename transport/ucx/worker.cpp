@@ -37,7 +37,10 @@ Result<ucp_context_h> start_ucx(const Settings& settings) {
   };
   // Only the environment reaches a transport's settings in every supported version.
   for (const auto& [name, value] : settings.of_transports) {
-    if (!is_overridden(name)) ::setenv(("UCX_" + name).c_str(), value.c_str(), 1);
+    const char* const present = std::getenv(("UCX_" + name).c_str());
+    // A data worker, beside which other threads run, finds them all set.
+    if (!is_overridden(name) && (present == nullptr || present != value))
+      ::setenv(("UCX_" + name).c_str(), value.c_str(), 1);
   }
   ucp_config_t* config = nullptr;
   TRY(check([&] { return ::ucp_config_read(nullptr, nullptr, &config); }, "UCX refuses its variables"));
@@ -240,7 +243,7 @@ class UcpWorker final : public Worker, Poller {
   Result<> register_pool() {
     TRY(check([&] { return ::ucp_dt_create_generic(&kCopiedInto, nullptr, &copied_into_); },
               "UCX can't copy"));
-    pool_.resize(kRegisteredBuffers);
+    if (!pool_.is_registered()) pool_.resize(buffers_to_register(pool_));
     ucp_mem_map_params_t memory{};
     memory.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
     memory.address = pool_.region().data();
@@ -248,7 +251,7 @@ class UcpWorker final : public Worker, Poller {
     ucp_mem_h registered = nullptr;
     TRY(check([&] { return ::ucp_mem_map(context_, &memory, &registered); }, "can't register the buffers"));
     pool_memory_ = registered;
-    pool_.note_registered();
+    if (!pool_.is_registered()) pool_.note_registered();
     return {};
   }
 
@@ -386,7 +389,7 @@ class UcpWorker final : public Worker, Poller {
   ucp_worker_h worker_ = nullptr;
   ucp_listener_h listener_ = nullptr;
   int wake_descriptor_ = -1;
-  uint64_t copied_bytes_ = 0;
+  std::atomic<uint64_t> copied_bytes_ = 0;
   std::set<Endpoint> endpoints_;
   std::unordered_map<const Transfer*, std::unique_ptr<Transfer>> transfers_;
 };

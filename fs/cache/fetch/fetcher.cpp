@@ -6,10 +6,6 @@
 namespace cistern::fs {
 namespace {
 
-constexpr size_t kWidth = 16;
-
-// Its own client of the store may be what has timed out.
-
 // A file that had just changed may change again without its times showing it.
 bool is_lasting(const Entry& file) {
   return file.has_base() && file.seq() == 0 && file.generation() == 0 && !file.unsettled();
@@ -17,14 +13,14 @@ bool is_lasting(const Entry& file) {
 
 }  // namespace
 
-Fetcher::Route::Route(Loop& loop, size_t demanded, size_t small)
+Fetcher::Route::Route(Loop& loop, size_t demanded, size_t small, size_t bulk)
     : on_demand(loop, demanded),
       small_in_background(loop, small),
-      bulk_in_background(loop, kWidth / 2),
+      bulk_in_background(loop, bulk),
       flights(loop) {}
 
 Fetcher::Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers,
-                 BlockingPool& disk, ReadSource mode)
+                 BlockingPool& disk, ReadSource mode, size_t width)
     : cluster_(cluster),
       index_(index),
       buffers_(buffers),
@@ -34,9 +30,9 @@ Fetcher::Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPo
       store_(locator, buffers, selector_, stats_),
       homes_(cluster, store_, selector_, stats_),
       warm_start_(cluster, index, disk),
-      from_writers_(cluster.loop(), kWidth, kWidth),
-      from_homes_(cluster.loop(), 2 * kWidth, 8 * kWidth),
-      from_backing_(cluster.loop(), kWidth, kWidth) {}
+      from_writers_(cluster.loop(), width, width, width / 2),
+      from_homes_(cluster.loop(), 2 * width, 8 * width, width / 2),
+      from_backing_(cluster.loop(), width, width, width / 2) {}
 
 IncomingChunk Fetcher::incoming_of(const ChunkRequest& want) const {
   const ChunkKey key = want.key();
@@ -54,7 +50,9 @@ Task<std::optional<Slice>> Fetcher::find(const ChunkRequest& want) {
     const IncomingChunk incoming = incoming_of(want);
     co_await disk_.run([&] { index_.verify(incoming, buffers_); });
   }
-  co_return index_.find(key);
+  if (auto open = index_.find(key, false)) co_return open;
+  if (!index_.contains(key)) co_return std::nullopt;
+  co_return co_await disk_.run([&] { return index_.find(key); });
 }
 
 Task<std::optional<Slice>> Fetcher::await(const ChunkRequest& want) {
@@ -145,7 +143,7 @@ Async<Slice> Fetcher::fetch_once(Route& route, const ChunkRequest& want,
                                                                           : route.bulk_in_background;
     permit = co_await width.acquire();
   }
-  if (auto cached = index_.find(key)) co_return std::move(*cached);
+  if (auto cached = co_await find(want)) co_return std::move(*cached);
   const bool is_first = !route.flights.contains(key);
   if (!is_first) permit.reset();
   CO_LET(const Bytes bytes, co_await route.flights.run(key, std::move(fetch)));

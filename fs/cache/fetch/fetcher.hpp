@@ -15,7 +15,7 @@ namespace cistern::fs {
 class Fetcher {
  public:
   Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPool& buffers, BlockingPool& disk,
-          ReadSource mode);
+          ReadSource mode, size_t width);
 
   // In the background, it returns only once the chunk has been offered to the disk.
   Async<Slice> get(const ChunkRequest& want);
@@ -41,7 +41,7 @@ class Fetcher {
   // Chunks on their way from one kind of place. Each kind has its own limits, so a hung store stalls no peer,
   // and prefetching no program.
   struct Route {
-    Route(Loop& loop, size_t demanded, size_t small);
+    Route(Loop& loop, size_t demanded, size_t small, size_t bulk);
 
     Semaphore on_demand;
     Semaphore small_in_background;

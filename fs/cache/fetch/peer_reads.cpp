@@ -29,7 +29,8 @@ Async<ChunkAnswer> PeerReads::ask(Rank rank, const FetchChunk& request) {
 
 Async<ChunkAnswer> PeerReads::ask_alone(Rank rank, const FetchChunk& request) {
   ++messages_;
-  CO_LET(Bytes bytes, co_await cluster_.call<Bytes>(rank, request, timeout_for(request)));
+  CO_LET(Bytes bytes,
+         co_await cluster_.call<Bytes>(rank, {request, length_of(request)}, timeout_for(request)));
   Referral referral;
   if (bytes.size() <= kLongestReferral && referral.ParseFromString(std::string(bytes.view)))
     co_return referral;
@@ -53,7 +54,8 @@ Async<ChunkAnswer> PeerReads::ask_in_batch(Rank rank, const FetchChunk& request,
   }
   if (sends) {
     ++messages_;
-    batch->reply = co_await cluster_.call<Fetched>(rank, batch->request, timeout_for(request));
+    batch->reply =
+        co_await cluster_.call<Fetched>(rank, {batch->request, batch->bytes}, timeout_for(request));
     batch->answered.notify_all();
   }
   while (!batch->reply) co_await batch->answered.wait();

@@ -13,8 +13,10 @@ uint64_t capacity_of(const Tiers& tiers) {
 
 }  // namespace
 
-ChunkIndex::ChunkIndex(Tiers& tiers)
-    : tiers_(tiers), capacity_(capacity_of(tiers)), table_(std::in_place, tiers, capacity_) {
+ChunkIndex::ChunkIndex(Tiers& tiers, Tuning tuning)
+    : tiers_(tiers),
+      capacity_(capacity_of(tiers)),
+      table_(std::in_place, tiers, capacity_, tuning.chunks_in_memory() * kChunkSize) {
   const auto table = table_.lock();
   for (TierAllocator& allocator : table->allocators) {
     for (const EvictionClass use : {EvictionClass::kCopy, EvictionClass::kHome})
@@ -24,7 +26,8 @@ ChunkIndex::ChunkIndex(Tiers& tiers)
 }
 
 // It may release the lock.
-std::optional<Slice> ChunkIndex::slice_of(ChunkKey key, const CachedChunk& chunk, Locked<ChunkTable>& table) {
+std::optional<Slice> ChunkIndex::slice_of(ChunkKey key, const CachedChunk& chunk, Locked<ChunkTable>& table,
+                                          bool may_block) {
   ChunkFile& file = *chunk.slot->file;
   Slice slice{.pin = file.allocator.share(*chunk.slot),
               .file = file.kept_open,
@@ -32,7 +35,7 @@ std::optional<Slice> ChunkIndex::slice_of(ChunkKey key, const CachedChunk& chunk
               .size = chunk_length(chunk.origin.size, key.index)};
   if (slice.file) return slice;
   table.unlock();
-  slice.file = file.local.open().value_or(nullptr);
+  slice.file = may_block ? file.local.open().value_or(nullptr) : file.local.if_open();
   if (!slice.file) return std::nullopt;
   if (file.source) return slice;
   table.relock();
@@ -40,12 +43,12 @@ std::optional<Slice> ChunkIndex::slice_of(ChunkKey key, const CachedChunk& chunk
   return slice;
 }
 
-std::optional<Slice> ChunkIndex::find(ChunkKey key) {
+std::optional<Slice> ChunkIndex::find(ChunkKey key, bool may_block) {
   auto table = table_.lock();
   if (const auto held = table->held.find(key)) return Slice::of(*held);
   const CachedChunk* const chunk = table->find(key);
   if (chunk == nullptr || chunk->state != CachedChunk::State::kReady) return std::nullopt;
-  return slice_of(key, *chunk, table);
+  return slice_of(key, *chunk, table, may_block);
 }
 
 bool ChunkIndex::contains(ChunkKey key) const {
@@ -56,18 +59,19 @@ bool ChunkIndex::contains(ChunkKey key) const {
 }
 
 std::shared_ptr<const UniqueFd> ChunkIndex::hand_out(SourceKey source, uint64_t size) {
-  const auto table = table_.lock();
-  ChunkFile* file = nullptr;
+  auto table = table_.lock();
+  std::shared_ptr<ChunkFile> file;
   for (uint64_t index = 0; index < chunk_count(size); ++index) {
     const CachedChunk* const chunk = table->find({source, index});
     if (chunk == nullptr || chunk->state != CachedChunk::State::kReady) return nullptr;
-    if (index > 0 && file != chunk->slot->file.get()) return nullptr;
-    file = chunk->slot->file.get();
+    if (index > 0 && file != chunk->slot->file) return nullptr;
+    file = chunk->slot->file;
     if (file->is_whole) break;
   }
   if (file == nullptr || !file->source) return nullptr;
   file->is_whole = true;
   if (!std::exchange(file->handed_out, true)) ++table->changes;
+  table.unlock();
   return file->local.open().value_or(nullptr);
 }
 
@@ -194,7 +198,7 @@ void ChunkIndex::verify(const IncomingChunk& incoming, BufferPool& buffers) {
   // Some stores number their inodes anew at each mount.
   const bool is_same_file =
       found.origin.size == incoming.origin.size && found.origin.path_hash == incoming.origin.path_hash;
-  if (const auto slice = is_same_file ? slice_of(incoming.key, found, table) : std::nullopt) {
+  if (const auto slice = is_same_file ? slice_of(incoming.key, found, table, true) : std::nullopt) {
     if (table) table.unlock();
     const auto bytes = load(incoming.key, *slice, buffers);
     is_intact = bytes && chunk_checksum(bytes->view) == found.checksum;

@@ -4,16 +4,18 @@
 
 #include "fs/cache/index/chunk_table.hpp"
 #include "fs/cache/policy/read_plan.hpp"
+#include "transport/base/tuning.hpp"
 
 namespace cistern::fs {
 
 // The chunks that this node holds, on all its tiers. Thread-safe. What blocks is for disk threads.
 class ChunkIndex {
  public:
-  explicit ChunkIndex(Tiers& tiers);
+  explicit ChunkIndex(Tiers& tiers, Tuning tuning = {});
 
   // Neither knows of a chunk that an earlier job left, until `verify` has passed it.
-  std::optional<Slice> find(ChunkKey key);
+  // Unless it `may_block`, the first also passes over one whose file would have to be opened.
+  std::optional<Slice> find(ChunkKey key, bool may_block = true);
   [[nodiscard]] bool contains(ChunkKey key) const;
   // The file of a source that is here whole, for the kernel to read by itself.
   std::shared_ptr<const UniqueFd> hand_out(SourceKey source, uint64_t size);
@@ -64,7 +66,8 @@ class ChunkIndex {
   [[nodiscard]] Tiers& tiers() const { return tiers_; }
 
  private:
-  static std::optional<Slice> slice_of(ChunkKey key, const CachedChunk& chunk, Locked<ChunkTable>& table);
+  static std::optional<Slice> slice_of(ChunkKey key, const CachedChunk& chunk, Locked<ChunkTable>& table,
+                                       bool may_block);
 
   Tiers& tiers_;
   const uint64_t capacity_;

@@ -7,7 +7,7 @@ constexpr size_t kMaxRising = 65'536;
 
 }  // namespace
 
-ChunkTable::ChunkTable(Tiers& tiers, uint64_t capacity) : admission(capacity) {
+ChunkTable::ChunkTable(Tiers& tiers, uint64_t capacity, uint64_t memory) : held(memory), admission(capacity) {
   for (Tier& tier : tiers) allocators.emplace_back(tier, allocators.size());
 }
 

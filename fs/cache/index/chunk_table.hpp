@@ -36,7 +36,7 @@ class ChunkTable {
  public:
   using Chunks = std::unordered_map<ChunkKey, CachedChunk, ChunkKeyHash>;
 
-  ChunkTable(Tiers& tiers, uint64_t capacity);
+  ChunkTable(Tiers& tiers, uint64_t capacity, uint64_t memory);
 
   // Null if it is on no tier.
   [[nodiscard]] const CachedChunk* find(ChunkKey key) const;

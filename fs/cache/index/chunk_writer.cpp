@@ -40,12 +40,14 @@ TierAllocator* ChunkWriter::make_room(const IncomingChunk& incoming,
       if (allocator->tier.local_disk.reserve(space, use)) return allocator;
     }
   }
-  const auto table = table_.lock();
+  auto table = table_.lock();
   const AdmissionRequest request = ChunkEvictor(*table).request_of(incoming);
   for (TierAllocator* const allocator : allocators) {
     while (ChunkSlot* const victim = ChunkEvictor(*table).find_victim(*allocator, request)) {
       ChunkEvictor(*table).discard(*victim);
+      table.unlock();
       if (allocator->tier.local_disk.reserve(space, EvictionClass::kOutdated)) return allocator;
+      table.relock();
     }
   }
   table->admission.note_refusal(space);
@@ -91,6 +93,8 @@ Result<bool> ChunkWriter::write(const IncomingChunk& incoming, Usage usage, cons
 
   file.allocator.tier.bind_thread();
   const uint64_t sum = chunk_checksum(bytes.view);
+  // An earlier chunk at this place may have yet to be punched out.
+  if (file.source) file.local.disk().deleter().await(file.local.name());
   const auto descriptor = file.local.open();
   const uint64_t offset = slot.offset + position.offset;
   const bool hole = bytes.view.find_first_not_of('\0') == std::string_view::npos;

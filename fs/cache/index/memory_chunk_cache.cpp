@@ -5,7 +5,6 @@
 namespace cistern::fs {
 namespace {
 
-constexpr uint64_t kMaxBytes = 64 * kChunkSize;
 constexpr size_t kMaxChunks = 2048;
 constexpr Duration kWhileRead = 5s;
 constexpr Duration kWhileAwaited = 60s;
@@ -35,7 +34,7 @@ bool MemoryChunkCache::is_unfinished(ChunkKey key) const {
 
 void MemoryChunkCache::put(ChunkKey key, Bytes bytes, bool early) {
   drop(key);
-  while (bytes_ > kMaxBytes || held_.size() > kMaxChunks) drop(held_.front().key);
+  while (bytes_ > most_bytes_ || held_.size() > kMaxChunks) drop(held_.front().key);
   bytes_ += bytes.size();
   places_[key] =
       held_.insert(held_.end(), {key, std::move(bytes), Clock::now() + (early ? kWhileAwaited : kWhileRead)});

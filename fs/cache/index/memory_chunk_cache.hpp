@@ -13,6 +13,8 @@ namespace cistern::fs {
 // thread-safe.
 class MemoryChunkCache {
  public:
+  explicit MemoryChunkCache(uint64_t most_bytes) : most_bytes_(most_bytes) {}
+
   std::optional<Bytes> find(ChunkKey key);
   // Whether it is here, and no reader has reached its end.
   [[nodiscard]] bool is_unfinished(ChunkKey key) const;
@@ -35,6 +37,7 @@ class MemoryChunkCache {
 
   std::list<Held> held_;  // the least recently used first
   std::unordered_map<ChunkKey, std::list<Held>::iterator, ChunkKeyHash> places_;
+  uint64_t most_bytes_;
   uint64_t bytes_ = 0;
 };
 

@@ -80,7 +80,11 @@ void TierAllocator::remove(ChunkSlot& slot) {
   file.is_whole = false;
   if (--file.slots > 0) {
     // Else the space stays charged until the file goes.
-    if (!file.handed_out) std::ignore = file.local.punch(slot.offset, slot.space);
+    if (file.handed_out) return;
+    tier.local_disk.deleter().add(file.local.name(),
+                                  [kept = slot.file, offset = slot.offset, space = slot.space] {
+                                    std::ignore = kept->local.punch(offset, space);
+                                  });
     return;
   }
   if (file.kept_open) --open_segments_;

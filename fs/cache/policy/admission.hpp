@@ -4,7 +4,8 @@
 
 #include "fs/cache/policy/ghost_cache.hpp"
 #include "fs/cache/policy/reuse_horizon.hpp"
-#include "fs/disk/local_disk.hpp"
+#include "fs/disk/local_file.hpp"
+#include "fs/disk/slice.hpp"
 
 namespace cistern::fs {
 

@@ -54,7 +54,7 @@ void ChunkManifest::inherit(size_t tier, const std::vector<ManifestPage>& manife
 
 bool ChunkManifest::inherit(const Locked<ChunkTable>& table, const std::shared_ptr<ChunkFile>& file,
                             const ManifestPage::ChunkSlot& listed) {
-  if (!file->allocator.tier.local_disk.reserve(listed.space(), EvictionClass::kOutdated)) return false;
+  if (!file->allocator.tier.local_disk.try_reserve(listed.space())) return false;
   const std::shared_ptr<ChunkSlot> slot =
       file->allocator.add({.file = file,
                            .offset = listed.offset(),

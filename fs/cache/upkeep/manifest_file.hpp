@@ -4,7 +4,8 @@
 
 #include "fs/cache/policy/cache.pb.h"
 #include "fs/cache/policy/chunk.hpp"
-#include "fs/disk/local_disk.hpp"
+#include "fs/disk/local_file.hpp"
+#include "fs/disk/slice.hpp"
 
 // The file in which a tier lists its chunks for the next job. These block.
 namespace cistern::fs {

@@ -40,6 +40,8 @@ std::vector<TierMigrator::MigratingChunk> TierMigrator::take_off(std::shared_ptr
   if (TierAllocator::is_pinned(allocator.share(unpinned))) return {};
   for (const MigratingChunk& one : migrants) table->held.put(one.incoming.key, one.bytes, false);
   table->remove(unpinned);
+  table.unlock();
+  allocator.tier.local_disk.deleter().run();
   return migrants;
 }
 
@@ -54,8 +56,8 @@ void TierMigrator::settle(const MigratingChunk& migrant, unsigned level) {
       std::ignore = ChunkWriter::write(incoming, migrant.usage, migrant.bytes, std::move(*position), table);
       return;
     }
-    if (!allocator->tier.local_disk.reserve(TierAllocator::space_for(incoming.origin.size, incoming.length()),
-                                            EvictionClass::kOutdated))
+    if (!allocator->tier.local_disk.try_reserve(
+            TierAllocator::space_for(incoming.origin.size, incoming.length())))
       continue;
     table.unlock();
     std::ignore = writer_.put(incoming, migrant.usage, migrant.bytes, *allocator);

@@ -39,13 +39,13 @@ Async<> CheckpointPreparer::on_forecast(const Forecast& forecast) {
 
 // Evicts what the writes would have to, so that they don't wait for that.
 Task<> CheckpointPreparer::make_room(uint64_t bytes, Instant begins) {
-  LocalDisk& local_disk = buffer_.local_disk();
+  const BlobDisks& disks = buffer_.disks();
   const auto is_ahead = [&] { return begins == begins_ && Clock::now() < begins; };
   const auto undrained = [&] { return buffer_.undrained_bytes() + buffer_.partner_bytes(); };
   AwaitDrain request;
   request.set_urgency(AwaitDrain::FOR_SPACE);
   request.set_origin(raw(cluster_.self()));
-  while (is_ahead() && undrained() + bytes > local_disk.capacity()) {
+  while (is_ahead() && undrained() + bytes > disks.capacity()) {
     const auto state = co_await cluster_.call_sequencer<DrainStatus>(request);
     if (!state || state->pending_bytes() == 0) break;
     if (state->done() || !state->error().empty()) co_await cluster_.loop().sleep(500ms);
@@ -54,10 +54,13 @@ Task<> CheckpointPreparer::make_room(uint64_t bytes, Instant begins) {
                                  Clock::now());
   // What is undrained by then is the burst itself, come early, or will make room by draining.
   for (uint64_t made = 0; is_ahead();) {
-    const uint64_t needed = std::min(bytes, local_disk.capacity());
+    const uint64_t needed = std::min(bytes, disks.capacity());
     const uint64_t wanted = needed - std::min(needed, undrained());
     co_await disk_.run([&] {
-      if (wanted > made && local_disk.reserve(wanted, EvictionClass::kUndrained)) local_disk.release(wanted);
+      const uint64_t share = wanted / disks.for_new().size();
+      for (LocalDisk* const disk : disks.for_new()) {
+        if (wanted > made && disk->reserve(share, EvictionClass::kUndrained)) disk->release(share);
+      }
     });
     made = std::max(made, wanted);
     co_await cluster_.loop().sleep(kLongestLull);

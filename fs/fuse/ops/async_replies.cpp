@@ -35,8 +35,8 @@ void reply_error(fuse_req_t request, const Error& error) {
   ::fuse_reply_err(request, internal || unfit ? EIO : code);
 }
 
-void AsyncReplies::answer(fuse_req_t request, Work work) {
-  loop_.spawn([this, request, work = std::move(work)]() mutable -> Task<> {
+void AsyncReplies::answer(fuse_req_t request, Work work, BlockingPool* aside) {
+  loop_.spawn([this, request, aside, work = std::move(work)]() mutable -> Task<> {
     const auto waiting = waiting_.insert(waiting_.end(), {request, Clock::now()});
     if (!std::exchange(watching_, true)) loop_.spawn([this] { return free_dying_callers(); });
     const Interrupted interrupted = [waiting] {
@@ -45,7 +45,13 @@ void AsyncReplies::answer(fuse_req_t request, Work work) {
     auto outcome = co_await work(interrupted);
     fuse_req_t unanswered = waiting->request;
     waiting_.erase(waiting);
-    if (outcome) (*outcome)(unanswered);
+    if (outcome && aside != nullptr && unanswered != nullptr) {
+      ++replying_aside_;
+      co_await aside->run([&] { std::exchange(*outcome, nullptr)(unanswered); });
+      --replying_aside_;
+    } else if (outcome) {
+      (*outcome)(unanswered);
+    }
     if (!outcome && unanswered != nullptr) reply_error(unanswered, outcome.error());
   });
 }
@@ -71,6 +77,7 @@ Task<> AsyncReplies::finish() {
   for (Waiting& waiting : waiting_) {
     if (waiting.request != nullptr) ::fuse_reply_err(std::exchange(waiting.request, nullptr), ENOTCONN);
   }
+  while (replying_aside_ > 0) co_await loop_.sleep(1ms);
 }
 
 }  // namespace cistern::fs

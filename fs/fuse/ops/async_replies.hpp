@@ -3,6 +3,7 @@
 #include <list>
 
 #include "fs/fuse/session/libfuse.hpp"
+#include "transport/async/blocking_pool.hpp"
 #include "transport/async/loop.hpp"
 
 namespace cistern::fs {
@@ -25,8 +26,8 @@ class AsyncReplies {
 
   explicit AsyncReplies(Loop& loop) : loop_(loop) {}
 
-  // From any thread.
-  void answer(fuse_req_t request, Work work);
+  // From any thread. An answer that copies much, or reads a disk, is sent from a thread `aside`.
+  void answer(fuse_req_t request, Work work, BlockingPool* aside = nullptr);
   // Answers all that still wait with ENOTCONN. Returns once their work has ended too, or after a while.
   Task<> finish();
 
@@ -41,6 +42,7 @@ class AsyncReplies {
   Loop& loop_;
   std::list<Waiting> waiting_;
   bool watching_ = false;
+  size_t replying_aside_ = 0;
 };
 
 }  // namespace cistern::fs

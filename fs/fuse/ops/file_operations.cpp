@@ -113,20 +113,23 @@ void on_read(fuse_req_t request, fuse_ino_t /*ino*/, size_t size, off_t offset, 
     return;
   }
   const bool fills_pages = !handle->direct && (file->flags & O_DIRECT) == 0;
-  defer(request, [inode = handle->inode, offset, size, fills_pages](Vfs& vfs) -> Async<Answer> {
-    const auto version = [&] {
-      const auto locked = inode->state.lock();
-      return std::pair(locked->entry.generation(), locked->view().size());
-    };
-    const auto before = version();
-    CO_LET(Slices slices, co_await vfs.reader.read(inode, offset, size));
-    // The read has found a shorter file from outside. The kernel takes no size from an answer that an
-    // invalidation has overtaken, and would pad this with zeros. After an error it asks again.
-    if (const auto now = version(); fills_pages && now.first != before.first &&
-                                    now.second < std::min<uint64_t>(before.second, offset + size))
-      co_return fail(ESTALE);
-    co_return [slices = std::move(slices)](fuse_req_t asked) { reply_slices(asked, slices); };
-  });
+  defer(
+      request,
+      [inode = handle->inode, offset, size, fills_pages](Vfs& vfs) -> Async<Answer> {
+        const auto version = [&] {
+          const auto locked = inode->state.lock();
+          return std::pair(locked->entry.generation(), locked->view().size());
+        };
+        const auto before = version();
+        CO_LET(Slices slices, co_await vfs.reader.read(inode, offset, size));
+        // The read has found a shorter file from outside. The kernel takes no size from an answer that an
+        // invalidation has overtaken, and would pad this with zeros. After an error it asks again.
+        if (const auto now = version(); fills_pages && now.first != before.first &&
+                                        now.second < std::min<uint64_t>(before.second, offset + size))
+          co_return fail(ESTALE);
+        co_return [slices = std::move(slices)](fuse_req_t asked) { reply_slices(asked, slices); };
+      },
+      &parts.replies);
 }
 
 void on_write(fuse_req_t request, fuse_ino_t /*ino*/, const char* data, size_t size, off_t offset,

@@ -17,21 +17,37 @@ Async<Answer> answer_with_entry(Vfs& vfs, Async<Entry> work) {
   co_return entry_answer(vfs, std::move(entry));
 }
 
+// What the kernel is told of a name, for which `found` is null if it is absent.
+Result<fuse_entry_param> to_lookup_reply(Adapter& adapter, uint32_t thread, const Entry* found) {
+  const Settings& settings = adapter.vfs.settings;
+  if (settings.shared && adapter.last_lookups.lock()->note(thread, found)) return fail(ESTALE);
+  if (found != nullptr) return to_entry_reply(adapter.vfs.attributes.remember(*found));
+  if (settings.shared) return fail(ENOENT);
+  // Briefly, since asking again is what has the directory checked.
+  return fuse_entry_param{.entry_timeout = in_seconds(settings.recheck_interval / 10)};
+}
+
+void reply_lookup(fuse_req_t request, const Result<fuse_entry_param>& reply) {
+  InodeTable& inodes = adapter_of(request).vfs.inodes;
+  if (!reply) return reply_error(request, reply.error());
+  if (::fuse_reply_entry(request, &*reply) != 0 && reply->ino != 0) inodes.forget(FuseIno{reply->ino}, 1);
+}
+
 void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
-  defer(request,
-        [directory = inode_of(request, parent), name = std::string(name),
-         &last = adapter_of(request).last_lookups,
-         thread = static_cast<uint32_t>(::fuse_req_ctx(request)->pid)](Vfs& vfs) -> Async<Answer> {
-          auto entry = co_await vfs.tree.find(directory, name);
-          if (vfs.settings.shared && last.note(thread, entry ? &*entry : nullptr)) co_return fail(ESTALE);
-          if (entry) co_return entry_answer(vfs, std::move(*entry));
-          if (entry.error().code != ENOENT || vfs.settings.shared) co_return Failure(entry.error());
-          // Briefly, since asking again is what has the directory checked.
-          co_return [keep = vfs.settings.recheck_interval / 10](fuse_req_t asked) {
-            const fuse_entry_param absent{.entry_timeout = in_seconds(keep)};
-            if (asked != nullptr) ::fuse_reply_entry(asked, &absent);
-          };
-        });
+  Adapter& adapter = adapter_of(request);
+  const InodePtr directory = inode_of(request, parent);
+  const auto thread = static_cast<uint32_t>(::fuse_req_ctx(request)->pid);
+  Result<fuse_entry_param> reply;
+  if (adapter.vfs.tree.try_find(*directory, name,
+                                [&](const Entry* found) { reply = to_lookup_reply(adapter, thread, found); }))
+    return reply_lookup(request, reply);
+  defer(request, [&adapter, directory, name = std::string(name), thread](Vfs& vfs) -> Async<Answer> {
+    auto entry = co_await vfs.tree.find(directory, name);
+    if (!entry && entry.error().code != ENOENT) co_return Failure(entry.error());
+    co_return [&adapter, thread, entry = std::move(entry)](fuse_req_t asked) {
+      if (asked != nullptr) reply_lookup(asked, to_lookup_reply(adapter, thread, entry ? &*entry : nullptr));
+    };
+  });
 }
 
 void on_forget(fuse_req_t request, fuse_ino_t ino, uint64_t lookups) {

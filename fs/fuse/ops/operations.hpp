@@ -16,8 +16,7 @@ struct Adapter {
   std::function<void(fuse_conn_info&)> negotiate;
   bool may_skip_flush = true;
   DirectoryCursors cursors;
-  // Used on the loop.
-  LastLookups last_lookups;
+  Synchronized<LastLookups> last_lookups;
 };
 
 inline Adapter& adapter_of(fuse_req_t request) {
@@ -33,10 +32,14 @@ inline HandlePtr handle_of(fuse_req_t request, const fuse_file_info* file) {
 
 // Runs `work(vfs)` on the loop, and sends the answer that it gives.
 template <class Work>
-void defer(fuse_req_t request, Work work) {
+void defer(fuse_req_t request, Work work, BlockingPool* aside = nullptr) {
   Adapter& adapter = adapter_of(request);
-  adapter.deferred.answer(request, [&vfs = adapter.vfs, work = std::move(work)](
-                                       const AsyncReplies::Interrupted&) mutable { return work(vfs); });
+  adapter.deferred.answer(
+      request,
+      [&vfs = adapter.vfs, work = std::move(work)](const AsyncReplies::Interrupted&) mutable {
+        return work(vfs);
+      },
+      aside);
 }
 
 void reply_success(fuse_req_t request);

@@ -24,6 +24,7 @@ struct Vfs {
   SparseOps& holes;
   Locks& locks;
   Locator& locator;
+  BlockingPool& replies;
 };
 
 }  // namespace cistern::fs

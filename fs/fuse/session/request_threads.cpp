@@ -13,7 +13,7 @@
 namespace cistern::fs {
 namespace {
 
-constexpr size_t kThreads = 8;
+constexpr size_t kMaxThreads = 512;
 constexpr Duration kListenerSpin = 200us;
 constexpr Duration kStandbyInterval = 2ms;
 
@@ -30,7 +30,7 @@ RequestThreads::RequestThreads(fuse_session* session, Releases& releases, std::f
     : session_(session), releases_(releases), ended_(std::move(ended)), stop_(::eventfd(0, EFD_CLOEXEC)) {
   const int device = ::fuse_session_fd(session);
   ::fcntl(device, F_SETFL, ::fcntl(device, F_GETFL) | O_NONBLOCK);
-  for (size_t count = 0; count < kThreads; ++count) threads_.emplace_back([this] { serve(); });
+  add_thread(roles_.lock());
 }
 
 RequestThreads::~RequestThreads() {
@@ -40,12 +40,25 @@ RequestThreads::~RequestThreads() {
   }
   wanted_.notify_all();
   ::eventfd_write(stop_.get(), 1);
+  const auto ending = std::move(roles_.lock()->threads);
+}
+
+void RequestThreads::add_thread(const Locked<Roles>& roles) {
+  if (stopping_ || roles->threads.size() == kMaxThreads) return;
+  try {
+    roles->threads.emplace_back([this] { serve(); });
+    ++roles->free;
+  } catch (const std::system_error&) {
+    // The job's limit on processes is shared with its programs.
+    if (roles->threads.empty()) throw;
+  }
 }
 
 void RequestThreads::serve() {
   fuse_buf buffer{};
-  for (;;) {
+  for (bool was_busy = false;; was_busy = true) {
     auto roles = roles_.lock();
+    if (was_busy) ++roles->free;
     await_turn(roles);
     if (stopping_) break;
     roles->listening = true;
@@ -57,6 +70,7 @@ void RequestThreads::serve() {
     roles.relock();
     roles->listening = false;
     ++roles->requests;
+    if (--roles->free == 0) add_thread(roles);
     const bool watched = roles->standing_by;
     roles.unlock();
     if (!watched || (touches_the_disk(buffer) && await_request(0))) wanted_.notify_one();

@@ -18,6 +18,7 @@ namespace cistern::fs {
 // Waking a thread costs more than most requests do. So one thread listens, staying awake briefly after each
 // request, and answers what it reads. It calls on another only before a read or write, and only if further
 // requests are waiting. While requests keep coming, one more looks in now and then, in case a call is slow.
+// A thread is added whenever all are busy, so that calls that a frozen disk holds keep no others waiting.
 class RequestThreads {
  public:
   // `ended` is called once, from one of the threads, when the kernel has ended the connection.
@@ -27,6 +28,7 @@ class RequestThreads {
  private:
   struct Roles;
 
+  void add_thread(const Locked<Roles>& roles);
   void serve();
   void await_turn(Locked<Roles>& roles);
   bool receive(fuse_buf& buffer);
@@ -41,10 +43,12 @@ class RequestThreads {
     bool listening = false;
     bool standing_by = false;
     uint64_t requests = 0;
+    // Those that are not answering a request.
+    size_t free = 0;
+    std::vector<std::jthread> threads;
   };
   Synchronized<Roles> roles_;
   std::condition_variable wanted_;
-  std::vector<std::jthread> threads_;
 };
 
 }  // namespace cistern::fs

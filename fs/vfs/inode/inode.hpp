@@ -27,6 +27,10 @@ struct WriteState {
 
   DirtyExtents dirty;
   WriteTurn on_loop;
+  // Taken before the inode's lock, which a write lets go of while it is at the disk. Never by the loop.
+  std::mutex writing_bytes;
+  // A commit waits for that write, and no other may begin.
+  bool commit_waits = false;
   bool committing = false;
   size_t writers = 0;
   // The journal names this node as a writer, so other nodes ask it for its dirty data.

@@ -2,6 +2,7 @@
 
 #include "fs/backing/link_targets.hpp"
 #include "fs/backing/traits.hpp"
+#include "transport/base/tuning.hpp"
 
 namespace cistern::fs {
 
@@ -22,6 +23,7 @@ struct Settings {
   // Local reads are timed.
   bool records = true;
   LinkTargets links;
+  Tuning tuning;
 
   // How long the kernel may keep attributes: short enough to see that a file is polled.
   [[nodiscard]] Duration attribute_life() const { return recheck_interval / 3; }

@@ -7,14 +7,13 @@
 namespace cistern::fs {
 
 LocationQuery::LocationQuery(Cluster& cluster, DirectoryClient& names, const InodeTable& inodes,
-                             const ChunkIndex& chunks, const Buffer& buffer, size_t buffers_tier)
+                             const ChunkIndex& chunks, const Buffer& buffer)
     : cluster_(cluster),
       names_(names),
 
       inodes_(inodes),
       chunks_(chunks),
-      buffer_(buffer),
-      buffers_tier_(buffers_tier) {
+      buffer_(buffer) {
   cluster.rpc().serve(this, &LocationQuery::on_count);
 }
 
@@ -44,8 +43,9 @@ Async<> LocationQuery::add(const AncestorChain& directory, const std::vector<Ent
     total.unprotected = total.unprotected || (held && held->unprotected());
 
     if (!held) co_return;
-    if (held->written_bytes() > 0)
-      total.places[{rank, held->tier_of_written()}].written += held->written_bytes();
+    for (int tier = 0; tier < held->written_bytes_size(); ++tier) {
+      if (held->written_bytes(tier) > 0) total.places[{rank, tier}].written += held->written_bytes(tier);
+    }
     for (int tier = 0; tier < held->cached_bytes_size(); ++tier) {
       if (held->cached_bytes(tier) > 0) total.places[{rank, tier}].cached += held->cached_bytes(tier);
     }
@@ -68,7 +68,7 @@ Async<> LocationQuery::add(const AncestorChain& directory, const std::vector<Ent
 }
 
 Async<Holdings> LocationQuery::on_count(const CountHoldings& request) {
-  uint64_t written = 0;
+  std::map<const LocalDisk*, uint64_t> written;
   std::vector<uint64_t> cached;
   const auto count_cached = [&](SourceKey source, uint64_t size) {
     const std::vector<uint64_t> bytes = chunks_.bytes_of(source, size);
@@ -92,13 +92,12 @@ Async<Holdings> LocationQuery::on_count(const CountHoldings& request) {
       if (extent.is_hole()) continue;
       if (const auto blob = buffer_.find(extent.blob);
           blob && blob->holds(extent.blob_offset, extent.blob_offset + extent.length))
-        written += extent.length;
+        written[&blob->file.disk()] += extent.length;
       count_cached(extent_key(extent), extent.length);
     }
   }
   Holdings holdings;
-  holdings.set_written_bytes(written);
-  holdings.set_tier_of_written(buffers_tier_);
+  for (const Tier& tier : chunks_.tiers()) holdings.add_written_bytes(written[&tier.local_disk]);
   holdings.mutable_cached_bytes()->Add(cached.begin(), cached.end());
   holdings.set_undrained(undrained);
   holdings.set_unprotected(unprotected);

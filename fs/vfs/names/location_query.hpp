@@ -29,7 +29,7 @@ struct FileLocation {
 class LocationQuery {
  public:
   LocationQuery(Cluster& cluster, DirectoryClient& names, const InodeTable& inodes, const ChunkIndex& chunks,
-                const Buffer& buffer, size_t buffers_tier);
+                const Buffer& buffer);
 
   Async<FileLocation> locate(const Path& path);
 
@@ -43,7 +43,6 @@ class LocationQuery {
   const InodeTable& inodes_;
   const ChunkIndex& chunks_;
   const Buffer& buffer_;
-  size_t buffers_tier_;
 };
 
 }  // namespace cistern::fs

@@ -54,6 +54,14 @@ Async<Entry> NamespaceOps::find(InodePtr directory, std::string name) {
   co_return std::move(*entry);
 }
 
+bool NamespaceOps::try_find(const Inode& directory, const std::string& name,
+                            const DirectoryClient::TakeEntry& take) const {
+  if (const auto locked = directory.state.lock();
+      locked->entry.mode() == 0 || !user_.may_access(locked->entry, X_OK))
+    return false;
+  return name.size() <= NAME_MAX && names_.try_find(directory.id, name, take);
+}
+
 Async<std::vector<Entry>> NamespaceOps::list_after(InodePtr directory, std::string name, size_t limit) {
   CO_LET(const AncestorChain chain, co_await enter(directory, F_OK));
   co_return co_await names_.list_after(chain, name, limit);

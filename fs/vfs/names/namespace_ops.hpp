@@ -25,6 +25,9 @@ class NamespaceOps {
                MutationClient& changes, Committer& committer, const User& user, const Settings& settings);
 
   Async<Entry> find(InodePtr directory, std::string name);
+  // From any thread. See DirectoryClient.
+  bool try_find(const Inode& directory, const std::string& name,
+                const DirectoryClient::TakeEntry& take) const;
   Async<std::vector<Entry>> list_after(InodePtr directory, std::string name, size_t limit);
   // The kernel has been given all of the directory's entries since `began`.
   void note_listed(Inode& directory, Instant began);

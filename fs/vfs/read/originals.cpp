@@ -210,10 +210,12 @@ Async<Entry> Originals::visit(const Inode& inode, Locator::Work work) {
   const std::set<uint64_t> sampled{0, locked->served_chunk};
   locked.unlock();
   std::map<uint64_t, Slice> samples;
-  for (const uint64_t index : sampled) {
-    if (auto cached = index_.find({base_key(chain.links(0)), index}))
-      samples[index * kChunkSize] = cached->part(0, std::min(cached->size, kSampleSize));
-  }
+  co_await pool_.run([&] {
+    for (const uint64_t index : sampled) {
+      if (auto cached = index_.find({base_key(chain.links(0)), index}))
+        samples[index * kChunkSize] = cached->part(0, std::min(cached->size, kSampleSize));
+    }
+  });
 
   Entry found;
   OriginalPtr original = kept_for(inode, opened.identity());
@@ -246,10 +248,11 @@ Async<> Originals::compare_cached(Original& original, const Entry& opened, FileT
   const auto turn = co_await original.comparing.acquire();
   if (original.compared == modified || !original.likeness) co_return original.likeness;
   for (uint64_t index = 0; index < chunk_count(opened.base().size()) && original.likeness; ++index) {
-    const auto cached = index_.find({base_key(opened), index});
-    if (!cached) continue;
-    CO_LET(const bool is_same, co_await pool_.run([&] {
-      return still_has(*original.file, index * kChunkSize, *cached, buffers_);
+    const ChunkKey key{base_key(opened), index};
+    if (!index_.contains(key)) continue;
+    CO_LET(const bool is_same, co_await pool_.run([&]() -> Result<bool> {
+      const auto cached = index_.find(key);
+      return cached ? still_has(*original.file, index * kChunkSize, *cached, buffers_) : true;
     }));
     if (!is_same) original.likeness = fail(ESTALE);
   }

@@ -19,7 +19,7 @@ void note_delivery(InodeState& inode, const std::vector<ChunkRange>& parts) {
 
 Reader::Reader(Loop& loop, InodeTable& inodes, Revalidator& revalidator, Buffer& buffer,
                ReplicaReader& replica_reader, ChunkIndex& index, Fetcher& fetcher, Originals& originals,
-               bool fills)
+               BlockingPool& disk, const Settings& settings, bool fills)
     : loop_(loop),
       inodes_(inodes),
       revalidator_(revalidator),
@@ -28,6 +28,8 @@ Reader::Reader(Loop& loop, InodeTable& inodes, Revalidator& revalidator, Buffer&
       index_(index),
       fetcher_(fetcher),
       originals_(originals),
+      disk_(disk),
+      settings_(settings),
       watch_(fills),
       folder_became_busy_(loop) {}
 
@@ -80,7 +82,8 @@ std::optional<Slices> Reader::try_read(Handle& handle, uint64_t offset, size_t s
     locked->pages_version = *std::exchange(handle.dropped_pages_for, std::nullopt);
   const auto parts = parts_of(locked->entry, locked->view(), offset, offset + size);
   const SourceKey base = base_key(locked->entry);
-  const auto [ahead_from, ahead_to] = handle.read_ahead.advance(offset, size);
+  const auto [ahead_from, ahead_to] =
+      handle.read_ahead.advance(offset, size, settings_.tuning.read_ahead_chunks());
   const auto ahead = parts_of(locked->entry, locked->view(), ahead_from, ahead_to);
   for (const ChunkRange& part : parts) note_read(handle, part);
   locked.unlock();
@@ -161,7 +164,11 @@ Async<Slices> Reader::read(InodePtr inode, uint64_t offset, size_t size) {
 }
 
 Async<Slice> Reader::fetch(const Inode& inode, const ChunkRange& part, bool is_ahead) {
-  if (auto slice = try_find(part)) co_return std::move(*slice);
+  if (part.kind == ChunkRange::Kind::kZeros) co_return Slice{.size = part.size};
+  if (auto chunk = index_.find(part.chunk(), false)) co_return chunk->part(part.offset_in_chunk(), part.size);
+  if (index_.contains(part.chunk()) || (part.kind == ChunkRange::Kind::kExtent && in_buffer(part.source))) {
+    if (auto slice = co_await disk_.run([&] { return try_find(part); })) co_return std::move(*slice);
+  }
   Source source = source_of(inodes_.chain(inode), part);
   const AncestorChain& chain = source.chain();
   if (part.kind == ChunkRange::Kind::kBase && base_key(chain.links(0)) != part.key) co_return fail(ESTALE);

@@ -17,7 +17,7 @@ class Reader {
  public:
   Reader(Loop& loop, InodeTable& inodes, Revalidator& revalidator, Buffer& buffer,
          ReplicaReader& replica_reader, ChunkIndex& index, Fetcher& fetcher, Originals& originals,
-         bool fills);
+         BlockingPool& disk, const Settings& settings, bool fills);
 
   // From any thread. Empty unless all of it is on this node. Starts read-ahead either way.
   std::optional<Slices> try_read(Handle& handle, uint64_t offset, size_t size);
@@ -58,6 +58,8 @@ class Reader {
   ChunkIndex& index_;
   Fetcher& fetcher_;
   Originals& originals_;
+  BlockingPool& disk_;
+  const Settings& settings_;
   FillTrigger watch_;
   std::deque<AncestorChain> busy_folders_;
   AsyncCondVar folder_became_busy_;

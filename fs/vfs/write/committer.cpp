@@ -64,7 +64,8 @@ std::optional<Result<>> Committer::try_flush(Handle& handle) const {
   const Inode& inode = *handle.inode;
   const auto locked = inode.state.lock();
   if (!handle.wrote) return Result<>{};
-  if (locked->has_unjournaled_writes() || closes_slowly(*locked)) return std::nullopt;
+  if (locked->has_unjournaled_writes() || locked->writing->dirty.is_writing() || closes_slowly(*locked))
+    return std::nullopt;
   if (locked->writing->failure) return Failure(*locked->writing->failure);
   if (locked->writing->unconfirmed != 0 && !locked->writing->flushed) return std::nullopt;
   handle.flushed = locked->writing->unconfirmed;
@@ -129,6 +130,11 @@ Async<> Committer::commit_version(InodePtr inode, Confirmation confirmation, con
     if (!finished)
       locked->writing->failure = Error{is_out_of_space(finished.error()) ? finished.error().code : EIO,
                                        "can't spill to the backing store: " + finished.error().text()};
+  }
+  for (Backoff backoff(50us, 100ms); (locked->writing->commit_waits = locked->writing->dirty.is_writing());) {
+    locked.unlock();
+    co_await cluster_.loop().sleep(backoff.next());
+    locked.relock();
   }
   if (locked->writing->dirty.is_spoilt() && !locked->writing->failure)
     locked->writing->failure = Error{EIO, "the cache has lost bytes of " + printable(locked->entry.name())};

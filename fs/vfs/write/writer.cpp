@@ -82,10 +82,13 @@ Writer::Attempt Writer::add_to_dirty(Handle& handle, uint64_t offset, std::strin
                                      std::optional<Extent> spilled,
                                      const std::function<void()>& acknowledge) {
   Inode& inode = *handle.inode;
-  const auto locked = inode.state.lock();
+  auto locked = inode.state.lock();
   WriteState& state = state_of(*locked);
+  locked.unlock();
+  const std::scoped_lock turn(state.writing_bytes);
+  locked.relock();
   if (state.failure) return Failure(*state.failure);
-  if (handle.flushed != 0 || state.dirty.is_full(settings_.shared) ||
+  if (handle.flushed != 0 || state.commit_waits || state.dirty.is_full(settings_.shared) ||
       (settings_.shared && (!state.claimed || state.dirty.would_mix(append))))
     return Obstacle();
   const bool may_be_cut =
@@ -98,7 +101,11 @@ Writer::Attempt Writer::add_to_dirty(Handle& handle, uint64_t offset, std::strin
   Extent extent = spilled.value_or(Extent());
   extent.offset = offset;
   if (!spilled) {
-    const auto written = state.dirty.write(offset, data);
+    BlobWrite write = state.dirty.begin_write(offset, data.size());
+    locked.unlock();
+    const auto written = write.run(buffer_, data);
+    locked.relock();
+    const auto stored = state.dirty.end_write(std::move(write), data.size(), written.has_value());
     if (!written) {
       using enum Obstacle::Kind;
       const Error& cause = written.error();
@@ -108,7 +115,12 @@ Writer::Attempt Writer::add_to_dirty(Handle& handle, uint64_t offset, std::strin
                                              : kDiskFailed,
                       cause};
     }
-    extent = *written;
+    extent = *stored;
+    // Another node has appended meanwhile, so the blob's offsets are no longer the file's.
+    if (append && offset != locked->view().size()) {
+      extent.offset = offset = locked->view().size();
+      state.dirty.leave_blob();
+    }
   }
   state.dirty.touch(file_time_now());
   // The lock keeps whatever the program does next waiting for the rest.
@@ -174,7 +186,8 @@ Task<Writer::Attempt> Writer::spill(HandlePtr handle, uint64_t offset, std::stri
   WriteTurn& state = handle->inode->write_turn();
   const auto turn = co_await state.turn.acquire();
   const auto extent = co_await overflow_.spill(state.spill, data);
-  if (extent) co_return add_to_dirty(*handle, offset, data, append, *extent);
+  if (extent)
+    co_return co_await disk_.run([&] { return add_to_dirty(*handle, offset, data, append, *extent); });
   co_return Obstacle{is_out_of_space(extent.error()) ? Obstacle::Kind::kNoSpace : Obstacle::Kind::kDiskFailed,
                      extent.error()};
 }

@@ -89,3 +89,59 @@ def test_a_failing_device_does_not_keep_the_others_from_filling(slow_disk, plan_
     (slow_disk.disk / "second/cistern-cache/data").rmdir()
     data.read(node)
     assert data.held(node, data.names, tier=0) >= 55
+
+
+@pytest.fixture
+def two_disks(plan_job, folder):
+    """A node with two equal caches of 32 MiB. The first has the journal."""
+    (node,) = job = plan_job(1)
+    node.options = "--cache", f"{folder / 'further'}:32M"
+    job.mount(cache="32M")
+    return node
+
+
+def further_blobs(folder):
+    return list((folder / "further/cistern-cache/writes").iterdir())
+
+
+def test_writes_are_spread_over_equal_disks_and_one_file_may_need_both(two_disks, store, folder):
+    node = two_disks
+    assert [tier["takes_writes"] for tier in node.status()["cache"]["tiers"]] == [True, True]
+    node.refresh()
+    store.set(fail_create=5)
+    for index in range(8):
+        (node / f"shard{index}").write_bytes(blob(index, MIB))
+    (where,) = json.loads(cistern("where", "--json", node.path).stdout)
+    assert [(place["tier"], place["written_bytes"]) for place in where["nodes"]] == [(0, 4 * MIB), (1, 4 * MIB)]
+    (node / "large").write_bytes(blob("large", 45 * MIB))
+    assert (node / "large").read_bytes() == blob("large", 45 * MIB)
+    store.set(fail_create=0)
+    node.unmount()
+    assert (store.disk / "large").read_bytes() == blob("large", 45 * MIB)
+    assert (node.blobs(), further_blobs(folder)) == ([], [])
+
+
+@pytest.mark.parametrize("way", ["mount", "mount without it", "recover", "recover by it"])
+def test_what_a_further_disk_holds_outlasts_the_daemon(two_disks, store, folder, way):
+    node = two_disks
+    node.refresh()
+    store.set(fail_create=5)
+    for index in range(4):
+        (node / f"shard{index}").write_bytes(blob(index, MIB))
+    node.crash()
+    store.set(fail_create=0)
+    assert len(further_blobs(folder)) == 2
+    for caches in ["further"], ["elsewhere", "further"]:
+        options = [f"--cache={folder / cache}:32M" for cache in caches]
+        refused = cistern("mount", store.path, folder / "m", *options, check=False)
+        assert (refused.returncode, f"recover --cache {node.cache}" in refused.stderr) == (1, True), refused.stderr
+    if way == "mount":
+        node.mount_again()
+    elif way == "mount without it":
+        node.mount(store.path, *node.command[1][:-2])
+    else:
+        cistern("recover", "--cache", node.cache if way == "recover" else folder / "further")
+    if node.alive():
+        node.unmount()
+    assert [(store.disk / f"shard{index}").read_bytes() for index in range(4)] == [blob(n, MIB) for n in range(4)]
+    assert further_blobs(folder) == []

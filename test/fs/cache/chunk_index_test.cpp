@@ -133,11 +133,11 @@ TEST_CASE("read-ahead asks for each chunk once, and stops at a seek") {
   ReadAhead ahead;
   uint64_t requested = kChunkSize;
   for (uint64_t offset = 0; offset < 10 * kChunkSize; offset += kRead) {
-    const auto [from, to] = ahead.advance(offset, kRead);
+    const auto [from, to] = ahead.advance(offset, kRead, 6);
     if (from < to) CHECK(from == std::exchange(requested, to));
   }
   CHECK(requested == 16 * kChunkSize);
-  CHECK(ahead.advance(100 * kChunkSize, kRead).second == 0);
+  CHECK(ahead.advance(100 * kChunkSize, kRead, 6).second == 0);
 }
 
 }  // namespace

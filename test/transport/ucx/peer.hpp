@@ -16,9 +16,9 @@ inline SocketAddress loopback() { return SocketAddress::parse("127.0.0.1").value
 // A transport with a loop and a thread of its own, as in a daemon.
 class Peer {
  public:
-  explicit Peer(char key, const SocketAddress& listen = loopback()) {
+  explicit Peer(char key, const SocketAddress& listen = loopback(), size_t workers = 0) {
     const Secret secret = Secret::from_bytes(std::string(Secret::kSize, key)).value();
-    transport_ = listen_with_ucx(loop_, pool_, alerts_, secret, {listen, 10s}).value();
+    transport_ = listen_with_ucx(loop_, pool_, alerts_, secret, {listen, 10s, 2, workers}).value();
     transport_->serve([this](Method method, Bytes request) { return answer(method, std::move(request)); });
     thread_ = std::jthread([this] { loop_.run(); });
   }
@@ -30,10 +30,12 @@ class Peer {
   }
 
   Result<std::string> call(const Address& peer, Method method, const std::string& request,
-                           Duration timeout = 20s) {
+                           Duration timeout = 20s, bool for_bulk = false) {
     const auto reply = std::make_shared<std::promise<Result<std::string>>>();
     loop_.spawn([&, reply]() -> Task<> {
-      const auto bytes = co_await transport_->call(peer, method, Bytes::from(request), timeout);
+      auto calling = for_bulk ? transport_->call_for_bulk(peer, method, Bytes::from(request), timeout)
+                              : transport_->call(peer, method, Bytes::from(request), timeout);
+      const auto bytes = co_await std::move(calling);
       reply->set_value(bytes ? Result<std::string>(bytes->view) : Failure(bytes.error()));
     });
     return reply->get_future().get();
@@ -55,6 +57,16 @@ class Peer {
     const auto lane = std::make_shared<std::promise<std::string>>();
     loop_.post([&, lane] { lane->set_value(transport_->lane_to(peer)); });
     return lane->get_future().get();
+  }
+
+  void hang_up(const Address& peer) {
+    loop_.post([this, peer] { transport_->hang_up(peer); });
+  }
+
+  uint64_t bytes_on_workers() {
+    const auto bytes = std::make_shared<std::promise<uint64_t>>();
+    loop_.post([this, bytes] { bytes->set_value(transport_->traffic().on_workers_bytes); });
+    return bytes->get_future().get();
   }
 
   [[nodiscard]] Address address() const { return transport_->address(); }

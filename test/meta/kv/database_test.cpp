@@ -1,0 +1,61 @@
+#include "meta/kv/database.hpp"
+
+#include <map>
+#include <random>
+
+#include "test/catch.hpp"
+#include "test/scratch_folder.hpp"
+
+namespace cistern::meta {
+namespace {
+
+using Rows = std::map<std::string, std::string>;
+
+Rows rows_of(const Database& database, const std::string& prefix = {}, const std::string& from = {}) {
+  Rows rows;
+  database.scan(prefix, from, [&](std::string_view key, std::string_view value) {
+    REQUIRE((rows.empty() || rows.rbegin()->first < key));
+    return rows.emplace(key, value).second;
+  });
+  return rows;
+}
+
+TEST_CASE("staged rows read like stored ones, and only stored ones outlast the database") {
+  std::mt19937 random(GENERATE(range(0U, 4U)));
+  const ScratchFolder folder;
+  const auto open = [&] {
+    return Database::open(folder.path() / "rows", Database::Kind::kLogged, 1 << 20).value();
+  };
+  const auto letter = [&] { return std::string(1, static_cast<char>('a' + random() % 4)); };
+  Rows model;
+  Rows stored;
+  {
+    Database database = open();
+    database.write_behind([] {});
+    for (int turn = 0; turn < 200; ++turn) {
+      Batch batch;
+      batch.set_replaces_all(random() % 50 == 0);
+      if (batch.replaces_all()) model.clear();
+      Batch::Row& row = *batch.add_rows();
+      row.set_key(letter() + letter());
+      model.erase(row.key());
+      if (random() % 3 != 0) row.set_value(model[row.key()] = std::to_string(turn));
+      REQUIRE(database.write(batch));
+      if (random() % 10 == 0) {
+        REQUIRE(database.store_staged());
+        stored = model;
+      }
+      const std::string prefix = letter();
+      const std::string from = letter();
+      const auto known = model.find(prefix + from);
+      REQUIRE(database.get(prefix + from) ==
+              (known == model.end() ? std::nullopt : std::optional(known->second)));
+      REQUIRE(rows_of(database, prefix, from) ==
+              Rows(model.lower_bound(prefix + from), model.lower_bound(prefix + "z")));
+    }
+  }
+  CHECK(rows_of(open()) == stored);
+}
+
+}  // namespace
+}  // namespace cistern::meta
