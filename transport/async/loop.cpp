@@ -47,10 +47,10 @@ struct Loop::State {
     bool is_waiting = false;
   };
 
-  // The alarms that are set. Asio's own timers would go by another clock than `Clock`.
+  // The timers that are set. Asio's own timers would go by another clock than `Clock`.
   Agenda agenda;
   Context context;
-  // Ends a sleep of the loop when the first alarm is due.
+  // Ends a sleep of the loop when the first timer is due.
   asio::steady_timer wake_up{context};
   Instant wakes_up_at = Instant::max();
   // Shared with the waits that are under way.
@@ -58,7 +58,7 @@ struct Loop::State {
   bool abandoned = false;
 
   // Returns whether any was due.
-  bool ring_alarms(Instant now);
+  bool expire_timers(Instant now);
 
   void set_wake_up() {
     if (agenda.empty() || agenda.begin()->first >= wakes_up_at) return;
@@ -119,7 +119,7 @@ class Loop::WakeableTimer {
   std::optional<State::Agenda::iterator> place_;
 };
 
-bool Loop::State::ring_alarms(Instant now) {
+bool Loop::State::expire_timers(Instant now) {
   bool has_rung = false;
   for (; !agenda.empty() && agenda.begin()->first <= now; has_rung = true) agenda.begin()->second->ring();
   return has_rung;
@@ -154,8 +154,8 @@ void Loop::remove_poller(Poller& poller) {
 }
 
 Task<> Loop::sleep(Duration duration) {
-  WakeableTimer alarm(*state_, duration);
-  co_await wait(alarm);
+  WakeableTimer wakeable(*state_, duration);
+  co_await wait(wakeable);
 }
 
 Task<> Loop::readable(int fd) { return await_descriptor(*this, fd, asio::posix::descriptor_base::wait_read); }
@@ -170,7 +170,7 @@ void Loop::run() {
   const auto keep_running = asio::make_work_guard(context.get_executor());
   for (Instant last_event = Clock::now(); !context.stopped();) {
     const Instant now = Clock::now();
-    const bool rang = state_->ring_alarms(now);
+    const bool rang = state_->expire_timers(now);
     // One handler at a time, so that a busy queue cannot starve the poller.
     const bool handled = context.poll_one() > 0;
     const bool polled = state_->poll();
@@ -189,7 +189,7 @@ void Loop::run() {
 Instant Loop::run_due() {
   const State::Agenda& agenda = state_->agenda;
   state_->context.get_executor().on_work_started();  // Else Asio stops once it is idle.
-  state_->ring_alarms(Clock::now());
+  state_->expire_timers(Clock::now());
   state_->context.poll();
   return agenda.empty() ? Instant::max() : agenda.begin()->first;
 }
@@ -206,16 +206,17 @@ std::shared_ptr<Loop::WakeableTimer> Loop::make_timer(Duration timeout) {
   return std::make_shared<WakeableTimer>(*state_, timeout);
 }
 
-Task<bool> Loop::wait(WakeableTimer& alarm) {
+Task<bool> Loop::wait(WakeableTimer& wakeable) {
   boost::system::error_code cancelled;
-  if (!alarm.rung) co_await alarm.timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
-  co_return alarm.woken;
+  if (!wakeable.rung)
+    co_await wakeable.timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+  co_return wakeable.woken;
 }
 
-void Loop::wake(WakeableTimer& alarm) {
+void Loop::wake(WakeableTimer& wakeable) {
   if (state_->abandoned) return;
-  alarm.woken = true;
-  alarm.ring();
+  wakeable.woken = true;
+  wakeable.ring();
 }
 
 }  // namespace cistern
