@@ -19,9 +19,11 @@ constexpr Duration kStandbyInterval = 2ms;
 
 bool is_release(const fuse_buf& request) { return libfuse::header_of(request).opcode == FUSE_RELEASE; }
 
-bool touches_the_disk(const fuse_buf& request) {
+// A small write goes to the page cache sooner than another thread wakes.
+bool takes_long(const fuse_buf& request) {
+  constexpr size_t kLongWrite = 64 << 10U;
   const uint32_t opcode = libfuse::header_of(request).opcode;
-  return opcode == FUSE_READ || opcode == FUSE_WRITE;
+  return opcode == FUSE_READ || (opcode == FUSE_WRITE && request.size > kLongWrite);
 }
 
 }  // namespace
@@ -73,7 +75,7 @@ void RequestThreads::serve() {
     if (--roles->free == 0) add_thread(roles);
     const bool watched = roles->standing_by;
     roles.unlock();
-    if (!watched || (touches_the_disk(buffer) && await_request(0))) wanted_.notify_one();
+    if (!watched || (takes_long(buffer) && await_request(0))) wanted_.notify_one();
     libfuse::process(session_, buffer);
     if (is_release(buffer)) releases_.finish();
   }

@@ -16,9 +16,10 @@ namespace cistern::fs {
 // The threads that read and answer the kernel's requests.
 //
 // Waking a thread costs more than most requests do. So one thread listens, staying awake briefly after each
-// request, and answers what it reads. It calls on another only before a read or write, and only if further
-// requests are waiting. While requests keep coming, one more looks in now and then, in case a call is slow.
-// A thread is added whenever all are busy, so that calls that a frozen disk holds keep no others waiting.
+// request, and answers what it reads. It calls on another only before a read or a large write, and only if
+// further requests are waiting. While requests keep coming, one more looks in now and then, in case a call is
+// slow. A thread is added whenever all are busy, so that calls that a frozen disk holds keep no others
+// waiting.
 class RequestThreads {
  public:
   // `ended` is called once, from one of the threads, when the kernel has ended the connection.
