@@ -19,7 +19,9 @@ MountRules MountLifecycle::mount_rules(const MountOptions& options, const Traits
           .direct_mmap = options.may_use("direct-mmap"),
           .no_flush = options.may_use("no-flush"),
           .symlink_cache = options.may_use("symlink-cache"),
-          .large_requests = options.may_use("large-requests")};
+          .large_requests = options.may_use("large-requests"),
+          // Every kernel has it, so `all` leaves it on.
+          .no_open = std::ranges::count(options.without, "no-open") == 0};
 }
 
 MountLifecycle::MountLifecycle(Node& node, JobSession& session, ReportCollector& reports, Mount& mount,
@@ -44,7 +46,10 @@ Async<> MountLifecycle::start() {
 }
 
 Async<> MountLifecycle::mount() {
-  CO_TRY(mount_.start(node_.vfs.calls, environment_.cache.format_file().get(), [this] {
+  const Epoch& epoch = node_.cluster.epoch();
+  const bool is_job_read_only =
+      std::cmp_equal(std::ranges::count_if(epoch.members(), &Member::read_only), options_.nodes);
+  CO_TRY(mount_.start(node_.vfs.calls, environment_.cache.format_file().get(), is_job_read_only, [this] {
     mounted_ = false;
     changed_.notify_all();
   }));

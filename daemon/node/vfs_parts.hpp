@@ -23,8 +23,8 @@ struct VfsParts {
         whole_files(cache.chunks),
         committer(cluster, inodes, changes, writes.buffer, writes.overflow, writes.preemption, settings),
         syncer(cluster, committer, writes.buffer, *context.pools.sync, settings),
-        writer(cluster, revalidator, committer, writes.buffer, writes.overflow, *context.pools.disk,
-               settings),
+        writer(cluster, revalidator, committer, writes.buffer, writes.overflow, *context.pools.disk, kernel,
+               *context.pools.invalidation, settings),
         tree(cluster, inodes, metadata.names, revalidator, changes, committer, user, settings),
         attributes(inodes, revalidator, changes, writer, committer, user, settings),
         xattrs(inodes, revalidator, attributes, metadata.locator, kernel, user, settings),
@@ -32,10 +32,24 @@ struct VfsParts {
         locks(cluster, inodes, revalidator, kernel, *context.pools.invalidation, settings),
         files(cluster.rpc(), inodes, revalidator, reader, whole_files, originals, writer, committer, locks,
               writes.buffer, kernel, user, settings),
+        implicit_handles(context.loop, files, *context.pools.invalidation),
         locations(cluster, metadata.names, inodes, cache.chunks, writes.buffer),
-        calls{settings, inodes, tree,        attributes,       xattrs,
-              files,    reader, whole_files, writer,           committer,
-              syncer,   holes,  locks,       metadata.locator, *context.pools.replies} {
+        calls{settings,
+              inodes,
+              tree,
+              attributes,
+              xattrs,
+              files,
+              implicit_handles,
+              reader,
+              whole_files,
+              writer,
+              committer,
+              syncer,
+              holes,
+              locks,
+              metadata.locator,
+              *context.pools.replies} {
     metadata.names.set_sink(changes);
   }
 
@@ -56,6 +70,7 @@ struct VfsParts {
   SparseOps holes;
   Locks locks;
   HandleTable files;
+  ImplicitHandles implicit_handles;
   LocationQuery locations;
   // For the FUSE adapter.
   const Vfs calls;

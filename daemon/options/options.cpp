@@ -16,8 +16,8 @@
 namespace cistern::daemon {
 namespace {
 
-constexpr std::array<std::string_view, 6> kKernelFeatures{"passthrough",   "direct-mmap",    "no-flush",
-                                                          "symlink-cache", "large-requests", "all"};
+constexpr std::array<std::string_view, 7> kKernelFeatures{
+    "passthrough", "direct-mmap", "no-flush", "symlink-cache", "large-requests", "no-open", "all"};
 
 CacheOption parse_cache(const std::string& text) {
   // A colon in a folder's name is followed by a slash, or by the size's own colon.

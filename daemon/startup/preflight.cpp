@@ -131,6 +131,7 @@ Result<NodeEnvironment> run_preflight(MountOptions& options, const filesystem::p
   if (main == caches.end()) main = caches.begin();
   NodeEnvironment environment{mount_point,      backing_path,    std::move(*backing),
                               std::move(*main), options.job_dir, this_machine()};
+  environment.self.set_read_only(options.read_only);
   environment.main_tier = main - caches.begin();
   caches.erase(main);
   environment.further_caches = std::move(caches);

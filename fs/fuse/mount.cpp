@@ -30,7 +30,7 @@ class FuseMount final : public Mount {
   FuseMount(Loop& loop, MountSite& site, MountRules rules) : loop_(loop), site_(site), rules_(rules) {}
   ~FuseMount() override { close(); }
 
-  Result<> start(const Vfs& vfs, int probe, std::function<void()> ended) override {
+  Result<> start(const Vfs& vfs, int probe, bool is_job_read_only, std::function<void()> ended) override {
     adapter_ = std::make_unique<Adapter>(
         vfs, AsyncReplies(loop_), [this](fuse_conn_info& connection) { negotiate(connection); },
         rules_.no_flush);
@@ -39,6 +39,10 @@ class FuseMount final : public Mount {
     if (!libfuse::greet(session_)) return fail(EIO, "the kernel's FUSE refused: {}", last_libfuse_message);
     if (no_passthrough_because_.empty())
       no_passthrough_because_ = passthrough::refusal(::fuse_session_fd(session_), probe);
+    // Passthrough is set up at the `open`, and other users' processes can't be looked into.
+    adapter_->sees_opens =
+        !is_job_read_only || !rules_.no_open || !offers_no_open_ || has_passthrough() || rules_.allow_other;
+    if (!adapter_->sees_opens) vfs.inodes.note_opens_unseen();
     threads_ = std::make_unique<RequestThreads>(session_, releases_,
                                                 [this, ended = std::move(ended)] { loop_.post(ended); });
     return {};
@@ -58,8 +62,9 @@ class FuseMount final : public Mount {
 
   [[nodiscard]] std::string read_path() const override {
     if (has_passthrough()) return "the kernel reads large cached files by itself";
-    return fmt::format("{}; reads use {} and the page cache", no_passthrough_because_,
-                       splices_ ? "splice" : "copies");
+    return fmt::format("{}; reads use {} and the page cache{}", no_passthrough_because_,
+                       splices_ ? "splice" : "copies",
+                       adapter_ && !adapter_->sees_opens ? ", and the kernel opens files by itself" : "");
   }
 
   bool forget_attributes(FuseIno ino) override {
@@ -67,14 +72,17 @@ class FuseMount final : public Mount {
     return session_ == nullptr || ::fuse_lowlevel_notify_inval_inode(session_, raw(ino), -1, 0) != -ENOENT;
   }
 
-  void forget_pages(FuseIno ino) override {
+  void forget_pages(FuseIno ino, uint64_t offset, uint64_t length) override {
     const std::shared_lock lock(session_mutex_);
-    if (session_ != nullptr) ::fuse_lowlevel_notify_inval_inode(session_, raw(ino), 0, 0);
+    if (session_ != nullptr)
+      ::fuse_lowlevel_notify_inval_inode(session_, raw(ino), static_cast<off_t>(offset),
+                                         static_cast<off_t>(length));
   }
 
   void catch_up() override {
     const std::shared_lock lock(session_mutex_);
     if (session_ != nullptr) releases_.catch_up(::fuse_session_fd(session_));
+    if (session_ != nullptr) adapter_->vfs.implicit_handles.release_closed();
   }
 
   void forget_name(FuseIno directory, const std::string& name) override {
@@ -124,6 +132,7 @@ class FuseMount final : public Mount {
     // Read-ahead that waits for a slow store must leave room for RELEASE.
     connection.max_background = connection.congestion_threshold = 1024;
     splices_ = libfuse::want(connection, FUSE_CAP_SPLICE_WRITE);
+    offers_no_open_ = libfuse::want(connection, FUSE_CAP_NO_OPEN_SUPPORT);
     libfuse::want(connection, FUSE_CAP_ATOMIC_O_TRUNC);
     libfuse::want(connection, FUSE_CAP_PARALLEL_DIROPS);
     if (rules_.symlink_cache) libfuse::want(connection, FUSE_CAP_CACHE_SYMLINKS);
@@ -170,6 +179,7 @@ class FuseMount final : public Mount {
   std::string no_passthrough_because_;
 
   bool splices_ = false;
+  bool offers_no_open_ = false;
   bool coherent_direct_io_ = false;
   std::unique_ptr<Adapter> adapter_;
   std::shared_mutex session_mutex_;

@@ -14,6 +14,8 @@ struct MountRules {
   bool no_flush = true;
   bool symlink_cache = true;
   bool large_requests = true;
+  // For a job in which no node writes.
+  bool no_open = true;
 
   [[nodiscard]] unsigned largest_request() const;
 };
@@ -36,7 +38,7 @@ class Mount : public Kernel {
 
   // Mounts, and returns when requests are being served. `probe` is a file on the cache's disk, with which
   // passthrough is tried. `ended` is called on the loop when the kernel has ended the connection.
-  virtual Result<> start(const Vfs& vfs, int probe, std::function<void()> ended) = 0;
+  virtual Result<> start(const Vfs& vfs, int probe, bool is_job_read_only, std::function<void()> ended) = 0;
   // EBUSY while anything in it is open, unless `detach`. Blocks.
   virtual Result<> unmount(bool detach) = 0;
   // Takes no more requests, and ends the connection, so that calls on files that are still open fail.

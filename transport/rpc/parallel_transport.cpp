@@ -6,9 +6,9 @@
 namespace cistern::transport {
 namespace {
 
-// Below the numbers of all .proto files. The first is answered with a line for each worker's address.
-constexpr Method kListWorkers{1};
-constexpr Method kPing{2};
+// Beyond the numbers of all .proto files. The first is answered with a line for each worker's address.
+constexpr Method kListWorkers{UINT32_MAX};
+constexpr Method kPing{UINT32_MAX - 1};
 // One call is on the wire while the other is being checked.
 constexpr size_t kBusy = 2;
 constexpr Duration kTimeout = 10s;

@@ -24,6 +24,9 @@ Async<Answer> answer_with_value(Async<std::string> work, size_t room) {
 
 void on_getattr(fuse_req_t request, fuse_ino_t ino, fuse_file_info* /*file*/) {
   const InodePtr inode = inode_of(request, ino);
+  // Only with a handle does `tail -f` see a file grow that has changed outside the job.
+  if (const bool is_left = !adapter_of(request).sees_opens && inode->state.lock()->superseded; is_left)
+    std::ignore = adapter_of(request).vfs.implicit_handles.for_following(inode, ::fuse_req_ctx(request)->pid);
   if (const auto known = adapter_of(request).vfs.attributes.try_get(*inode)) {
     return *known ? reply_status(request, **known) : reply_error(request, known->error());
   }

@@ -19,7 +19,10 @@ void reply_opened(fuse_req_t request, HandleTable& files, fuse_file_info file, c
   if (request == nullptr || ::fuse_reply_open(request, &file) != 0) files.release(opened.handle);
 }
 
+void reply_never_again(fuse_req_t request) { ::fuse_reply_err(request, ENOSYS); }
+
 void on_open(fuse_req_t request, fuse_ino_t ino, fuse_file_info* info) {
+  if (!adapter_of(request).sees_opens) return reply_never_again(request);
   HandleTable& files = adapter_of(request).vfs.files;
   const InodePtr inode = inode_of(request, ino);
   if (const auto opened = files.try_open(inode, info->flags)) {
@@ -103,8 +106,10 @@ void reply_slices(fuse_req_t request, const Slices& slices) {
   }
 }
 
-void on_read(fuse_req_t request, fuse_ino_t /*ino*/, size_t size, off_t offset, fuse_file_info* file) {
-  const HandlePtr handle = handle_of(request, file);
+void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse_file_info* file) {
+  const auto reader = reader_of(request, ino, file);
+  if (!reader) return reply_error(request, reader.error());
+  const HandlePtr& handle = *reader;
   const Vfs& parts = adapter_of(request).vfs;
   const Instant began = parts.settings.records ? Clock::now() : Instant();
   if (const auto slices = parts.reader.try_read(*handle, offset, size)) {
@@ -115,7 +120,8 @@ void on_read(fuse_req_t request, fuse_ino_t /*ino*/, size_t size, off_t offset, 
   const bool fills_pages = !handle->direct && (file->flags & O_DIRECT) == 0;
   defer(
       request,
-      [inode = handle->inode, offset, size, fills_pages](Vfs& vfs) -> Async<Answer> {
+      [handle, offset, size, fills_pages](Vfs& vfs) -> Async<Answer> {
+        const InodePtr& inode = handle->inode;
         const auto version = [&] {
           const auto locked = inode->state.lock();
           return std::pair(locked->entry.generation(), locked->view().size());
@@ -151,6 +157,7 @@ void on_write(fuse_req_t request, fuse_ino_t /*ino*/, const char* data, size_t s
 }
 
 void on_flush(fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file) {
+  if (!adapter_of(request).sees_opens) return reply_never_again(request);
   const HandlePtr handle = handle_of(request, file);
   const auto flushed = adapter_of(request).vfs.committer.try_flush(*handle);
   if (flushed && !adapter_of(request).vfs.locks.holds_ranges(handle->inode->id, file->lock_owner)) {
@@ -189,16 +196,17 @@ void sync(fuse_req_t request, fuse_ino_t ino, HandlePtr handle) {
 
 // libfuse has changed the type of `command`.
 template <class Command>
-void on_ioctl(fuse_req_t request, fuse_ino_t /*ino*/, Command command, void* /*argument*/,
-              fuse_file_info* file, unsigned flags, const void* input, size_t input_size,
-              size_t /*output_size*/) {
+void on_ioctl(fuse_req_t request, fuse_ino_t ino, Command command, void* /*argument*/, fuse_file_info* file,
+              unsigned flags, const void* input, size_t input_size, size_t /*output_size*/) {
   bypass::Exchange asked;
   // Older kernels would pass ENOSYS on.
   if (static_cast<uint32_t>(command) != bypass::kAsk || (flags & FUSE_IOCTL_DIR) != 0 ||
       input_size != sizeof asked)
     return reply_error(request, {ENOTTY});
   std::memcpy(&asked, input, sizeof asked);
-  const auto granted = adapter_of(request).vfs.whole_files.grant(*handle_of(request, file), asked.socket);
+  const auto granted = reader_of(request, ino, file).and_then([&](const HandlePtr& handle) {
+    return adapter_of(request).vfs.whole_files.grant(*handle, asked.socket);
+  });
   if (!granted) return reply_error(request, granted.error());
   ::fuse_reply_ioctl(request, 0, &*granted, sizeof *granted);
 }
@@ -217,7 +225,7 @@ void add_file_operations(fuse_lowlevel_ops& operations) {
   operations.write = on_write;
   operations.flush = on_flush;
   operations.fsync = [](fuse_req_t request, fuse_ino_t ino, int, fuse_file_info* file) {
-    sync(request, ino, handle_of(request, file));
+    sync(request, ino, adapter_of(request).sees_opens ? handle_of(request, file) : nullptr);
   };
   operations.fsyncdir = [](fuse_req_t request, fuse_ino_t ino, int, fuse_file_info*) {
     sync(request, ino, nullptr);

@@ -33,16 +33,29 @@ void reply_lookup(fuse_req_t request, const Result<fuse_entry_param>& reply) {
   if (::fuse_reply_entry(request, &*reply) != 0 && reply->ino != 0) inodes.forget(FuseIno{reply->ino}, 1);
 }
 
+// With no OPEN to follow, a check that is due must be made now.
+bool stands_for_open(const Adapter& adapter, const fuse_entry_param& reply) {
+  return !adapter.sees_opens && S_ISREG(reply.attr.st_mode) && reply.attr_timeout == 0;
+}
+
 void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
   Adapter& adapter = adapter_of(request);
   const InodePtr directory = inode_of(request, parent);
   const auto thread = static_cast<uint32_t>(::fuse_req_ctx(request)->pid);
   Result<fuse_entry_param> reply;
-  if (adapter.vfs.tree.try_find(*directory, name,
-                                [&](const Entry* found) { reply = to_lookup_reply(adapter, thread, found); }))
-    return reply_lookup(request, reply);
+  const auto take = [&](const Entry* found) { reply = to_lookup_reply(adapter, thread, found); };
+  if (adapter.vfs.tree.try_find(*directory, name, take)) {
+    if (!reply || !stands_for_open(adapter, *reply)) return reply_lookup(request, reply);
+    adapter.vfs.inodes.forget(FuseIno{reply->ino}, 1);
+  }
   defer(request, [&adapter, directory, name = std::string(name), thread](Vfs& vfs) -> Async<Answer> {
     auto entry = co_await vfs.tree.find(directory, name);
+    if (entry && is_file(*entry) && !adapter.sees_opens) {
+      const InodePtr inode = vfs.inodes.remember(*entry);
+      std::ignore = co_await vfs.attributes.get(inode);
+      vfs.inodes.forget(inode->ino, 1);
+      entry = co_await vfs.tree.find(directory, name);
+    }
     if (!entry && entry.error().code != ENOENT) co_return Failure(entry.error());
     co_return [&adapter, thread, entry = std::move(entry)](fuse_req_t asked) {
       if (asked != nullptr) reply_lookup(asked, to_lookup_reply(adapter, thread, entry ? &*entry : nullptr));

@@ -15,6 +15,8 @@ struct Adapter {
   AsyncReplies deferred;
   std::function<void(fuse_conn_info&)> negotiate;
   bool may_skip_flush = true;
+  // Else requests on files come without a handle.
+  bool sees_opens = true;
   DirectoryCursors cursors;
   Synchronized<LastLookups> last_lookups;
 };
@@ -28,6 +30,12 @@ inline InodePtr inode_of(fuse_req_t request, fuse_ino_t ino) {
 
 inline HandlePtr handle_of(fuse_req_t request, const fuse_file_info* file) {
   return adapter_of(request).vfs.files.at(HandleId{file->fh});
+}
+
+inline Result<HandlePtr> reader_of(fuse_req_t request, fuse_ino_t ino, const fuse_file_info* file) {
+  const Adapter& adapter = adapter_of(request);
+  if (adapter.sees_opens) return handle_of(request, file);
+  return adapter.vfs.implicit_handles.for_reading(inode_of(request, ino), ::fuse_req_ctx(request)->pid);
 }
 
 // Runs `work(vfs)` on the loop, and sends the answer that it gives.

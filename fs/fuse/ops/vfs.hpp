@@ -2,6 +2,7 @@
 
 #include "fs/vfs/file/extended_attributes.hpp"
 #include "fs/vfs/file/handle_table.hpp"
+#include "fs/vfs/file/implicit_handles.hpp"
 #include "fs/vfs/file/sparse_ops.hpp"
 #include "fs/vfs/names/namespace_ops.hpp"
 #include "fs/vfs/write/syncer.hpp"
@@ -16,6 +17,7 @@ struct Vfs {
   Attributes& attributes;
   ExtendedAttributes& xattrs;
   HandleTable& files;
+  ImplicitHandles& implicit_handles;
   Reader& reader;
   WholeFiles& whole_files;
   Writer& writer;

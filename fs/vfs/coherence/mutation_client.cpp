@@ -84,7 +84,13 @@ Task<> MutationClient::recalled(const Effect& effect, bool own) {
   // The kernel would go on walking through a directory that may no longer be searched.
   const bool closed = is_directory(entry) && inode && id_of(entry) != kRoot && !user_.may_access(entry, X_OK);
   const bool was_absent = effect.outside() && !inode && !settings_.shared;
-  if (effect.everywhere() || (!closed && !was_absent && (own || effect.displaced() == 0))) co_return;
+  // No `open` would come to send it to the successor.
+  const bool is_replaced = inode && [&] {
+    const auto locked = inode->state.lock();
+    return locked->may_be_open && locked->superseded;
+  }();
+  if (effect.everywhere() || (!closed && !was_absent && !is_replaced && (own || effect.displaced() == 0)))
+    co_return;
   // Forgetting a name takes the directory's lock. If a change of this node holds that, it may be waiting for
   // the very node that waits here. So the file also answers ESTALE, which makes the kernel look again.
   if (const InodePtr loser = own ? nullptr : inodes_.find(FileId{effect.displaced()})) {

@@ -47,7 +47,7 @@ bool Revalidator::may_be_outdated(const InodeState& inode) const {
   const Entry& entry = inode.entry;
   if (inode.superseded) return false;
   // Nothing is recalled of a file that has no name.
-  if (entry.removed()) return settings_.shared && inode.handles > 0;
+  if (entry.removed()) return settings_.shared && inode.is_open();
   return entry.mode() == 0 || inode.name_outdated || (settings_.shared && !kernels_keep_attributes(entry));
 }
 
@@ -128,7 +128,7 @@ Async<> Revalidator::fetch(InodePtr inode, StoreCheck store_check) {
   if (entry) co_return Result<>{};
   const auto locked = inode->state.lock();
   // Deleted outside the job. What is cached of it can still be read.
-  co_return failed_with(entry, ESTALE) && locked->handles > 0 ? Result<>{} : Failure(entry.error());
+  co_return failed_with(entry, ESTALE) && locked->is_open() ? Result<>{} : Failure(entry.error());
 }
 
 Async<bool> Revalidator::ask_writers(const Entry& file) {

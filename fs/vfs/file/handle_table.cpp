@@ -48,6 +48,11 @@ Async<Opened> HandleTable::open(InodePtr inode, int flags, bool created) {
   co_return Failure(shared.error());
 }
 
+Result<HandlePtr> HandleTable::open_implicitly(const InodePtr& inode) {
+  LET(const Opened opened, add_handle(inode, O_RDONLY, false));
+  return at(opened.handle);
+}
+
 Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool created) {
   const int access = flags & O_ACCMODE;
   const bool writes = created || access != O_RDONLY || (flags & O_TRUNC) != 0;
@@ -58,8 +63,10 @@ Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool cr
   const bool may_pass_through = kernel_.has_passthrough() && !writes && inode->state.lock()->handles == 0;
   const auto whole = may_pass_through ? whole_files_.find(*inode) : std::nullopt;
   auto locked = inode->state.lock();
-  if (locked->superseded || locked->is_unnamed()) return fail(ESTALE);
-  if (!created) TRY(user_.may_access(locked->entry, rights));
+  // An implicit handle stands for a descriptor that has been open for some time.
+  const bool is_implicit = locked->may_be_open;
+  if (!is_implicit && (locked->superseded || locked->is_unnamed())) return fail(ESTALE);
+  if (!created && !(is_implicit && locked->served)) TRY(user_.may_access(locked->entry, rights));
   if (locked->passthrough &&
       (writes || locked->passthrough->version != locked->version || locked->with_dirty)) {
     inodes_.supersede(*inode, std::move(locked));
@@ -78,7 +85,10 @@ Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool cr
     opened.passthrough = locked->passthrough->id;
   } else {
     opened.direct = handle->direct = bypasses_pages(*locked, flags);
-    opened.keeps_pages = locked->pages_version == locked->version;
+    handle->outdates_pages = handle->direct && !kernel_.has_coherent_direct_io();
+    if (!handle->direct) locked->has_pages = true;
+    if (handle->outdates_pages && locked->handles == 1) locked->has_pages = false;
+    opened.keeps_pages = locked->pages_version == locked->version && !handle->outdates_pages;
     // Another open may rely on that only once this one is known to have reached the kernel.
     if (!opened.keeps_pages) handle->dropped_pages_for = locked->version;
   }
@@ -93,7 +103,9 @@ Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool cr
 
 // The page cache would only slow a writer that can't read, and cut appends in two.
 bool HandleTable::bypasses_pages(const InodeState& inode, int flags) const {
-  if (!kernel_.has_coherent_direct_io() || (flags & O_ACCMODE) == O_RDONLY) return false;
+  // On an old kernel it rules out a shared mapping, which only a descriptor that can read may make.
+  if ((flags & O_ACCMODE) == O_RDONLY || ((flags & O_ACCMODE) == O_RDWR && !kernel_.has_coherent_direct_io()))
+    return false;
   // The kernel takes these off only in a write through its cache.
   if ((inode.entry.mode() & (S_ISUID | S_ISGID)) != 0) return false;
   return (flags & O_ACCMODE) == O_WRONLY || (settings_.shared && (flags & O_APPEND) != 0);

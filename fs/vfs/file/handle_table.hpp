@@ -30,6 +30,8 @@ class HandleTable {
   // Empty if other nodes must be asked, which `open` does.
   std::optional<Result<Opened>> try_open(const InodePtr& inode, int flags);
   Async<Opened> open(InodePtr inode, int flags, bool created);
+  // See ImplicitHandles.
+  Result<HandlePtr> open_implicitly(const InodePtr& inode);
   [[nodiscard]] HandlePtr at(HandleId id) const;
   void release(HandleId id);
   // For the end of the mount, when no more releases will come.

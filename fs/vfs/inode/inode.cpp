@@ -22,7 +22,8 @@ bool InodeState::must_ignore(const Entry& newer) const {
   if (!is_newer(newer, entry)) return false;
   // The kernel keeps a link's target for the life of the inode.
   if (newer.target() != entry.target()) return true;
-  if (!changed_outside(newer, entry) || handles == 0) return false;
+  if (may_be_open && served && newer.content_seq() != entry.content_seq()) return true;
+  if (!changed_outside(newer, entry) || !is_open()) return false;
   const bool written = writing && writing->writers > 0;
   // It may only be suspected of a change. Writers and holders of locks must go on seeing each other.
   if (same_version(newer.base(), entry.base()) && (written || was_locked)) return false;

@@ -62,12 +62,16 @@ struct InodeState {
   std::unique_ptr<WriteState> writing;
 
   size_t handles = 0;
+  // The kernel tells of no `open`, and keeps its pages for as long as the inode.
+  bool may_be_open = false;
   // Keeps the local bytes of an open file, even once it is deleted.
   std::vector<std::shared_ptr<BlobPin>> pins;
   // Counts the changes of `content`.
   uint64_t version = 0;
   // The version that the kernel's cached pages belong to.
   uint64_t pages_version = 0;
+  // The kernel may have some, or may get some at any time.
+  bool has_pages = true;
   // Programs may have some of the bytes of this generation.
   bool served = false;
   // A chunk of the base that they have had.
@@ -109,6 +113,7 @@ struct InodeState {
   std::weak_ptr<const Listing> listing;
   Instant listing_expiry;
 
+  [[nodiscard]] bool is_open() const { return handles > 0 || may_be_open; }
   [[nodiscard]] const Layout& view() const { return with_dirty ? *with_dirty : content; }
   [[nodiscard]] bool has_unjournaled_writes() const {
     return writing && (writing->dirty.has_changes() || writing->committing);
@@ -119,7 +124,7 @@ struct InodeState {
   }
   // Whether it has been replaced outside the job, and its users must not be shown a mix.
   [[nodiscard]] bool must_ignore(const Entry& newer) const;
-  [[nodiscard]] bool is_unnamed() const { return (name_outdated || superseded) && handles == 0; }
+  [[nodiscard]] bool is_unnamed() const { return (name_outdated || superseded) && !is_open(); }
   // Ignores an entry older than the present one.
   void absorb(const Entry& newer);
   void lay_dirty_over_content();
@@ -149,6 +154,8 @@ struct Handle {
   HandleId id{};
   bool writes = false;
   bool direct = false;
+  // An old kernel leaves its pages as they are when this writes past them.
+  bool outdates_pages = false;
   // Each read of a chunk counts for the cache's policies, and not the open.
   bool counts_reads = false;
   bool released = false;

@@ -29,6 +29,7 @@ InodeTable::Slot& InodeTable::Table::add(const Entry& entry) {
   if (is_file(entry)) note_awake(slot.ino);
   slot.id = id_of(entry);
   slot.inode = std::make_shared<Inode>(slot.ino, entry);
+  slot.inode->state.lock()->may_be_open = are_opens_unseen && is_file(entry);
   by_id.insert(&slot);
   return slot;
 }
@@ -36,7 +37,9 @@ InodeTable::Slot& InodeTable::Table::add(const Entry& entry) {
 InodePtr InodeTable::Table::use(Slot& slot) {
   if (slot.inode) return slot.inode;
   note_awake(slot.ino);
-  return slot.inode = std::exchange(slot.packed, {}).wake(slot.ino, slot.id);
+  slot.inode = std::exchange(slot.packed, {}).wake(slot.ino, slot.id);
+  slot.inode->state.lock()->may_be_open = are_opens_unseen;
+  return slot.inode;
 }
 
 // Two for one, so that the line shortens again after many files have been in use at once.

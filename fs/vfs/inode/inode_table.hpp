@@ -18,6 +18,8 @@ class InodeTable {
   [[nodiscard]] InodePtr find(FileId id) const;
   [[nodiscard]] InodePtr parent(const Inode& inode) const;
   [[nodiscard]] size_t size() const;
+  // Before the mount; see ImplicitHandles.
+  void note_opens_unseen() { table_.lock()->are_opens_unseen = true; }
   // Until each is looked up again.
   void outdate_names();
   // One at a time, and without the lock. Those that come or go meanwhile may be left out.
@@ -68,6 +70,7 @@ class InodeTable {
     boost::unordered_flat_set<Slot*, ById, ById> by_id;
     // The files that are awake, oldest first, and some that have gone.
     std::deque<FuseIno> awake;
+    bool are_opens_unseen = false;
   };
   mutable Synchronized<Table> table_;
 };

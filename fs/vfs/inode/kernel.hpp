@@ -20,7 +20,8 @@ class Kernel {
   // Takes no lock. Returns false if the kernel has no such inode.
   virtual bool forget_attributes(FuseIno ino) = 0;
   // Also writes back what was stored through mappings. Blocks.
-  virtual void forget_pages(FuseIno ino) = 0;
+  // A `length` of 0 reaches to the end.
+  virtual void forget_pages(FuseIno ino, uint64_t offset = 0, uint64_t length = 0) = 0;
   // Returns once the files closed so far have been released, which `close` does not wait for. Blocks.
   virtual void catch_up() = 0;
   // Blocks while any call holds the directory.

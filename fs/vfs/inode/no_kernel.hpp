@@ -8,7 +8,7 @@ namespace cistern::fs {
 class NoKernel final : public Kernel {
  public:
   bool forget_attributes(FuseIno /*ino*/) override { return true; }
-  void forget_pages(FuseIno /*ino*/) override {}
+  void forget_pages(FuseIno /*ino*/, uint64_t /*offset*/, uint64_t /*length*/) override {}
   void catch_up() override {}
   void forget_name(FuseIno /*directory*/, const std::string& /*name*/) override {}
   [[nodiscard]] bool has_passthrough() const override { return false; }

@@ -124,7 +124,7 @@ Writer::Attempt Writer::add_to_dirty(Handle& handle, uint64_t offset, std::strin
   }
   state.dirty.touch(file_time_now());
   // The lock keeps whatever the program does next waiting for the rest.
-  if (acknowledge) acknowledge();
+  if (acknowledge && !(handle.outdates_pages && locked->has_pages)) acknowledge();
   state.dirty.add(extent, data, append);
   state.session.note_write(data.size(), offset == locked->view().size());
   if (!locked->with_dirty) locked->with_dirty = locked->content;
@@ -133,12 +133,36 @@ Writer::Attempt Writer::add_to_dirty(Handle& handle, uint64_t offset, std::strin
   return std::nullopt;
 }
 
+// Before the write, so that what a mapping has stored does not come over it; and after it.
+void Writer::forget_pages(const Handle& handle, uint64_t offset, uint64_t length, bool append) {
+  const bool has_pages = handle.outdates_pages && handle.inode->state.lock()->has_pages;
+  if (has_pages) kernel_.forget_pages(handle.inode->ino, offset, append ? 0 : length);
+}
+
 std::optional<Result<>> Writer::try_write(Handle& handle, uint64_t offset, std::span<const char> data,
                                           bool append, const std::function<void()>& acknowledge) {
-  const Attempt attempt = add_to_dirty(handle, offset, {data.data(), data.size()}, append, {}, acknowledge);
+  forget_pages(handle, offset, data.size(), append);
+  bool is_acknowledged = false;
+  const auto early = [&] {
+    acknowledge();
+    is_acknowledged = true;
+  };
+  const Attempt attempt =
+      add_to_dirty(handle, offset, {data.data(), data.size()}, append, {}, std::ref(early));
   if (!attempt) return Failure(attempt.error());
   if (*attempt) return std::nullopt;
+  if (is_acknowledged) return Result<>{};
+  forget_pages(handle, offset, data.size(), append);
+  acknowledge();
   return Result<>{};
+}
+
+Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
+  const size_t length = data.size();
+  CO_TRY(co_await find_room_and_write(handle, offset, std::move(data), append));
+  if (handle->outdates_pages)
+    co_await invalidators_.run([&] { forget_pages(*handle, offset, length, append); });
+  co_return Result<>{};
 }
 
 Async<> Writer::keep_appends_apart(InodePtr inode, bool append) {
@@ -203,7 +227,7 @@ Async<bool> Writer::hand_to_peers(InodePtr inode) {
 
 // A full buffer first waits for the bursts that are complete, unless peers will make room. Then the data goes
 // to them or spills, whichever is sooner. Only if both fail is a burst cut short.
-Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
+Async<> Writer::find_room_and_write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
   using enum Obstacle::Kind;
   std::optional<Seq> drained_up_to;
   std::optional<Error> unspilled;

@@ -11,13 +11,15 @@ namespace cistern::fs {
 class Writer {
  public:
   Writer(Cluster& cluster, Revalidator& revalidator, Committer& committer, Buffer& buffer, Overflow& overflow,
-         BlockingPool& disk, const Settings& settings)
+         BlockingPool& disk, Kernel& kernel, BlockingPool& invalidators, const Settings& settings)
       : cluster_(cluster),
         revalidator_(revalidator),
         committer_(committer),
         buffer_(buffer),
         overflow_(overflow),
         disk_(disk),
+        kernel_(kernel),
+        invalidators_(invalidators),
         settings_(settings) {}
 
   // From any thread.
@@ -49,6 +51,8 @@ class Writer {
   // `spilled` is where the bytes are already, if they are.
   Attempt add_to_dirty(Handle& handle, uint64_t offset, std::string_view data, bool append,
                        std::optional<Extent> spilled = {}, const std::function<void()>& acknowledge = {});
+  void forget_pages(const Handle& handle, uint64_t offset, uint64_t length, bool append);
+  Async<> find_room_and_write(HandlePtr handle, uint64_t offset, std::string data, bool append);
   Async<> prepare(HandlePtr handle, bool append);
   Async<bool> await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to);
   Async<bool> hand_to_peers(InodePtr inode);
@@ -61,6 +65,8 @@ class Writer {
   Buffer& buffer_;
   Overflow& overflow_;
   BlockingPool& disk_;
+  Kernel& kernel_;
+  BlockingPool& invalidators_;
   const Settings& settings_;
 };
 

@@ -7,6 +7,8 @@ import mmap
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -253,3 +255,11 @@ def test_a_file_grows_past_the_size_of_the_cache_if_it_is_closed_or_synced_on_th
             if index % 8 == 0:
                 node.drain()
     assert_all_agree(job, store)
+
+
+@on_any_kernel
+def test_a_reader_sees_each_write_of_a_descriptor_that_can_only_write(start, kernel):
+    (node,) = start(1, *kernel)
+    subprocess.run(
+        [sys.executable, Path(__file__).parents[1] / "real/workloads.py", "mix_writes", node.path], check=True
+    )

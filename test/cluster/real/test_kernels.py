@@ -29,7 +29,8 @@ def node(series, tmp_path_factory):
 
 def use(root):
     """Reads, maps and runs files there, and writes as a member of a group."""
-    return f"""{WORK} read_data {root}/data 40; {WORK} map_files {root}; echo mine > {root}/team/mine
+    return f"""{WORK} read_data {root}/data 40; {WORK} map_files {root}; {WORK} mix_writes {root}
+        echo mine > {root}/team/mine
         cp /bin/true {root}/program; {root}/program; if (echo >> {root}/team/roots) 2> /dev/null; then false; fi"""
 
 
@@ -84,3 +85,9 @@ def test_a_daemon_that_root_starts_for_a_user_has_passthrough_where_the_kernel_d
     assert (before["passthrough"], through_daemon < MIB) == (series == "6.12",) * 2
     node.run(f"{use(MOUNT)}; cistern unmount {MOUNT}")
     assert_used(node)
+
+
+def test_the_bypass_serves_an_ordinary_user_of_a_read_only_mount(node):
+    script = f"cistern warm {STORE}/data/large >&2; {WORK} read_data {STORE}/data 40; cistern status {STORE} --json"
+    status = json.loads(node.run(f"cistern run --read-only --bypass --in-place {STORE} -- bash -ec '{script}'"))
+    assert status["bypass"]["read_bytes"] >= 39 * MIB and "by itself" in status["passthrough_reason"]

@@ -73,6 +73,25 @@ def map_files(folder):
     assert Path(f"{folder}/patched").read_bytes() == wanted
 
 
+def mix_writes(folder):
+    """A descriptor that can only write goes past the page cache, which readers and a mapping use meanwhile."""
+    path = Path(folder, "mixed")
+    path.write_bytes(b"a" * 5000)
+    assert path.read_bytes() == b"a" * 5000
+    writer = os.open(path, os.O_WRONLY)
+    for letter in b"b", b"c":
+        os.pwrite(writer, letter, 0)
+        assert path.read_bytes() == letter + b"a" * 4999
+    with open(path, "r+b", buffering=0) as file, mmap.mmap(file.fileno(), 0) as view:
+        view[1:2] = b"m"
+        os.pwrite(writer, b"d", 2)
+        os.pwrite(writer, b"end", 5000)
+        assert view[:4] == b"cmda" and file.read() == b"cmd" + b"a" * 4997 + b"end"
+    os.close(writer)
+    assert path.read_bytes()[:4] == b"cmda"
+    path.unlink()
+
+
 def tree(root):
     """A line for each name: its mode, and a file's size, links, mtime and checksum."""
     for folder, folders, files in os.walk(root):
