@@ -52,6 +52,15 @@ target_link_libraries(slow_store PRIVATE PkgConfig::fuse fmt::fmt Threads::Threa
 add_executable(workload bench/workload.cpp)
 target_link_libraries(workload PRIVATE fmt::fmt Threads::Threads)
 
+add_executable(shapes bench/shapes.cpp)
+target_link_libraries(shapes PRIVATE fmt::fmt)
+
+# It runs behind a preloaded library, which a sanitizer does not allow.
+add_executable(shared_reader programs/shared_reader.cpp)
+target_compile_options(shared_reader PRIVATE -fno-sanitize=all)
+target_link_options(shared_reader PRIVATE -fno-sanitize=all)
+target_link_libraries(shared_reader PRIVATE Threads::Threads)
+
 # Without CISTERN_FUZZ it is only compiled.
 add_library(fuzzed_decoders OBJECT fuzz/decoders.cpp)
 target_link_libraries(fuzzed_decoders PUBLIC cistern_meta)

@@ -3,11 +3,18 @@
 import os
 import sys
 
-from . import caching, rhythm, scale, speed, transfers
+from . import caching, rhythm, scale, shapes, speed, transfers
 from .figures import missed
 from .site import Site
 
-SUITES = {"speed": speed, "transfers": transfers, "caching": caching, "scale": scale, "rhythm": rhythm}
+SUITES = {
+    "shapes": shapes,
+    "speed": speed,
+    "transfers": transfers,
+    "caching": caching,
+    "scale": scale,
+    "rhythm": rhythm,
+}
 CHOICES = {experiment.__name__: [experiment] for suite in SUITES.values() for experiment in suite.EXPERIMENTS}
 CHOICES |= {name: suite.EXPERIMENTS for name, suite in SUITES.items()}
 
@@ -19,8 +26,8 @@ for name in names:
     for experiment in CHOICES[name]:
         with Site.new() as site:
             experiment(site)
-    if name == "speed" and "PEERS" in os.environ:
+    if name == "shapes" and "PEERS" in os.environ:
         from .plot import draw
 
-        draw(speed.rows)
+        draw(shapes.rows)
 sys.exit(1 if missed else 0)

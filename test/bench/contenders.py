@@ -1,19 +1,29 @@
 """The file systems that are compared. Each shows what the site's store had when it was made."""
 
+import copy
 import json
 import os
 import shutil
 import socket
 import subprocess
 
-from harness import MIB, detach, evict, is_mounted, wait_for
+from harness import BUILD, MIB, detach, evict, is_mounted, wait_for
 
 
 class Contender:
-    """`path` shows the files, and `storage` holds their bytes on the cache disk."""
+    """`path` shows the files, and `storage` holds their bytes on the cache disk. `paths` has one for each node."""
 
-    def __init__(self, name, path, storage):
-        self.name, self.path, self.storage = name, path, storage
+    # What a program is started behind.
+    prefix = ()
+    # Cistern must not be behind it.
+    is_rival = False
+
+    def __init__(self, name, path, storage, nodes=1):
+        self.name, self.path, self.storage, self.paths = name, path, storage, [path] * nodes
+
+    def cpu_seconds(self):
+        """Of Cistern's daemons, and of their control threads."""
+        return 0, 0
 
     def evict(self, files):
         for file in [*files, *(path for path in self.storage.rglob("*") if path.is_file())]:
@@ -41,20 +51,43 @@ def bare_environment(site):
 
 
 class Cistern(Contender):
-    def __init__(self, site, name, *options):
-        (self.node,) = site.job(1).mount(*options, cache="2G")
+    def __init__(self, site, name, *options, nodes=1, backing=None):
+        self.job = site.job(nodes, backing).mount(*options, cache="2G")
+        self.node = self.job[0]
         super().__init__(name, self.node.path, self.node.cache / "cistern-cache/data")
+        self.paths = [node.path for node in self.job]
+
+    def with_bypass(self):
+        """The same mount, for programs that `cistern run --bypass` starts."""
+        twin = copy.copy(self)
+        twin.name, twin.prefix = BYPASS, (BUILD / "cistern", "run", "--bypass", self.job.backing, self.path, "--")
+        return twin
+
+    def cpu_seconds(self):
+        return sum(node.cpu_seconds() for node in self.job), sum(node.cpu_seconds(node.pid) for node in self.job)
 
     def settle(self):
         self.node.drain()
 
 
+class Bindfs(Contender):
+    """It caches nothing and forwards to the cache disk, so it shows what plain FUSE gives."""
+
+    def __init__(self, site):
+        super().__init__("bindfs", site.folder / "bindfs", site.store.disk)
+        self.path.mkdir()
+        options = "-o", "kernel_cache,entry_timeout=3600,attr_timeout=3600"
+        run_beside(site, ["bindfs", "-f", "--multithreaded", *options, self.storage, self.path], self.path)
+
+
 class Rclone(Contender):
-    def __init__(self, site, *options):
+    is_rival = True
+
+    def __init__(self, site, *options, backing=None):
         super().__init__("rclone", site.folder / "rclone", site.folder / "rclone-cache")
         self.path.mkdir()
         self.program, self.control = f"{os.environ['PEERS']}/rclone", site.folder / "rclone.socket"
-        mount = self.program, "mount", site.store.path, self.path, "--config=", "--vfs-cache-mode=full"
+        mount = self.program, "mount", backing or site.store.path, self.path, "--config=", "--vfs-cache-mode=full"
         control = "--rc", "--rc-no-auth", f"--rc-addr=unix://{self.control}"
         run_beside(site, [*mount, f"--cache-dir={self.storage}", *control, *options], self.path)
 
@@ -79,6 +112,8 @@ def free_ports(count):
 
 class SeaweedFS(Contender):
     """It has a format of its own, on the cache disk, and so never meets the slow store."""
+
+    is_rival = True
 
     def __init__(self, site):
         super().__init__("SeaweedFS", site.folder / "seaweedfs", site.folder / "seaweedfs-data")
@@ -110,7 +145,9 @@ class SeaweedFS(Contender):
         """Writes fail in its first seconds."""
         try:
             (self.path / "probe").write_bytes(os.urandom(16 * MIB))
-            shutil.copytree(source, self.path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+            shutil.copytree(
+                source, self.path, dirs_exist_ok=True, ignore=lambda *_: [".cistern"], copy_function=shutil.copyfile
+            )
         except OSError:
             return False
         (self.path / "probe").unlink()
@@ -118,6 +155,15 @@ class SeaweedFS(Contender):
 
 
 DISK, STORE, PASSTHROUGH, NO_PASSTHROUGH = "the cache disk", "the slow store", "Cistern", "Cistern, no passthrough"
+CISTERN, OLD_KERNEL, BYPASS, READ_ONLY, WORKERS = "Cistern", "--without all", "--bypass", "--read-only", "--workers 4"
+
+
+def peers_of(site, backing, *rclones_options):
+    if "PEERS" not in os.environ:
+        print("rclone and SeaweedFS are not measured: they come with the conda-forge toolchain")
+        return []
+    # Its manual advises that over a local directory.
+    return [Rclone(site, "--vfs-fast-fingerprint", *rclones_options, backing=backing), SeaweedFS(site)]
 
 
 def line_up(site):
@@ -128,8 +174,5 @@ def line_up(site):
     if not (status := field[2].node.status())["passthrough"]:
         print(f"passthrough is not measured: {status['passthrough_reason']}")
         field.pop(2).node.unmount()
-    if "PEERS" not in os.environ:
-        print("the peers are not measured: they come with the conda-forge toolchain")
-        return field
-    # Its manual advises the first over a local directory, and the second where nothing else changes the files.
-    return [*field, Rclone(site, "--vfs-fast-fingerprint", "--attr-timeout=10s"), SeaweedFS(site)]
+    # rclone's manual advises that where nothing else changes the files.
+    return [*field, *peers_of(site, store.path, "--attr-timeout=10s")]

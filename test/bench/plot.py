@@ -5,14 +5,15 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from .contenders import DISK, NO_PASSTHROUGH, PASSTHROUGH, STORE
+from .contenders import BYPASS, CISTERN, DISK, READ_ONLY
 
 COLOURS = {
-    PASSTHROUGH: "#0b559f",
-    NO_PASSTHROUGH: "#62a8d8",
+    CISTERN: "#0b559f",
+    BYPASS: "#62a8d8",
+    READ_ONLY: "#9467bd",
+    "bindfs": "#888",
     "rclone": "#e69f00",
     "SeaweedFS": "#009e73",
-    STORE: "#888",
 }
 WIDEST = 1.5
 
@@ -23,8 +24,8 @@ def draw(rows):
     axes = figure.subplots()
     for place, (contender, colour) in enumerate(COLOURS.items()):
         found = {index: row[contender] for index, row in enumerate(rows.values()) if contender in row}
-        heights = [index + (place - 2) * 0.16 for index in found]
-        axes.barh(heights, [ratios.median for ratios in found.values()], 0.15, color=colour, label=contender)
+        heights = [index + (place - 2.5) * 0.14 for index in found]
+        axes.barh(heights, [ratios.median for ratios in found.values()], 0.13, color=colour, label=contender)
         lows, highs = ([getattr(ratios, end) for ratios in found.values()] for end in ("low", "high"))
         axes.hlines(heights, lows, highs, color="#222", linewidth=0.6)
     axes.axvline(1, color="#222", linewidth=0.8, linestyle=":")

@@ -19,9 +19,6 @@ LARGE, SMALL, SMALL_FILES, LISTED_FILES = 400 * MIB, 110 * 1024, 1000, 5000
 CHECKPOINT, TRICKLED, DATASET = 176 * MIB, 16 * MIB, 352 * MIB
 STORE_CONDITIONS = {"latency_us": 250, "bandwidth": 400 * MIB}
 
-# For the plot: each row's Ratios, by contender.
-rows = {}
-
 
 def take_turns(field, measure, rounds=ROUNDS):
     """In another order each round."""
@@ -34,7 +31,7 @@ def take_turns(field, measure, rounds=ROUNDS):
 
 def judge(name, seconds, work, unit, targets=(0, 0)):
     """`work` is how many units a round has. `targets` are those with passthrough and without."""
-    row = rows[name] = {contender: Ratios(seconds[DISK], own) for contender, own in seconds.items()}
+    row = {contender: Ratios(seconds[DISK], own) for contender, own in seconds.items()}
     print(f"{name}; {DISK}: {work / statistics.median(seconds[DISK]):.2f} {unit}")
     own = dict(zip((PASSTHROUGH, NO_PASSTHROUGH), targets, strict=True))
     peers = [contender for contender in row if contender not in (DISK, STORE, *own)]

@@ -26,11 +26,18 @@ def compare(name, target, size, baseline, own, rounds=ROUNDS):
 
 
 def peer_reads(site):
+    used = []
+
+    def cpu_seconds():
+        return sum(node.cpu_seconds() for node in job), sum(node.cpu_seconds(node.pid) for node in job)
+
     def read():
         timed("write", writer / "shard", PEER)
         writer.drain()
         before = reader.read_bytes("peer")
+        began = cpu_seconds()
         seconds = timed("read", reader / "shard")
+        used.append([now - then for now, then in zip(cpu_seconds(), began, strict=True)])
         assert reader.read_bytes("peer") - before == PEER
         evict(reader / "shard")
         (writer / "shard").unlink()
@@ -42,6 +49,13 @@ def peer_reads(site):
     writer, reader = job = site.job(2, site.store.disk).mount("--no-passthrough", cache="2G")
     compare("large file from a peer, against plain TCP", 0.6, PEER, lambda: timed("tcp", PEER), read)
     idleness(job)
+    job.unmount()
+    writer, reader = job = site.job(2, site.store.disk).mount("--no-passthrough", "--workers", 4, cache="2G")
+    used.clear()
+    compare("the same with four workers", 0.6, PEER, lambda: timed("tcp", PEER), read)
+    whole, control = map(sum, zip(*used[1:], strict=True))
+    detail = f"both daemons: {whole / len(used[1:]) / PEER * 2**30:.2f} CPU s/GiB"
+    report("the control threads' share of that", f"{control / whole:.1%}", detail, "under 15%", control < 0.15 * whole)
 
 
 def idleness(job):

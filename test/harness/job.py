@@ -91,8 +91,9 @@ class Node:
         finally:
             os.kill(self.pid, signal.SIGCONT)
 
-    def cpu_seconds(self):
-        threads = Path(f"/proc/{self.pid}/task").iterdir()
+    def cpu_seconds(self, thread="*"):
+        """The control thread has the daemon's own id."""
+        threads = Path(f"/proc/{self.pid}/task").glob(str(thread))
         return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
     def memory(self, field="VmHWM"):

@@ -6,3 +6,4 @@ dependencies:
   - pytorch-cpu
   - numpy
   - safetensors
+  - h5py
