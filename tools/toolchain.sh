@@ -30,6 +30,7 @@ need_fuse() {
   command -v fusermount3 >/dev/null || apt_install fuse3
   ((EUID != 0)) || command -v ip >/dev/null || apt_install iproute2
   ((EUID != 0)) || command -v strace >/dev/null || apt_install strace
+  ((EUID != 0)) || command -v mkfs.ext4 >/dev/null || apt_install e2fsprogs
   ((EUID != 0)) || command -v nft >/dev/null || apt_install nftables
 }
 

@@ -18,7 +18,7 @@
 
 namespace {
 
-using Block = std::array<uint64_t, 512>;
+using Block = std::array<uint64_t, 4096>;
 
 int file = -1;
 std::span<std::atomic<int>> times_read;

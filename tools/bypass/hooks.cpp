@@ -10,14 +10,17 @@
 namespace cistern::bypass {
 namespace {
 
+// For less, the calls that prove a read safe cost more than the kernel's own cache of the mount loses.
+constexpr size_t kSmallestRead = 32 << 10U;
+
 // `offset` is null for the descriptor's own.
 template <class ThroughMount>
 ssize_t read_parts(int fd, std::span<const iovec> parts, const off_t* offset,
                    const ThroughMount& through_mount) {
   Descriptor* const descriptor = Descriptor::at(fd);
-  if (descriptor == nullptr) return through_mount();
   size_t length = 0;
   for (const iovec& part : parts) length += part.iov_len;
+  if (descriptor == nullptr || length < kSmallestRead) return through_mount();
   {
     const KeptErrno kept;
     const auto count = descriptor->with_cached_file(

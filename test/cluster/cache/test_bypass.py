@@ -75,25 +75,25 @@ def test_reads_and_mappings_go_past_the_daemon_and_are_counted(mount, program, t
         assert open("large", "rb").read() == DATA
         fd = os.open("large", os.O_RDONLY)
         assert os.pread(fd, 2 * MIB, 5) == DATA[5 : 5 + 2 * MIB]
-        parts = bytearray(3), bytearray(4)
-        assert os.preadv(fd, parts, 100) == 7 and b"".join(parts) == DATA[100:107]
-        assert os.readv(fd, parts) == 7 and b"".join(parts) == DATA[:7]
-        assert (os.pread(fd, 100, SIZE - 3), os.pread(fd, 100, SIZE + 1)) == (DATA[-3:], b"")
+        parts = bytearray(3), bytearray(MIB - 3)
+        assert os.preadv(fd, parts, 100) == MIB and b"".join(parts) == DATA[100 : MIB + 100]
+        assert os.readv(fd, parts) == MIB and b"".join(parts) == DATA[:MIB]
+        assert (os.pread(fd, MIB, SIZE - 3), os.pread(fd, MIB, SIZE + 1)) == (DATA[-3:], b"")
         assert mmap.mmap(fd, 0, access=mmap.ACCESS_READ)[:] == DATA
         private = mmap.mmap(fd, 0, access=mmap.ACCESS_COPY)
         private[:5] = b"spoil"
-        assert os.read(fd, 3) == DATA[7:10] and os.pread(fd, 5, 0) == DATA[:5]
+        assert os.read(fd, MIB) == DATA[MIB : 2 * MIB] and os.pread(fd, MIB, 0) == DATA[:MIB]
         assert os.open("other", os.O_RDONLY) < 10
         os.close(fd)
         assert not cached_files()
     """
     tasks.finish(program(node, script))
-    assert bypassed(node) == (SIZE + 2 * MIB + 25, 2 * SIZE)
+    assert bypassed(node) == (SIZE + 6 * MIB + 3, 2 * SIZE)
     assert node.read_bytes("local") == 0
     assert "straight from the cache" in cistern("status", node.path).stdout
 
 
-def test_small_uncached_and_written_files_go_through_the_mount(mount, program, tasks, store):
+def test_small_reads_and_small_uncached_or_written_files_go_through_the_mount(mount, program, tasks, store):
     (node,) = mount()
     lay_down(store.disk / "small", "small", MIB + 1)
     lay_down(store.disk / "uncached", "uncached")
@@ -104,6 +104,8 @@ def test_small_uncached_and_written_files_go_through_the_mount(mount, program, t
     script = """
         for name in "small", "uncached", "written":
             assert open(name, "rb").read() == blob(name, os.path.getsize(name))
+        with open("large", "rb", buffering=0) as file:
+            assert b"".join(iter(lambda: file.read(8192), b"")) == DATA
         with open("other", "r+b") as file:
             mmap.mmap(file.fileno(), 0)[:3] = b"new"
         assert open("other", "rb").read() == b"new" + blob("other", SIZE)[3:]
@@ -152,10 +154,10 @@ def test_descriptors_that_change_behind_the_librarys_back_give_their_own_bytes(m
 
 
 def test_threads_children_and_signal_handlers_that_share_a_descriptor_read_each_block_once(mount, tasks, store):
-    (store.disk / "numbers").write_bytes(b"".join(number.to_bytes(8, "little") * 512 for number in range(16384)))
+    (store.disk / "numbers").write_bytes(b"".join(number.to_bytes(8, "little") * 4096 for number in range(4096)))
     (node,) = mount()
     tasks.run("cistern", "run", "--bypass", store.path, node.path, "--", BUILD / "shared_reader", node / "numbers")
-    assert bypassed(node)[0] > 32 * MIB
+    assert bypassed(node)[0] > 64 * MIB
 
 
 @pytest.mark.parametrize("change", ["write", "truncate", "append"])

@@ -32,6 +32,8 @@ def assert_runs_a_job(tasks, store, prefix):
     assert [tasks.finish(task).stdout for task in started] == [f"{prefix}/bin/cistern\n"] * 2
     assert [file.read_bytes() == blob(0, 8 * MIB) for file in (store.disk / "ck").iterdir()] == [True, True]
     assert store.counts()["read_bytes"] < 9 * MIB
+    preloaded = tasks.run(f"{prefix}/bin/cistern", "run", "--bypass", store.path, "m", "--", "printenv", "LD_PRELOAD")
+    assert Path(preloaded.stdout.strip()).is_relative_to(prefix) and preloaded.stderr == ""
     for name in (
         "man/man1/cistern.1*",
         "zsh/*/_cistern",
