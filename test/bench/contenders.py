@@ -17,6 +17,8 @@ class Contender:
     prefix = ()
     # Cistern must not be behind it.
     is_rival = False
+    # What `cpu_seconds` grew by in its last timed run.
+    last_cpu = 0, 0
 
     def __init__(self, name, path, storage, nodes=1):
         self.name, self.path, self.storage, self.paths = name, path, storage, [path] * nodes

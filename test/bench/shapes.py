@@ -54,8 +54,11 @@ def run(contender, arguments_for):
         [*contender.prefix, BUILD / "shapes", each, *arguments_for(node, path)]
         for node, path in enumerate(contender.paths)
     ]
+    before = contender.cpu_seconds()
     started = [subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE) for command in commands]
-    return max(float(process.communicate(timeout=800)[0]) for process in started)
+    seconds = max(float(process.communicate(timeout=800)[0]) for process in started)
+    contender.last_cpu = [now - then for now, then in zip(contender.cpu_seconds(), before, strict=True)]
+    return seconds
 
 
 def compare(name, field, size, measure, targets, rounds=7):
@@ -63,9 +66,8 @@ def compare(name, field, size, measure, targets, rounds=7):
     used = {contender.name: [] for contender in field}
 
     def with_cpu(contender):
-        before = contender.cpu_seconds()
         seconds = measure(contender)
-        used[contender.name].append([now - then for now, then in zip(contender.cpu_seconds(), before, strict=True)])
+        used[contender.name].append(contender.last_cpu)
         return seconds
 
     seconds = take_turns(field, with_cpu, rounds)
