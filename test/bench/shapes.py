@@ -56,7 +56,9 @@ def run(contender, arguments_for):
     ]
     before = contender.cpu_seconds()
     started = [subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE) for command in commands]
-    seconds = max(float(process.communicate(timeout=800)[0]) for process in started)
+    printed = [process.communicate(timeout=800)[0] for process in started]
+    assert all(printed), f"a call has failed on {contender.name}"
+    seconds = max(map(float, printed))
     contender.last_cpu = [now - then for now, then in zip(contender.cpu_seconds(), before, strict=True)]
     return seconds
 
