@@ -204,9 +204,9 @@ void on_ioctl(fuse_req_t request, fuse_ino_t ino, Command command, void* /*argum
       input_size != sizeof asked)
     return reply_error(request, {ENOTTY});
   std::memcpy(&asked, input, sizeof asked);
-  const auto granted = reader_of(request, ino, file).and_then([&](const HandlePtr& handle) {
-    return adapter_of(request).vfs.whole_files.grant(*handle, asked.socket);
-  });
+  const auto reader = reader_of(request, ino, file);
+  if (!reader) return reply_error(request, reader.error());
+  const auto granted = adapter_of(request).vfs.whole_files.grant(**reader, asked.socket);
   if (!granted) return reply_error(request, granted.error());
   ::fuse_reply_ioctl(request, 0, &*granted, sizeof *granted);
 }

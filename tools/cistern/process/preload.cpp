@@ -31,7 +31,7 @@ Result<std::string> preload_with_bypass() {
         printable(library.native()));
   }
   // Last, so that a profiler that is preloaded too still sees every call.
-  const std::string others = variable("LD_PRELOAD").value_or("");
+  std::string others = variable("LD_PRELOAD").value_or("");
   if (others.contains(kBypassLibrary)) return others;
   return others.empty() ? library.native() : others + ":" + library.native();
 }
