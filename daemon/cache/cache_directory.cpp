@@ -23,6 +23,15 @@ namespace {
 constexpr auto kByLinks = filesystem::copy_options::recursive | filesystem::copy_options::create_hard_links |
                           filesystem::copy_options::copy_symlinks;
 
+constexpr std::string_view kMainId = "main-id";
+
+// 0 if there is none.
+uint64_t read_id(const filesystem::path& file) {
+  uint64_t id = 0;
+  std::ifstream(file) >> std::hex >> id;
+  return id;
+}
+
 // Covers the data files and the rows of both databases.
 constexpr std::string_view kFormat = "cistern cache format 1\n";
 
@@ -119,8 +128,7 @@ Result<> CacheDirectory::make_lasting() const {
 }
 
 std::optional<uint64_t> CacheDirectory::lasting_id() const {
-  uint64_t id = 0;
-  std::ifstream(path_ / "id") >> std::hex >> id;
+  const uint64_t id = read_id(path_ / "id");
   return id == 0 ? std::nullopt : std::optional(id);
 }
 
@@ -134,6 +142,8 @@ bool CacheDirectory::has_chunks() const {
 void CacheDirectory::point_to(const CacheDirectory& main) const {
   std::error_code ignored;
   filesystem::remove(path_ / kMainCacheLink, ignored);
+  filesystem::remove(path_ / kMainId, ignored);
+  if (&main != this) filesystem::copy_file(main.path() / "id", path_ / kMainId, ignored);
   if (&main != this)
     filesystem::create_directory_symlink(main.path().parent_path(), path_ / kMainCacheLink, ignored);
 }
@@ -142,12 +152,13 @@ Result<> CacheDirectory::sweep_writes(const CacheDirectory& main) const {
   std::error_code ignored;
   const filesystem::path owner = filesystem::read_symlink(path_ / kMainCacheLink, ignored);
   const bool is_mains = owner == main.path().parent_path();
-  // Its disk may only be away.
-  const bool is_known = filesystem::exists(owner / kName / "format", ignored);
+  // Its disk may only be away, with or without a new cache in its place.
+  const bool is_known = filesystem::exists(owner / kName / "format", ignored) &&
+                        read_id(owner / kName / "id") == read_id(path_ / kMainId);
   for (const auto& blob : filesystem::directory_iterator(writes(), ignored)) {
     const bool is_linked = filesystem::is_symlink(owner / kName / "data" / blob.path().filename(), ignored);
     if (!is_linked && is_known) filesystem::remove(blob, ignored);
-    if (is_mains || (!is_linked && is_known)) continue;
+    if (is_known && (is_mains || !is_linked)) continue;
     return fail(
         EEXIST,
         "the cache {} holds undrained data of another mount whose daemon died, and is left untouched; "
@@ -160,7 +171,9 @@ Result<> CacheDirectory::sweep_writes(const CacheDirectory& main) const {
 // Each gets a second name on its own disk, which no later mount sweeps away.
 Result<> CacheDirectory::set_linked_blobs_aside(const filesystem::path& aside) const {
   std::error_code error;
-  for (const auto& link : filesystem::directory_iterator(aside / kName / data().filename(), error)) {
+  const std::vector<filesystem::path> names(
+      filesystem::directory_iterator(aside / kName / data().filename(), error), {});
+  for (const filesystem::path& link : names) {
     const filesystem::path blob = filesystem::read_symlink(link, error);
     if (error || !filesystem::exists(blob, error)) continue;
     const filesystem::path folder = blob.parent_path().parent_path().parent_path() / aside.filename();

@@ -149,6 +149,7 @@ void Node::halt() {
   for (const auto* pool : {&pools.disk, &pools.sync, &pools.journal, &pools.replies, &pools.read,
                            &pools.drain, &pools.job, &pools.invalidation})
     (*pool)->join();
+  peers.transport->halt();
   loop.abandon();
 }
 

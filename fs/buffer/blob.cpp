@@ -26,7 +26,10 @@ void Blob::take_over(uint64_t bytes) {
 Result<std::shared_ptr<const UniqueFd>> Blob::open() {
   // First, so that no file is ever without it.
   if (link_) TRY(link_->point_to(file.name()));
-  return file.open();
+  auto opened = file.open();
+  if (link_ && !opened && opened.error().code != EMFILE && !is_out_of_space(opened.error()))
+    file.disk().refuses_blobs = true;
+  return opened;
 }
 
 std::optional<BlobId> Blob::id_of_file(std::string_view name) {

@@ -21,6 +21,11 @@ uint64_t BlobDisks::capacity() const {
   return bytes;
 }
 
+LocalDisk& BlobDisks::next() const {
+  LocalDisk& disk = *for_new_[(*turn_)++ % for_new_.size()];
+  return disk.refuses_blobs ? main() : disk;
+}
+
 std::shared_ptr<Blob> BlobDisks::make_blob(LocalDisk& disk, BlobId id, bool written_here) const {
   for (const auto& [further, folder] : further_) {
     if (further == &disk)

@@ -20,8 +20,8 @@ class BlobDisks {
   [[nodiscard]] const std::vector<LocalDisk*>& for_new() const { return for_new_; }
   [[nodiscard]] std::vector<LocalDisk*> all() const;
   [[nodiscard]] uint64_t capacity() const;
-  // Each in turn.
-  [[nodiscard]] LocalDisk& next() const { return *for_new_[(*turn_)++ % for_new_.size()]; }
+  // Each in turn, but for those that have failed.
+  [[nodiscard]] LocalDisk& next() const;
 
   [[nodiscard]] std::shared_ptr<Blob> make_blob(LocalDisk& disk, BlobId id, bool written_here) const;
   // Those that an earlier daemon has left. Blocks.

@@ -7,7 +7,8 @@ namespace cistern::fs {
 Result<> BlobWrite::run(Buffer& buffer, std::string_view data) {
   if (!blob->file.disk().reserve(unreserved, EvictionClass::kUndrained)) {
     const auto has_room = [&](LocalDisk* disk) {
-      return disk != &blob->file.disk() && disk->reserve(blocks.length, EvictionClass::kUndrained);
+      return disk != &blob->file.disk() && !disk->refuses_blobs &&
+             disk->reserve(blocks.length, EvictionClass::kUndrained);
     };
     const auto other = std::ranges::find_if(buffer.disks().for_new(), has_room);
     if (other == buffer.disks().for_new().end()) return fail(ENOSPC);

@@ -54,6 +54,8 @@ class LocalDisk {
   void hold_in_reserve(uint64_t bytes);
   // The disk is full before the budget is. Frees the reserve, and lowers the budget to what is in use.
   void note_full_disk();
+  // It would not make a file for written bytes.
+  std::atomic<bool> refuses_blobs = false;
   [[nodiscard]] bool has_shrunk() const { return capacity_ < full_capacity_; }
   // Takes back the reserve and the budget, as far as the disk has room again. Blocks.
   void grow_back();

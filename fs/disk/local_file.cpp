@@ -78,7 +78,9 @@ Result<> LocalFile::clear(uint64_t offset, uint64_t length) {
 }
 
 Result<> LocalFile::punch(uint64_t offset, uint64_t length) {
-  TRY(clear(offset, length));
+  // Opening one that could not be made would wait for the Deleter, which is the caller.
+  const bool is_made = state_.lock()->made;
+  if (is_made) TRY(clear(offset, length));
   charged_ -= length;
   local_disk_.release(length);
   return {};

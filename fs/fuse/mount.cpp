@@ -57,6 +57,8 @@ class FuseMount final : public Mount {
   Task<> stop() override {
     threads_.reset();
     if (adapter_) co_await adapter_->deferred.finish();
+    // libfuse frees a thread's pipe only if the thread ends before the session.
+    if (adapter_) adapter_->vfs.replies.join();
     close();
   }
 

@@ -138,6 +138,9 @@ Async<Changed> Sequencer::carry_out(const Change& change) {
   const auto visible = co_await propagate(std::move(mutation->effects), change.origin());
   propagating_.erase(propagating);
   progressed_.notify_all();
+  // The follower may have the record that this node's disk has refused, and will then answer for it.
+  if (!visible && !journal_.database().health() && cluster_.epoch().has_follower())
+    co_return fail(ErrorKind::kWrongNode);
   CO_TRY(visible);
   Changed changed;
   changed.set_seq(mutation->seq);

@@ -14,8 +14,10 @@ DataWorker::DataWorker(Loop& control)
         transport_.reset();
       }) {}
 
-DataWorker::~DataWorker() {
+void DataWorker::halt() {
+  if (!thread_.joinable()) return;
   loop_.post([this] { loop_.stop(); });
+  thread_.join();
 }
 
 Async<> DataWorker::start(Listen listen, const Transport::Handler& handler) {

@@ -14,8 +14,9 @@ class DataWorker {
   using Listen = std::function<Result<std::unique_ptr<Transport>>(Loop&, Alerts&)>;
 
   explicit DataWorker(Loop& control);
+  ~DataWorker() { halt(); }
   // Only once the control loop has stopped.
-  ~DataWorker();
+  void halt();
 
   // Requests that come to it are answered by `handler`, on the control loop.
   Async<> start(Listen listen, const Transport::Handler& handler);

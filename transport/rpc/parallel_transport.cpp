@@ -137,6 +137,11 @@ Task<> ParallelTransport::close() {
   co_await control_->close();
 }
 
+void ParallelTransport::halt() {
+  started_.clear();
+  for (DataWorker& worker : workers_) worker.halt();
+}
+
 Traffic ParallelTransport::traffic() const {
   Traffic sum = control_->traffic();
   for (const DataWorker* const worker : started_) {

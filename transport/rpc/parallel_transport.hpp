@@ -22,6 +22,7 @@ class ParallelTransport final : public Transport {
   void hang_up(const Address& address) override;
   void serve(Handler handler) override { handler_ = std::move(handler); }
   Task<> close() override;
+  void halt() override;
   [[nodiscard]] const Address& address() const override { return control_->address(); }
   [[nodiscard]] Traffic traffic() const override;
   [[nodiscard]] std::string lane_to(const Address& peer) const override { return control_->lane_to(peer); }

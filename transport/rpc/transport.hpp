@@ -46,6 +46,8 @@ class Transport {
   virtual void serve(Handler handler) = 0;
   // Lets replies that are under way go out, then disconnects.
   virtual Task<> close() = 0;
+  // Once the loop has stopped: ends its own threads, which may hold on to what was sent.
+  virtual void halt() {}
 
   [[nodiscard]] virtual const Address& address() const = 0;
   // A data worker's is asked from another thread.

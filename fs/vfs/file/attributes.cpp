@@ -31,8 +31,7 @@ Status Attributes::describe(FuseIno ino, const InodeState& inode, Duration until
   const Duration brief = std::min(until_check, settings_.attribute_life());
   Status status{.ino = ino};
   // A name is recalled when it changes, and checked when its object is used. Following a link is no use of
-  // it,
-  // and nor is an `open` that the kernel does not tell of.
+  // it, and nor is an `open` that the kernel does not tell of.
   if (!settings_.shared || kernels_keep_name(entry))
     status.keep_name = S_ISLNK(entry.mode()) || inode.may_be_open ? brief : 24h;
   if (!settings_.shared || kernels_keep_attributes(entry)) status.keep_attributes = brief;

@@ -47,7 +47,11 @@ void ImplicitHandles::release_closed() {
   std::map<std::pair<pid_t, FileId>, size_t> flocks;
   for (const auto& [key, kept] : latest_first) {
     const FileId file = kept.handle->inode->id;
-    const auto has_it = [&, is_flock = std::get<Use>(key) == Use::kFlock](pid_t process) {
+    const bool is_flock =
+        std::get<Use>(key) == Use::kFlock && locks_.wants_flock(file, std::get<uint64_t>(key));
+    // A process outside the daemon's namespace has no id here, and keeps its lock until it unlocks.
+    if (kept.process == 0 && (is_flock || locks_.holds_ranges(file, std::get<uint64_t>(key)))) continue;
+    const auto has_it = [&](pid_t process) {
       return descriptors(process, file) > (is_flock ? flocks[{process, file}]++ : 0);
     };
     if (has_it(kept.process) || has_it(kept.sharer)) continue;

@@ -12,8 +12,8 @@ namespace cistern::fs {
 // open in that process. Thread-safe, and its calls block.
 class ImplicitHandles {
  public:
-  ImplicitHandles(Loop& loop, HandleTable& files, BlockingPool& pool)
-      : loop_(loop), files_(files), pool_(pool) {}
+  ImplicitHandles(Loop& loop, HandleTable& files, const Locks& locks, BlockingPool& pool)
+      : loop_(loop), files_(files), locks_(locks), pool_(pool) {}
 
   Result<HandlePtr> for_reading(const InodePtr& inode, pid_t thread);
   // The same, whatever the file's size.
@@ -46,6 +46,7 @@ class ImplicitHandles {
 
   Loop& loop_;
   HandleTable& files_;
+  const Locks& locks_;
   BlockingPool& pool_;
   Synchronized<Table> table_;
 };

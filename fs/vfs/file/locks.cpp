@@ -188,6 +188,10 @@ bool Locks::holds_ranges(FileId file, uint64_t owner) const {
   return owners->holders.contains({file, false, owner});
 }
 
+bool Locks::wants_flock(FileId file, uint64_t owner) const {
+  return owners_.lock()->holders.contains({file, true, owner});
+}
+
 Async<> Locks::release_ranges(HandlePtr handle, uint64_t owner) {
   co_return co_await unlock(*handle, all_of({handle->inode->id, false, owner}));
 }

@@ -24,6 +24,8 @@ class Locks {
 
   // From any thread.
   [[nodiscard]] bool holds_ranges(FileId file, uint64_t owner) const;
+  // Whether it holds one, or waits for one.
+  [[nodiscard]] bool wants_flock(FileId file, uint64_t owner) const;
   // Gives up in the background the locks that were last set through it.
   void release(const HandlePtr& handle);
   // For `close`, which ends all that the process holds of the file by `fcntl`.

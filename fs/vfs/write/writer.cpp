@@ -160,8 +160,8 @@ std::optional<Result<>> Writer::try_write(Handle& handle, uint64_t offset, std::
 Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
   const size_t length = data.size();
   CO_TRY(co_await find_room_and_write(handle, offset, std::move(data), append));
-  if (handle->outdates_pages)
-    co_await invalidators_.run([&] { forget_pages(*handle, offset, length, append); });
+  if (handle->outdates_pages && handle->inode->state.lock()->has_pages)
+    co_await page_droppers_.run([&] { forget_pages(*handle, offset, length, append); });
   co_return Result<>{};
 }
 

@@ -11,7 +11,7 @@ namespace cistern::fs {
 class Writer {
  public:
   Writer(Cluster& cluster, Revalidator& revalidator, Committer& committer, Buffer& buffer, Overflow& overflow,
-         BlockingPool& disk, Kernel& kernel, BlockingPool& invalidators, const Settings& settings)
+         BlockingPool& disk, Kernel& kernel, BlockingPool& page_droppers, const Settings& settings)
       : cluster_(cluster),
         revalidator_(revalidator),
         committer_(committer),
@@ -19,7 +19,7 @@ class Writer {
         overflow_(overflow),
         disk_(disk),
         kernel_(kernel),
-        invalidators_(invalidators),
+        page_droppers_(page_droppers),
         settings_(settings) {}
 
   // From any thread.
@@ -66,7 +66,8 @@ class Writer {
   Overflow& overflow_;
   BlockingPool& disk_;
   Kernel& kernel_;
-  BlockingPool& invalidators_;
+  // Neither reads nor names' invalidations may need these threads, since those can be what a write waits for.
+  BlockingPool& page_droppers_;
   const Settings& settings_;
 };
 

@@ -145,3 +145,29 @@ def test_what_a_further_disk_holds_outlasts_the_daemon(two_disks, store, folder,
         node.unmount()
     assert [(store.disk / f"shard{index}").read_bytes() for index in range(4)] == [blob(n, MIB) for n in range(4)]
     assert further_blobs(folder) == []
+
+
+def test_a_further_disk_keeps_its_writes_while_the_main_one_is_away(two_disks, store, folder):
+    node = two_disks
+    node.refresh()
+    store.set(fail_create=5)
+    for index in range(2):
+        (node / f"shard{index}").write_bytes(blob(index, MIB))
+    node.crash()
+    store.set(fail_create=0)
+    node.cache.rename(folder / "away")
+    refused = cistern("mount", store.path, node.path, *node.command[1], check=False)
+    assert (refused.returncode, "undrained data" in refused.stderr) == (1, True), refused.stderr
+    shutil.rmtree(node.cache)
+    (folder / "away").rename(node.cache)
+    cistern("recover", "--cache", node.cache)
+    assert [(store.disk / f"shard{index}").read_bytes() for index in range(2)] == [blob(0, MIB), blob(1, MIB)]
+
+
+def test_a_further_disk_that_fails_takes_no_more_writes(two_disks, store, folder):
+    (folder / "further/cistern-cache/writes").rmdir()
+    for index in range(8):
+        (two_disks / f"shard{index}").write_bytes(blob(index, MIB))
+    assert two_disks.status()["overflow"]["backing_bytes"] <= MIB
+    two_disks.drain()
+    assert [(store.disk / f"shard{index}").read_bytes() for index in range(8)] == [blob(n, MIB) for n in range(8)]

@@ -100,6 +100,8 @@ def test_a_lock_holds_until_its_file_is_closed_or_its_process_ends(start, store,
     for _ in range(2):
         with open(there, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
+            with open(there, "rb") as second, pytest.raises(BlockingIOError):
+                fcntl.flock(second, fcntl.LOCK_EX | fcntl.LOCK_NB)
             assert is_locked(here)
         assert not is_locked(here)
     script = f"exec 9< {there}; flock 9; echo; read line"

@@ -26,6 +26,7 @@ class Peer {
   ~Peer() {
     loop_.post([this] { loop_.stop(); });
     thread_.join();
+    transport_->halt();
     loop_.abandon();
   }
 
