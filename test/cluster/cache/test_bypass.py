@@ -34,7 +34,9 @@ def lay_down(path, seed, size=SIZE):
 
 
 @pytest.fixture
-def mount(start, store):
+def mount(tasks, start, store):
+    """`tasks` comes first, so that it detaches no mount while the job is still ending."""
+
     def mount(nodes=1, **settings):
         lay_down(store.disk / "large", "large")
         lay_down(store.disk / "other", "other")
@@ -301,7 +303,7 @@ def test_a_missing_library_is_named_before_anything_is_mounted(tasks, store, fol
 
 @pytest.mark.slow
 @pytest.mark.skipif("PYTORCH_PYTHON" not in os.environ, reason="needs PYTORCH_PYTHON, which `--full` sets with conda")
-def test_pytorch_safetensors_and_hdf5_load_the_same_tensors(start, tasks, store):
+def test_pytorch_safetensors_and_hdf5_load_the_same_tensors(tasks, start, store):
     script = os.environ["PYTORCH_PYTHON"], os.path.join(os.path.dirname(__file__), "../../pytorch/formats.py")
     tasks.run(*script, "save", store.disk)
     (node,) = start(1, "--no-passthrough")

@@ -115,7 +115,7 @@ def test_a_lock_holds_until_its_file_is_closed_or_its_process_ends(start, store,
         assert waiter.wait(20) == 0
 
 
-def test_the_bypass_works_there_too(start, tasks, store):
+def test_the_bypass_works_there_too(tasks, start, store):
     (store.disk / "large").write_bytes(blob(0, 4 * MIB))
     (node,) = start(1, *READ_ONLY)
     cistern("warm", node.path)
