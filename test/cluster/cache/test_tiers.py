@@ -100,6 +100,15 @@ def two_disks(plan_job, folder):
     return node
 
 
+def crash_with_undrained_shards(node, store, count):
+    node.refresh()
+    store.set(fail_create=5)
+    for index in range(count):
+        (node / f"shard{index}").write_bytes(blob(index, MIB))
+    node.crash()
+    store.set(fail_create=0)
+
+
 def further_blobs(folder):
     return list((folder / "further/cistern-cache/writes").iterdir())
 
@@ -124,12 +133,7 @@ def test_writes_are_spread_over_equal_disks_and_one_file_may_need_both(two_disks
 @pytest.mark.parametrize("way", ["mount", "mount without it", "recover", "recover by it"])
 def test_what_a_further_disk_holds_outlasts_the_daemon(two_disks, store, folder, way):
     node = two_disks
-    node.refresh()
-    store.set(fail_create=5)
-    for index in range(4):
-        (node / f"shard{index}").write_bytes(blob(index, MIB))
-    node.crash()
-    store.set(fail_create=0)
+    crash_with_undrained_shards(node, store, 4)
     assert len(further_blobs(folder)) == 2
     for caches in ["further"], ["elsewhere", "further"]:
         options = [f"--cache={folder / cache}:32M" for cache in caches]
@@ -149,12 +153,7 @@ def test_what_a_further_disk_holds_outlasts_the_daemon(two_disks, store, folder,
 
 def test_a_further_disk_keeps_its_writes_while_the_main_one_is_away(two_disks, store, folder):
     node = two_disks
-    node.refresh()
-    store.set(fail_create=5)
-    for index in range(2):
-        (node / f"shard{index}").write_bytes(blob(index, MIB))
-    node.crash()
-    store.set(fail_create=0)
+    crash_with_undrained_shards(node, store, 2)
     node.cache.rename(folder / "away")
     refused = cistern("mount", store.path, node.path, *node.command[1], check=False)
     assert (refused.returncode, "undrained data" in refused.stderr) == (1, True), refused.stderr
