@@ -104,7 +104,10 @@ Async<> ContentSteps::put(const Step& step, Entry& published) {
     named = co_await conflicts_.take_name(Conflicts::change_of(step, staged, place), occupant);
   CO_LET(const auto arrival, std::move(named));
   staging_.forget(step, log_.outcome());
-  if (!arrival) co_return fail(EAGAIN, "its upload has gone, and is made again");
+  if (!arrival) {
+    staging_.note_vanished(staged);
+    co_return fail(EAGAIN, "its upload has gone, and is made again");
+  }
   *published.mutable_base() = *arrival;
   published.set_allocated(staged.allocated());
   published.set_removed(false);

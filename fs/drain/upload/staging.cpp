@@ -67,6 +67,11 @@ void Staging::forget(const Step& put, Batch& batch) {
     erase_row(batch, upload_key(version.mapped()->staged));
 }
 
+void Staging::note_vanished(const Entry& hidden) {
+  stale_.add(hidden);
+  stale_.suspect(parent_of(hidden));
+}
+
 std::map<FileId, Seq> Staging::staged_versions() const {
   std::map<FileId, Seq> last;
   for (const auto& [seq, version] : versions_) {

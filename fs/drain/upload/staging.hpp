@@ -36,6 +36,8 @@ class Staging {
   Result<> restate(const Step& put, const Entry& staged);
   // The hidden file has taken its name, or has vanished. That counts once `batch` is written.
   void forget(const Step& put, Batch& batch);
+  // The store may only have failed to show it.
+  void note_vanished(const Entry& hidden);
 
   // The last version of each file that is on the store already.
   [[nodiscard]] std::map<FileId, Seq> staged_versions() const;

@@ -41,15 +41,20 @@ def test_a_directory_that_was_purged_is_made_again(start, store):
     assert os.listdir(store.disk) == ["a"]
 
 
-def test_a_hidden_upload_that_was_deleted_is_uploaded_again(start, store):
+@pytest.mark.parametrize("shows_again", [False, True])
+def test_a_hidden_upload_that_has_vanished_is_uploaded_again_and_not_left_behind(start, store, shows_again):
     (node,) = start(1)
     (node / "ck").mkdir()
     (node / "ck/shard").write_bytes(b"data")
     uploaded = (node / "ck/shard").stat().st_mtime_ns
     (hidden,) = wait_for(lambda: [f for f in store.disk.iterdir() if f.stat().st_mtime_ns == uploaded], "the upload")
-    (store.path / hidden.name).unlink()
+    (store.path / hidden.name).rename(store.path / "aside")
     node.drain()
     assert (store.disk / "ck/shard").read_bytes() == b"data"
+    if shows_again:
+        (store.path / "aside").rename(store.path / hidden.name)
+    node.unmount()
+    assert not hidden.exists()
 
 
 def test_changes_to_files_that_were_deleted_hold_nothing_up_and_written_bytes_are_kept(start, store):
