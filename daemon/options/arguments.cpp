@@ -36,16 +36,37 @@ std::optional<std::string> find_slip(const CLI::App& app, std::span<char*> words
         std::isalpha(static_cast<unsigned char>(name[start])) == 0 ||
         app.get_option_no_throw(name) != nullptr)
       continue;
+    const auto has_it = [&](const CLI::App* other) { return other->get_option_no_throw(name) != nullptr; };
+    if (const CLI::App* const parent = app.get_parent();
+        parent != nullptr && parent->get_subcommands(has_it).size() == 1) {
+      return fmt::format("there is no option {} here, but `cistern {}` has it", name,
+                         parent->get_subcommands(has_it).front()->get_name());
+    }
     return fmt::format("there is no option {}{}", printable(name), suggest(name.substr(start), known, "--"));
   }
   return std::nullopt;
 }
 
+const CLI::Option* option_of(const CLI::App& app, const std::string& name) {
+  const auto commands = app.get_subcommands();
+  return (commands.empty() ? &app : commands[0])->get_option_no_throw(name);
+}
+
+// CLI11 says "Could not convert: --OPTION = VALUE".
+std::string explain_conversion(const CLI::App& app, std::string_view cause) {
+  const size_t start = cause.find("--");
+  const size_t end = cause.find(" = ");
+  if (start >= end || end == std::string_view::npos) return printable(cause);
+  const std::string name(cause.substr(start, end - start));
+  const CLI::Option* const option = option_of(app, name);
+  return fmt::format(
+      "{}: '{}' is not {}", name, printable(cause.substr(end + 3)),
+      option != nullptr && option->get_expected_max() == 0 ? "true or false" : "a number that it takes");
+}
+
 // `cause` begins with an option, whose value the user may not have typed.
 std::string name_variable(const CLI::App& app, std::string_view cause) {
-  const auto commands = app.get_subcommands();
-  const CLI::Option* const option = (commands.empty() ? &app : commands[0])
-                                        ->get_option_no_throw(std::string(cause.substr(0, cause.find(':'))));
+  const CLI::Option* const option = option_of(app, std::string(cause.substr(0, cause.find(':'))));
   const bool is_set = option != nullptr && variable(option->get_envname().c_str());
   return fmt::format("{}{}", cause, is_set ? fmt::format(" ({} is set)", option->get_envname()) : "");
 }
@@ -65,7 +86,11 @@ std::optional<int> parse_arguments(CLI::App& app, std::span<char*> arguments) {
         fmt::format("; see `cistern {}--help`", commands.empty() ? "" : commands[0]->get_name() + " ");
     std::string_view cause = error.what();
     if (cause.starts_with("cistern: ")) cause.remove_prefix(cause.find(' ') + 1);
-    complain(slip ? *slip + help : has_remedy ? name_variable(app, cause) : printable(cause) + help);
+    const bool is_conversion = dynamic_cast<const CLI::ConversionError*>(&error) != nullptr;
+    complain(slip            ? *slip + help
+             : has_remedy    ? name_variable(app, cause)
+             : is_conversion ? name_variable(app, explain_conversion(app, cause)) + help
+                             : printable(cause) + help);
     return kWrongUsage;
   }
 }

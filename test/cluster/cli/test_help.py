@@ -60,6 +60,19 @@ def test_a_slip_gets_a_suggestion(words, meant):
     assert re.findall(r"did you mean (\S+)\?", result.stderr) == ([meant] if meant else [])
 
 
+@pytest.mark.parametrize(
+    ("words", "variables", "message"),
+    [
+        (["mount", "a", "b", "--bypass"], {}, "`cistern run` has it"),
+        (["mount", "a", "b", "--workers", "auto"], {}, "--workers: 'auto' is not a number"),
+        (["run", "a", "b", "--", "true"], {"CISTERN_BYPASS": "banana"}, "not true or false (CISTERN_BYPASS is set)"),
+    ],
+)
+def test_a_misplaced_option_or_a_value_of_the_wrong_kind_is_explained(words, variables, message):
+    result = cistern(*words, check=False, env=os.environ | variables)
+    assert (result.returncode, message in result.stderr) == (2, True), result.stderr
+
+
 def test_the_man_page_has_every_option_and_typesets_without_a_warning():
     page = subprocess.run(
         ["groff", "-man", "-ww", "-Tascii", "-P-cbou", BUILD / "printed/cistern.1"],
