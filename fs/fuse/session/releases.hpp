@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <array>
 #include <atomic>
 #include <thread>
 
@@ -13,29 +14,35 @@ namespace cistern::fs {
 // Follows RELEASE requests from the kernel's queue to their end, since `close` does not. Thread-safe.
 class Releases {
  public:
-  // Around each read of the device, by one thread at a time.
-  void begin_read() { ++read_edges_; }
-  void end_read(bool got_release) {
-    if (got_release) ++unfinished_;
-    ++read_edges_;
+  using Ticket = size_t;
+
+  // Before each read of the device.
+  Ticket begin() {
+    const Ticket ticket = counted_in_;
+    ++unfinished_.at(ticket);
+    return ticket;
   }
-  void finish() { --unfinished_; }
+  // Once that has given something else, or the RELEASE has been answered.
+  void finish(Ticket ticket) { --unfinished_.at(ticket); }
 
   // Returns once those queued so far are finished, or after a while if requests never stop coming.
-  void catch_up(int device) const {
+  void catch_up(int device) {
     const Instant deadline = Clock::now() + 100ms;
     const auto wait_while = [&](auto condition) {
       while (condition() && Clock::now() < deadline) std::this_thread::sleep_for(20us);
     };
     pollfd queue{device, POLLIN, 0};
     wait_while([&] { return ::poll(&queue, 1, 0) > 0; });
-    wait_while([&, edges = read_edges_.load()] { return edges % 2 == 1 && read_edges_ == edges; });
-    wait_while([&] { return unfinished_ > 0; });
+    for (const Ticket ticket : {0, 1}) {
+      counted_in_ = 1 - ticket;
+      wait_while([&] { return unfinished_.at(ticket) > 0; });
+    }
   }
 
  private:
-  std::atomic<uint64_t> read_edges_ = 0;
-  std::atomic<size_t> unfinished_ = 0;
+  // Two counts, so that one can fall to zero while new reads go to the other.
+  std::array<std::atomic<size_t>, 2> unfinished_{};
+  std::atomic<Ticket> counted_in_ = 0;
 };
 
 }  // namespace cistern::fs

@@ -14,6 +14,9 @@ namespace cistern::fs {
 namespace {
 
 constexpr size_t kMaxThreads = 512;
+// With a second, a request is taken while the first is answering one.
+constexpr size_t kMaxListeners = 2;
+
 constexpr Duration kListenerSpin = 200us;
 constexpr Duration kStandbyInterval = 2ms;
 
@@ -32,7 +35,9 @@ RequestThreads::RequestThreads(fuse_session* session, Releases& releases, std::f
     : session_(session), releases_(releases), ended_(std::move(ended)), stop_(::eventfd(0, EFD_CLOEXEC)) {
   const int device = ::fuse_session_fd(session);
   ::fcntl(device, F_SETFL, ::fcntl(device, F_GETFL) | O_NONBLOCK);
-  add_thread(roles_.lock());
+  const auto roles = roles_.lock();
+  roles->called = true;
+  add_thread(roles);
 }
 
 RequestThreads::~RequestThreads() {
@@ -49,7 +54,7 @@ void RequestThreads::add_thread(const Locked<Roles>& roles) {
   if (stopping_ || roles->threads.size() == kMaxThreads) return;
   try {
     roles->threads.emplace_back([this] { serve(); });
-    ++roles->free;
+    ++roles->asleep;
   } catch (const std::system_error&) {
     // The job's limit on processes is shared with its programs.
     if (roles->threads.empty()) throw;
@@ -58,57 +63,85 @@ void RequestThreads::add_thread(const Locked<Roles>& roles) {
 
 void RequestThreads::serve() {
   fuse_buf buffer{};
-  for (bool was_busy = false;; was_busy = true) {
-    auto roles = roles_.lock();
-    if (was_busy) ++roles->free;
-    await_turn(roles);
-    if (stopping_) break;
-    roles->listening = true;
-    roles.unlock();
-    if (!receive(buffer)) {
-      if (!stopping_.exchange(true)) ended_();
-      break;
-    }
-    roles.relock();
-    roles->listening = false;
-    ++roles->requests;
-    if (--roles->free == 0) add_thread(roles);
-    const bool watched = roles->standing_by;
-    roles.unlock();
-    if (!watched || (takes_long(buffer) && await_request(0))) wanted_.notify_one();
-    libfuse::process(session_, buffer);
-    if (is_release(buffer)) releases_.finish();
+  while (!stopping_) {
+    sleep();
+    while (!stopping_ && (answer_next(buffer) || listen())) continue;
   }
   std::free(buffer.mem);
 }
 
-void RequestThreads::await_turn(Locked<Roles>& roles) {
-  for (uint64_t seen = 0; roles->listening && !stopping_;) {
-    if (roles->standing_by || std::exchange(seen, roles->requests) == roles->requests) {
+void RequestThreads::sleep() {
+  auto roles = roles_.lock();
+  while (!stopping_ && !std::exchange(roles->called, false)) {
+    if (roles->standing_by || roles->waits_in_kernel) {
       wanted_.wait(roles.native());
       continue;
     }
+    const uint64_t before = roles->requests;
     roles->standing_by = true;
-    wanted_.wait_for(roles.native(), kStandbyInterval);
+    const bool is_due = wanted_.wait_for(roles.native(), kStandbyInterval) == std::cv_status::timeout;
     roles->standing_by = false;
+    const bool has_free_core = roles->threads.size() - roles->asleep < cores_;
+    if (is_due && roles->listening == 0 && (roles->requests == before || (has_free_core && await_request(0))))
+      break;
   }
+  --roles->asleep;
 }
 
-bool RequestThreads::receive(fuse_buf& buffer) {
-  const Instant began = Clock::now();
-  while (!stopping_) {
-    releases_.begin_read();
-    const int size = ::fuse_session_receive_buf(session_, &buffer);
-    releases_.end_read(size > 0 && is_release(buffer));
-    if (size > 0) return true;
-    if (size != -EAGAIN && size != -EINTR) return false;
-    if (Clock::now() - began < kListenerSpin) {
-      ::sched_yield();
-    } else {
-      std::ignore = await_request(-1);
-    }
+bool RequestThreads::answer_next(fuse_buf& buffer) {
+  const Releases::Ticket ticket = releases_.begin();
+  const int size = ::fuse_session_receive_buf(session_, &buffer);
+  const bool releases = size > 0 && is_release(buffer);
+  if (!releases) releases_.finish(ticket);
+  if (size <= 0) {
+    if (size != -EAGAIN && size != -EINTR && !stopping_.exchange(true)) ended_();
+    return false;
   }
-  return false;
+  const bool is_long = takes_long(buffer);
+  if (is_long) ++long_requests_;
+  find_stand_in(is_long);
+  libfuse::process(session_, buffer);
+  if (is_long) --long_requests_;
+  if (releases) releases_.finish(ticket);
+  return true;
+}
+
+void RequestThreads::find_stand_in(bool holds_others_up) {
+  auto roles = roles_.lock();
+  ++roles->requests;
+  if (roles->listening > 0 || (roles->standing_by && !holds_others_up)) return;
+  roles->called = roles->called || holds_others_up;
+  if (roles->asleep == 0) add_thread(roles);
+  roles.unlock();
+  wanted_.notify_one();
+}
+
+bool RequestThreads::listen() {
+  auto roles = roles_.lock();
+  const uint64_t before = roles->requests;
+  bool is_asked = false;
+  if (roles->listening < kMaxListeners) {
+    ++roles->listening;
+    roles.unlock();
+    for (const Instant end = Clock::now() + kListenerSpin; !is_asked && Clock::now() < end;) {
+      ::sched_yield();
+      is_asked = await_request(0);
+    }
+    roles.relock();
+    // While others take requests and soon come back, the kernel would wake this one for each.
+    const bool is_needed = roles->requests == before || long_requests_ > 0;
+    if (!is_asked && is_needed && !roles->waits_in_kernel) {
+      roles->waits_in_kernel = true;
+      roles.unlock();
+      std::ignore = await_request(-1);
+      roles.relock();
+      roles->waits_in_kernel = false;
+      is_asked = true;
+    }
+    --roles->listening;
+  }
+  if (!is_asked) ++roles->asleep;
+  return is_asked;
 }
 
 bool RequestThreads::await_request(int timeout_ms) const {

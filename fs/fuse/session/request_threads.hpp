@@ -15,11 +15,11 @@ namespace cistern::fs {
 
 // The threads that read and answer the kernel's requests.
 //
-// Waking a thread costs more than most requests do. So one thread listens, staying awake briefly after each
-// request, and answers what it reads. It calls on another only before a read or a large write, and only if
-// further requests are waiting. While requests keep coming, one more looks in now and then, in case a call is
-// slow. A thread is added whenever all are busy, so that calls that a frozen disk holds keep no others
-// waiting.
+// Waking a thread costs more than most requests do. So a thread answers what it reads, goes on to the next
+// request, and listens briefly if there is none. Several may read at once, since that is when a write's bytes
+// are copied. A sleeping thread is called only if a read or a large write would leave nobody listening. One
+// of the sleepers stands by: it joins in if requests queue while cores are free, or if the others are all
+// held up, as by a frozen disk.
 class RequestThreads {
  public:
   // `ended` is called once, from one of the threads, when the kernel has ended the connection.
@@ -27,27 +27,35 @@ class RequestThreads {
   ~RequestThreads();
 
  private:
-  struct Roles;
+  struct Roles {
+    size_t listening = 0;
+    // One of those has stopped spinning.
+    bool waits_in_kernel = false;
+    size_t asleep = 0;
+    bool standing_by = false;
+    // A sleeper is to join in at once.
+    bool called = false;
+    uint64_t requests = 0;
+    std::vector<std::jthread> threads;
+  };
 
-  void add_thread(const Locked<Roles>& roles);
   void serve();
-  void await_turn(Locked<Roles>& roles);
-  bool receive(fuse_buf& buffer);
+  void sleep();
+  // These return whether there has been a request.
+  bool answer_next(fuse_buf& buffer);
+  bool listen();
   [[nodiscard]] bool await_request(int timeout_ms) const;
+  void find_stand_in(bool holds_others_up);
+  void add_thread(const Locked<Roles>& roles);
 
   fuse_session* session_;
   Releases& releases_;
   std::function<void()> ended_;
+  const size_t cores_ = std::thread::hardware_concurrency();
   UniqueFd stop_;
   std::atomic<bool> stopping_ = false;
-  struct Roles {
-    bool listening = false;
-    bool standing_by = false;
-    uint64_t requests = 0;
-    // Those that are not answering a request.
-    size_t free = 0;
-    std::vector<std::jthread> threads;
-  };
+  // Reads and large writes that are being answered.
+  std::atomic<size_t> long_requests_ = 0;
   Synchronized<Roles> roles_;
   std::condition_variable wanted_;
 };
