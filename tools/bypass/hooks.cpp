@@ -67,6 +67,11 @@ ssize_t preadv(int fd, const iovec* parts, int count, off_t offset) {
                     [&] { return next.preadv(fd, parts, count, offset); });
 }
 
+ssize_t preadv2(int fd, const iovec* parts, int count, off_t offset, int flags) {
+  return read_parts(fd, parts_of(parts, flags == 0 ? count : 0), offset == -1 ? nullptr : &offset,
+                    [&] { return next.preadv2(fd, parts, count, offset, flags); });
+}
+
 void* mmap(void* address, size_t length, int protection, int flags, int fd, off_t offset) noexcept {
   if (Descriptor* const descriptor = only_reads_file(protection, flags) ? Descriptor::at(fd) : nullptr) {
     const KeptErrno kept;
@@ -89,6 +94,7 @@ int close(int fd) {
 static_assert(sizeof(off_t) == sizeof(off64_t));
 [[gnu::alias("pread")]] ssize_t pread64(int, void*, size_t, off64_t);
 [[gnu::alias("preadv")]] ssize_t preadv64(int, const iovec*, int, off64_t);
+[[gnu::alias("preadv2")]] ssize_t preadv64v2(int, const iovec*, int, off64_t, int);
 [[gnu::alias("mmap")]] void* mmap64(void*, size_t, int, int, int, off64_t) noexcept;
 
 }  // extern "C"

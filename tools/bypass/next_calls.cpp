@@ -19,6 +19,7 @@ void find_next(Function*& call, const char* name) {
   find_next(next.pread, "pread");
   find_next(next.readv, "readv");
   find_next(next.preadv, "preadv");
+  find_next(next.preadv2, "preadv2");
   find_next(next.mmap, "mmap");
   find_next(next.close, "close");
 }
@@ -33,6 +34,8 @@ constinit NextCalls next{
     .readv = [](int fd, const iovec* parts, int count) { return ::syscall(SYS_readv, fd, parts, count); },
     .preadv = [](int fd, const iovec* parts, int count,
                  off_t offset) { return ::syscall(SYS_preadv, fd, parts, count, offset, 0); },
+    .preadv2 = [](int fd, const iovec* parts, int count, off_t offset,
+                  int flags) { return ::syscall(SYS_preadv2, fd, parts, count, offset, 0, flags); },
     .mmap = map_own,
     .close = [](int fd) { return static_cast<int>(::syscall(SYS_close, fd)); }};
 

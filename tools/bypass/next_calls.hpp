@@ -16,6 +16,7 @@ struct NextCalls {
   ssize_t (*pread)(int, void*, size_t, off_t);
   ssize_t (*readv)(int, const iovec*, int);
   ssize_t (*preadv)(int, const iovec*, int, off_t);
+  ssize_t (*preadv2)(int, const iovec*, int, off_t, int);
   void* (*mmap)(void*, size_t, int, int, int, off_t);
   int (*close)(int);
 };
