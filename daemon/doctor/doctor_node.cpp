@@ -127,9 +127,10 @@ class NodeCheck {
          fmt::format("off, since {}; large cached files are read through the daemon, a little more slowly",
                      cause),
          cause.contains("CAP_SYS_ADMIN")
-             ? "none is needed; an admin can give it to jobs with Cistern's Slurm prolog"
-         : cause.contains("libfuse") ? "none is needed; the conda-forge toolchain has a newer libfuse"
-         : cause.contains("Linux") ? "none is needed; it takes a newer kernel"
+             ? "`run --bypass` is as fast; or an admin can give it to jobs with Cistern's Slurm prolog"
+         : cause.contains("libfuse")
+             ? "`run --bypass` is as fast; or the conda-forge toolchain has a newer libfuse"
+         : cause.contains("Linux") ? "`run --bypass` is as fast, and needs no newer kernel"
                                    : "name a folder on a plain local file system with --scratch or --cache");
   }
 

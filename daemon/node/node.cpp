@@ -110,6 +110,7 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
                platform.tuning},
       pools{.disk = platform.make_pool(settings.tuning.threads_for_disk() * environment.tiers().size()),
             .sync = platform.make_pool(settings.tuning.threads_for_disk() * environment.tiers().size()),
+            .disk_read_ahead = platform.make_pool(settings.tuning.threads_for_disk()),
             .journal = platform.make_pool(1),
             .replies = platform.make_pool(settings.tuning.workers + 1),
             .read = platform.make_pool(48),
@@ -146,8 +147,8 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
 void Node::halt() {
   if (std::exchange(is_halted_, true)) return;
   for (Tier& tier : cache.tiers) tier.local_disk.keep_files();
-  for (const auto* pool : {&pools.disk, &pools.sync, &pools.journal, &pools.replies, &pools.read,
-                           &pools.drain, &pools.job, &pools.invalidation})
+  for (const auto* pool : {&pools.disk, &pools.sync, &pools.disk_read_ahead, &pools.journal, &pools.replies,
+                           &pools.read, &pools.drain, &pools.job, &pools.invalidation})
     (*pool)->join();
   peers.transport->halt();
   loop.abandon();

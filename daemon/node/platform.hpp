@@ -26,6 +26,7 @@ struct Platform {
 struct Pools {
   std::unique_ptr<BlockingPool> disk;
   std::unique_ptr<BlockingPool> sync;
+  std::unique_ptr<BlockingPool> disk_read_ahead;
   std::unique_ptr<BlockingPool> journal;
   std::unique_ptr<BlockingPool> replies;
   std::unique_ptr<BlockingPool> read;

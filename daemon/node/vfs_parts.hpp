@@ -16,22 +16,25 @@ struct VfsParts {
         user(User::of_process()),
         changes(cluster, inodes, kernel, *context.pools.invalidation, user, settings),
         revalidator(cluster, inodes, metadata.names, settings),
+        kept_attributes(context.loop, inodes, revalidator, kernel, *context.pools.invalidation, settings),
         originals(context.loop, inodes, metadata.locator, cache.chunks, kernel, context.buffers,
                   *context.pools.read),
+        disk_read_ahead(cache.chunks, *context.pools.disk_read_ahead, settings.tuning.chunks_ahead_of_disk()),
         reader(context.loop, inodes, revalidator, writes.buffer, writes.replica_reader, cache.chunks,
-               cache.fetcher, originals, *context.pools.disk, settings, !context.options.no_fill),
-        whole_files(cache.chunks),
+               cache.fetcher, originals, disk_read_ahead, *context.pools.disk, settings,
+               !context.options.no_fill),
+        whole_files(cache.chunks, cache.chunks.capacity() / (context.options.read_only ? 1 : 2)),
         committer(cluster, inodes, changes, writes.buffer, writes.overflow, writes.preemption, settings),
         syncer(cluster, committer, writes.buffer, *context.pools.sync, settings),
         writer(cluster, revalidator, committer, writes.buffer, writes.overflow, *context.pools.disk, kernel,
                *context.pools.sync, settings),
         tree(cluster, inodes, metadata.names, revalidator, changes, committer, user, settings),
-        attributes(inodes, revalidator, changes, writer, committer, user, settings),
+        attributes(inodes, revalidator, kept_attributes, changes, writer, committer, user, settings),
         xattrs(inodes, revalidator, attributes, metadata.locator, kernel, user, settings),
         holes(inodes, revalidator, writer, metadata.locator, kernel, *context.pools.invalidation),
         locks(cluster, inodes, revalidator, kernel, *context.pools.invalidation, settings),
         files(cluster.rpc(), inodes, revalidator, reader, whole_files, originals, writer, committer, locks,
-              writes.buffer, kernel, user, settings),
+              writes.buffer, kernel, *context.pools.sync, user, settings),
         implicit_handles(context.loop, files, locks, *context.pools.invalidation),
         locations(cluster, metadata.names, inodes, cache.chunks, writes.buffer),
         calls{settings,
@@ -58,7 +61,9 @@ struct VfsParts {
   InodeTable inodes;
   MutationClient changes;
   Revalidator revalidator;
+  KeptAttributes kept_attributes;
   Originals originals;
+  DiskReadAhead disk_read_ahead;
   Reader reader;
   WholeFiles whole_files;
   Committer committer;

@@ -213,6 +213,7 @@ struct NodeStatus {
   uint64_t worker_bytes = 0;
   std::vector<AlertStatus> alerts;
   SentAndReceived control_messages;
+  bool read_only = false;
   bool passthrough = false;
   std::string passthrough_reason;
   BySource<uint64_t> read_bytes;
@@ -229,7 +230,7 @@ struct NodeStatus {
 };
 CISTERN_JSON(NodeStatus, pid, version, mount_point, backing, job, job_dir, host, ending, rank, members,
              sequencer, follower, epoch, in_touch, lost_ranks, address, transport, transport_bytes,
-             rdma_copied_bytes, workers, worker_bytes, alerts, control_messages, passthrough,
+             rdma_copied_bytes, workers, worker_bytes, alerts, control_messages, read_only, passthrough,
              passthrough_reason, read_bytes, read_bytes_note, bypass, sources, cache, plan, drain,
              checkpoints, overflow, metrics, log)
 

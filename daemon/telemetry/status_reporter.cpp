@@ -103,6 +103,7 @@ Task<NodeStatus> StatusReporter::own() {
   status.alerts = report_alerts(*node_.peers.alerts);
   status.control_messages.sent = node_.peers.rpc.control_messages().sent;
   status.control_messages.received = node_.peers.rpc.control_messages().received;
+  status.read_only = options_.read_only || node_.settings.store.read_only;
   status.passthrough = mount_.has_passthrough();
   status.passthrough_reason = mount_.read_path();
   status.read_bytes.local = node_.vfs.reader.local_bytes();

@@ -24,6 +24,7 @@ void Blob::take_over(uint64_t bytes) {
 }
 
 Result<std::shared_ptr<const UniqueFd>> Blob::open() {
+  if (auto shared = file.if_open()) return shared;
   // First, so that no file is ever without it.
   if (link_) TRY(link_->point_to(file.name()));
   auto opened = file.open();

@@ -26,6 +26,18 @@ LocalDisk& BlobDisks::next() const {
   return disk.refuses_blobs ? main() : disk;
 }
 
+LocalDisk& BlobDisks::next_with_room(uint64_t bytes) const {
+  const size_t first = (*turn_)++;
+  for (size_t turn = first; turn < first + for_new_.size(); ++turn) {
+    LocalDisk& disk = *for_new_[turn % for_new_.size()];
+    if (disk.refuses_blobs || bytes > disk.capacity() || !disk.reserve(bytes, EvictionClass::kUndrained))
+      continue;
+    disk.release(bytes);
+    return disk;
+  }
+  return main();
+}
+
 std::shared_ptr<Blob> BlobDisks::make_blob(LocalDisk& disk, BlobId id, bool written_here) const {
   for (const auto& [further, folder] : further_) {
     if (further == &disk)

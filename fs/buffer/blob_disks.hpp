@@ -22,6 +22,8 @@ class BlobDisks {
   [[nodiscard]] uint64_t capacity() const;
   // Each in turn, but for those that have failed.
   [[nodiscard]] LocalDisk& next() const;
+  // The next that can make that much room, or else the main one. Blocks.
+  [[nodiscard]] LocalDisk& next_with_room(uint64_t bytes) const;
 
   [[nodiscard]] std::shared_ptr<Blob> make_blob(LocalDisk& disk, BlobId id, bool written_here) const;
   // Those that an earlier daemon has left. Blocks.

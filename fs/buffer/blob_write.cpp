@@ -30,6 +30,7 @@ Result<> BlobWrite::run(Buffer& buffer, std::string_view data) {
   };
   TRY(checksummer.open(blob->id, offset, offset + data.size(), read_back));
   has_begun = true;
+  if (unreserved >= kSmallestBulk) blob->file.disk().prepare_write(*file, offset, data.size());
   auto written = file->write_at(data, offset);
   if (!written && is_out_of_space(written.error())) blob->file.disk().note_full_disk();
   return written;

@@ -31,7 +31,12 @@ std::shared_ptr<Blob> Buffer::make_blob(LocalDisk* disk) {
   return add_blob(BlobId{random_number()}, true, disk);
 }
 
-std::shared_ptr<Blob> Buffer::blob_for_copy(BlobId id) { return add_blob(id, false, nullptr); }
+Task<std::shared_ptr<Blob>> Buffer::blob_for_copy(BlobId id, uint64_t bytes) {
+  LocalDisk* disk = nullptr;
+  if (disks_.for_new().size() > 1 && !find(id))
+    disk = co_await disk_.run([&] { return &disks_.next_with_room(bytes); });
+  co_return add_blob(id, false, disk);
+}
 
 std::shared_ptr<Blob> Buffer::add_blob(BlobId id, bool written_here, LocalDisk* disk) {
   const auto contents = contents_.lock();
@@ -74,13 +79,10 @@ std::shared_ptr<Blob> Buffer::Contents::unkeep(Kept::iterator blob) {
 }
 
 void Buffer::drop(BlobId id) {
-  std::shared_ptr<Blob> dropped;  // deleted after the lock is released
-  std::shared_ptr<BlobPin> pin;
   const auto contents = contents_.lock();
   if (!contents->kept_at.contains(id)) return;
-  dropped = contents->unkeep(contents->kept_at.at(id));
-  pin = dropped->pin.lock();
-  if (pin) pin->kept = dropped;
+  const auto dropped = contents->unkeep(contents->kept_at.at(id));
+  if (const auto pin = dropped->pin.lock()) pin->kept = dropped;
 }
 
 Result<Slice> Buffer::slice(const Extent& extent) const {
@@ -269,24 +271,24 @@ void Buffer::note_drained(const Retire& request) {
 }
 
 bool Buffer::evict_outdated() {
-  std::shared_ptr<Blob> victim;  // deleted after the lock is released
   const auto contents = contents_.lock();
-  while (!victim && !contents->outdating.empty() &&
-         contents->outdating.begin()->first <= contents->drained_bytes) {
+  while (!contents->outdating.empty() && contents->outdating.begin()->first <= contents->drained_bytes) {
     const auto blob =
         contents->kept_at.at(contents->outdating.extract(contents->outdating.begin()).value().second);
-    if (blob->use_count() == 1 && !(*blob)->was_read) victim = contents->unkeep(blob);
+    if (blob->use_count() > 1 || (*blob)->was_read) continue;
+    contents->unkeep(blob);
+    return true;
   }
-  return victim != nullptr;
+  return false;
 }
 
 bool Buffer::evict(const LocalDisk& disk) {
-  std::shared_ptr<Blob> victim;  // deleted after the lock is released
   const auto contents = contents_.lock();
   const auto unused = std::ranges::find_if(
       contents->kept, [&](const auto& blob) { return blob.use_count() == 1 && &blob->file.disk() == &disk; });
-  if (unused != contents->kept.end()) victim = contents->unkeep(unused);
-  return victim != nullptr;
+  if (unused == contents->kept.end()) return false;
+  contents->unkeep(unused);
+  return true;
 }
 
 Async<Bytes> Buffer::on_read(const ReadExtent& request) {

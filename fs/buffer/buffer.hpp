@@ -28,8 +28,8 @@ class Buffer {
 
   // On that disk, or else on the one whose turn it is.
   std::shared_ptr<Blob> make_blob(LocalDisk* disk = nullptr);
-  // Makes it if need be.
-  std::shared_ptr<Blob> blob_for_copy(BlobId id);
+  // Makes it if need be, on a disk with room for `bytes`.
+  Task<std::shared_ptr<Blob>> blob_for_copy(BlobId id, uint64_t bytes);
   [[nodiscard]] std::shared_ptr<Blob> find(BlobId id) const;
   [[nodiscard]] bool is_stray(BlobId id) const;
   [[nodiscard]] std::shared_ptr<BlobPin> pin(BlobId id);

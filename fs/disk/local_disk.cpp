@@ -1,15 +1,37 @@
 #include "fs/disk/local_disk.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <algorithm>
 #include <filesystem>
 #include <optional>
 
 namespace cistern::fs {
+namespace {
+
+bool is_on_ext4(const UniqueFd& directory) {
+  struct statfs status{};
+  return ::fstatfs(directory.get(), &status) == 0 && status.f_type == EXT4_SUPER_MAGIC;
+}
+
+}  // namespace
+
+LocalDisk::LocalDisk(UniqueFd directory, uint64_t capacity)
+    : directory_(std::move(directory)),
+      is_ext4_(is_on_ext4(directory_)),
+      full_capacity_(capacity),
+      capacity_(capacity) {}
+
+// ext4 would else account for each block by itself. XFS would keep space beyond the file's end from then on.
+void LocalDisk::prepare_write(const UniqueFd& file, uint64_t offset, uint64_t length) const {
+  if (is_ext4_)
+    ::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset), static_cast<off_t>(length));
+}
 
 bool LocalDisk::try_reserve(uint64_t bytes, EvictionClass use) {
   const uint64_t limit = limit_for(use);

@@ -27,8 +27,7 @@ class LocalDisk {
   // Frees some space of its use, or returns false.
   using Evictor = std::function<bool()>;
 
-  LocalDisk(UniqueFd directory, uint64_t capacity)
-      : directory_(std::move(directory)), full_capacity_(capacity), capacity_(capacity) {}
+  LocalDisk(UniqueFd directory, uint64_t capacity);
 
   ~LocalDisk() { deleter_.run(); }
 
@@ -47,6 +46,8 @@ class LocalDisk {
     return use == EvictionClass::kUndrained ? capacity() : std::min(capacity(), allowance_.load());
   }
   [[nodiscard]] uint64_t used() const { return used_; }
+  // Before a write of new blocks to one of its files, where that makes it faster.
+  void prepare_write(const UniqueFd& file, uint64_t offset, uint64_t length) const;
   // Of the files in `folder`, which is relative to its own.
   [[nodiscard]] Result<> sync_names(const std::string& folder = ".") const;
 
@@ -82,6 +83,7 @@ class LocalDisk {
   void take(Reserve& reserve);
 
   UniqueFd directory_;
+  const bool is_ext4_;
   const uint64_t full_capacity_;
   std::atomic<uint64_t> capacity_;
   // For all but undrained data.

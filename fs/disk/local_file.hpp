@@ -17,7 +17,6 @@ class LocalFile {
   Result<std::shared_ptr<const UniqueFd>> open();
   // Null unless someone has it open. Never blocks.
   [[nodiscard]] std::shared_ptr<const UniqueFd> if_open() const { return state_.lock()->descriptor.lock(); }
-  [[nodiscard]] bool is_open() const { return !state_.lock()->descriptor.expired(); }
   [[nodiscard]] LocalDisk& disk() const { return local_disk_; }
   [[nodiscard]] const std::string& name() const { return name_; }
   void charge(uint64_t reserved) { charged_ += reserved; }

@@ -1,6 +1,9 @@
 #include "fs/disk/slice.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+
+#include "fs/disk/local_disk.hpp"
 
 namespace cistern::fs {
 namespace {
@@ -20,6 +23,17 @@ std::optional<Bytes> map_slice(const Slice& slice) {
   return Bytes{mapping, {static_cast<const char*>(start) + lead, slice.size}};
 }
 
+bool is_mostly_in_memory(const Slice& slice) {
+  void* const start = ::mmap(nullptr, slice.size, PROT_READ, MAP_SHARED, slice.file->get(),
+                             static_cast<off_t>(slice.file_offset));
+  if (start == MAP_FAILED) return false;
+  std::vector<unsigned char> pages((slice.size - 1) / ::sysconf(_SC_PAGESIZE) + 1);
+  ::mincore(start, slice.size, pages.data());
+  ::munmap(start, slice.size);
+  const auto resident = std::ranges::count_if(pages, [](unsigned char page) { return (page & 1U) != 0; });
+  return std::cmp_greater(2 * resident, pages.size());
+}
+
 }  // namespace
 
 Slice Slice::part(size_t offset, size_t length) const {
@@ -34,6 +48,17 @@ Result<Bytes> Slice::load(BufferPool& pool) const {
   LET(const size_t count, file->read_at(space.span, file_offset));
   if (count != size) return fail(EIO, "a file in the cache is shorter than it was");
   return space.first(count);
+}
+
+std::optional<Bytes> Slice::load_directly(BufferPool& pool) const {
+  if (is_mostly_in_memory(*this)) return std::nullopt;
+  const UniqueFd direct(
+      ::open(fmt::format("/proc/self/fd/{}", file->get()).c_str(), O_RDONLY | O_DIRECT | O_CLOEXEC));
+  if (!direct) return std::nullopt;
+  const MutableBuffer space = pool.take(kBulkSize);
+  const size_t length = std::min<size_t>(in_whole_blocks(size), kBulkSize);
+  const ssize_t count = ::pread(direct.get(), space.span.data(), length, static_cast<off_t>(file_offset));
+  return std::cmp_less(count, size) ? std::nullopt : std::optional(space.first(size));
 }
 
 }  // namespace cistern::fs

@@ -20,6 +20,9 @@ struct Slice {
   [[nodiscard]] Slice part(size_t offset, size_t length) const;
   // Blocks if the bytes are in a file. Not for zeros.
   [[nodiscard]] Result<Bytes> load(BufferPool& pool) const;
+  // The same for bytes in a file, past the page cache. Empty if that has most of them, or if the disk or
+  // their alignment rule it out.
+  [[nodiscard]] std::optional<Bytes> load_directly(BufferPool& pool) const;
 };
 
 }  // namespace cistern::fs

@@ -74,6 +74,11 @@ class FuseMount final : public Mount {
     return session_ == nullptr || ::fuse_lowlevel_notify_inval_inode(session_, raw(ino), -1, 0) != -ENOENT;
   }
 
+  [[nodiscard]] bool forgets_answers_in_flight() const override {
+    constexpr unsigned kProtocolOfLinux510 = 32;
+    return protocol_ >= kProtocolOfLinux510;
+  }
+
   void forget_pages(FuseIno ino, uint64_t offset, uint64_t length) override {
     const std::shared_lock lock(session_mutex_);
     if (session_ != nullptr)
@@ -130,6 +135,7 @@ class FuseMount final : public Mount {
   }
 
   void negotiate(fuse_conn_info& connection) {
+    protocol_ = connection.proto_minor;
     connection.max_read = connection.max_write = rules_.largest_request();
     // Read-ahead that waits for a slow store must leave room for RELEASE.
     connection.max_background = connection.congestion_threshold = 1024;
@@ -180,6 +186,7 @@ class FuseMount final : public Mount {
 
   std::string no_passthrough_because_;
 
+  unsigned protocol_ = 0;
   bool splices_ = false;
   bool offers_no_open_ = false;
   bool coherent_direct_io_ = false;

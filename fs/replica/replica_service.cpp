@@ -61,13 +61,13 @@ void ReplicaService::note_failure(const Error& error) {
 }
 
 Async<> ReplicaService::take(const ReplicaSpec& spec) {
-  std::map<BlobId, std::shared_ptr<Blob>> blobs;
+  std::map<BlobId, uint64_t> sizes;
   uint64_t fresh_bytes = 0;
   for (const BlockChecksum& block : spec.blocks()) {
     if (block.length() > kBulkSize || block.offset() > kLargestFile) co_return fail(EPROTO);
-    auto& blob = blobs[BlobId{block.blob()}];
-    if (!blob) blob = buffer_.blob_for_copy(BlobId{block.blob()});
-    if (!blob->has_block(block) && !buffer_.is_stray(blob->id)) fresh_bytes += block.length();
+    sizes[BlobId{block.blob()}] += block.length();
+    const auto blob = buffer_.find(BlobId{block.blob()});
+    if (!blob || (!blob->has_block(block) && !buffer_.is_stray(blob->id))) fresh_bytes += block.length();
   }
   // The rest is for this node's own writes.
   if (fresh_bytes > 0 &&
@@ -75,6 +75,8 @@ Async<> ReplicaService::take(const ReplicaSpec& spec) {
     co_return no_room();
 
   arriving_bytes_ += fresh_bytes;
+  std::map<BlobId, std::shared_ptr<Blob>> blobs;
+  for (const auto& [id, size] : sizes) blobs[id] = co_await buffer_.blob_for_copy(id, size);
   const auto runs = split_into_runs(spec);
   auto copied =
       co_await for_each_concurrently(cluster_.loop(), runs.size(), runs_at_once_, [&](size_t index) {

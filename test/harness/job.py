@@ -159,6 +159,10 @@ class Job:
     def unmount(self):
         self.each(lambda node: node.alive() and node.unmount())
 
+    def cpu_seconds(self):
+        """Of the daemons, and of their control threads."""
+        return sum(node.cpu_seconds() for node in self), sum(node.cpu_seconds(node.pid) for node in self)
+
     def total(self, group, key):
         return sum(node.status()[group][key] for node in self)
 

@@ -25,6 +25,9 @@ class BlockingPool {
     }
   }
 
+  // From any thread, for work that nobody waits for.
+  virtual void post(std::move_only_function<void()> work) = 0;
+
   // From within `work`: has the loop run `task` before `run` returns. ECANCELED once the loop has stopped.
   virtual Result<> call_loop(std::move_only_function<Task<>()> task) = 0;
 

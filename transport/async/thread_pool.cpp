@@ -21,9 +21,13 @@ void ThreadPool::join() {
   threads_->join();
 }
 
+void ThreadPool::post(std::move_only_function<void()> work) {
+  boost::asio::post(threads_->get_executor(), std::move(work));
+}
+
 Task<> ThreadPool::run_erased(std::move_only_function<void()> work) {
   const auto done = loop_.make_timer(kNoDeadline);
-  boost::asio::post(threads_->get_executor(), [this, &work, timer = done.get()] {
+  post([this, &work, timer = done.get()] {
     work();
     loop_.post([this, timer] { loop_.wake(*timer); });
   });

@@ -9,6 +9,7 @@ class ThreadPool final : public BlockingPool {
   ThreadPool(Loop& loop, size_t threads);
   ~ThreadPool() override;
 
+  void post(std::move_only_function<void()> work) override;
   // Waits for the task, so that a thread can't get ahead of the loop.
   Result<> call_loop(std::move_only_function<Task<>()> task) override;
   [[nodiscard]] Duration longest_wait() const override {

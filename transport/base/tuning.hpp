@@ -22,6 +22,7 @@ struct Tuning {
   // Of 2 MiB each.
   [[nodiscard]] size_t buffers() const { return 24 * scale(); }
   [[nodiscard]] size_t chunks_in_memory() const { return 64 * scale(); }
+  [[nodiscard]] size_t chunks_ahead_of_disk() const { return 32 * scale(); }
   [[nodiscard]] size_t read_ahead_chunks() const { return 6 * scale(); }
   [[nodiscard]] size_t fetches_at_once() const { return 16 * scale(); }
   [[nodiscard]] size_t copies_at_once() const { return 2 * scale(); }

@@ -31,7 +31,7 @@ RetentionScore ChunkEvictor::score_of(const ChunkSlot& slot) const {
 }
 
 bool ChunkEvictor::is_in_use(const std::shared_ptr<ChunkSlot>& slot) {
-  return TierAllocator::is_pinned(slot) || (slot->file->handed_out && slot->file->local.is_open());
+  return TierAllocator::is_pinned(slot) || (slot->file->handed_out && slot->file->local.if_open());
 }
 
 // Null if all that it tries are in use.

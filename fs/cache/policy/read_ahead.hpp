@@ -15,6 +15,7 @@ class ReadAhead {
     // The kernel's own read-ahead arrives slightly out of order.
     const bool sequential = offset <= end_ + kSlack && end_ <= offset + kSlack;
     if (!sequential) run_ = end_ = requested_ = 0;
+    last_offset_ = offset;
     run_ += size;
     end_ = std::max(end_, offset + size);
     if (run_ < kMinRun) return {};
@@ -24,11 +25,19 @@ class ReadAhead {
     return {from, requested_};
   }
 
+  // The range around and after the last read that is worth having in memory. `memcpy` may go through a
+  // mapping backwards.
+  [[nodiscard]] std::pair<uint64_t, uint64_t> nearby() const {
+    if (run_ < kMinRun / 2) return {};
+    return {last_offset_, end_ + std::min(2 * run_, 2 * kChunkSize)};
+  }
+
  private:
   static constexpr uint64_t kSlack = kChunkSize / 2;
   static constexpr uint64_t kMinRun = kChunkSize / 4;
 
   uint64_t run_ = 0;
+  uint64_t last_offset_ = 0;
   uint64_t end_ = 0;
   uint64_t requested_ = 0;
 };

@@ -35,8 +35,8 @@ void reply_error(fuse_req_t request, const Error& error) {
   ::fuse_reply_err(request, internal || unfit ? EIO : code);
 }
 
-void AsyncReplies::answer(fuse_req_t request, Work work, BlockingPool* aside) {
-  loop_.spawn([this, request, aside, work = std::move(work)]() mutable -> Task<> {
+void AsyncReplies::answer(fuse_req_t request, Work work) {
+  loop_.spawn([this, request, work = std::move(work)]() mutable -> Task<> {
     const auto waiting = waiting_.insert(waiting_.end(), {request, Clock::now()});
     if (!std::exchange(watching_, true)) loop_.spawn([this] { return free_dying_callers(); });
     const Interrupted interrupted = [waiting] {
@@ -45,12 +45,12 @@ void AsyncReplies::answer(fuse_req_t request, Work work, BlockingPool* aside) {
     auto outcome = co_await work(interrupted);
     fuse_req_t unanswered = waiting->request;
     waiting_.erase(waiting);
-    if (outcome && aside != nullptr && unanswered != nullptr) {
+    if (outcome && outcome->aside != nullptr && unanswered != nullptr) {
       ++replying_aside_;
-      co_await aside->run([&] { std::exchange(*outcome, nullptr)(unanswered); });
+      co_await outcome->aside->run([&] { std::exchange(outcome->send, nullptr)(unanswered); });
       --replying_aside_;
     } else if (outcome) {
-      (*outcome)(unanswered);
+      outcome->send(unanswered);
     }
     if (!outcome && unanswered != nullptr) reply_error(unanswered, outcome.error());
   });

@@ -17,8 +17,16 @@ void reply_error(fuse_req_t request, const Error& error);
 // early if its caller is being killed, and its work then goes on unobserved.
 class AsyncReplies {
  public:
-  // Sends the reply. Given a null request, it only lets go of what the reply would have handed over.
-  using Answer = std::move_only_function<void(fuse_req_t)>;
+  struct Answer {
+    template <std::invocable<fuse_req_t> Send>
+    // NOLINTNEXTLINE(google-explicit-constructor)
+    Answer(Send sender, BlockingPool* pool = nullptr) : send(std::move(sender)), aside(pool) {}
+
+    // Given a null request, it only lets go of what the reply would have handed over.
+    std::move_only_function<void(fuse_req_t)> send;
+    // For one that copies much or reads a disk, and so is not sent from the loop.
+    BlockingPool* aside;
+  };
 
   // Whether the caller has had a signal, or its answer. Only a wait for a lock heeds that.
   using Interrupted = std::function<bool()>;
@@ -26,8 +34,8 @@ class AsyncReplies {
 
   explicit AsyncReplies(Loop& loop) : loop_(loop) {}
 
-  // From any thread. An answer that copies much, or reads a disk, is sent from a thread `aside`.
-  void answer(fuse_req_t request, Work work, BlockingPool* aside = nullptr);
+  // From any thread.
+  void answer(fuse_req_t request, Work work);
   // Answers all that still wait with ENOTCONN. Returns once their work has ended too, or after a while.
   Task<> finish();
 

@@ -71,11 +71,33 @@ void on_create(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t m
         });
 }
 
+bool is_in_memory(const Slices& slices) {
+  return std::ranges::none_of(slices, [](const Slice& slice) { return slice.file != nullptr; });
+}
+
+// Whether copying them takes less time than waking a thread.
+bool is_quick_to_send(const Slices& slices) {
+  constexpr size_t kShortCopy = 64 << 10U;
+  size_t bytes = 0;
+  for (const Slice& slice : slices) bytes += slice.size;
+  return bytes <= kShortCopy && is_in_memory(slices);
+}
+
+// A slice with neither memory nor a file stands for zeros.
+char* memory_of(const Slice& slice) {
+  static std::array<char, kChunkSize> zeros;
+  return slice.memory != nullptr ? const_cast<char*>(slice.memory) : zeros.data();
+}
+
 // Bytes in a file are spliced, so that they are copied only once.
 void reply_slices(fuse_req_t request, const Slices& slices) {
-  static std::array<char, kChunkSize> zeros;
   if (request == nullptr) return;
-  if (slices.empty()) return void(::fuse_reply_buf(request, nullptr, 0));
+  if (is_in_memory(slices) && slices.size() < IOV_MAX) {
+    std::vector<iovec> parts;
+    parts.reserve(slices.size());
+    for (const Slice& slice : slices) parts.push_back({memory_of(slice), slice.size});
+    return void(::fuse_reply_iov(request, parts.data(), static_cast<int>(parts.size())));
+  }
   // libfuse would pass a short read on as the end of the file.
   for (const Slice& slice : slices) {
     struct stat status{};
@@ -95,15 +117,11 @@ void reply_slices(fuse_req_t request, const Slices& slices) {
       buffer->fd = slice.file->get();
       buffer->pos = static_cast<off_t>(slice.file_offset);
     } else {
-      buffer->mem = slice.memory != nullptr ? const_cast<char*>(slice.memory) : zeros.data();
+      buffer->mem = memory_of(slice);
     }
     ++buffer;
   }
-  if (slices.size() == 1 && !slices[0].file) {
-    ::fuse_reply_buf(request, static_cast<const char*>(storage[0].buf[0].mem), slices[0].size);
-  } else {
-    ::fuse_reply_data(request, storage.data(), {});
-  }
+  ::fuse_reply_data(request, storage.data(), {});
 }
 
 void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse_file_info* file) {
@@ -118,24 +136,22 @@ void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse
     return;
   }
   const bool fills_pages = !handle->direct && (file->flags & O_DIRECT) == 0;
-  defer(
-      request,
-      [handle, offset, size, fills_pages](Vfs& vfs) -> Async<Answer> {
-        const InodePtr& inode = handle->inode;
-        const auto version = [&] {
-          const auto locked = inode->state.lock();
-          return std::pair(locked->entry.generation(), locked->view().size());
-        };
-        const auto before = version();
-        CO_LET(Slices slices, co_await vfs.reader.read(inode, offset, size));
-        // The read has found a shorter file from outside. The kernel takes no size from an answer that an
-        // invalidation has overtaken, and would pad this with zeros. After an error it asks again.
-        if (const auto now = version(); fills_pages && now.first != before.first &&
-                                        now.second < std::min<uint64_t>(before.second, offset + size))
-          co_return fail(ESTALE);
-        co_return [slices = std::move(slices)](fuse_req_t asked) { reply_slices(asked, slices); };
-      },
-      &parts.replies);
+  defer(request, [handle, offset, size, fills_pages](Vfs& vfs) -> Async<Answer> {
+    const InodePtr& inode = handle->inode;
+    const auto version = [&] {
+      const auto locked = inode->state.lock();
+      return std::pair(locked->entry.generation(), locked->view().size());
+    };
+    const auto before = version();
+    CO_LET(Slices slices, co_await vfs.reader.read(inode, offset, size));
+    // The read has found a shorter file from outside. The kernel takes no size from an answer that an
+    // invalidation has overtaken, and would pad this with zeros. After an error it asks again.
+    if (const auto now = version(); fills_pages && now.first != before.first &&
+                                    now.second < std::min<uint64_t>(before.second, offset + size))
+      co_return fail(ESTALE);
+    BlockingPool* const aside = is_quick_to_send(slices) ? nullptr : &vfs.replies;
+    co_return Answer([slices = std::move(slices)](fuse_req_t asked) { reply_slices(asked, slices); }, aside);
+  });
 }
 
 void on_write(fuse_req_t request, fuse_ino_t /*ino*/, const char* data, size_t size, off_t offset,
@@ -143,24 +159,29 @@ void on_write(fuse_req_t request, fuse_ino_t /*ino*/, const char* data, size_t s
   const HandlePtr handle = handle_of(request, file);
   const bool append = (file->flags & O_APPEND) != 0 && file->writepage == 0;
   const auto acknowledge = [request, size] { ::fuse_reply_write(request, size); };
+  const bool is_early = append && (file->flags & O_DIRECT) != 0 && Writer::has_overtaken(*handle, offset);
+  Writer& writer = adapter_of(request).vfs.writer;
   if (const auto written =
-          adapter_of(request).vfs.writer.try_write(*handle, offset, {data, size}, append, acknowledge)) {
+          is_early ? std::nullopt : writer.try_write(*handle, offset, {data, size}, append, acknowledge)) {
     if (!*written) reply_error(request, written->error());
     return;
   }
-  defer(request, [handle, offset, copy = std::string(data, size), append](Vfs& vfs) -> Async<Answer> {
-    CO_TRY(co_await vfs.writer.write(handle, offset, copy, append));
-    co_return [count = copy.size()](fuse_req_t asked) {
-      if (asked != nullptr) ::fuse_reply_write(asked, count);
-    };
-  });
+  defer(request,
+        [handle, offset, copy = std::string(data, size), append, is_early](Vfs& vfs) -> Async<Answer> {
+          if (is_early) co_await vfs.writer.await_earlier_pieces(handle, offset);
+          CO_TRY(co_await vfs.writer.write(handle, offset, copy, append));
+          co_return [count = copy.size()](fuse_req_t asked) {
+            if (asked != nullptr) ::fuse_reply_write(asked, count);
+          };
+        });
 }
 
 void on_flush(fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file) {
   if (!adapter_of(request).sees_opens) return reply_never_again(request);
   const HandlePtr handle = handle_of(request, file);
   const auto flushed = adapter_of(request).vfs.committer.try_flush(*handle);
-  if (flushed && !adapter_of(request).vfs.locks.holds_ranges(handle->inode->id, file->lock_owner)) {
+  if (flushed &&
+      !adapter_of(request).vfs.locks.has_or_awaits(handle->inode->id, /*is_flock=*/false, file->lock_owner)) {
     return *flushed ? reply_success(request) : reply_error(request, flushed->error());
   }
   defer(request, [handle, flushed, owner = file->lock_owner](Vfs& vfs) -> Async<Answer> {

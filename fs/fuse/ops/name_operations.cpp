@@ -4,11 +4,15 @@ namespace cistern::fs {
 namespace {
 
 // The lookup is counted only if the kernel gets to hear of it.
+void reply_lookup(fuse_req_t request, const Result<fuse_entry_param>& reply) {
+  InodeTable& inodes = adapter_of(request).vfs.inodes;
+  if (!reply) return reply_error(request, reply.error());
+  if (::fuse_reply_entry(request, &*reply) != 0 && reply->ino != 0) inodes.forget(FuseIno{reply->ino}, 1);
+}
+
 Answer entry_answer(Vfs& vfs, Entry entry) {
   return [&vfs, entry = std::move(entry)](fuse_req_t request) {
-    if (request == nullptr) return;
-    const fuse_entry_param reply = to_entry_reply(vfs.attributes.remember(entry));
-    if (::fuse_reply_entry(request, &reply) != 0) vfs.inodes.forget(FuseIno{reply.ino}, 1);
+    if (request != nullptr) reply_lookup(request, to_entry_reply(vfs.attributes.remember(entry)));
   };
 }
 
@@ -25,12 +29,6 @@ Result<fuse_entry_param> to_lookup_reply(Adapter& adapter, uint32_t thread, cons
   if (settings.shared) return fail(ENOENT);
   // Briefly, since asking again is what has the directory checked.
   return fuse_entry_param{.entry_timeout = in_seconds(settings.recheck_interval / 10)};
-}
-
-void reply_lookup(fuse_req_t request, const Result<fuse_entry_param>& reply) {
-  InodeTable& inodes = adapter_of(request).vfs.inodes;
-  if (!reply) return reply_error(request, reply.error());
-  if (::fuse_reply_entry(request, &*reply) != 0 && reply->ino != 0) inodes.forget(FuseIno{reply->ino}, 1);
 }
 
 // With no OPEN to follow, a check that is due must be made now.
@@ -52,9 +50,10 @@ void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
     auto entry = co_await vfs.tree.find(directory, name);
     if (entry && is_file(*entry) && !adapter.sees_opens) {
       const InodePtr inode = vfs.inodes.remember(*entry);
-      std::ignore = co_await vfs.attributes.get(inode);
+      const bool is_due = !vfs.attributes.try_get(*inode);
+      if (is_due) std::ignore = co_await vfs.attributes.get(inode);
       vfs.inodes.forget(inode->ino, 1);
-      entry = co_await vfs.tree.find(directory, name);
+      if (is_due) entry = co_await vfs.tree.find(directory, name);
     }
     if (!entry && entry.error().code != ENOENT) co_return Failure(entry.error());
     co_return [&adapter, thread, entry = std::move(entry)](fuse_req_t asked) {

@@ -40,14 +40,10 @@ inline Result<HandlePtr> reader_of(fuse_req_t request, fuse_ino_t ino, const fus
 
 // Runs `work(vfs)` on the loop, and sends the answer that it gives.
 template <class Work>
-void defer(fuse_req_t request, Work work, BlockingPool* aside = nullptr) {
+void defer(fuse_req_t request, Work work) {
   Adapter& adapter = adapter_of(request);
-  adapter.deferred.answer(
-      request,
-      [&vfs = adapter.vfs, work = std::move(work)](const AsyncReplies::Interrupted&) mutable {
-        return work(vfs);
-      },
-      aside);
+  adapter.deferred.answer(request, [&vfs = adapter.vfs, work = std::move(work)](
+                                       const AsyncReplies::Interrupted&) mutable { return work(vfs); });
 }
 
 void reply_success(fuse_req_t request);

@@ -38,9 +38,20 @@ Duration Revalidator::visit(Inode& inode) {
   if (locked->superseded || locked->entry.removed()) return settings_.recheck_interval;
   if (is_file(locked->entry) && locked->visits.note(now, settings_.recheck_interval) && directory)
     ++directory->polled_files;
+  if (directory && !directory->was_used) directory->was_used = true;
   const FileTime due =
       std::min(own_due(*locked, directory.get(), now), directory ? directory->names_due.load() : INT64_MAX);
   return std::clamp<Duration>((due - now) * 1ns, 0s, settings_.recheck_interval);
+}
+
+Duration Revalidator::time_to_check_sample(const Inode& file, const Inode& directory) const {
+  if (directory.polled_files <= kMaxPolledFiles) return 0s;
+  const auto locked = file.state.lock();
+  // Only an `open` would show that the directory is still in use.
+  if (locked->may_be_open) return 0s;
+  const bool is_touched = locked->superseded || locked->entry.seq() != 0 || locked->writing;
+  if (!is_file(locked->entry) || locked->entry.linked() || is_touched) return 0s;
+  return (recheck_due(locked->entry, settings_.recheck_interval) - file_time_now()) * 1ns;
 }
 
 bool Revalidator::may_be_outdated(const InodeState& inode) const {

@@ -15,11 +15,16 @@ class Revalidator {
   // From any thread, without the inode's lock. Counts a use, and returns how long it will be until the next
   // check; nothing if one is due.
   Duration visit(Inode& inode);
+  // How long it will be until the file itself is checked, if it is one of a dataset that is read every epoch.
+  // Else nothing.
+  [[nodiscard]] Duration time_to_check_sample(const Inode& file, const Inode& directory) const;
   // Whether other nodes may have changed it without a word.
   [[nodiscard]] bool may_be_outdated(const InodeState& inode) const;
 
   // Does whatever those two call for. ESTALE if the object has gone, and is not open.
   Async<> update(InodePtr inode);
+  // Has its names compared with the backing store, if that is due.
+  Task<> check_names(InodePtr directory);
   // Asks the home of its last known name, or, if it has lost that, the sequencer.
   Async<> refresh(InodePtr inode);
   // The same, and has the backing store asked, however long that takes.
@@ -35,7 +40,6 @@ class Revalidator {
   [[nodiscard]] FileTime own_due(const InodeState& inode, const Inode* directory, FileTime now);
   Task<> check_if_due(InodePtr inode);
   Task<> check(InodePtr inode);
-  Task<> check_names(InodePtr directory);
   Async<> fetch(InodePtr inode, StoreCheck store_check);
 
   Cluster& cluster_;

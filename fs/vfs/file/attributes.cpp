@@ -16,10 +16,12 @@ uint64_t space_taken(const InodeState& inode) {
 
 }  // namespace
 
-Attributes::Attributes(InodeTable& inodes, Revalidator& revalidator, MutationClient& changes, Writer& writer,
-                       Committer& committer, const User& user, const Settings& settings)
+Attributes::Attributes(InodeTable& inodes, Revalidator& revalidator, KeptAttributes& kept_attributes,
+                       MutationClient& changes, Writer& writer, Committer& committer, const User& user,
+                       const Settings& settings)
     : inodes_(inodes),
       revalidator_(revalidator),
+      kept_attributes_(kept_attributes),
       changes_(changes),
       writer_(writer),
       committer_(committer),
@@ -64,10 +66,13 @@ Status Attributes::as_known(Inode& inode) {
 
 std::optional<Result<Status>> Attributes::try_get(Inode& inode) {
   const Duration until_check = revalidator_.visit(inode);
+  const Duration kept = kept_attributes_.grant(inode);
   const auto locked = inode.state.lock();
   if (locked->is_unnamed() && !is_directory(locked->entry)) return fail(ESTALE);
   if (until_check == 0s || revalidator_.may_be_outdated(*locked)) return std::nullopt;
-  return describe(inode.ino, *locked, until_check);
+  Status status = describe(inode.ino, *locked, until_check);
+  if (status.keep_attributes > 0s) status.keep_attributes = std::max(status.keep_attributes, kept);
+  return status;
 }
 
 Async<Status> Attributes::get(InodePtr inode) {

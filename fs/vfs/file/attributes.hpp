@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fs/vfs/coherence/kept_attributes.hpp"
 #include "fs/vfs/write/writer.hpp"
 
 namespace cistern::fs {
@@ -24,8 +25,9 @@ struct AttributeChange {
 // Mode, owner, size and times. Coroutines run on the loop; the other calls may come from any thread.
 class Attributes {
  public:
-  Attributes(InodeTable& inodes, Revalidator& revalidator, MutationClient& changes, Writer& writer,
-             Committer& committer, const User& user, const Settings& settings);
+  Attributes(InodeTable& inodes, Revalidator& revalidator, KeptAttributes& kept_attributes,
+             MutationClient& changes, Writer& writer, Committer& committer, const User& user,
+             const Settings& settings);
 
   // Counts one lookup by the kernel.
   Status remember(const Entry& entry);
@@ -45,6 +47,7 @@ class Attributes {
 
   InodeTable& inodes_;
   Revalidator& revalidator_;
+  KeptAttributes& kept_attributes_;
   MutationClient& changes_;
   Writer& writer_;
   Committer& committer_;

@@ -8,11 +8,17 @@ namespace {
 // The kernel's mark on the `open` of a program that is to be run.
 constexpr int kExecutes = 040;
 
+// A program that tries again after a failed `close` may overtake that file's release, which ends the failure.
+bool has_failed_writer(const Inode& inode) {
+  const auto locked = inode.state.lock();
+  return locked->writing && locked->writing->failure && locked->writing->writers > 0;
+}
+
 }  // namespace
 
 HandleTable::HandleTable(Rpc& rpc, InodeTable& inodes, Revalidator& revalidator, Reader& reader,
                          WholeFiles& whole_files, Originals& originals, Writer& writer, Committer& committer,
-                         Locks& locks, Buffer& buffer, Kernel& kernel, const User& user,
+                         Locks& locks, Buffer& buffer, Kernel& kernel, BlockingPool& pool, const User& user,
                          const Settings& settings)
     : inodes_(inodes),
       revalidator_(revalidator),
@@ -24,6 +30,7 @@ HandleTable::HandleTable(Rpc& rpc, InodeTable& inodes, Revalidator& revalidator,
       locks_(locks),
       buffer_(buffer),
       kernel_(kernel),
+      pool_(pool),
       user_(user),
       settings_(settings) {
   rpc.serve(this, &HandleTable::on_find_open);
@@ -33,11 +40,13 @@ std::optional<Result<Opened>> HandleTable::try_open(const InodePtr& inode, int f
   if (revalidator_.visit(*inode) == 0s || (settings_.shared && (flags & O_TRUNC) != 0)) return std::nullopt;
   // Else it is as new as the kernel's lookup, or would have been recalled.
   if (const auto locked = inode->state.lock(); !locked->entry.writers().empty()) return std::nullopt;
+  if (has_failed_writer(*inode)) return std::nullopt;
   return add_handle(inode, flags, false);
 }
 
 Async<Opened> HandleTable::open(InodePtr inode, int flags, bool created) {
   if (created) co_return add_handle(inode, flags, true);
+  if (has_failed_writer(*inode)) co_await pool_.run([this] { kernel_.catch_up(); });
   CO_TRY(co_await revalidator_.update(inode));
   CO_LET(const Opened opened, add_handle(inode, flags, false));
   if (!settings_.shared || (flags & O_TRUNC) == 0) co_return opened;
@@ -49,8 +58,13 @@ Async<Opened> HandleTable::open(InodePtr inode, int flags, bool created) {
 }
 
 Result<HandlePtr> HandleTable::open_implicitly(const InodePtr& inode) {
-  LET(const Opened opened, add_handle(inode, O_RDONLY, false));
-  return at(opened.handle);
+  const auto opened = add_handle(inode, O_RDONLY, false);
+  // For the log, since a program that has mapped it gets only a SIGBUS.
+  if (failed_with(opened, EACCES))
+    return fail(EACCES, "a program may not read {}, which it has opened",
+                printable(inode->state.lock()->entry.name()));
+  if (!opened) return Failure(opened.error());
+  return at(opened->handle);
 }
 
 Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool created) {
@@ -141,6 +155,7 @@ void HandleTable::release(HandleId id) {
   if (handle.writes) writer_.remove_writer(handle, *locked);
   if (--locked->handles > 0) return;
   locked->pins.clear();
+  reader_.note_last_close(*locked);
   originals_.note_close(inode);
   locked->outdated_base.reset();
   if (locked->passthrough) kernel_.end_passthrough(locked->passthrough->id);

@@ -24,7 +24,7 @@ class HandleTable {
  public:
   HandleTable(Rpc& rpc, InodeTable& inodes, Revalidator& revalidator, Reader& reader, WholeFiles& whole_files,
               Originals& originals, Writer& writer, Committer& committer, Locks& locks, Buffer& buffer,
-              Kernel& kernel, const User& user, const Settings& settings);
+              Kernel& kernel, BlockingPool& pool, const User& user, const Settings& settings);
 
   // ESTALE makes the kernel look the name up again, and come back with the right inode.
   // Empty if other nodes must be asked, which `open` does.
@@ -53,6 +53,7 @@ class HandleTable {
   Locks& locks_;
   Buffer& buffer_;
   Kernel& kernel_;
+  BlockingPool& pool_;
   const User& user_;
   const Settings& settings_;
   struct Table {

@@ -47,10 +47,11 @@ void ImplicitHandles::release_closed() {
   std::map<std::pair<pid_t, FileId>, size_t> flocks;
   for (const auto& [key, kept] : latest_first) {
     const FileId file = kept.handle->inode->id;
-    const bool is_flock =
-        std::get<Use>(key) == Use::kFlock && locks_.wants_flock(file, std::get<uint64_t>(key));
+    const bool has_lock =
+        locks_.has_or_awaits(file, std::get<Use>(key) == Use::kFlock, std::get<uint64_t>(key));
+    const bool is_flock = has_lock && std::get<Use>(key) == Use::kFlock;
     // A process outside the daemon's namespace has no id here, and keeps its lock until it unlocks.
-    if (kept.process == 0 && (is_flock || locks_.holds_ranges(file, std::get<uint64_t>(key)))) continue;
+    if (kept.process == 0 && has_lock) continue;
     const auto has_it = [&](pid_t process) {
       return descriptors(process, file) > (is_flock ? flocks[{process, file}]++ : 0);
     };

@@ -183,13 +183,8 @@ Async<> Locks::unlock(const Handle& handle, Lock lock) {
   co_return Result<>{};
 }
 
-bool Locks::holds_ranges(FileId file, uint64_t owner) const {
-  const auto owners = owners_.lock();
-  return owners->holders.contains({file, false, owner});
-}
-
-bool Locks::wants_flock(FileId file, uint64_t owner) const {
-  return owners_.lock()->holders.contains({file, true, owner});
+bool Locks::has_or_awaits(FileId file, bool is_flock, uint64_t owner) const {
+  return owners_.lock()->holders.contains({file, is_flock, owner});
 }
 
 Async<> Locks::release_ranges(HandlePtr handle, uint64_t owner) {

@@ -22,10 +22,8 @@ class Locks {
   // holder sees what all nodes have written.
   Async<> set(HandlePtr handle, Lock lock, GivesUp gives_up);
 
-  // From any thread.
-  [[nodiscard]] bool holds_ranges(FileId file, uint64_t owner) const;
-  // Whether it holds one, or waits for one.
-  [[nodiscard]] bool wants_flock(FileId file, uint64_t owner) const;
+  // Whether the owner holds a lock of that kind, or waits for one. From any thread.
+  [[nodiscard]] bool has_or_awaits(FileId file, bool is_flock, uint64_t owner) const;
   // Gives up in the background the locks that were last set through it.
   void release(const HandlePtr& handle);
   // For `close`, which ends all that the process holds of the file by `fcntl`.

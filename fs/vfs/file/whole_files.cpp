@@ -48,16 +48,28 @@ std::optional<WholeFiles::Found> WholeFiles::find(Inode& inode) {
   return file ? std::optional(Found{std::move(file), version}) : std::nullopt;
 }
 
+bool WholeFiles::may_hold(const Inode& inode) const {
+  const auto locked = inode.state.lock();
+  return !locked->bypasses.empty() || *held_ + locked->content.size() <= most_held_;
+}
+
+std::shared_ptr<const void> WholeFiles::hold(std::shared_ptr<const UniqueFd> file, uint64_t size) {
+  *held_ += size;
+  return {this, [file = std::move(file), held = held_, size](const void*) { *held -= size; }};
+}
+
 Result<bypass::Exchange> WholeFiles::grant(Handle& handle, uint64_t socket) {
   Inode& inode = *handle.inode;
-  const auto whole = counters_.memory() ? find(inode) : std::nullopt;
+  const auto whole = counters_.memory() && may_hold(inode) ? find(inode) : std::nullopt;
   if (!whole) return fail(EAGAIN);
   LET(auto fresh, BypassGrant::of(*whole->file, random_number()));
   auto locked = inode.state.lock();
   if (handle.released || !whole->stands_for(*locked)) return fail(EAGAIN);
+  auto pin = locked->bypasses.empty() ? hold(whole->file, locked->content.size())
+                                      : locked->bypasses.begin()->second.pin;
   // Processes that share a descriptor share its grant, and so the disk's read-ahead.
   const BypassGrant& grant =
-      *locked->bypasses.try_emplace(handle.id, std::move(fresh), whole->file).first->second.grant;
+      *locked->bypasses.try_emplace(handle.id, std::move(fresh), std::move(pin)).first->second.grant;
   TRY(grant.send(socket, counters_.memory()));
   locked->served = true;
   const bypass::Exchange granted{socket, grant.mark(), locked->content.size()};

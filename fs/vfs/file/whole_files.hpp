@@ -19,7 +19,8 @@ class WholeFiles {
     [[nodiscard]] bool stands_for(const InodeState& inode) const;
   };
 
-  explicit WholeFiles(ChunkIndex& index) : index_(index) {}
+  // Nothing can evict a file while a program has it, so programs get no more than `most_held` bytes at once.
+  WholeFiles(ChunkIndex& index, uint64_t most_held) : index_(index), most_held_(most_held) {}
 
   std::optional<Found> find(Inode& inode);
   // EAGAIN if the program must read through the mount for now.
@@ -27,7 +28,13 @@ class WholeFiles {
   [[nodiscard]] SharedCounters::Totals bypassed() const { return counters_.totals(); }
 
  private:
+  [[nodiscard]] bool may_hold(const Inode& inode) const;
+  std::shared_ptr<const void> hold(std::shared_ptr<const UniqueFd> file, uint64_t size);
+
   ChunkIndex& index_;
+  const uint64_t most_held_;
+  // Shared with the inodes, which outlive this.
+  std::shared_ptr<std::atomic<uint64_t>> held_ = std::make_shared<std::atomic<uint64_t>>(0);
   SharedCounters counters_;
 };
 

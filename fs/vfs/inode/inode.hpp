@@ -142,16 +142,19 @@ struct Inode {
   const FuseIno ino;
   const FileId id;
   Synchronized<InodeState> state;
-  // For a directory: when its names are next compared with the backing store, and how many are polled.
+  // For a directory: when its names are next compared with the backing store, how many are polled, and
+  // whether one has been used lately.
   std::atomic<FileTime> names_due = file_time_now() + 1s / 1ns;
   std::atomic<uint32_t> polled_files = 0;
+  std::atomic<bool> was_used = false;
 };
 using InodePtr = std::shared_ptr<Inode>;
 
-// One `open`. All but its first two fields are used under its inode's lock.
+// One `open`. All but its first three fields are used under its inode's lock.
 struct Handle {
   InodePtr inode;
   HandleId id{};
+  std::atomic<size_t> writes_under_way = 0;
   bool writes = false;
   bool direct = false;
   // An old kernel leaves its pages as they are when this writes past them.

@@ -14,6 +14,7 @@ class InodeTable {
 
   // The kernel never names an inode that it has forgotten.
   [[nodiscard]] InodePtr at(FuseIno ino) const;
+  [[nodiscard]] bool has(FuseIno ino) const { return table_.lock()->slot_of(ino) != nullptr; }
   // Null if the kernel does not know the object.
   [[nodiscard]] InodePtr find(FileId id) const;
   [[nodiscard]] InodePtr parent(const Inode& inode) const;

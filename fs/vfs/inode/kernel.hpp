@@ -19,6 +19,8 @@ class Kernel {
 
   // Takes no lock. Returns false if the kernel has no such inode.
   virtual bool forget_attributes(FuseIno ino) = 0;
+  // Whether that also holds against an answer that is on its way.
+  [[nodiscard]] virtual bool forgets_answers_in_flight() const = 0;
   // Also writes back what was stored through mappings. Blocks.
   // A `length` of 0 reaches to the end.
   virtual void forget_pages(FuseIno ino, uint64_t offset = 0, uint64_t length = 0) = 0;

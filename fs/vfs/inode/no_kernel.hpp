@@ -8,6 +8,7 @@ namespace cistern::fs {
 class NoKernel final : public Kernel {
  public:
   bool forget_attributes(FuseIno /*ino*/) override { return true; }
+  [[nodiscard]] bool forgets_answers_in_flight() const override { return false; }
   void forget_pages(FuseIno /*ino*/, uint64_t /*offset*/, uint64_t /*length*/) override {}
   void catch_up() override {}
   void forget_name(FuseIno /*directory*/, const std::string& /*name*/) override {}

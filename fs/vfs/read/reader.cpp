@@ -19,7 +19,7 @@ void note_delivery(InodeState& inode, const std::vector<ChunkRange>& parts) {
 
 Reader::Reader(Loop& loop, InodeTable& inodes, Revalidator& revalidator, Buffer& buffer,
                ReplicaReader& replica_reader, ChunkIndex& index, Fetcher& fetcher, Originals& originals,
-               BlockingPool& disk, const Settings& settings, bool fills)
+               DiskReadAhead& disk_read_ahead, BlockingPool& disk, const Settings& settings, bool fills)
     : loop_(loop),
       inodes_(inodes),
       revalidator_(revalidator),
@@ -28,6 +28,7 @@ Reader::Reader(Loop& loop, InodeTable& inodes, Revalidator& revalidator, Buffer&
       index_(index),
       fetcher_(fetcher),
       originals_(originals),
+      disk_read_ahead_(disk_read_ahead),
       disk_(disk),
       settings_(settings),
       watch_(fills),
@@ -75,6 +76,10 @@ void Reader::note_close(const Inode& inode) {
   index_.with_plan([&](ReadPlan& plan) { plan.note_read(path_hash); });
 }
 
+void Reader::note_last_close(const InodeState& inode) {
+  if (inode.entry.base().size() >= kChunkSize) disk_read_ahead_.forget(base_key(inode.entry));
+}
+
 std::optional<Slices> Reader::try_read(Handle& handle, uint64_t offset, size_t size) {
   Inode& inode = *handle.inode;
   auto locked = inode.state.lock();
@@ -85,14 +90,18 @@ std::optional<Slices> Reader::try_read(Handle& handle, uint64_t offset, size_t s
   const auto [ahead_from, ahead_to] =
       handle.read_ahead.advance(offset, size, settings_.tuning.read_ahead_chunks());
   const auto ahead = parts_of(locked->entry, locked->view(), ahead_from, ahead_to);
+  const auto [near_from, near_to] = handle.read_ahead.nearby();
+  const auto nearby = parts_of(locked->entry, locked->view(), near_from, near_to);
   for (const ChunkRange& part : parts) note_read(handle, part);
   locked.unlock();
 
   fetcher_.budget().note_asked(size);
   read_ahead(handle.inode, ahead);
+  for (const ChunkRange& part : nearby) disk_read_ahead_.begin(part);
   Slices slices;
   for (const ChunkRange& part : parts) {
-    auto slice = try_find(part);
+    auto slice = disk_read_ahead_.take(part);
+    if (!slice) slice = try_find(part);
     if (!slice) return std::nullopt;
     note_served(part, *slice);
     slices.push_back(std::move(*slice));

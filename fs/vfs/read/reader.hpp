@@ -6,6 +6,7 @@
 #include "fs/replica/replica_reader.hpp"
 #include "fs/vfs/coherence/revalidator.hpp"
 #include "fs/vfs/read/chunk_range.hpp"
+#include "fs/vfs/read/disk_read_ahead.hpp"
 #include "fs/vfs/read/originals.hpp"
 
 namespace cistern::fs {
@@ -17,7 +18,7 @@ class Reader {
  public:
   Reader(Loop& loop, InodeTable& inodes, Revalidator& revalidator, Buffer& buffer,
          ReplicaReader& replica_reader, ChunkIndex& index, Fetcher& fetcher, Originals& originals,
-         BlockingPool& disk, const Settings& settings, bool fills);
+         DiskReadAhead& disk_read_ahead, BlockingPool& disk, const Settings& settings, bool fills);
 
   // From any thread. Empty unless all of it is on this node. Starts read-ahead either way.
   std::optional<Slices> try_read(Handle& handle, uint64_t offset, size_t size);
@@ -27,6 +28,7 @@ class Reader {
   // For the cache's policies. The second takes the inode's lock.
   void note_open(Handle& handle, InodeState& inode);
   void note_close(const Inode& inode);
+  void note_last_close(const InodeState& inode);
 
   // For reading with no program waiting.
   static Source source_of(AncestorChain file, const ChunkRange& part);
@@ -58,6 +60,7 @@ class Reader {
   ChunkIndex& index_;
   Fetcher& fetcher_;
   Originals& originals_;
+  DiskReadAhead& disk_read_ahead_;
   BlockingPool& disk_;
   const Settings& settings_;
   FillTrigger watch_;

@@ -6,6 +6,12 @@
 namespace cistern::fs {
 namespace {
 
+auto count_as_under_way(Handle& handle) {
+  ++handle.writes_under_way;
+  const auto end = [](Handle* writer) { --writer->writes_under_way; };
+  return std::unique_ptr<Handle, decltype(end)>(&handle);
+}
+
 // A write through the page cache that starts inside a page is sent in two, if the kernel lacks that page.
 bool may_be_first_half(uint64_t offset, size_t size) {
   const uint64_t page = ::getpagesize();
@@ -141,6 +147,7 @@ void Writer::forget_pages(const Handle& handle, uint64_t offset, uint64_t length
 
 std::optional<Result<>> Writer::try_write(Handle& handle, uint64_t offset, std::span<const char> data,
                                           bool append, const std::function<void()>& acknowledge) {
+  const auto under_way = count_as_under_way(handle);
   forget_pages(handle, offset, data.size(), append);
   bool is_acknowledged = false;
   const auto early = [&] {
@@ -158,11 +165,25 @@ std::optional<Result<>> Writer::try_write(Handle& handle, uint64_t offset, std::
 }
 
 Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
+  const auto under_way = count_as_under_way(*handle);
   const size_t length = data.size();
   CO_TRY(co_await find_room_and_write(handle, offset, std::move(data), append));
   if (handle->outdates_pages && handle->inode->state.lock()->has_pages)
     co_await page_droppers_.run([&] { forget_pages(*handle, offset, length, append); });
   co_return Result<>{};
+}
+
+bool Writer::has_overtaken(const Handle& handle, uint64_t offset) {
+  return offset > handle.inode->state.lock()->view().size();
+}
+
+Task<> Writer::await_earlier_pieces(HandlePtr handle, uint64_t offset) {
+  // None comes if one has failed, or if another node has truncated the file.
+  Instant deadline = Clock::now() + 1s;
+  for (Backoff backoff(50us, 1ms); has_overtaken(*handle, offset) && Clock::now() < deadline;) {
+    co_await cluster_.loop().sleep(backoff.next());
+    if (handle->writes_under_way > 0) deadline = Clock::now() + 1s;
+  }
 }
 
 Async<> Writer::keep_appends_apart(InodePtr inode, bool append) {

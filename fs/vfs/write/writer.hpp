@@ -36,6 +36,10 @@ class Writer {
   std::optional<Result<>> try_write(Handle& handle, uint64_t offset, std::span<const char> data, bool append,
                                     const std::function<void()>& acknowledge);
   Async<> write(HandlePtr handle, uint64_t offset, std::string data, bool append);
+  // The kernel sends all pieces of a long O_DIRECT append at once. One that begins beyond the file's end has
+  // overtaken others. The first may be called from any thread.
+  [[nodiscard]] static bool has_overtaken(const Handle& handle, uint64_t offset);
+  Task<> await_earlier_pieces(HandlePtr handle, uint64_t offset);
 
  private:
   // Why dirty data has not taken a write that may yet succeed. An error is final.

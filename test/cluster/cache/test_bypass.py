@@ -79,6 +79,9 @@ def test_reads_and_mappings_go_past_the_daemon_and_are_counted(mount, program, t
         assert os.pread(fd, 2 * MIB, 5) == DATA[5 : 5 + 2 * MIB]
         parts = bytearray(3), bytearray(MIB - 3)
         assert os.preadv(fd, parts, 100) == MIB and b"".join(parts) == DATA[100 : MIB + 100]
+        whole = ctypes.create_string_buffer(MIB)
+        part = (ctypes.c_size_t * 2)(ctypes.addressof(whole), MIB)
+        assert ctypes.CDLL(None).preadv2(fd, part, 1, ctypes.c_long(7), 0) == MIB and whole.raw == DATA[7 : MIB + 7]
         assert os.readv(fd, parts) == MIB and b"".join(parts) == DATA[:MIB]
         assert (os.pread(fd, MIB, SIZE - 3), os.pread(fd, MIB, SIZE + 1)) == (DATA[-3:], b"")
         assert mmap.mmap(fd, 0, access=mmap.ACCESS_READ)[:] == DATA
@@ -90,7 +93,7 @@ def test_reads_and_mappings_go_past_the_daemon_and_are_counted(mount, program, t
         assert not cached_files()
     """
     tasks.finish(program(node, script))
-    assert bypassed(node) == (SIZE + 6 * MIB + 3, 2 * SIZE)
+    assert bypassed(node) == (SIZE + 7 * MIB + 3, 2 * SIZE)
     assert node.read_bytes("local") == 0
     assert "straight from the cache" in cistern("status", node.path).stdout
 
@@ -237,6 +240,21 @@ def test_eviction_leaves_mappings_and_descriptors_their_bytes(mount, tasks, rest
         node.crash()
         node.mount_again()
     (node / "checkpoint").write_bytes(blob(0, 28 * MIB))
+    resume(tasks, reader)
+
+
+def test_open_files_leave_half_of_the_cache_to_a_save(mount, tasks, program):
+    (node,) = mount(cache="32M")
+    script = """
+        descriptors = {name: os.open(name, os.O_RDONLY) for name in ("large", "other")}
+        assert all(os.read(fd, SIZE) == blob(name, SIZE) for name, fd in descriptors.items())
+        assert len(cached_files()) == 1
+        pause()
+    """
+    reader = program(node, script)
+    await_pause(reader)
+    (node / "checkpoint").write_bytes(blob(0, node.status()["cache"]["capacity_bytes"] // 2))
+    assert node.status()["overflow"]["backing_bytes"] == 0
     resume(tasks, reader)
 
 

@@ -26,6 +26,7 @@ def from_store(node, work):
     return node.read_bytes("backing") - before
 
 
+@pytest.mark.slow
 def test_a_full_cache_keeps_its_share_and_then_follows_the_job_to_another_dataset(start, store):
     old, new = Dataset(store.disk, "old", 150, 2 * SMALL), Dataset(store.disk, "new", 70, 2 * SMALL)
     (node,) = start(1, cache="16M")

@@ -1,5 +1,6 @@
 """Promises 1 and 2: the existing tree appears as it is, and is read from the backing store once."""
 
+import ctypes
 import errno
 import mmap
 import os
@@ -9,7 +10,8 @@ import subprocess
 
 import pytest
 
-from harness import MIB, blob, evict, snapshot, wait_for
+from checks import age
+from harness import MIB, blob, cistern, evict, snapshot, wait_for
 
 
 def make_dataset(root, small=120, large=2):
@@ -243,3 +245,29 @@ def test_a_mapping_of_a_file_that_the_job_wrote_sees_what_another_mapping_stores
         with open(node / "array", "r+b") as new, mmap.mmap(new.fileno(), 0) as second:
             second[3 * MIB] = 7
         assert first[3 * MIB] == 7
+
+
+def share_in_memory(path):
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE) as mapped:
+        pages = ctypes.create_string_buffer(-(-len(mapped) // mmap.PAGESIZE))
+        failed = ctypes.CDLL(None).mincore(ctypes.byref(ctypes.c_char.from_buffer(mapped)), len(mapped), pages)
+    assert not failed
+    return sum(page & 1 for page in pages.raw) / len(pages)
+
+
+@pytest.mark.parametrize("way", ["read", "mapped backwards"])
+def test_a_large_file_from_the_caches_disk_is_in_memory_only_once(start, store, way):
+    data = blob("large", 41 * MIB + 123)
+    (store.disk / "large").write_bytes(data)
+    age(store.disk / "large")
+    (node,) = start(1, "--no-passthrough")
+    cistern("warm", node / "large")
+    cached = max((node.cache / "cistern-cache/data").iterdir(), key=lambda path: path.stat().st_size)
+    evict(cached, sync=True)
+    if way == "read":
+        assert (node / "large").read_bytes() == data
+    else:
+        with open(node / "large", "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+            for offset in reversed(range(0, len(data), 4096)):
+                assert mapped[offset : offset + 4096] == data[offset : offset + 4096]
+    assert share_in_memory(cached) < 0.5

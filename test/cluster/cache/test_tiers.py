@@ -170,3 +170,17 @@ def test_a_further_disk_that_fails_takes_no_more_writes(two_disks, store, folder
     assert two_disks.status()["overflow"]["backing_bytes"] <= MIB
     two_disks.drain()
     assert [(store.disk / f"shard{index}").read_bytes() for index in range(8)] == [blob(n, MIB) for n in range(8)]
+
+
+def test_a_copy_goes_straight_to_a_disk_that_has_room_for_it(plan_job, store, folder):
+    writer, partner = job = plan_job(2)
+    partner.options = "--cache", f"{folder / 'further'}:16M"
+    job.mount(cache="256M", apart=True)
+    assert [tier["takes_writes"] for tier in partner.status()["cache"]["tiers"]] == [True, True]
+    writer.refresh()
+    store.set(fail_create=5)
+    for index in range(3):
+        (writer / f"shard{index}").write_bytes(blob(index, 20 * MIB))
+        writer.await_copies()
+    assert partner.status()["transport_bytes"]["tcp"]["received"] < 62 * MIB
+    store.set(fail_create=0)

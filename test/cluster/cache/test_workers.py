@@ -1,5 +1,7 @@
 """Data workers, which move large transfers beside the control thread."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from checks import assert_all_agree
@@ -59,3 +61,17 @@ def test_they_find_a_peer_again_that_has_restarted(start):
 def test_a_wrong_number_is_refused(store, folder, number):
     refused = cistern("mount", store.path, folder / "m", "--workers", number, check=False)
     assert (refused.returncode, "--workers" in refused.stderr) == (2, True)
+
+
+def test_a_node_may_leave_while_they_carry_its_chunks(start, store):
+    (store.disk / "large").write_bytes(blob("large", 4 * SIZE))
+    a, b = start(2, "--workers", 2)
+    await_channels(b, a)
+    b.drain()
+    store.set(bandwidth=SIZE)
+    before = a.read_bytes("peer")
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit((a / "large").read_bytes)
+        wait_for(lambda: a.read_bytes("peer") > before, "the first chunks")
+        b.unmount()
+        assert reading.result() == blob("large", 4 * SIZE)

@@ -1,6 +1,7 @@
-"""A cache disk that stops for longer than the peer timeout."""
+"""A cache disk that stops for longer than the peer timeout, or refuses a write."""
 
 import contextlib
+import errno
 import os
 import subprocess
 import sys
@@ -75,3 +76,43 @@ def test_it_excludes_no_node_and_stalls_no_lookup(ext4, slow_disk, plan_job, sto
         assert all(read.result() == blob("large", 20 * MIB) for read in reading)
     assert_all_agree(job, store)
     assert (store.disk / "out/11").read_bytes() == blob(11, MIB)
+
+
+def test_on_an_old_kernel_a_write_that_it_has_held_waits_for_no_name_to_be_forgotten(slow_disk, plan_job, store):
+    """The write holds its file, the `unlink` their directory, and the other node's deletes wait for that."""
+    names = [f"other{index}" for index in range(8)]
+    for name in "file", *names:
+        (store.disk / name).write_bytes(b"old")
+    other, _, node = job = plan_job(3)
+    node.cache = slow_disk.path / "cache"
+    job.mount("--without", "all", cache="64M")
+    assert [(node / name).stat().st_size for name in names] == [3] * 8
+    script = f"""import os, sys; reader = open('{node / "file"}'); reader.read()
+writer = os.open(reader.name, os.O_WRONLY); print(flush=True); os.write(writer, sys.stdin.buffer.read())"""
+    with (
+        ThreadPoolExecutor(12) as pool,
+        subprocess.Popen([sys.executable, "-c", script], stdin=-1, stdout=-1) as writer,
+    ):
+        writer.stdout.readline()
+        with slow_disk.paused():
+            held = [pool.submit(writer.communicate, b"new")]
+            assert not wait(held, 1).done
+            held.append(pool.submit((node / "file").unlink))
+            assert not wait(held, 1).done
+            held += [pool.submit((other / name).unlink) for name in names]
+            wait(held, 2)
+        assert [call.exception() for call in held] == [None] * 10
+    assert (writer.returncode, os.listdir(node.path)) == (0, [])
+
+
+def test_a_change_that_the_sequencers_disk_refuses_is_answered_by_its_follower(slow_disk, plan_job, store):
+    sequencer, _, node = job = plan_job(3)
+    sequencer.cache = slow_disk.path / "cache"
+    job.mount("--peer-timeout", 3, cache="64M")
+    (node / "before").mkdir()
+    slow_disk.set(fail_write=errno.EIO)
+    (node / "after").mkdir()
+    assert sorted(os.listdir(node.path)) == ["after", "before"]
+    sequencer.crash()
+    node.drain()
+    assert (store.disk / "after").is_dir()

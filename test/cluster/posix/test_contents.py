@@ -263,3 +263,17 @@ def test_a_reader_sees_each_write_of_a_descriptor_that_can_only_write(start, ker
     subprocess.run(
         [sys.executable, Path(__file__).parents[1] / "real/workloads.py", "mix_writes", node.path], check=True
     )
+
+
+@on_any_kernel
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_the_pieces_of_a_long_direct_append_stay_in_order(start, kernel, nodes):
+    node = start(nodes, *kernel)[-1]
+    (node / "f").touch()
+    size = 2 * MIB + 4096
+    with mmap.mmap(-1, size) as record:
+        for index in range(16):
+            record[:] = blob(index, size)
+            with open(os.open(node / "f", os.O_RDWR | os.O_APPEND | os.O_DIRECT), "r+b", buffering=0) as file:
+                assert file.write(record) == size
+    assert (node / "f").read_bytes() == b"".join(blob(index, size) for index in range(16))

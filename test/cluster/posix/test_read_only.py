@@ -23,6 +23,7 @@ def test_files_that_have_been_read_are_read_again_without_the_daemon(start, stor
     (store.disk / "sample").write_bytes(blob(0, 100_000))
     node, _ = start(2, *READ_ONLY, "--recheck", 600, *kernel)
     assert QUIET in node.status()["passthrough_reason"]
+    assert node.status()["read_only"] and "read-only" in cistern("status", node.path).stdout
     script = f"import os; assert len(os.read(os.open('{node / 'sample'}', os.O_RDONLY), 100_000)) == 100_000"
     for _ in range(2):
         assert (node / "sample").read_bytes() == blob(0, 100_000)

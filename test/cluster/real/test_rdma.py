@@ -1,5 +1,6 @@
 """Soft-RoCE between two guests, with an ordinary user's daemons."""
 
+import itertools
 import json
 import re
 import time
@@ -81,6 +82,20 @@ def test_transfers_go_on_with_nothing_registered_for_them_once_the_buffers_have_
     # It sends 48 messages of each size, and the two largest are 2 MiB.
     assert (packets_received(node)[0] - packets) * RDMA_PAYLOAD > 48 * 4 * MIB
     assert count_registrations(node) - registered < 48
+
+
+def test_data_workers_use_it_too(job):
+    partner = job.nodes[1]
+    job.mount(f"{BY_PEERS} --workers 2")
+    sizes = itertools.count(8 * MIB)
+
+    def is_on_workers():
+        before = status_of(partner)["worker_bytes"]
+        assert copy_a_file(job, next(sizes)) == {"rc_verbs"}
+        return status_of(partner)["worker_bytes"] - before >= 8 * MIB
+
+    wait_for(is_on_workers, "the workers to carry a whole file", 120)
+    job.unmount()
 
 
 def test_an_idle_daemon_sleeps(job):

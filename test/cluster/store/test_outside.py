@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -274,3 +275,27 @@ def test_a_path_that_is_in_no_mount_or_missing_is_named(start, store):
         result = cistern(command, path, node.path, check=False)
         assert result.returncode == 1
         assert str(path) in result.stderr and result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_the_kernel_keeps_a_datasets_attributes_between_epochs_and_stat_alone_still_finds_a_change(start, store, nodes):
+    samples = [str(index) for index in range(40)]
+    for name in samples:
+        (store.disk / name).write_bytes(b"old")
+        age(store.disk / name)
+    time.sleep(1.1)  # until the store's kernel has forgotten, and the times have settled
+    node = start(nodes, "--recheck", 1)[-1]
+
+    def is_known_without_the_daemon():
+        for _ in range(5):
+            assert all((node / name).read_bytes() == b"old" for name in samples)
+            time.sleep(0.1)
+        with ThreadPoolExecutor(1) as pool, node.stopped():
+            time.sleep(1)
+            return bool(wait([pool.submit(os.stat, node / "7")], 0.5).done)
+
+    wait_for(is_known_without_the_daemon, "the attributes to be kept")
+    time.sleep(3)  # beyond the last check that those epochs have called for
+    (store.disk / "new").write_bytes(b"longer")
+    (store.disk / "new").rename(store.disk / "7")
+    wait_for(lambda: (node / "7").stat().st_size == 6, "the new file")

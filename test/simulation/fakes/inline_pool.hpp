@@ -12,6 +12,7 @@ class InlinePool final : public BlockingPool {
  public:
   InlinePool(Loop& loop, Dice& dice) : loop_(loop), dice_(dice) {}
 
+  void post(std::move_only_function<void()> work) override { work(); }
   Result<> call_loop(std::move_only_function<Task<>()> task) override {
     tasks_.push_back(std::move(task));
     return {};

@@ -230,6 +230,7 @@ std::string describe_node(const NodeStatus& status) {
         "undrained data is kept on {} nodes; {} of this node's still waits for that; it holds {} for others",
         drain.copies, format_size(drain.unprotected_bytes), format_size(cache.partner_bytes));
   text += transport_rows(status) + alert_rows(status, "");
+  if (status.read_only) text += row("read-only", "this node refuses all changes");
   text += row("passthrough", "{}: {}", status.passthrough ? "on" : "off", status.passthrough_reason);
   if (status.metrics) text += row("metrics", "http://{}/metrics", *status.metrics);
   return text + row("log", "{}", status.log);
