@@ -29,8 +29,10 @@ target_link_libraries(component_tests PRIVATE catch simulated_world)
 # RocksDB must get these programs' `fsync`.
 set_target_properties(simulation component_tests PROPERTIES ENABLE_EXPORTS ON)
 add_test(NAME component_tests COMMAND component_tests)
-add_test(NAME simulation_first_half COMMAND simulation --seed 1 --seeds 100)
-add_test(NAME simulation_second_half COMMAND simulation --seed 101 --seeds 100)
+add_test(NAME simulation_first_half COMMAND simulation --seed 1 --seeds 50)
+add_test(NAME simulation_second_half COMMAND simulation --seed 51 --seeds 50)
+add_test(NAME simulation_of_further_seeds COMMAND simulation --seed 101 --seeds 100)
+set_tests_properties(simulation_of_further_seeds PROPERTIES LABELS slow)
 add_test(NAME simulation_of_a_salvaged_directory COMMAND simulation --seed 966)
 add_test(NAME simulation_of_a_shared_store COMMAND simulation --shared --seeds 20)
 # The longest start first.

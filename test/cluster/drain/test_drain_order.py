@@ -96,6 +96,7 @@ def test_a_save_with_no_marker_that_pauses_between_its_files_appears_whole(start
         wait_for(lambda: visible(store.disk) == ["ck-1"], "the drain to get there by itself", 20)
 
 
+@pytest.mark.slow
 def test_a_new_directory_drains_by_itself_even_if_nothing_is_rotated(start, store):
     (node,) = start(1)
     (node / "ck").mkdir()
@@ -192,6 +193,7 @@ def test_a_job_that_always_has_some_file_open_still_drains(start, store):
     files[0].close()
 
 
+@pytest.mark.slow
 def test_checkpoints_that_come_faster_than_the_store_takes_them_are_skipped_whole(start, store):
     size, step = 4 * MIB, 0
     prepare_checkpoint(store, 2, size)

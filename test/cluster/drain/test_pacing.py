@@ -25,6 +25,7 @@ def uploaded(saver):
     return last()
 
 
+@pytest.mark.slow
 def test_the_period_of_a_real_loop_is_found_among_logs_and_shown(start):
     def keep_logs():
         with open(a / "log", "a", buffering=1) as log:
@@ -92,6 +93,7 @@ def test_data_without_a_second_copy_is_not_paced(start, nodes, options):
     assert uploaded(saver)["overlap"] < 0.5
 
 
+@pytest.mark.slow
 def test_data_that_no_peer_has_room_for_is_not_paced(plan_job):
     job = a, b = plan_job(2)
     b.cache_size = "16M"
@@ -101,6 +103,7 @@ def test_data_that_no_peer_has_room_for_is_not_paced(plan_job):
     assert a.status()["checkpoints"]["period_seconds"]
 
 
+@pytest.mark.slow
 def test_space_is_freed_before_the_next_burst(start):
     def free(node):
         cache = node.status()["cache"]
@@ -111,6 +114,7 @@ def test_space_is_freed_before_the_next_burst(start):
     wait_for(lambda: all(free(node) >= 16 * MIB for node in job), "room for a shard and a copy", 8)
 
 
+@pytest.mark.slow
 def test_no_room_is_made_for_a_burst_that_has_come_early(start, store):
     data = Dataset(store.disk, "data", 150, 110 * 1024)
     job = a, _ = start(2, "--copies", 1, "--read-source", "peers", cache="32M")
@@ -126,6 +130,7 @@ def test_no_room_is_made_for_a_burst_that_has_come_early(start, store):
         assert data.held(a, data.names) == len(data.names)
 
 
+@pytest.mark.slow
 def test_prefetch_pauses_during_a_burst(start, store, folder):
     data = Dataset(store.disk, "data", 400, 50_000, 4)
     job = a, _ = start(2, "--read-source", "backing")

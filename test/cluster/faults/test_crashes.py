@@ -61,7 +61,7 @@ def test_what_was_being_written_is_undone_and_the_old_file_stays(start, store, n
     assert_all_agree(job, store)
 
 
-@on_stores("plain", "lustre", "nfs")
+@on_stores("plain", "lustre", "nfs", quick=["nfs"])
 @pytest.mark.deadline(280)
 def test_a_daemon_that_is_killed_after_every_call_on_the_store_still_finishes(start, store):
     prepare_checkpoint(store, 1)

@@ -126,6 +126,7 @@ def test_opening_a_few_files_of_a_large_folder_costs_the_store_about_those(start
     assert sorted(os.listdir(node / "data/0")) == sorted(os.listdir(store.disk / "data/0"))
 
 
+@pytest.mark.slow
 def test_a_fill_that_nobody_uses_stops_and_goes_on_with_further_misses(start, store):
     data = Dataset(store.disk, "data", 1000, 10)
     (node,) = start(1)

@@ -215,7 +215,8 @@ def compare(start, store, plain, seed, calls, options):
         assert snapshot(node.path, tick_ns=store.tick_ns) == snapshot(store.disk, tick_ns=store.tick_ns)
 
 
-SETTINGS = [*((kind, ()) for kind in STORES), ("plain", ("--without", "all"))]
+SETTINGS = [pytest.param(kind, (), marks=() if kind in ("plain", "nfs") else pytest.mark.slow) for kind in STORES]
+SETTINGS += [("plain", ("--without", "all"))]
 CALLS = int(os.environ.get("MODEL_CALLS", 1500))
 
 

@@ -125,7 +125,7 @@ def test_a_line_a_second_reaches_readers_and_the_store_though_the_log_never_clos
         assert (store.disk / "other").read_bytes() == b"x"
 
 
-@pytest.mark.parametrize("appends", [1000, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("appends", [400, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_a_log_that_is_reopened_for_every_line_costs_its_own_bytes(start, store, appends):
     job = a, _ = start(2, apart=True)
     for index in range(appends):
