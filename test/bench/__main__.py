@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import caching, rhythm, scale, shapes, speed, transfers
+from . import caching, cores, rhythm, scale, shapes, speed, transfers
 from .figures import missed
 from .site import Site
 
@@ -11,6 +11,7 @@ SUITES = {
     "shapes": shapes,
     "speed": speed,
     "transfers": transfers,
+    "cores": cores,
     "caching": caching,
     "scale": scale,
     "rhythm": rhythm,

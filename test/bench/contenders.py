@@ -66,7 +66,7 @@ class Cistern(Contender):
         return twin
 
     def cpu_seconds(self):
-        return sum(node.cpu_seconds() for node in self.job), sum(node.cpu_seconds(node.pid) for node in self.job)
+        return self.job.cpu_seconds()
 
     def settle(self):
         self.node.drain()

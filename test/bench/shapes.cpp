@@ -2,8 +2,8 @@
 //
 //   shapes PROCESSES files ROOT LIST        each reads its share of the files in LIST, whole
 //   shapes PROCESSES slices FILE BYTES N    they make N reads of BYTES, at random multiples of that
-//   shapes PROCESSES map FILE               each maps the file, and copies its share of it in tensors of 4
-//   MiB shapes PROCESSES write DIR N BYTES PART they make N files of BYTES, in writes of PART
+//   shapes PROCESSES map FILE               each maps the file, and copies its share of it 4 MiB at a time
+//   shapes PROCESSES write DIR N BYTES PART they make N files of BYTES, in writes of PART
 
 #include <fcntl.h>
 #include <fmt/format.h>

@@ -47,9 +47,9 @@ def line_up(site, *variants, nodes=1, with_peers=True):
     return field
 
 
-def run(contender, arguments_for):
+def run(contender, arguments_for, processes=PROCESSES):
     """Starts the processes, divided among the contender's nodes. Returns the slowest node's seconds."""
-    each = PROCESSES // len(contender.paths)
+    each = processes // len(contender.paths)
     commands = [
         [*contender.prefix, BUILD / "shapes", each, *arguments_for(node, path)]
         for node, path in enumerate(contender.paths)

@@ -28,16 +28,13 @@ def compare(name, target, size, baseline, own, rounds=ROUNDS):
 def peer_reads(site):
     used = []
 
-    def cpu_seconds():
-        return sum(node.cpu_seconds() for node in job), sum(node.cpu_seconds(node.pid) for node in job)
-
     def read():
         timed("write", writer / "shard", PEER)
         writer.drain()
         before = reader.read_bytes("peer")
-        began = cpu_seconds()
+        began = job.cpu_seconds()
         seconds = timed("read", reader / "shard")
-        used.append([now - then for now, then in zip(cpu_seconds(), began, strict=True)])
+        used.append([now - then for now, then in zip(job.cpu_seconds(), began, strict=True)])
         assert reader.read_bytes("peer") - before == PEER
         evict(reader / "shard")
         (writer / "shard").unlink()
