@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import caching, cores, rhythm, scale, shapes, speed, transfers
+from . import caching, cores, files, rhythm, scale, shapes, speed, transfers
 from .figures import missed
 from .site import Site
 
@@ -13,6 +13,7 @@ SUITES = {
     "transfers": transfers,
     "cores": cores,
     "caching": caching,
+    "files": files,
     "scale": scale,
     "rhythm": rhythm,
 }

@@ -1,6 +1,5 @@
 """More nodes, more files and larger ones."""
 
-import itertools
 import os
 import statistics
 import subprocess
@@ -140,39 +139,6 @@ def sparse_file(site):
     report("a sparse file of 100 GiB: memory", f"{huge:.0f} MiB", detail, "no more", huge <= 1.05 * small)
 
 
-def rates(site):
-    """What one sequencer and one publisher can do. Writers and follower share their two cores here."""
-
-    def make(folder):
-        processes = [
-            subprocess.Popen([BUILD / "workload", "fill", tree, str(files // 8), "100"], stdout=subprocess.DEVNULL)
-            for tree in (job[index % 2] / f"{folder}/{index}" for index in range(8))
-        ]
-        assert [process.wait(120) for process in processes] == [0] * 8
-
-    files = 2000
-    job = site.job(2).mount(apart=True)
-    for latency, place in itertools.product((0, 1000), ("a hidden", "a visible")):
-        folder = f"{place} {latency}"
-        site.store.set(latency_us=latency)
-        (job[0] / folder).mkdir()
-        if place == "a visible":
-            job[0].drain()
-        cpu, began = job[0].cpu_seconds(), time.monotonic()
-        make(folder)
-        detail = f"{1e6 * (job[0].cpu_seconds() - cpu) / files:.0f} µs of its daemon's time a file"
-        report("files made, a second", f"{files / (time.monotonic() - began):.0f}", detail)
-        # All nodes share the uploads, which run ahead; new directories then wait to be published.
-        wait_for(lambda: job[0].status()["drain"]["activity"] == "awaiting_pause", "the uploads", 120, pause=0.5)
-        began = time.monotonic()
-        job[0].drain()
-        report(
-            f"files published in {place} directory, {latency} µs a call",
-            f"{files / (time.monotonic() - began):.0f}",
-            "a second",
-        )
-
-
 def simulated_nodes(_site):
     def median_requests(nodes):
         printed = subprocess.check_output([BUILD / "simulation", "--crowd", str(nodes)], text=True, timeout=850)
@@ -192,4 +158,4 @@ def simulated_nodes(_site):
         )
 
 
-EXPERIMENTS = [many_nodes, many_files, sparse_file, rates, simulated_nodes]
+EXPERIMENTS = [many_nodes, many_files, sparse_file, simulated_nodes]

@@ -180,12 +180,12 @@ def many_samples(site):
     compare("250,000 samples of 4 KiB", field, len(names) * 4 * KIB, epoch(site, names), {CISTERN: 0.2}, 5)
 
 
-def saving(site, name, size, part, least, nodes=1):
+def saving(site, name, size, part, least, nodes=1, files=PROCESSES):
     def save(contender):
         folders = [path / f"save-{time.monotonic_ns()}" for path in contender.paths]
         for folder in folders:
             folder.mkdir()
-        seconds = run(contender, lambda node, _: ("write", folders[node], PROCESSES // nodes, size, part))
+        seconds = run(contender, lambda node, _: ("write", folders[node], files // nodes, size, part))
         contender.settle()
         for folder in folders:
             shutil.rmtree(folder)
@@ -193,7 +193,9 @@ def saving(site, name, size, part, least, nodes=1):
         os.sync()
         return seconds
 
-    compare(name, line_up(site, OLD_KERNEL, WORKERS, nodes=nodes), PROCESSES * size, save, {CISTERN: least}, 5)
+    # Small files pass through the control thread, whatever the workers.
+    field = line_up(site, OLD_KERNEL, *([WORKERS] if files == PROCESSES else []), nodes=nodes)
+    compare(name, field, files * size, save, {CISTERN: least}, 5)
 
 
 def save(site):
@@ -208,5 +210,13 @@ def save_in_small_writes(site):
     saving(site, "save, in writes of 4 KiB", 16 * MIB, 4 * KIB, 0.2)
 
 
+def create(site):
+    saving(site, "create files of 16 KiB", 16 * KIB, 16 * KIB, 0.15, files=4000)
+
+
+def create_on_two_nodes(site):
+    saving(site, "create, on two nodes", 16 * KIB, 16 * KIB, 0.05, nodes=2, files=4000)
+
+
 EXPERIMENTS = [stream, slices_and_mappings, samples, samples_on_two_nodes, many_samples]
-EXPERIMENTS += [save, save_on_two_nodes, save_in_small_writes]
+EXPERIMENTS += [save, save_on_two_nodes, save_in_small_writes, create, create_on_two_nodes]
