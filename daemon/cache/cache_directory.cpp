@@ -33,7 +33,9 @@ uint64_t read_id(const filesystem::path& file) {
 }
 
 // Covers the data files and the rows of both databases.
-constexpr std::string_view kFormat = "cistern cache format 1\n";
+constexpr std::string_view kFormat = "cistern cache format 2\n";
+// Its journal has no scaffolds, which the versions that wrote it would not understand. All else is the same.
+constexpr std::string_view kFirstFormat = "cistern cache format 1\n";
 
 }  // namespace
 
@@ -79,8 +81,9 @@ Result<> CacheDirectory::lock() {
   }
   std::array<char, 64> found{};
   LET(const size_t length, format_.read_at(found, 0));
-  if (length == 0) return format_.write_at(kFormat, 0);
-  if (std::string_view(found.data(), length) == kFormat) return {};
+  const std::string_view format(found.data(), length);
+  if (format.empty() || format == kFirstFormat) return format_.write_at(kFormat, 0);
+  if (format == kFormat) return {};
   return fail(EPROTO,
               "the cache {} has a newer format, and is left untouched; use that version of Cistern, or "
               "another --cache",

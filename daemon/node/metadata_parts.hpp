@@ -4,7 +4,7 @@
 #include "fs/backing/lookup/lister.hpp"
 #include "meta/journal/replication.hpp"
 #include "meta/lock/lock_server.hpp"
-#include "meta/shard/directory_client.hpp"
+#include "meta/shard/directory_relay.hpp"
 #include "meta/shard/shard.hpp"
 
 namespace cistern::daemon {
@@ -21,7 +21,11 @@ struct MetadataParts {
                !context.options.read_only),
         rows(std::move(shard_database)),
         shard(cluster, rows, lister, context.settings.recheck_interval),
-        names(cluster, rows),
+        names(cluster, rows, context.settings.tuning.lease_fan_out,
+              [this, &cluster](const DentryKey& place) {
+                return cluster.has_current_journal() && journal.is_untouched(place);
+              }),
+        relay(cluster, names),
         lock_server(cluster) {}
 
   // Of both databases.
@@ -38,6 +42,7 @@ struct MetadataParts {
   ShardTable rows;
   Shard shard;
   DirectoryClient names;
+  DirectoryRelay relay;
   LockServer lock_server;
 };
 

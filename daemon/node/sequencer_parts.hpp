@@ -6,6 +6,7 @@
 #include "fs/drain/close_barrier.hpp"
 #include "fs/drain/drain.hpp"
 #include "fs/drain/drain_service.hpp"
+#include "fs/drain/state/journal_pruner.hpp"
 #include "fs/overflow/overflow_handover.hpp"
 #include "fs/replica/sync_barrier.hpp"
 #include "meta/sequencer/journal_queries.hpp"
@@ -32,7 +33,9 @@ struct SequencerParts {
         tree(term, journal, context.environment.backing, *context.pools.drain),
         renamer(journal, log, tree),
         stale(term, journal, tree),
-        staging(term, journal, metadata.replication, log, tree, renamer, stale, upload_scheduler, pacer),
+        scaffolds(term, journal, metadata.replication, tree),
+        staging(term, journal, metadata.replication, log, tree, renamer, stale, scaffolds, upload_scheduler,
+                pacer),
         unlinked_files(peers.cluster, journal, replicas, tree, renamer, staging),
         conflicts(*peers.alerts, journal, tree, renamer, staging, context.options.job),
         policy(peers.cluster,
@@ -42,7 +45,9 @@ struct SequencerParts {
                    context.settings.links),
         content_steps(peers.cluster, journal, log, tree, renamer, staging, stale, unlinked_files, conflicts,
                       policy),
-        publisher(term, journal, log, tree, staging, name_steps, content_steps, policy),
+        builder(context.loop, log, tree, scaffolds, staging, content_steps),
+        remover(context.loop, journal, log, tree, unlinked_files),
+        publisher(term, journal, log, tree, staging, name_steps, content_steps, builder, remover, policy),
         detector(term, sequencer, journal, tree, metadata.lister),
         rescue(peers.cluster, journal, tree, staging, context.options.job),
         salvage(journal, tree, rescue),
@@ -50,7 +55,10 @@ struct SequencerParts {
         progress(context.loop),
         demands(context.loop),
         planner(term, sequencer, journal, replicas, tree, staging, writes.preemption, pacer),
-        sweeper(demands, tree, unlinked_files, stale, writes.spills),
+        sweeper(demands, tree, unlinked_files, stale, scaffolds, writes.spills),
+        pruner(
+            term, sequencer, journal, metadata.replication, progress, unlinked_files,
+            std::min(2 * context.settings.recheck_interval, context.settings.tuning.longest_pruning_delay)),
         writer_recovery(term, sequencer, journal, tracker, tree, stale, sweeper),
         stalls(term, journal, progress, demands, planner, log, tree, rescue, reclaimer),
         runner(term, sequencer, journal, metadata.replication, progress, demands, planner, stalls, sweeper,
@@ -85,6 +93,7 @@ struct SequencerParts {
   BackingTree tree;
   Renamer renamer;
   StaleUploads stale;
+  Scaffolds scaffolds;
   Staging staging;
   OpenUnlinkedFiles unlinked_files;
 
@@ -93,6 +102,8 @@ struct SequencerParts {
   ConflictCheck check;
   NameSteps name_steps;
   ContentSteps content_steps;
+  TreeBuilder builder;
+  BulkRemover remover;
   Publisher publisher;
 
   ExternalChangeDetector detector;
@@ -104,6 +115,7 @@ struct SequencerParts {
   DrainDemands demands;
   BurstPlanner planner;
   Sweeper sweeper;
+  JournalPruner pruner;
   WriterRecovery writer_recovery;
   StallHandler stalls;
   BurstRunner runner;

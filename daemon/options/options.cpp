@@ -152,7 +152,7 @@ void declare_job_options(CLI::App& command, MountOptions& options, Starter start
   if (starter != Starter::kStart) {
     with_variable(
         command.add_option("--nodes", options.nodes,
-                           "How many nodes take part, up to 2048 (default: from the launcher, else 1)"),
+                           "How many nodes take part, up to 4096 (default: from the launcher, else 1)"),
         "N");
     with_variable(
         command.add_option("--rank", options.rank, "This node's number, from 0 (default: from the launcher)"),

@@ -19,7 +19,7 @@ namespace cistern::daemon {
 
 constexpr uint64_t kSmallestCache = uint64_t{16} << 20U;
 constexpr std::string_view kNamelessJob = "default";
-constexpr uint32_t kMaxNodes = 2048;
+constexpr uint32_t kMaxNodes = 4096;
 constexpr size_t kMaxCaches = 16;
 constexpr double kUsualOverlap = 0.1;
 

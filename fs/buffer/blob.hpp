@@ -13,8 +13,8 @@ struct BlobPin;
 
 inline uint64_t end_of(const BlockChecksum& block) { return block.offset() + block.length(); }
 
-// Written bytes of one file, on the node that wrote them or as a copy. What has been committed never changes,
-// and has block checksums. Thread-safe.
+// Written bytes of one file, or of many small ones, on the node that wrote them or as a copy. What has been
+// committed never changes, and has block checksums. Thread-safe.
 class Blob {
  public:
   // One that is not `written_here` has only what its block checksums cover.
@@ -48,13 +48,15 @@ class Blob {
 
   const BlobId id;
   LocalFile file;
-  // Whose bytes these are, if this daemon has written them.
-  std::atomic<FileId> owner{};
+
   // Since it last drained.
   std::atomic<bool> was_read = false;
   // The last version that is durable, with the file's name.
   std::atomic<uint64_t> synced_version = 0;
-  // These two are under the buffer's lock.
+  // These are under the buffer's lock. The first has the files whose bytes this daemon has written to it.
+  std::vector<FileId> owners;
+  // How many of those no longer use it.
+  size_t drops = 0;
   std::weak_ptr<BlobPin> pin;
   // Once this much has drained from the node, a later checkpoint has taken its place.
   uint64_t outdated_at = UINT64_MAX;

@@ -4,7 +4,22 @@
 
 namespace cistern::fs {
 
+namespace {
+
+std::optional<Buffer::PackedRange> write_to_pack(Buffer& buffer, std::string_view data) {
+  auto range = buffer.reserve_in_pack(data.size());
+  if (!range) return range;
+  const auto file = range->blob->open();
+  if (file && (*file)->write_at(data, range->offset)) return range;
+  buffer.end_pack();
+  return std::nullopt;
+}
+
+}  // namespace
+
 Result<> BlobWrite::run(Buffer& buffer, std::string_view data) {
+  if (may_pack) packed = write_to_pack(buffer, data);
+  if (packed) return {};
   if (!blob->file.disk().reserve(unreserved, EvictionClass::kUndrained)) {
     const auto has_room = [&](LocalDisk* disk) {
       return disk != &blob->file.disk() && !disk->refuses_blobs &&

@@ -19,6 +19,9 @@ struct BlobWrite {
   // The blocks of the disk that it touches, and how much of them the blob has yet to be charged for.
   Extent blocks;
   uint64_t unreserved = 0;
+  // If it has gone into a pack, all but `offset` is as it was.
+  bool may_pack = false;
+  std::optional<Buffer::PackedRange> packed;
   // It has got as far as that.
   bool has_reserved = false;
   bool has_begun = false;

@@ -31,6 +31,24 @@ std::shared_ptr<Blob> Buffer::make_blob(LocalDisk* disk) {
   return add_blob(BlobId{random_number()}, true, disk);
 }
 
+std::optional<Buffer::PackedRange> Buffer::reserve_in_pack(uint64_t bytes) {
+  // One undrained file keeps all of it on the disk.
+  const auto largest_on = [](const LocalDisk& disk) {
+    return std::min(2 * kBulkSize, disk.capacity() / 256);
+  };
+  const uint64_t space = in_whole_blocks(bytes);
+  auto pack = pack_.lock();
+  if (pack->disk == nullptr || pack->size + space > largest_on(*pack->disk)) *pack = {&disks_.next()};
+  LocalDisk& disk = *pack->disk;
+  pack.unlock();
+  if (space > largest_on(disk) || !disk.reserve(space, EvictionClass::kUndrained)) return std::nullopt;
+  pack.relock();
+  auto blob = pack->disk == &disk ? pack->blob.lock() : nullptr;
+  if (!blob) *pack = {&disk, blob = make_blob(&disk)};
+  blob->file.charge(space);
+  return PackedRange{std::move(blob), std::exchange(pack->size, pack->size + space)};
+}
+
 Task<std::shared_ptr<Blob>> Buffer::blob_for_copy(BlobId id, uint64_t bytes) {
   LocalDisk* disk = nullptr;
   if (disks_.for_new().size() > 1 && !find(id))
@@ -80,9 +98,12 @@ std::shared_ptr<Blob> Buffer::Contents::unkeep(Kept::iterator blob) {
 
 void Buffer::drop(BlobId id) {
   const auto contents = contents_.lock();
-  if (!contents->kept_at.contains(id)) return;
-  const auto dropped = contents->unkeep(contents->kept_at.at(id));
+  const auto dropped = contents->blobs.contains(id) ? contents->blobs.at(id).lock() : nullptr;
+  if (!dropped) return;
   if (const auto pin = dropped->pin.lock()) pin->kept = dropped;
+  // The other files of a pack may yet be read.
+  if (++dropped->drops >= dropped->owners.size() && contents->kept_at.contains(id))
+    contents->unkeep(contents->kept_at.at(id));
 }
 
 Result<Slice> Buffer::slice(const Extent& extent) const {
@@ -141,7 +162,9 @@ Result<> Buffer::sync(const Blobs& blobs) const {
   }
   std::set<LocalDisk*> disks;
   for (const auto& [blob, version] : versions) {
-    TRY(blob->sync_bytes());
+    const auto synced = blob->sync_bytes();
+    if (!synced) end_pack();
+    TRY(synced);
     disks.insert(&blob->file.disk());
   }
   TRY(disks_.sync_names(disks));
@@ -237,15 +260,19 @@ uint64_t Buffer::unjournaled_bytes() const {
 
 void Buffer::note_owner(CommitId commit_id, FileId file) {
   const auto contents = contents_.lock();
-  for (const auto& blob : contents->undrained.at(commit_id).blobs) blob->owner = file;
+  for (const auto& blob : contents->undrained.at(commit_id).blobs) {
+    if (blob->owners.empty() || blob->owners.back() != file) blob->owners.push_back(file);
+  }
 }
 
 std::vector<FileId> Buffer::drained_files() const {
   std::vector<FileId> files;
-  std::set<FileId> seen{FileId{}};
+  std::set<FileId> seen;
   const auto contents = contents_.lock();
   for (const auto& blob : std::views::reverse(contents->kept)) {
-    if (seen.insert(blob->owner).second) files.push_back(blob->owner);
+    for (const FileId owner : blob->owners) {
+      if (seen.insert(owner).second) files.push_back(owner);
+    }
   }
   return files;
 }

@@ -28,6 +28,15 @@ class Buffer {
 
   // On that disk, or else on the one whose turn it is.
   std::shared_ptr<Blob> make_blob(LocalDisk* disk = nullptr);
+  // Room for a short write in a blob that small files share, a *pack*, since a file on the disk would cost
+  // more than their bytes. Empty if there is none. Blocks.
+  struct PackedRange {
+    std::shared_ptr<Blob> blob;
+    uint64_t offset = 0;
+  };
+  std::optional<PackedRange> reserve_in_pack(uint64_t bytes);
+  // For one that has failed.
+  void end_pack() const { *pack_.lock() = {}; }
   // Makes it if need be, on a disk with room for `bytes`.
   Task<std::shared_ptr<Blob>> blob_for_copy(BlobId id, uint64_t bytes);
   [[nodiscard]] std::shared_ptr<Blob> find(BlobId id) const;
@@ -115,6 +124,13 @@ class Buffer {
     std::unordered_map<BlobId, Kept::iterator> kept_at;
   };
   Synchronized<Contents> contents_;
+  struct Pack {
+    LocalDisk* disk = nullptr;
+    std::weak_ptr<Blob> blob;
+    uint64_t size = 0;
+  };
+  // Locked before `contents_`.
+  mutable Synchronized<Pack> pack_;
 };
 
 }  // namespace cistern::fs

@@ -5,6 +5,9 @@ namespace {
 
 // With several disks, a large file moves on to the next after this much.
 constexpr uint64_t kStripe = uint64_t{256} << 20U;
+// A file's size is unknown until it is closed, so its first few writes go into a pack if they are short.
+constexpr uint64_t kLargestPacked = 128 << 10U;
+constexpr uint8_t kMaxPackedWrites = 4;
 
 Extent range(uint64_t offset, uint64_t end) {
   return {.offset = offset, .length = end - offset, .blob_offset = offset};
@@ -22,9 +25,12 @@ BlobWrite DirtyExtents::begin_write(uint64_t offset, uint64_t length) {
   prepare_blob(offset, offset + length);
   const Extent blocks = range(offset - offset % in_whole_blocks(1), in_whole_blocks(offset + length));
   writing_to_ = blob_.get();
+  const bool may_pack =
+      offset + length <= kLargestPacked && packed_writes_ < kMaxPackedWrites && reserved_bytes_ == 0;
   return {offset,      blob_,
           descriptor_, std::exchange(checksummer_, {}),
-          blocks,      uncovered(reserved_, blocks.offset, blocks.end())};
+          blocks,      uncovered(reserved_, blocks.offset, blocks.end()),
+          may_pack};
 }
 
 std::optional<Extent> DirtyExtents::end_write(BlobWrite write, uint64_t length, bool has_worked) {
@@ -47,9 +53,11 @@ std::optional<Extent> DirtyExtents::end_write(BlobWrite write, uint64_t length, 
     return std::nullopt;
   }
   buffer_.activity().note_write(Clock::now());
-  if (patch_blobs_.empty() || patch_blobs_.back() != write.blob) patch_blobs_.push_back(write.blob);
-  if (unsynced_.empty() || unsynced_.back().lock() != write.blob) unsynced_.push_back(write.blob);
-  return Extent{write.offset, length, buffer_.rank(), write.blob->id, write.offset};
+  const auto [blob, blob_offset] = write.packed.value_or(Buffer::PackedRange{write.blob, write.offset});
+  if (write.packed) ++packed_writes_;
+  if (patch_blobs_.empty() || patch_blobs_.back() != blob) patch_blobs_.push_back(blob);
+  if (unsynced_.empty() || unsynced_.back().lock() != blob) unsynced_.push_back(blob);
+  return Extent{write.offset, length, buffer_.rank(), blob->id, blob_offset};
 }
 
 void DirtyExtents::add(const Extent& extent, std::string_view data, bool append) {
@@ -95,6 +103,7 @@ void DirtyExtents::truncate(uint64_t size) {
   // A write that is under way has the checksums, which must keep their blobs.
   if (size > 0 || is_writing()) return;
   checksummer_ = {};
+  packed_writes_ = 0;
   leave_blob();
   patch_blobs_.clear();
 }

@@ -92,6 +92,8 @@ class DirtyExtents {
   Layout reserved_;
   uint64_t committed_bytes_ = 0;
   uint64_t reserved_bytes_ = 0;
+  // Since it was last empty.
+  uint8_t packed_writes_ = 0;
 };
 
 }  // namespace cistern::fs

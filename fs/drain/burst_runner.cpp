@@ -14,6 +14,7 @@ Async<> BurstRunner::run(Plan burst, Seq cut) {
   if (demands_.is_suspended || !term_.is_active()) co_return Result<>{};
   // That is for the next round to judge, as a whole.
   if (failed_with(ready, ErrorKind::kDataLost) && planner_.assess().safe_cut < cut) co_return Result<>{};
+  if (ready) co_await sequencer_.catch_up_homes();
   if (ready) ready = co_await check_.check(burst.steps, false);
   // Dead daemons' versions may have been undone meanwhile.
   if (!std::ranges::all_of(burst.consumed, [&](Seq seq) { return journal_.pending().contains(seq); }))
@@ -45,9 +46,9 @@ Async<> BurstRunner::upload_what_fits(Plan& burst, Seq& cut) {
 }
 
 Async<> BurstRunner::await_uploads(const Plan& burst) {
-  staging_.start(burst);
+  staging_.start(burst.steps);
   while (!demands_.is_suspended && term_.is_active()) {
-    CO_LET(const bool uploaded, co_await staging_.await(burst, 500ms));
+    CO_LET(const bool uploaded, co_await staging_.await(burst.steps, 500ms));
     if (uploaded) break;
     tree_.probe();
   }
@@ -62,8 +63,7 @@ Task<> BurstRunner::publish(bool repeats) {
   publisher_.begin();
   if (repeats && log_.steps_done() < steps) {
     const std::span left = std::span(burst.steps).subspan(log_.steps_done());
-    const Plan rest{{left.begin(), left.end()}};
-    staging_.start(rest);
+    staging_.start(left);
     goes_on = co_await stalls_.retry([&] { return check_.check(left, true); });
   }
   if (repeats) {
@@ -78,7 +78,7 @@ Task<> BurstRunner::publish(bool repeats) {
     }
     if (goes_on) goes_on = co_await stalls_.retry([&] { return unlinked_files_.complete(burst); });
     if (goes_on) goes_on = co_await stalls_.retry([&] { return tree_.finish(burst.directory_times); });
-    if (goes_on) log_.finish_step();
+    if (goes_on) log_.finish_steps();
     if (goes_on) goes_on = co_await stalls_.retry([&]() -> Async<> { co_return log_.commit(); });
   }
   if (goes_on) goes_on = co_await stalls_.retry([&] { return retire(burst.consumed, true); });
@@ -122,16 +122,17 @@ Task<> BurstRunner::rebase(const Plan& burst) {
 Task<> BurstRunner::upload_ahead(const LossReport& losses) {
   const Seq cut = sequencer_.visible_seq();
   const Instant began = Clock::now();
-  if (began < next_look_ahead_ || !losses.files.empty()) co_return;
+  if (began < next_look_ahead_ || !losses.files.empty() || planner_.has_job_precedence()) co_return;
   const auto waiting =
       std::ranges::count_if(journal_.pending(), [](const auto& item) { return is_unconfirmed(item.second); });
   const std::pair<Seq, size_t> seen{cut, waiting};
+  next_look_ahead_ = began + 20 * (Clock::now() - began);
   if (std::exchange(looked_ahead_at_, seen) == seen) co_return;
 
   Plan ahead = planner_.plan(journal_.pending(), cut, losses);
   // A log will have grown again by the end of the burst.
   std::erase_if(ahead.steps, [](const Step& step) { return step.background; });
-  staging_.start(ahead);
+  staging_.start(ahead.steps);
   // Planning a long backlog over and over must not take the loop from the job.
   next_look_ahead_ = began + 20 * (Clock::now() - began);
   co_await staging_.discard_unneeded(ahead, cut);

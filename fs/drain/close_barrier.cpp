@@ -37,7 +37,7 @@ void CloseBarrier::plan_closing() {
   }
   Plan uploads = planner_.plan(records, sequencer_.visible_seq(), {});
   std::erase_if(uploads.steps, [](const Step& step) { return step.background; });
-  staging_.start(uploads);
+  staging_.start(uploads.steps);
   uploads_ = std::make_shared<const Plan>(std::move(uploads));
   next_plan_ = began + 20 * (Clock::now() - began);
 }
@@ -62,7 +62,7 @@ Async<UploadState> CloseBarrier::on_await_uploads(const AwaitUploads& request) {
   if (uploads_ == outdated || !uploads_) plan_closing();
 
   const auto uploads = uploads_;
-  const auto uploaded = co_await staging_.await(*uploads, kLongestWaitForUploads, request.seq());
+  const auto uploaded = co_await staging_.await(uploads->steps, kLongestWaitForUploads, request.seq());
   if (!uploaded && !is_transient(uploaded.error()) && uploaded.error().code != ECANCELED)
     co_return fail(EIO, "{}", uploaded.error().text());
   if (!uploaded) co_await cluster_.loop().sleep(kLongestWaitForUploads);

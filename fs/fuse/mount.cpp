@@ -32,7 +32,7 @@ class FuseMount final : public Mount {
 
   Result<> start(const Vfs& vfs, int probe, bool is_job_read_only, std::function<void()> ended) override {
     adapter_ = std::make_unique<Adapter>(
-        vfs, AsyncReplies(loop_), [this](fuse_conn_info& connection) { negotiate(connection); },
+        vfs, AsyncReplies(loop_, deferred_), [this](fuse_conn_info& connection) { negotiate(connection); },
         rules_.no_flush);
     TRY(mount());
 
@@ -43,7 +43,7 @@ class FuseMount final : public Mount {
     adapter_->sees_opens =
         !is_job_read_only || !rules_.no_open || !offers_no_open_ || has_passthrough() || rules_.allow_other;
     if (!adapter_->sees_opens) vfs.inodes.note_opens_unseen();
-    threads_ = std::make_unique<RequestThreads>(session_, releases_,
+    threads_ = std::make_unique<RequestThreads>(session_, releases_, deferred_,
                                                 [this, ended = std::move(ended)] { loop_.post(ended); });
     return {};
   }
@@ -181,6 +181,7 @@ class FuseMount final : public Mount {
 
   Loop& loop_;
   MountSite& site_;
+  std::atomic<size_t> deferred_ = 0;
   MountRules rules_;
   std::atomic<bool> attached_ = false;
 

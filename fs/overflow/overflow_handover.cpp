@@ -42,7 +42,7 @@ Async<HandOver> OverflowHandover::on_hand_over(const HandOver& request) {
   for (const Seq seq : records) {
     if (!map_.contains(seq) || map_.at(seq).holders_elsewhere() < request.copies()) continue;
     for (const Rank holder : map_.at(seq).holders) {
-      if (holder != origin) copies.emplace_back(holder, map_.at(seq).spec.commit_id());
+      if (holder != origin) copies.emplace_back(holder, map_.at(seq).commit_id);
     }
   }
   co_await tracker_.sync(std::move(copies));
@@ -52,7 +52,7 @@ Async<HandOver> OverflowHandover::on_hand_over(const HandOver& request) {
   for (const Seq seq : records) {
     if (!map_.contains(seq)) continue;
     ReplicaSet& replicas = map_.at(seq);
-    const uint64_t commit_id = replicas.spec.commit_id();
+    const uint64_t commit_id = replicas.commit_id;
     // One that is leaving may have been told that nothing depends on it.
     const auto keeps_it = [&](Rank holder) {
       return holder != origin && replicas.synced.contains(holder) && !scheduler_.is_leaving(holder);

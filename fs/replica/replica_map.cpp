@@ -11,10 +11,10 @@ ReplicaMap::ReplicaMap(const Cluster& cluster, const Journal& journal)
   note_new_records(false);
 }
 
-size_t ReplicaSet::holders_elsewhere() const { return holders.size() - holders.count(Rank{spec.origin()}); }
+size_t ReplicaSet::holders_elsewhere() const { return holders.size() - holders.count(origin); }
 
 std::set<Rank> ReplicaSet::involved() const {
-  std::set<Rank> ranks = holders;
+  std::set<Rank> ranks(holders.begin(), holders.end());
   ranks.insert(takers.begin(), takers.end());
   ranks.insert(suspects.begin(), suspects.end());
   return ranks;
@@ -32,17 +32,15 @@ void ReplicaMap::add(const Record& record, bool at_origin) {
   INVARIANT(!contains(record.seq()));
   ReplicaSet& replicas = sets_[record.seq()];
   replicas.file = file_of(record.entry());
-  replicas.spec.set_commit_id(record.commit_id());
-  replicas.spec.set_origin(record.origin());
+  replicas.commit_id = record.commit_id();
+  replicas.origin = Rank{record.origin()};
   for (const BlockChecksum& block : record.blocks()) {
     const bool spilled = block.blob() == record.spill();
-    blocks_[{block.blob(), block.offset()}] = {block, record.seq(), spilled};
-    if (spilled) continue;
-    *replicas.spec.add_blocks() = block;
-    replicas.bytes += block.length();
+    blocks_[{block.blob(), block.offset()}] = {block.checksum(), record.seq(), block.length(), spilled};
+    if (!spilled) replicas.bytes += block.length();
   }
   by_commit_id_[record.commit_id()] = record.seq();
-  by_file_[replicas.file].insert(record.seq());
+  by_file_.emplace(replicas.file, record.seq());
   if (replicas.bytes > 0) unsynced_.insert(record.seq());
   if (at_origin) add_holder(replicas, Rank{record.origin()});
   wanting_.insert(record.seq());
@@ -84,10 +82,21 @@ std::set<Rank> ReplicaMap::erase(const Record& record) {
   for (const BlockChecksum& block : record.blocks()) blocks_.erase({block.blob(), block.offset()});
   by_commit_id_.erase(record.commit_id());
   unsynced_.erase(record.seq());
-  by_file_[file].erase(record.seq());
-  if (by_file_[file].empty()) by_file_.erase(file);
+  by_file_.erase({file, record.seq()});
   sets_.erase(record.seq());
   return ranks;
+}
+
+ReplicaSpec ReplicaMap::spec_of(Seq seq) const {
+  const Record& record = journal_.pending().at(seq);
+  ReplicaSpec spec;
+  spec.set_commit_id(record.commit_id());
+  spec.set_origin(record.origin());
+  for (const BlockChecksum& block : record.blocks()) {
+    if (block.blob() != record.spill()) *spec.add_blocks() = block;
+  }
+  for (const Rank holder : sets_.at(seq).holders) spec.add_sources(raw(holder));
+  return spec;
 }
 
 std::optional<Seq> ReplicaMap::record_of(uint64_t commit_id) const {
@@ -106,13 +115,16 @@ std::set<Seq> ReplicaMap::records_in(uint64_t blob) const {
 ReplicaLocations ReplicaMap::locations_of(const StoredExtent& stored_extent) const {
   auto block = blocks_.upper_bound({stored_extent.blob(), stored_extent.blob_offset()});
   if (block != blocks_.begin() && std::prev(block)->first.first == stored_extent.blob() &&
-      end_of(std::prev(block)->second.block) > stored_extent.blob_offset())
+      std::prev(block)->first.second + std::prev(block)->second.length > stored_extent.blob_offset())
     --block;
   ReplicaLocations locations;
   for (const std::pair end{stored_extent.blob(), stored_extent.blob_offset() + stored_extent.length()};
        block != blocks_.end() && block->first < end; ++block) {
     ReplicaLocations::Part& part = *locations.add_parts();
-    *part.mutable_block() = block->second.block;
+    part.mutable_block()->set_blob(block->first.first);
+    part.mutable_block()->set_offset(block->first.second);
+    part.mutable_block()->set_length(block->second.length);
+    part.mutable_block()->set_checksum(block->second.checksum);
     if (block->second.spilled) continue;
     const ReplicaSet& replicas = sets_.at(block->second.seq);
     for (const Rank rank : replicas.holders) part.add_ranks(raw(rank));
@@ -128,9 +140,9 @@ std::multimap<Seq, Holding> ReplicaMap::unsynced() {
   for (const Seq seq : unsynced_) {
     const ReplicaSet& replicas = sets_.at(seq);
     for (const Rank holder : replicas.holders) {
-      const auto place = raw(holder) == replicas.spec.origin() ? found.lower_bound(seq) : found.end();
+      const auto place = holder == replicas.origin ? found.lower_bound(seq) : found.end();
       if (journal_.pending().contains(seq))
-        found.emplace_hint(place, seq, Holding(holder, replicas.spec.commit_id()));
+        found.emplace_hint(place, seq, Holding(holder, replicas.commit_id));
     }
   }
   return found;
@@ -184,9 +196,11 @@ bool ReplicaMap::has_single_copies(bool counts_takers) const {
 }
 
 bool ReplicaMap::any_of_file(FileId file, const std::function<bool(Seq, const ReplicaSet&)>& test) const {
-  return by_file_.contains(file) && std::ranges::any_of(by_file_.at(file), [&](Seq seq) {
-           return sets_.at(seq).bytes > 0 && test(seq, sets_.at(seq));
-         });
+  return std::any_of(by_file_.lower_bound({file, 0}), by_file_.upper_bound({file, UINT64_MAX}),
+                     [&](const auto& item) {
+                       const ReplicaSet& replicas = sets_.at(item.second);
+                       return replicas.bytes > 0 && test(item.second, replicas);
+                     });
 }
 
 bool ReplicaMap::is_protected(FileId file, size_t copies) const {
@@ -199,19 +213,20 @@ bool ReplicaMap::is_protected(FileId file, size_t copies) const {
 }
 
 std::optional<Seq> ReplicaMap::closing_of(Seq seq, bool counts_flush) const {
-  const std::set<Seq>& of_file = by_file_.at(sets_.at(seq).file);
-  const auto closing = std::find_if(of_file.find(seq), of_file.end(), [&](Seq later) {
-    const auto record = journal_.pending().find(later);
+  const FileId file = sets_.at(seq).file;
+  const auto end = by_file_.upper_bound({file, UINT64_MAX});
+  const auto closing = std::find_if(by_file_.find({file, seq}), end, [&](const auto& later) {
+    const auto record = journal_.pending().find(later.second);
     return record == journal_.pending().end() || record->second.confirmed() ||
            (counts_flush && record->second.flushed());
   });
-  return closing == of_file.end() ? std::nullopt : std::optional(*closing);
+  return closing == end ? std::nullopt : std::optional(closing->second);
 }
 
 std::optional<Seq> ReplicaMap::last_closing_for(Rank rank) const {
   Seq last = 0;
   for (const auto& [seq, replicas] : sets_) {
-    const Rank origin{replicas.spec.origin()};
+    const Rank origin = replicas.origin;
     if (!replicas.holders.contains(rank) || replicas.holders.contains(origin)) continue;
     // A FLUSH may be a forked child's. That of a lost writer is about to be confirmed.
     const auto closing = closing_of(seq, false);
@@ -223,7 +238,7 @@ std::optional<Seq> ReplicaMap::last_closing_for(Rank rank) const {
 
 bool ReplicaMap::is_with_its_writer(Seq seq) const {
   const auto replicas = sets_.find(seq);
-  return replicas == sets_.end() || replicas->second.holders.contains(Rank{replicas->second.spec.origin()});
+  return replicas == sets_.end() || replicas->second.holders.contains(replicas->second.origin);
 }
 
 }  // namespace cistern::fs

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <boost/container/flat_map.hpp>
+#include <boost/container/flat_set.hpp>
+
 #include "fs/buffer/buffer.pb.h"
 #include "fs/replica/replica_placement.hpp"
 #include "meta/cluster/cluster.hpp"
@@ -7,22 +10,26 @@
 
 namespace cistern::fs {
 
+// There are several for each file of a checkpoint, and most are empty.
+using FewRanks = boost::container::flat_set<Rank>;
+
 // Where the bytes of one record are.
 struct ReplicaSet {
   FileId file{};
+  uint64_t commit_id = 0;
   // Without what is spilled.
-  ReplicaSpec spec;
   uint64_t bytes = 0;
-  std::set<Rank> holders;
-  // Those of them that have it on their disks.
-  std::set<Rank> synced;
-  // Have been asked to take it.
-  std::set<Rank> takers;
-  // May have some of it on their disks, and are the first to be asked.
-  std::set<Rank> suspects;
-  std::map<Rank, Instant> refused_until;
+  Rank origin{};
   // Its writer has no room for it, and so neither counts as a holder nor takes it back.
   bool is_moving = false;
+  FewRanks holders;
+  // Those of them that have it on their disks.
+  FewRanks synced;
+  // Have been asked to take it.
+  FewRanks takers;
+  // May have some of it on their disks, and are the first to be asked.
+  FewRanks suspects;
+  boost::container::flat_map<Rank, Instant> refused_until;
 
   [[nodiscard]] size_t holders_elsewhere() const;
   // Holders, takers and suspects.
@@ -43,8 +50,12 @@ class ReplicaMap {
   [[nodiscard]] Seq last_noted() const { return noted_; }
 
   [[nodiscard]] bool contains(Seq seq) const { return sets_.contains(seq); }
+  // One that is given up leaves the journal first.
+  [[nodiscard]] bool is_pending(Seq seq) const { return journal_.pending().contains(seq); }
   ReplicaSet& at(Seq seq) { return sets_.at(seq); }
   [[nodiscard]] const std::map<Seq, ReplicaSet>& all() const { return sets_; }
+  // What another node needs to take a copy.
+  [[nodiscard]] ReplicaSpec spec_of(Seq seq) const;
   [[nodiscard]] std::optional<Seq> record_of(uint64_t commit_id) const;
   [[nodiscard]] std::set<Seq> records_in(uint64_t blob) const;
   [[nodiscard]] ReplicaLocations locations_of(const StoredExtent& stored_extent) const;
@@ -89,8 +100,9 @@ class ReplicaMap {
 
  private:
   struct ChecksummedBlock {
-    BlockChecksum block;
+    uint64_t checksum;
     Seq seq;
+    uint32_t length;
     bool spilled;
   };
 
@@ -104,7 +116,7 @@ class ReplicaMap {
   Seq noted_ = 0;
   std::map<Seq, ReplicaSet> sets_;
   std::map<uint64_t, Seq> by_commit_id_;
-  std::map<FileId, std::set<Seq>> by_file_;
+  std::set<std::pair<FileId, Seq>> by_file_;
   std::map<std::pair<uint64_t, uint64_t>, ChecksummedBlock> blocks_;  // by blob and offset
   // Those with bytes, and with no holder that has synced them.
   std::set<Seq> unsynced_;

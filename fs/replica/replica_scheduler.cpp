@@ -90,7 +90,7 @@ Task<> ReplicaScheduler::run() {
     // Until then, those that seem to have no copy may have one.
     const bool may_assign = map_.is_complete();
     for (const Seq seq : std::exchange(map_.wanting(), {})) {
-      if (!map_.contains(seq) || map_.at(seq).bytes == 0) continue;
+      if (!map_.contains(seq) || !map_.is_pending(seq) || map_.at(seq).bytes == 0) continue;
       if (may_assign || seq > reported_at_) {
         assign(seq);
       } else {
@@ -105,7 +105,7 @@ Task<> ReplicaScheduler::run() {
 void ReplicaScheduler::assign(Seq seq) {
   ReplicaSet& replicas = map_.at(seq);
   const auto may_take = [&](Rank rank) {
-    if (replicas.is_moving && raw(rank) == replicas.spec.origin()) return false;
+    if (replicas.is_moving && rank == replicas.origin) return false;
     return !replicas.refused_until.contains(rank) || Clock::now() >= replicas.refused_until.at(rank);
   };
   const auto lacks_copies = [&] {
@@ -113,11 +113,11 @@ void ReplicaScheduler::assign(Seq seq) {
                replicas.takers.size() <
            cluster_.epoch().config().copies();
   };
-  for (const Rank suspect : std::set(replicas.suspects)) {
+  for (const Rank suspect : FewRanks(replicas.suspects)) {
     if (may_take(suspect)) enqueue(seq, suspect);
   }
   while (!replicas.holders.empty() && lacks_copies()) {
-    std::set<Rank> taken = replicas.holders;
+    std::set<Rank> taken(replicas.holders.begin(), replicas.holders.end());
     taken.insert(replicas.takers.begin(), replicas.takers.end());
     const auto partner = map_.placement().choose(cluster_.epoch(), taken, may_take);
     if (!partner) break;
@@ -135,7 +135,7 @@ void ReplicaScheduler::enqueue(Seq seq, Rank taker) {
 }
 
 bool ReplicaScheduler::check_originals(Rank leaver) {
-  const auto origin_of = [](const ReplicaSet& replicas) { return Rank{replicas.spec.origin()}; };
+  const auto origin_of = [](const ReplicaSet& replicas) { return replicas.origin; };
   const auto [checked, first] = checked_for_.try_emplace(leaver);
   for (auto item = map_.all().begin(); first && item != map_.all().end(); ++item) {
     const auto& [seq, replicas] = *item;
@@ -160,6 +160,10 @@ Task<> ReplicaScheduler::send_queue(Rank taker) {
          queue.pop_front()) {
       const auto replicas = map_.all().find(queue.front());
       if (replicas == map_.all().end() || !replicas->second.takers.contains(taker)) continue;
+      if (!map_.is_pending(queue.front())) {
+        map_.forget_holder(queue.front(), taker);
+        continue;
+      }
       records.push_back(queue.front());
       bytes += replicas->second.bytes;
     }
@@ -171,11 +175,7 @@ Task<> ReplicaScheduler::send_queue(Rank taker) {
 
 Task<> ReplicaScheduler::request_copies(Rank taker, std::vector<Seq> records) {
   TakeCopies request;
-  for (const Seq seq : records) {
-    const ReplicaSet& replicas = map_.at(seq);
-    ReplicaSpec& spec = *request.add_specs() = replicas.spec;
-    for (const Rank holder : replicas.holders) spec.add_sources(raw(holder));
-  }
+  for (const Seq seq : records) *request.add_specs() = map_.spec_of(seq);
   const uint64_t incarnation = incarnations_.at(taker);
   const auto taken = co_await cluster_.call_with_retry<Taken>(taker, request);
   if (!incarnations_.contains(taker) || incarnations_.at(taker) != incarnation) co_return;

@@ -16,15 +16,35 @@ bool matches(std::span<const BlockChecksum* const> run, std::string_view bytes) 
 }
 
 // Blocks that follow each other in one blob, and fit in one transfer.
-std::vector<std::vector<const BlockChecksum*>> split_into_runs(const ReplicaSpec& spec) {
+std::vector<std::vector<const BlockChecksum*>> split_into_runs(const ReplicaSpec& spec, bool skips_gaps) {
   std::vector<std::vector<const BlockChecksum*>> runs;
   for (const BlockChecksum& block : spec.blocks()) {
     const bool continues = !runs.empty() && runs.back().back()->blob() == block.blob() &&
-                           end_of(*runs.back().back()) == block.offset() &&
+                           (skips_gaps || end_of(*runs.back().back()) == block.offset()) &&
                            end_of(block) - runs.back().front()->offset() <= kBulkSize;
     (continues ? runs.back() : runs.emplace_back()).push_back(&block);
   }
   return runs;
+}
+
+// Those of small files that follow each other in a pack, and fit in one transfer. Any other is alone.
+std::vector<std::vector<const ReplicaSpec*>> group_neighbours(const TakeCopies& request) {
+  std::vector<std::vector<const ReplicaSpec*>> groups;
+  std::multimap<std::pair<uint64_t, uint64_t>, const ReplicaSpec*> by_place;
+  for (const ReplicaSpec& spec : request.specs()) {
+    if (spec.blocks_size() == 1)
+      by_place.emplace(std::pair(spec.blocks(0).blob(), spec.blocks(0).offset()), &spec);
+    if (spec.blocks_size() != 1) groups.push_back({&spec});
+  }
+  for (const ReplicaSpec* last = nullptr; const auto& [place, spec] : by_place) {
+    const bool continues =
+        last != nullptr &&
+        place == std::pair(last->blocks(0).blob(), in_whole_blocks(end_of(last->blocks(0)))) &&
+        std::ranges::equal(last->sources(), spec->sources()) &&
+        end_of(spec->blocks(0)) - groups.back().front()->blocks(0).offset() <= kBulkSize;
+    (continues ? groups.back() : groups.emplace_back()).push_back(last = spec);
+  }
+  return groups;
 }
 
 Failure no_room() { return fail(ENOSPC, "this node has no room for them; give a larger --cache"); }
@@ -39,15 +59,23 @@ ReplicaService::ReplicaService(Cluster& cluster, Buffer& buffer, BufferPool& buf
 }
 
 Async<Taken> ReplicaService::on_take(const TakeCopies& request) {
+  std::map<const ReplicaSpec*, int> errors;
+  const auto groups = group_neighbours(request);
+  std::ignore = co_await for_each_concurrently(cluster_.loop(), groups.size(), kSpecsAtOnce,
+                                               [&](size_t index) -> Async<> {
+                                                 Result<> together = fail(EAGAIN);
+                                                 if (groups[index].size() > 1)
+                                                   together = co_await take(groups[index]);
+                                                 if (together) co_return together;
+                                                 for (const ReplicaSpec* const& spec : groups[index]) {
+                                                   const auto kept = co_await take({&spec, 1});
+                                                   if (!kept) errors[spec] = kept.error().code;
+                                                   if (!kept) note_failure(kept.error());
+                                                 }
+                                                 co_return Result<>{};
+                                               });
   Taken taken;
-  while (taken.errors_size() < request.specs_size()) taken.add_errors(0);
-  std::ignore = co_await for_each_concurrently(
-      cluster_.loop(), request.specs_size(), kSpecsAtOnce, [&](size_t index) -> Async<> {
-        const auto kept = co_await take(request.specs(static_cast<int>(index)));
-        if (!kept) taken.set_errors(static_cast<int>(index), kept.error().code);
-        if (!kept) note_failure(kept.error());
-        co_return Result<>{};
-      });
+  for (const ReplicaSpec& spec : request.specs()) taken.add_errors(errors[&spec]);
   co_return taken;
 }
 
@@ -60,7 +88,9 @@ void ReplicaService::note_failure(const Error& error) {
           error.text());
 }
 
-Async<> ReplicaService::take(const ReplicaSpec& spec) {
+Async<> ReplicaService::take(Specs specs) {
+  ReplicaSpec spec = *specs.front();
+  for (const ReplicaSpec* neighbour : specs.subspan(1)) spec.mutable_blocks()->MergeFrom(neighbour->blocks());
   std::map<BlobId, uint64_t> sizes;
   uint64_t fresh_bytes = 0;
   for (const BlockChecksum& block : spec.blocks()) {
@@ -77,7 +107,7 @@ Async<> ReplicaService::take(const ReplicaSpec& spec) {
   arriving_bytes_ += fresh_bytes;
   std::map<BlobId, std::shared_ptr<Blob>> blobs;
   for (const auto& [id, size] : sizes) blobs[id] = co_await buffer_.blob_for_copy(id, size);
-  const auto runs = split_into_runs(spec);
+  const auto runs = split_into_runs(spec, specs.size() > 1);
   auto copied =
       co_await for_each_concurrently(cluster_.loop(), runs.size(), runs_at_once_, [&](size_t index) {
         return take_run(spec, *blobs.at(BlobId{runs[index].front()->blob()}), runs[index]);
@@ -85,7 +115,8 @@ Async<> ReplicaService::take(const ReplicaSpec& spec) {
   arriving_bytes_ -= fresh_bytes;
   Blobs kept;
   for (const auto& [id, blob] : blobs) kept.push_back(blob);
-  if (copied) buffer_.keep_copy(spec, kept);
+  CO_TRY(copied);
+  for (const ReplicaSpec* taken : specs) buffer_.keep_copy(*taken, kept);
   co_return copied;
 }
 
@@ -124,6 +155,17 @@ Async<> ReplicaService::take_run(const ReplicaSpec& spec, Blob& blob, Blocks run
 
 Result<> ReplicaService::write_blocks(Blob& blob, Blocks run, std::string_view bytes) {
   if (!matches(run, bytes)) return fail(EBADMSG);
+  for (size_t first = 0, end = 1; first < run.size(); ++end) {
+    if (end < run.size() && end_of(*run[end - 1]) == run[end]->offset()) continue;
+    const uint64_t offset = run[first]->offset();
+    TRY(write_adjoining(blob, run.subspan(first, end - first),
+                        bytes.substr(offset - run.front()->offset(), end_of(*run[end - 1]) - offset)));
+    first = end;
+  }
+  return {};
+}
+
+Result<> ReplicaService::write_adjoining(Blob& blob, Blocks run, std::string_view bytes) {
   const uint64_t start = run.front()->offset();
   // The block in which it starts has been paid for by the bytes before it, if there are any.
   const uint64_t space =

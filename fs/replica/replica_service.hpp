@@ -14,10 +14,14 @@ class ReplicaService {
  private:
   using Blocks = std::span<const BlockChecksum* const>;
 
+  using Specs = std::span<const ReplicaSpec* const>;
+
   void note_failure(const Error& error);
-  Async<> take(const ReplicaSpec& spec);
+  // Several must be neighbours in one pack.
+  Async<> take(Specs specs);
   Async<> take_run(const ReplicaSpec& spec, Blob& blob, Blocks run);
-  Result<> write_blocks(Blob& blob, Blocks run, std::string_view bytes);
+  static Result<> write_adjoining(Blob& blob, Blocks run, std::string_view bytes);
+  static Result<> write_blocks(Blob& blob, Blocks run, std::string_view bytes);
   Async<Taken> on_take(const TakeCopies& request);
   Async<Bytes> on_read(const ReadBlocks& request);
 

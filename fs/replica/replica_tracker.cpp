@@ -28,7 +28,7 @@ Task<bool> ReplicaTracker::sync_copies(size_t copies) {
   for (const auto& [seq, replicas] : map_.all()) {
     for (const Rank holder : replicas.holders) {
       if (replicas.bytes > 0 && !replicas.synced.contains(holder))
-        holdings.emplace_back(holder, replicas.spec.commit_id());
+        holdings.emplace_back(holder, replicas.commit_id);
     }
   }
   co_await sync(std::move(holdings));

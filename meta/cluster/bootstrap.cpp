@@ -10,6 +10,9 @@ namespace {
 constexpr Duration kPoll = 500ms;
 // A node that has not reported for this long has given up.
 constexpr Duration kPresence = 4 * kPoll;
+constexpr int kMaxMissingNamed = 16;
+// So many founders get the first epoch from each.
+constexpr uint32_t kFoundersFanOut = 8;
 
 Result<> check_birth_times(const Epoch& epoch, const JobConfig& own) {
   if (!epoch.config().birth_times() || own.birth_times()) return {};
@@ -24,6 +27,7 @@ Result<> check_birth_times(const Epoch& epoch, const JobConfig& own) {
 Bootstrap::Bootstrap(Cluster& cluster, JobDirectory& directory, BlockingPool& pool, Rejoiner& rejoiner)
     : cluster_(cluster), directory_(directory), pool_(pool), rejoiner_(rejoiner), config_(rejoiner.config()) {
   cluster.rpc().serve(this, &Bootstrap::on_join);
+  cluster.rpc().serve(this, &Bootstrap::on_fetch);
   cluster.rpc().serve(this, &Bootstrap::on_identify);
 }
 
@@ -92,9 +96,10 @@ Async<> Bootstrap::wait_for_all(RecoveryInfo recovery_info, Duration timeout, co
     if (!recovery_info.bound && !job_is_running_)
       joined = co_await report(std::min(cluster_.peer_timeout(), deadline + 2 * kPoll - Clock::now()));
     if (joined && joined->has_epoch()) cluster_.adopt(joined->epoch());
+    if (joined && !joined->source().empty()) co_await fetch_first_epoch(joined->source());
     if (is_in()) co_return Result<>{};
     if (joined) {
-      co_await note_missing(*joined);
+      if (joined->missing_count() > 0) co_await note_missing(*joined);
       continue;
     }
     const Error& error = joined.error();
@@ -121,9 +126,9 @@ Async<> Bootstrap::wait_for_all(RecoveryInfo recovery_info, Duration timeout, co
 }
 
 Task<> Bootstrap::note_missing(const Joined& joined) {
-  arrived_ = config_.nodes() - joined.missing_size();
-  const auto shown = std::span(joined.missing().data(), std::min(joined.missing_size(), 16));
-  absence_ = fmt::format("{} of {} nodes never arrived (rank {})", joined.missing_size(), config_.nodes(),
+  arrived_ = config_.nodes() - joined.missing_count();
+  const auto shown = std::span(joined.missing().data(), joined.missing_size());
+  absence_ = fmt::format("{} of {} nodes never arrived (rank {})", joined.missing_count(), config_.nodes(),
                          fmt::join(shown, ", "));
   if (cluster_.self() != Rank{0}) network_failure_.reset();
   if (cluster_.self() != Rank{0} || shown.empty() || failed_call_backs_ > 0) co_return;
@@ -173,13 +178,23 @@ Async<Joined> Bootstrap::report(Duration timeout) {
   co_return co_await cluster_.rpc().call<Joined>(first, join, timeout);
 }
 
-std::vector<uint32_t> Bootstrap::missing() const {
-  std::vector<uint32_t> ranks;
+// After a failure it is read from the job directory.
+Task<> Bootstrap::fetch_first_epoch(Address source) {
+  const FetchEpoch request;
+  auto epoch = co_await cluster_.rpc().call<Epoch>(std::move(source), request, 2 * kPoll);
+  if (epoch) cluster_.adopt(std::move(*epoch));
+}
+
+Joined Bootstrap::roll_call() const {
+  Joined joined;
+  const Instant now = Clock::now();
   for (uint32_t rank = 0; rank < config_.nodes(); ++rank) {
     const auto arrival = arrivals_.find(rank);
-    if (arrival == arrivals_.end() || Clock::now() - arrival->second.heard > kPresence) ranks.push_back(rank);
+    if (arrival != arrivals_.end() && now - arrival->second.heard <= kPresence) continue;
+    if (joined.missing_size() < kMaxMissingNamed) joined.add_missing(rank);
+    joined.set_missing_count(joined.missing_count() + 1);
   }
-  return ranks;
+  return joined;
 }
 
 Async<> Bootstrap::found() {
@@ -226,19 +241,31 @@ Async<Joined> Bootstrap::on_join(const Join& join) {
   if (cluster_.epoch().number() == 0) CO_TRY(co_await call_back(join.member()));
   if (cluster_.epoch().number() == 0 && !founding_) {
     arrivals_[join.member().rank()] = {join.member(), Clock::now(), join.config().birth_times()};
-    if (missing().empty()) CO_TRY(co_await found());
+    if (arrivals_.size() == config_.nodes() && roll_call().missing().empty()) CO_TRY(co_await found());
   }
   if (cluster_.epoch().number() == 0)
     co_await cluster_.epoch_changed().wait(std::min(kPoll, cluster_.peer_timeout() / 2));
-  Joined joined;
   if (cluster_.epoch().number() == 0) {
-    for (const uint32_t rank : missing()) joined.add_missing(rank);
-    co_return joined;
+    if (const Instant began = Clock::now(); began >= next_roll_call_) {
+      last_roll_call_ = roll_call();
+      next_roll_call_ = began + config_.nodes() * 50us;
+    }
+    co_return last_roll_call_;
   }
   if (!may_return(cluster_.epoch(), join.member()))
     co_return fail(ErrorKind::kWrongNode, "the job is running already");
-  *joined.mutable_epoch() = cluster_.epoch();
+  Joined joined;
+  const uint32_t rank = join.member().rank();
+  const Member* const source =
+      rank > kFoundersFanOut ? cluster_.member(Rank{(rank - 1) / kFoundersFanOut}) : nullptr;
+  if (source != nullptr) joined.set_source(source->address());
+  if (source == nullptr) *joined.mutable_epoch() = cluster_.epoch();
   co_return joined;
+}
+
+Async<Epoch> Bootstrap::on_fetch(const FetchEpoch& /*request*/) {
+  co_await cluster_.epoch_changed().wait_until([this] { return cluster_.epoch().number() > 0; }, 2 * kPoll);
+  co_return cluster_.epoch();
 }
 
 Async<Member> Bootstrap::on_identify(const Identify& /*request*/) { co_return cluster_.process(); }

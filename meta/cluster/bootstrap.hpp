@@ -38,9 +38,11 @@ class Bootstrap {
   Task<> note_missing(const Joined& joined);
   [[nodiscard]] Failure explain_timeout(Duration timeout) const;
   Async<> call_back(const Member& member);
-  [[nodiscard]] std::vector<uint32_t> missing() const;
+  [[nodiscard]] Joined roll_call() const;
   Async<> found();
+  Task<> fetch_first_epoch(Address source);
   Async<Joined> on_join(const Join& join);
+  Async<Epoch> on_fetch(const FetchEpoch& request);
   Async<Member> on_identify(const Identify& request);
 
   Cluster& cluster_;
@@ -49,6 +51,9 @@ class Bootstrap {
   Rejoiner& rejoiner_;
   const JobConfig& config_;
   std::map<uint32_t, Arrival> arrivals_;
+  // All who wait are told the same, and finding it out takes as long as they are many.
+  Joined last_roll_call_;
+  Instant next_roll_call_;
 
   // For the message after a timeout: who has not come, and what has failed between the nodes.
   std::string absence_ = "rank 0 never arrived";

@@ -10,26 +10,38 @@ Cluster::Cluster(Loop& loop, Rpc& rpc, Alerts& alerts, Member self, Duration pee
       alerts_(alerts),
       self_(std::move(self)),
       peer_timeout_(peer_timeout),
+      detours_(loop, rpc, alerts, peer_timeout),
       lease_end_(Clock::now()),
       epoch_changed_(loop) {
   self_.set_address(rpc.address());
   rpc.serve(this, &Cluster::on_announce);
+  rpc.serve(this, &Cluster::on_forward);
 }
 
-void Cluster::adopt(const Epoch& epoch) {
+void Cluster::adopt(const EpochUpdate& update) {
+  if (update.has_whole()) adopt(update.whole());
+  for (const EpochDifference& difference : update.differences()) {
+    if (epoch_.number() > 0 && difference.epoch().number() == epoch_.number() + 1)
+      adopt(with_difference(epoch_, difference));
+  }
+}
+
+void Cluster::adopt(Epoch epoch) {
   const Member* const own = find_member(epoch, self());
   const bool is_in = own != nullptr && same_process(*own, self_);
   if (epoch.number() <= epoch_.number() || (epoch_.number() == 0 ? !is_in : epoch.job() != epoch_.job()))
     return;
-  const Epoch before = std::exchange(epoch_, epoch);
+  const Epoch before = std::exchange(epoch_, std::move(epoch));
   places_.clear();
   for (int place = 0; place < epoch_.members_size(); ++place)
     places_.emplace(Rank{epoch_.members(place).rank()}, place);
   is_in_ = is_in;
   tenure_ = is_in ? tenure_of(self()) : 0;
+  holds_journal_ = is_in && holds_journal(epoch_, self_.rank());
+  if (holds_journal_) history_.note(before, epoch_);
   settle_lease(before);
-  spdlog::info("epoch {}: {} members, sequencer {}{}", epoch.number(), epoch.members_size(),
-               epoch.sequencer(), is_in ? "" : ", without this node");
+  spdlog::info("epoch {}: {} members, sequencer {}{}", epoch_.number(), epoch_.members_size(),
+               epoch_.sequencer(), is_in ? "" : ", without this node");
   for (const Member& earlier : before.members()) {
     const Member* const now = member(Rank{earlier.rank()});
     if (!is_in || now == nullptr || !same_process(*now, earlier)) rpc_.hang_up(earlier.address());
@@ -97,6 +109,11 @@ Task<> Cluster::on_each(std::vector<Rank> ranks, std::function<Task<>(Rank)> wor
 
 Rank Cluster::holder(Role role) const { return role ? home_of(epoch_, *role) : Rank{epoch_.sequencer()}; }
 
+const Member* Cluster::relay_to(Rank rank) const {
+  const Rank sequencer{epoch_.sequencer()};
+  return rank == self() || rank == sequencer || self() == sequencer ? nullptr : member(sequencer);
+}
+
 uint64_t Cluster::joined_in(Rank rank) const {
   const Member* const found = member(rank);
   return found == nullptr ? 0 : found->joined();
@@ -137,8 +154,20 @@ Task<bool> Cluster::is_worth_retrying(Role role, Rank asked, const Error& error,
 }
 
 Async<> Cluster::on_announce(const Announce& announce) {
-  adopt(announce.epoch());
-  co_return Result<>{};
+  adopt(announce.update());
+  const auto is_known = [&] { return epoch_.number() >= announce.number(); };
+  // A founder is about to fetch the first one from another.
+  if (announce.number() == 1) co_await epoch_changed_.wait_until(is_known, peer_timeout_ / 10);
+  co_return is_known() ? Result<>{} : fail(EAGAIN);
+}
+
+Async<Bytes> Cluster::on_forward(const Forward& forward) {
+  const Rank rank{forward.rank()};
+  const Member* const callee = member(rank);
+  if (callee == nullptr || !is_in_ || rank == self()) co_return absence(rank);
+  const Duration timeout = std::min<uint64_t>(forward.timeout_ms(), kNoDeadline / 1ms) * 1ms;
+  co_return co_await rpc_.pass_on(callee->address(), Method{forward.method()}, Bytes::from(forward.request()),
+                                  timeout);
 }
 
 }  // namespace cistern::meta

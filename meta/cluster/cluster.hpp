@@ -3,6 +3,8 @@
 #include <atomic>
 #include <optional>
 
+#include "meta/cluster/detours.hpp"
+#include "meta/cluster/epoch_history.hpp"
 #include "meta/cluster/placement.hpp"
 #include "transport/async/alerts.hpp"
 #include "transport/base/backoff.hpp"
@@ -29,6 +31,8 @@ class Cluster {
   [[nodiscard]] const Epoch& epoch() const { return epoch_; }
   // Null if there is none.
   [[nodiscard]] const Member* member(Rank rank) const;
+  // Where in the epoch a member is listed.
+  [[nodiscard]] size_t place_of(Rank rank) const { return places_.at(rank); }
   [[nodiscard]] bool is_member(Rank rank) const { return rank == self() ? is_in_ : member(rank) != nullptr; }
   [[nodiscard]] bool is_sequencer() const { return is_in_ && epoch_.sequencer() == self_.rank(); }
   [[nodiscard]] bool is_follower() const {
@@ -44,7 +48,10 @@ class Cluster {
   [[nodiscard]] uint64_t tenure_of(Rank rank) const { return std::max(epoch_.term(), joined_in(rank)); }
 
   // Ignores an epoch that is not newer, or is another job's; and a first one that lacks this process.
-  void adopt(const Epoch& epoch);
+  void adopt(Epoch epoch);
+  void adopt(const EpochUpdate& update);
+  // For a node that knows the epoch of that number.
+  [[nodiscard]] EpochUpdate update_from(uint64_t known) const { return history_.update(known, epoch_); }
   // `listener` is called on the spot, before anything else sees the new epoch.
   void on_epoch(Listener listener) { listeners_.push_back(std::move(listener)); }
   // On the sequencer: whether all members know the present epoch.
@@ -59,6 +66,8 @@ class Cluster {
   // While the lease lasts, no epoch can exclude this node. These two may be called from any thread.
   [[nodiscard]] bool has_lease() const { return Clock::now() < lease_end_.load(); }
   [[nodiscard]] bool has_lease_in(uint64_t tenure) const { return tenure_ == tenure && has_lease(); }
+  // Whether this node's journal has every change that has been answered. From any thread.
+  [[nodiscard]] bool has_current_journal() const { return holds_journal_ && has_lease(); }
   // A lease that was asked for at `asked` has been granted.
   void renew_lease(Instant asked);
   // For a sequencer that is about to get a follower, and with it someone who may take its place.
@@ -74,7 +83,10 @@ class Cluster {
   Async<Reply> call(Rank rank, Rpc::Request request, Duration timeout) {
     const Member* const callee = member(rank);
     if (callee == nullptr || !is_in_) co_return absence(rank);
-    auto reply = co_await rpc_.call<Reply>(callee->address(), request, timeout);
+    const Member* const relay = relay_to(rank);
+    auto calling = relay == nullptr ? rpc_.call<Reply>(callee->address(), request, timeout)
+                                    : detours_.call<Reply>({*callee, relay->address()}, request, timeout);
+    auto reply = co_await std::move(calling);
     if (kIsBulk<Reply> && !reply) note_failed_transfer(rank, reply.error());
     co_return reply;
   }
@@ -129,6 +141,8 @@ class Cluster {
   // The rest of the peer timeout is for clocks that run at different speeds.
   [[nodiscard]] Duration lease_length() const { return peer_timeout_ * 9 / 10; }
   [[nodiscard]] Rank holder(Role role) const;
+  // Null if no third node could pass calls on.
+  [[nodiscard]] const Member* relay_to(Rank rank) const;
   [[nodiscard]] uint64_t joined_in(Rank rank) const;
   [[nodiscard]] Failure absence(Rank rank) const;
   [[nodiscard]] Failure unanswered(Rank rank, const Error& error) const;
@@ -137,18 +151,23 @@ class Cluster {
   Task<bool> is_worth_waiting_for(Rank rank, uint64_t joined);
   Task<bool> is_worth_retrying(Role role, Rank asked, const Error& error, Attempts& attempts);
   Async<> on_announce(const Announce& announce);
+  Async<Bytes> on_forward(const Forward& forward);
 
   Loop& loop_;
   Rpc& rpc_;
   Alerts& alerts_;
   Member self_;
   Duration peer_timeout_;
+  Detours detours_;
   Epoch epoch_;
+  // Only while this node holds the journal.
+  EpochHistory history_;
   // By rank, where in the epoch its member is.
   std::unordered_map<Rank, int> places_;
   bool is_in_ = false;
   uint64_t installed_ = 0;
   std::atomic<uint64_t> tenure_ = 0;
+  std::atomic<bool> holds_journal_ = false;
   std::atomic<Instant> lease_end_;
   std::vector<Listener> listeners_;
   AsyncCondVar epoch_changed_;

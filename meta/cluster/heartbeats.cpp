@@ -25,20 +25,33 @@ Task<> Heartbeats::run() {
   while (!silent_) {
     if (Clock::now() - last_beat_ > cluster_.peer_timeout() / 2) listening_since_ = Clock::now();
     last_beat_ = Clock::now();
-    int heard = 0;
-    for (const Member& member : cluster_.epoch().members()) {
-      const Rank rank{member.rank()};
-      heard += silence_of(rank) < cluster_.peer_timeout() / 2 ? 1 : 0;
-      if (rank != cluster_.self() && holds_journal(cluster_.epoch(), member.rank()))
-        cluster_.loop().spawn([this, member] { return beat(member); });
+    beat_holders();
+    if (cluster_.is_sequencer() || cluster_.is_follower()) {
+      const auto heard = std::ranges::count_if(cluster_.epoch().members(), [&](const Member& member) {
+        return silence_of(Rank{member.rank()}) < cluster_.peer_timeout() / 2;
+      });
+      in_minority_ = 2 * heard < cluster_.epoch().members_size();
     }
-    in_minority_ = 2 * heard < cluster_.epoch().members_size();
     if (cluster_.has_lease()) without_lease.reset();
     const Duration pause =
         cluster_.epoch().members_size() == 1 && cluster_.has_lease() ? kNoDeadline : interval();
     if (co_await cluster_.epoch_changed().wait(cluster_.has_lease() ? pause : without_lease.next()))
       without_lease.reset();
   }
+}
+
+// The follower needs to hear the others only when it may have to take over.
+void Heartbeats::beat_holders() {
+  const Epoch& epoch = cluster_.epoch();
+  const auto beat_once = [this](uint32_t rank) {
+    if (const Member* const holder = cluster_.member(Rank{rank});
+        holder != nullptr && Rank{rank} != cluster_.self())
+      cluster_.loop().spawn([this, member = *holder] { return beat(member); });
+  };
+  const bool is_sequencer_silent = unanswered_since_ && Clock::now() - *unanswered_since_ >= interval();
+  beat_once(epoch.sequencer());
+  if (epoch.has_follower() && (cluster_.is_sequencer() || is_sequencer_silent)) beat_once(epoch.follower());
+  if (!unanswered_since_) unanswered_since_ = Clock::now();
 }
 
 Task<> Heartbeats::beat(Member holder) {
@@ -51,7 +64,8 @@ Task<> Heartbeats::beat(Member holder) {
   // A connection that has been stuck is slow to come back, and calls on it would wait for ever.
   if (failed_with(reply, ErrorKind::kNoAnswer)) cluster_.rpc().hang_up(holder.address());
   if (!reply) co_return;
-  if (reply->has_epoch()) cluster_.adopt(reply->epoch());
+  if (holder.rank() == cluster_.epoch().sequencer()) unanswered_since_.reset();
+  cluster_.adopt(reply->update());
   if (reply->granted() && heartbeat.epoch() == cluster_.epoch().number()) cluster_.renew_lease(asked);
 }
 
@@ -60,7 +74,7 @@ Async<HeartbeatReply> Heartbeats::on_heartbeat(const Heartbeat& heartbeat) {
   const Rank rank{heartbeat.member().rank()};
   const Member* const member = cluster_.member(rank);
   HeartbeatReply reply;
-  if (epoch.number() > heartbeat.epoch()) *reply.mutable_epoch() = epoch;
+  *reply.mutable_update() = cluster_.update_from(heartbeat.epoch());
   if (member == nullptr || !same_process(*member, heartbeat.member()) || silent_) co_return reply;
   heard_[rank] = Clock::now();
   const bool may_grant = cluster_.is_sequencer() ? cluster_.has_lease()

@@ -29,6 +29,7 @@ class Heartbeats {
 
  private:
   void start_epoch(const Epoch& before);
+  void beat_holders();
   Task<> beat(Member holder);
   Async<HeartbeatReply> on_heartbeat(const Heartbeat& heartbeat);
 
@@ -38,6 +39,8 @@ class Heartbeats {
   // Silence from before this says nothing about the others.
   Instant listening_since_;
   Instant last_beat_;
+  // The first heartbeat that the sequencer has yet to answer.
+  std::optional<Instant> unanswered_since_;
   bool in_minority_ = false;
   bool silent_ = false;
 };

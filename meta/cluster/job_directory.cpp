@@ -263,7 +263,7 @@ Result<std::string> JobDirectory::read(const std::string& name) {
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return fail_errno(what);
   if (S_ISDIR(status.st_mode)) return read(inside(name));
-  std::string content(std::min<size_t>(status.st_size, size_t{1} << 20U), '\0');
+  std::string content(std::min<size_t>(status.st_size, size_t{16} << 20U), '\0');
   LET(const size_t count, file.read_at(content, 0));
   content.resize(count);
   return content;

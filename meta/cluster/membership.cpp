@@ -121,8 +121,9 @@ Async<> Membership::leave() {
   request.set_rank(raw(cluster_.self()));
   while (cluster_.is_member(cluster_.self()) && cluster_.epoch().members_size() > 1) {
     CO_TRY(can_rejoin_);
-    const auto next =
-        co_await cluster_.call<Epoch>(Rank{cluster_.epoch().sequencer()}, request, cluster_.peer_timeout());
+    request.set_epoch(cluster_.epoch().number());
+    const auto next = co_await cluster_.call<EpochUpdate>(Rank{cluster_.epoch().sequencer()}, request,
+                                                          cluster_.peer_timeout());
     if (next) cluster_.adopt(*next);
     if (next) continue;
     if (cluster_.is_cut_off()) co_return Failure(next.error());

@@ -65,7 +65,7 @@ Result<> Journal::note_synced(Seq seq) {
   synced.set_seq(seq);
   Batch batch;
   put_row(batch, row_key(table::kSyncedSeq, 0), synced);
-  return write(batch);
+  return write(std::move(batch));
 }
 
 void Journal::count_draining(const Record& record, int change) {
@@ -99,6 +99,10 @@ std::optional<Entry> Journal::named(const DentryKey& place) const {
   auto name = entry_at(row_key(table::kName, raw(place.first), place.second));
   if (!name) return std::nullopt;
   return completed(std::move(*name));
+}
+
+bool Journal::is_untouched(const DentryKey& place) const {
+  return !database_.get(row_key(table::kName, raw(place.first), place.second)) && database_.health();
 }
 
 bool Journal::has_children(FileId directory) const {
@@ -251,7 +255,7 @@ Epoch Journal::epoch() const {
 Result<> Journal::set_epoch(const Epoch& epoch) {
   Batch batch;
   put_row(batch, row_key(table::kEpoch, 0), epoch);
-  return write(batch);
+  return write(std::move(batch));
 }
 
 bool Journal::is_epoch_row(std::string_view key) { return key.starts_with(table::kEpoch); }
@@ -277,13 +281,14 @@ Result<> Journal::append(const Mutation& mutation, Batch batch) {
   for (const Entry& entry : mutation.objects) put_row(batch, row_key(table::kObject, entry.id()), entry);
   for (const Effect& effect : mutation.effects) {
     if (!effect.everywhere()) put_name(batch, effect.entry());
+    if (effect.displaced() != 0) ++displacements_;
   }
   Confirm last;
   last.set_seq(mutation.seq);
   put_row(batch, row_key(table::kLastSeq, 0), last);
   if (last_seq_ == 0) put_row(batch, row_key(table::kSyncedSeq, 0), Confirm());
   if (mutation.record) put_row(batch, row_key(table::kRecord, mutation.seq), *mutation.record);
-  TRY(write(batch));
+  TRY(write(std::move(batch)));
   last_seq_ = mutation.seq;
   forget(mutation.cancels);
   if (mutation.record) count_draining(pending_.emplace(last_seq_, *mutation.record).first->second, 1);
@@ -296,7 +301,7 @@ Result<> Journal::confirm(Seq seq) {
   found->second.set_confirmed(true);
   Batch batch;
   put_row(batch, row_key(table::kRecord, seq), found->second);
-  return write(batch);
+  return write(std::move(batch));
 }
 
 Result<> Journal::note_fate(const Confirm& report) {
@@ -307,7 +312,7 @@ Result<> Journal::note_fate(const Confirm& report) {
   found->second.set_flushed(report.fate() == Confirm::FLUSHED);
   Batch batch;
   put_row(batch, row_key(table::kRecord, report.seq()), found->second);
-  return write(batch);
+  return write(std::move(batch));
 }
 
 void Journal::put_published(Batch& batch, const Entry& entry) {
@@ -321,21 +326,21 @@ void Journal::erase_published(Batch& batch, FileId id) {
 Result<> Journal::set_published(const Entry& entry) {
   Batch batch;
   put_published(batch, entry);
-  return write(batch);
+  return write(std::move(batch));
 }
 
 Result<> Journal::set_unlinked_name(const Entry& entry) {
   Batch batch;
   put_row(batch, row_key(table::kUnlinkedName, entry.id()), entry);
   if (entry.removed()) batch.mutable_rows(0)->clear_value();
-  return write(batch);
+  return write(std::move(batch));
 }
 
 Result<> Journal::retire(std::span<const Seq> records, const Batch& batch) {
   Batch rows;
   for (const Seq seq : records) erase_row(rows, row_key(table::kRecord, seq));
   rows.MergeFrom(batch);
-  TRY(write(rows));
+  TRY(write(std::move(rows)));
   forget(records);
   return {};
 }
@@ -346,8 +351,13 @@ void Journal::forget(std::span<const Seq> records) {
   }
 }
 
-Result<> Journal::write(const Batch& batch) {
-  TRY(database_.write(batch));
+Result<> Journal::write(Batch batch) {
+  TRY(database_.health());
+  if (is_replicated_) keep_for_follower(batch);
+  return database_.write(std::move(batch));
+}
+
+void Journal::keep_for_follower(const Batch& batch) {
   const size_t bytes = batch.ByteSizeLong();
   // One that is too large for a message reaches the follower in parts.
   const bool is_split = bytes > kLargestMessage / 2;
@@ -360,7 +370,6 @@ Result<> Journal::write(const Batch& batch) {
     *unreplicated_.back().add_rows() = row;
     last_batch_bytes_ += row.key().size() + row.value().size();
   }
-  return {};
 }
 
 std::vector<Batch> Journal::take_unreplicated() { return std::exchange(unreplicated_, {}); }

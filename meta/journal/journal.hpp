@@ -46,12 +46,16 @@ class Journal {
   [[nodiscard]] std::optional<Seq> synced_seq() const;
   Result<> note_synced(Seq seq);
   [[nodiscard]] const Records& pending() const { return pending_; }
+  // How many names this daemon has seen lose their object.
+  [[nodiscard]] uint64_t displacements() const { return displacements_; }
 
   [[nodiscard]] std::optional<Entry> object(FileId id) const;
   // Empty if the job has not touched the name. An entry marked removed if it is free.
   [[nodiscard]] std::optional<Entry> named(const DentryKey& place) const;
   // The same for a name whose object is known.
   [[nodiscard]] Entry completed(Entry name) const;
+  // From any thread. False after an error.
+  [[nodiscard]] bool is_untouched(const DentryKey& place) const;
   [[nodiscard]] bool has_children(FileId directory) const;
   // Up to `limit` that the job has touched, from `from` on.
   [[nodiscard]] std::vector<Entry> names_in(FileId directory, const std::string& from, size_t limit) const;
@@ -106,7 +110,9 @@ class Journal {
   Result<> retire(std::span<const Seq> records, const Batch& batch = {});
 
   // For the rows of other tables, which are replicated with the rest.
-  Result<> write(const Batch& batch);
+  Result<> write(Batch batch);
+  // Whether there is a node that may need the rows.
+  void set_replicated(bool is_replicated) { is_replicated_ = is_replicated; }
 
   // The rows written since the last call, in batches that each fit in a message.
   std::vector<Batch> take_unreplicated();
@@ -117,14 +123,17 @@ class Journal {
   explicit Journal(Database database) : database_(std::move(database)) {}
   [[nodiscard]] std::optional<Entry> entry_at(const std::string& key) const;
   [[nodiscard]] bool has_rows(char table) const;
+  void keep_for_follower(const Batch& batch);
   void forget(std::span<const Seq> records);
   void count_draining(const Record& record, int change);
 
   Database database_;
   Seq last_seq_ = 0;
+  uint64_t displacements_ = 0;
   Records pending_;
   std::unordered_map<FileId, int> draining_;
   bool has_copies_ = false;
+  bool is_replicated_ = true;
   std::vector<Batch> unreplicated_;
   size_t last_batch_bytes_ = 0;
 };

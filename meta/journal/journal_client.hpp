@@ -18,6 +18,8 @@ class JournalClient {
   Cluster& cluster_;
   uint64_t last_request_id_ = 0;
   std::set<uint64_t> waiting_;
+  // Below `waiting_.size() + free_slots_.size()`, which is how many there have been.
+  std::set<uint32_t> free_slots_;
 };
 
 }  // namespace cistern::meta

@@ -2,21 +2,34 @@
 
 namespace cistern::meta {
 
+namespace {
+
+constexpr Duration kLongestUnwritten = 2ms;
+
+}  // namespace
+
 LogWriter::LogWriter(Loop& loop, Database& database, BlockingPool& writing, BlockingPool& syncing)
-    : database_(database), writing_(writing), syncing_(syncing), written_(loop) {
+    : database_(database), writing_(writing), syncing_(syncing), hurried_(loop), written_(loop) {
   database.write_behind([this, &loop] {
     if (!std::exchange(is_writing_, true)) loop.spawn([this] { return write(); });
   });
 }
 
 Task<> LogWriter::write() {
-  for (bool works = true; works && database_.last_stored() < database_.last_staged(); written_.notify_all())
+  for (bool works = true; works && database_.last_stored() < database_.last_staged(); written_.notify_all()) {
+    if (awaited_ <= database_.last_stored()) co_await hurried_.wait(kLongestUnwritten);
     works = (co_await writing_.run([this] { return database_.store_staged(); })).has_value();
+  }
   is_writing_ = false;
 }
 
-Async<> LogWriter::flush(bool sync) {
-  for (const uint64_t last = database_.last_staged(); database_.last_stored() < last;) {
+uint64_t LogWriter::hurry() {
+  hurried_.notify_all();
+  return awaited_ = database_.last_staged();
+}
+
+Async<> LogWriter::flush(uint64_t last, bool sync) {
+  while (database_.last_stored() < last) {
     CO_TRY(database_.health());
     co_await written_.wait();
   }

@@ -3,14 +3,20 @@
 namespace cistern::meta {
 
 Replication::Replication(Cluster& cluster, const Heartbeats& heartbeats, Journal& journal, LogWriter& log)
-    : cluster_(cluster), heartbeats_(heartbeats), journal_(journal), log_(log), turn_(cluster.loop(), 1) {
+    : cluster_(cluster),
+      heartbeats_(heartbeats),
+      journal_(journal),
+      log_(log),
+      turn_(cluster.loop(), 1),
+      turn_ended_(cluster.loop()) {
   cluster.rpc().serve(this, &Replication::on_batch);
   cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
 }
 
 void Replication::start_epoch(const Epoch& before) {
   const Epoch& epoch = cluster_.epoch();
-  if (epoch.term() != before.term()) last_number_ = 0;
+  if (epoch.term() != before.term()) last_number_ = replicated_ = synced_ = 0;
+  journal_.set_replicated(epoch.members_size() > 1);
   follower_ = epoch.has_follower() ? std::optional(Rank{epoch.follower()}) : std::nullopt;
 }
 
@@ -23,9 +29,10 @@ Async<> Replication::recruit(Rank rank) {
   const auto turn = co_await turn_.acquire();
   follower_.reset();
   std::ignore = journal_.take_unreplicated();
-  CO_TRY(co_await copy_journal(rank));
-  follower_ = rank;
-  co_return Result<>{};
+  const auto copied = co_await copy_journal(rank);
+  if (copied) follower_ = rank;
+  turn_ended_.notify_all();
+  co_return copied;
 }
 
 Async<> Replication::copy_journal(Rank rank) {
@@ -66,16 +73,29 @@ Async<> Replication::copy_journal(Rank rank) {
 }
 
 Async<> Replication::flush(bool sync) {
-  CO_TRY(co_await send_unreplicated(sync));
-  co_return co_await log_.flush(sync);
+  const uint64_t last = log_.hurry();
+  CO_TRY(co_await replicate(last, sync));
+  co_return co_await log_.flush(last, sync);
+}
+
+Async<> Replication::replicate(uint64_t last, bool sync) {
+  const auto is_done = [&] { return (sync ? synced_ : replicated_) >= last; };
+  while (turn_.is_taken() && !is_done()) co_await turn_ended_.wait();
+  if (!cluster_.is_sequencer()) co_return fail(ErrorKind::kWrongNode);
+  if (is_done()) co_return Result<>{};
+  const auto turn = co_await turn_.acquire();
+  const auto sent = co_await send_unreplicated(sync);
+  turn_ended_.notify_all();
+  co_return sent;
 }
 
 Async<> Replication::send_unreplicated(bool sync) {
-  const auto turn = co_await turn_.acquire();
-  if (!cluster_.is_sequencer()) co_return fail(ErrorKind::kWrongNode);
+  const uint64_t last = journal_.database().last_staged();
   std::vector<Batch> batches = journal_.take_unreplicated();
   if (sync) (batches.empty() ? batches.emplace_back() : batches.back()).set_sync(true);
   for (Batch& batch : batches) CO_TRY(co_await send(batch));
+  replicated_ = last;
+  if (sync) synced_ = last;
   co_return Result<>{};
 }
 
@@ -100,7 +120,7 @@ Async<> Replication::on_batch(const Batch& batch) {
   }
   if (batch.number() > last_number_) CO_TRY(journal_.database().write(batch));
   last_number_ = std::max(last_number_, batch.number());
-  co_return co_await log_.flush(batch.sync());
+  co_return co_await log_.flush(log_.hurry(), batch.sync());
 }
 
 }  // namespace cistern::meta

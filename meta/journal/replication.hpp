@@ -24,6 +24,7 @@ class Replication {
  private:
   void start_epoch(const Epoch& before);
   Async<> copy_journal(Rank rank);
+  Async<> replicate(uint64_t last, bool sync);
   Async<> send_unreplicated(bool sync);
   Async<> send(Batch& batch);
   void number(Batch& batch);
@@ -34,6 +35,10 @@ class Replication {
   Journal& journal_;
   LogWriter& log_;
   Semaphore turn_;
+  AsyncCondVar turn_ended_;
+  // The numbers of the last writes that the follower has in its log, and on its disk.
+  uint64_t replicated_ = 0;
+  uint64_t synced_ = 0;
   std::optional<Rank> follower_;
   // Of this term's last batch, sent or taken.
   uint64_t last_number_ = 0;

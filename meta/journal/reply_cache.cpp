@@ -15,6 +15,10 @@ Entry outline_of(const Entry& entry) {
   return outline;
 }
 
+std::string slot_key(const Change& change) {
+  return row_key(table::kReplies, change.origin(), std::to_string(change.request_id().slot()));
+}
+
 bool same_sender(const RequestId& one, const RequestId& other) {
   return one.cache() == other.cache() && one.start() == other.start();
 }
@@ -22,37 +26,42 @@ bool same_sender(const RequestId& one, const RequestId& other) {
 }  // namespace
 
 void ReplyCache::load() {
-  by_origin_.clear();
+  by_slot_.clear();
+  latest_.clear();
   journal_.database().scan({table::kReplies}, {}, [&](std::string_view key, std::string_view value) {
-    by_origin_[row_number(key)] = parse_row<CachedReplies>(value);
+    note_latest(row_number(key), (by_slot_[std::string(key)] = parse_row<CachedReplies>(value)).latest());
     return true;
   });
 }
 
+void ReplyCache::note_latest(uint64_t origin, const RequestId& request_id) {
+  RequestId& latest = latest_[origin];
+  if (!same_sender(latest, request_id) || request_id.oldest() > latest.oldest()) latest = request_id;
+}
+
 std::optional<ReplyCache::Answer> ReplyCache::answer_to(const Change& change) const {
+  if (!change.has_request_id()) return std::nullopt;
   const RequestId& request_id = change.request_id();
-  const auto book = by_origin_.find(change.origin());
-  if (!change.has_request_id() || book == by_origin_.end() || !same_sender(book->second.latest(), request_id))
-    return std::nullopt;
-  if (request_id.number() < book->second.latest().oldest()) return Answer{fail(EALREADY)};
-  const auto& replies = book->second.replies();
-  const auto reply = std::ranges::find(replies, request_id.number(), &CachedReplies::CachedReply::number);
-  return reply == replies.end() ? std::nullopt : std::optional(answer_of(*reply));
+  const auto latest = latest_.find(change.origin());
+  if (latest != latest_.end() && same_sender(latest->second, request_id) &&
+      request_id.number() < latest->second.oldest())
+    return Answer{fail(EALREADY)};
+  const auto slot = by_slot_.find(slot_key(change));
+  if (slot == by_slot_.end() || slot->second.replies().empty()) return std::nullopt;
+  const RequestId& last = slot->second.latest();
+  if (!same_sender(last, request_id) || request_id.number() > last.number()) return std::nullopt;
+  return request_id.number() == last.number() ? answer_of(slot->second.replies(0)) : Answer{fail(EALREADY)};
 }
 
 Batch ReplyCache::note(const Change& change, const Result<Mutation>& mutation) {
   Batch batch;
   if (!change.has_request_id()) return batch;
-  CachedReplies& book = by_origin_[change.origin()];
-  if (!same_sender(book.latest(), change.request_id())) book.Clear();
-  if (change.request_id().oldest() >= book.latest().oldest()) *book.mutable_latest() = change.request_id();
-  auto& replies = *book.mutable_replies();
-  const auto is_settled = [&](const CachedReplies::CachedReply& old) {
-    return old.number() < book.latest().oldest();
-  };
-  replies.erase(std::remove_if(replies.begin(), replies.end(), is_settled), replies.end());
-
-  CachedReplies::CachedReply& reply = *replies.Add();
+  note_latest(change.origin(), change.request_id());
+  std::string key = slot_key(change);
+  CachedReplies& slot = by_slot_[key];
+  slot.clear_replies();
+  *slot.mutable_latest() = change.request_id();
+  CachedReplies::CachedReply& reply = *slot.add_replies();
   reply.set_number(change.request_id().number());
   if (!mutation) reply.set_error(mutation.error().code);
   if (!mutation) return batch;
@@ -65,7 +74,7 @@ Batch ReplyCache::note(const Change& change, const Result<Mutation>& mutation) {
     noted.set_in_kernels(effect.in_kernels());
     noted.set_everywhere(effect.everywhere());
   }
-  put_row(batch, row_key(table::kReplies, change.origin()), book);
+  put_row(batch, std::move(key), slot);
   return batch;
 }
 
@@ -90,8 +99,8 @@ ReplyCache::Answer ReplyCache::answer_of(const CachedReplies::CachedReply& reply
 
 std::vector<Effect> ReplyCache::recent_effects() const {
   std::vector<Effect> effects;
-  for (const auto& [origin, book] : by_origin_) {
-    for (const CachedReplies::CachedReply& reply : book.replies())
+  for (const auto& [key, slot] : by_slot_) {
+    for (const CachedReplies::CachedReply& reply : slot.replies())
       std::ranges::move(answer_of(reply).effects, std::back_inserter(effects));
   }
   return effects;

@@ -28,10 +28,14 @@ class ReplyCache {
 
  private:
   [[nodiscard]] Answer answer_of(const CachedReplies::CachedReply& reply) const;
+  void note_latest(uint64_t origin, const RequestId& request_id);
   [[nodiscard]] Entry present(const Entry& outline) const;
 
   const Journal& journal_;
-  std::map<uint64_t, CachedReplies> by_origin_;
+  // By the key of their rows: one for each slot, so that a change that is held up adds nothing to the others.
+  std::map<std::string, CachedReplies> by_slot_;
+  // The request of each origin that has the highest `oldest`.
+  std::unordered_map<uint64_t, RequestId> latest_;
 };
 
 }  // namespace cistern::meta

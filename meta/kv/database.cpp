@@ -2,7 +2,9 @@
 
 #include <rocksdb/db.h>
 #include <rocksdb/env.h>
+#include <rocksdb/filter_policy.h>
 #include <rocksdb/listener.h>
+#include <rocksdb/table.h>
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
@@ -90,6 +92,12 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
   // So that a frozen disk does not soon stall the writer of a derived one, which is the loop.
   if (kind == Kind::kDerived) options.max_write_buffer_number = 4;
   options.max_open_files = 64;
+  // Each new name is first looked for.
+  rocksdb::BlockBasedTableOptions tables;
+  tables.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
+  options.memtable_whole_key_filtering = true;
+  options.memtable_prefix_bloom_size_ratio = 0.02;
   options.info_log = std::make_shared<DaemonLog>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
@@ -111,7 +119,9 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
 }
 
 std::optional<std::string> Database::get(std::string_view key) const {
-  if (const auto staged = state_->staged.lock(); staged->find(key) != nullptr) return *staged->find(key);
+  auto staged = state_->staged.lock();
+  if (const StagedRows::Value* const row = staged->find(key)) return *row;
+  staged.unlock();
   std::string value;
   const auto status = state_->rocks->Get({}, key, &value);
   state_->note(status);
@@ -141,7 +151,7 @@ void Database::scan(const std::string& prefix, std::string_view from,
   state_->note(row->status());
 }
 
-Result<> Database::write(const Batch& batch) {
+Result<> Database::write(Batch batch) {
   std::vector<std::string> replaced;
   if (batch.replaces_all())
     scan({}, {}, [&](std::string_view key, std::string_view) { return replaced.emplace_back(key), true; });
@@ -149,8 +159,10 @@ Result<> Database::write(const Batch& batch) {
   auto staged = state_->staged.lock();
   const uint64_t number = ++state_->last_staged;
   for (std::string& key : replaced) staged->put(std::move(key), std::nullopt, number);
-  for (const Batch::Row& row : batch.rows())
-    staged->put(row.key(), row.has_value() ? std::optional(row.value()) : std::nullopt, number);
+  for (Batch::Row& row : *batch.mutable_rows()) {
+    staged->put(std::move(*row.mutable_key()),
+                row.has_value() ? std::optional(std::move(*row.mutable_value())) : std::nullopt, number);
+  }
   staged.unlock();
   if (!state_->on_staged) return store_staged();
   state_->on_staged();
@@ -217,6 +229,11 @@ uint64_t row_number(std::string_view key) {
 }
 
 void erase_row(Batch& batch, std::string key) { batch.add_rows()->set_key(std::move(key)); }
+
+void add_rows(Batch& batch, Batch further) {
+  if (batch.rows().empty()) return batch.mutable_rows()->Swap(further.mutable_rows());
+  for (Batch::Row& row : *further.mutable_rows()) *batch.add_rows() = std::move(row);
+}
 
 void put_row(Batch& batch, std::string key, const google::protobuf::MessageLite& value) {
   Batch::Row& row = *batch.add_rows();

@@ -33,7 +33,7 @@ class Database {
   void when_full(std::function<void()> make_room);
 
   // All rows or none.
-  Result<> write(const Batch& batch);
+  Result<> write(Batch batch);
   // From now on `write` only stages its rows, which reads see at once, and calls `on_staged`.
   void write_behind(std::function<void()> on_staged);
   // Gives all that is staged to RocksDB, and so to the kernel. Blocks; may be called from any thread.
@@ -57,6 +57,7 @@ uint64_t row_number(std::string_view key);
 void put_row(Batch& batch, std::string key, const google::protobuf::MessageLite& value);
 
 void erase_row(Batch& batch, std::string key);
+void add_rows(Batch& batch, Batch further);
 
 template <class Message>
 Message parse_row(std::string_view value) {

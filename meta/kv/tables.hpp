@@ -24,6 +24,8 @@ constexpr char kStep = 'T';
 constexpr char kPosition = 'P';
 // An upload's place, and once it is complete its fingerprint. Its id is its file's.
 constexpr char kUpload = 'U';
+// A directory of a scaffold. It has a row in kPublished too.
+constexpr char kScaffold = 'A';
 // A directory that is to be searched for stale uploads, by its id or by its path.
 constexpr char kSuspect = 'D';
 constexpr char kSuspectPath = 'F';

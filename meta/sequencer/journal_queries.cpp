@@ -18,16 +18,17 @@ JournalQueries::JournalQueries(Term& term, const Journal& journal, Replication& 
   term.serve(this, &JournalQueries::on_locate);
 }
 
-Async<Apply> JournalQueries::on_read_changes(const ReadChanges& request) {
+Async<History> JournalQueries::on_read_changes(const ReadChanges& request) {
   constexpr size_t kPageEntries = 1024;
   // Later changes must go to the node that asks.
   if (request.epoch() != cluster_.epoch().number()) co_return fail(ErrorKind::kWrongNode);
-  Apply page;
+  History page;
+  page.set_seq(journal_.last_seq());
   for (Entry& entry : journal_.names_in(FileId{request.directory()}, request.from(), kPageEntries))
-    *page.add_effects()->mutable_entry() = std::move(entry);
+    *page.add_entries() = std::move(entry);
   CO_TRY(journal_.database().health());
   // Nobody may see a change that a crash could undo.
-  if (!page.effects().empty()) CO_TRY(co_await replication_.flush(false));
+  if (!page.entries().empty()) CO_TRY(co_await replication_.flush(false));
   co_return page;
 }
 

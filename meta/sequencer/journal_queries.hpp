@@ -11,7 +11,7 @@ class JournalQueries {
   JournalQueries(Term& term, const Journal& journal, Replication& replication);
 
  private:
-  Async<Apply> on_read_changes(const ReadChanges& request);
+  Async<History> on_read_changes(const ReadChanges& request);
   Async<Entry> on_describe(const Describe& request);
   Async<Located> on_locate(const Locate& request);
 

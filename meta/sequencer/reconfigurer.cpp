@@ -5,8 +5,8 @@
 namespace cistern::meta {
 namespace {
 
-// At a job's end all nodes leave at once, and roles need not pass from one leaver to the next. An epoch lists
-// all members and goes to all, so a larger job has fewer.
+// At a job's end all nodes leave at once, and roles need not pass from one leaver to the next. An epoch goes
+// to all members, so a larger job has fewer.
 Duration batch_window(const Epoch& epoch) { return std::max(50, epoch.members_size()) * 1ms; }
 
 }  // namespace
@@ -134,7 +134,7 @@ Task<> Reconfigurer::hand_over() {
   exclude(next, cluster_.self(), false);
   appoint_sequencer(next, Rank{present.follower()});
   Announce announce;
-  *announce.mutable_epoch() = next;
+  *announce.mutable_update()->mutable_whole() = next;
   const auto winner = co_await membership_.try_claim(next);
   // Else the successor would take a peer timeout to find out.
   if (winner && winner->SerializeAsString() == next.SerializeAsString())
@@ -143,7 +143,7 @@ Task<> Reconfigurer::hand_over() {
   co_await membership_.claim(std::move(next));
 }
 
-Async<Epoch> Reconfigurer::on_leave(const Leave& request) {
+Async<EpochUpdate> Reconfigurer::on_leave(const Leave& request) {
   const Rank leaver{request.rank()};
   if (leavers_.empty()) {
     window_opened_at_ = Clock::now();
@@ -152,7 +152,7 @@ Async<Epoch> Reconfigurer::on_leave(const Leave& request) {
   if (cluster_.is_member(leaver)) leavers_.insert(leaver);
   const auto is_settled = [&] { return !cluster_.is_member(leaver) || cluster_.epoch().members_size() == 1; };
   co_await cluster_.epoch_changed().wait_until(is_settled, cluster_.peer_timeout() / 2);
-  co_return cluster_.epoch();
+  co_return cluster_.update_from(request.epoch());
 }
 
 }  // namespace cistern::meta

@@ -33,7 +33,7 @@ class Reconfigurer {
   Task<> recruit(Rank rank);
   Task<> prepare_handover();
   Task<> hand_over();
-  Async<Epoch> on_leave(const Leave& request);
+  Async<EpochUpdate> on_leave(const Leave& request);
 
   Cluster& cluster_;
   Term& term_;

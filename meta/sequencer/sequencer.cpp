@@ -15,12 +15,14 @@ Sequencer::Sequencer(Term& term, Journal& journal, Replication& replication)
       journal_(journal),
       replication_(replication),
       replies_(journal),
+      busy_(term),
       progressed_(term.loop()),
       pause_(term.loop(), 1) {
   journal.load();
   replies_.load();
   term.serve(this, &Sequencer::on_change);
   term.serve(this, &Sequencer::on_confirm);
+  term.serve(this, &Sequencer::on_find);
   term.on_epoch([this](const Epoch&) { start_epoch(); });
 }
 
@@ -34,8 +36,13 @@ void Sequencer::start_epoch() {
 
 // No former home or holder of a lease on names may outlive the first change of an epoch.
 Task<> Sequencer::install(Epoch epoch) {
+  const auto is_current = [&] { return cluster_.epoch().number() == epoch.number(); };
+  if (!is_current()) co_return;
   Announce announce;
-  *announce.mutable_epoch() = epoch;
+  announce.set_number(epoch.number());
+  Announce whole = announce;
+  *whole.mutable_update()->mutable_whole() = epoch;
+  *announce.mutable_update() = cluster_.update_from(std::max<uint64_t>(1, epoch.number() - 1));
   // Every node knows the linked files, and one that has been away may have missed any.
   std::vector<Apply> linked;
   for (Entry& file : journal_.linked_files()) {
@@ -45,18 +52,19 @@ Task<> Sequencer::install(Epoch epoch) {
     effect.set_everywhere(true);
   }
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
-    const Member* const member = find_member(epoch, rank);
-    for (size_t page = 0; member != nullptr && member->joined() > 1 && page < linked.size(); ++page)
+    const bool has_been_away = !linked.empty() && find_member(epoch, rank)->joined() > 1;
+    for (size_t page = 0; has_been_away && page < linked.size(); ++page)
       std::ignore = co_await cluster_.call_with_retry(rank, linked[page]);
-    std::ignore = co_await cluster_.call_with_retry(rank, announce);
+    const auto announced = co_await cluster_.call_with_retry(rank, announce);
+    if (failed_with(announced, EAGAIN)) std::ignore = co_await cluster_.call_with_retry(rank, whole);
   });
-  const auto is_current = [&] { return cluster_.epoch().number() == epoch.number(); };
   if (!is_current()) co_return;
   while (!has_caught_up_ && is_current()) {
     // A journal that a power cut has wiped out would leave the job with no holder.
     auto finished = co_await replication_.flush(true);
-    if (!failed_with(finished, ErrorKind::kWrongNode))
-      finished = co_await propagate(replies_.recent_effects(), kNoOrigin);
+    const std::vector<Effect> effects = replies_.recent_effects();
+    if (!failed_with(finished, ErrorKind::kWrongNode)) finished = co_await log();
+    if (finished) finished = co_await tell_homes(effects, kNoOrigin);
     if (!failed_with(finished, ErrorKind::kWrongNode)) has_caught_up_ = true;
   }
   if (is_current()) cluster_.note_installed();
@@ -75,6 +83,7 @@ Seq Sequencer::visible_seq() const {
 Task<Semaphore::Permit> Sequencer::pause() {
   auto paused = co_await pause_.acquire();
   while (!propagating_.empty()) co_await progressed_.wait();
+  co_await busy_.catch_up();
   co_return paused;
 }
 
@@ -85,19 +94,43 @@ Async<> Sequencer::enter(bool heeds_pause) {
   co_return Result<>{};
 }
 
-Async<> Sequencer::propagate(std::vector<Effect> effects, uint32_t origin) {
+Async<> Sequencer::log() {
+  const Seq last = journal_.last_seq();
   CO_TRY(co_await replication_.flush(false));
+  logged_ = std::max(logged_, last);
+  co_return Result<>{};
+}
+
+// A node that has gone meanwhile may have passed leases on, or have had a recall to pass on. So a change that
+// an epoch has overtaken is told again, once all nodes know that epoch.
+Async<> Sequencer::propagate(const std::vector<Effect>& effects, uint32_t origin) {
+  for (;;) {
+    while (term_.is_active() && !cluster_.is_installed()) co_await progressed_.wait();
+    const uint64_t epoch = cluster_.epoch().number();
+    auto told = co_await tell_homes(effects, origin);
+    if (!told || epoch == cluster_.epoch().number()) co_return told;
+  }
+}
+
+Async<> Sequencer::tell_homes(const std::vector<Effect>& effects, uint32_t origin) {
   const auto destination = [&](const Effect& effect) {
     return effect.everywhere() ? std::nullopt
                                : std::optional(home_of(cluster_.epoch(), effect.entry().parent()));
   };
+  const auto may_wait = [](const Effect& effect) { return !effect.everywhere() && !effect.in_kernels(); };
   Result<> outcome;
   for (auto first = effects.begin(); first != effects.end();) {
     if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
+    bool is_deferred = false;
+    if (may_wait(*first)) is_deferred = co_await busy_.defer(first->entry());
+    if (is_deferred) ++first;
+    if (is_deferred || !term_.is_active()) continue;
     const std::optional<Rank> home = destination(*first);
     Apply apply;
     apply.set_origin(origin);
-    for (auto effect = first; effect != effects.end() && destination(*effect) == home; ++effect)
+    for (auto effect = first;
+         effect != effects.end() && may_wait(*effect) == may_wait(*first) && destination(*effect) == home;
+         ++effect)
       *apply.add_effects() = *effect;
 
     const std::vector<Rank> ranks = home ? std::vector{*home} : cluster_.ranks();
@@ -135,7 +168,12 @@ Async<Changed> Sequencer::carry_out(const Change& change) {
   CO_TRY(journal_.append(*mutation, std::move(reply)));
 
   const auto propagating = propagating_.insert(mutation->seq);
-  const auto visible = co_await propagate(std::move(mutation->effects), change.origin());
+  // A file that is not yet written goes with its daemon anyway, so only other nodes would miss its record.
+  const bool is_dispensable =
+      cluster_.epoch().config().nodes() == 1 && change.has_make() && is_file(change.make().entry());
+  Result<> visible;
+  if (!is_dispensable) visible = co_await log();
+  if (visible) visible = co_await propagate(mutation->effects, change.origin());
   propagating_.erase(propagating);
   progressed_.notify_all();
   // The follower may have the record that this node's disk has refused, and will then answer for it.
@@ -144,7 +182,7 @@ Async<Changed> Sequencer::carry_out(const Change& change) {
   CO_TRY(visible);
   Changed changed;
   changed.set_seq(mutation->seq);
-  changed.mutable_objects()->Add(mutation->objects.begin(), mutation->objects.end());
+  for (Entry& object : mutation->objects) *changed.add_objects() = std::move(object);
   co_return changed;
 }
 
@@ -175,8 +213,24 @@ Async<Changed> Sequencer::on_change(const Change& change) {
 Async<> Sequencer::on_confirm(const Confirm& confirm) {
   CO_TRY(co_await enter(true));
   CO_TRY(journal_.note_fate(confirm));
+  for (const Seq seq : confirm.others()) CO_TRY(journal_.confirm(seq));
   progressed_.notify_all();
   co_return co_await replication_.flush(false);
+}
+
+Async<FoundName> Sequencer::on_find(const FindName& request) {
+  const DentryKey place{FileId{request.directory()}, request.name()};
+  FoundName found;
+  found.set_is_calm(!busy_.contains(place.first));
+  auto entry = journal_.named(place);
+  if (const auto healthy = journal_.database().health(); !healthy)
+    co_return cluster_.epoch().has_follower() ? fail(ErrorKind::kWrongNode) : Failure(healthy.error());
+  if (!entry || entry->seq() == 0) co_return found;
+  if (entry->seq() > logged_) CO_TRY(co_await log());
+  // What has been renamed loses its old name only once all see the new one.
+  while (entry->removed() && propagating_.contains(entry->seq())) co_await progressed_.wait();
+  *found.mutable_entry() = std::move(*entry);
+  co_return found;
 }
 
 Async<> Sequencer::sync(Seq upto) {

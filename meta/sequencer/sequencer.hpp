@@ -2,6 +2,7 @@
 
 #include "meta/journal/replication.hpp"
 #include "meta/journal/reply_cache.hpp"
+#include "meta/sequencer/busy_directories.hpp"
 #include "meta/sequencer/term.hpp"
 
 namespace cistern::meta {
@@ -11,8 +12,10 @@ class Sequencer {
  public:
   Sequencer(Term& term, Journal& journal, Replication& replication);
 
-  // Every node sees the records up to here, so they may be published.
+  // Every node sees the records up to here.
   [[nodiscard]] Seq visible_seq() const;
+  // Their homes must have them too before they are published, or would take them for changes from outside.
+  Task<> catch_up_homes() { return busy_.catch_up(); }
 
   // Notified when a record has become visible or was confirmed, and with each epoch.
   AsyncCondVar& progressed() { return progressed_; }
@@ -34,21 +37,27 @@ class Sequencer {
   Task<> install(Epoch epoch);
   Async<> enter(bool heeds_pause);
   Async<Changed> carry_out(const Change& change);
-  Async<> propagate(std::vector<Effect> effects, uint32_t origin);
+  Async<> log();
+  Async<> propagate(const std::vector<Effect>& effects, uint32_t origin);
+  Async<> tell_homes(const std::vector<Effect>& effects, uint32_t origin);
   Async<> await_visible(Seq seq);
 
   Async<Changed> on_change(const Change& change);
   Async<> on_confirm(const Confirm& confirm);
+  Async<FoundName> on_find(const FindName& request);
 
   Term& term_;
   Cluster& cluster_;
   Journal& journal_;
   Replication& replication_;
   ReplyCache replies_;
+  BusyDirectories busy_;
   AsyncCondVar progressed_;
   Semaphore pause_;
   std::multiset<Seq> propagating_;
 
+  // No crash can undo the records up to here.
+  Seq logged_ = 0;
   uint64_t opened_ = 0;
   // What the last sequencer left half done has been finished.
   bool has_caught_up_ = false;

@@ -6,6 +6,8 @@
 #include "meta/cluster/cluster.hpp"
 #include "meta/shard/directory_lease.hpp"
 #include "meta/shard/lease_budget.hpp"
+#include "meta/shard/lease_holders.hpp"
+#include "meta/shard/lease_tree.hpp"
 #include "meta/shard/listing_source.hpp"
 #include "meta/shard/shard_table.hpp"
 #include "transport/base/synchronized.hpp"
@@ -20,10 +22,14 @@ class RecallSink {
   virtual Task<> recalled(const Effect& effect, bool own) = 0;
 };
 
-// Reads any directory of the job: from a lease, or else from its home.
+// Reads any directory of the job: from a lease, or else from its home, perhaps through a relay. For a name in
+// a busy directory, the journal has the last word.
 class DirectoryClient {
  public:
-  DirectoryClient(Cluster& cluster, const ShardTable& rows);
+  // From any thread: whether this node can tell by itself that the job has not touched a name.
+  using IsUntouched = std::function<bool(const DentryKey&)>;
+
+  DirectoryClient(Cluster& cluster, const ShardTable& rows, size_t fan_out, IsUntouched is_untouched);
   // Null for a name that is absent.
   using TakeEntry = std::function<void(const Entry*)>;
 
@@ -48,28 +54,48 @@ class DirectoryClient {
   // Has it compare all names, forced. Returns false if the job has never looked into the directory.
   Async<bool> recheck_all(const AncestorChain& directory);
 
+  // For DirectoryRelay.
+  [[nodiscard]] LeaseTree tree_of(FileId directory) const;
+  Async<Page> read(ReadNames request);
+  Async<Rechecked> ask_to_recheck(Recheck request);
+  [[nodiscard]] bool can_pass_on(const ReadNames& request) const;
+  [[nodiscard]] std::optional<Page> page_to_pass_on(const ReadNames& request) const;
+  // They get the recalls that this node does.
+  LeaseHolders& dependants() { return dependants_; }
+
  private:
   // A request on its way, and the changes that overtook its answer.
   struct Flight {
     FileId directory;
     std::vector<Entry> newer;
+    bool is_overtaken = false;
   };
+  using Leases = std::unordered_map<FileId, DirectoryLease>;
 
-  Async<Page> read(const AncestorChain& directory, const std::string& from, size_t limit, bool exact,
-                   bool speculative = false);
-  Async<Rechecked> ask_to_recheck(const AncestorChain& directory, Recheck request);
+  // Null unless it is in force, and has the answer.
+  [[nodiscard]] const DirectoryLease* lease_for(const Leases& leases, FileId directory,
+                                                const std::string& name, bool exact) const;
+  Async<Entry> look_up(const AncestorChain& directory, const std::string& name);
+  [[nodiscard]] std::optional<Rank> relay_for(FileId directory) const;
+  // Asks the home if the relay fails.
+  template <class Reply, class Relayed, class Request>
+  Async<Reply> ask(FileId directory, const Request& request, std::optional<Rank> relay);
   // Does nothing without one.
   template <class Work>
   void with_lease(FileId directory, const Work& work);
+  void drop_lease(FileId directory);
   void drop_leases();
   void keep(FileId directory, const Page& page);
   Async<> on_recall(const Recall& recall);
 
   Cluster& cluster_;
   const ShardTable& rows_;
+  const size_t fan_out_;
+  const IsUntouched is_untouched_;
+  LeaseHolders dependants_;
   RecallSink* sink_ = nullptr;
-
-  Synchronized<std::unordered_map<FileId, DirectoryLease>> leases_;
+  Synchronized<Leases> leases_;
+  uint64_t last_lease_ = 0;
   size_t leased_entries_ = 0;
   LeaseBudget room_;
   std::list<Flight> flights_;

@@ -16,6 +16,8 @@ DirectoryLease::~DirectoryLease() {
 void DirectoryLease::add(const Page& page) {
   if (!page.reaches_end() && page.entries().empty()) return;
   for (const Entry& entry : page.entries()) entries_.emplace(entry.name(), entry.SerializeAsString());
+  page_starts_.insert(page.first());
+  longest_page_ = std::max<size_t>(longest_page_, page.entries_size());
   std::string first = page.first();
   End end;
   if (!page.reaches_end()) end = page.entries().rbegin()->name();
@@ -38,7 +40,8 @@ void DirectoryLease::update(const Entry& entry) {
 std::shared_ptr<const Listing> DirectoryLease::listing() {
   // A listing begins just after the empty name.
   const std::string first(1, '\0');
-  if (listing_ || covered_.size() != 1 || covered_.begin()->first > first || covered_.begin()->second)
+  if (listing_ || is_busy || covered_.size() != 1 || covered_.begin()->first > first ||
+      covered_.begin()->second)
     return listing_;
   listing_ = std::make_shared<Listing>();
   listing_->items.reserve(entries_.size());
@@ -47,6 +50,14 @@ std::shared_ptr<const Listing> DirectoryLease::listing() {
     if (!entry.removed()) listing_->items.push_back({name, id_of(entry), entry.mode()});
   }
   return listing_;
+}
+
+Page DirectoryLease::page_around(const std::string& name) const {
+  const std::string& start = *std::prev(page_starts_.upper_bound(name));
+  Page page = *read(start, longest_page_);
+  // That may have been a short page inside an earlier one.
+  if (!page.reaches_end() && page.entries().rbegin()->name() < name) page = *read(name, longest_page_);
+  return page;
 }
 
 bool DirectoryLease::covers(const std::string& name) const {
@@ -63,6 +74,9 @@ std::optional<Page> DirectoryLease::read(const std::string& from, size_t limit) 
   if (!covers(from)) return std::nullopt;
   const End& end = std::prev(covered_.upper_bound(from))->second;
   Page page;
+  page.set_first(from);
+  page.set_leased(true);
+  page.set_busy(is_busy);
   auto entry = entries_.lower_bound(from);
   for (; entry != entries_.end() && reaches(end, entry->first) && limit > 0; ++entry, --limit) {
     *page.add_entries() = parse_row<Entry>(entry->second);

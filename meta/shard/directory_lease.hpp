@@ -3,6 +3,7 @@
 #include <atomic>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "meta/model/entry.hpp"
 #include "meta/shard/shard.pb.h"
@@ -33,6 +34,8 @@ class DirectoryLease {
   void add(const Page& page);
   // Up to `limit` entries from `from` on, or nothing if no page covers `from`.
   [[nodiscard]] std::optional<Page> read(const std::string& from, size_t limit) const;
+  // The page that it was given with `name` in it, for a name that it covers.
+  [[nodiscard]] Page page_around(const std::string& name) const;
   [[nodiscard]] bool covers(const std::string& name) const;
   [[nodiscard]] std::optional<Entry> find(const std::string& name) const;
   // Takes a later check of an entry that it holds.
@@ -42,6 +45,10 @@ class DirectoryLease {
   [[nodiscard]] size_t size() const { return entries_.size(); }
 
   Instant expiry;
+  // See Page.
+  bool is_busy = false;
+  // Tells it from earlier and later leases.
+  uint64_t serial = 0;
 
  private:
   // The last name of a range; empty for the directory's end.
@@ -50,6 +57,9 @@ class DirectoryLease {
   // Serialised, which takes half the memory.
   std::map<std::string, std::string> entries_;
   std::map<std::string, End> covered_;  // disjoint
+  // The first names of the pages, and the most entries that one has had.
+  std::set<std::string> page_starts_;
+  size_t longest_page_ = 1;
   std::shared_ptr<Listing> listing_;
 };
 

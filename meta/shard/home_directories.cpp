@@ -5,7 +5,7 @@
 namespace cistern::meta {
 
 HomeDirectories::HomeDirectories(Cluster& cluster, ShardTable& rows, Duration interval)
-    : cluster_(cluster), rows_(rows), interval_(interval), progressed_(cluster.loop()) {
+    : cluster_(cluster), rows_(rows), interval_(interval), holders_(cluster), progressed_(cluster.loop()) {
   cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
 }
 
@@ -15,8 +15,9 @@ void HomeDirectories::start_epoch(const Epoch& before) {
   for (auto& [id, directory] : directories_) {
     // A change may have come for it before this node knew of the epoch that makes it the home.
     const bool was_elsewhere = !before.members().empty() && home_of(before, raw(id)) != cluster_.self();
-    if (missed_one || was_elsewhere || !cluster_.is_home(raw(id)))
+    if (missed_one || was_elsewhere || directory.is_busy() || !cluster_.is_home(raw(id)))
       directory.history = HomeDirectory::History::kMissing;
+    directory.spell_begun = directory.spell_ended = 0;
   }
 }
 
@@ -46,18 +47,27 @@ Async<> HomeDirectories::read_history(FileId id) {
   request.set_directory(raw(id));
   request.set_epoch(cluster_.epoch().number());
   for (;;) {
-    CO_LET(const Apply page,
-           co_await cluster_.call<Apply>(Rank{cluster_.epoch().sequencer()}, request, kNoDeadline));
-    if (page.effects().empty()) co_return Result<>{};
-    Batch batch;
-    for (const Effect& effect : page.effects()) rows_.put(batch, effect);
-    CO_TRY(rows_.write(batch));
+    CO_LET(const History page,
+           co_await cluster_.call<History>(Rank{cluster_.epoch().sequencer()}, request, kNoDeadline));
     HomeDirectory& directory = at(id);
-    directory.inherited = true;
+    Batch batch;
+    if (directory.is_touched) rows_.erase_pruned(batch, {id, request.from()}, page);
+    for (const Entry& entry : page.entries()) rows_.put_if_newer(batch, entry);
+    CO_TRY(rows_.write(std::move(batch)));
+    if (page.entries().empty()) co_return Result<>{};
+    directory.inherited = directory.is_touched = true;
     // The job may have been dead for days.
     if (made_by_job(id)) directory.next_check = Clock::now();
-    request.set_from(page.effects().rbegin()->entry().name() + '\0');
+    request.set_from(page.entries().rbegin()->name() + '\0');
   }
+}
+
+Async<> HomeDirectories::catch_up(FileId id) {
+  if (!at(id).is_busy()) co_return Result<>{};
+  CatchUp request;
+  request.set_directory(raw(id));
+  request.set_epoch(cluster_.epoch().number());
+  co_return co_await cluster_.call(Rank{cluster_.epoch().sequencer()}, request, kNoDeadline);
 }
 
 HomeDirectory& HomeDirectories::at(FileId id) {
@@ -73,56 +83,30 @@ uint64_t HomeDirectories::lease_ms(const HomeDirectory& directory) const {
 }
 
 Async<> HomeDirectories::recall(const Apply& apply) {
-  std::map<HomeDirectory*, std::set<Rank>> lessees;
-  std::set<Rank> holders;
-  for (const Effect& effect : apply.effects()) {
-    if (effect.everywhere()) {
-      holders.insert(cluster_.self());
-      continue;
+  const auto directory_of_effect = [](const Effect& effect) {
+    return effect.everywhere() ? std::nullopt : std::optional(parent_of(effect.entry()));
+  };
+  for (auto effect = apply.effects().begin(); effect != apply.effects().end();) {
+    const std::optional<FileId> id = directory_of_effect(*effect);
+    Recall request;
+    request.set_origin(apply.origin());
+    for (; effect != apply.effects().end() && directory_of_effect(*effect) == id; ++effect)
+      *request.add_effects() = *effect;
+    std::set<Rank> others;
+    if (id) {
+      request.set_directory(raw(*id));
+      HomeDirectory& directory = at(*id);
+      directory.changed_before = std::exchange(directory.changed, Clock::now());
+    } else {
+      others.insert(cluster_.self());
     }
-    HomeDirectory& directory = at(parent_of(effect.entry()));
-    directory.changed = Clock::now();
-    lessees.try_emplace(&directory);
-    if (!effect.in_kernels()) continue;
-    holders.insert(directory.readers.begin(), directory.readers.end());
-    // An earlier home's readers are unknown.
-    if (cluster_.members_have_changed()) {
-      for (const Rank rank : cluster_.ranks()) holders.insert(rank);
+    // An earlier home's readers are unknown, and so are an earlier relay's.
+    if (id && concerns_kernels(request) && cluster_.members_have_changed()) {
+      for (const Rank rank : cluster_.ranks()) others.insert(rank);
     }
+    CO_TRY(co_await holders_.recall(request, std::move(others)));
   }
-  // When all nodes save into one directory, the first change recalls its leases, and the others wait for
-  // that.
-  while (std::ranges::any_of(lessees, [](const auto& item) { return item.first->is_recalling; }))
-    co_await progressed_.wait();
-  for (auto& [directory, ranks] : lessees) {
-    ranks.swap(directory->lessees);
-    directory->is_recalling = !ranks.empty();
-    holders.insert(ranks.begin(), ranks.end());
-  }
-  const auto recalled = co_await recall_from(std::move(holders), apply);
-  for (auto& [directory, ranks] : lessees) {
-    if (ranks.empty()) continue;
-    if (!recalled) directory->lessees.merge(ranks);
-    directory->is_recalling = false;
-    progressed_.notify_all();
-  }
-  co_return recalled;
-}
-
-Async<> HomeDirectories::recall_from(std::set<Rank> holders, const Apply& apply) {
-  std::erase_if(holders, [&](Rank rank) { return !cluster_.is_member(rank); });
-  if (holders.empty()) co_return Result<>{};
-  Recall request;
-  *request.mutable_effects() = apply.effects();
-  request.set_origin(apply.origin());
-  const std::vector<Rank> ranks(holders.begin(), holders.end());
-  bool missed = false;
-  co_await cluster_.on_each(ranks, [&](Rank rank) -> Task<> {
-    // One that is excluded meanwhile has lost its lease, and forgets all that it knew before it returns.
-    const auto recalled = co_await cluster_.call_with_retry(rank, request);
-    missed = missed || (!recalled && !cluster_.has_lease());
-  });
-  co_return missed ? fail(ErrorKind::kWrongNode) : Result<>{};
+  co_return Result<>{};
 }
 
 }  // namespace cistern::meta

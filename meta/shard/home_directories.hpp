@@ -1,6 +1,7 @@
 #pragma once
 
 #include "meta/cluster/cluster.hpp"
+#include "meta/shard/lease_holders.hpp"
 #include "meta/shard/shard_table.hpp"
 
 namespace cistern::meta {
@@ -13,7 +14,8 @@ struct HomeDirectory {
   enum class History { kMissing, kAskedFor, kKnown } history = History::kKnown;
   // It has names that the job touched under an earlier home.
   bool inherited = false;
-  size_t listed_entries = 0;
+  // It has had any.
+  bool is_touched = false;
   // Of single names, while it was not listed.
   size_t lookups = 0;
   // It has turned out to have more entries than this, which those did not justify listing.
@@ -21,11 +23,17 @@ struct HomeDirectory {
   // Of the directory on the store when it was listed; 0 if that says nothing about later changes.
   FileTime listed_ctime = 0;
   Instant next_check;
+  // The last two times that a change has recalled its leases.
   Instant changed = Instant::min();
-  std::set<Rank> lessees;
-  bool is_recalling = false;
-  // Nodes whose kernels may hold some of its names.
-  std::set<Rank> readers;
+  Instant changed_before = Instant::min();
+  // The last spells of changes that have begun and ended in this epoch: see BusyDirectories.
+  uint64_t spell_begun = 0;
+  uint64_t spell_ended = 0;
+  // Where the pages under lease begin, so that all nodes get the same.
+  std::set<std::string> page_starts;
+
+  // Then its rows may lack the job's latest changes.
+  [[nodiscard]] bool is_busy() const { return spell_begun > spell_ended; }
 };
 
 // The state of the directories whose home this node is, and the leases that other nodes hold on them.
@@ -41,6 +49,9 @@ class HomeDirectories {
   // home.
   Async<> inherit(FileId id);
 
+  // Returns once its rows have all changes so far.
+  Async<> catch_up(FileId id);
+  LeaseHolders& holders() { return holders_; }
   // How often a directory that is in use is compared with the backing store.
   [[nodiscard]] Duration interval() const { return interval_; }
   [[nodiscard]] uint64_t lease_ms(const HomeDirectory& directory) const;
@@ -53,11 +64,11 @@ class HomeDirectories {
  private:
   void start_epoch(const Epoch& before);
   Async<> read_history(FileId id);
-  Async<> recall_from(std::set<Rank> holders, const Apply& apply);
 
   Cluster& cluster_;
   ShardTable& rows_;
   Duration interval_;
+  LeaseHolders holders_;
   AsyncCondVar progressed_;
   std::unordered_map<FileId, HomeDirectory> directories_;
 };

@@ -21,8 +21,11 @@ class Shard {
  private:
   Async<> await_names(HomeDirectory& directory, const ReadNames& request);
   Task<> list_first(AncestorChain chain, std::optional<size_t> most);
+  [[nodiscard]] Page page_to_lease(HomeDirectory& directory, const DentryKey& place) const;
   Async<Page> on_read(const ReadNames& request);
   Async<> on_apply(const Apply& apply);
+  Async<> on_busy(const BusyUpdate& update);
+  Async<> on_forget(const ForgetNames& request);
 
   Cluster& cluster_;
   ShardTable& rows_;

@@ -62,12 +62,38 @@ void ShardTable::identify(Entry& found) const {
 
 void ShardTable::put(Batch& batch, const Entry& entry) { put_row(batch, key_of(dentry_of(entry)), entry); }
 
+void ShardTable::put_if_newer(Batch& batch, const Entry& entry) const {
+  if (at(dentry_of(entry)).value_or(Entry()).seq() < entry.seq()) put(batch, entry);
+}
+
 void ShardTable::put(Batch& batch, const Effect& effect) {
   const Entry& entry = effect.entry();
-  has_linked_files_ = has_linked_files_ || effect.everywhere();
-  std::string key = effect.everywhere() ? key_of(id_of(entry)) : key_of(dentry_of(entry));
-  if (parse_row<Entry>(database_.get(key).value_or("")).seq() < entry.seq())
-    put_row(batch, std::move(key), entry);
+  if (!effect.everywhere()) return is_before_horizon(entry) ? void() : put_if_newer(batch, entry);
+  has_linked_files_ = true;
+  if (linked_file(id_of(entry)).value_or(Entry()).seq() < entry.seq())
+    put_row(batch, key_of(id_of(entry)), entry);
+}
+
+Result<> ShardTable::forget(const ForgetNames& request) {
+  horizon_ = std::max(horizon_, request.horizon());
+  Batch batch;
+  for (const Entry& name : request.names()) {
+    const auto row = at(dentry_of(name));
+    if (row && row->seq() != 0 && row->seq() <= name.seq()) erase_row(batch, key_of(dentry_of(name)));
+  }
+  return write(std::move(batch));
+}
+
+void ShardTable::erase_pruned(Batch& batch, const DentryKey& first, const History& history) const {
+  const auto& names = history.entries();
+  database_.scan(key_of({first.first, {}}), first.second, [&](std::string_view key, std::string_view value) {
+    const auto row = parse_row<Entry>(value);
+    if (!names.empty() && row.name() > names.rbegin()->name()) return false;
+    if (row.seq() != 0 && row.seq() <= history.seq() &&
+        !std::ranges::binary_search(names, row.name(), {}, &Entry::name))
+      erase_row(batch, std::string(key));
+    return true;
+  });
 }
 
 }  // namespace cistern::meta

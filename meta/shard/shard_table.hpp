@@ -21,9 +21,16 @@ class ShardTable {
   void identify(Entry& found) const;
 
   static void put(Batch& batch, const Entry& entry);
-  // Unless a later one has overtaken it.
+  // These two do nothing if a later change has overtaken it.
+  void put_if_newer(Batch& batch, const Entry& entry) const;
   void put(Batch& batch, const Effect& effect);
-  Result<> write(const Batch& batch) { return database_.write(batch); }
+  Result<> write(Batch batch) { return database_.write(std::move(batch)); }
+
+  // The journal has dropped these rows, or those that its next names from `first` on lack.
+  Result<> forget(const ForgetNames& request);
+  void erase_pruned(Batch& batch, const DentryKey& first, const History& history) const;
+  // Whether a change is so old that it may be a late copy of one that has been forgotten.
+  [[nodiscard]] bool is_before_horizon(const Entry& entry) const { return entry.seq() <= horizon_; }
   void when_full(std::function<void()> make_room) { database_.when_full(std::move(make_room)); }
   [[nodiscard]] Result<> health() const { return database_.health(); }
 
@@ -32,6 +39,7 @@ class ShardTable {
 
   Database database_;
   bool has_linked_files_ = false;
+  Seq horizon_ = 0;
 };
 
 }  // namespace cistern::meta

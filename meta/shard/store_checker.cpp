@@ -62,17 +62,19 @@ Async<> StoreChecker::conclude(const AncestorChain& chain, Findings findings) {
   CO_TRY(co_await directories_.recall(findings.changes));
   if (findings.suspects.entries().empty()) co_return Result<>{};
   *findings.suspects.mutable_directory() = chain;
-  co_return co_await cluster_.call_sequencer(findings.suspects);
+  CO_LET(const ForgetNames pruned, co_await cluster_.call_sequencer<ForgetNames>(findings.suspects));
+  if (pruned.names().empty()) co_return Result<>{};
+  CO_TRY(rows_.forget(pruned));
+  for (const Entry& name : pruned.names()) CO_TRY(co_await check_name(chain, name.name(), false));
+  co_return Result<>{};
 }
 
 Async<> StoreChecker::list(const AncestorChain& chain, bool again, bool forced, std::optional<size_t> most) {
   HomeDirectory& directory = directories_.at(directory_of(chain));
   const Instant began = Clock::now();
   const FileTime listed = file_time_now();
-  size_t count = 0;
   Result<> concluded;
   const ListingSource::Take take = [&](std::vector<Entry> entries) -> Task<> {
-    directory.listed_entries = std::max(directory.listed_entries, count += entries.size());
     Findings findings;
     for (Entry& entry : entries) compare(findings, std::move(entry), again, forced);
     auto outcome = co_await conclude(chain, std::move(findings));
@@ -180,6 +182,7 @@ Async<Rechecked> StoreChecker::on_recheck(const Recheck& request) {
   const AncestorChain& chain = request.directory();
   const DentryKey place{directory_of(chain), request.name()};
   CO_TRY(co_await directories_.inherit(place.first));
+  if (request.has_name() || request.forced()) CO_TRY(co_await directories_.catch_up(place.first));
   HomeDirectory& directory = directories_.at(place.first);
   Rechecked reply;
   if (request.has_name()) {
@@ -192,15 +195,15 @@ Async<Rechecked> StoreChecker::on_recheck(const Recheck& request) {
       };
       co_await briefly(place, check);
     }
-    directory.readers.insert(Rank{request.reader()});
+    directories_.holders().add_reader(place.first, Rank{request.reader()});
     row = rows_.at(place);
     if (row && !row->removed()) *reply.mutable_entry() = std::move(*row);
   } else if (request.forced()) {
     co_await directories_.progressed().wait_until(
         [&] { return directory.state != HomeDirectory::State::kListing; });
     // After a change of members, nodes may know it from its earlier home.
-    reply.set_unseen(directory.state == HomeDirectory::State::kUnlisted && directory.readers.empty() &&
-                     !cluster_.members_have_changed());
+    reply.set_unseen(directory.state == HomeDirectory::State::kUnlisted &&
+                     !directories_.holders().has_readers(place.first) && !cluster_.members_have_changed());
     if (!reply.unseen()) CO_TRY(co_await check_directory(chain, true));
   } else {
     co_await check_if_due(chain);

@@ -35,18 +35,26 @@ def remove(folder):
 def life_of_a_file(site):
     """The store is a plain directory, so its calls count as the daemon's time too."""
 
+    def settle():
+        """Until the journal has been pruned, and ext4 no longer searches its way around the freed inodes."""
+        node.drain()
+        os.sync()
+        time.sleep(6)
+
     def live():
         cpu = [node.cpu_seconds()]
-        for work in lambda: make(node / "tree", files), node.drain, lambda: remove(node / "tree"), node.drain:
+        for work in lambda: make(node / "tree", files), node.drain, lambda: remove(node / "tree"), settle:
             work()
             cpu.append(node.cpu_seconds())
         return [1e3 * (later - earlier) / files for earlier, later in zip(cpu, cpu[1:], strict=False)]
 
     files = 4000
-    (node,) = site.job(1, site.store.disk).mount()
+    (node,) = site.job(1, site.store.disk).mount("--recheck", 2)
     rounds = [live() for _ in range(6)][1:]
     whole = statistics.median(map(sum, rounds))
-    detail = "to make, drain, delete and drain: " + ", ".join(f"{statistics.median(one):.2f}" for one in zip(*rounds, strict=True))
+    detail = "to make, drain, delete and drain: " + ", ".join(
+        f"{statistics.median(one):.2f}" for one in zip(*rounds, strict=True)
+    )
     report("the daemon's CPU time for a file of 16 KiB", f"{whole:.2f} ms", detail, "up to 0.7", whole <= 0.7)
 
 
@@ -71,7 +79,9 @@ def drain_of_a_tree(site):
         rates, calls, removals = zip(*[drain(subfolders) for _ in range(3)], strict=True)
         rate, renames = statistics.median(rates), max(one["rename"] + one["link"] for one in calls)
         detail = f"at 1 ms a call; deleted: {statistics.median(removals):.0f} a second"
-        report(f"files drained a second, over {subfolders} folders", f"{rate:.0f}", detail, f"from {least}", rate >= least)
+        report(
+            f"files drained a second, over {subfolders} folders", f"{rate:.0f}", detail, f"from {least}", rate >= least
+        )
         report("  renames and links on the store", renames, f"for {files} files", "1", renames == 1)
 
 
@@ -101,7 +111,9 @@ def growth(site):
     report("memory for a further pending file", f"{each:.0f} B", detail, "under 2,048", each < 2048)
     for step, base, own in zip(("made", "drained", "deleted", "that drained"), few, many, strict=True):
         detail = f"{own:.0f} against {base:.0f} µs"
-        report(f"time a file at 200,000 over 2,000: {step}", f"{own / base:.2f}", detail, "up to 1.5", own <= 1.5 * base)
+        report(
+            f"time a file at 200,000 over 2,000: {step}", f"{own / base:.2f}", detail, "up to 1.5", own <= 1.5 * base
+        )
 
 
 EXPERIMENTS = [life_of_a_file, drain_of_a_tree, growth]

@@ -29,6 +29,47 @@ TEST_CASE("a new directory is published whole, and before the old checkpoint goe
   check_that_one_checkpoint_was_always_whole(job);
 }
 
+void save_tree(SimulatedJob& job) {
+  for (const char* directory : {"ck/1", "ck/1/a", "ck/1/a/b"}) REQUIRE(job.mkdir(0, directory));
+  for (uint32_t file = 0; file < 30; ++file)
+    REQUIRE(job.write(file % job.world.nodes, fmt::format("ck/1/a/{}{}", file % 2 == 0 ? "b/" : "", file),
+                      "new"));
+}
+
+size_t files_in_tree(const Picture& shown) {
+  return std::ranges::count_if(
+      shown, [](const auto& item) { return item.first.starts_with("ck/1/") && item.second == "new"; });
+}
+
+void check_that_the_tree_appeared_whole(const SimulatedJob& job) {
+  CHECK(files_in_tree(job.world.store.picture()) == 30);
+  for (const Picture& shown : job.history) CHECK(files_in_tree(shown) == (shown.contains("ck/1/") ? 30 : 0));
+}
+
+TEST_CASE("a new tree takes one rename on the store") {
+  SimulatedJob job(GENERATE(1U, 3U));
+  const uint64_t before = job.world.changes_by_call["rename"];
+  save_tree(job);
+  REQUIRE(job.drain(0));
+  check_that_the_tree_appeared_whole(job);
+
+  CHECK(job.world.changes_by_call["rename"] == before + 1);
+}
+
+TEST_CASE("a tree that the sequencer was building when it died appears whole, and leaves nothing hidden") {
+  SimulatedJob job(3);
+  job.fill_store();
+  save_tree(job);
+  job.wait(5s);
+  job.world.machine(0).end_after_changes(GENERATE(1U, 2U, 3U, 5U, 8U, 13U, 21U, 34U));
+  job.free_store();
+  REQUIRE(job.wait_until([&] { return job.world.epoch.sequencer() == 1; }));
+  REQUIRE(job.wait_for_members(3));
+  REQUIRE(job.drain(2));
+  check_that_the_tree_appeared_whole(job);
+  CHECK(job.wait_until([&] { return job.world.check_for_hidden_files().has_value(); }));
+}
+
 TEST_CASE("steps that fail, or are only said to, are repeated without harm") {
   SimulatedJob job(2, GENERATE(range(1U, 6U)));
   save_checkpoint(job);

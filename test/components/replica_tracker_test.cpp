@@ -50,7 +50,7 @@ TEST_CASE("when the writer is lost, the copy is read and copied again") {
 
 TEST_CASE("when both holders are lost, so are the bytes, and nothing is made up") {
   SimulatedJob job(5);
-  const std::set<Rank> holders = write_with_a_copy(job).holders;
+  const FewRanks holders = write_with_a_copy(job).holders;
   for (const Rank rank : holders) job.lose(std::to_underlying(rank));
   REQUIRE(job.wait_for_members(3));
   job.free_store();

@@ -59,6 +59,94 @@ TEST_CASE("a sequencer that was stopped with uploads of its own waiting comes ba
   CHECK(job.stored("work/23") == "weights");
 }
 
+TEST_CASE("every node sees each change in a busy directory as soon as it has returned") {
+  SimulatedJob job(5, GENERATE(range(1U, 4U)));
+  for (uint32_t turn = 0; turn < 60; ++turn) {
+    const std::string path = fmt::format("work/{}", turn % 7);
+    const uint32_t reader = (turn * 3 + 1) % 5;
+    REQUIRE(job.write(turn % 5, path, std::to_string(turn)));
+    CHECK(job.read(reader, path).value() == std::to_string(turn));
+    if (turn % 3 == 0) REQUIRE(job.remove(turn % 4, path));
+    if (turn % 3 == 0) CHECK(failed_with(job.read(reader, path), ENOENT));
+    // So that spells end, and leases are granted.
+    if (turn % 20 == 19) job.wait(3s);
+  }
+}
+
+TEST_CASE("a change that waits for a stopped home does not hold up those in other directories") {
+  SimulatedJob job(5);
+  std::map<Rank, std::string> by_home;
+  uint32_t stopped = 0;
+  for (int index = 0; by_home.size() < 5; ++index) {
+    const std::string directory = fmt::format("work/d{}", index);
+    REQUIRE(job.mkdir(2, directory));
+    const Entry made = job.sequencer().journal.pending().rbegin()->second.entry();
+    by_home[home_of(job.world.epoch, made.id())] = directory;
+    // That one has the times of all these directories.
+    stopped = home_of(job.world.epoch, made.parent()) == Rank{3} ? 4 : 3;
+  }
+  job.wait(3s);
+  // They take leases on the way there.
+  for (const auto& [home, directory] : by_home) {
+    for (const uint32_t rank : {1, 2}) CHECK(failed_with(job.read(rank, directory + "/x"), ENOENT));
+  }
+  job.world.machine(stopped).stop_for(1s);
+  const Instant began = Clock::now();
+  std::array<Duration, 3> took{};
+  job.on_all([&](Node& node) -> Async<> {
+    const uint32_t rank = raw(node.cluster.self());
+    if (rank == 1) CO_TRY(co_await make_directory(node, by_home.at(Rank{stopped}) + "/held"));
+    for (int index = 0; rank == 2 && index < 20; ++index)
+      CO_TRY(co_await make_directory(node, fmt::format("{}/{}", by_home.at(Rank{0}), index)));
+    if (rank < 3) took.at(rank) = Clock::now() - began;
+    co_return Result<>{};
+  });
+  CHECK(took[1] >= 1s);
+  CHECK(took[2] > 0s);
+  CHECK(took[2] < 200ms);
+}
+
+TEST_CASE("two members that have lost each other go on through the sequencer") {
+  SimulatedJob job(4);
+  job.fill_store();
+  job.world.network.cut = {{2, 3}};
+  for (int index = 0; index < 12; ++index) {
+    const std::string directory = fmt::format("work/d{}", index);
+    REQUIRE(job.mkdir(2, directory));
+    REQUIRE(job.write(2, directory + "/file", directory));
+    CHECK(job.read(3, directory + "/file").value() == directory);
+    CHECK(job.read(3, fmt::format("data/{}/sample", index % 6)).value() ==
+          fmt::format("sample {}", index % 6));
+  }
+  CHECK(job.world.epoch.members_size() == 4);
+}
+
+size_t journal_rows(SimulatedJob& job) {
+  size_t rows = 0;
+  job.sequencer().journal.database().scan({}, {},
+                                          [&](std::string_view, std::string_view) { return ++rows > 0; });
+  return rows;
+}
+
+TEST_CASE("the journal forgets what the job has made and deleted, and the names can be used again") {
+  SimulatedJob job(GENERATE(1U, 3U));
+  const uint32_t last = job.world.nodes - 1;
+  const auto rotate = [&](int step) {
+    REQUIRE(job.mkdir(0, fmt::format("work/{}", step)));
+    for (int file = 0; file < 40; ++file)
+      REQUIRE(job.write(last, fmt::format("work/{}/{}", step, file), "x"));
+    REQUIRE(job.drain(0));
+    for (int file = 0; file < 40; ++file) REQUIRE(job.remove(0, fmt::format("work/{}/{}", step, file)));
+    REQUIRE(job.remove(last, fmt::format("work/{}/", step)));
+    REQUIRE(job.drain(0));
+  };
+  for (int step = 0; step < 4; ++step) rotate(step);
+  job.wait(150s);
+  CHECK(journal_rows(job) < 40);
+  CHECK(failed_with(job.read(last, "work/0/0"), ENOENT));
+  rotate(0);
+}
+
 TEST_CASE("only the sequencer takes changes") {
   SimulatedJob job(3);
   const Change change;

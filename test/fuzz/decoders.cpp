@@ -109,6 +109,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
              DrainStatus, AwaitCopies, CopyState, StoredBurst, StoredStep, Position, Share, Shared,
              CountHoldings, Holdings, CacheOwner, FetchChunks, Fetched, Referral, KeptChunks, ManifestPage,
              Warm, Warmed, FindCached, HandOver, SyncCopies, JobSynced, UploadGrant, RenewGrant, Forecast,
-             Pacing>(data[0], {data + 1, size - 1});
+             Pacing, EpochUpdate, Forward, FetchEpoch, History, BusyUpdate, CatchUp, FindName, FoundName,
+             ForgetNames, RelayRead, RelayRecheck>(data[0], {data + 1, size - 1});
   return 0;
 }

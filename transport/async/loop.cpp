@@ -9,9 +9,10 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
+#include <boost/intrusive/list.hpp>
+#include <deque>
 #include <map>
 #include <optional>
 #include <vector>
@@ -22,6 +23,17 @@ namespace {
 
 // Waking a thread costs more than a small request, so the loop stays awake briefly after each.
 constexpr Duration kSpin = 50us;
+// Between two looks at the network and the timers, each of which is a system call.
+constexpr size_t kReadyAtOnce = 64;
+
+using Work = std::move_only_function<void()>;
+
+// A coroutine that waits to be woken.
+struct Suspension
+    : boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+  // Owns the coroutine, and so this.
+  Work resume;
+};
 
 struct Context : asio::io_context {
   using asio::io_context::shutdown;
@@ -49,6 +61,10 @@ struct Loop::State {
 
   // The timers that are set. Asio's own timers would go by another clock than `Clock`.
   Agenda agenda;
+  boost::intrusive::list<Suspension, boost::intrusive::constant_time_size<false>> suspended;
+  // What the loop has given itself to do. Asio's queue would poll the kernel after each.
+  std::deque<Work> ready;
+  bool is_ready_due = false;
   Context context;
   // Ends a sleep of the loop when the first timer is due.
   asio::steady_timer wake_up{context};
@@ -59,6 +75,31 @@ struct Loop::State {
 
   // Returns whether any was due.
   bool expire_timers(Instant now);
+
+  void make_ready(Work work) {
+    ready.push_back(std::move(work));
+    if (!std::exchange(is_ready_due, true)) asio::post(context, [this] { run_ready(); });
+  }
+
+  void run_ready() {
+    for (size_t count = 0; count < kReadyAtOnce && !ready.empty() && !context.stopped(); ++count) {
+      Work work = std::move(ready.front());
+      ready.pop_front();
+      work();
+    }
+    is_ready_due = !ready.empty();
+    if (is_ready_due) asio::post(context, [this] { run_ready(); });
+  }
+
+  // Asio destroys their coroutines when it shuts down.
+  void drop_unfinished() {
+    abandoned = true;
+    while (!suspended.empty()) {
+      ready.push_back(std::move(suspended.front().resume));
+      suspended.pop_front();
+    }
+    ready.clear();
+  }
 
   void set_wake_up() {
     if (agenda.empty() || agenda.begin()->first >= wakes_up_at) return;
@@ -92,30 +133,35 @@ struct Loop::State {
 
 class Loop::WakeableTimer {
  public:
-  WakeableTimer(State& state, Duration timeout)
-      : timer(state.context, asio::steady_timer::time_point::max()), agenda_(state.agenda) {
-    if (timeout < kNoDeadline) place_ = agenda_.emplace(Clock::now() + std::max(timeout, 1ns), this);
+  WakeableTimer(State& state, Duration timeout) : state_(state) {
+    if (timeout < kNoDeadline) place_ = state.agenda.emplace(Clock::now() + std::max(timeout, 1ns), this);
   }
   WakeableTimer(const WakeableTimer&) = delete;
   ~WakeableTimer() { leave_agenda(); }
 
+  void suspend(Work resume) {
+    suspension_.resume = std::move(resume);
+    state_.suspended.push_back(suspension_);
+  }
+
   void ring() {
     leave_agenda();
     rung = true;
-    timer.cancel();
+    if (!suspension_.is_linked()) return;
+    suspension_.unlink();
+    state_.make_ready(std::move(suspension_.resume));
   }
 
-  // Never expires: it is only what the coroutine waits on.
-  asio::steady_timer timer;
   bool rung = false;
   bool woken = false;
 
  private:
   void leave_agenda() {
-    if (place_) agenda_.erase(*std::exchange(place_, std::nullopt));
+    if (place_) state_.agenda.erase(*std::exchange(place_, std::nullopt));
   }
 
-  State::Agenda& agenda_;
+  State& state_;
+  Suspension suspension_;
   std::optional<State::Agenda::iterator> place_;
 };
 
@@ -126,9 +172,12 @@ bool Loop::State::expire_timers(Instant now) {
 }
 
 Loop::Loop() : state_(std::make_unique<State>()) {}
-Loop::~Loop() = default;
+Loop::~Loop() { state_->drop_unfinished(); }
 
-void Loop::post(std::move_only_function<void()> work) { asio::post(state_->context, std::move(work)); }
+void Loop::post(std::move_only_function<void()> work) {
+  if (state_->context.get_executor().running_in_this_thread()) return state_->make_ready(std::move(work));
+  asio::post(state_->context, std::move(work));
+}
 
 void Loop::spawn(std::move_only_function<Task<>()> start) {
   post([this, start = std::move(start)]() mutable {
@@ -198,7 +247,7 @@ void Loop::stop() { state_->context.stop(); }
 
 void Loop::abandon() {
   while (!state_->watches.empty()) remove_poller(state_->watches.back()->poller);
-  state_->abandoned = true;
+  state_->drop_unfinished();
   state_->context.shutdown();
 }
 
@@ -207,9 +256,10 @@ std::shared_ptr<Loop::WakeableTimer> Loop::make_timer(Duration timeout) {
 }
 
 Task<bool> Loop::wait(WakeableTimer& wakeable) {
-  boost::system::error_code cancelled;
-  if (!wakeable.rung)
-    co_await wakeable.timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+  if (!wakeable.rung) {
+    co_await asio::async_initiate<const asio::use_awaitable_t<>&, void()>(
+        [&wakeable](auto resume) { wakeable.suspend(std::move(resume)); }, asio::use_awaitable);
+  }
   co_return wakeable.woken;
 }
 

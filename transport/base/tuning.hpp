@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "transport/base/time.hpp"
+
 namespace cistern {
 
 // The sizes of a node's pools and windows. Each data worker stands for about 25 Gb/s.
@@ -17,6 +19,11 @@ struct Tuning {
   }
 
   size_t workers = 1;
+  // How many nodes take a directory's names from each: see LeaseTree.
+  size_t lease_fan_out = 8;
+  // For how long the journal keeps what has been deleted and has drained: an NFS client may show it until
+  // then.
+  Duration longest_pruning_delay = 60s;
 
   [[nodiscard]] size_t scale() const { return std::max<size_t>(1, workers / 2); }
   // Of 2 MiB each.

@@ -58,6 +58,12 @@ class Rpc {
     co_return decode<Reply>(std::move(reply));
   }
 
+  // For a request that another node has encoded.
+  Async<Bytes> pass_on(Address peer, Method method, Bytes request, Duration timeout) {
+    ++counts_.sent;
+    return transport_.call(std::move(peer), method, std::move(request), timeout);
+  }
+
   // Makes a handler of a method that takes a request and gives its reply.
   template <class Service, class Typed, class Reply>
   static Handler handler_of(Service* service, Async<Reply> (Service::*method)(const Typed&)) {

@@ -18,7 +18,7 @@ namespace {
 using ucx::Endpoint;
 using ucx::Header;
 
-constexpr uint32_t kProtocolVersion = 2;
+constexpr uint32_t kProtocolVersion = 3;
 constexpr size_t kNonceSize = 32;
 constexpr size_t kLargestHandshake = 256;
 enum Kind : uint32_t { kHello, kProof, kRequest, kReply };

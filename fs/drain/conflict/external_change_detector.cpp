@@ -87,18 +87,20 @@ Async<> ExternalChangeDetector::revert(DentryKey place) {
   Change::Observe& observed = *change.mutable_observe();
   observed.set_parent(raw(place.first));
   observed.set_name(place.second);
-  observed.set_seq(journal_.named(place)->seq());
+  observed.set_seq(journal_.named(place).value_or(*named).seq());
   observed.set_reverts(true);
   if (found) *observed.mutable_found() = *found;
   co_return co_await sequencer_.submit_internal(std::move(change));
 }
 
-Async<> ExternalChangeDetector::on_verify(const Verify& request) {
+Async<ForgetNames> ExternalChangeDetector::on_verify(const Verify& request) {
+  ForgetNames pruned;
   for (const Entry& entry : request.entries()) {
+    if (entry.removed() && journal_.is_untouched(dentry_of(entry))) *pruned.add_names() = entry;
     CO_TRY(co_await verify(request.directory(), dentry_of(entry)));
     if (entry.linked() && !journal_.named(dentry_of(entry))) CO_TRY(co_await verify_linked(id_of(entry)));
   }
-  co_return Result<>{};
+  co_return pruned;
 }
 
 }  // namespace cistern::fs

@@ -23,7 +23,7 @@ class ExternalChangeDetector {
   Async<> verify(const AncestorChain& directory, const DentryKey& place);
   [[nodiscard]] std::optional<AncestorChain> chain_of(FileId directory) const;
   Async<> verify_linked(FileId file);
-  Async<> on_verify(const Verify& request);
+  Async<ForgetNames> on_verify(const Verify& request);
 
   Sequencer& sequencer_;
   const Journal& journal_;

@@ -91,7 +91,7 @@ void Pacer::set_deadline() {
 // Its directory, unless it is one file.
 std::string Pacer::name_of(const Checkpoint& checkpoint) const {
   const auto file = journal_.object(checkpoint.largest_file);
-  if (!file) return "";
+  if (!file) return names_.contains(checkpoint.first) ? names_.at(checkpoint.first) : "";
   const bool by_directory = checkpoint.files > 1 && made_by_job(parent_of(*file));
   return journal_.describe(by_directory ? parent_of(*file) : checkpoint.largest_file);
 }
@@ -103,6 +103,11 @@ void Pacer::note_published() {
                        [](const auto& item) { return item.second.background(); });
   };
   log_.note_published(have_drained, Clock::now());
+  for (const Checkpoint& checkpoint : log_.latest(CheckpointLog::kMaxParts)) {
+    if (checkpoint.published && !names_.contains(checkpoint.first))
+      names_[checkpoint.first] = name_of(checkpoint);
+  }
+  while (names_.size() > CheckpointLog::kMaxParts) names_.erase(names_.begin());
 }
 
 bool Pacer::is_behind() const {

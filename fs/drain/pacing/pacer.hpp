@@ -50,6 +50,8 @@ class Pacer {
   CheckpointLog log_;
   // Those whose last version was unconfirmed, so that the next is no further file.
   std::set<FileId> open_files_;
+  // Of published checkpoints, by their first records: the journal forgets what has been deleted.
+  std::map<Seq, std::string> names_;
   Pacing::Haste reason_ = Pacing::WAITED_FOR;
   Instant hurried_until_;
   Instant last_write_;

@@ -12,11 +12,6 @@ constexpr Duration kLongestNap = 50ms;
 
 }  // namespace
 
-UploadScheduler::Backlog::Backlog(UploadScheduler& scheduler, Rank rank, uint64_t bytes)
-    : scheduler_(scheduler), rank_(rank), bytes_(bytes) {
-  scheduler.change_backlog(rank, static_cast<int64_t>(bytes));
-}
-
 UploadScheduler::UploadScheduler(Term& term, const DrainSettings& settings)
     : term_(term), cluster_(term.cluster()), settings_(settings), changed_(term.loop()) {
   term.serve_without_lease(this, &UploadScheduler::on_ask);

@@ -25,23 +25,12 @@ class UploadScheduler {
  public:
   static constexpr size_t kMaxStreamsOfANode = 8;
 
-  // Counts a file's bytes as left to drain on a node, for as long as it lives.
-  class Backlog {
-   public:
-    Backlog(UploadScheduler& scheduler, Rank rank, uint64_t bytes);
-    Backlog(const Backlog&) = delete;
-    ~Backlog() { scheduler_.change_backlog(rank_, -static_cast<int64_t>(bytes_)); }
-
-   private:
-    UploadScheduler& scheduler_;
-    Rank rank_;
-    uint64_t bytes_;
-  };
-
   UploadScheduler(Term& term, const DrainSettings& settings);
 
   // Waits for an upload's first grant; it asks for the others itself. An `urgent` one goes before all others.
   Async<UploadGrant> begin(uint64_t upload, Rank worker, uint64_t bytes, bool urgent);
+  // For the bytes of files that wait to begin on a node.
+  void change_backlog(Rank rank, int64_t bytes);
   // Its further grants are refused.
   void cancel(uint64_t upload);
   void end(uint64_t upload, bool succeeded);
@@ -81,7 +70,6 @@ class UploadScheduler {
     std::list<AccountPtr> waiting;
   };
 
-  void change_backlog(Rank rank, int64_t bytes);
   void set_ungranted(Account& account, uint64_t bytes);
   Async<UploadGrant> queue_for_grant(AccountPtr account);
   static Async<UploadGrant> await_grant(AccountPtr account);

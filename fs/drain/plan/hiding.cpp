@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "fs/drain/plan/plain_build.hpp"
 #include "fs/drain/plan/plan.hpp"
 
 namespace cistern::fs {
@@ -36,10 +37,13 @@ size_t build_hidden(std::vector<Step>& steps, size_t first, std::vector<Step>& r
   if (hidden) steps[first].kind = Kind::kMakeHidden;
   // A log's line may speak of the directory, so it comes after it.
   std::vector<Step> logs;
+  std::vector<Step> build;
   for (size_t index = first; index < end; ++index) {
     const bool outside_log = steps[index].background && !inside.contains(id_of(steps[index].entry));
-    (outside_log ? logs : result).push_back(std::move(steps[index]));
+    (outside_log ? logs : build).push_back(std::move(steps[index]));
   }
+  collapse_into_plain_build(build);
+  std::ranges::move(build, std::back_inserter(result));
   if (hidden) result.push_back({Kind::kMove, directory});
   std::ranges::move(logs, std::back_inserter(result));
   return end;

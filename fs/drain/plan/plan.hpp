@@ -39,6 +39,13 @@ struct Step {
 
 inline bool only_notes(const Step& step) { return step.kind == Step::Kind::kMake && is_file(step.entry); }
 
+// What is published of a file that has been made, and has no version yet.
+inline Entry as_noted(Entry file) {
+  file.set_removed(true);
+  file.set_content_seq(0);
+  return file;
+}
+
 struct Plan {
   std::vector<Step> steps;
   // The records that are done with afterwards. The others are unconfirmed, and move to a later burst.

@@ -37,6 +37,15 @@ void take_attributes(Entry& published, const Entry& entry) {
   *published.mutable_xattrs() = entry.xattrs();
 }
 
+void note_arrival(Entry& published, const Step& put, const Entry& staged, const Fingerprint& arrival) {
+  *published.mutable_base() = arrival;
+  published.set_allocated(staged.allocated());
+  published.set_removed(false);
+  published.set_linked(put.entry.linked());
+  published.clear_diverged();
+  published.set_content_seq(put.entry.content_seq());
+}
+
 // A rewritten file keeps what the job has neither read nor set of its predecessor, or someone else has
 // changed.
 Result<> keep_unseen_attributes(const BackingFile& directory, const Entry& before, Entry& wanted) {
@@ -108,14 +117,16 @@ Async<> ContentSteps::put(const Step& step, Entry& published) {
     staging_.note_vanished(staged);
     co_return fail(EAGAIN, "its upload has gone, and is made again");
   }
-  *published.mutable_base() = *arrival;
-  published.set_allocated(staged.allocated());
-  published.set_removed(false);
-  published.set_linked(step.entry.linked());
-  published.clear_diverged();
-  published.set_content_seq(step.entry.content_seq());
+  note_arrival(published, step, staged, *arrival);
   log_.note_absent(replaced);
   co_return Result<>{};
+}
+
+Async<Entry> ContentSteps::finish_in_place(const Step& step, Entry staged) {
+  Entry published = as_noted(step.entry);
+  CO_TRY(co_await finish_upload(step, published, published, staged));
+  note_arrival(published, step, staged, staged.base());
+  co_return published;
 }
 
 // Both have made the file to append to it, so it gets the lines of both.

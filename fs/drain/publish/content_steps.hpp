@@ -26,6 +26,8 @@ class ContentSteps {
 
   // Gives an upload its name.
   Async<> put(const Step& step, Entry& published);
+  // For a new file whose upload has its name already. Returns what is published then.
+  Async<Entry> finish_in_place(const Step& step, Entry staged);
   // Writes into the file where it is.
   Async<> patch(const Step& step, Entry& published);
   Async<> set_attributes(const Entry& wanted, Entry& published);

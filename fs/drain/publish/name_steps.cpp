@@ -8,8 +8,7 @@ namespace cistern::fs {
 
 Async<> NameSteps::make(const Step& step, Entry& published) {
   if (is_file(published)) {
-    published.set_removed(true);
-    published.set_content_seq(0);
+    published = as_noted(std::move(published));
     co_return Result<>{};
   }
   auto made = co_await make_in_place(step, published);
@@ -44,12 +43,7 @@ Async<> NameSteps::make_in_place(const Step& step, Entry& published) {
     if (!same_type(*found, wanted) || found->target() != wanted.target()) return conflict();
     *published.mutable_base() = found->base();
     if (!fresh && is_directory(published)) return {};
-    // A directory gets its time at the end of the burst.
-    if (is_directory(published)) wanted.set_mtime(found->mtime());
-    wanted.set_atime(found->atime());
-    // Setting again the ACL that it has inherited could cost it its set-group-ID bit.
-    if (!wanted.xattrs().empty()) TRY(directory.read_xattrs(published.name(), *found));
-    return set_attributes_leniently(directory, published.name(), *found, wanted);
+    return set_first_attributes(directory, published.name(), *found, wanted);
   }));
   tree_.note_addition(parent_of(published));
   co_return Result<>{};
@@ -102,7 +96,9 @@ Async<> NameSteps::move(const Step& step, Entry& published) {
     Fingerprint found = published.base();
     auto arrival = co_await renamer_.rename(published, to, replaced, &found);
     // One that was built out of sight is built again, inside what has come meanwhile.
-    const bool was_built = published.name() == tree_.hidden_name(BackingTree::Hiding::kBuilt, published.id());
+    const bool was_built =
+        is_directory(published) && is_hidden(published.name()) &&
+        published.name() != tree_.hidden_name(BackingTree::Hiding::kDoomed, published.id());
     if (arrival && !is_hidden(published.name()))
       conflicts_.note_rename(Conflicts::change_of(step, published, to),
                              *arrival ? std::optional(found) : std::nullopt);

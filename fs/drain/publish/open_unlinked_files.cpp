@@ -26,10 +26,28 @@ OpenUnlinkedFiles::OpenUnlinkedFiles(Cluster& cluster, Journal& journal, const R
       staging_(staging) {}
 
 Task<OpenUnlinkedFiles::Openers> OpenUnlinkedFiles::find_open(const std::set<FileId>& files) {
-  Openers openers;
-  if (files.empty()) co_return openers;
+  if (files.empty()) co_return Openers();
+  // Few files are open, and all nodes would be sent a whole checkpoint's ids. Those from the store are named
+  // all the same, since a node may be holding one open there.
+  constexpr size_t kMaxNamed = 256;
   FindOpen request;
-  for (const FileId file : files) request.add_files(raw(file));
+  request.set_all(files.size() > kMaxNamed);
+  for (const FileId file : files) {
+    if (!request.all() || !made_by_job(file)) request.add_files(raw(file));
+  }
+  Openers openers = co_await ask_all(std::move(request));
+  std::erase_if(openers, [&](const auto& item) { return !files.contains(item.first); });
+  co_return openers;
+}
+
+Task<OpenUnlinkedFiles::Openers> OpenUnlinkedFiles::find_all_open() {
+  FindOpen request;
+  request.set_all(true);
+  return ask_all(std::move(request));
+}
+
+Task<OpenUnlinkedFiles::Openers> OpenUnlinkedFiles::ask_all(FindOpen request) {
+  Openers openers;
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
     const auto open = co_await cluster_.call_with_retry<FindOpen>(rank, request);
     if (!open) co_return;

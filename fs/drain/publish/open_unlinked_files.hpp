@@ -14,6 +14,7 @@ class OpenUnlinkedFiles {
   // Before a burst: finds out which of the files that it takes away are open.
   Task<> prepare(const Plan& burst);
   // If the file is one of those, `keep` gives it a hidden name too, and `hide` moves it to one.
+  [[nodiscard]] bool wants(const Entry& published) const;
   Async<> keep(const Entry& published);
   Async<> hide(const Entry& published);
   // After the burst: adds the writes that it has left out, if a node needs those of another, or the
@@ -24,6 +25,7 @@ class OpenUnlinkedFiles {
 
   using Openers = std::map<FileId, std::set<Rank>>;
   Task<Openers> find_open(const std::set<FileId>& files);
+  Task<Openers> find_all_open();
 
   [[nodiscard]] bool empty() const { return !journal_.has_unlinked_names(); }
   // Deletes those that have been closed.
@@ -35,10 +37,11 @@ class OpenUnlinkedFiles {
   }
 
   [[nodiscard]] bool has_unseen_names(FileId orphan) const;
-  [[nodiscard]] bool wants(const Entry& published) const;
+
   Result<> note(Entry published, const DentryKey& place, const Renamer::Arrival& arrival);
   Async<> add_writes(FileId file, const Layout& patch);
   Task<> erase(Entry unlinked_name);
+  Task<Openers> ask_all(FindOpen request);
 
   Cluster& cluster_;
   Journal& journal_;

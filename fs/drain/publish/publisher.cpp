@@ -41,6 +41,8 @@ Async<> Publisher::perform_next(std::span<const Step> steps) {
   const std::span so_far = steps.first(log_.steps_done() + 1);
   const bool may_wait = may_stay_uncommitted(so_far.back());
   if (!may_wait) CO_TRY(co_await commit());
+  CO_LET(const bool has_done_several, co_await perform_together(steps.subspan(log_.steps_done())));
+  if (has_done_several) co_return co_await commit();
   auto done = co_await perform(so_far.back());
   if (done && !only_notes(so_far.back())) uncommitted_.insert(id_of(so_far.back().entry));
   is_commit_due_ = done && (!may_wait || so_far.size() == steps.size());
@@ -50,9 +52,20 @@ Async<> Publisher::perform_next(std::span<const Step> steps) {
   if (!start) co_return done;
   CO_TRY(co_await log_.go_back_to(*start));
   CO_TRY(co_await undo_half_built(so_far.subspan(*start)));
-  const Plan again{{steps.begin() + static_cast<ptrdiff_t>(*start), steps.end()}};
-  staging_.start(again);
+  staging_.start(steps.subspan(*start));
   co_return Result<>{};
+}
+
+Async<bool> Publisher::perform_together(std::span<const Step> steps) {
+  const Step& first = steps.front();
+  if (first.kind != Step::Kind::kMakeHidden && first.kind != Step::Kind::kRemove) co_return false;
+  auto performing = first.kind == Step::Kind::kRemove ? remover_.perform(steps) : builder_.perform(steps);
+  const auto count = co_await std::move(performing);
+  if (!count)
+    co_return fail(count.error(), "can't publish {}: {}", journal_.describe(id_of(first.entry)),
+                   count.error().text());
+  if (*count > 0) log_.finish_steps(*count);
+  co_return is_commit_due_ = *count > 0;
 }
 
 Async<> Publisher::perform(const Step& step) {
@@ -72,7 +85,7 @@ Async<> Publisher::perform(const Step& step) {
   }
   // The file's put reads that.
   if (only_notes(step)) CO_TRY(journal_.write(std::exchange(log_.outcome(), {})));
-  log_.finish_step();
+  log_.finish_steps();
   co_return Result<>{};
 }
 

@@ -36,6 +36,7 @@ void BurstPlanner::note_new_records() {
   const Records& pending = journal_.pending();
   for (auto item = pending.upper_bound(noted_); item != pending.end(); ++item) {
     cutter_.note(item->second, Clock::now());
+    activity_.note_write(Clock::now());
     if (item->first > inherited_) pacer_.note(item->second);
   }
   noted_ = journal_.last_seq();

@@ -17,6 +17,8 @@ class BurstPlanner {
   // Shows the cutter and the pacer the records that have come since the last call.
   void note_new_records();
   BurstCutter& cutter() { return cutter_; }
+  // Whether the job is making one file after another just now, and would be slowed by their uploads.
+  [[nodiscard]] bool has_job_precedence() const { return activity_.has_precedence(Clock::now(), 10s); }
 
   // Up to this record, a version that is not confirmed is known to be still open.
   [[nodiscard]] Seq settled() const { return settled_; }
@@ -51,6 +53,7 @@ class BurstPlanner {
   // The records up to this one are an earlier sequencer's, whose times say nothing now.
   const Seq inherited_;
   BurstCutter cutter_;
+  WriteActivity activity_;
   Seq noted_ = 0;
   Seq settled_ = 0;
 };

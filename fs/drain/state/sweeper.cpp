@@ -8,7 +8,8 @@ constexpr Duration kSweepInterval = 2s;
 }  // namespace
 
 bool Sweeper::has_work() const {
-  return is_sweeping_ || !unlinked_files_.empty() || !stale_.empty() || !unneeded_spills_.empty();
+  return is_sweeping_ || !unlinked_files_.empty() || !stale_.empty() || scaffolds_.has_unused() ||
+         !unneeded_spills_.empty();
 }
 
 Task<> Sweeper::sweep() {
@@ -16,6 +17,7 @@ Task<> Sweeper::sweep() {
   is_sweeping_ = true;
   co_await unlinked_files_.sweep();
   co_await stale_.clear();
+  co_await scaffolds_.remove_unused();
   for (const BlobId spill : std::exchange(unneeded_spills_, {})) {
     const auto removed = co_await spills_.remove(spill);
     if (!removed && is_transient(removed.error())) unneeded_spills_.push_back(spill);

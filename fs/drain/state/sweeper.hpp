@@ -9,8 +9,13 @@ namespace cistern::fs {
 class Sweeper {
  public:
   Sweeper(DrainDemands& demands, BackingTree& tree, OpenUnlinkedFiles& unlinked_files, StaleUploads& stale,
-          Spills& spills)
-      : demands_(demands), tree_(tree), unlinked_files_(unlinked_files), stale_(stale), spills_(spills) {}
+          Scaffolds& scaffolds, Spills& spills)
+      : demands_(demands),
+        tree_(tree),
+        unlinked_files_(unlinked_files),
+        stale_(stale),
+        scaffolds_(scaffolds),
+        spills_(spills) {}
 
   void add_spills(const std::vector<BlobId>& spills) {
     unneeded_spills_.insert(unneeded_spills_.end(), spills.begin(), spills.end());
@@ -24,6 +29,7 @@ class Sweeper {
   BackingTree& tree_;
   OpenUnlinkedFiles& unlinked_files_;
   StaleUploads& stale_;
+  Scaffolds& scaffolds_;
   Spills& spills_;
   std::vector<BlobId> unneeded_spills_;
   Instant next_sweep_;

@@ -133,9 +133,26 @@ Async<> BackingTree::sync_additions() {
   co_return Result<>{};
 }
 
+// Closed ones are opened one at a time, since they may share an ancestor.
+Task<std::vector<Result<>>> BackingTree::in_each(const std::set<FileId>& directories,
+                                                 std::function<Work(FileId)> work_for) {
+  const std::vector ids(directories.begin(), directories.end());
+  std::vector<Result<>> outcomes(ids.size());
+  std::ignore =
+      co_await for_each_concurrently(cluster_.loop(), ids.size(), kCallsAtOnce, [&](size_t index) -> Async<> {
+        outcomes[index] = co_await in_directory(ids[index], work_for(ids[index]));
+        co_return Result<>{};
+      });
+  for (size_t index = 0; index < ids.size(); ++index) {
+    if (failed_with(outcomes[index], EACCES))
+      outcomes[index] = co_await in_closed_directory(ids[index], work_for(ids[index]));
+  }
+  co_return outcomes;
+}
+
 Async<> BackingTree::sync() {
-  for (const FileId id : std::set(unsynced_)) {
-    const auto synced = co_await in_closed_directory(id, &BackingFile::sync_names);
+  const auto outcomes = co_await in_each(unsynced_, [](FileId) { return Work(&BackingFile::sync_names); });
+  for (const Result<>& synced : outcomes) {
     if (!synced && synced.error().code != ENOENT && synced.error().code != EACCES)
       co_return fail(synced.error(), "can't sync the backing store: {}", synced.error().text());
   }
@@ -148,20 +165,25 @@ Async<> BackingTree::finish(const std::map<FileId, FileTime>& directory_times) {
   std::set<FileId> directories = std::exchange(disturbed_, {});
 
   for (const auto& [id, time] : directory_times) directories.insert(id);
-  for (const FileId id : directories) {
+  std::erase_if(directories, [&](FileId id) { return !present(id); });
+  for (const auto& [id, time] : directory_times) {
     auto published = present(id);
-    if (!published) continue;
-    if (directory_times.contains(id)) published->set_mtime(directory_times.at(id));
-    CO_TRY(journal_.set_published(*published));
-    Entry unknown = *published;
-    unknown.set_mtime(published->mtime() - 1);
-    // Only a directory's owner may set its time, and nobody has asked for this one.
-    const auto timed = co_await in_closed_directory(
-        id, [&](const BackingFile& directory) { return directory.set_attributes(".", unknown, *published); });
-    if (!timed && timed.error().code == ETIMEDOUT) {
-      disturbed_.merge(directories);
-      co_return timed;
-    }
+    if (published) published->set_mtime(time);
+    if (published) CO_TRY(journal_.set_published(*published));
+  }
+  const auto set_time = [&](FileId id) -> Work {
+    return [published = present(id).value_or(Entry())](const BackingFile& directory) {
+      Entry unknown = published;
+      unknown.set_mtime(published.mtime() - 1);
+      return directory.set_attributes(".", unknown, published);
+    };
+  };
+  const auto outcomes = co_await in_each(directories, set_time);
+  // Only a directory's owner may set its time, and nobody has asked for this one.
+  for (const Result<>& timed : outcomes) {
+    if (!failed_with(timed, ETIMEDOUT)) continue;
+    disturbed_.merge(directories);
+    co_return timed;
   }
 
   co_return co_await sync();

@@ -20,6 +20,9 @@ class BackingTree {
   // What a hidden name is for. An object has the same one at every attempt.
   enum class Hiding : uint64_t { kBuilt, kDoomed, kUnlinkedName, kCopy, kCopied };
 
+  // Of the calls that need no order.
+  static constexpr size_t kCallsAtOnce = 8;
+
   // It changes nothing without this node's lease.
   BackingTree(Term& term, Journal& journal, const Backing& backing, BlockingPool& pool);
 
@@ -59,6 +62,9 @@ class BackingTree {
 
  private:
   Task<> set_mode(FileId directory, mode_t added);
+  // Returns what has come of each.
+  Task<std::vector<Result<>>> in_each(const std::set<FileId>& directories,
+                                      std::function<Work(FileId)> work_for);
 
   Term& term_;
   Cluster& cluster_;

@@ -101,11 +101,11 @@ void PublishLog::note_absent(std::optional<Entry> published) {
   Journal::put_published(outcome_, *published);
 }
 
-void PublishLog::finish_step() {
-  INVARIANT(position_.done() <= steps_);
-  position_.set_done(position_.done() + 1);
+void PublishLog::finish_steps(size_t count) {
+  INVARIANT(position_.done() + count <= steps_ + 1);
+  position_.set_done(position_.done() + count);
   position_.clear_intents();
-  uncommitted_.MergeFrom(std::exchange(outcome_, {}));
+  add_rows(uncommitted_, std::exchange(outcome_, {}));
 }
 
 Async<> PublishLog::go_back_to(size_t step) {
@@ -117,11 +117,9 @@ Async<> PublishLog::go_back_to(size_t step) {
 }
 
 Result<> PublishLog::write_position(Batch batch) {
-  batch.MergeFrom(uncommitted_);
+  add_rows(batch, std::exchange(uncommitted_, {}));
   put_row(batch, row_key(table::kPosition, 0), position_);
-  TRY(journal_.write(batch));
-  uncommitted_.Clear();
-  return {};
+  return journal_.write(std::move(batch));  // The error is sticky.
 }
 
 Batch PublishLog::erasure() {

@@ -37,7 +37,7 @@ class PublishLog {
   // Adds to them that it has taken this away.
   void note_absent(std::optional<Entry> published);
   // Only in memory: a store that loses power may undo a step until it has been synced.
-  void finish_step();
+  void finish_steps(size_t count = 1);
   // Writes the outcomes of the finished steps with the new position, all or nothing.
   Result<> commit() { return write_position({}); }
 

@@ -1,20 +1,25 @@
 #pragma once
 
+#include <deque>
+
 #include "fs/drain/pacing/pacer.hpp"
 #include "fs/drain/plan/plan.hpp"
 #include "fs/drain/tree/backing_tree.hpp"
 #include "fs/drain/tree/renamer.hpp"
+#include "fs/drain/upload/scaffolds.hpp"
 #include "fs/drain/upload/stale_uploads.hpp"
 #include "fs/drain/upload/uploader.hpp"
 
 namespace cistern::fs {
 
 // The whole versions that are on their way to hidden names on the backing store, or waiting there. Each goes
-// to the nearest directory that exists, so that it inherits group, default ACL and striping.
+// to a scaffold, or else to the nearest directory that exists, so that it inherits group, default ACL and
+// striping.
 class Staging {
  public:
   Staging(Term& term, Journal& journal, Replication& replication, PublishLog& log, BackingTree& tree,
-          Renamer& renamer, StaleUploads& stale, UploadScheduler& scheduler, Pacer& pacer);
+          Renamer& renamer, StaleUploads& stale, Scaffolds& scaffolds, UploadScheduler& scheduler,
+          Pacer& pacer);
 
   // For a new sequencer: goes on with the uploads that were complete, and removes the others.
   Task<> take_over();
@@ -23,21 +28,29 @@ class Staging {
   // it is out, so nothing else would keep it from writing after that.
   bool release(Rank leaver);
 
-  // Starts, in order, the uploads that `plan` needs, and tries those again that failed.
-  void start(const Plan& plan);
+  // Starts, in order, the uploads that `steps` need, and tries those again that failed.
+  void start(std::span<const Step> steps);
   // Waits a while for those of the versions up to `last`. Returns whether all are there, or the error of one.
-  Async<bool> await(const Plan& plan, Duration timeout, Seq last = UINT64_MAX);
+  Async<bool> await(std::span<const Step> steps, Duration timeout, Seq last = UINT64_MAX);
   // The first of `plan`'s steps whose upload has failed, or null.
   [[nodiscard]] const Step* first_failure(const Plan& plan) const;
   // The hidden file, with the number of the record whose attributes it has. Uploads it first, if it has been
   // forgotten.
   Async<Entry> staged(const Step& put);
+  // For one that is there, which may be in a scaffold.
+  [[nodiscard]] Entry staged_as_it_is(const Step& put) const { return versions_.at(key_of(put))->staged(); }
+  // Takes all uploads out of the scaffold but those that are where the puts among `build` want them.
+  Async<> clear_scaffold(ScaffoldPtr scaffold, std::span<const Step> build);
+  // Gives one that has a hidden name its place in a scaffold. Returns false if it has gone.
+  Async<bool> move_in(const Step& put, ScaffoldPtr scaffold);
   // Its attributes have been changed.
   Result<> restate(const Step& put, const Entry& staged);
   // The hidden file has taken its name, or has vanished. That counts once `batch` is written.
   void forget(const Step& put, Batch& batch);
   // The store may only have failed to show it.
   void note_vanished(const Entry& hidden);
+  // So that it is uploaded again.
+  Result<> forget_vanished(const Step& put);
 
   // The last version of each file that is on the store already.
   [[nodiscard]] std::map<FileId, Seq> staged_versions() const;
@@ -57,7 +70,7 @@ class Staging {
   Async<Entry> write_in_place(const Entry& published, const Layout& patch, bool appends = false);
   [[nodiscard]] Rank unless_released(Rank worker) const;
   // Has the node that holds most of it carry it out.
-  Async<Entry> send(Upload upload, std::optional<Rank> worker = {});
+  Async<Entry> send(Upload upload);
   // The same for a hidden file whose directory is not in the mount.
   Async<Entry> send_outside_mount(Upload upload);
 
@@ -65,23 +78,48 @@ class Staging {
   [[nodiscard]] Result<Entry> nearest_directory(FileId file, size_t skip = 0) const;
 
  private:
+  // There is one for each file of a checkpoint, so its messages are kept serialised.
   struct Version {
-    enum class State { kQueued, kUploading, kStaged, kFailed } state = State::kQueued;
-    FileId file{};
-    Upload upload;
-    Entry staged;
-    Rank worker{};
-    Error error;
+    enum class State : uint8_t { kQueued, kUploading, kStaged, kFailed } state = State::kQueued;
     bool abandoned = false;
+    Rank worker{};
+    FileId file{};
+    uint64_t bytes = 0;
+    // That of its last attempt.
+    FileId directory{};
+    // Of the request that is under way.
+    uint64_t number = 0;
+    // Where it is, or may go.
+    ScaffoldPtr scaffold;
+    // The Upload while it is queued, and then the Entry.
+    std::string message;
+    std::unique_ptr<Error> error;
+
+    [[nodiscard]] Entry staged() const { return parse_row<Entry>(message); }
   };
   using VersionPtr = std::shared_ptr<Version>;
+  struct Queue {
+    std::deque<VersionPtr> waiting;
+    size_t runners = 0;
+  };
 
   static Seq key_of(const Step& put) { return put.entry.content_seq(); }
-  Task<> upload(VersionPtr version);
-  Async<> attempt(Version& version, size_t skip);
+  [[nodiscard]] bool is_to_start(const Step& step) const;
+  void start_build(std::span<const Step> build);
+  void enqueue(const Step& put, ScaffoldPtr scaffold);
+  Task<> run_queue(Queue& queue);
+  Task<> upload(Version& version);
+  Async<> attempt_in_scaffold(Version& version, Upload& request);
+  Async<> attempt_hidden(Version& version, Upload& request, const Entry& directory);
+  Async<> attempt(Version& version, Upload& request, const Entry& directory, const DentryKey& place);
+  Async<Entry> send_as(uint64_t number, Upload upload, Rank worker);
+  Async<> move(Version& version, DentryKey to);
+  Async<> take_out_of_scaffold(Version& version);
+  Async<> take_out_of_scaffolds(std::vector<VersionPtr> versions);
   Task<> discard_if(std::function<bool(Seq, const Version&)> unneeded);
   Task<> stop(std::vector<VersionPtr> versions);
-  Result<> note(const Entry& hidden);
+  Result<> note(const Entry& upload, Batch batch = {});
+  Result<> note_staged(Version& version, const Entry& staged, Batch batch = {});
 
   Term& term_;
   Cluster& cluster_;
@@ -91,15 +129,15 @@ class Staging {
   BackingTree& tree_;
   Renamer& renamer_;
   StaleUploads& stale_;
+  Scaffolds& scaffolds_;
   UploadScheduler& scheduler_;
   Pacer& pacer_;
   AsyncCondVar changed_;
   std::map<Seq, VersionPtr> versions_;
-  std::map<Rank, Semaphore> slots_;
+  std::map<Rank, Queue> queues_;
 
   uint64_t last_number_ = 0;
-  // The numbers of the uploads under way, by their names.
-  std::map<std::string, uint64_t> under_way_;
+
   std::multiset<Rank> working_;
   // With their tenure.
   std::set<std::pair<Rank, uint64_t>> released_;

@@ -3,15 +3,10 @@
 #include <spdlog/spdlog.h>
 
 namespace cistern::fs {
-namespace {
-
-constexpr size_t kRemovedAtOnce = 8;
-
-}  // namespace
 
 Task<> StaleUploads::clear() {
   const std::vector<Entry> stale = std::exchange(stale_, {});
-  std::ignore = co_await for_each_concurrently(cluster_.loop(), stale.size(), kRemovedAtOnce,
+  std::ignore = co_await for_each_concurrently(cluster_.loop(), stale.size(), BackingTree::kCallsAtOnce,
                                                [&](size_t index) -> Async<> {
                                                  const auto erased = co_await erase(stale[index]);
                                                  if (!erased) stale_.push_back(stale[index]);

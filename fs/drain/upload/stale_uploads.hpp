@@ -2,13 +2,16 @@
 
 #include <algorithm>
 
+#include "fs/backing/hidden_names.hpp"
 #include "fs/drain/tree/backing_tree.hpp"
 #include "meta/kv/tables.hpp"
 
 namespace cistern::fs {
 
-// Of the row that is written before an upload begins.
-inline std::string upload_key(const Entry& hidden) { return row_key(table::kUpload, 0, hidden.name()); }
+// Of an upload's row. Outside a scaffold, that is written before it begins.
+inline std::string upload_key(const Entry& upload) {
+  return row_key(table::kUpload, is_hidden(upload.name()) ? 0 : upload.parent(), upload.name());
+}
 
 // Removes the hidden files that failed and needless uploads have left on the backing store.
 class StaleUploads {

@@ -116,6 +116,15 @@ Result<> set_attributes_leniently(const BackingFile& directory, const std::strin
   return {};
 }
 
+Result<> set_first_attributes(const BackingFile& directory, const std::string& name, Entry found,
+                              Entry wanted) {
+  if (is_directory(wanted)) wanted.set_mtime(found.mtime());
+  wanted.set_atime(found.atime());
+  // Setting again the ACL that it has inherited could cost it its set-group-ID bit.
+  if (!wanted.xattrs().empty()) TRY(directory.read_xattrs(name, found));
+  return set_attributes_leniently(directory, name, found, wanted);
+}
+
 Rank best_uploader(const Upload& upload, const Cluster& cluster) {
   std::map<Rank, uint64_t> held{{cluster.self(), 0}};
   for (const Extent& extent : Layout(upload.layout()).extents()) {
@@ -169,14 +178,41 @@ Async<Entry> Uploader::carry_out(const Upload& upload) {
   CO_TRY(co_await cluster_.await_lease_in(upload.tenure()));
   const Backing backing =
       backing_.fenced([this, tenure = upload.tenure()] { return cluster_.has_lease_in(tenure); });
+  const auto writes = upload.in_place() || stored_bytes(upload.layout()) > kBulkSize
+                          ? std::nullopt
+                          : std::optional(split_into_writes(Layout(upload.layout()), 0));
+  if (writes && writes->size() <= 1) {
+    const std::vector<Extent> extents = writes->empty() ? std::vector<Extent>() : writes->front();
+    co_return co_await write_at_once(upload, backing, extents);
+  }
   const bool never = false;
-  const bool& cancelled = upload.in_place() ? never : cancelled_[upload.name()];
+  auto written =
+      co_await write_in_parts(upload, backing, upload.in_place() ? never : cancelled_[upload.number()]);
+  cancelled_.erase(upload.number());
+  co_return written;
+}
+
+// For a small file, handing each call to a thread would cost more than the calls.
+Async<Entry> Uploader::write_at_once(const Upload& upload, const Backing& backing,
+                                     const std::vector<Extent>& extents) {
+  CO_LET(const Bytes bytes, co_await gather(extents));
+  co_return co_await pool_.run([&]() -> Result<Entry> {
+    LET(const BackingFile directory, find_directory(backing, upload));
+    auto written = [&]() -> Result<Entry> {
+      LET(BackingFile file, begin(upload, directory));
+      if (!extents.empty()) TRY(file.write(bytes.view, extents.front().offset));
+      return finish(upload, directory, std::move(file));
+    }();
+    if (!written) std::ignore = directory.remove(upload.name(), false);
+    return written;
+  });
+}
+
+Async<Entry> Uploader::write_in_parts(const Upload& upload, const Backing& backing, const bool& cancelled) {
   const auto directory = co_await pool_.run([&] { return find_directory(backing, upload); });
   Result<Entry> written = directory ? Result<Entry>() : Failure(directory.error());
   if (directory) written = co_await write_version(upload, *directory, cancelled);
-  if (upload.in_place()) co_return written;
-  cancelled_.erase(upload.name());
-  if (directory && !written)
+  if (directory && !written && !upload.in_place())
     std::ignore = co_await pool_.run([&] { return directory->remove(upload.name(), false); });
   co_return written;
 }
@@ -234,19 +270,24 @@ Async<> Uploader::use_grant(const UploadGrant& grant, Transfer& transfer) {
   });
 }
 
-Async<> Uploader::write(const BackingFile& file, const std::vector<Extent>& extents) {
+Async<Bytes> Uploader::gather(const std::vector<Extent>& extents) {
   Bytes bytes;
   std::string joined;
   for (const Extent& extent : extents) {
     CO_LET(bytes, co_await replica_reader_.read(extent));
     if (extents.size() > 1) joined += bytes.view;
   }
-  co_return co_await pool_.run(
-      [&] { return file.write(joined.empty() ? bytes.view : joined, extents.front().offset); });
+  co_return joined.empty() ? bytes : Bytes::from(std::move(joined));
+}
+
+Async<> Uploader::write(const BackingFile& file, const std::vector<Extent>& extents) {
+  CO_LET(const Bytes bytes, co_await gather(extents));
+  co_return co_await pool_.run([&] { return file.write(bytes.view, extents.front().offset); });
 }
 
 Async<> Uploader::on_cancel(const CancelUpload& request) {
-  if (const auto upload = cancelled_.find(request.name()); upload != cancelled_.end()) upload->second = true;
+  if (const auto upload = cancelled_.find(request.number()); upload != cancelled_.end())
+    upload->second = true;
   co_return Result<>{};
 }
 

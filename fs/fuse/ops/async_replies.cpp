@@ -36,6 +36,7 @@ void reply_error(fuse_req_t request, const Error& error) {
 }
 
 void AsyncReplies::answer(fuse_req_t request, Work work) {
+  ++unanswered_;
   loop_.spawn([this, request, work = std::move(work)]() mutable -> Task<> {
     const auto waiting = waiting_.insert(waiting_.end(), {request, Clock::now()});
     if (!std::exchange(watching_, true)) loop_.spawn([this] { return free_dying_callers(); });
@@ -45,6 +46,7 @@ void AsyncReplies::answer(fuse_req_t request, Work work) {
     auto outcome = co_await work(interrupted);
     fuse_req_t unanswered = waiting->request;
     waiting_.erase(waiting);
+    --unanswered_;
     if (outcome && outcome->aside != nullptr && unanswered != nullptr) {
       ++replying_aside_;
       co_await outcome->aside->run([&] { std::exchange(outcome->send, nullptr)(unanswered); });

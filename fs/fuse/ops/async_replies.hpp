@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 
 #include "fs/fuse/session/libfuse.hpp"
@@ -32,7 +33,8 @@ class AsyncReplies {
   using Interrupted = std::function<bool()>;
   using Work = std::move_only_function<Async<Answer>(const Interrupted&)>;
 
-  explicit AsyncReplies(Loop& loop) : loop_(loop) {}
+  // `unanswered` counts the requests that the loop has.
+  AsyncReplies(Loop& loop, std::atomic<size_t>& unanswered) : loop_(loop), unanswered_(unanswered) {}
 
   // From any thread.
   void answer(fuse_req_t request, Work work);
@@ -48,6 +50,7 @@ class AsyncReplies {
   Task<> free_dying_callers();
 
   Loop& loop_;
+  std::atomic<size_t>& unanswered_;
   std::list<Waiting> waiting_;
   bool watching_ = false;
   size_t replying_aside_ = 0;

@@ -18,6 +18,8 @@ constexpr size_t kMaxThreads = 512;
 constexpr size_t kMaxListeners = 2;
 
 constexpr Duration kListenerSpin = 200us;
+// While the loop and the threads behind it have requests to answer, they need the cores more.
+constexpr Duration kModestSpin = 30us;
 constexpr Duration kStandbyInterval = 2ms;
 
 bool is_release(const fuse_buf& request) { return libfuse::header_of(request).opcode == FUSE_RELEASE; }
@@ -31,8 +33,13 @@ bool takes_long(const fuse_buf& request) {
 
 }  // namespace
 
-RequestThreads::RequestThreads(fuse_session* session, Releases& releases, std::function<void()> ended)
-    : session_(session), releases_(releases), ended_(std::move(ended)), stop_(::eventfd(0, EFD_CLOEXEC)) {
+RequestThreads::RequestThreads(fuse_session* session, Releases& releases, const std::atomic<size_t>& deferred,
+                               std::function<void()> ended)
+    : session_(session),
+      releases_(releases),
+      deferred_(deferred),
+      ended_(std::move(ended)),
+      stop_(::eventfd(0, EFD_CLOEXEC)) {
   const int device = ::fuse_session_fd(session);
   ::fcntl(device, F_SETFL, ::fcntl(device, F_GETFL) | O_NONBLOCK);
   const auto roles = roles_.lock();
@@ -120,10 +127,12 @@ bool RequestThreads::listen() {
   auto roles = roles_.lock();
   const uint64_t before = roles->requests;
   bool is_asked = false;
-  if (roles->listening < kMaxListeners) {
+  const bool is_modest = deferred_ > 0;
+  if (roles->listening < (is_modest && long_requests_ == 0 ? 1 : kMaxListeners)) {
     ++roles->listening;
     roles.unlock();
-    for (const Instant end = Clock::now() + kListenerSpin; !is_asked && Clock::now() < end;) {
+    for (const Instant end = Clock::now() + (is_modest ? kModestSpin : kListenerSpin);
+         !is_asked && Clock::now() < end;) {
       ::sched_yield();
       is_asked = await_request(0);
     }

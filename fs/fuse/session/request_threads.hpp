@@ -22,8 +22,10 @@ namespace cistern::fs {
 // held up, as by a frozen disk.
 class RequestThreads {
  public:
-  // `ended` is called once, from one of the threads, when the kernel has ended the connection.
-  RequestThreads(fuse_session* session, Releases& releases, std::function<void()> ended);
+  // `deferred` counts the requests that were left to the loop. `ended` is called once, from one of the
+  // threads, when the kernel has ended the connection.
+  RequestThreads(fuse_session* session, Releases& releases, const std::atomic<size_t>& deferred,
+                 std::function<void()> ended);
   ~RequestThreads();
 
  private:
@@ -50,6 +52,7 @@ class RequestThreads {
 
   fuse_session* session_;
   Releases& releases_;
+  const std::atomic<size_t>& deferred_;
   std::function<void()> ended_;
   const size_t cores_ = std::thread::hardware_concurrency();
   UniqueFd stop_;

@@ -177,7 +177,7 @@ Async<FindOpen> HandleTable::on_find_open(const FindOpen& request) {
   FindOpen open;
   const auto table = table_.lock();
   for (const auto& [id, handle] : table->handles) {
-    if (asked.contains(raw(handle->inode->id))) open.add_files(raw(handle->inode->id));
+    if (request.all() || asked.contains(raw(handle->inode->id))) open.add_files(raw(handle->inode->id));
   }
   co_return open;
 }

@@ -45,6 +45,11 @@ struct WriteState {
   // Sticky: written bytes were lost.
   std::optional<Error> failure;
   WriteSession session{Clock::now(), false, false};
+
+  // Whether the next writer could do without all of this.
+  [[nodiscard]] bool is_at_rest() const {
+    return writers == 0 && !dirty.has_changes() && !claimed && unconfirmed == 0 && !failure && !on_loop.spill;
+  }
 };
 
 struct Inode;

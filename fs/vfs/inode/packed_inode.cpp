@@ -24,7 +24,8 @@ struct PackedState {
 }  // namespace
 
 std::optional<PackedInode> PackedInode::of(const InodeState& inode) {
-  if (!is_file(inode.entry) || inode.entry.linked() || inode.handles > 0 || inode.superseded || inode.writing)
+  if (!is_file(inode.entry) || inode.entry.linked() || inode.handles > 0 || inode.superseded ||
+      (inode.writing && !inode.writing->is_at_rest()))
     return std::nullopt;
   Entry entry = inode.entry;
   *entry.mutable_content() = inode.content.to_stored();

@@ -4,7 +4,7 @@
 
 namespace cistern::fs {
 
-// The inode of a file that is only ever read, in a fifth of the memory, while nothing uses it.
+// The inode of a file, in a fifth of the memory, while nothing uses it.
 class PackedInode {
  public:
   PackedInode() = default;

@@ -7,6 +7,7 @@ namespace {
 
 // How long the second half of an append may be in coming.
 constexpr Duration kCutAppendTimeout = 100ms;
+constexpr Duration kGatheringTime = 5ms;
 
 }  // namespace
 
@@ -19,6 +20,7 @@ Committer::Committer(Cluster& cluster, InodeTable& inodes, MutationClient& chang
       overflow_(overflow),
       preemption_(preemption),
       settings_(settings),
+      confirming_(cluster.loop()),
       release_ended_(cluster.loop()) {
   cluster.rpc().serve(this, &Committer::on_settle);
   cluster.rpc().serve(this, &Committer::on_share);
@@ -201,18 +203,35 @@ Async<> Committer::report(Inode& inode, Seq seq, Confirm::Fate fate) {
   request.set_fate(fate);
   request.set_serial(++reports_);
   const auto reported = co_await cluster_.call_sequencer(request);
+  co_return note_report(inode, seq, fate, reported);
+}
+
+Async<> Committer::confirm_soon(Inode& inode, Seq seq) {
+  if (seq == 0) co_return Result<>{};
+  gathered_.add_others(seq);
+  const std::function<Async<>()> send = [this]() -> Async<> {
+    co_await cluster_.loop().sleep(kGatheringTime);
+    ++confirmations_sent_;
+    const Confirm request = std::exchange(gathered_, {});
+    co_return co_await cluster_.call_sequencer(request);
+  };
+  const auto reported = co_await confirming_.run(confirmations_sent_, send);
+  co_return note_report(inode, seq, Confirm::COMPLETE, reported);
+}
+
+Result<> Committer::note_report(Inode& inode, Seq seq, Confirm::Fate fate, const Result<>& reported) {
   if (!reported && fate == Confirm::COMPLETE) unreported_.insert(seq);
-  CO_TRY(reported);
+  TRY(reported);
   const auto locked = inode.state.lock();
-  if (locked->writing->unconfirmed != seq) co_return Result<>{};
+  if (locked->writing->unconfirmed != seq) return {};
   if (fate == Confirm::COMPLETE) locked->writing->unconfirmed = 0;
   locked->writing->flushed = fate == Confirm::FLUSHED;
-  co_return Result<>{};
+  return {};
 }
 
 Task<> Committer::finish_release(InodePtr inode, Seq flushed, uint64_t number) {
   // The next open may have overtaken this release, and be halfway through a version of its own.
-  auto confirmed = co_await report(*inode, flushed, Confirm::COMPLETE);
+  auto confirmed = co_await confirm_soon(*inode, flushed);
   auto locked = inode->state.lock();
   const bool closed = locked->writing->writers == 0;
   locked.unlock();

@@ -4,6 +4,7 @@
 #include "fs/overflow/overflow.hpp"
 #include "fs/vfs/coherence/mutation_client.hpp"
 #include "fs/vfs/inode/vfs.pb.h"
+#include "transport/async/single_flight.hpp"
 
 namespace cistern::fs {
 
@@ -45,6 +46,9 @@ class Committer {
   // `closing` is the handle of a FLUSH, which ends the claim.
   Async<> commit_version(InodePtr inode, Confirmation confirmation, const Handle* closing = nullptr);
   [[nodiscard]] bool closes_slowly(const InodeState& inode) const;
+  // In one message with those of other files that are being closed.
+  Async<> confirm_soon(Inode& inode, Seq seq);
+  Result<> note_report(Inode& inode, Seq seq, Confirm::Fate fate, const Result<>& reported);
   Task<> finish_release(InodePtr inode, Seq flushed, uint64_t number);
   Task<> watch_open_files();
   Async<Shared> on_share(const Share& request);
@@ -60,6 +64,10 @@ class Committer {
   std::set<InodePtr> open_files_;
   bool watching_ = false;
   uint64_t reports_ = 0;
+  // The next such message, and how many there have been.
+  Confirm gathered_;
+  uint64_t confirmations_sent_ = 0;
+  SingleFlight<uint64_t, Result<>> confirming_;
   // Confirmations that found no sequencer.
   std::set<Seq> unreported_;
 

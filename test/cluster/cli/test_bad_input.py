@@ -71,7 +71,7 @@ def test_a_cache_in_use_by_another_daemon(refuse, start):
 
 def test_a_cache_of_a_newer_format_is_left_untouched(refuse, folder):
     (folder / "newer/cistern-cache/data").mkdir(parents=True)
-    (folder / "newer/cistern-cache/format").write_text("cistern cache format 2\n")
+    (folder / "newer/cistern-cache/format").write_text("cistern cache format 3\n")
     refuse(1, "newer format", "--cache", folder / "newer")
     assert sorted(os.listdir(folder / "newer/cistern-cache")) == ["data", "format"]
 

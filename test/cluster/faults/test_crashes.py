@@ -300,7 +300,8 @@ def test_a_journal_that_is_missing_or_damaged_does_not_pass_for_an_empty_one(sta
             file.seek(1000)
             file.write(b"rot")
     result = cistern("recover", *caches(node), "--meet-timeout", 0.5, check=False)
-    assert (result.returncode != 0, "journal" in result.stderr, len(node.blobs())) == (True, True, 50)
+    kept = sum(file.read_bytes().count(b"data") for file in node.blobs())
+    assert (result.returncode != 0, "journal" in result.stderr, kept) == (True, True, 50)
 
 
 def test_giving_up_on_a_journal_whose_end_is_damaged_drains_what_precedes_and_keeps_the_rest(start, store):
@@ -318,7 +319,8 @@ def test_giving_up_on_a_journal_whose_end_is_damaged_drains_what_precedes_and_ke
     assert "--give-up" in cistern("recover", *caches(node), check=False).stderr
     assert "given-up-" in cistern("recover", *caches(node), "--give-up").stderr
     assert ((store.disk / "synced").read_bytes(), (store.disk / "199").exists()) == (b"synced", False)
-    assert len(list(node.cache.glob("given-up-*/cistern-cache/data/blob-*"))) == 201
+    kept = b"".join(file.read_bytes() for file in node.cache.glob("given-up-*/cistern-cache/data/blob-*"))
+    assert (kept.count(b"synced"), kept.count(b"data")) == (1, 200)
 
 
 @pytest.mark.parametrize("other_holder", ["comes", "is gone"])
@@ -361,6 +363,7 @@ def test_what_the_last_release_left_undrained_or_cached_is_taken_over(plan_job, 
     assert_all_agree(job, store)
     wanted = {"file0": blob(0, 3 * MIB), "file1": blob(1, 3 * MIB), "renamed": blob("data", 8 * MIB)}
     assert {file.name: file.read_bytes() for file in store.disk.iterdir()} == wanted
+    assert {(node.cache / "cistern-cache/format").read_text() for node in job} == {"cistern cache format 2\n"}
 
 
 def test_the_cache_of_a_node_that_was_killed_as_it_left_is_free(start, store, folder):

@@ -1,6 +1,7 @@
 """A job starts on any network, or says why it can't."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -141,7 +142,7 @@ def test_transfers_that_keep_failing_reach_the_status_the_log_and_the_job_once(h
     assert [(task.stderr.read(), task.wait(60)) for task in started] == [("", 0)] * 3
 
 
-def test_lookups_that_keep_failing_raise_the_alert_too(hosts, store, tasks):
+def test_two_nodes_that_have_lost_each_other_go_through_the_sequencer_and_say_so(hosts, store, tasks):
     hosts.add(3)
     for index in range(20):
         (store.disk / str(index)).mkdir()
@@ -156,9 +157,11 @@ def test_lookups_that_keep_failing_raise_the_alert_too(hosts, store, tasks):
     for task in started:
         task.stdout.readline()
     with hosts.filtered(2, "ip saddr 10.77.0.2 tcp dport 7000 reject with tcp reset"):
-        looking = tasks.spawn("sh", "-c", "for n in $(seq 0 19); do test -e m1/$n/absent; done")
+        for index in range(20):
+            assert os.listdir(tasks.folder / f"m1/{index}") == []
+            (tasks.folder / f"m2/{index}/new").write_bytes(blob(index, 5000))
+            assert (tasks.folder / f"m1/{index}/new").read_bytes() == blob(index, 5000)
         assert "from rank 2 on host2 keep failing" in started[1].stderr.readline()
-    looking.wait(60)
     for task in started:
         task.stdin.close()
     assert [task.wait(60) for task in started] == [0] * 3

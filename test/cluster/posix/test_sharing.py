@@ -133,7 +133,8 @@ def test_a_log_that_is_reopened_for_every_line_costs_its_own_bytes(start, store,
             file.write(b"%99d\n" % index)
         if index % (appends // 5) == 0:
             a.drain()
-    assert len(list((a.cache / "cistern-cache/data").iterdir())) == 1
+    # The first lines are in a pack.
+    assert len(list((a.cache / "cistern-cache/data").iterdir())) == 2
     assert_all_agree(job, store)
     assert store.counts()["write_bytes"] <= 1.05 * 100 * appends
 

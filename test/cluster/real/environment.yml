@@ -7,3 +7,4 @@ dependencies:
   - jaxlib=*=cpu*
   - numpy
   - orbax-checkpoint>=0.11.39
+  - zarr>=3

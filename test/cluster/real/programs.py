@@ -1,4 +1,4 @@
-"""The conda environment with Apptainer, Orbax and NumPy."""
+"""The conda environment with Apptainer, Orbax, zarr and NumPy."""
 
 import pytest
 

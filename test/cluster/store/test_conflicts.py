@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from checkpoints import visible
-from checks import assert_all_agree
+from checks import assert_all_agree, hidden_files
 from harness import cistern, snapshot, wait_for
 
 HOLD = "--on-conflict", "hold"
@@ -42,19 +42,26 @@ def test_a_directory_that_was_purged_is_made_again(start, store):
 
 
 @pytest.mark.parametrize("shows_again", [False, True])
-def test_a_hidden_upload_that_has_vanished_is_uploaded_again_and_not_left_behind(start, store, shows_again):
+@pytest.mark.parametrize("vanishes", ["file", "file in a scaffold", "scaffold"])
+def test_a_hidden_upload_that_has_vanished_is_uploaded_again_and_not_left_behind(start, store, shows_again, vanishes):
+    def find_upload():
+        return [file for file in store.disk.rglob("*") if file.is_file() and file.stat().st_mtime_ns == uploaded]
+
+    if vanishes == "file":
+        (store.disk / "ck").mkdir()
     (node,) = start(1)
-    (node / "ck").mkdir()
+    (node / "ck").mkdir(exist_ok=True)
     (node / "ck/shard").write_bytes(b"data")
     uploaded = (node / "ck/shard").stat().st_mtime_ns
-    (hidden,) = wait_for(lambda: [f for f in store.disk.iterdir() if f.stat().st_mtime_ns == uploaded], "the upload")
-    (store.path / hidden.name).rename(store.path / "aside")
+    (upload,) = wait_for(find_upload, "the upload")
+    hidden = store.path / (upload.parent if vanishes == "scaffold" else upload).relative_to(store.disk)
+    hidden.rename(store.path / "aside")
     node.drain()
     assert (store.disk / "ck/shard").read_bytes() == b"data"
-    if shows_again:
-        (store.path / "aside").rename(store.path / hidden.name)
+    if shows_again and hidden.parent.exists():
+        (store.path / "aside").rename(hidden)
     node.unmount()
-    assert not hidden.exists()
+    assert hidden_files(store) == []
 
 
 def test_changes_to_files_that_were_deleted_hold_nothing_up_and_written_bytes_are_kept(start, store):

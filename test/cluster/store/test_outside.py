@@ -299,3 +299,20 @@ def test_the_kernel_keeps_a_datasets_attributes_between_epochs_and_stat_alone_st
     (store.disk / "new").write_bytes(b"longer")
     (store.disk / "new").rename(store.disk / "7")
     wait_for(lambda: (node / "7").stat().st_size == 6, "the new file")
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_name_that_the_job_freed_long_ago_can_be_taken_from_outside(plan_job, store, nodes):
+    """By then the journal has forgotten it."""
+    job = plan_job(nodes, store.disk).mount("--recheck", 1)
+    for change in lambda path: path.write_bytes(b"the job's"), lambda path: path.unlink():
+        for name in "a", "b":
+            change(job[0] / name)
+        job[0].drain()
+    time.sleep(3)
+    (store.disk / "a").write_bytes(b"from outside")
+    for node in job:
+        wait_for(lambda node=node: os.listdir(node.path) == ["a"], "the new file")
+        assert ((node / "a").read_bytes(), (node / "b").exists()) == (b"from outside", False)
+    (job[-1] / "b").write_bytes(b"again")
+    assert_all_agree(job, store)

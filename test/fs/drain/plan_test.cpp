@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "fs/drain/plan/plain_build.hpp"
 #include "test/catch.hpp"
 #include "test/meta/test_journal.hpp"
 
@@ -96,7 +97,7 @@ void change_at_random(TestJournal& journal, std::mt19937& random, uint64_t size,
   const auto kind = random() % (links ? 11 : 9);
   std::ignore = kind > 8   ? journal.link(first, second)
                 : kind < 3 ? journal.write(first, size)
-                : kind < 4 ? journal.make(first, S_IFDIR)
+                : kind < 4 ? journal.make(first, S_IFDIR | S_IRWXU)
                 : kind < 7 ? journal.rename(first, second)
                            : journal.remove(first, kind == 7);
 }
@@ -122,6 +123,27 @@ TEST_CASE("a drain that keeps up shows a prefix after every step, and one that i
     });
     REQUIRE((store.picture() == prefixes.back()));
   }
+}
+
+TEST_CASE("files that are renamed into place in a new directory are built under their last names") {
+  TestJournal journal;
+  REQUIRE(journal.make("array", S_IFDIR | S_IRWXU));
+  for (const std::string row : {"array/0", "array/1"}) {
+    REQUIRE(journal.write("array/partial", 10));
+    REQUIRE(journal.make(row, S_IFDIR | S_IRWXU));
+    REQUIRE(journal.rename("array/partial", row + "/chunk"));
+    REQUIRE(journal.write("array/partial", 10));
+    REQUIRE(journal.rename("array/partial", "array/index"));
+  }
+  REQUIRE(journal.write("array/lock", 1));
+  REQUIRE(journal.remove("array/lock"));
+  const Plan plan = plan_burst(journal.journal().pending(), journal.journal().last_seq(),
+                               [](FileId /*id*/) { return false; });
+  CHECK(length_of_plain_build(plan.steps) == plan.steps.size() - 1);
+  ModelStore store;
+  store.drain(journal.journal());
+  CHECK((store.picture() == picture_of(journal.journal())));
+  CHECK(store.puts == 3);
 }
 
 TEST_CASE("a log is there before a link to it in a new directory") {

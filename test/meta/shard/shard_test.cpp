@@ -24,8 +24,12 @@ struct Past final : ListingSource {
   Async<Entry> find(const AncestorChain& /*directory*/, const std::string& /*name*/) override {
     co_return fail(ESTALE);
   }
-  Async<Apply> on_read(const ReadChanges& request) {
-    co_return request.from().empty() ? file_made_in(FileId{request.directory()}, "early", 1) : Apply();
+  Async<History> on_read(const ReadChanges& request) {
+    History history;
+    if (request.from().empty()) {
+      *history.add_entries() = file_made_in(FileId{request.directory()}, "early", 1).effects(0).entry();
+    }
+    co_return history;
   }
 };
 

@@ -231,16 +231,22 @@ void MemoryStore::touch(Object& object) {
 }
 
 ObjectPtr MemoryStore::make(mode_t mode) {
-  auto object = std::make_shared<Object>();
+  if (free_numbers_->empty()) {
+    free_numbers_->insert(objects_.size());
+    objects_.emplace_back();
+  }
+  const ObjectPtr object(new Object{.number = free_numbers_->extract(free_numbers_->begin()).value()},
+                         [free = free_numbers_](const Object* gone) {
+                           free->insert(gone->number);
+                           delete gone;
+                         });
+  objects_[object->number] = object;
   object->attributes.set_mode(mode);
   object->attributes.set_uid(::geteuid());
   object->attributes.set_gid(::getegid());
   object->attributes.set_links(1);
   touch(*object);
-  auto free = std::ranges::find_if(objects_, [](const auto& other) { return other.expired(); });
-  if (free == objects_.end()) free = objects_.emplace(free);
-  *free = object;
-  object->number = free - objects_.begin();
+
   return object;
 }
 

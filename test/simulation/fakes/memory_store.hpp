@@ -60,6 +60,8 @@ class MemoryStore {
 
  private:
   std::vector<std::weak_ptr<Object>> objects_;  // by inode number
+  // An open object may outlive the store.
+  std::shared_ptr<std::set<uint64_t>> free_numbers_ = std::make_shared<std::set<uint64_t>>();
   ObjectPtr root_;
 };
 

@@ -16,6 +16,7 @@ class Network::Port final : public Transport {
   ~Port() override {
     network_.ports_.erase(address_);
     for (const auto& [address, other] : network_.ports_) {
+      if (!callers_.contains(address)) continue;
       network_.carry(host_, other->host_, 5ms, [&network = network_, address, gone = address_] {
         if (network.ports_.contains(address)) network.ports_.at(address)->hang_up(gone);
       });
@@ -27,6 +28,7 @@ class Network::Port final : public Transport {
     const auto timer = loop_.make_timer(timeout);
     calls_[id] = {peer, timer, fail(ErrorKind::kNoAnswer)};
     const Caller caller{network_, address_, host_, id};
+    if (network_.ports_.contains(peer)) network_.ports_.at(peer)->callers_.insert(address_);
     network_.count(host_, std::stoul(peer), {1, request.size()});
     const auto broken = [caller] { caller.answer(fail(ErrorKind::kUnreachable)); };
     network_.send(
@@ -102,6 +104,8 @@ class Network::Port final : public Transport {
   Handler handler_;
   std::map<uint64_t, Pending> calls_;
   uint64_t last_call_ = 0;
+  // All that have a connection to it.
+  std::set<Address> callers_;
 };
 
 std::unique_ptr<Transport> Network::attach(size_t host, Loop& loop, std::function<void()> woken) {

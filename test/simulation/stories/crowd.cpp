@@ -7,11 +7,14 @@ namespace {
 
 constexpr uint32_t kShardsOfEach = 8;
 constexpr uint32_t kSamplesOfEach = 8;
+constexpr double kMostTimesTheMedian = 10;
 
 // Each node's lie in many folders.
 std::string sample_path(uint32_t number) {
   return fmt::format("samples/{}/{}", stable_hash({number}) % 100, number);
 }
+
+std::string flat_path(uint32_t number) { return fmt::format("flat/{}", number); }
 
 Result<> as_result(const Outcome& outcome) {
   return outcome.status == kDone ? Result<>{} : fail(EIO, "{}", outcome.message);
@@ -20,8 +23,9 @@ Result<> as_result(const Outcome& outcome) {
 }  // namespace
 
 Crowd::Crowd(World& world) : world_(world) {
-  for (uint32_t number = 0; number < world.nodes * kSamplesOfEach; ++number)
-    world.store.put(sample_path(number), sample_path(number));
+  for (uint32_t number = 0; number < world.nodes * kSamplesOfEach; ++number) {
+    for (const std::string& path : {sample_path(number), flat_path(number)}) world.store.put(path, path);
+  }
   world.audit = [this](const std::string& changed) { return audit(changed); };
 }
 
@@ -37,7 +41,7 @@ Result<> Crowd::audit(const std::string& changed) const {
   return {};
 }
 
-Task<> Crowd::measure(std::string_view phase, std::function<Task<>()> work) {
+Task<double> Crowd::measure(std::string_view phase, std::function<Task<>()> work) {
   world_.network.traffic.clear();
   for (Machine& machine : world_.machines) machine.busy = {};
   const Instant began = Clock::now();
@@ -54,10 +58,18 @@ Task<> Crowd::measure(std::string_view phase, std::function<Task<>()> work) {
   const uint64_t median = requests[requests.size() / 2];
 
   const Network::Traffic sequencers = world_.network.traffic[0];
-  fmt::print("{:<12} {:>9.1f} {:>8} {:>8} {:>7.2f} {:>10} {:>8.1f} {:>7.2f}\n", phase,
-             (Clock::now() - began) / 1.0s, median, requests.back(), longest / 1.0s, sequencers.requests,
+  fmt::print("{:<12} {:>9.1f} {:>8} {:>8} {:>7.2f} {:>11} {:>10} {:>8.1f} {:>7.2f}\n", phase,
+             (Clock::now() - began) / 1.0s, median, requests.back(), longest / 1.0s,
+             world_.network.traffic[1].requests, sequencers.requests,
              static_cast<double>(sequencers.bytes) / 1e6, world_.machine(0).busy / 1.0s);
   std::fflush(stdout);
+  co_return static_cast<double>(requests.back()) / static_cast<double>(std::max<uint64_t>(median, 1));
+}
+
+Task<> Crowd::measure_shared(std::string_view phase, std::function<Task<>()> work) {
+  const double times = co_await measure(phase, std::move(work));
+  if (times > kMostTimesTheMedian)
+    world_.check(fail(EIO, "{}: a member has {:.1f} times the median's requests", phase, times));
 }
 
 Task<> Crowd::on_all(std::function<Async<>(Machine&)> work) {
@@ -72,12 +84,12 @@ Task<> Crowd::await_members(uint32_t count) {
     co_await world_.loop.sleep(50ms);
 }
 
-Task<> Crowd::read() {
-  co_await on_all([this](Machine& machine) {
-    return machine.perform([this, &machine](Node& node) -> Async<> {
+Task<> Crowd::read(std::string (*path_of)(uint32_t number)) {
+  co_await on_all([this, path_of](Machine& machine) {
+    return machine.perform([this, path_of, &machine](Node& node) -> Async<> {
       for (uint32_t index = 0; index <= kSamplesOfEach; ++index) {
         // The first is the same for all, as a model's weights are.
-        const std::string path = sample_path(index == 0 ? 0 : (index - 1) * world_.nodes + machine.rank);
+        const std::string path = path_of(index == 0 ? 0 : (index - 1) * world_.nodes + machine.rank);
         CO_LET(const std::string bytes, co_await read_file(node, path));
         if (bytes != path) co_return fail(EIO, "{} has the wrong bytes", path);
       }
@@ -124,14 +136,15 @@ Task<> Crowd::leave() {
 }
 
 Task<> Crowd::tell() {
-  fmt::print("{:<12} {:>9} {:>25} {:>27}\n", fmt::format("{} nodes", world_.nodes), "simulated",
-             "plain members' requests", "the sequencer's");
-  fmt::print("{:<12} {:>9} {:>8} {:>8} {:>7} {:>10} {:>8} {:>7}\n", "", "seconds", "median", "most", "CPU s",
-             "requests", "MB", "CPU s");
+  fmt::print("{:<12} {:>9} {:>25} {:>11} {:>27}\n", fmt::format("{} nodes", world_.nodes), "simulated",
+             "plain members' requests", "follower's", "the sequencer's");
+  fmt::print("{:<12} {:>9} {:>8} {:>8} {:>7} {:>11} {:>10} {:>8} {:>7}\n", "", "seconds", "median", "most",
+             "CPU s", "requests", "requests", "MB", "CPU s");
   co_await measure("meet", [this] { return await_members(world_.nodes); });
   co_await measure("idle", [this] { return world_.loop.sleep(10s); });
-  co_await measure("read", [this] { return read(); });
-  co_await measure("checkpoint", [this] { return save(); });
+  co_await measure_shared("read", [this] { return read(sample_path); });
+  co_await measure_shared("read flat", [this] { return read(flat_path); });
+  co_await measure_shared("checkpoint", [this] { return save(); });
   co_await measure("drain", [this] { return drain(); });
   co_await measure("lose a node", [this] {
     world_.machine(world_.nodes - 1).end(Machine::End::kWiped, kNoDeadline);

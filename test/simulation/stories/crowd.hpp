@@ -12,10 +12,13 @@ class Crowd {
   Task<> tell();
 
  private:
-  Task<> measure(std::string_view phase, std::function<Task<>()> work);
+  // Returns how many times as many requests as the median the busiest plain member has had.
+  Task<double> measure(std::string_view phase, std::function<Task<>()> work);
+  // Fails unless the members share the work.
+  Task<> measure_shared(std::string_view phase, std::function<Task<>()> work);
   Task<> on_all(std::function<Async<>(Machine&)> work);
   Task<> await_members(uint32_t count);
-  Task<> read();
+  Task<> read(std::string (*path_of)(uint32_t number));
   Task<> save();
   Task<> drain();
   Task<> leave();

@@ -1,5 +1,7 @@
 #include "test/simulation/stories/workload.hpp"
 
+#include <ranges>
+
 #include <spdlog/spdlog.h>
 
 #include "test/simulation/world/calls.hpp"
@@ -100,9 +102,16 @@ Task<> Workload::save(int step) {
   const std::string checkpoint = fmt::format("ck/{}/", step);
   const std::string work = world_.dice.one_in(2) ? checkpoint : fmt::format("ck/{}.tmp/", step);
   co_await make(work);
-  for (int shard = 0; shard < Oracle::kShards; ++shard)
-    co_await write(fmt::format("{}shard{}", work, shard),
-                   content(fmt::format("{}shard{}", checkpoint, shard)));
+  // As Orbax and zarr do: a folder inside, and files that take their names when they are whole.
+  const bool is_nested = world_.dice.one_in(2);
+  if (is_nested) co_await make(work + "parts/");
+  for (int shard = 0; shard < Oracle::kShards; ++shard) {
+    const std::string path = fmt::format("{}shard{}", work, shard);
+    const std::string first = is_nested && world_.dice.one_in(2) ? work + "parts/partial" : path;
+    co_await write(first, content(fmt::format("{}shard{}", checkpoint, shard)));
+    if (first != path) co_await rename(first, path);
+    if (is_nested && world_.dice.one_in(2)) co_await write(work + "parts/index", content(path));
+  }
   auto committing = work == checkpoint ? write(work + "done", "done") : rename(work, checkpoint);
   co_await std::move(committing);
 
@@ -112,8 +121,10 @@ Task<> Workload::save(int step) {
 
   const std::string old = fmt::format("ck/{}/", step - 1);
   if (world_.oracle.present().contains(old + "done")) co_await remove(old + "done");
-  for (int shard = 0; shard < Oracle::kShards; ++shard) co_await remove(fmt::format("{}shard{}", old, shard));
-  co_await remove(old);
+  const Picture present = world_.oracle.present();
+  for (const std::string& path : std::views::keys(present) | std::views::reverse) {
+    if (path.starts_with(old)) co_await remove(path);
+  }
 }
 
 // On few names, so that they are used again and again.

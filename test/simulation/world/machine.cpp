@@ -36,7 +36,8 @@ Result<> Machine::start() {
             return world_.network.attach(rank, daemon.loop, [this] { due_ = {}; });
           },
       .make_pool = [&](size_t) { return std::make_unique<InlinePool>(daemon.loop, world_.dice); },
-      .survey_tiers = [](Tiers&) {}};
+      .survey_tiers = [](Tiers&) {},
+      .tuning = world_.tuning};
   LET(daemon.node,
       Node::assemble(daemon.loop, daemon.buffers, daemon.kernel, options_, daemon.environment, platform));
   daemon.node->cluster.on_epoch([this](const Epoch&) { world_.note_epoch(node().cluster.epoch()); });

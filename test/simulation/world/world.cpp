@@ -62,6 +62,9 @@ World::World(uint64_t seed, std::filesystem::path scratch, std::optional<uint32_
       audit([this](const std::string&) { return oracle.audit(store.picture(), may_have_lost); }),
       network(dice) {
   time.present += 1h;
+  // So that few nodes have relays, and a short job is pruned.
+  if (!crowd)
+    tuning = {.lease_fan_out = 1 + dice.below(3), .longest_pruning_delay = dice.one_in(4) ? 60s : 2s};
   std::filesystem::create_directories(folder);
   for (uint32_t rank = 0; rank < nodes; ++rank) machines.emplace_back(*this, rank);
 }
@@ -126,6 +129,7 @@ void World::note_epoch(const Epoch& adopted) {
 
 void World::note_change(const Member& by, std::string_view call, const std::string& name) {
   ++changes;
+  ++changes_by_call[std::string(call)];
   // Not hidden names, which have the scratch folder's in them.
   fingerprint = stable_hash({fingerprint, by.rank(), static_cast<uint64_t>(file_time_now())},
                             is_hidden(name) ? call : name);
@@ -143,8 +147,12 @@ void World::speak_as(std::string_view speaker) const {
 // The dataset is never out of reach, and other files only while all that hold them are.
 bool World::may_fail_reads(const Machine& reader, const std::string& path) {
   if (store_failures > 0 || !reader.is_well()) return true;
+  // Two that have lost each other go through the sequencer.
+  const bool is_sequencer_cut = std::ranges::any_of(network.cut, [&](const auto& link) {
+    return link.first == epoch.sequencer() || link.second == epoch.sequencer();
+  });
   return !path.starts_with("data/") &&
-         (!epoch.lost().empty() || !network.cut.empty() || !std::ranges::all_of(machines, &Machine::is_well));
+         (!epoch.lost().empty() || is_sequencer_cut || !std::ranges::all_of(machines, &Machine::is_well));
 }
 
 Machine* World::sequencer() {

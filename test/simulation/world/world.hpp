@@ -5,6 +5,7 @@
 #include "test/manual_time.hpp"
 #include "test/simulation/world/machine.hpp"
 #include "test/simulation/world/oracle.hpp"
+#include "transport/base/tuning.hpp"
 
 namespace cistern::simulation {
 
@@ -42,6 +43,7 @@ struct World {
   // The caches have room for only a few files.
   bool cramped;
 
+  Tuning tuning;
   MemoryStore store;
   // One call in so many fails, or is said to have; 0 for none.
   uint64_t store_failures = 0;
@@ -65,6 +67,8 @@ struct World {
   // Of every change on the store, and its time.
   uint64_t fingerprint = 0;
   uint64_t changes = 0;
+  // By the name of the call, such as "rename".
+  std::map<std::string, uint64_t> changes_by_call;
   Result<> verdict;
 };
 

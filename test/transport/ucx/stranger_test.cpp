@@ -53,12 +53,12 @@ TEST_CASE("a stranger's messages are refused, whatever is wrong with them, and t
     header.checksum = checksum(payload) ^ damage;
     return Stranger().send(server.address(), header, payload);
   };
-  CHECK(answer({.version = 2, .kind = kRequest, .method = 1}, "no proof") == EKEYREJECTED);
-  CHECK(answer({.version = 2, .kind = 1}, std::string(32, 'x')) == EKEYREJECTED);
-  CHECK(answer({.version = 2, .kind = 99}, "") == EKEYREJECTED);
-  CHECK(answer({.version = 1}, std::string(32, 'x')) == EPROTO);
-  CHECK(answer({.version = 2}, std::string(32, 'x'), 1) == ECONNRESET);
-  CHECK(answer({.version = 2}, std::string(1000, 'x')) == ECONNRESET);
+  CHECK(answer({.version = 3, .kind = kRequest, .method = 1}, "no proof") == EKEYREJECTED);
+  CHECK(answer({.version = 3, .kind = 1}, std::string(32, 'x')) == EKEYREJECTED);
+  CHECK(answer({.version = 3, .kind = 99}, "") == EKEYREJECTED);
+  CHECK(answer({.version = 2}, std::string(32, 'x')) == EPROTO);
+  CHECK(answer({.version = 3}, std::string(32, 'x'), 1) == ECONNRESET);
+  CHECK(answer({.version = 3}, std::string(1000, 'x')) == ECONNRESET);
   CHECK(server.served == 0);
   CHECK(Peer('k').call(server.address(), kEcho, "hello").value() == "hello");
 }
