@@ -127,10 +127,10 @@ class NodeCheck {
          fmt::format("off, since {}; large cached files are read through the daemon, a little more slowly",
                      cause),
          cause.contains("CAP_SYS_ADMIN")
-             ? "`run --bypass` is as fast; or an admin can give it to jobs with Cistern's Slurm prolog"
+             ? "`run --bypass` comes close; or an admin can give it to jobs with Cistern's Slurm prolog"
          : cause.contains("libfuse")
-             ? "`run --bypass` is as fast; or the conda-forge toolchain has a newer libfuse"
-         : cause.contains("Linux") ? "`run --bypass` is as fast, and needs no newer kernel"
+             ? "`run --bypass` comes close; or the conda-forge toolchain has a newer libfuse"
+         : cause.contains("Linux") ? "`run --bypass` comes close, and needs no newer kernel"
                                    : "name a folder on a plain local file system with --scratch or --cache");
   }
 

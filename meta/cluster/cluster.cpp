@@ -109,7 +109,7 @@ Task<> Cluster::on_each(std::vector<Rank> ranks, std::function<Task<>(Rank)> wor
 
 Rank Cluster::holder(Role role) const { return role ? home_of(epoch_, *role) : Rank{epoch_.sequencer()}; }
 
-const Member* Cluster::relay_to(Rank rank) const {
+const Member* Cluster::detour_to(Rank rank) const {
   const Rank sequencer{epoch_.sequencer()};
   return rank == self() || rank == sequencer || self() == sequencer ? nullptr : member(sequencer);
 }

@@ -83,7 +83,7 @@ class Cluster {
   Async<Reply> call(Rank rank, Rpc::Request request, Duration timeout) {
     const Member* const callee = member(rank);
     if (callee == nullptr || !is_in_) co_return absence(rank);
-    const Member* const relay = relay_to(rank);
+    const Member* const relay = detour_to(rank);
     auto calling = relay == nullptr ? rpc_.call<Reply>(callee->address(), request, timeout)
                                     : detours_.call<Reply>({*callee, relay->address()}, request, timeout);
     auto reply = co_await std::move(calling);
@@ -142,7 +142,7 @@ class Cluster {
   [[nodiscard]] Duration lease_length() const { return peer_timeout_ * 9 / 10; }
   [[nodiscard]] Rank holder(Role role) const;
   // Null if no third node could pass calls on.
-  [[nodiscard]] const Member* relay_to(Rank rank) const;
+  [[nodiscard]] const Member* detour_to(Rank rank) const;
   [[nodiscard]] uint64_t joined_in(Rank rank) const;
   [[nodiscard]] Failure absence(Rank rank) const;
   [[nodiscard]] Failure unanswered(Rank rank, const Error& error) const;

@@ -15,8 +15,14 @@ static_assert(table::kObject == table::kName + 1);
 
 }  // namespace
 
+bool PruningPass::knows_links_from_store(const Journal& journal) {
+  return std::ranges::any_of(journal.linked_files(),
+                             [](const Entry& file) { return !made_by_job(id_of(file)); });
+}
+
 bool PruningPass::is_needless_name(const Entry& name) const {
-  return name.removed() && name.seq() <= horizon_ && std::ranges::none_of(kFileTypes, [&](mode_t type) {
+  return !keeps_names_ && name.removed() && name.seq() <= horizon_ &&
+         std::ranges::none_of(kFileTypes, [&](mode_t type) {
            return journal_.object(listed_id(parent_of(name), type, name.name())).has_value();
          });
 }

@@ -148,7 +148,8 @@ Async<> Shard::on_busy(const BusyUpdate& update) {
   directory.is_touched = true;
   directory.spell_begun = std::max(directory.spell_begun, update.spell());
   if (update.is_last()) directory.spell_ended = std::max(directory.spell_ended, update.spell());
-  if (!update.is_first()) co_return Result<>{};
+  // A relay would else go on telling the nodes below it that the directory is busy.
+  if (!update.is_first() && !update.is_last()) co_return Result<>{};
   Recall recall;
   recall.set_directory(update.directory());
   co_return co_await directories_.holders().recall(recall);

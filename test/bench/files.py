@@ -3,6 +3,7 @@
 import os
 import statistics
 import subprocess
+import tempfile
 import time
 
 from harness import BUILD, cistern
@@ -33,13 +34,12 @@ def remove(folder):
 
 
 def life_of_a_file(site):
-    """The store is a plain directory, so its calls count as the daemon's time too."""
+    """The store is a plain directory, whose calls count as the daemon's time. In memory, they take the least."""
 
     def settle():
-        """Until the journal has been pruned, and ext4 no longer searches its way around the freed inodes."""
+        """Until the journal has been pruned."""
         node.drain()
-        os.sync()
-        time.sleep(6)
+        time.sleep(1.5)
 
     def live():
         cpu = [node.cpu_seconds()]
@@ -49,8 +49,10 @@ def life_of_a_file(site):
         return [1e3 * (later - earlier) / files for earlier, later in zip(cpu, cpu[1:], strict=False)]
 
     files = 4000
-    (node,) = site.job(1, site.store.disk).mount("--recheck", 2)
-    rounds = [live() for _ in range(6)][1:]
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as store:
+        (node,) = site.job(1, store).mount("--recheck", 0.5)
+        rounds = [live() for _ in range(6)][1:]
+        node.unmount()
     whole = statistics.median(map(sum, rounds))
     detail = "to make, drain, delete and drain: " + ", ".join(
         f"{statistics.median(one):.2f}" for one in zip(*rounds, strict=True)

@@ -118,8 +118,9 @@ def draining(site):
     (node,) = site.job(1).mount()
     os.listdir(node.path)
     site.store.set(latency_us=1000, bandwidth=cap)
-    for shards in 1, 32:
-        name = f"drain of 512 MiB in {shards}, against the store's cap"
+    for shards, parallel in (32, False), (1, False), (1, True):
+        site.store.set(parallel_writes=parallel)
+        name = f"drain of 512 MiB in {shards}{', parallel writes' if parallel else ''}, against the store's cap"
         compare(name, 0.9, size, lambda: size / cap, lambda shards=shards: drain(shards), 3)
 
 

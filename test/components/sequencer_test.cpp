@@ -73,6 +73,22 @@ TEST_CASE("every node sees each change in a busy directory as soon as it has ret
   }
 }
 
+TEST_CASE("once a directory is calm again, no lookup there costs a message") {
+  SimulatedJob job(12);
+  REQUIRE(job.write(2, "work/lock", "held"));
+  const auto look = [&] {
+    for (uint32_t rank = 0; rank < 12; rank += 2) CHECK(failed_with(job.read(rank, "work/absent"), ENOENT));
+  };
+  look();
+  job.wait(3s);
+  look();
+  job.world.network.traffic.clear();
+  look();
+  CHECK(job.world.network.traffic[0].by_method[Method{FindName::ID}] == 0);
+  for (auto& [rank, traffic] : job.world.network.traffic)
+    CHECK(traffic.by_method[Method{RelayRead::ID}] == 0);
+}
+
 TEST_CASE("a change that waits for a stopped home does not hold up those in other directories") {
   SimulatedJob job(5);
   std::map<Rank, std::string> by_home;

@@ -49,6 +49,9 @@ int change_name(const char* name, const char* path, Call call) {
 }
 
 int open_file(const char* path, mode_t mode, fuse_file_info* file) {
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 15)
+  file->parallel_direct_writes = conditions.is_on("parallel_writes") ? 1 : 0;
+#endif
   const int opened = ::open(relative(path), file->flags, mode);
   if (opened < 0) return -1;
   file->fh = opened;

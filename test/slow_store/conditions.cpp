@@ -58,6 +58,11 @@ void Conditions::set(const std::string& name, int64_t value) {
   changed_.notify_all();
 }
 
+bool Conditions::is_on(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  return settings_[name] != 0;
+}
+
 std::string Conditions::counts() {
   const std::scoped_lock lock(mutex_);
   std::string fields;

@@ -14,6 +14,9 @@ namespace slow_store {
 //   latency_us=N     added to every call
 //   bandwidth=N      bytes a second, shared by all reads and writes; 0 for no cap
 //   best_streams=N   one transfer gets 1/N of that, and more than N at once get N/that many of it in all
+//   parallel_writes=0|1  a file that is opened from now on takes several writes at once, if they don't extend
+//   it;
+//                    needs Linux 6.2 and libfuse 3.15
 //   paused=0|1       all calls wait
 //   steps=N          let N more changes through, one at a time, then hold them; -1 for no limit
 //   fail_CALL=ERRNO  that call fails; 0 to mend it
@@ -32,6 +35,7 @@ class Conditions {
   void transfer(const std::string& call, size_t bytes);
 
   void set(const std::string& name, int64_t value);
+  bool is_on(const std::string& name);
   // As a JSON object.
   std::string counts();
 

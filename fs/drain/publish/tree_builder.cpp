@@ -105,6 +105,9 @@ Async<> TreeBuilder::tidy(const Build& build, const Folder& folder, std::vector<
   const FileId stand_in = build.scaffold->directories.at(id).stand_in;
   std::set<std::string> found;
   auto tidied = co_await scaffolds_.make(build.scaffold, id);
+  const bool gets_more = std::ranges::any_of(folder.puts, [&](const Step* put) {
+    return dentry_of(staging_.staged_as_it_is(*put)) != build.scaffold->place_for(put->entry);
+  });
   const BackingTree::Work work = [&](const BackingFile& directory) -> Result<> {
     directory.refresh();
     TRY(directory.list([&](std::span<const std::string> names) -> Result<> {
@@ -115,7 +118,8 @@ Async<> TreeBuilder::tidy(const Build& build, const Folder& folder, std::vector<
       if (folder.names.contains(name)) continue;
       if (auto removed = remove_tree(directory, name); !failed_with(removed, ENOENT)) TRY(removed);
     }
-    return {};
+    // Else a store that loses power could bring back an earlier file under a name that is given out again.
+    return gets_more ? directory.sync_names() : Result<>{};
   };
   if (tidied) tidied = co_await tree_.in_directory(stand_in, work);
   if (!tidied && tidied.error().code != ENOENT) co_return tidied;

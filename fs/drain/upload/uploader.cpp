@@ -8,6 +8,7 @@ namespace {
 
 constexpr size_t kRememberedOutcomes = 1024;
 constexpr Duration kLongestGrant = 250ms;
+constexpr uint64_t kFewWrites = 16;
 
 // Aligned to `origin`; striped stores like 0. Records that several nodes wrote in turn go in one write.
 std::vector<std::vector<Extent>> split_into_writes(const Layout& layout, uint64_t origin) {
@@ -73,7 +74,12 @@ bool is_append(const Upload& upload) {
 
 Result<BackingFile> begin(const Upload& upload, const BackingFile& directory) {
   if (!upload.in_place()) {
-    return directory.open(upload.name(), O_WRONLY | O_CREAT | O_EXCL, upload.attributes().mode() & 07777U);
+    LET(BackingFile file,
+        directory.open(upload.name(), O_WRONLY | O_CREAT | O_EXCL, upload.attributes().mode() & 07777U));
+    // Many file systems take only one write at a time that extends a file.
+    if (stored_bytes(upload.layout()) > kFewWrites * kBulkSize && !is_append(upload))
+      TRY(file.truncate(upload.layout().size()));
+    return file;
   }
   LET(BackingFile file,
       open_to_patch(directory, upload.name(), O_WRONLY | (is_append(upload) ? O_APPEND : 0)));

@@ -282,3 +282,22 @@ def test_a_file_filled_through_a_mapping_after_close_never_shows_as_zeros(start,
         ctypes.memmove(address, b"new", 3)
         libc.munmap(ctypes.c_void_p(address), 3)
         wait_for(lambda: (store.disk / "model").read_bytes() == b"new", "the new version")
+
+
+def test_a_name_in_a_hidden_directory_is_given_out_again_only_once_the_store_has_synced_that_it_is_free(start, store):
+    def uploads():
+        return {file.name: file.read_bytes() for file in store.disk.rglob("*") if file.is_file()}
+
+    (node,) = start(1, apart=True)
+    (node / "ck").mkdir()
+    (node / "ck/a").write_bytes(b"first")
+    wait_for(lambda: uploads() == {"a": b"first"}, "the first upload")
+    (node / "ck/a").rename(node / "ck/b")
+    (node / "ck/a").write_bytes(b"second")
+    wait_for(lambda: b"second" in uploads().values() and node.status()["drain"]["bytes_to_upload"] == 0, "the second")
+    store.set(fail_fsync=errno.EIO)
+    assert cistern("drain", node.path, "--timeout", 1, check=False).returncode != 0
+    assert uploads().get("a") != b"second"
+    store.set(fail_fsync=0)
+    node.drain()
+    assert uploads() == {"a": b"second", "b": b"first"}

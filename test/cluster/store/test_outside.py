@@ -316,3 +316,18 @@ def test_a_name_that_the_job_freed_long_ago_can_be_taken_from_outside(plan_job, 
         assert ((node / "a").read_bytes(), (node / "b").exists()) == (b"from outside", False)
     (job[-1] / "b").write_bytes(b"again")
     assert_all_agree(job, store)
+
+
+def test_a_deleted_name_of_a_linked_file_stays_free_though_it_is_written_long_after(plan_job, store):
+    (store.disk / "a").write_bytes(b"old")
+    os.link(store.disk / "a", store.disk / "b")
+    job = (node,) = plan_job(1, store.disk).mount("--recheck", 0.5)
+    with open(node / "a", "r+b", buffering=0) as file:
+        (node / "a").unlink()
+        node.drain()
+        time.sleep(2)
+        file.write(b"new")
+    with open(node / "a", "xb") as file:
+        file.write(b"another")
+    assert_all_agree(job, store)
+    assert ((store.disk / "a").read_bytes(), (store.disk / "b").read_bytes()) == (b"another", b"new")

@@ -29,7 +29,7 @@ class Network::Port final : public Transport {
     calls_[id] = {peer, timer, fail(ErrorKind::kNoAnswer)};
     const Caller caller{network_, address_, host_, id};
     if (network_.ports_.contains(peer)) network_.ports_.at(peer)->callers_.insert(address_);
-    network_.count(host_, std::stoul(peer), {1, request.size()});
+    network_.count(host_, std::stoul(peer), method, request.size());
     const auto broken = [caller] { caller.answer(fail(ErrorKind::kUnreachable)); };
     network_.send(
         host_, std::stoul(peer),
@@ -88,7 +88,7 @@ class Network::Port final : public Transport {
       auto reply = co_await handler_(method, request);
       // The sender's memory goes with it.
       if (reply) reply = Bytes::from(std::string(reply->view));
-      if (reply) network_.count(host_, caller.host, {0, reply->size()});
+      if (reply) network_.count(host_, caller.host, std::nullopt, reply->size());
       network_.send(
           host_, caller.host, [caller, reply] { caller.answer(reply); },
           [caller] { caller.answer(fail(ErrorKind::kUnreachable)); });
@@ -119,10 +119,12 @@ void Network::send(size_t from, size_t to, std::function<void()> arrive, std::fu
   carry(from, to, delay(), std::move(arrive));
 }
 
-void Network::count(size_t one, size_t other, Traffic added) {
+void Network::count(size_t one, size_t other, std::optional<Method> request, size_t bytes) {
   for (const size_t host : {one, other}) {
-    traffic[host].requests += added.requests;
-    traffic[host].bytes += added.bytes;
+    traffic[host].bytes += bytes;
+    if (!request) continue;
+    ++traffic[host].requests;
+    ++traffic[host].by_method[*request];
   }
 }
 

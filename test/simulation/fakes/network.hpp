@@ -33,6 +33,7 @@ class Network {
   struct Traffic {
     uint64_t requests = 0;
     uint64_t bytes = 0;
+    std::map<Method, uint64_t> by_method;
   };
   std::map<size_t, Traffic> traffic;
 
@@ -40,7 +41,7 @@ class Network {
   class Port;
 
   void send(size_t from, size_t to, std::function<void()> arrive, std::function<void()> broken);
-  void count(size_t one, size_t other, Traffic added);
+  void count(size_t one, size_t other, std::optional<Method> request, size_t bytes);
   void carry(size_t from, size_t to, Duration delay, std::function<void()> arrive);
 
   Dice& dice_;

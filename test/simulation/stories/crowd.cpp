@@ -26,6 +26,7 @@ Crowd::Crowd(World& world) : world_(world) {
   for (uint32_t number = 0; number < world.nodes * kSamplesOfEach; ++number) {
     for (const std::string& path : {sample_path(number), flat_path(number)}) world.store.put(path, path);
   }
+  world.store.put("weights", "weights");
   world.audit = [this](const std::string& changed) { return audit(changed); };
 }
 
@@ -68,8 +69,15 @@ Task<double> Crowd::measure(std::string_view phase, std::function<Task<>()> work
 
 Task<> Crowd::measure_shared(std::string_view phase, std::function<Task<>()> work) {
   const double times = co_await measure(phase, std::move(work));
-  if (times > kMostTimesTheMedian)
-    world_.check(fail(EIO, "{}: a member has {:.1f} times the median's requests", phase, times));
+  if (times <= kMostTimesTheMedian) co_return;
+  const auto& traffic = world_.network.traffic;
+  const auto busiest = std::ranges::max_element(traffic.upper_bound(1), traffic.end(), {},
+                                                [](const auto& item) { return item.second.requests; });
+  std::string counts;
+  for (const auto& [method, count] : busiest->second.by_method)
+    counts += fmt::format(" {} of method {};", count, raw(method));
+  world_.check(fail(EIO, "{}: rank {} has {:.1f} times the median's requests:{}", phase, busiest->first,
+                    times, counts));
 }
 
 Task<> Crowd::on_all(std::function<Async<>(Machine&)> work) {
@@ -84,12 +92,11 @@ Task<> Crowd::await_members(uint32_t count) {
     co_await world_.loop.sleep(50ms);
 }
 
-Task<> Crowd::read(std::string (*path_of)(uint32_t number)) {
-  co_await on_all([this, path_of](Machine& machine) {
-    return machine.perform([this, path_of, &machine](Node& node) -> Async<> {
-      for (uint32_t index = 0; index <= kSamplesOfEach; ++index) {
-        // The first is the same for all, as a model's weights are.
-        const std::string path = path_of(index == 0 ? 0 : (index - 1) * world_.nodes + machine.rank);
+Task<> Crowd::read(std::string (*path_of)(uint32_t number), uint32_t files) {
+  co_await on_all([this, path_of, files](Machine& machine) {
+    return machine.perform([this, path_of, files, &machine](Node& node) -> Async<> {
+      for (uint32_t index = 0; index < files; ++index) {
+        const std::string path = path_of(index * world_.nodes + machine.rank);
         CO_LET(const std::string bytes, co_await read_file(node, path));
         if (bytes != path) co_return fail(EIO, "{} has the wrong bytes", path);
       }
@@ -142,8 +149,16 @@ Task<> Crowd::tell() {
              "CPU s", "requests", "requests", "MB", "CPU s");
   co_await measure("meet", [this] { return await_members(world_.nodes); });
   co_await measure("idle", [this] { return world_.loop.sleep(10s); });
-  co_await measure_shared("read", [this] { return read(sample_path); });
-  co_await measure_shared("read flat", [this] { return read(flat_path); });
+  co_await measure_shared("read", [this] { return read(sample_path, kSamplesOfEach); });
+  co_await measure_shared("read flat", [this] { return read(flat_path, 3); });
+  // A fourth file has each node fetch the whole folder, which takes too long to simulate for more.
+  const std::function<Task<>()> fill = [this]() -> Task<> {
+    co_await read(flat_path, kSamplesOfEach);
+    co_await world_.loop.sleep(5s);
+  };
+  if (world_.nodes <= 128) co_await measure_shared("fill flat", fill);
+  co_await measure("read weights",
+                   [this] { return read([](uint32_t /*number*/) { return std::string("weights"); }, 1); });
   co_await measure_shared("checkpoint", [this] { return save(); });
   co_await measure("drain", [this] { return drain(); });
   co_await measure("lose a node", [this] {

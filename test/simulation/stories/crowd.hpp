@@ -18,7 +18,7 @@ class Crowd {
   Task<> measure_shared(std::string_view phase, std::function<Task<>()> work);
   Task<> on_all(std::function<Async<>(Machine&)> work);
   Task<> await_members(uint32_t count);
-  Task<> read(std::string (*path_of)(uint32_t number));
+  Task<> read(std::string (*path_of)(uint32_t number), uint32_t files);
   Task<> save();
   Task<> drain();
   Task<> leave();
