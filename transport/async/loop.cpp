@@ -66,8 +66,8 @@ struct Loop::State {
   std::deque<Work> ready;
   bool is_ready_due = false;
   Context context;
-  // Ends a sleep of the loop when the first timer is due.
-  asio::steady_timer wake_up{context};
+  // Ends a sleep of the loop when the first timer is due. It takes descriptors, and `run_due` needs none.
+  std::optional<asio::steady_timer> wake_up;
   Instant wakes_up_at = Instant::max();
   // Shared with the waits that are under way.
   std::vector<std::shared_ptr<Watch>> watches;
@@ -104,8 +104,9 @@ struct Loop::State {
   void set_wake_up() {
     if (agenda.empty() || agenda.begin()->first >= wakes_up_at) return;
     wakes_up_at = agenda.begin()->first;
-    wake_up.expires_after(wakes_up_at - Clock::now());
-    wake_up.async_wait([this](const boost::system::error_code& replaced) {
+
+    wake_up->expires_after(wakes_up_at - Clock::now());
+    wake_up->async_wait([this](const boost::system::error_code& replaced) {
       if (!replaced) wakes_up_at = Instant::max();
     });
   }
@@ -216,6 +217,8 @@ Task<> Loop::writable(int fd) {
 void Loop::run() {
   Context& context = state_->context;
   context.restart();
+  // Now, while there are descriptors to be had.
+  if (!state_->wake_up) state_->wake_up.emplace(context);
   const auto keep_running = asio::make_work_guard(context.get_executor());
   for (Instant last_event = Clock::now(); !context.stopped();) {
     const Instant now = Clock::now();
