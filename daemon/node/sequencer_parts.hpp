@@ -33,7 +33,7 @@ struct SequencerParts {
         tree(term, journal, context.environment.backing, *context.pools.drain),
         renamer(journal, log, tree),
         stale(term, journal, tree),
-        scaffolds(term, journal, metadata.replication, tree),
+        scaffolds(term, journal, metadata.replication, tree, stale),
         staging(term, journal, metadata.replication, log, tree, renamer, stale, scaffolds, upload_scheduler,
                 pacer),
         unlinked_files(peers.cluster, journal, replicas, tree, renamer, staging),

@@ -118,6 +118,8 @@ Async<> Scaffolds::remove_from_store(FileId stand_in) {
     above.refresh();
     return remove_tree(above, row->name());
   });
+  // The store may only have failed to show it.
+  if (failed_with(removed, ENOENT) && row->id() == row->link()) stale_.suspect(parent_of(*row));
   co_return failed_with(removed, ENOENT) ? Result<>{} : removed;
 }
 

@@ -4,6 +4,7 @@
 
 #include "fs/drain/plan/plan.hpp"
 #include "fs/drain/tree/backing_tree.hpp"
+#include "fs/drain/upload/stale_uploads.hpp"
 #include "transport/async/single_flight.hpp"
 
 namespace cistern::fs {
@@ -40,8 +41,13 @@ using ScaffoldPtr = std::shared_ptr<Scaffold>;
 
 class Scaffolds {
  public:
-  Scaffolds(Term& term, Journal& journal, Replication& replication, BackingTree& tree)
-      : term_(term), journal_(journal), replication_(replication), tree_(tree), making_(term.loop()) {}
+  Scaffolds(Term& term, Journal& journal, Replication& replication, BackingTree& tree, StaleUploads& stale)
+      : term_(term),
+        journal_(journal),
+        replication_(replication),
+        tree_(tree),
+        stale_(stale),
+        making_(term.loop()) {}
 
   // For a new sequencer. Returns them by the stand-ins of their directories.
   std::map<FileId, ScaffoldPtr> take_over();
@@ -78,6 +84,7 @@ class Scaffolds {
   Journal& journal_;
   Replication& replication_;
   BackingTree& tree_;
+  StaleUploads& stale_;
   std::map<FileId, ScaffoldPtr> by_top_;
   std::vector<ScaffoldPtr> unused_;
   SingleFlight<FileId, Result<>> making_;

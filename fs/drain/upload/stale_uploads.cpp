@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include "fs/backing/copy.hpp"
+
 namespace cistern::fs {
 
 Task<> StaleUploads::clear() {
@@ -46,13 +48,18 @@ Task<> StaleUploads::search() {
     return true;
   });
   const uint64_t job = cluster_.epoch().job();
+  // Else a recovery may go on with a hidden directory.
+  const bool is_drained = journal_.pending().empty();
   bool has_found = false;
   const BackingTree::Work clear = [&](const BackingFile& directory) {
     directory.refresh();
     return directory.list([&](std::span<const std::string> names) -> Result<> {
       for (const std::string& name : names) {
-        if (is_hidden_by(name, job) || is_lasting_hidden_by(name, job))
+        if (is_drained && is_hidden_by(name, job)) {
+          has_found = remove_tree(directory, name) || has_found;
+        } else if (is_hidden_by(name, job) || is_lasting_hidden_by(name, job)) {
           has_found = directory.remove(name, false) || has_found;
+        }
       }
       return {};
     });
