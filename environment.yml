@@ -34,3 +34,4 @@ dependencies:
   - libprotobuf
   - zlib
   - eigen
+  - gperftools

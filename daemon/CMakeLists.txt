@@ -14,6 +14,11 @@ target_sources(cistern_daemon PRIVATE daemon.cpp recovery.cpp)
 set_source_files_properties(daemon.cpp recovery.cpp PROPERTIES UNITY_GROUP cistern_daemon_node)
 cistern_add_messages(cistern_daemon cache/cache_owner.proto doctor/doctor.proto telemetry/status.proto)
 target_link_libraries(cistern_daemon PUBLIC cistern_fs cistern_report)
+# With glibc's allocator, a small file takes a quarter more CPU time. A sanitizer brings its own.
+if(NOT CISTERN_SANITIZE AND NOT CISTERN_SANITIZE_THREADS)
+  target_link_libraries(cistern_daemon PUBLIC PkgConfig::tcmalloc)
+  target_compile_definitions(cistern_daemon PRIVATE CISTERN_TCMALLOC)
+endif()
 
 add_executable(cisternd main.cpp)
 target_link_libraries(cisternd PRIVATE cistern_daemon)

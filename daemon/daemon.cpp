@@ -125,7 +125,7 @@ class Daemon {
       loop.spawn([&] { return registry.run(); });
       loop.spawn([&] { return keep_job_note(*node, environment, options_); });
       loop.spawn([&] { return watch_time_limit(*node, options_.launch); });
-      loop.spawn([&] { return keep_logs_bounded(*node, environment.first_cache()); });
+      loop.spawn([&] { return keep_house(*node, environment.first_cache()); });
       outcome = co_await lifecycle.run();
       loop.stop();
     });
@@ -180,10 +180,13 @@ class Daemon {
     }
   }
 
-  static Task<> keep_logs_bounded(Node& node, const CacheDirectory& cache) {
+  static Task<> keep_house(Node& node, const CacheDirectory& cache) {
     for (;;) {
       co_await node.loop.sleep(5s);
-      co_await node.pools.disk->run([&] { bound_crash_log(cache); });
+      co_await node.pools.disk->run([&] {
+        return_free_memory();
+        bound_crash_log(cache);
+      });
     }
   }
 

@@ -74,7 +74,7 @@ Result<> list(const CacheDirectory& cache, const PreviousRun& previous_run) {
   if (is_current) {
     LET(const Journal journal, Journal::open(cache.journal(), size_t{1} << 20U));
     text += fmt::format("{} changes are undrained\n", journal.pending().size());
-    for (const auto& [seq, record] : journal.pending()) {
+    for (const Record& record : journal.pending().all()) {
       // Every file begins with such a version.
       const bool is_empty_version =
           is_unconfirmed(record) && !record.flushed() && stored_bytes(record.patch()) == 0;

@@ -138,7 +138,8 @@ set_up_system() {
   ! grep -qs bookworm /etc/os-release || boost=libboost1.81-dev
   apt_install clang-19 libclang-rt-19-dev g++ cmake ninja-build pkg-config ccache "$boost" libfuse3-dev libucx-dev \
     librocksdb-dev libfmt-dev libspdlog-dev catch2 libcli11-dev libxxhash-dev nlohmann-json3-dev libsodium-dev \
-    libeigen3-dev libhwloc-dev libprotobuf-dev protobuf-compiler python3-pytest python3-pytest-xdist
+    libeigen3-dev libgoogle-perftools-dev libhwloc-dev libprotobuf-dev protobuf-compiler \
+    python3-pytest python3-pytest-xdist
   python=/usr/bin/python3
   cmake_options=(-DCMAKE_CXX_COMPILER=clang++-19)
 }

@@ -14,6 +14,10 @@
 #include <csignal>
 #include "transport/rpc/interfaces.hpp"
 
+#ifdef CISTERN_TCMALLOC
+#include <gperftools/malloc_extension_c.h>
+#endif
+
 namespace cistern::daemon {
 namespace {
 
@@ -50,6 +54,12 @@ Tuning choose_tuning(const MountOptions& options) {
   cpu_set_t cpus;
   const int cores = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
   return {Tuning::workers_for(cores, fastest_link_megabits())};
+}
+
+void return_free_memory() {
+#ifdef CISTERN_TCMALLOC
+  ::MallocExtension_ReleaseFreeMemory();
+#endif
 }
 
 void bound_crash_log(const CacheDirectory& cache) {

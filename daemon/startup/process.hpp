@@ -25,6 +25,9 @@ void raise_limits();
 // Fails if too few files may be open for the daemon to work.
 Result<> check_descriptor_limit();
 
+// The allocator keeps what has been freed until it is asked.
+void return_free_memory();
+
 // Empties the file that libraries print to whenever it has grown large.
 void bound_crash_log(const CacheDirectory& cache);
 

@@ -16,6 +16,7 @@ Async<> BurstRunner::run(Plan burst, Seq cut) {
   if (failed_with(ready, ErrorKind::kDataLost) && planner_.assess().safe_cut < cut) co_return Result<>{};
   if (ready) co_await sequencer_.catch_up_homes();
   if (ready) ready = co_await check_.check(burst.steps, false);
+  if (ready) ready = co_await log_.store_early_steps(burst);
   // Dead daemons' versions may have been undone meanwhile.
   if (!std::ranges::all_of(burst.consumed, [&](Seq seq) { return journal_.pending().contains(seq); }))
     co_return Result<>{};
@@ -85,16 +86,13 @@ Task<> BurstRunner::publish(bool repeats) {
   if (!goes_on) co_return;
 
   const Plan done = *std::exchange(progress_.burst, std::nullopt);
-  looked_ahead_at_ = {};
+  forget_uploads_ahead();
   co_await rebase(done);
 }
 
 // No holder lets go of anything before both journals have it for sure that it is not needed.
 Async<> BurstRunner::retire(std::vector<Seq> records, bool published) {
-  std::vector<Record> retired;
-  for (const Seq seq : records) {
-    if (journal_.pending().contains(seq)) retired.push_back(journal_.pending().at(seq));
-  }
+  Records retired = journal_.pending().select(records);
   if (!published) CO_TRY(journal_.retire(records, log_.erasure()));
   CO_TRY(co_await log_.secure());
   const std::vector<BlobId> spills = co_await tracker_.release(std::move(retired), published);
@@ -123,19 +121,16 @@ Task<> BurstRunner::upload_ahead(const LossReport& losses) {
   const Seq cut = sequencer_.visible_seq();
   const Instant began = Clock::now();
   if (began < next_look_ahead_ || !losses.files.empty() || planner_.has_job_precedence()) co_return;
-  const auto waiting =
-      std::ranges::count_if(journal_.pending(), [](const auto& item) { return is_unconfirmed(item.second); });
-  const std::pair<Seq, size_t> seen{cut, waiting};
+  const auto changes = look_ahead_.next(journal_.pending(), cut);
+  // Looking through a long backlog over and over must not take the loop from the job.
   next_look_ahead_ = began + 20 * (Clock::now() - began);
-  if (std::exchange(looked_ahead_at_, seen) == seen) co_return;
+  if (!changes) co_return;
 
-  Plan ahead = planner_.plan(journal_.pending(), cut, losses);
+  Plan ahead = planner_.plan(changes->records, cut, losses);
   // A log will have grown again by the end of the burst.
   std::erase_if(ahead.steps, [](const Step& step) { return step.background; });
   staging_.start(ahead.steps);
-  // Planning a long backlog over and over must not take the loop from the job.
-  next_look_ahead_ = began + 20 * (Clock::now() - began);
-  co_await staging_.discard_unneeded(ahead, cut);
+  co_await staging_.discard_unneeded(ahead, cut, &changes->files);
 }
 
 Task<> BurstRunner::drain_logs() {
@@ -143,20 +138,22 @@ Task<> BurstRunner::drain_logs() {
   const std::set lost(gone.begin(), gone.end());
   Records logs;
   std::set<FileId> others;
-  for (const auto& [seq, record] : journal_.pending()) {
+  for (const Record& record : journal_.pending().all()) {
     const FileId id = id_of(record.entry());
     const bool adds_lines = record.kind() == Record::WRITE && record.background() &&
                             !record.patch().has_kept() && !record.entry().linked() &&
-                            !record.entry().removed() && planner_.is_published(id) && !lost.contains(seq);
+                            !record.entry().removed() && planner_.is_published(id) &&
+                            !lost.contains(record.seq());
     const bool is_at_end =
         adds_lines &&
         (record.append() || Layout(record.patch()).extents(0, tree_.present(id)->base().size()).empty());
-    if (!is_at_end || seq > sequencer_.visible_seq()) others.insert(id);
-    if (!others.contains(id)) logs.emplace(seq, record);
+    if (!is_at_end || record.seq() > sequencer_.visible_seq()) others.insert(id);
+    if (!others.contains(id)) logs.put(record);
   }
   Plan lines = planner_.plan(logs, UINT64_MAX, {});
   if (lines.steps.empty()) co_return;
-  const auto unhindered = co_await check_.check(lines.steps, false);
+  auto unhindered = co_await check_.check(lines.steps, false);
+  if (unhindered) unhindered = co_await log_.store_early_steps(lines);
   if (!unhindered || !log_.begin(lines)) co_return;
   progress_.burst = std::move(lines);
   co_await publish(false);

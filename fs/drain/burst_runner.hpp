@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fs/drain/conflict/conflict_check.hpp"
+#include "fs/drain/plan/look_ahead.hpp"
 #include "fs/drain/publish/publisher.hpp"
 #include "fs/drain/stall/stall_handler.hpp"
 #include "fs/drain/state/sweeper.hpp"
@@ -45,7 +46,7 @@ class BurstRunner {
 
   // Between bursts: starts the uploads that the next will need.
   Task<> upload_ahead(const LossReport& losses);
-  void forget_uploads_ahead() { looked_ahead_at_ = {}; }
+  void forget_uploads_ahead() { look_ahead_ = {}; }
   // Lets appends to logs past a stall, since they are what tells the user that something is wrong.
   Task<> drain_logs();
 
@@ -74,8 +75,7 @@ class BurstRunner {
   Rescue& rescue_;
   Pacer& pacer_;
   Instant next_look_ahead_;
-  // The last visible record then, and how many were unconfirmed.
-  std::pair<Seq, size_t> looked_ahead_at_;
+  LookAhead look_ahead_;
 };
 
 }  // namespace cistern::fs

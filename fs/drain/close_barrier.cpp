@@ -32,8 +32,10 @@ bool CloseBarrier::may_plan_closing(Seq closing) const {
 void CloseBarrier::plan_closing() {
   const Instant began = Clock::now();
   Records records = journal_.pending();
-  for (auto& [seq, record] : records) {
-    if (is_unconfirmed(record) && record.flushed()) record.set_confirmed(true);
+  const Records unconfirmed = records.unconfirmed();
+  for (Record record : unconfirmed.all()) {
+    record.set_confirmed(record.flushed());
+    records.put(record);
   }
   Plan uploads = planner_.plan(records, sequencer_.visible_seq(), {});
   std::erase_if(uploads.steps, [](const Step& step) { return step.background; });

@@ -128,9 +128,9 @@ Task<> Drain::advance() {
 Task<> Drain::settle(Seq cut) {
   const auto origins_after = [&](Seq from) {
     std::set<Rank> origins;
-    const Records& pending = journal_.pending();
-    for (auto item = pending.upper_bound(from); item != pending.end() && item->first <= cut; ++item) {
-      if (is_unconfirmed(item->second) && item->second.flushed()) origins.insert(Rank{item->second.origin()});
+    const Records unconfirmed = journal_.pending().unconfirmed();
+    for (const Record& record : unconfirmed.between(from, cut)) {
+      if (record.flushed()) origins.insert(Rank{record.origin()});
     }
     return std::vector(origins.begin(), origins.end());
   };

@@ -67,7 +67,7 @@ DrainStatus DrainReporter::survey_backlog() const {
   DrainStatus state;
   uint64_t bytes = 0;
   uint64_t files = 0;
-  for (const auto& [seq, record] : journal_.pending()) {
+  for (const Record& record : journal_.pending().all()) {
     bytes += stored_bytes(record.patch());
     files += record.kind() == Record::WRITE && record.confirmed() ? 1 : 0;
     if (!state.has_complete_until() && (!is_unconfirmed(record) || record.flushed()))
@@ -104,7 +104,7 @@ DrainStatus DrainReporter::survey_backlog() const {
 
 void DrainReporter::add_paths(DrainStatus& state) const {
   std::set<FileId> seen;
-  for (const auto& [seq, record] : journal_.pending()) {
+  for (const Record& record : journal_.pending().all()) {
     if (record.background()) continue;
     (*state.mutable_bytes_by_rank())[record.origin()] += stored_bytes(record.patch());
     if (seen.insert(id_of(record.entry())).second && state.first_paths_size() < kMaxPathsInReport)

@@ -35,8 +35,8 @@ Async<> GiveUp::run() {
          co_await salvage_.settle(is_asked || !losses.is_unsynced_tail));
 
   std::vector<Seq> records;
-  for (const auto& [seq, record] : journal_.pending()) {
-    if (!settlement.kept.contains(seq)) records.push_back(seq);
+  for (const Record& record : journal_.pending().all()) {
+    if (!settlement.kept.contains(record.seq())) records.push_back(record.seq());
   }
   demands_.sweep_wanted = true;
   progress_.enter(DrainPhase::kReverting);

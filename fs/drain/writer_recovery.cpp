@@ -51,19 +51,21 @@ Task<> WriterRecovery::await_settled(Duration timeout) {
 
 Result<> WriterRecovery::confirm_closed() {
   const Epoch& epoch = cluster_.epoch();
-  for (const auto& [seq, record] : journal_.pending()) {
+  const Records unconfirmed = journal_.pending().unconfirmed();
+  for (const Record& record : unconfirmed.all()) {
     const bool is_complete = record.flushed() || (record.append() && !record.patch().extents().empty());
-    if (!is_unconfirmed(record) || !is_complete) continue;
-    if (!cluster_.is_member(Rank{record.origin()}) || is_from_earlier_daemon(epoch, record.origin(), seq))
-      TRY(journal_.confirm(seq));
+    if (!is_complete) continue;
+    if (!cluster_.is_member(Rank{record.origin()}) ||
+        is_from_earlier_daemon(epoch, record.origin(), record.seq()))
+      TRY(journal_.confirm(record.seq()));
   }
   return {};
 }
 
 bool WriterRecovery::has_version(FileId file) const {
-  return tree_.present(file) || std::ranges::any_of(journal_.pending(), [&](const auto& item) {
-           return file_of(item.second.entry()) == file &&
-                  (item.second.kind() == Record::WRITE || item.second.replaced() != 0);
+  const Records records = journal_.pending().of_file(file);
+  return tree_.present(file) || std::ranges::any_of(records.all(), [](const Record& record) {
+           return record.kind() == Record::WRITE || record.replaced() != 0;
          });
 }
 
@@ -83,11 +85,11 @@ Async<std::vector<BlobId>> WriterRecovery::undo_unfinished() {
   if (std::ranges::none_of(cluster_.epoch().members(), &Member::since)) co_return spills;
   const auto paused = co_await sequencer_.pause();
   CO_TRY(confirm_closed());
-  std::map<FileId, std::vector<Record>> unfinished;
-  for (const auto& [seq, record] : journal_.pending()) {
+  std::map<FileId, Records> unfinished;
+  for (const Record& record : journal_.pending().all()) {
     if (record.kind() != Record::WRITE) continue;
-    if (is_unconfirmed(record) && is_from_earlier_daemon(cluster_.epoch(), record.origin(), seq)) {
-      unfinished[id_of(record.entry())].push_back(record);
+    if (is_unconfirmed(record) && is_from_earlier_daemon(cluster_.epoch(), record.origin(), record.seq())) {
+      unfinished[id_of(record.entry())].put(record);
     } else {
       unfinished.erase(id_of(record.entry()));
     }
@@ -95,9 +97,9 @@ Async<std::vector<BlobId>> WriterRecovery::undo_unfinished() {
   for (const auto& [id, records] : unfinished) {
     Change change;
     change.mutable_rebase()->set_id(raw(id));
-    for (const Record& record : records) change.mutable_rebase()->add_abandoned(record.seq());
+    for (const Record& record : records.all()) change.mutable_rebase()->add_abandoned(record.seq());
     CO_TRY(co_await sequencer_.submit_internal(std::move(change)));
-    if (journal_.pending().contains(records.back().seq())) continue;
+    if (journal_.pending().contains(records.last_seq())) continue;
     spdlog::warn("what a dead daemon was writing to {} is undone", journal_.describe(id));
     const std::vector<BlobId> freed = co_await tracker_.release(records, false);
     spills.insert(spills.end(), freed.begin(), freed.end());

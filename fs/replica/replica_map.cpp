@@ -22,9 +22,9 @@ std::set<Rank> ReplicaSet::involved() const {
 
 void ReplicaMap::note_new_records(bool at_origin) {
   const Records& pending = journal_.pending();
-  for (auto item = pending.upper_bound(noted_); item != pending.end(); ++item) add(item->second, at_origin);
+  for (const Record& record : pending.after(noted_)) add(record, at_origin);
   // A failing disk may have given the records, but not their count.
-  noted_ = std::max(journal_.last_seq(), pending.empty() ? 0 : pending.rbegin()->first);
+  noted_ = std::max(journal_.last_seq(), pending.last_seq());
 }
 
 void ReplicaMap::add(const Record& record, bool at_origin) {
@@ -88,7 +88,7 @@ std::set<Rank> ReplicaMap::erase(const Record& record) {
 }
 
 ReplicaSpec ReplicaMap::spec_of(Seq seq) const {
-  const Record& record = journal_.pending().at(seq);
+  const Record record = journal_.pending().at(seq);
   ReplicaSpec spec;
   spec.set_commit_id(record.commit_id());
   spec.set_origin(record.origin());
@@ -164,7 +164,8 @@ std::vector<Seq> ReplicaMap::lost() const {
 }
 
 Seq ReplicaMap::last_depending_on(Rank rank, bool own_too) const {
-  for (const auto& [seq, record] : journal_.pending() | std::views::reverse) {
+  for (const Record& record : journal_.pending().all() | std::views::reverse) {
+    const Seq seq = record.seq();
     if (own_too && record.origin() == raw(rank)) return seq;
     const auto replicas = sets_.find(seq);
     if (replicas == sets_.end() || !record.confirmed() || !replicas->second.holders.contains(rank)) continue;
@@ -176,8 +177,8 @@ Seq ReplicaMap::last_depending_on(Rank rank, bool own_too) const {
 std::map<Rank, uint64_t> ReplicaMap::unprotected_bytes(Seq after) const {
   const size_t asked = cluster_.epoch().config().copies();
   std::map<Rank, uint64_t> by_origin;
-  for (auto item = journal_.pending().upper_bound(after); item != journal_.pending().end(); ++item) {
-    const auto& [seq, record] = *item;
+  for (const Record& record : journal_.pending().after(after)) {
+    const Seq seq = record.seq();
     uint64_t bytes = seq > noted_ && asked > 1 ? stored_bytes(record.patch()) : 0;
     if (sets_.contains(seq) && sets_.at(seq).holders.size() < asked) bytes += sets_.at(seq).bytes;
     if (bytes > 0) by_origin[Rank{record.origin()}] += bytes;
@@ -205,9 +206,8 @@ bool ReplicaMap::any_of_file(FileId file, const std::function<bool(Seq, const Re
 
 bool ReplicaMap::is_protected(FileId file, size_t copies) const {
   if (!journal_.is_draining(file)) return true;
-  const Records& pending = journal_.pending();
-  const auto is_unnoted = [&](const auto& item) { return file_of(item.second.entry()) == file; };
-  return std::none_of(pending.upper_bound(noted_), pending.end(), is_unnoted) &&
+  const auto is_its_own = [&](const Record& record) { return file_of(record.entry()) == file; };
+  return std::ranges::none_of(journal_.pending().after(noted_), is_its_own) &&
          !any_of_file(file,
                       [&](Seq, const ReplicaSet& replicas) { return replicas.holders.size() < copies; });
 }
@@ -217,8 +217,7 @@ std::optional<Seq> ReplicaMap::closing_of(Seq seq, bool counts_flush) const {
   const auto end = by_file_.upper_bound({file, UINT64_MAX});
   const auto closing = std::find_if(by_file_.find({file, seq}), end, [&](const auto& later) {
     const auto record = journal_.pending().find(later.second);
-    return record == journal_.pending().end() || record->second.confirmed() ||
-           (counts_flush && record->second.flushed());
+    return !record || record->confirmed() || (counts_flush && record->flushed());
   });
   return closing == end ? std::nullopt : std::optional(closing->second);
 }

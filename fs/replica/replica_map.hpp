@@ -115,7 +115,7 @@ class ReplicaMap {
   AsyncCondVar changed_;
   Seq noted_ = 0;
   std::map<Seq, ReplicaSet> sets_;
-  std::map<uint64_t, Seq> by_commit_id_;
+  boost::unordered_flat_map<uint64_t, Seq> by_commit_id_;
   std::set<std::pair<FileId, Seq>> by_file_;
   std::map<std::pair<uint64_t, uint64_t>, ChecksummedBlock> blocks_;  // by blob and offset
   // Those with bytes, and with no holder that has synced them.

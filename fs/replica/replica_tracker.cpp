@@ -38,11 +38,11 @@ Task<bool> ReplicaTracker::sync_copies(size_t copies) {
       });
 }
 
-Task<std::vector<BlobId>> ReplicaTracker::release(std::vector<Record> records, bool drop_blobs) {
+Task<std::vector<BlobId>> ReplicaTracker::release(Records records, bool drop_blobs) {
   map_.catch_up();
   std::map<Rank, Retire> requests;
   std::vector<BlobId> spills;
-  for (const Record& record : records) {
+  for (const Record& record : records.all()) {
     if (record.kind() == Record::WRITE) requests[Rank{record.origin()}].add_commit_ids(record.commit_id());
     if (record.spill() != 0) spills.emplace_back(BlobId{record.spill()});
     for (const StoredExtent& stored_extent : record.dropped()) {

@@ -16,7 +16,7 @@ class ReplicaTracker {
   // Has all holders sync all that is undrained. Returns whether so many have each record on their disks.
   Task<bool> sync_copies(size_t copies);
   // These have drained or been given up. Has their holders let go of them, and returns the spills to delete.
-  Task<std::vector<BlobId>> release(std::vector<Record> records, bool drop_blobs);
+  Task<std::vector<BlobId>> release(Records records, bool drop_blobs);
 
  private:
   Async<ReplicaLocations> on_find(const LocateReplicas& request);

@@ -41,14 +41,14 @@ Result<Journal> Journal::open(const std::filesystem::path& path, size_t memory) 
 
 void Journal::load() {
   last_seq_ = parse_row<Confirm>(database_.get(row_key(table::kLastSeq, 0)).value_or("")).seq();
-  pending_.clear();
+  pending_ = {};
   draining_.clear();
   unreplicated_.clear();
   has_copies_ = has_rows(table::kCopied);
   database_.scan({table::kRecord}, {}, [&](std::string_view, std::string_view value) {
-    auto record = parse_row<Record>(value);
+    const auto record = parse_row<Record>(value);
     count_draining(record, 1);
-    pending_.emplace(record.seq(), std::move(record));
+    pending_.put(record);
     return true;
   });
 }
@@ -291,28 +291,34 @@ Result<> Journal::append(const Mutation& mutation, Batch batch) {
   TRY(write(std::move(batch)));
   last_seq_ = mutation.seq;
   forget(mutation.cancels);
-  if (mutation.record) count_draining(pending_.emplace(last_seq_, *mutation.record).first->second, 1);
+  if (mutation.record) {
+    pending_.put(*mutation.record);
+    count_draining(*mutation.record, 1);
+  }
   return {};
 }
 
-Result<> Journal::confirm(Seq seq) {
-  const auto found = pending_.find(seq);
-  if (found == pending_.end() || found->second.confirmed()) return {};
-  found->second.set_confirmed(true);
+Result<> Journal::replace(const Record& record) {
+  pending_.put(record);
   Batch batch;
-  put_row(batch, row_key(table::kRecord, seq), found->second);
+  put_row(batch, row_key(table::kRecord, record.seq()), record);
   return write(std::move(batch));
+}
+
+Result<> Journal::confirm(Seq seq) {
+  auto record = pending_.find(seq);
+  if (!record || record->confirmed()) return {};
+  record->set_confirmed(true);
+  return replace(*record);
 }
 
 Result<> Journal::note_fate(const Confirm& report) {
   if (report.fate() == Confirm::COMPLETE) return confirm(report.seq());
-  const auto found = pending_.find(report.seq());
-  if (found == pending_.end() || found->second.serial() >= report.serial()) return {};
-  found->second.set_serial(report.serial());
-  found->second.set_flushed(report.fate() == Confirm::FLUSHED);
-  Batch batch;
-  put_row(batch, row_key(table::kRecord, report.seq()), found->second);
-  return write(std::move(batch));
+  auto record = pending_.find(report.seq());
+  if (!record || record->serial() >= report.serial()) return {};
+  record->set_serial(report.serial());
+  record->set_flushed(report.fate() == Confirm::FLUSHED);
+  return replace(*record);
 }
 
 void Journal::put_published(Batch& batch, const Entry& entry) {
@@ -347,7 +353,8 @@ Result<> Journal::retire(std::span<const Seq> records, const Batch& batch) {
 
 void Journal::forget(std::span<const Seq> records) {
   for (const Seq seq : records) {
-    if (const auto record = pending_.extract(seq)) count_draining(record.mapped(), -1);
+    if (const auto record = pending_.find(seq)) count_draining(*record, -1);
+    pending_.erase(seq);
   }
 }
 

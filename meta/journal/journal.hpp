@@ -1,16 +1,16 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <map>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "meta/cluster/placement.hpp"
+#include "meta/journal/records.hpp"
 #include "meta/kv/database.hpp"
 
 namespace cistern::meta {
-
-using Records = std::map<Seq, Record>;
 
 // What one change does.
 struct Mutation {
@@ -125,13 +125,14 @@ class Journal {
   [[nodiscard]] bool has_rows(char table) const;
   void keep_for_follower(const Batch& batch);
   void forget(std::span<const Seq> records);
+  Result<> replace(const Record& record);
   void count_draining(const Record& record, int change);
 
   Database database_;
   Seq last_seq_ = 0;
   uint64_t displacements_ = 0;
   Records pending_;
-  std::unordered_map<FileId, int> draining_;
+  boost::unordered_flat_map<FileId, int> draining_;
   bool has_copies_ = false;
   bool is_replicated_ = true;
   std::vector<Batch> unreplicated_;

@@ -78,8 +78,10 @@ Result<> rebase(Transaction& transaction, const Change::Rebase& request) {
   drained.set_kept(drained.size());
   if (has_version && abandons) entry.set_mtime(published->mtime());
   Layout content(drained);
-  for (const auto& [seq, record] : transaction.journal().pending()) {
-    if (record.kind() != Record::WRITE || file_of(record.entry()) != id) continue;
+  const Records records = transaction.journal().pending().of_file(id);
+  for (const Record& record : records.all()) {
+    const Seq seq = record.seq();
+    if (record.kind() != Record::WRITE) continue;
     if (std::ranges::count(request.abandoned(), seq) > 0) {
       transaction.cancel(seq);
     } else {

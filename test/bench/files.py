@@ -11,6 +11,8 @@ from harness import BUILD, cistern
 from .figures import report
 
 KIB = 1024
+# Seconds: twice the default --recheck, and the pass itself.
+PRUNED_AFTER = 70
 
 
 def make(folder, files, size=16 * KIB, subfolders=1):
@@ -36,27 +38,26 @@ def remove(folder):
 def life_of_a_file(site):
     """The store is a plain directory, whose calls count as the daemon's time. In memory, they take the least."""
 
-    def settle():
-        """Until the journal has been pruned."""
-        node.drain()
-        time.sleep(1.5)
-
     def live():
         cpu = [node.cpu_seconds()]
-        for work in lambda: make(node / "tree", files), node.drain, lambda: remove(node / "tree"), settle:
+        for work in lambda: make(node / "tree", files), node.drain, lambda: remove(node / "tree"), node.drain:
             work()
             cpu.append(node.cpu_seconds())
         return [1e3 * (later - earlier) / files for earlier, later in zip(cpu, cpu[1:], strict=False)]
 
     files = 4000
     with tempfile.TemporaryDirectory(dir="/dev/shm") as store:
-        (node,) = site.job(1, store).mount("--recheck", 0.5)
+        (node,) = site.job(1, store).mount()
         rounds = [live() for _ in range(6)][1:]
+        before = node.cpu_seconds()
+        time.sleep(PRUNED_AFTER)
+        pruning = 1e3 * (node.cpu_seconds() - before) / files / 6
         node.unmount()
-    whole = statistics.median(map(sum, rounds))
+    whole = statistics.median(map(sum, rounds)) + pruning
     detail = "to make, drain, delete and drain: " + ", ".join(
         f"{statistics.median(one):.2f}" for one in zip(*rounds, strict=True)
     )
+    detail += f"; to prune the journal: {pruning:.2f}"
     report("the daemon's CPU time for a file of 16 KiB", f"{whole:.2f} ms", detail, "up to 0.7", whole <= 0.7)
 
 

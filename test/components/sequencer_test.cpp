@@ -96,7 +96,7 @@ TEST_CASE("a change that waits for a stopped home does not hold up those in othe
   for (int index = 0; by_home.size() < 5; ++index) {
     const std::string directory = fmt::format("work/d{}", index);
     REQUIRE(job.mkdir(2, directory));
-    const Entry made = job.sequencer().journal.pending().rbegin()->second.entry();
+    const Entry made = job.sequencer().journal.pending().all().back().entry();
     by_home[home_of(job.world.epoch, made.id())] = directory;
     // That one has the times of all these directories.
     stopped = home_of(job.world.epoch, made.parent()) == Rank{3} ? 4 : 3;

@@ -42,8 +42,10 @@ requirements:
     - libabseil
     - zlib
     - eigen
+    - gperftools
   run:
     - rocksdb 11.8.* *_default
+    - gperftools
 
 tests:
   - script:

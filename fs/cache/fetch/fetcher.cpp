@@ -1,6 +1,5 @@
 #include "fs/cache/fetch/fetcher.hpp"
 
-#include <malloc.h>
 #include <spdlog/spdlog.h>
 
 namespace cistern::fs {
@@ -176,7 +175,6 @@ Task<> Fetcher::expire_held() {
     co_await cluster_.loop().sleep(1s);
   } while (index_.expire_held());
   expiring_ = false;
-  ::malloc_trim(0);
 }
 
 Async<Bytes> Fetcher::read_for_home(const ChunkRequest& want) {

@@ -99,8 +99,7 @@ std::string Pacer::name_of(const Checkpoint& checkpoint) const {
 void Pacer::note_published() {
   const Records& pending = journal_.pending();
   const auto have_drained = [&](Seq first, Seq last) {
-    return std::all_of(pending.lower_bound(first), pending.upper_bound(last),
-                       [](const auto& item) { return item.second.background(); });
+    return std::ranges::all_of(pending.between(first - 1, last), &Record::background);
   };
   log_.note_published(have_drained, Clock::now());
   for (const Checkpoint& checkpoint : log_.latest(CheckpointLog::kMaxParts)) {

@@ -22,7 +22,7 @@ bool BurstCutter::may_split(const Run& run, Instant now) const {
 
 bool BurstCutter::is_repetitive(Run& run, const std::string& name) const {
   if (may_split(run, run.active)) run.records_by_name.clear();
-  return ++run.records_by_name[name] > kMaxRecordsOfOneName;
+  return ++run.records_by_name[std::hash<std::string>()(name)] > kMaxRecordsOfOneName;
 }
 
 BurstCutter::Run& BurstCutter::run_in(FileId directory, Instant now) {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <deque>
 #include <map>
-#include <unordered_map>
 
 #include "fs/layer.hpp"
 #include "meta/model/entry.hpp"
@@ -52,7 +52,8 @@ class BurstCutter {
     // It is over but for its pause, and must stay whole.
     bool directory_removed = false;
     uint64_t bytes = 0;
-    std::unordered_map<std::string, int> records_by_name;
+    // By the name's hash.
+    boost::unordered_flat_map<size_t, int> records_by_name;
   };
   struct Ended {
     Seq last;

@@ -37,13 +37,12 @@ size_t build_hidden(std::vector<Step>& steps, size_t first, std::vector<Step>& r
   if (hidden) steps[first].kind = Kind::kMakeHidden;
   // A log's line may speak of the directory, so it comes after it.
   std::vector<Step> logs;
-  std::vector<Step> build;
+  const size_t start = result.size();
   for (size_t index = first; index < end; ++index) {
     const bool outside_log = steps[index].background && !inside.contains(id_of(steps[index].entry));
-    (outside_log ? logs : build).push_back(std::move(steps[index]));
+    (outside_log ? logs : result).push_back(std::move(steps[index]));
   }
-  collapse_into_plain_build(build);
-  std::ranges::move(build, std::back_inserter(result));
+  result.resize(start + collapse_into_plain_build(std::span(result).subspan(start)));
   if (hidden) result.push_back({Kind::kMove, directory});
   std::ranges::move(logs, std::back_inserter(result));
   return end;
@@ -69,7 +68,10 @@ size_t start_of_removal(const std::vector<Step>& steps, size_t last) {
 }  // namespace
 
 std::vector<Step> hide_partial_directories(std::vector<Step> steps) {
+  // A directory may get one more step. A vector that grew would take twice the memory.
+  const size_t most = steps.size() + std::ranges::count_if(steps, is_directory, &Step::entry);
   std::vector<Step> backwards;
+  backwards.reserve(most);
   for (size_t end = steps.size(); end > 0;) {
     const size_t last = end - 1;
     const bool removes_directory = steps[last].kind == Kind::kRemove && is_directory(steps[last].entry);
@@ -82,6 +84,7 @@ std::vector<Step> hide_partial_directories(std::vector<Step> steps) {
   steps = std::move(backwards);
 
   std::vector<Step> result;
+  result.reserve(most);
   for (size_t index = 0; index < steps.size();) {
     if (steps[index].kind == Kind::kMake && is_directory(steps[index].entry)) {
       index = build_hidden(steps, index, result);

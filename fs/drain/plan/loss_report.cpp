@@ -6,6 +6,14 @@
 namespace cistern::fs {
 namespace {
 
+using Parsed = std::map<Seq, Record>;
+
+Parsed parse_all(const Records& records) {
+  Parsed parsed;
+  for (Record record : records.all()) parsed[record.seq()].Swap(&record);
+  return parsed;
+}
+
 // The records of one object, and those that take a name from it.
 using Life = std::vector<const Record*>;
 
@@ -39,7 +47,7 @@ Verdict judge(const Life& life, const Record& lost, const Epoch& epoch, bool cou
   return {closed || counts_open ? Fate::kLost : Fate::kUnneeded};
 }
 
-std::map<FileId, Life> lives_in(const Records& pending) {
+std::map<FileId, Life> lives_in(const Parsed& pending) {
   std::map<FileId, Life> lives;
   for (const auto& [seq, record] : pending) {
     lives[file_of(record.entry())].push_back(&record);
@@ -61,7 +69,7 @@ std::optional<Seq> outermost_new_directory(const std::map<FileId, Life>& lives, 
   return first == lost.seq() ? std::nullopt : std::optional(first);
 }
 
-Seq start_of_burst(const Records& pending, const Record& lost) {
+Seq start_of_burst(const Parsed& pending, const Record& lost) {
   const Record* first = &lost;
   for (auto item = std::make_reverse_iterator(pending.find(lost.seq())); item != pending.rend(); ++item) {
     const Record& earlier = item->second;
@@ -75,7 +83,7 @@ Seq start_of_burst(const Records& pending, const Record& lost) {
 }
 
 // `replaced` gets the lost records that a later one makes up for, and that one. None does for those `needed`.
-LossReport assess(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
+LossReport assess(const Parsed& pending, const std::vector<Seq>& lost, const Epoch& epoch,
                   const std::map<FileId, Seq>& staged, std::optional<Seq> synced, bool counts_open,
                   const std::set<Seq>& needed, std::map<Seq, Seq>& replaced) {
   const std::map<FileId, Life> lives = lives_in(pending);
@@ -124,13 +132,15 @@ bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq) {
   return member != nullptr && seq <= member->since();
 }
 
-Seq cut_before_checkpoint(const Records& pending, Seq seq) {
+Seq cut_before_checkpoint(const Records& records, Seq seq) {
+  const Parsed pending = parse_all(records);
   const auto first = outermost_new_directory(lives_in(pending), pending.at(seq));
   return (first ? *first : start_of_burst(pending, pending.at(seq))) - 1;
 }
 
-LossReport assess_losses(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
+LossReport assess_losses(const Records& records, const std::vector<Seq>& lost, const Epoch& epoch,
                          const std::map<FileId, Seq>& staged, std::optional<Seq> synced, bool counts_open) {
+  const Parsed pending = parse_all(records);
   for (std::set<Seq> needed;;) {
     std::map<Seq, Seq> replaced;
     LossReport losses = assess(pending, lost, epoch, staged, synced, counts_open, needed, replaced);

@@ -22,12 +22,12 @@ struct LossReport {
 
 // `staged` has each file's last version that has been uploaded. `synced` is as in the journal. With
 // `counts_open`, a file is lost before it is closed, since another of its writers may yet close it.
-LossReport assess_losses(const Records& pending, const std::vector<Seq>& lost, const Epoch& epoch,
+LossReport assess_losses(const Records& records, const std::vector<Seq>& lost, const Epoch& epoch,
                          const std::map<FileId, Seq>& staged, std::optional<Seq> synced,
                          bool counts_open = false);
 
 // The last point before that record that is in the middle of no checkpoint.
-Seq cut_before_checkpoint(const Records& pending, Seq seq);
+Seq cut_before_checkpoint(const Records& records, Seq seq);
 
 // Whether a daemon that has been replaced made that rank's record `seq`.
 bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq);

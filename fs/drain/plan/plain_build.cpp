@@ -61,23 +61,27 @@ class BuiltTree {
 
 class Collapser {
  public:
-  explicit Collapser(std::vector<Step>& steps) : steps_(steps), tree_(steps), is_left_out_(steps.size()) {}
+  explicit Collapser(std::span<Step> steps) : steps_(steps), tree_(steps), is_left_out_(steps.size()) {}
 
-  void run() {
+  size_t run() {
     size_t end = 1;
     while (end < steps_.size() && (tree_.add(end) || fold(end))) ++end;
-    std::vector<Step> collapsed;
-    collapsed.reserve(steps_.size());
     // A file may have moved into a directory that was made after it.
-    for (const bool directories : {true, false}) {
-      for (size_t index = 0; index < end; ++index) {
-        if (is_left_out_[index] || is_directory(steps_[index].entry) != directories) continue;
-        collapsed.push_back(std::move(steps_[index]));
-        is_left_out_[index] = true;
+    std::vector<Step> directories;
+    auto kept = steps_.begin();
+    for (size_t index = 0; index < steps_.size(); ++index) {
+      if (is_left_out_[index]) continue;
+      if (index < end && is_directory(steps_[index].entry)) {
+        directories.push_back(std::move(steps_[index]));
+      } else {
+        // The first step is a directory's, so this is never its own place.
+        *kept++ = std::move(steps_[index]);
       }
     }
-    std::ranges::move(std::span(steps_).subspan(end), std::back_inserter(collapsed));
-    steps_ = std::move(collapsed);
+    const auto last = kept + std::ssize(directories);
+    std::move_backward(steps_.begin(), kept, last);
+    std::ranges::move(directories, steps_.begin());
+    return last - steps_.begin();
   }
 
  private:
@@ -130,7 +134,7 @@ class Collapser {
     if (file.put) is_left_out_[*file.put] = true;
   }
 
-  std::vector<Step>& steps_;
+  std::span<Step> steps_;
   BuiltTree tree_;
   std::vector<bool> is_left_out_;
 };
@@ -150,8 +154,8 @@ size_t length_of_plain_build(std::span<const Step> steps) {
   return length;
 }
 
-void collapse_into_plain_build(std::vector<Step>& steps) {
-  if (begins_plain_build(steps)) Collapser(steps).run();
+size_t collapse_into_plain_build(std::span<Step> steps) {
+  return begins_plain_build(steps) ? Collapser(steps).run() : steps.size();
 }
 
 }  // namespace cistern::fs

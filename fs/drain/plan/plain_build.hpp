@@ -14,6 +14,7 @@ size_t length_of_plain_build(std::span<const Step> steps);
 
 // For the steps of one hidden directory: makes as many of the first ones a plain build as it can, by leaving
 // out the names, versions and attributes that later ones outdate.
-void collapse_into_plain_build(std::vector<Step>& steps);
+// Returns how many steps are left.
+size_t collapse_into_plain_build(std::span<Step> steps);
 
 }  // namespace cistern::fs

@@ -16,13 +16,13 @@ constexpr int kMaxPuts = 3;
 
 class Planner {
  public:
-  Planner(std::span<const Record* const> records, const std::function<bool(FileId)>& is_published,
-          bool as_if_behind)
-      : records_(records), liveness_(records, as_if_behind), is_published_(is_published) {}
+  Planner(const Records& pending, Seq cut, const std::function<bool(FileId)>& is_published, bool as_if_behind)
+      : pending_(pending), cut_(cut), liveness_(pending, cut, as_if_behind), is_published_(is_published) {}
 
   Plan run() {
-    for (size_t index = 0; index < records_.size(); ++index) {
-      const Record& record = *records_[index];
+    plan_.steps.reserve(liveness_.records());
+    for (size_t next = 0; const Record& record : pending_.between(0, cut_)) {
+      const size_t index = next++;
       const FileId id = id_of(record.entry());
       if (is_unconfirmed(record) && !liveness_.dies(id) && !liveness_.next_version(index)) continue;
       plan_.consumed.push_back(record.seq());
@@ -32,7 +32,8 @@ class Planner {
       const bool absent =
           liveness_.never_appears(id) || (liveness_.skipped(id) && record.kind() == Record::WRITE);
       if (absent && liveness_.behind() && !is_directory(record.entry())) ghosts_.insert(id);
-      if (!absent) translate(index);
+      if (!absent) translate(record, index);
+      if (liveness_.is_last_of(id, index) && !liveness_.linked(id)) files_.erase(id);
       if (absent && record.replaced() != 0) remove_replaced(record);
       if (record.kind() == Record::REMOVE) ghosts_.erase(id);
       ghosts_.erase(FileId{record.replaced()});
@@ -40,7 +41,7 @@ class Planner {
     }
     release_held_back();
     INVARIANT(held_back_.empty() && held_in_.empty());
-    plan_.steps = hide_partial_directories(std::move(plan_.steps));
+
     return std::move(plan_);
   }
 
@@ -66,15 +67,14 @@ class Planner {
     if (record.kind() == Record::RENAME) plan_.directory_times[FileId{record.old_parent()}] = record.time();
   }
 
-  void translate(size_t index) {
-    const Record& record = *records_[index];
+  void translate(const Record& record, size_t index) {
     const Entry& entry = record.entry();
     if (liveness_.linked(id_of(entry))) places_[id_of(entry)] = dentry_of(entry);
     if (record.kind() == Record::MAKE) return emit({Kind::kMake, entry});
     if (record.kind() == Record::REMOVE) return emit_or_hold({Kind::kRemove, entry}, dentry_of(entry));
     if (record.kind() == Record::RENAME) return rename(record);
     if (record.kind() == Record::LINK) return link(record);
-    if (record.kind() == Record::WRITE) return write(index);
+    if (record.kind() == Record::WRITE) return write(record, index);
     Step* const last = plan_.steps.empty() ? nullptr : &plan_.steps.back();
     if (last != nullptr && last->kind == Kind::kPut && last->entry.id() == entry.id() &&
         last->entry.content_seq() == entry.content_seq()) {
@@ -125,8 +125,7 @@ class Planner {
     emit({.kind = Kind::kLink, .entry = record.entry(), .source = source});
   }
 
-  void write(size_t index) {
-    const Record& record = *records_[index];
+  void write(const Record& record, size_t index) {
     const FileId id = id_of(record.entry());
     File& file = file_of_name(record.entry(), id);
     file.entry = record.entry();
@@ -202,7 +201,8 @@ class Planner {
     plan_.steps.push_back(std::move(step));
   }
 
-  std::span<const Record* const> records_;
+  const Records& pending_;
+  Seq cut_;
   LivenessAnalysis liveness_;
   const std::function<bool(FileId)>& is_published_;
   Plan plan_;
@@ -220,11 +220,9 @@ class Planner {
 
 Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& is_published,
                 bool as_if_behind) {
-  std::vector<const Record*> records;
-  for (auto item = pending.begin(); item != pending.end() && item->first <= cut; ++item) {
-    records.push_back(&item->second);
-  }
-  return Planner(records, is_published, as_if_behind).run();
+  Plan plan = Planner(pending, cut, is_published, as_if_behind).run();
+  plan.steps = hide_partial_directories(std::move(plan.steps));
+  return plan;
 }
 
 }  // namespace cistern::fs

@@ -66,8 +66,4 @@ struct Plan {
 Plan plan_burst(const Records& pending, Seq cut, const std::function<bool(FileId)>& is_published,
                 bool as_if_behind = false);
 
-inline bool is_unconfirmed(const Record& record) {
-  return record.kind() == Record::WRITE && !record.confirmed();
-}
-
 }  // namespace cistern::fs

@@ -59,13 +59,13 @@ Task<OpenUnlinkedFiles::Openers> OpenUnlinkedFiles::ask_all(FindOpen request) {
 Task<> OpenUnlinkedFiles::prepare(const Plan& burst) {
   std::set<FileId> orphans;
   for (const Seq seq : burst.consumed) {
-    const Record& record = journal_.pending().at(seq);
+    const Record record = journal_.pending().at(seq);
     if (record.orphaned()) orphans.insert(FileId{record.loser()});
     if (record.kind() == Record::WRITE && record.entry().removed()) orphans.insert(file_of(record.entry()));
   }
   open_ = co_await find_open(orphans);
   if (orphans.empty()) co_return;
-  for (const auto& [seq, record] : journal_.pending()) {
+  for (const Record& record : journal_.pending().all()) {
     const FileId file = file_of(record.entry());
     if (record.kind() == Record::WRITE && record.entry().removed() && has_unseen_names(file))
       open_.try_emplace(file);
@@ -115,7 +115,7 @@ Async<> OpenUnlinkedFiles::complete(const Plan& burst) {
   std::map<FileId, Layout> patches;
   std::set<FileId> handed_over;
   for (const Seq seq : burst.consumed) {
-    const Record& record = journal_.pending().at(seq);
+    const Record record = journal_.pending().at(seq);
     const FileId file = file_of(record.entry());
     if (record.kind() != Record::WRITE || !open_.contains(file)) continue;
     patches[file].apply(Layout(record.patch()));

@@ -10,12 +10,12 @@ std::vector<Entry> Reclaimer::find_files() const {
   std::vector<FileId> ended;
   // By the first write that the store lacks. Any other builds on what is there.
   std::map<FileId, bool> is_rewritten;
-  for (const auto& [seq, record] : journal_.pending()) {
+  for (const Record& record : journal_.pending().all()) {
     const FileId id = file_of(record.entry());
     if (record.loser() != 0) ended.emplace_back(FileId{record.loser()});
     if (record.entry().linked()) is_rewritten[id] = false;
     const auto published = record.kind() == Record::WRITE ? tree_.present(id) : std::nullopt;
-    if (!published || seq <= published->content_seq()) continue;
+    if (!published || record.seq() <= published->content_seq()) continue;
     is_rewritten.try_emplace(id, record.patch().has_kept() && record.patch().kept() == 0);
     if (record.confirmed()) ended.push_back(id);
   }

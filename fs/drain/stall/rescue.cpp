@@ -24,7 +24,7 @@ void Rescue::forget() {
 
 Async<> Rescue::make_folder() {
   const Records& pending = journal_.pending();
-  return folder_.make(pending.empty() ? Path() : journal_.path(parent_of(pending.begin()->second.entry())));
+  return folder_.make(pending.empty() ? Path() : journal_.path(parent_of(pending.front().entry())));
 }
 
 Path Rescue::path_for(FileId id) const {
@@ -43,18 +43,18 @@ Async<> Rescue::copy(const LossReport& losses) {
     Seq whole_since = 0;
   };
   std::map<FileId, Version> versions;
-  for (const auto& [seq, record] : journal_.pending()) {
+  for (const Record& record : journal_.pending().all()) {
     if (record.kind() != Record::WRITE || record.entry().removed()) continue;
     const auto published = tree_.present(id_of(record.entry()));
     // The burst that is held up may have got that far.
-    if (published && published->content_seq() >= seq &&
+    if (published && published->content_seq() >= record.seq() &&
         journal_.published_path(id_of(*published)).value_or(Path()) == journal_.path(id_of(*published)))
       continue;
     const auto [place, first] = versions.try_emplace(id_of(record.entry()));
     Version& version = place->second;
     if (first && (!published || is_stand_in(*published))) version.written.truncate(0);
     version.written.apply(Layout(record.patch()));
-    if (Layout(record.patch()).whole()) version.whole_since = seq;
+    if (Layout(record.patch()).whole()) version.whole_since = record.seq();
     if (record.confirmed()) version.closed = version.written;
     if (record.confirmed()) version.entry = record.entry();
   }

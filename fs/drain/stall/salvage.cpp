@@ -86,13 +86,13 @@ Async<Salvage::GiveUpResult> Salvage::settle(bool publishes) {
   GiveUpResult settlement;
   std::map<FileId, Entry> objects;
   std::map<FileId, Seq> last_records;
-  for (const auto& [seq, record] : journal_.pending()) {
+  for (const Record& record : journal_.pending().all()) {
     const FileId id = id_of(record.entry());
     settlement.outdated.insert(dentry_of(record.entry()));
     if (record.kind() == Record::RENAME)
       settlement.outdated.emplace(FileId{record.old_parent()}, record.old_name());
     if (auto object = journal_.object(id); object && !object->removed()) objects[id] = std::move(*object);
-    last_records[id] = seq;
+    last_records[id] = record.seq();
   }
   const std::set<FileId> tainted = find_tainted(lost, objects);
 
@@ -136,11 +136,12 @@ Async<Salvage::GiveUpResult> Salvage::settle(bool publishes) {
     if (stands && has_name && !lost.contains(id) && !rescue_.copies().contains(id)) in_place.insert(id);
     settlement.outdated.insert(dentry_of(object));
   }
-  for (const auto& [seq, record] : journal_.pending()) {
+  for (const Record& record : journal_.pending().all()) {
     const FileId id = id_of(record.entry());
     if (!in_place.contains(id)) continue;
     settlement.outdated.erase(dentry_of(objects.at(id)));
-    if (is_unconfirmed(record) && seq > journal_.published(id)->content_seq()) settlement.kept.insert(seq);
+    if (is_unconfirmed(record) && record.seq() > journal_.published(id)->content_seq())
+      settlement.kept.insert(record.seq());
   }
   for (const auto& [id, object] : objects) {
     if (!lost.contains(id) && !in_place.contains(id) && !is_directory(object) &&

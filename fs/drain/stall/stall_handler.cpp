@@ -119,8 +119,7 @@ std::string StallHandler::obstacle() const {
     return progress_.stall ? progress_.stall->error.text() : "";
   const size_t step = log_.steps_done();
   const bool publishes = progress_.burst && step < progress_.burst->steps.size();
-  const Entry& entry =
-      publishes ? progress_.burst->steps[step].entry : journal_.pending().begin()->second.entry();
+  const Entry entry = publishes ? progress_.burst->steps[step].entry : journal_.pending().front().entry();
   return fmt::format("can't drain {}: the backing store does not answer", journal_.describe(id_of(entry)));
 }
 

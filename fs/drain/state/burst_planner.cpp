@@ -33,21 +33,18 @@ Task<> BurstPlanner::watch_records() {
 
 void BurstPlanner::note_new_records() {
   cutter_.set_hurried(preemption_.is_on());
-  const Records& pending = journal_.pending();
-  for (auto item = pending.upper_bound(noted_); item != pending.end(); ++item) {
-    cutter_.note(item->second, Clock::now());
+  for (const Record& record : journal_.pending().after(noted_)) {
+    cutter_.note(record, Clock::now());
     activity_.note_write(Clock::now());
-    if (item->first > inherited_) pacer_.note(item->second);
+    if (record.seq() > inherited_) pacer_.note(record);
   }
   noted_ = journal_.last_seq();
 }
 
 bool BurstPlanner::has_work(Seq cut) const {
-  for (const auto& [seq, record] : journal_.pending()) {
-    if (seq > cut) break;
-    if (seq > settled_ || !is_unconfirmed(record)) return true;
-  }
-  return false;
+  return std::ranges::any_of(journal_.pending().between(0, cut), [&](const Record& record) {
+    return record.seq() > settled_ || !is_unconfirmed(record);
+  });
 }
 
 Plan BurstPlanner::plan(const Records& records, Seq cut, const LossReport& losses) const {
@@ -87,8 +84,8 @@ std::optional<Seq> BurstPlanner::earlier_cut(const Plan& unfitting, Seq cut) con
   const auto may_be_shard = [&](uint64_t size) { return 8 * size >= failed->layout.size(); };
   std::set<Seq> cuts;
   bool makes_room = false;
-  for (auto item = pending.begin(); item != pending.upper_bound(cut) && cuts.empty(); ++item) {
-    const Record& record = item->second;
+  for (const Record& record : pending.between(0, cut)) {
+    if (!cuts.empty()) break;
     const Entry& entry = record.entry();
     if (makes_room && record.kind() != Record::REMOVE && !record.background()) cuts.insert(record.seq() - 1);
     if (record.kind() == Record::REMOVE && is_file(entry) && entry.content().size() > 0)

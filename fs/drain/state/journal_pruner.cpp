@@ -25,11 +25,8 @@ JournalPruner::JournalPruner(Term& term, Sequencer& sequencer, Journal& journal,
 }
 
 Seq JournalPruner::drained_seq() const {
-  const Records& pending = journal_.pending();
-  const auto first =
-      std::ranges::find_if(pending, [](const auto& item) { return item.second.kind() != Record::WRITE; });
-  return first == pending.end() ? sequencer_.visible_seq()
-                                : std::min(sequencer_.visible_seq(), first->first - 1);
+  const auto first = journal_.pending().first_where(std::not_fn(&Records::Outline::is_write));
+  return std::min(sequencer_.visible_seq(), first.value_or(UINT64_MAX) - 1);
 }
 
 Task<> JournalPruner::run() {

@@ -19,6 +19,13 @@ StoredStep to_stored_step(const Step& step) {
   return stored;
 }
 
+Batch rows_for(const Plan& burst, size_t first) {
+  Batch batch;
+  for (size_t index = first; index < std::min(burst.steps.size(), first + kStepsInBatch); ++index)
+    put_row(batch, row_key(table::kStep, index), to_stored_step(burst.steps[index]));
+  return batch;
+}
+
 Step load_step(const StoredStep& stored) {
   return {.kind = static_cast<Step::Kind>(stored.kind()),
           .entry = stored.entry(),
@@ -48,12 +55,16 @@ std::optional<Plan> PublishLog::load() {
   return burst;
 }
 
-Result<> PublishLog::begin(const Plan& burst) {
-  Batch batch;
-  for (size_t index = 0; index < burst.steps.size(); ++index) {
-    put_row(batch, row_key(table::kStep, index), to_stored_step(burst.steps[index]));
-    if (index % kStepsInBatch == kStepsInBatch - 1) TRY(journal_.write(std::exchange(batch, {})));
+Async<> PublishLog::store_early_steps(const Plan& burst) {
+  for (size_t first = 0; first + kStepsInBatch <= burst.steps.size(); first += kStepsInBatch) {
+    CO_TRY(journal_.write(rows_for(burst, first)));
+    CO_TRY(co_await replication_.flush(false));
   }
+  co_return Result<>{};
+}
+
+Result<> PublishLog::begin(const Plan& burst) {
+  Batch batch = rows_for(burst, burst.steps.size() - burst.steps.size() % kStepsInBatch);
   StoredBurst stored;
   stored.set_steps(steps_ = burst.steps.size());
   stored.mutable_consumed()->Add(burst.consumed.begin(), burst.consumed.end());

@@ -18,6 +18,8 @@ class PublishLog {
   std::optional<Plan> load();
 
   Result<> begin(const Plan& burst);
+  // Must come before that. It stores most of a long burst, a part at a time, and commits to nothing.
+  Async<> store_early_steps(const Plan& burst);
   // With those that are not committed.
   [[nodiscard]] size_t steps_done() const { return position_.done(); }
 

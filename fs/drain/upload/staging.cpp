@@ -411,16 +411,15 @@ Async<bool> Staging::move_in(const Step& put, ScaffoldPtr scaffold) {
   co_return true;
 }
 
-Task<> Staging::discard_unneeded(const Plan& plan, Seq cut) {
+Task<> Staging::discard_unneeded(const Plan& plan, Seq cut, const std::unordered_set<FileId>* only) {
   std::set<Seq> needed;
   for (const Step& step : plan.steps) {
     if (step.kind == Step::Kind::kPut) needed.insert(key_of(step));
   }
-  const auto unneeded = [&](Seq seq, const Version&) {
+  const auto unneeded = [&](Seq seq, const Version& version) {
+    if (seq > cut || needed.contains(seq) || (only != nullptr && !only->contains(version.file))) return false;
     const auto record = journal_.pending().find(seq);
-    const bool is_closing =
-        record != journal_.pending().end() && is_unconfirmed(record->second) && record->second.flushed();
-    return seq <= cut && !needed.contains(seq) && !is_closing;
+    return !record || !is_unconfirmed(*record) || !record->flushed();
   };
   co_await discard_if(unneeded);
 }

@@ -59,8 +59,8 @@ class Staging {
   [[nodiscard]] const UploadThroughput& pace() const { return scheduler_.pace(); }
 
   // Stops and deletes the versions up to `cut` that `plan` does not need, and that no `close` may be waiting
-  // for.
-  Task<> discard_unneeded(const Plan& plan, Seq cut);
+  // for. A plan of only some files speaks only for those.
+  Task<> discard_unneeded(const Plan& plan, Seq cut, const std::unordered_set<FileId>* only = nullptr);
   // Clears a directory that is about to be removed, or closed to writing.
   Async<> vacate(FileId directory);
   // For a directory that is about to be copied: what is staged in or below it will be uploaded again.

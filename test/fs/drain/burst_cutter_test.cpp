@@ -10,8 +10,8 @@ namespace {
 // A journal whose records are noted at a clock that the test moves.
 struct TimedJournal : TestJournal {
   Seq pass(Duration time) {
-    for (const auto& [seq, record] : journal().pending()) {
-      if (seq > noted) bursts.note(record, now);
+    for (const Record& record : journal().pending().all()) {
+      if (record.seq() > noted) bursts.note(record, now);
     }
     noted = journal().last_seq();
     return bursts.cut(now += time);

@@ -7,13 +7,14 @@ namespace {
 
 void add_version(Records& records, uint64_t file, Duration time) {
   const Seq seq = records.size() + 1;
-  Record& record = records[seq];
+  Record record;
   record.set_seq(seq);
   record.set_kind(Record::WRITE);
   record.set_confirmed(true);
   record.set_time(time / 1ns);
   record.mutable_entry()->set_id(file);
   record.mutable_patch()->set_kept(0);
+  records.put(record);
 }
 
 TEST_CASE("a later version makes up for a lost one only if the drain can get that far") {

@@ -9,10 +9,12 @@ Task<> Story::break_order() {
     const Machine* const sequencer = world_.sequencer();
     if (sequencer == nullptr) continue;
     // As if they were still open.
-    for (auto& [seq, record] : const_cast<Records&>(sequencer->node().metadata.journal.pending())) {
+    auto& pending = const_cast<Records&>(sequencer->node().metadata.journal.pending());
+    for (Record record : pending.all()) {
       if (record.entry().name() != "shard1") continue;
       record.set_confirmed(false);
       record.set_flushed(false);
+      pending.put(record);
     }
   }
 }
