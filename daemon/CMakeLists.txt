@@ -9,10 +9,11 @@ cistern_add_unit(cistern_report report)
 target_link_libraries(cistern_report PUBLIC cistern_control)
 
 add_library(cistern_daemon STATIC)
-cistern_add_unit(cistern_daemon node cache startup telemetry lifecycle admin doctor)
+cistern_add_unit(cistern_daemon node cache supervisor startup telemetry lifecycle admin doctor)
 target_sources(cistern_daemon PRIVATE daemon.cpp recovery.cpp)
 set_source_files_properties(daemon.cpp recovery.cpp PROPERTIES UNITY_GROUP cistern_daemon_node)
-cistern_add_messages(cistern_daemon cache/cache_owner.proto doctor/doctor.proto telemetry/status.proto)
+cistern_add_messages(cistern_daemon cache/cache_owner.proto doctor/doctor.proto lifecycle/requeue.proto
+  telemetry/status.proto)
 target_link_libraries(cistern_daemon PUBLIC cistern_fs cistern_report)
 # With glibc's allocator, a small file takes a quarter more CPU time. A sanitizer brings its own.
 if(NOT CISTERN_SANITIZE AND NOT CISTERN_SANITIZE_THREADS)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/ranges.h>
+#include <poll.h>
 #include <spdlog/spdlog.h>
 
 #include "daemon/admin/control_server.hpp"
@@ -15,6 +16,7 @@
 #include "daemon/startup/namespace_mount.hpp"
 #include "daemon/startup/preflight.hpp"
 #include "daemon/startup/process.hpp"
+#include "daemon/supervisor/supervisor.hpp"
 #include "daemon/telemetry/job_notes.hpp"
 #include "daemon/telemetry/metrics_server.hpp"
 #include "fs/fuse/session/privilege.hpp"
@@ -23,9 +25,23 @@ namespace cistern::daemon {
 namespace filesystem = std::filesystem;
 namespace {
 
+constexpr int kTimeoutForLiveDaemonMs = 5000;
+
 class Daemon {
  public:
-  explicit Daemon(MountOptions options) : options_(std::move(options)), signals_(take_over_signals()) {
+  Daemon(MountOptions options, std::string_view words, SupervisorLink& supervisor, Ledger& ledger)
+      : options_(std::move(options)),
+        supervisor_(supervisor),
+        ledger_(ledger),
+        signals_(take_over_signals()) {
+    ledger.take<SetupNote>([this](SetupNote known, Ledger::Note note) {
+      setup_ = std::move(known);
+      setup_note_ = std::move(note);
+    });
+    if (resumes()) return;
+    std::error_code ignored;
+    setup_.set_command(key_of(fmt::format("{}\n{}\n{}", words, options_.task_group,
+                                          filesystem::absolute(options_.backing, ignored).native())));
     if (!options_.foreground && ::fcntl(kReadyDescriptor, F_SETFD, FD_CLOEXEC) == 0)
       starter_.emplace(UniqueFd(kReadyDescriptor));
     if (options_.foreground && options_.scope == MountScope::kJob)
@@ -34,31 +50,80 @@ class Daemon {
 
   int run() {
     auto endpoint = take_place();
+    if (endpoint && is_repeated(*endpoint)) {
+      announce({kDone, printable(mount_point_.native()) + " is mounted already, by the same command"});
+      return kDone;
+    }
     const auto served = endpoint ? serve(*endpoint) : Failure(endpoint.error());
-    const Outcome outcome = served ? *served : Outcome{kFailed, served.error().text(), served.error().code};
-    if (served) endpoint->record(outcome);
+    Outcome outcome = served ? *served : Outcome{kFailed, served.error().text(), served.error().code};
+    if (!served && resumes()) {
+      outcome = {kDataRemains, fmt::format("the daemon died of {}, and the next could not go on: {}\n{}",
+                                           supervisor_.last_death(), outcome.message, recovery_hint())};
+      spdlog::error("{}", outcome.message);
+    }
+    if (endpoint && (served || resumes())) endpoint->record(outcome);
     if (endpoint) endpoint->release();
     if (outcome.status != kDone) announce(outcome);
     return outcome.status;
   }
 
  private:
+  [[nodiscard]] bool resumes() const { return ledger_.predecessors() > 0; }
+
+  [[nodiscard]] std::string recovery_hint() const {
+    return fmt::format(
+        "the daemon died, and may have left undrained data; mount again with the same "
+        "command, or run `cistern recover --cache {}`",
+        printable(setup_.caches(static_cast<int>(setup_.main_tier())).folder()));
+  }
+
   Result<ControlEndpoint> take_place() {
     TRY(choose_cpus(options_));
     // It may be open to root alone.
-    LET(device_, open_device());
+    if (!resumes()) {
+      LET(device_, open_device());
+    }
     LET(const bool is_for_user, options_.user.empty() ? false : become_user(options_.user, true));
     if (is_for_user) TRY(keep_only_mount_privilege());
-    mount_point_ = resolve_mount_point(options_.mount_point);
+    supervisor_.die_with_supervisor();
+    mount_point_ =
+        resumes() ? filesystem::path(setup_.mount_point()) : resolve_mount_point(options_.mount_point);
     return ControlEndpoint::of(mount_point_, options_.view, is_for_user ? kRootsEndpoint : "/tmp");
+  }
+
+  // Whether this very command has made a mount that still serves.
+  [[nodiscard]] bool is_repeated(const ControlEndpoint& endpoint) const {
+    auto daemon = resumes() || options_.scope == MountScope::kTasks ? std::nullopt : endpoint.connect();
+    if (!daemon || !daemon->send({{"command", "places"}})) return false;
+    pollfd answer{daemon->socket().get(), POLLIN, 0};
+    return ::poll(&answer, 1, kTimeoutForLiveDaemonMs) > 0 &&
+           daemon->receive().value_or(Json::object()).value("command", "") == setup_.command();
+  }
+
+  Result<NodeEnvironment> set_up(ControlEndpoint& endpoint) {
+    LET(report_file_, ReportFile::plan(options_, mount_point_));
+    LET(metrics_socket_, MetricsServer::listen(options_));
+    LET(NodeEnvironment environment, run_preflight(options_, mount_point_, endpoint));
+    describe_setup(environment, options_, setup_);
+    if (report_file_) setup_.set_report(report_file_->path);
+    if (report_file_) setup_.set_umask(report_file_->umask);
+    setup_note_ = ledger_.add(setup_);
+    return environment;
+  }
+
+  Result<NodeEnvironment> resume(ControlEndpoint& endpoint) {
+    endpoint.inherit_claim(supervisor_.inherit(Held::kClaim));
+    SharedCounters::revoke_grants(supervisor_.inherit(Held::kBypassMemory));
+    if (!ledger_.is_complete()) return fail(ENOMEM, "the kernel knew more files than the ledger can hold");
+    if (!setup_.report().empty()) report_file_ = {setup_.report(), setup_.umask()};
+    LET(metrics_socket_, MetricsServer::listen(options_));
+    return resume_environment(options_, setup_);
   }
 
   // An error means that nothing was mounted.
   Result<Outcome> serve(ControlEndpoint& endpoint) {
-    LET(report_file_, ReportFile::plan(options_, mount_point_));
-    LET(metrics_socket_, MetricsServer::listen(options_));
-    LET(NodeEnvironment environment, run_preflight(options_, mount_point_, endpoint));
-    settle_process(options_, environment.first_cache());
+    LET(NodeEnvironment environment, resumes() ? resume(endpoint) : set_up(endpoint));
+    settle_process(options_, environment.first_cache(), resumes());
     frees_cache_ = !environment.recovery_info.bound;
     auto outcome = run_node(environment, endpoint);
     if (frees_cache_) environment.cache.clear();
@@ -71,8 +136,9 @@ class Daemon {
     DeviceOptions device{environment.backing_path, rules.largest_request(), rules.read_only,
                          rules.allow_other};
     if (options_.view.empty())
-      return std::make_unique<HostMount>(std::move(device_), mount_point_, std::move(device));
-    LET(auto view, NamespaceMount::create(mount_point_, device));
+      return std::make_unique<HostMount>(resumes() ? supervisor_.inherit(Held::kDevice) : std::move(device_),
+                                         resumes(), mount_point_, std::move(device));
+    LET(auto view, NamespaceMount::create(mount_point_, device, supervisor_));
     environment.hides_owners = view->has_user_namespace();
     namespace_paths_ = view->namespace_paths();
     return view;
@@ -81,24 +147,27 @@ class Daemon {
   Result<Outcome> run_node(NodeEnvironment& environment, const ControlEndpoint& endpoint) {
     const MountRules rules = MountLifecycle::mount_rules(options_, environment.backing.traits());
     LET(const auto site, make_site(environment, rules));
-    LET(UniqueFd listener, endpoint.listen());
+    LET(UniqueFd listener, resumes() ? supervisor_.inherit(Held::kListener) : endpoint.listen());
+    supervisor_.hand_over(Held::kClaim, endpoint.claimed().get());
+    supervisor_.hand_over(Held::kListener, listener.get());
     const Tuning tuning = choose_tuning(options_);
     BufferPool buffers(tuning.buffers());
     Loop loop;
-    const auto mount = Mount::create(loop, *site, rules);
+    const auto mount = Mount::create(loop, ledger_, *site, rules);
     LET(const auto node, Node::assemble(loop, buffers, *mount, options_, environment,
                                         Platform::real(loop, buffers, options_, tuning)));
     JobSession session(*node, environment);
-    StatusReporter status(*node, environment, options_, *mount, metrics_socket_.address);
+    StatusReporter status(*node, environment, options_, *mount, ledger_.predecessors(),
+                          metrics_socket_.address);
     StatsSampler sampler(*node, status);
     ReportCollector reports(*node, sampler, report_file_);
     MetricsServer metrics(loop, status, sampler, std::move(metrics_socket_.listener));
-    MountLifecycle lifecycle(*node, session, reports, *mount, options_, environment);
+    MountLifecycle lifecycle(*node, session, reports, *mount, options_, environment, supervisor_);
     TaskRegistry registry(loop, node->writes.preemption, lifecycle, options_);
 
-    ControlServer control(
-        {*node, environment, options_, session, lifecycle, registry, status, reports, namespace_paths_},
-        std::move(listener));
+    ControlServer control({*node, environment, options_, session, lifecycle, registry, status, reports,
+                           namespace_paths_, setup_.command(), supervisor_},
+                          std::move(listener));
     loop.spawn([&] { return heed_signals(signals_.get(), *node, lifecycle, options_); });
     if (starter_) loop.spawn([&] { return give_up_with_starter(loop, lifecycle); });
     if (starter_) loop.spawn([&] { return report_bootstrap(*node); });
@@ -109,19 +178,18 @@ class Daemon {
         outcome = Failure(started.error());
         co_return loop.stop();
       }
-      endpoint.record(
-          {kDataRemains,
-           fmt::format("the daemon died, and may have left undrained data; mount again with the same "
-                       "command, or run `cistern recover --cache {}`",
-                       printable(environment.cache.path().parent_path().native()))});
+      endpoint.record({kDataRemains, recovery_hint()});
+      if (resumes()) {
+        node->peers.alerts->raise(
+            Alerts::Kind::kRestart,
+            fmt::format("the daemon died of {}, and a new one goes on with the mount; {} may say why",
+                        supervisor_.last_death(), printable(environment.first_cache().crash_log().native())));
+      }
       loop.spawn([&] { return sampler.run(); });
       loop.spawn([&] { return metrics.run(); });
       loop.spawn([&] { return control.run(); });
       loop.spawn([&] { return control.tell_alerts(); });
-      std::string remarks = co_await find_leftovers(*node, environment);
-      for (const std::string& alert : node->peers.alerts->take_untold())
-        remarks += fmt::format("{}on {}: {}", remarks.empty() ? "" : "\n", printable(host_name()), alert);
-      announce({kDone, remarks});
+      if (!resumes()) co_await announce_mount(*node, environment, lifecycle.remarks());
       loop.spawn([&] { return registry.run(); });
       loop.spawn([&] { return keep_job_note(*node, environment, options_); });
       loop.spawn([&] { return watch_time_limit(*node, options_.launch); });
@@ -149,6 +217,15 @@ class Daemon {
       complain_of(outcome);
     }
     starter_.reset();
+  }
+
+  Task<> announce_mount(Node& node, const NodeEnvironment& environment, std::vector<std::string> remarks) {
+    for (const std::string& remark : remarks) spdlog::warn("{}", remark);
+    if (std::string leftovers = co_await find_leftovers(node, environment); !leftovers.empty())
+      remarks.push_back(std::move(leftovers));
+    for (const std::string& alert : node.peers.alerts->take_untold())
+      remarks.push_back(fmt::format("on {}: {}", printable(host_name()), alert));
+    announce({kDone, fmt::format("{}", fmt::join(remarks, "\n"))});
   }
 
   Task<std::string> find_leftovers(Node& node, const NodeEnvironment& environment) {
@@ -191,6 +268,10 @@ class Daemon {
   }
 
   MountOptions options_;
+  SupervisorLink& supervisor_;
+  Ledger& ledger_;
+  SetupNote setup_;
+  Ledger::Note setup_note_;
   UniqueFd signals_;
   std::optional<Channel> starter_;
   // For `cistern start`, which reads what its step prints.
@@ -212,7 +293,20 @@ int run_daemon(int argc, char** argv) {
   MountOptions options;
   const auto declare = [&](CLI::App& app) { declare_mount_options(app, options, Starter::kAny); };
   if (const auto status = parse_daemon_arguments(declare, arguments)) return *status;
-  return Daemon(std::move(options)).run();
+  const std::string words = fmt::format("{}", fmt::join(arguments.subspan(1), "\n"));
+  // So that no signal kills the supervisor, or a daemon that is just starting.
+  take_over_signals();
+  const auto status =
+      supervise([&](SupervisorLink& supervisor,
+                    Ledger& ledger) { return Daemon(options, words, supervisor, ledger).run(); },
+                [&] {
+                  if (!options.foreground) ::close(kReadyDescriptor);
+                  std::ignore = ::chdir("/");
+                });
+  if (status) return *status;
+  const Outcome failure{kFailed, status.error().text()};
+  if (options.foreground || !Channel(UniqueFd(kReadyDescriptor)).send(to_json(failure))) complain_of(failure);
+  return failure.status;
 }
 
 }  // namespace cistern::daemon

@@ -3,8 +3,10 @@
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/lifecycle/job_session.hpp"
 #include "daemon/options/arguments.hpp"
+#include "daemon/options/signals.hpp"
 #include "daemon/startup/host_mount.hpp"
 #include "daemon/startup/process.hpp"
+#include "daemon/status/job_note.hpp"
 #include "daemon/status/progress.hpp"
 #include "daemon/telemetry/status_reporter.hpp"
 #include "daemon/text/sizes.hpp"
@@ -45,6 +47,7 @@ MountOptions options_of(const CacheOwner& cache_owner, const RecoverOptions& ask
                        .copies = cache_owner.copies()};
   options.on_conflict = "hold";
   options.foreground = true;
+  options.is_unattended = asked.is_unattended;
   return options;
 }
 
@@ -111,7 +114,7 @@ class Recovery {
       : node_(node),
         session_(node, environment, "recover"),
         options_(options),
-        gives_up_(asked.give_up),
+        gives_up_(asked.give_up || asked.is_unattended),
         scope_(JobSession::scope_of(asked.room)) {}
 
   Task<Outcome> run() {
@@ -121,7 +124,15 @@ class Recovery {
     if (frees_cache_) co_return Outcome{};
     if (!joined) co_return Outcome{kDataRemains, joined.error().text()};
 
+    std::string undrained;
+    if (options_.is_unattended) undrained = co_await describe_undrained();
     Outcome outcome = co_await drain();
+    if (!undrained.empty())
+      outcome.message = fmt::format(
+          "it had left {} undrained; {}", undrained,
+          outcome.message.empty()   ? "all of that is now on the backing store"
+          : outcome.status == kDone ? "recovery " + outcome.message + "; the rest is now on the backing store"
+                                    : outcome.message);
     if (outcome.status == kDone) {
       const Outcome left = co_await session_.leave();
       if (left.status != kDone) outcome = left;
@@ -137,16 +148,25 @@ class Recovery {
   [[nodiscard]] bool lacks_journal() const { return lacks_journal_; }
 
  private:
+  Task<std::string> describe_undrained() {
+    const AwaitDrain only_report;
+    const auto state = co_await node_.cluster.call_sequencer<DrainStatus>(only_report);
+    co_return state && state->paths() > 0 ? describe_undrained_paths(report_drain(*state)) : "";
+  }
+
   Task<Outcome> drain() {
     using Scope = JobSession::Scope;
     bool has_losses = false;
     bool is_unsynced_tail = false;
     ProgressBar bar;
+    Instant unhindered = Clock::now();
     const JobSession::Progress progress = [&](const DrainStatus& state) {
       has_losses = !state.lost().empty();
       is_unsynced_tail = state.is_unsynced_tail();
       bar.show(report_progress(state));
-      return true;
+      if (state.error().empty() || state.lasting()) unhindered = Clock::now();
+      // A job waits for it, and may get on without the store's being mended.
+      return !options_.is_unattended || Clock::now() - unhindered < options_.peer_timeout();
     };
     // The node that has what seems lost may be about to come.
     const Instant deadline = Clock::now() + options_.peer_timeout();
@@ -224,7 +244,7 @@ Result<Attempt> attempt(const filesystem::path& folder, const RecoverOptions& as
   if (!previous_run || previous_run->is_worthless()) {
     if (!asked.list) cache.clear();
     if (!asked.list && previous_run) forget_mount(previous_run->cache_owner.mount_point(), folder);
-    return Attempt{{kDone, name + " holds nothing that is undrained"}};
+    return Attempt{{kDone, asked.is_unattended ? "" : name + " holds nothing that is undrained"}};
   }
   if (asked.list) {
     TRY(list(cache, *previous_run));
@@ -264,8 +284,9 @@ Result<Attempt> attempt(const filesystem::path& folder, const RecoverOptions& as
                            printable(aside.native()))};
   }
   if (outcome.status == kDone) forget_mount(environment.mount_point, folder);
-  outcome.message =
-      fmt::format("{}: {}", name, outcome.message.empty() ? "all has drained" : outcome.message);
+  if (!asked.is_unattended || outcome.status != kDone)
+    outcome.message =
+        fmt::format("{}: {}", name, outcome.message.empty() ? "all has drained" : outcome.message);
   return made;
 }
 
@@ -307,6 +328,8 @@ int run_recovery(std::span<char*> arguments) {
   if (const auto status = parse_daemon_arguments(declare, arguments)) return *status;
   // Being killed loses nothing, so no signal is caught.
   std::signal(SIGPIPE, SIG_IGN);
+  const sigset_t signals = job_signals();
+  ::sigprocmask(SIG_UNBLOCK, &signals, nullptr);
   const auto recovered = recover(options);
   const Outcome outcome = recovered ? *recovered : Outcome{kFailed, recovered.error().text()};
   if (outcome.status != kDone) complain(outcome.message);

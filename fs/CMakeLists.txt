@@ -1,5 +1,5 @@
 add_library(cistern_fs STATIC)
-cistern_add_unit(cistern_fs backing disk bypass)
+cistern_add_unit(cistern_fs backing disk bypass ledger)
 cistern_add_unit(cistern_fs cache)
 cistern_add_unit(cistern_fs buffer replica overflow)
 cistern_add_unit(cistern_fs checkpoint)
@@ -9,5 +9,5 @@ cistern_add_unit(cistern_fs prefetch)
 cistern_add_unit(cistern_fs fuse)
 cistern_add_messages(cistern_fs
   buffer/buffer.proto cache/policy/cache.proto drain/plan/drain.proto prefetch/list/prefetch.proto
-  replica/replica.proto vfs/inode/vfs.proto)
+  ledger/notes.proto replica/replica.proto vfs/inode/vfs.proto)
 target_link_libraries(cistern_fs PUBLIC cistern_meta PRIVATE PkgConfig::fuse PkgConfig::hwloc PkgConfig::eigen)

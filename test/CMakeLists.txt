@@ -70,7 +70,7 @@ add_dependencies(fuzzed_decoders cistern_messages)
 if(CISTERN_FUZZ)
   foreach(stem fs/buffer/buffer fs/cache/policy/cache fs/drain/plan/drain fs/prefetch/list/prefetch
       fs/replica/replica fs/vfs/inode/vfs
-      daemon/cache/cache_owner)
+      daemon/cache/cache_owner daemon/lifecycle/requeue)
     list(APPEND messages ${PROJECT_BINARY_DIR}/generated/${stem}.pb.cc)
   endforeach()
   add_executable(fuzz_decoders ${messages})

@@ -8,7 +8,10 @@
 
 namespace cistern::daemon {
 ControlServer::~ControlServer() {
-  for (Channel& client : clients_) client.keep_open();
+  for (Channel& client : clients_) {
+    parts_.supervisor.keep_open(client.socket());
+    client.keep_open();
+  }
   listener_.release();
 }
 
@@ -76,7 +79,8 @@ Task<ControlServer::Answer> ControlServer::answer_for_list(Channel& client, Json
 }
 
 Task<ControlServer::Answer> ControlServer::answer_places(Channel& client, Json /*request*/) {
-  std::ignore = client.send({{"backing", printable(parts_.environment.backing_path.native())}});
+  std::ignore = client.send({{"backing", printable(parts_.environment.backing_path.native())},
+                             {"command", parts_.lifecycle.is_serving() ? parts_.command_key : ""}});
   co_return Outcome{};
 }
 

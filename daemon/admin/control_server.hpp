@@ -23,6 +23,9 @@ class ControlServer {
     ReportCollector& reports;
     // See NamespaceMount.
     std::vector<std::string> namespace_paths;
+    // Of the command that has made the mount.
+    std::string command_key;
+    const SupervisorLink& supervisor;
   };
 
   ControlServer(Parts parts, UniqueFd listener) : parts_(std::move(parts)), listener_(std::move(listener)) {}

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "daemon/cache/scratch.hpp"
+#include "daemon/host/control_endpoint.hpp"
 #include "daemon/host/default_caches.hpp"
 #include "daemon/options/options.hpp"
 #include "daemon/text/sizes.hpp"
@@ -24,6 +25,7 @@ constexpr auto kByLinks = filesystem::copy_options::recursive | filesystem::copy
                           filesystem::copy_options::copy_symlinks;
 
 constexpr std::string_view kMainId = "main-id";
+constexpr std::string_view kStay = "stay";
 
 // 0 if there is none.
 uint64_t read_id(const filesystem::path& file) {
@@ -135,6 +137,40 @@ std::optional<uint64_t> CacheDirectory::lasting_id() const {
   return id == 0 ? std::nullopt : std::optional(id);
 }
 
+std::string CacheDirectory::stay() const {
+  std::string setting;
+  std::getline(std::ifstream(path_ / kStay), setting);
+  return setting;
+}
+
+Result<> CacheDirectory::make_lasting_for(const std::string& stay, const filesystem::path& backing) const {
+  std::ofstream(path_ / kStay) << stay << '\n' << key_of(backing.native()) << '\n';
+  return make_lasting();
+}
+
+bool CacheDirectory::is_of_store(const filesystem::path& backing) const {
+  std::string key;
+  for (std::ifstream file(path_ / kStay); file >> key;) continue;
+  return key == key_of(backing.native());
+}
+
+void CacheDirectory::end_stay() const {
+  std::error_code ignored;
+  for (const std::string_view name : {std::string_view("id"), kStay})
+    filesystem::remove(path_ / name, ignored);
+}
+
+void CacheDirectory::take_chunks_from(const CacheDirectory& other) const {
+  std::error_code ignored;
+  ::mkdir(data().c_str(), S_IRWXU);
+  filesystem::rename(other.path() / "id", path_ / "id", ignored);
+  for (const auto& file : filesystem::directory_iterator(other.data(), ignored)) {
+    const std::string name = file.path().filename();
+    if (ChunkFile::is_name(name) || name == kManifestName) filesystem::rename(file, data() / name, ignored);
+  }
+  other.end_stay();
+}
+
 bool CacheDirectory::has_chunks() const {
   std::error_code error;
   return std::ranges::any_of(filesystem::directory_iterator(data(), error), [](const auto& file) {
@@ -224,8 +260,8 @@ size_t CacheDirectory::memory_per_database() const {
   return std::clamp<uint64_t>(size_ / 200, uint64_t{64} << 10U, uint64_t{16} << 20U);
 }
 
-Result<filesystem::path> CacheDirectory::set_aside() const {
-  std::string folder = path_.parent_path() / "given-up-XXXXXX";
+Result<filesystem::path> CacheDirectory::set_aside(std::string_view prefix) const {
+  std::string folder = path_.parent_path() / fmt::format("{}XXXXXX", prefix);
   if (::mkdtemp(folder.data()) == nullptr ||
       ::rename(path_.c_str(), (filesystem::path(folder) / kName).c_str()) != 0)
     return fail_errno("can't set the cache aside");

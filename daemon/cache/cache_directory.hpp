@@ -27,6 +27,15 @@ class CacheDirectory {
   // Empty unless it has been made lasting.
   [[nodiscard]] std::optional<uint64_t> lasting_id() const;
   [[nodiscard]] bool has_chunks() const;
+  // For a default cache, which lasts only so long: see Launch::stay. Empty for any other.
+  [[nodiscard]] std::string stay() const;
+  [[nodiscard]] Result<> make_lasting_for(const std::string& stay,
+                                          const std::filesystem::path& backing) const;
+  [[nodiscard]] bool is_of_store(const std::filesystem::path& backing) const;
+  // What was read goes at the next `prepare`.
+  void end_stay() const;
+  // Takes what another cache on the same disk has read, and with it the other's place among the nodes.
+  void take_chunks_from(const CacheDirectory& other) const;
   // Notes which of a node's caches has its journal and its writes, which may be this one.
   void point_to(const CacheDirectory& main) const;
 
@@ -51,6 +60,7 @@ class CacheDirectory {
 
   [[nodiscard]] uint64_t size() const { return size_; }
   void set_size(uint64_t size) { size_ = size; }
+  void set_sized_by_user(bool is_sized_by_user) { is_sized_by_user_ = is_sized_by_user; }
   // The rest is left to metadata and logs.
   [[nodiscard]] uint64_t size_for_data() const { return size_ - size_ / 20; }
   // A size that the user has not chosen leaves a fifth of the free space to others, and keeps it so.
@@ -61,7 +71,7 @@ class CacheDirectory {
   [[nodiscard]] uint64_t reserve() const { return 4 * memory_per_database(); }
 
   // Moves all of it out of the way of the next daemon. Returns the folder that it is in then.
-  [[nodiscard]] Result<std::filesystem::path> set_aside() const;
+  [[nodiscard]] Result<std::filesystem::path> set_aside(std::string_view prefix = "given-up-") const;
   // Takes the journal out. Returns a folder that has the cache as it was.
   [[nodiscard]] Result<std::filesystem::path> set_journal_aside() const;
   // Brings it back from there, without what follows the first damage in its log.

@@ -76,6 +76,8 @@ void NodeEnvironment::identify(const CacheOwner& cache_owner) {
   self.set_start(cache_owner.start());
   self.set_cache_folder(cache.path().parent_path());
   self.set_placement_id(cache.lasting_id().value_or(0));
+  self.clear_capacity();
+  for (const CacheDirectory* const tier : tiers()) self.set_capacity(self.capacity() + tier->size_for_data());
   self.set_inherits(std::ranges::any_of(tiers(), &CacheDirectory::has_chunks));
 }
 
@@ -152,7 +154,10 @@ Result<> attach_cache(NodeEnvironment& environment, const MountOptions& options)
   LET(const auto previous_run, find_previous_run(cache));
   const bool goes_on = previous_run && previous_run->epoch && !previous_run->epoch->members().empty() &&
                        serves_same_job(previous_run->cache_owner, now);
-  const bool is_bound = previous_run && !previous_run->is_worthless();
+  // The kernel knows the job's files by the ids in the journal.
+  const bool resumes = environment.self.resumes();
+  if (resumes && !goes_on) return fail(ESHUTDOWN, "its job has ended, or the job directory has gone");
+  const bool is_bound = previous_run && (resumes || !previous_run->is_worthless());
   if (is_bound && !goes_on && previous_run->holds_data) return holds_undrained_data(cache);
   TRY(clear_further_caches(environment));
   if (is_bound && goes_on) environment.recovery_info = previous_run->recovery_info();
@@ -165,6 +170,8 @@ Result<> attach_cache(NodeEnvironment& environment, const MountOptions& options)
 
   TRY(cache.prepare());
   environment.identify(now);
+  environment.self.set_read_only(options.read_only);
+  environment.self.set_failure_domain(options.failure_domain);
   return cache.set_cache_owner(now);
 }
 

@@ -10,6 +10,7 @@
 #include "daemon/cache/node_environment.hpp"
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/host/default_caches.hpp"
+#include "daemon/host/job_processes.hpp"
 
 namespace cistern::daemon {
 namespace filesystem = std::filesystem;
@@ -26,9 +27,11 @@ void clear_old_cache(const filesystem::path& folder) {
   const filesystem::path path = folder / CacheDirectory::kName;
   const bool was_old = is_old(path);
   const bool was_killed = filesystem::exists(path / "shard", error);
-  if ((!was_old && !was_killed) || is_locked(path / "format")) return;
+  const bool has_stay = filesystem::exists(path / "stay", error);
+  if ((!was_old && !was_killed && !has_stay) || is_locked(path / "format")) return;
   const auto cache = CacheDirectory::open(folder, kSmallestCache);
   if (!cache) return;
+  if (has_stay && !has_process_with(cache->stay())) cache->end_stay();
   std::ignore = cache->prepare();
   const auto previous_run = was_old ? find_previous_run(*cache) : fail(EAGAIN);
   if (previous_run && (!*previous_run || (*previous_run)->is_worthless()))

@@ -14,8 +14,8 @@ namespace cistern::daemon {
 // in none of `avoid`.
 Result<std::filesystem::path> find_local_scratch(const std::string& given,
                                                  const std::vector<std::filesystem::path>& avoid);
-// Removes from such a folder what killed daemons had cached of reads; and, after a week, all that is of no
-// worth.
+// Removes from such a folder what killed daemons and ended allocations had cached of reads; and, after a
+// week, all that is of no worth.
 void clear_old_files(const std::filesystem::path& folder);
 // Empty for a network file system.
 std::optional<std::string_view> local_file_system(const std::filesystem::path& directory);

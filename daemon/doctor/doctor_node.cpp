@@ -102,7 +102,8 @@ class NodeCheck {
     if (!opened) return problem("fuse", opened.error());
     const TrialFolder folder("/tmp");
     const DeviceOptions options{"doctor", MountRules().largest_request()};
-    const auto view = NamespaceMount::create(folder.path(), options);
+    SupervisorLink none;
+    const auto view = NamespaceMount::create(folder.path(), options, none);
     const auto device = mount_device(std::move(*opened), folder.path(), options);
     if (device) {
       fine("fuse", "you can mount");

@@ -160,6 +160,19 @@ std::optional<Channel> ControlEndpoint::connect() const {
   return Channel(std::move(socket));
 }
 
+// A mount's daemons all listen on the socket that the first has made.
+std::optional<Channel> ControlEndpoint::reconnect(const Channel& ended) const {
+  const auto first_daemon = [](const Channel& channel) {
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    ::getsockopt(channel.socket().get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    return peer.pid;
+  };
+  auto channel = connect();
+  if (channel && first_daemon(*channel) != first_daemon(ended)) channel.reset();
+  return channel;
+}
+
 std::optional<Outcome> ControlEndpoint::last_outcome() const {
   std::string line;
   std::getline(std::ifstream(file("outcome")), line);

@@ -40,6 +40,8 @@ class ControlEndpoint {
 
   // Empty if no daemon listens.
   [[nodiscard]] std::optional<Channel> connect() const;
+  // The same, but only to a successor of the daemon that was at the other end of `ended`.
+  [[nodiscard]] std::optional<Channel> reconnect(const Channel& ended) const;
   [[nodiscard]] std::optional<Outcome> last_outcome() const;
   // A further file that belongs to it.
   [[nodiscard]] std::string file(std::string_view extension) const {
@@ -48,6 +50,8 @@ class ControlEndpoint {
 
   // For the daemon. EBUSY if another has the mount point.
   Result<> claim();
+  [[nodiscard]] const UniqueFd& claimed() const { return claimed_; }
+  void inherit_claim(UniqueFd claimed) { claimed_ = std::move(claimed); }
   Result<UniqueFd> listen() const;
   void record(const Outcome& outcome) const;
   void release();

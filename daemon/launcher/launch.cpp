@@ -57,6 +57,7 @@ class LaunchReader {
                              : Result<>{});
     std::ranges::replace(launch_.allocation_name, '/', '_');
     launch_.step_name = launch_.allocation_name;
+    launch_.stay = launch_.allocation;
     launch_.is_task = launcher.has_value();
     if (launcher) TRY(task_of(*launcher));
     if (launch_.rank >= launch_.nodes && launch_.doubt.empty()) {
@@ -122,6 +123,9 @@ class LaunchReader {
     allocate("SLURM_JOB_ID", "slurm");
     LET(launch_.slurm_job, number("SLURM_JOB_ID"));
     LET(launch_.restart, number("SLURM_RESTART_COUNT", 0));
+    // Its last part is the node.
+    if (const std::string path = text("SLURM_TOPOLOGY_ADDR"); path.contains('.'))
+      launch_.switches = path.substr(0, path.rfind('.'));
     LET(launch_.allocated_nodes, number("SLURM_JOB_NUM_NODES", 1));
     if (const auto end = to_number(text("SLURM_JOB_END_TIME")); end > 0) launch_.ends_at = *end;
     return {};
@@ -260,6 +264,7 @@ class LaunchReader {
     LET(launch_.local_rank, number("LOCAL_RANK", 0));
     // The run's id is "none" unless it is given. Each node counts restarts for itself.
     const std::string own = launch_.nodes > 1 ? "" : host_ + " " + text("TORCHELASTIC_RESTART_COUNT");
+    if (launch_.stay.empty()) launch_.stay = "TORCHELASTIC_RUN_ID=" + text("TORCHELASTIC_RUN_ID");
     name_step("torchrun", fmt::format("{} {} {} {}", text("TORCHELASTIC_RUN_ID"), text("MASTER_ADDR"),
                                       text("MASTER_PORT"), own));
     return {};

@@ -12,6 +12,8 @@ namespace cistern::daemon {
 struct Launch {
   // The scheduler's job: the variable that names it in all its processes, as NAME=VALUE. Empty outside any.
   std::string allocation;
+  // The same for all that is restarted on these nodes: the allocation, or else torchrun's run.
+  std::string stay;
   // A job name for it, and for the group of tasks that this process is one of. Both lack `restart`.
   std::string allocation_name;
   std::string step_name;
@@ -23,6 +25,8 @@ struct Launch {
   // In seconds since 1970.
   std::optional<double> ends_at;
   std::optional<uint64_t> slurm_job;
+  // The switches that this node is behind, if the scheduler says.
+  std::string switches;
 
   // Of the group of tasks.
   uint32_t nodes = 1;

@@ -21,8 +21,9 @@ Async<> JobSession::join(Duration timeout, const bool& cancelled) {
         co_await node_.pools.disk->run([&] { return environment_.cache.set_cache_owner(**cache_owner); });
   }
   loop.spawn([this] {
-    return node_.peers.membership.run(
-        {[this] { return node_.metadata.health(); }, [this] { return node_.sequencer.is_at_rest(); }});
+    return node_.peers.membership.run({[this] { return node_.metadata.health(); },
+                                       [this] { return node_.sequencer.is_at_rest(); },
+                                       [this] { return node_.metadata.journal.stored_last_seq(); }});
   });
   AwaitDrain request;
   request.set_urgency(AwaitDrain::READY);

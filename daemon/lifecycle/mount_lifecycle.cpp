@@ -25,17 +25,21 @@ MountRules MountLifecycle::mount_rules(const MountOptions& options, const Traits
 }
 
 MountLifecycle::MountLifecycle(Node& node, JobSession& session, ReportCollector& reports, Mount& mount,
-                               const MountOptions& options, const NodeEnvironment& environment)
+                               const MountOptions& options, const NodeEnvironment& environment,
+                               const SupervisorLink& supervisor)
     : node_(node),
       session_(session),
       reports_(reports),
       mount_(mount),
       options_(options),
       environment_(environment),
+      supervisor_(supervisor),
+      earlier_attempts_(node, environment, options),
       changed_(node.loop) {}
 
 Async<> MountLifecycle::start() {
   CO_TRY(co_await session_.join(options_.meet_timeout(), stopping_));
+  remarks_ = co_await earlier_attempts_.recover(stopping_);
   auto mounted = co_await mount();
   if (!mounted) {
     co_await mount_.stop();
@@ -46,6 +50,7 @@ Async<> MountLifecycle::start() {
 }
 
 Async<> MountLifecycle::mount() {
+  co_await node_.vfs.resumer.begin();
   const Epoch& epoch = node_.cluster.epoch();
   const bool is_job_read_only =
       std::cmp_equal(std::ranges::count_if(epoch.members(), &Member::read_only), options_.nodes);
@@ -54,6 +59,9 @@ Async<> MountLifecycle::mount() {
     changed_.notify_all();
   }));
   mounted_ = true;
+  node_.loop.spawn([this] { return node_.vfs.resumer.finish(); });
+  supervisor_.hand_over(Held::kBypassMemory, node_.vfs.whole_files.shared_memory().get());
+  supervisor_.hand_over(Held::kDevice, mount_.device());
   spdlog::info("mounted on {}; passthrough is {}: {}", printable(environment_.mount_point.native()),
                mount_.has_passthrough() ? "on" : "off", mount_.read_path());
   co_return Result<>{};
@@ -63,6 +71,7 @@ Task<Outcome> MountLifecycle::run() {
   while (mounted_ && !stopping_) co_await changed_.wait();
   if (mounted_) co_await unmount_eventually();
   mounted_ = false;
+  supervisor_.let_go();
   co_await mount_.stop();
   // As for a killed writer, files that were still open count as closed.
   node_.vfs.files.release_all();

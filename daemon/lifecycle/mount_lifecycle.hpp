@@ -1,6 +1,8 @@
 #pragma once
 
+#include "daemon/lifecycle/earlier_attempts.hpp"
 #include "daemon/lifecycle/job_session.hpp"
+#include "daemon/supervisor/supervisor_link.hpp"
 #include "daemon/telemetry/report_collector.hpp"
 #include "fs/fuse/mount.hpp"
 
@@ -12,10 +14,13 @@ class MountLifecycle {
   static MountRules mount_rules(const MountOptions& options, const Traits& store);
 
   MountLifecycle(Node& node, JobSession& session, ReportCollector& reports, Mount& mount,
-                 const MountOptions& options, const NodeEnvironment& environment);
+                 const MountOptions& options, const NodeEnvironment& environment,
+                 const SupervisorLink& supervisor);
 
   // Meets the other nodes and mounts. On failure nothing is left behind.
   Async<> start();
+  // What the user should know of it.
+  [[nodiscard]] const std::vector<std::string>& remarks() const { return remarks_; }
   // Serves until the mount ends, then drains and leaves.
   Task<Outcome> run();
 
@@ -37,6 +42,9 @@ class MountLifecycle {
   Mount& mount_;
   const MountOptions& options_;
   const NodeEnvironment& environment_;
+  const SupervisorLink& supervisor_;
+  EarlierAttempts earlier_attempts_;
+  std::vector<std::string> remarks_;
   AsyncCondVar changed_;
   bool mounted_ = false;
   bool stopping_ = false;

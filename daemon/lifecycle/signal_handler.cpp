@@ -2,10 +2,8 @@
 
 #include <sys/signalfd.h>
 
-#include <fstream>
-
+#include "daemon/host/job_processes.hpp"
 #include "daemon/options/signals.hpp"
-#include "daemon/text/words.hpp"
 
 namespace cistern::daemon {
 namespace {
@@ -13,27 +11,11 @@ namespace {
 // Some programs use the same signals for other things, and then run on for days.
 constexpr Duration kWarningLasts = 30min;
 
-bool has_other_processes(const std::string& allocation) {
-  std::error_code error;
-  for (const auto& process : std::filesystem::directory_iterator("/proc", error)) {
-    if (!to_number(process.path().filename().native())) continue;
-    std::ifstream environment(process.path() / "environ");
-    bool is_of_job = false;
-    bool is_ours = false;
-    for (std::string setting; std::getline(environment, setting, '\0');) {
-      is_of_job = is_of_job || setting == allocation;
-      is_ours = is_ours || setting.starts_with(kStepVariable);
-    }
-    if (is_of_job && !is_ours) return true;
-  }
-  return false;
-}
-
 // Its other steps have had the same signal, and may be about to save.
 Task<> outlast_the_job(Node& node, MountLifecycle& lifecycle, const std::string& allocation) {
   for (bool others = !allocation.empty(); others;) {
     co_await node.loop.sleep(200ms);
-    others = co_await node.pools.disk->run([&] { return has_other_processes(allocation); });
+    others = co_await node.pools.disk->run([&] { return has_process_with(allocation, kStepVariable); });
   }
   lifecycle.stop();
 }

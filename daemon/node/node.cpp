@@ -138,6 +138,7 @@ Node::Node(Loop& event_loop, BufferPool& buffers, Kernel& kernel, const MountOpt
       loop.spawn([this, &deleter] { return delete_soon(loop, *pools.disk, deleter); });
     });
   }
+  if (!options.launch.stay.empty()) writes.buffer.keep_drained_copies();
   metadata.lister.hide(peers.job_directory.path());
   cache.local_disk.hold_in_reserve(environment.cache.reserve());
   metadata.journal.database().when_full([this] { cache.local_disk.note_full_disk(); });

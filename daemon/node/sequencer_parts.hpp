@@ -26,9 +26,11 @@ struct SequencerParts {
         tracker(term, replicas),
         handover(term, journal, replicas, scheduler, tracker),
         sync_barrier(term, sequencer, journal, replicas, tracker),
-        settings{context.options.drain_limit, context.options.drain_overlap, context.options.drain_streams},
+        settings{context.options.drain_limit, context.options.drain_overlap, context.options.drain_streams,
+                 context.options.drain_every_seconds.transform(to_duration), context.options.is_unattended},
         upload_scheduler(term, settings),
         pacer(term, journal, replicas, writes.preemption, upload_scheduler, settings),
+        interval(peers.cluster, journal, replicas, writes.preemption, settings.interval),
         log(journal, metadata.replication),
         tree(term, journal, context.environment.backing, *context.pools.drain),
         renamer(journal, log, tree),
@@ -54,7 +56,10 @@ struct SequencerParts {
         reclaimer(peers.cluster, journal, log, replicas, tracker, tree, renamer, unlinked_files),
         progress(context.loop),
         demands(context.loop),
-        planner(term, sequencer, journal, replicas, tree, staging, writes.preemption, pacer),
+        planner(term, sequencer, journal, replicas, tree, staging, writes.preemption, pacer, interval,
+                settings.is_unattended),
+        manifest(term, sequencer, journal, progress, staging, writes.preemption, peers.job_directory,
+                 *context.pools.job, context.options.may_be_requeued),
         sweeper(demands, tree, unlinked_files, stale, scaffolds, writes.spills),
         pruner(
             term, sequencer, journal, metadata.replication, progress, unlinked_files,
@@ -62,15 +67,16 @@ struct SequencerParts {
         writer_recovery(term, sequencer, journal, tracker, tree, stale, sweeper),
         stalls(term, journal, progress, demands, planner, log, tree, rescue, reclaimer),
         runner(term, sequencer, journal, metadata.replication, progress, demands, planner, stalls, sweeper,
-               replicas, tracker, log, tree, staging, unlinked_files, check, publisher, rescue, pacer),
+               replicas, tracker, log, tree, staging, unlinked_files, check, publisher, rescue, pacer,
+               manifest),
         give_up(term, sequencer, journal, progress, demands, planner, runner, log, staging, publisher,
                 detector, rescue, salvage),
-        close_barrier(term, sequencer, journal, progress, demands, planner, replicas, staging),
-        reporter(peers.cluster, journal, progress, demands, stalls, replicas, log, staging, pacer),
+        close_barrier(term, sequencer, journal, progress, demands, planner, replicas, staging, manifest),
+        reporter(peers.cluster, journal, progress, demands, stalls, replicas, log, staging, pacer, interval),
         service(term, journal, progress, demands, planner, sweeper, reporter, replicas, writer_recovery,
                 pacer),
         drain(term, sequencer, journal, progress, demands, planner, runner, stalls, give_up, sweeper,
-              replicas, scheduler, log, staging, stale, writer_recovery, pacer),
+              replicas, scheduler, log, staging, stale, writer_recovery, pacer, interval),
         reconfigurer(term, peers.heartbeats, peers.rejoiner, peers.membership, journal, metadata.replication,
                      sequencer, drain) {}
 
@@ -88,6 +94,7 @@ struct SequencerParts {
   const DrainSettings settings;
   UploadScheduler upload_scheduler;
   Pacer pacer;
+  DrainInterval interval;
 
   PublishLog log;
   BackingTree tree;
@@ -114,6 +121,7 @@ struct SequencerParts {
   DrainProgress progress;
   DrainDemands demands;
   BurstPlanner planner;
+  DrainManifest manifest;
   Sweeper sweeper;
   JournalPruner pruner;
   WriterRecovery writer_recovery;

@@ -14,6 +14,7 @@ struct VfsParts {
            CacheParts& cache, BufferParts& writes)
       : settings(context.settings),
         user(User::of_process()),
+        inodes(kernel.ledger()),
         changes(cluster, inodes, kernel, *context.pools.invalidation, user, settings),
         revalidator(cluster, inodes, metadata.names, settings),
         kept_attributes(context.loop, inodes, revalidator, kernel, *context.pools.invalidation, settings),
@@ -35,7 +36,9 @@ struct VfsParts {
         locks(cluster, inodes, revalidator, kernel, *context.pools.invalidation, settings),
         files(cluster.rpc(), inodes, revalidator, reader, whole_files, originals, writer, committer, locks,
               writes.buffer, kernel, *context.pools.sync, user, settings),
-        implicit_handles(context.loop, files, locks, *context.pools.invalidation),
+        implicit_handles(context.loop, files, locks, *context.pools.invalidation, kernel.ledger()),
+        resumer(cluster, inodes, metadata.names, revalidator, changes, files, implicit_handles, locks, writer,
+                committer, writes.buffer, kernel, *context.pools.invalidation),
         locations(cluster, metadata.names, inodes, cache.chunks, writes.buffer),
         calls{settings,
               inodes,
@@ -52,7 +55,9 @@ struct VfsParts {
               holes,
               locks,
               metadata.locator,
-              *context.pools.replies} {
+              resumer,
+              *context.pools.replies,
+              *context.pools.sync} {
     metadata.names.set_sink(changes);
   }
 
@@ -76,6 +81,7 @@ struct VfsParts {
   Locks locks;
   HandleTable files;
   ImplicitHandles implicit_handles;
+  Resumer resumer;
   LocationQuery locations;
   // For the FUSE adapter.
   const Vfs calls;

@@ -90,6 +90,9 @@ void check(const MountOptions& options) {
   require(!options.job.empty() && options.job.size() <= 200 && !options.job.contains('/') &&
               options.job != "." && options.job != "..",
           "--job", "give a name of 1 to 200 bytes without a slash");
+  require(options.failure_domain.size() <= 200, "--failure-domain", "give a name of up to 200 bytes");
+  require(options.drain_every_seconds.value_or(1) >= 1, "--drain-every",
+          "give at least a second, as 90, 15m or 2h");
   require(!options.backing.empty(), "BACKING", "it is empty; name a directory");
 }
 
@@ -114,6 +117,7 @@ void take_launch(const CLI::App& command, MountOptions& options, Starter starter
   const std::optional<double> ends_at = options.launch.ends_at;
   Launch& launch = options.launch = read.value_or(Launch());
   if (ends_at) launch.ends_at = ends_at;
+  if (!is_given("--failure-domain")) options.failure_domain = launch.switches;
   if (!by_hand) options.nodes = launch.nodes;
   const bool has_count = launch.doubt.empty() && !launch.tasks_in_all;
   const bool is_launchers_group = !by_hand || (has_count && options.nodes == launch.nodes);
@@ -126,6 +130,13 @@ void take_launch(const CLI::App& command, MountOptions& options, Starter starter
   options.lineage = is_given("--job") || name.empty() ? options.job : name;
   if (!is_given("--job") && !name.empty())
     options.job = launch.restart == 0 ? name : fmt::format("{}-r{}", name, launch.restart);
+  options.may_be_requeued = options.scope == MountScope::kTasks && launch.slurm_job && !is_given("--job") &&
+                            options.job_dir.empty();
+  // Each has recovered those before it, unless it was killed at once.
+  constexpr size_t kMaxEarlierJobs = 8;
+  for (uint64_t restart = launch.restart;
+       options.may_be_requeued && restart > 0 && options.earlier_jobs.size() < kMaxEarlierJobs;)
+    options.earlier_jobs.push_back(--restart == 0 ? name : fmt::format("{}-r{}", name, restart));
   options.task_group = fmt::format("{}/{}/{}", options.job, options.rank, host_name());
 }
 
@@ -189,6 +200,14 @@ void declare_pacing_options(CLI::App& command, MountOptions& options) {
                                  fmt::format("give a number from 1 to {}, or auto", kMaxStreams));
     options.drain_streams = number;
   };
+  with_variable(
+      command.add_option_function<std::string>(
+          "--drain-every",
+          [&](const std::string& text) {
+            options.drain_every_seconds = valid("--drain-every", parse_duration(text));
+          },
+          "Keep checkpoints on the nodes, and drain only this often, as 30m (default: drain each one)"),
+      "TIME");
   with_variable(
       command.add_option_function<std::string>(
           "--drain-limit",
@@ -292,6 +311,11 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
   with_variable(command.add_option("--copies", options.copies,
                                    "Nodes that hold undrained data (default: 2, or 1 on one node)"),
                 "N");
+  with_variable(
+      command.add_option(
+          "--failure-domain", options.failure_domain,
+          "This node's rack or the like; its copies go to another (default: its switch, if Slurm names it)"),
+      "NAME");
   with_variable(command
                     .add_option("--fsync", options.fsync,
                                 "What fsync waits for: this node's disk, also the copies, or also the "
@@ -404,6 +428,7 @@ void declare_recover_options(CLI::App& command, RecoverOptions& options) {
           .add_flag("--give-up", options.give_up,
                     "Give up on what is lost or in conflict, and let the rest through")
           ->excludes(list);
+  command.add_flag("--unattended", options.is_unattended)->group("");
   declare_room_options(command, options.room)->excludes(list)->excludes(give_up);
   command
       .add_option("--listen", options.listen, "An IP address or an interface (default: as the mount had it)")

@@ -51,6 +51,11 @@ struct MountOptions {
   std::string job{kNamelessJob};
   // The same in each restart of the job.
   std::string lineage{kNamelessJob};
+  // For `cistern run` in a job that Slurm may requeue: its names so far, the latest first.
+  bool may_be_requeued = false;
+  std::vector<std::string> earlier_jobs;
+  // It is the recovery of such an attempt, which nobody has asked for.
+  bool is_unattended = false;
   uint32_t nodes = 1;
   uint32_t rank = 0;
   std::string job_dir;
@@ -59,9 +64,11 @@ struct MountOptions {
   std::optional<double> meet_timeout_seconds;
   double recheck_seconds = 30;
   std::optional<uint32_t> copies;
+  std::string failure_domain;
   std::string fsync = "local";
   std::string on_conflict = "later";
   std::string read_source = "auto";
+  std::optional<double> drain_every_seconds;
   std::optional<double> drain_limit;
   double drain_overlap = kUsualOverlap;
   std::optional<uint32_t> drain_streams;
@@ -118,6 +125,7 @@ struct RecoverOptions {
   std::optional<double> meet_timeout_seconds;
   bool list = false;
   bool give_up = false;
+  bool is_unattended = false;
   RoomOptions room;
 };
 

@@ -33,8 +33,10 @@ struct DrainSummary {
   std::optional<double> limit_bytes_per_second;
   uint64_t job_pending_bytes = 0;
   std::optional<std::string> error;
+  double seconds_at_risk = 0;
 };
-CISTERN_JSON(DrainSummary, copies, overlap_target, limit_bytes_per_second, job_pending_bytes, error)
+CISTERN_JSON(DrainSummary, copies, overlap_target, limit_bytes_per_second, job_pending_bytes, error,
+             seconds_at_risk)
 
 struct NodeSummary {
   uint32_t rank = 0;

@@ -75,6 +75,8 @@ void expose_job(Exposition& metrics, const NodeStatus& status) {
                 drain.job_pending_bytes);
   metrics.gauge("drain_complete_timestamp_seconds", "The backing store has all that was finished until then.",
                 drain.complete_until);
+  metrics.gauge("job_work_at_risk_seconds", "The work that a loss of all nodes would cost.",
+                drain.seconds_at_risk);
   metrics.gauge("drain_held_up", "Whether an error holds the drain up.", drain.error.has_value());
   metrics.gauge("drain_behind", "Whether a checkpoint began before the last had drained.",
                 checkpoints.behind);
@@ -107,6 +109,8 @@ std::string render_metrics(const NodeStatus& status, const BySource<ReadTimes>& 
                  {"rank", std::to_string(status.rank)},
                  {"mount_point", status.mount_point},
                  {"backing", status.backing}});
+  metrics.begin("restarts_total", "counter", "How often this mount's daemon has died and been replaced.");
+  metrics.add({}, status.restarts);
   metrics.gauge("in_touch", "Whether this node is in touch with its job.", status.in_touch);
   metrics.begin("read_bytes_total", "counter", "What was read, but for what the kernel answered alone.");
   for (size_t source = 0; source < kSources.size(); ++source)

@@ -88,7 +88,10 @@ std::string heading(const JobSummary& summary) {
          tile("Checkpoints", std::to_string(checkpoints.count)) +
          tile("Their period", span_if(checkpoints.last_period_seconds)) +
          tile(has_all ? "Spent writing them" : "Spent writing the latest", format_span(stalls)) +
-         tile("Undrained", format_size(summary.drain.job_pending_bytes)) + "</dl>\n";
+         tile("Undrained", format_size(summary.drain.job_pending_bytes)) +
+         (summary.drain.seconds_at_risk > 0 ? tile("Work at risk", format_span(summary.drain.seconds_at_risk))
+                                            : "") +
+         "</dl>\n";
 }
 
 std::string advice_section(const JobSummary& summary) {

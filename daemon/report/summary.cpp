@@ -103,7 +103,7 @@ JobSummary summarise(std::span<const NodeRecord> records) {
                      .as_of = moment(newest),
                      .checkpoints = checkpoints_of(records),
                      .drain = {drain.copies, drain.overlap_target, drain.limit_bytes_per_second,
-                               drain.job_pending_bytes, drain.error}};
+                               drain.job_pending_bytes, drain.error, drain.seconds_at_risk}};
   for (uint32_t rank = 0; rank < newest.nodes; ++rank) summary.missing_ranks.insert(rank);
   for (const NodeRecord& record : records) {
     const NodeStatus& own = record.status;

@@ -80,6 +80,7 @@ Result<> make_mount_point(const filesystem::path& mount_point) {
 }
 
 Result<UniqueFd> HostMount::attach() {
+  if (is_mounted_) return std::move(device_);
   TRY(make_mount_point(mount_point_));
   auto device = mount_device(std::move(device_), mount_point_, options_);
   if (device) return device;

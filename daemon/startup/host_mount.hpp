@@ -20,14 +20,18 @@ Result<> make_mount_point(const std::filesystem::path& mount_point);
 // A mount that all of the node sees.
 class HostMount final : public MountSite {
  public:
-  HostMount(UniqueFd device, std::filesystem::path mount_point, DeviceOptions options)
-      : device_(std::move(device)), mount_point_(std::move(mount_point)), options_(std::move(options)) {}
+  HostMount(UniqueFd device, bool is_mounted, std::filesystem::path mount_point, DeviceOptions options)
+      : device_(std::move(device)),
+        is_mounted_(is_mounted),
+        mount_point_(std::move(mount_point)),
+        options_(std::move(options)) {}
 
   Result<UniqueFd> attach() override;
   Result<> detach(bool lazily) override { return unmount_device(mount_point_, lazily); }
 
  private:
   UniqueFd device_;
+  bool is_mounted_;
   std::filesystem::path mount_point_;
   DeviceOptions options_;
 };

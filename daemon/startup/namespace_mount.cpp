@@ -41,16 +41,18 @@ Result<> build_view(const UniqueFd& socket, const std::filesystem::path& mount_p
   // The kernel wants it opened in the namespace of the mount.
   LET(UniqueFd opened, open_device());
   LET(const UniqueFd device, mount_device(std::move(opened), mount_point, options));
-  TRY(send_descriptor(socket, device));
-  TRY(send_descriptor(socket, UniqueFd(::open("/proc/self/ns/mnt", O_RDONLY))));
-  return is_user_namespace ? send_descriptor(socket, UniqueFd(::open("/proc/self/ns/user", O_RDONLY)))
-                           : Result<>{};
+  TRY(send_descriptor(socket, device.get()));
+  TRY(send_descriptor(socket, ::open("/proc/self/ns/mnt", O_RDONLY)));
+  return is_user_namespace ? send_descriptor(socket, ::open("/proc/self/ns/user", O_RDONLY)) : Result<>{};
 }
 
 }  // namespace
 
 Result<std::unique_ptr<NamespaceMount>> NamespaceMount::create(const std::filesystem::path& mount_point,
-                                                               const DeviceOptions& options) {
+                                                               const DeviceOptions& options,
+                                                               SupervisorLink& supervisor) {
+  auto view = std::make_unique<NamespaceMount>(supervisor);
+  if (view->device_) return view;
   TRY(make_mount_point(mount_point));
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
@@ -75,14 +77,17 @@ Result<std::unique_ptr<NamespaceMount>> NamespaceMount::create(const std::filesy
                 printable(mount_point.native()),
                 ours.receive().value_or(Json::object()).value("cause", "its process died"));
   }
-  auto view = std::make_unique<NamespaceMount>();
+
   LET(view->device_, receive_descriptor(ours.socket()));
   LET(view->mount_namespace_, receive_descriptor(ours.socket()));
   view->user_namespace_ = receive_descriptor(ours.socket()).value_or(UniqueFd());
+  supervisor.hand_over(Held::kMountNamespace, view->mount_namespace_.get());
+  supervisor.hand_over(Held::kUserNamespace, view->user_namespace_.get());
   return view;
 }
 
 Result<> NamespaceMount::detach(bool /*lazily*/) {
+  supervisor_.let_go();
   mount_namespace_ = {};
   return {};
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/layer.hpp"
+#include "daemon/supervisor/supervisor_link.hpp"
 #include "fs/fuse/mount.hpp"
 
 namespace cistern::daemon {
@@ -9,9 +10,15 @@ namespace cistern::daemon {
 // namespace too. The daemon stays outside both, and so sees the backing directory and its owners as they are.
 class NamespaceMount final : public MountSite {
  public:
-  // It forks, so it comes before UCX starts.
+  // Unless there is one to inherit. It forks, so it comes before UCX starts.
   static Result<std::unique_ptr<NamespaceMount>> create(const std::filesystem::path& mount_point,
-                                                        const DeviceOptions& options);
+                                                        const DeviceOptions& options,
+                                                        SupervisorLink& supervisor);
+  explicit NamespaceMount(SupervisorLink& supervisor)
+      : supervisor_(supervisor),
+        device_(supervisor.inherit(Held::kDevice)),
+        mount_namespace_(supervisor.inherit(Held::kMountNamespace)),
+        user_namespace_(supervisor.inherit(Held::kUserNamespace)) {}
 
   Result<UniqueFd> attach() override { return std::move(device_); }
   // The mount goes with the last process that is inside.
@@ -22,6 +29,7 @@ class NamespaceMount final : public MountSite {
   [[nodiscard]] std::vector<std::string> namespace_paths() const;
 
  private:
+  const SupervisorLink& supervisor_;
   UniqueFd device_;
   UniqueFd mount_namespace_;
   UniqueFd user_namespace_;

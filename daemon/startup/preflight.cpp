@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "daemon/cache/cache_choice.hpp"
 #include "daemon/cache/scratch.hpp"
 #include "daemon/startup/host_mount.hpp"
 #include "daemon/startup/process.hpp"
@@ -26,60 +27,6 @@ Result<> claim_mount_point(const MountOptions& options, const filesystem::path& 
               "the mount point {0} is busy: another daemon is starting or draining there; wait for it with "
               "`cistern unmount {0}`",
               printable(mount_point.native()));
-}
-
-Result<filesystem::path> default_cache(const MountOptions& options, const filesystem::path& mount_point,
-                                       const filesystem::path& backing) {
-  LET(const filesystem::path scratch, find_local_scratch(options.scratch, {backing, mount_point}));
-  clear_old_files(scratch);
-  if (const auto bootstrap = private_folder("/tmp"); bootstrap && *bootstrap != scratch)
-    clear_old_files(*bootstrap);
-  return scratch / key_of(fmt::format("{}\n{}\n{}\n{}", mount_point.native(), backing.native(), options.job,
-                                      options.view));
-}
-
-// Each has taken its default size from the same free space.
-void share_devices(const std::vector<CacheOption>& asked, std::vector<CacheDirectory>& caches) {
-  std::map<dev_t, std::vector<CacheDirectory*>> by_device;
-  for (size_t index = 0; index < caches.size(); ++index) {
-    if (struct stat status{}; !asked[index].size && ::stat(caches[index].path().c_str(), &status) == 0)
-      by_device[status.st_dev].push_back(&caches[index]);
-  }
-  for (const auto& [device, sharers] : by_device) {
-    if (sharers.size() == 1) continue;
-    uint64_t reusable = 0;
-    for (const CacheDirectory* const cache : sharers) reusable += space_taken_in(cache->data());
-    const uint64_t size =
-        default_cache_size(sharers.front()->path(), reusable).value_or(sharers.front()->size());
-    for (CacheDirectory* const cache : sharers) cache->set_size(size / sharers.size());
-  }
-}
-
-Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options,
-                                                const filesystem::path& mount_point,
-                                                const filesystem::path& backing) {
-  std::vector<CacheDirectory> caches;
-  std::set<filesystem::path> paths;
-  for (const CacheOption& asked : options.caches) {
-    LET(const filesystem::path folder,
-        asked.folder.empty() ? default_cache(options, mount_point, backing) : filesystem::path(asked.folder));
-    const filesystem::path path = resolve_mount_point(folder);
-    if (is_within(path, backing) || is_within(path, mount_point)) {
-      return fail(
-          EINVAL,
-          "the cache {} is inside the backing directory or the mount point; name a local folder outside both",
-          printable(folder.native()));
-    }
-    if (!paths.insert(path).second)
-      return fail(EINVAL, "the cache {} is named twice; give each --cache a folder of its own",
-                  printable(folder.native()));
-    LET(CacheDirectory cache, CacheDirectory::open(path, asked.size));
-    // The default is keyed by the job, so no other would find it.
-    if (!asked.folder.empty()) TRY(cache.make_lasting());
-    caches.push_back(std::move(cache));
-  }
-  share_devices(options.caches, caches);
-  return caches;
 }
 
 filesystem::path default_job_directory(const MountOptions& options, const NodeEnvironment& environment) {
@@ -108,6 +55,43 @@ filesystem::path usable_meeting_place(const filesystem::path& backing) {
   return places.back();
 }
 
+void describe_setup(const NodeEnvironment& environment, const MountOptions& options, SetupNote& setup) {
+  setup.set_mount_point(environment.mount_point);
+  setup.set_backing(environment.backing_path);
+  for (const CacheDirectory* const tier : environment.tiers()) {
+    SetupNote::Cache& cache = *setup.add_caches();
+    cache.set_folder(tier->path().parent_path());
+    cache.set_size(tier->size());
+    cache.set_is_sized_by_user(tier->headroom() == 0);
+  }
+  setup.set_main_tier(environment.main_tier);
+  setup.set_job_directory(environment.job_directory);
+  setup.set_nodes(options.nodes);
+  setup.set_rank(options.rank);
+}
+
+Result<NodeEnvironment> resume_environment(MountOptions& options, const SetupNote& setup) {
+  options.nodes = setup.nodes();
+  options.rank = setup.rank();
+  if (!options.job_dir.empty()) options.job_dir = setup.job_directory();
+  LET(Backing backing, Backing::open(setup.backing()));
+  std::vector<CacheDirectory> caches;
+  for (const SetupNote::Cache& known : setup.caches()) {
+    LET(CacheDirectory cache, CacheDirectory::open(known.folder(), known.size()));
+    cache.set_sized_by_user(known.is_sized_by_user());
+    caches.push_back(std::move(cache));
+  }
+  const auto main = caches.begin() + setup.main_tier();
+  NodeEnvironment environment{setup.mount_point(), setup.backing(),       std::move(backing),
+                              std::move(*main),    setup.job_directory(), this_machine()};
+  caches.erase(main);
+  environment.main_tier = setup.main_tier();
+  environment.further_caches = std::move(caches);
+  environment.self.set_resumes(true);
+  TRY(attach_cache(environment, options));
+  return environment;
+}
+
 Result<NodeEnvironment> run_preflight(MountOptions& options, const filesystem::path& mount_point,
                                       ControlEndpoint& endpoint) {
   TRY(check_descriptor_limit());
@@ -120,6 +104,7 @@ Result<NodeEnvironment> run_preflight(MountOptions& options, const filesystem::p
   const filesystem::path backing_path = resolve_mount_point(options.backing);
   TRY(claim_mount_point(options, mount_point, backing_path, endpoint));
   if (!options.job_dir.empty()) options.job_dir = resolve_mount_point(options.job_dir);
+  if (!options.scratch.empty()) options.scratch = resolve_mount_point(options.scratch);
   if ((is_within(options.job_dir, mount_point) && !options.in_place) || options.job_dir == backing_path) {
     return fail(
         EINVAL,
@@ -131,7 +116,7 @@ Result<NodeEnvironment> run_preflight(MountOptions& options, const filesystem::p
   if (main == caches.end()) main = caches.begin();
   NodeEnvironment environment{mount_point,      backing_path,    std::move(*backing),
                               std::move(*main), options.job_dir, this_machine()};
-  environment.self.set_read_only(options.read_only);
+
   environment.main_tier = main - caches.begin();
   caches.erase(main);
   environment.further_caches = std::move(caches);

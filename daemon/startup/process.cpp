@@ -68,7 +68,7 @@ void bound_crash_log(const CacheDirectory& cache) {
     std::filesystem::resize_file(cache.crash_log(), 0, error);
 }
 
-void settle_process(const MountOptions& options, const CacheDirectory& cache) {
+void settle_process(const MountOptions& options, const CacheDirectory& cache, bool resumes) {
   spdlog::drop("cisternd");
   // On its own thread, which a frozen disk may hold up.
   spdlog::init_thread_pool(kQueuedLines, 1);
@@ -76,8 +76,8 @@ void settle_process(const MountOptions& options, const CacheDirectory& cache) {
       "cisternd", cache.log().native(), kLogSize, 1));
   spdlog::flush_on(spdlog::level::info);
   if (!options.foreground || options.scope == MountScope::kJob) {
-    const UniqueFd crashes(
-        ::open(cache.crash_log().c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600));
+    const UniqueFd crashes(::open(cache.crash_log().c_str(),
+                                  O_WRONLY | O_CREAT | (resumes ? 0 : O_TRUNC) | O_APPEND | O_CLOEXEC, 0600));
     ::dup2(crashes.get(), STDOUT_FILENO);
     ::dup2(crashes.get(), STDERR_FILENO);
   }

@@ -17,8 +17,8 @@ Result<> choose_cpus(const MountOptions& options);
 
 // As --workers says; or else by the CPUs that it may use, and the fastest link.
 Tuning choose_tuning(const MountOptions& options);
-// Its log, umask, working directory and limits.
-void settle_process(const MountOptions& options, const CacheDirectory& cache);
+// Its log, umask, working directory and limits. One that `resumes` keeps its predecessor's last words.
+void settle_process(const MountOptions& options, const CacheDirectory& cache, bool resumes = false);
 
 // Of open files and locked memory, as far as it may.
 void raise_limits();

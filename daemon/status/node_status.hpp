@@ -121,12 +121,14 @@ struct JobDrain {
   std::optional<double> seconds_left;
   std::optional<std::string> activity;
   std::optional<double> complete_until;
+  double seconds_at_risk = 0;
+  std::optional<double> next_at;
   uint64_t paths = 0;
   std::vector<std::string> first_paths;
   std::optional<std::string> error;
 };
 CISTERN_JSON(JobDrain, pending_bytes, pending_records, bytes_to_upload, bytes_per_second, seconds_left,
-             activity, complete_until, paths, first_paths, error)
+             activity, complete_until, paths, first_paths, error, seconds_at_risk, next_at)
 
 // Here `pending_bytes` is the node's own.
 struct NodeDrain : JobDrain {
@@ -145,7 +147,7 @@ struct NodeDrain : JobDrain {
 CISTERN_JSON(NodeDrain, pending_bytes, pending_records, bytes_to_upload, bytes_per_second, seconds_left,
              activity, complete_until, paths, first_paths, error, job_pending_bytes, copies,
              unprotected_bytes, job_unprotected_bytes, lost, paced, unpaced_because, allowed_bytes_per_second,
-             limit_bytes_per_second, overlap_target, streams)
+             limit_bytes_per_second, overlap_target, streams, seconds_at_risk, next_at)
 
 struct CheckpointStatus {
   uint64_t number = 0;
@@ -191,12 +193,14 @@ CISTERN_JSON(BypassStatus, read_bytes, mapped_bytes)
 
 struct NodeStatus {
   int pid = 0;
+  uint64_t restarts = 0;
   std::string version;
   std::string mount_point;
   std::string backing;
   std::string job;
   std::string job_dir;
   std::string host;
+  std::optional<std::string> failure_domain;
   bool ending = false;
   uint32_t rank = 0;
   uint32_t members = 0;
@@ -232,6 +236,6 @@ CISTERN_JSON(NodeStatus, pid, version, mount_point, backing, job, job_dir, host,
              sequencer, follower, epoch, in_touch, lost_ranks, address, transport, transport_bytes,
              rdma_copied_bytes, workers, worker_bytes, alerts, control_messages, read_only, passthrough,
              passthrough_reason, read_bytes, read_bytes_note, bypass, sources, cache, plan, drain,
-             checkpoints, overflow, metrics, log)
+             checkpoints, overflow, metrics, log, restarts, failure_domain)
 
 }  // namespace cistern::daemon

@@ -41,7 +41,7 @@ OverflowStatus report_overflow(const Overflow& overflow) {
 }
 
 std::vector<AlertStatus> report_alerts(const Alerts& alerts) {
-  static constexpr std::array kKinds{"rdma", "transfer", "copy", "drain", "conflict"};
+  static constexpr std::array kKinds{"rdma", "transfer", "copy", "drain", "conflict", "restart"};
   std::vector<AlertStatus> all;
   for (const auto& [kind, alert] : alerts.standing())
     all.push_back({kKinds.at(std::to_underlying(kind)), alert.count, alert.text});
@@ -51,8 +51,13 @@ std::vector<AlertStatus> report_alerts(const Alerts& alerts) {
 }  // namespace
 
 StatusReporter::StatusReporter(Node& node, const NodeEnvironment& environment, const MountOptions& options,
-                               const Mount& mount, Address metrics)
-    : node_(node), environment_(environment), options_(options), mount_(mount), metrics_(std::move(metrics)) {
+                               const Mount& mount, uint64_t restarts, Address metrics)
+    : node_(node),
+      environment_(environment),
+      options_(options),
+      mount_(mount),
+      restarts_(restarts),
+      metrics_(std::move(metrics)) {
   node.peers.rpc.serve(this, &StatusReporter::on_report);
 }
 
@@ -72,6 +77,8 @@ Task<NodeStatus> StatusReporter::own() {
 
   NodeStatus status;
   status.pid = ::getpid();
+  status.restarts = restarts_;
+  status.failure_domain = known_if(!options_.failure_domain.empty(), printable(options_.failure_domain));
   status.version = CISTERN_VERSION;
   status.mount_point = printable(environment_.mount_point.native());
   status.backing = printable(environment_.backing_path.native());
@@ -161,8 +168,8 @@ Task<std::vector<Json>> StatusReporter::all() {
 }
 
 JobDrain report_drain(const DrainStatus& state) {
-  static constexpr std::array kActivities{"idle", "uploading", "publishing", "awaiting_pause",
-                                          "awaiting_close"};
+  static constexpr std::array kActivities{"idle",           "uploading",      "publishing",
+                                          "awaiting_pause", "awaiting_close", "awaiting_interval"};
   JobDrain drain;
   drain.pending_bytes = state.pending_bytes();
   drain.pending_records = state.pending_records();
@@ -172,6 +179,8 @@ JobDrain report_drain(const DrainStatus& state) {
   drain.seconds_left = known_if(state.has_seconds_left(), state.seconds_left());
   drain.activity = kActivities.at(static_cast<size_t>(state.activity()) % kActivities.size());
   drain.complete_until = state.has_complete_until() ? to_moment(state.complete_until()) : seconds_now();
+  drain.seconds_at_risk = state.seconds_at_risk();
+  drain.next_at = known_if(state.has_next_drain(), to_moment(state.next_drain()));
   drain.paths = state.paths();
   drain.first_paths = std::vector<std::string>(state.first_paths().begin(), state.first_paths().end());
   drain.error = known_if(!state.error().empty(), state.error());

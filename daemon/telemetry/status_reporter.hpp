@@ -14,7 +14,7 @@ namespace cistern::daemon {
 class StatusReporter {
  public:
   StatusReporter(Node& node, const NodeEnvironment& environment, const MountOptions& options,
-                 const Mount& mount, Address metrics);
+                 const Mount& mount, uint64_t restarts, Address metrics);
 
   Task<NodeStatus> own();
   // By rank. For a member that does not answer, only `rank` and `error`.
@@ -27,6 +27,7 @@ class StatusReporter {
   const NodeEnvironment& environment_;
   const MountOptions& options_;
   const Mount& mount_;
+  uint64_t restarts_;
   // Empty without any.
   Address metrics_;
 };

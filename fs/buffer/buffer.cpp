@@ -183,13 +183,14 @@ void Buffer::keep_copy(const ReplicaSpec& spec, const Blobs& blobs) {
   copy.blocks.assign(spec.blocks().begin(), spec.blocks().end());
   for (const BlockChecksum& block : copy.blocks) copy.bytes += block.length();
   keep(CommitId{spec.commit_id()}, std::move(copy));
+  note_owner(CommitId{spec.commit_id()}, FileId{spec.file()});
 }
 
 void Buffer::keep(CommitId commit_id, Undrained undrained) {
   const auto contents = contents_.lock();
   if (contents->undrained.contains(commit_id)) return;
   for (const auto& blob : undrained.blobs) {
-    if (undrained.own && !contents->kept_at.contains(blob->id))
+    if ((undrained.own || keeps_copies_) && !contents->kept_at.contains(blob->id))
       contents->kept_at[blob->id] = contents->kept.insert(contents->kept.end(), blob);
   }
   if (!undrained.own) partner_bytes_ += undrained.bytes;
@@ -260,7 +261,9 @@ uint64_t Buffer::unjournaled_bytes() const {
 
 void Buffer::note_owner(CommitId commit_id, FileId file) {
   const auto contents = contents_.lock();
-  for (const auto& blob : contents->undrained.at(commit_id).blobs) {
+  const auto commit = contents->undrained.find(commit_id);
+  if (commit == contents->undrained.end()) return;
+  for (const auto& blob : commit->second.blobs) {
     if (blob->owners.empty() || blob->owners.back() != file) blob->owners.push_back(file);
   }
 }
@@ -284,7 +287,7 @@ void Buffer::note_drained(const Retire& request) {
   std::vector<Blob*> blobs;
   for (const uint64_t commit_id : request.commit_ids()) {
     const auto drained = contents->undrained.find(CommitId{commit_id});
-    if (drained == contents->undrained.end() || !drained->second.own) continue;
+    if (drained == contents->undrained.end() || (!drained->second.own && !keeps_copies_)) continue;
     bytes += drained->second.bytes;
     for (const auto& blob : drained->second.blobs) blobs.push_back(blob.get());
   }

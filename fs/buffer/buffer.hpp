@@ -54,6 +54,9 @@ class Buffer {
   // These keep `blobs` until the drain retires the commit.
   CommitId commit(const Blobs& blobs, const std::vector<BlockChecksum>& blocks, uint64_t bytes);
   void keep_copy(const ReplicaSpec& spec, const Blobs& blobs);
+  // From now on copies stay after their drain, as this node's own writes do, for a restart without their
+  // writer.
+  void keep_drained_copies() { keeps_copies_ = true; }
   void note_journaled(CommitId commit_id);
   // Returns its bytes.
   uint64_t retire(CommitId commit_id);
@@ -107,6 +110,7 @@ class Buffer {
   BlockingPool& syncing_;
   std::atomic<int64_t> uncommitted_bytes_ = 0;
   std::atomic<uint64_t> partner_bytes_ = 0;
+  std::atomic<bool> keeps_copies_ = false;
   WriteActivity activity_;
   uint64_t block_reports_ = 0;
 

@@ -55,14 +55,25 @@ std::optional<Extent> DirtyExtents::end_write(BlobWrite write, uint64_t length, 
   buffer_.activity().note_write(Clock::now());
   const auto [blob, blob_offset] = write.packed.value_or(Buffer::PackedRange{write.blob, write.offset});
   if (write.packed) ++packed_writes_;
-  if (patch_blobs_.empty() || patch_blobs_.back() != blob) patch_blobs_.push_back(blob);
-  if (unsynced_.empty() || unsynced_.back().lock() != blob) unsynced_.push_back(blob);
+  hold(blob);
   return Extent{write.offset, length, buffer_.rank(), blob->id, blob_offset};
 }
 
-void DirtyExtents::add(const Extent& extent, std::string_view data, bool append) {
+void DirtyExtents::hold(const std::shared_ptr<Blob>& blob) {
+  if (patch_blobs_.empty() || patch_blobs_.back() != blob) patch_blobs_.push_back(blob);
+  if (unsynced_.empty() || unsynced_.back().lock() != blob) unsynced_.push_back(blob);
+}
+
+void DirtyExtents::adopt(const std::shared_ptr<Blob>& blob, const Extent& extent, std::string_view data,
+                         bool append) {
+  hold(blob);
+  place(extent, append);
+  sum(extent, data);
+}
+
+void DirtyExtents::place(const Extent& extent, bool append) {
   if (uncommitted_bytes_ == 0) began_ = Clock::now();
-  checksummer_.add(extent.blob, extent.blob_offset, data);
+
   const auto fresh = static_cast<int64_t>(uncovered(patch_, extent.offset, extent.end()));
   uncommitted_bytes_ += fresh;
   if (extent.holder != kSpilled) local_bytes_ += fresh;

@@ -25,6 +25,8 @@ class DirtyExtents {
 
   [[nodiscard]] bool has_changes() const { return has_changes_; }
   [[nodiscard]] FileTime mtime() const { return mtime_; }
+  [[nodiscard]] const Layout& patch() const { return patch_; }
+  [[nodiscard]] bool only_appends() const { return only_appends_; }
   // Whether such a change would join others of the other kind. Appends then lose their claim to the end.
   [[nodiscard]] bool would_mix(bool append) const {
     return !patch_.changes_nothing() && only_appends_ != append;
@@ -40,11 +42,16 @@ class DirtyExtents {
   [[nodiscard]] bool is_spoilt() const { return !spoilt_.extents().empty(); }
 
   // Around `BlobWrite::run`, for one write at a time. Nothing may be committed or added in between. The bytes
-  // are then to be `add`ed; or, after any error, they may go to a spill instead.
+  // are then to be `place`d and `sum`med; or, after any error, they may go to a spill instead.
   BlobWrite begin_write(uint64_t offset, uint64_t length);
   std::optional<Extent> end_write(BlobWrite write, uint64_t length, bool has_worked);
   [[nodiscard]] bool is_writing() const { return writing_to_ != nullptr; }
-  void add(const Extent& extent, std::string_view data, bool append);
+  void place(const Extent& extent, bool append);
+  void sum(const Extent& extent, std::string_view data) {
+    checksummer_.add(extent.blob, extent.blob_offset, data);
+  }
+  // Both, for bytes that an earlier daemon has put into `blob`. They can be read once they are committed.
+  void adopt(const std::shared_ptr<Blob>& blob, const Extent& extent, std::string_view data, bool append);
   void truncate(uint64_t size);
   // Lays a patch that has no bytes of its own over it: holes, or a greater size.
   void reshape(const Layout& patch);
@@ -67,6 +74,7 @@ class DirtyExtents {
   static constexpr size_t kMaxBlocks = 100'000;
   static constexpr uint64_t kMaxBytesForAPeer = uint64_t{1} << 30U;
 
+  void hold(const std::shared_ptr<Blob>& blob);
   void prepare_blob(uint64_t offset, uint64_t end);
 
   Buffer& buffer_;

@@ -59,6 +59,8 @@ struct Envelope {
 struct alignas(64) Counter {
   std::atomic<uint64_t> read_bytes;
   std::atomic<uint64_t> mapped_bytes;
+  // In the first: the daemon has died, and its successor has revoked all its grants.
+  std::atomic<bool> is_void;
 };
 using Counters = std::array<Counter, 64>;
 

@@ -15,6 +15,11 @@ SharedCounters::SharedCounters()
     memory_ = {};
 }
 
+void SharedCounters::revoke_grants(const UniqueFd& memory) {
+  constexpr char kTrue = 1;
+  std::ignore = memory.write_at({&kTrue, 1}, offsetof(bypass::Counter, is_void));
+}
+
 SharedCounters::Totals SharedCounters::totals() const {
   bypass::Counters counters{};
   Totals totals;

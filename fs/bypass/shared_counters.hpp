@@ -18,6 +18,8 @@ class SharedCounters {
   // Empty if the kernel gives none.
   [[nodiscard]] const UniqueFd& memory() const { return memory_; }
   [[nodiscard]] Totals totals() const;
+  // For the memory of a daemon that has died.
+  static void revoke_grants(const UniqueFd& memory);
 
  private:
   UniqueFd memory_;

@@ -1,4 +1,5 @@
 #include "fs/drain/burst_runner.hpp"
+#include "fs/drain/plan/log_selection.hpp"
 
 namespace cistern::fs {
 namespace {
@@ -17,9 +18,8 @@ Async<> BurstRunner::run(Plan burst, Seq cut) {
   if (ready) co_await sequencer_.catch_up_homes();
   if (ready) ready = co_await check_.check(burst.steps, false);
   if (ready) ready = co_await log_.store_early_steps(burst);
-  // Dead daemons' versions may have been undone meanwhile.
-  if (!std::ranges::all_of(burst.consumed, [&](Seq seq) { return journal_.pending().contains(seq); }))
-    co_return Result<>{};
+  if (ready) co_await manifest_.withdraw();
+  if (!term_.is_active() || !is_pending(burst)) co_return Result<>{};
   if (ready) ready = log_.begin(burst);
   CO_TRY(ready);
   progress_.clear_stall();
@@ -31,6 +31,11 @@ Async<> BurstRunner::run(Plan burst, Seq cut) {
   planner_.cutter().forget_up_to(cut);
   co_await rescue_.withdraw();
   co_return Result<>{};
+}
+
+// Dead daemons' versions may have been undone since it was planned.
+bool BurstRunner::is_pending(const Plan& burst) const {
+  return std::ranges::all_of(burst.consumed, [&](Seq seq) { return journal_.pending().contains(seq); });
 }
 
 // If the store is full, it shortens the burst.
@@ -93,6 +98,7 @@ Task<> BurstRunner::publish(bool repeats) {
 // No holder lets go of anything before both journals have it for sure that it is not needed.
 Async<> BurstRunner::retire(std::vector<Seq> records, bool published) {
   Records retired = journal_.pending().select(records);
+  if (!published) co_await manifest_.withdraw();
   if (!published) CO_TRY(journal_.retire(records, log_.erasure()));
   CO_TRY(co_await log_.secure());
   const std::vector<BlobId> spills = co_await tracker_.release(std::move(retired), published);
@@ -133,28 +139,21 @@ Task<> BurstRunner::upload_ahead(const LossReport& losses) {
   co_await staging_.discard_unneeded(ahead, cut, &changes->files);
 }
 
-Task<> BurstRunner::drain_logs() {
+Task<> BurstRunner::drain_logs(bool may_make) {
   const std::vector<Seq> gone = replicas_.lost();
-  const std::set lost(gone.begin(), gone.end());
-  Records logs;
-  std::set<FileId> others;
-  for (const Record& record : journal_.pending().all()) {
-    const FileId id = id_of(record.entry());
-    const bool adds_lines = record.kind() == Record::WRITE && record.background() &&
-                            !record.patch().has_kept() && !record.entry().linked() &&
-                            !record.entry().removed() && planner_.is_published(id) &&
-                            !lost.contains(record.seq());
-    const bool is_at_end =
-        adds_lines &&
-        (record.append() || Layout(record.patch()).extents(0, tree_.present(id)->base().size()).empty());
-    if (!is_at_end || record.seq() > sequencer_.visible_seq()) others.insert(id);
-    if (!others.contains(id)) logs.put(record);
-  }
+  const Records logs = select_logs(
+      journal_.pending(), sequencer_.visible_seq(), {gone.begin(), gone.end()}, may_make, [&](FileId file) {
+        return planner_.is_published(file) ? std::optional(tree_.present(file)->base().size()) : std::nullopt;
+      });
   Plan lines = planner_.plan(logs, UINT64_MAX, {});
   if (lines.steps.empty()) co_return;
-  auto unhindered = co_await check_.check(lines.steps, false);
+  Result<> unhindered;
+  // A new log's upload must not hold all else up once its burst has begun.
+  if (may_make) unhindered = co_await await_uploads(lines);
+  if (unhindered) co_await sequencer_.catch_up_homes();
+  if (unhindered) unhindered = co_await check_.check(lines.steps, false);
   if (unhindered) unhindered = co_await log_.store_early_steps(lines);
-  if (!unhindered || !log_.begin(lines)) co_return;
+  if (!unhindered || demands_.is_suspended || !is_pending(lines) || !log_.begin(lines)) co_return;
   progress_.burst = std::move(lines);
   co_await publish(false);
 }

@@ -4,6 +4,7 @@
 #include "fs/drain/plan/look_ahead.hpp"
 #include "fs/drain/publish/publisher.hpp"
 #include "fs/drain/stall/stall_handler.hpp"
+#include "fs/drain/state/drain_manifest.hpp"
 #include "fs/drain/state/sweeper.hpp"
 
 namespace cistern::fs {
@@ -15,7 +16,8 @@ class BurstRunner {
               DrainProgress& progress, const DrainDemands& demands, BurstPlanner& planner,
               StallHandler& stalls, Sweeper& sweeper, const ReplicaMap& replicas, ReplicaTracker& tracker,
               PublishLog& log, BackingTree& tree, Staging& staging, OpenUnlinkedFiles& unlinked_files,
-              ConflictCheck& check, Publisher& publisher, Rescue& rescue, Pacer& pacer)
+              ConflictCheck& check, Publisher& publisher, Rescue& rescue, Pacer& pacer,
+              DrainManifest& manifest)
       : term_(term),
         sequencer_(sequencer),
         journal_(journal),
@@ -34,7 +36,8 @@ class BurstRunner {
         check_(check),
         publisher_(publisher),
         rescue_(rescue),
-        pacer_(pacer) {}
+        pacer_(pacer),
+        manifest_(manifest) {}
 
   // An error means that nothing of it was published. Once its first step is, errors are retried.
   Async<> run(Plan burst, Seq cut);
@@ -48,9 +51,11 @@ class BurstRunner {
   Task<> upload_ahead(const LossReport& losses);
   void forget_uploads_ahead() { look_ahead_ = {}; }
   // Lets appends to logs past a stall, since they are what tells the user that something is wrong.
-  Task<> drain_logs();
+  // With `may_make`, new logs and their directories go too.
+  Task<> drain_logs(bool may_make);
 
  private:
+  [[nodiscard]] bool is_pending(const Plan& burst) const;
   Async<> await_uploads(const Plan& burst);
   Async<> upload_what_fits(Plan& burst, Seq& cut);
   Task<> rebase(const Plan& burst);
@@ -74,6 +79,7 @@ class BurstRunner {
   Publisher& publisher_;
   Rescue& rescue_;
   Pacer& pacer_;
+  DrainManifest& manifest_;
   Instant next_look_ahead_;
   LookAhead look_ahead_;
 };

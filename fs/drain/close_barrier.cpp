@@ -9,7 +9,7 @@ constexpr Duration kLongestWaitForUploads = 500ms;
 
 CloseBarrier::CloseBarrier(Term& term, const Sequencer& sequencer, const Journal& journal,
                            const DrainProgress& progress, const DrainDemands& demands, BurstPlanner& planner,
-                           const ReplicaMap& replicas, Staging& staging)
+                           const ReplicaMap& replicas, Staging& staging, DrainManifest& manifest)
     : cluster_(term.cluster()),
       term_(term),
       sequencer_(sequencer),
@@ -18,7 +18,8 @@ CloseBarrier::CloseBarrier(Term& term, const Sequencer& sequencer, const Journal
       demands_(demands),
       planner_(planner),
       replicas_(replicas),
-      staging_(staging) {
+      staging_(staging),
+      manifest_(manifest) {
   term.serve(this, &CloseBarrier::on_await_uploads);
 }
 
@@ -69,6 +70,7 @@ Async<UploadState> CloseBarrier::on_await_uploads(const AwaitUploads& request) {
     co_return fail(EIO, "{}", uploaded.error().text());
   if (!uploaded) co_await cluster_.loop().sleep(kLongestWaitForUploads);
   state.set_done(uploaded.value_or(false));
+  if (state.done()) co_await manifest_.store();
   planner_.cutter().note_writing(FileId{request.directory()}, Clock::now());
   co_return state;
 }

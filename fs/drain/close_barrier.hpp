@@ -2,6 +2,7 @@
 
 #include "fs/drain/state/burst_planner.hpp"
 #include "fs/drain/state/drain_demands.hpp"
+#include "fs/drain/state/drain_manifest.hpp"
 #include "fs/drain/state/drain_progress.hpp"
 
 namespace cistern::fs {
@@ -11,7 +12,7 @@ class CloseBarrier {
  public:
   CloseBarrier(Term& term, const Sequencer& sequencer, const Journal& journal, const DrainProgress& progress,
                const DrainDemands& demands, BurstPlanner& planner, const ReplicaMap& replicas,
-               Staging& staging);
+               Staging& staging, DrainManifest& manifest);
 
  private:
   [[nodiscard]] bool may_plan_closing(Seq closing) const;
@@ -27,6 +28,7 @@ class CloseBarrier {
   BurstPlanner& planner_;
   const ReplicaMap& replicas_;
   Staging& staging_;
+  DrainManifest& manifest_;
   // The uploads that calls of `close` wait for.
   std::shared_ptr<const Plan> uploads_;
   Instant next_plan_;

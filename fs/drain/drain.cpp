@@ -15,7 +15,7 @@ Drain::Drain(Term& term, Sequencer& sequencer, const Journal& journal, DrainProg
              DrainDemands& demands, BurstPlanner& planner, BurstRunner& runner, StallHandler& stalls,
              GiveUp& give_up, Sweeper& sweeper, const ReplicaMap& replicas, ReplicaScheduler& scheduler,
              PublishLog& log, Staging& staging, StaleUploads& stale, WriterRecovery& writer_recovery,
-             Pacer& pacer)
+             Pacer& pacer, DrainInterval& interval)
     : cluster_(term.cluster()),
       term_(term),
       sequencer_(sequencer),
@@ -33,7 +33,8 @@ Drain::Drain(Term& term, Sequencer& sequencer, const Journal& journal, DrainProg
       staging_(staging),
       stale_(stale),
       writer_recovery_(writer_recovery),
-      pacer_(pacer) {
+      pacer_(pacer),
+      interval_(interval) {
   term.on_epoch([this](const Epoch&) { demands_.changed.notify_all(); });
   term.spawn([this] { return run(); });
 }
@@ -66,7 +67,8 @@ Task<> Drain::run() {
 
 Task<> Drain::stall(Error error, FileTime attempted) {
   const bool lasts = !is_transient(error) && journal_.database().health();
-  if (term_.is_active() && lasts && !progress_.burst && !log_.is_giving_up()) co_await runner_.drain_logs();
+  if (term_.is_active() && lasts && !progress_.burst && !log_.is_giving_up())
+    co_await runner_.drain_logs(false);
   co_await stalls_.hold(std::move(error), attempted);
 }
 
@@ -87,7 +89,9 @@ Task<> Drain::advance() {
   if (progress_.burst) co_return co_await runner_.publish(true);
   const FileTime attempted = file_time_now();
   planner_.note_new_records();
-  Seq cut = std::min(std::max({planner_.cutter().cut(Clock::now()), demands_.forced, planner_.settled()}),
+  const Seq complete = planner_.cutter().cut(Clock::now());
+  const bool holds_back = interval_.holds_back() && replicas_.lost().empty();
+  Seq cut = std::min(std::max({holds_back ? 0 : complete, demands_.forced, planner_.settled()}),
                      sequencer_.visible_seq());
   if (planner_.has_work(cut)) co_await settle(cut);
   // Until all members have answered, nobody can tell what is lost.
@@ -98,13 +102,7 @@ Task<> Drain::advance() {
   }
   const LossReport losses = planner_.assess();
   cut = std::min(cut, losses.safe_cut);
-  if (planner_.has_work(cut)) {
-    Plan burst = planner_.plan(journal_.pending(), cut, losses);
-    const FileTime began = file_time_now();
-    const auto drained = co_await runner_.run(std::move(burst), cut);
-    if (!drained) co_await stall(drained.error(), began);
-    co_return;
-  }
+  if (planner_.has_work(cut)) co_return co_await run_burst(cut, losses);
 
   // One that is waited for comes after the records that are, which may be the last to need a hidden file.
   if (demands_.sweep_wanted ? !planner_.has_work(std::min(demands_.forced, losses.safe_cut))
@@ -118,10 +116,33 @@ Task<> Drain::advance() {
       co_return co_await stall(planner_.describe(of_open), attempted);
   }
   progress_.clear_stall();
-  co_await runner_.upload_ahead(losses);
+  if (holds_back) co_await let_logs_through();
+  // Else it would send what the job is about to delete.
+  if (!interval_.is_set()) co_await runner_.upload_ahead(losses);
   progress_.advanced.notify_all();
   if (!planner_.has_work(std::min(demands_.forced, sequencer_.visible_seq())))
     co_await demands_.changed.wait(kTick);
+}
+
+Task<> Drain::run_burst(Seq cut, const LossReport& losses) {
+  Plan burst = planner_.plan(journal_.pending(), cut, losses);
+  const FileTime began = file_time_now();
+  FileTime saved_at = 0;
+  for (const Step& step : burst.steps) {
+    if (step.kind == Step::Kind::kPut && !step.background) saved_at = std::max(saved_at, step.entry.ctime());
+  }
+  const auto drained = co_await runner_.run(std::move(burst), cut);
+  if (!drained) co_return co_await stall(drained.error(), began);
+  // One without a new file must not put the next checkpoint off.
+  if (saved_at != 0 && !planner_.has_work(cut)) interval_.note_drained(began, saved_at);
+}
+
+Task<> Drain::let_logs_through() {
+  if (Clock::now() < logs_due_ || journal_.last_seq() == logs_seen_) co_return;
+  // Their confirmations may yet be on the way.
+  logs_seen_ = journal_.pending().unconfirmed().empty() ? sequencer_.visible_seq() : 0;
+  co_await runner_.drain_logs(true);
+  logs_due_ = Clock::now() + BurstCutter::kPause;
 }
 
 // A closed file whose confirmation is still on its way must not be overtaken by its marker.

@@ -17,8 +17,8 @@ class Drain final : public SequencerHooks {
   Drain(Term& term, Sequencer& sequencer, const Journal& journal, DrainProgress& progress,
         DrainDemands& demands, BurstPlanner& planner, BurstRunner& runner, StallHandler& stalls,
         GiveUp& give_up, Sweeper& sweeper, const ReplicaMap& replicas, ReplicaScheduler& scheduler,
-        PublishLog& log, Staging& staging, StaleUploads& stale, WriterRecovery& writer_recovery,
-        Pacer& pacer);
+        PublishLog& log, Staging& staging, StaleUploads& stale, WriterRecovery& writer_recovery, Pacer& pacer,
+        DrainInterval& interval);
 
   Result<> may_leave(Rank rank) override;
   // Returns when no burst is half published and no hidden file is left.
@@ -29,6 +29,8 @@ class Drain final : public SequencerHooks {
   Task<> run();
   // One round.
   Task<> advance();
+  Task<> run_burst(Seq cut, const LossReport& losses);
+  Task<> let_logs_through();
   Task<> settle(Seq cut);
   // For an error between two bursts.
   Task<> stall(Error error, FileTime attempted);
@@ -52,6 +54,10 @@ class Drain final : public SequencerHooks {
   StaleUploads& stale_;
   WriterRecovery& writer_recovery_;
   Pacer& pacer_;
+  DrainInterval& interval_;
+  // When logs are next let past the interval, and the last record that they have been looked for in.
+  Instant logs_due_;
+  Seq logs_seen_ = 0;
 };
 
 }  // namespace cistern::fs

@@ -67,14 +67,18 @@ DrainStatus DrainReporter::survey_backlog() const {
   DrainStatus state;
   uint64_t bytes = 0;
   uint64_t files = 0;
+  bool has_saves = false;
   for (const Record& record : journal_.pending().all()) {
     bytes += stored_bytes(record.patch());
     files += record.kind() == Record::WRITE && record.confirmed() ? 1 : 0;
+    has_saves = has_saves || (record.kind() == Record::WRITE && record.confirmed() && !record.background());
     if (!state.has_complete_until() && (!is_unconfirmed(record) || record.flushed()))
       state.set_complete_until(record.time());
   }
   state.set_pending_records(journal_.pending().size());
   state.set_pending_bytes(bytes);
+  if (has_saves) state.set_seconds_at_risk(in_seconds(interval_.work_at_risk()));
+  if (interval_.holds_back()) state.set_next_drain(interval_.due());
 
   const UploadThroughput& pace = staging_.pace();
   const size_t steps_left =
@@ -97,6 +101,7 @@ DrainStatus DrainReporter::survey_backlog() const {
   state.set_activity(journal_.pending().empty()   ? DrainStatus::IDLE
                      : progress_.burst            ? DrainStatus::PUBLISHING
                      : pace.is_running()          ? DrainStatus::UPLOADING
+                     : interval_.holds_back()     ? DrainStatus::AWAITING_INTERVAL
                      : state.has_complete_until() ? DrainStatus::AWAITING_PAUSE
                                                   : DrainStatus::AWAITING_CLOSE);
   return state;

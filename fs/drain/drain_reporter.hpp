@@ -11,7 +11,8 @@ class DrainReporter {
  public:
   DrainReporter(const Cluster& cluster, const Journal& journal, const DrainProgress& progress,
                 const DrainDemands& demands, const StallHandler& stalls, const ReplicaMap& replicas,
-                const PublishLog& log, const Staging& staging, const Pacer& pacer)
+                const PublishLog& log, const Staging& staging, const Pacer& pacer,
+                const DrainInterval& interval)
       : cluster_(cluster),
         journal_(journal),
         progress_(progress),
@@ -20,7 +21,8 @@ class DrainReporter {
         replicas_(replicas),
         log_(log),
         staging_(staging),
-        pacer_(pacer) {}
+        pacer_(pacer),
+        interval_(interval) {}
 
   // All but `done`, for a wait that began at `since`.
   [[nodiscard]] DrainStatus report(const AwaitDrain& request, Seq upto, FileTime since) const;
@@ -51,6 +53,7 @@ class DrainReporter {
   const PublishLog& log_;
   const Staging& staging_;
   const Pacer& pacer_;
+  const DrainInterval& interval_;
   // Without details, and with them.
   mutable std::array<Backlog, 2> backlogs_;
 };

@@ -32,7 +32,7 @@ Async<> GiveUp::run() {
   const LossReport losses = planner_.assess(is_asked);
   CO_TRY(co_await rescue_.copy(losses));
   CO_LET(const Salvage::GiveUpResult settlement,
-         co_await salvage_.settle(is_asked || !losses.is_unsynced_tail));
+         co_await salvage_.settle(!planner_.is_unattended() && (is_asked || !losses.is_unsynced_tail)));
 
   std::vector<Seq> records;
   for (const Record& record : journal_.pending().all()) {

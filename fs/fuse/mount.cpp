@@ -5,9 +5,11 @@
 
 #include <shared_mutex>
 
+#include "fs/fuse/dispatcher.hpp"
 #include "fs/fuse/ops/operations.hpp"
 #include "fs/fuse/session/passthrough.hpp"
 #include "fs/fuse/session/request_threads.hpp"
+#include "transport/rpc/secret.hpp"
 
 namespace cistern::fs {
 namespace {
@@ -27,24 +29,45 @@ void log_libfuse(fuse_log_level /*level*/, const char* format, va_list arguments
 
 class FuseMount final : public Mount {
  public:
-  FuseMount(Loop& loop, MountSite& site, MountRules rules) : loop_(loop), site_(site), rules_(rules) {}
+  FuseMount(Loop& loop, Ledger& ledger, MountSite& site, MountRules rules)
+      : loop_(loop), ledger_(ledger), site_(site), rules_(rules) {}
   ~FuseMount() override { close(); }
 
   Result<> start(const Vfs& vfs, int probe, bool is_job_read_only, std::function<void()> ended) override {
-    adapter_ = std::make_unique<Adapter>(
-        vfs, AsyncReplies(loop_, deferred_), [this](fuse_conn_info& connection) { negotiate(connection); },
-        rules_.no_flush);
+    adapter_.reset(new Adapter{vfs, AsyncReplies(loop_, ledger_, deferred_),
+                               [this](fuse_conn_info& connection) { negotiate(connection); },
+                               DirectoryCursors(vfs.tree, ledger_), rules_.no_flush});
     TRY(mount());
+    ConnectionNote connection;
+    ledger_.take<ConnectionNote>([&](ConnectionNote known, Ledger::Note note) {
+      connection = std::move(known);
+      connection_note_ = std::move(note);
+    });
+    const bool is_new = connection.greeting().empty();
+    if (is_new) connection.set_greeting(read_request());
+    // A successor's answer goes nowhere, but libfuse must have seen the question.
+    if (!connection.greeting().empty()) Request{connection.greeting()}.process(session_);
 
-    if (!libfuse::greet(session_)) return fail(EIO, "the kernel's FUSE refused: {}", last_libfuse_message);
+    if (connection.greeting().empty() || ::fuse_session_exited(session_) != 0)
+      return fail(EIO, "the kernel's FUSE refused: {}", last_libfuse_message);
     if (no_passthrough_because_.empty())
       no_passthrough_because_ = passthrough::refusal(::fuse_session_fd(session_), probe);
-    // Passthrough is set up at the `open`, and other users' processes can't be looked into.
-    adapter_->sees_opens =
-        !is_job_read_only || !rules_.no_open || !offers_no_open_ || has_passthrough() || rules_.allow_other;
+    if (is_new) {
+      // Passthrough is set up at the `open`, and other users' processes can't be looked into.
+      connection.set_sees_opens(!is_job_read_only || !rules_.no_open || !offers_no_open_ ||
+                                has_passthrough() || rules_.allow_other);
+      connection.set_salt(random_number());
+      connection_note_ = ledger_.add(connection);
+    }
+    adapter_->sees_opens = connection.sees_opens();
+    adapter_->salt = connection.salt();
     if (!adapter_->sees_opens) vfs.inodes.note_opens_unseen();
-    threads_ = std::make_unique<RequestThreads>(session_, releases_, deferred_,
-                                                [this, ended = std::move(ended)] { loop_.post(ended); });
+    dispatcher_.emplace(loop_, ledger_, adapter_->vfs, session_, session_mutex_);
+    dispatcher_->repeat_unanswered();
+    threads_ = std::make_unique<RequestThreads>(
+        session_, ledger_, releases_, deferred_,
+        [this](const Request& request) { dispatcher_->dispatch(request); },
+        [this, ended = std::move(ended)] { loop_.post(ended); });
     return {};
   }
 
@@ -68,6 +91,9 @@ class FuseMount final : public Mount {
                        splices_ ? "splice" : "copies",
                        adapter_ && !adapter_->sees_opens ? ", and the kernel opens files by itself" : "");
   }
+
+  [[nodiscard]] int device() const override { return ::fuse_session_fd(session_); }
+  Ledger& ledger() override { return ledger_; }
 
   bool forget_attributes(FuseIno ino) override {
     const std::shared_lock lock(session_mutex_);
@@ -166,20 +192,25 @@ class FuseMount final : public Mount {
     // An invalidation may be waiting for a call that holds its directory and that nobody will read any more.
     std::unique_lock lock(session_mutex_, std::defer_lock);
     while (!lock.try_lock()) refuse_a_request();
-    pollfd device{::fuse_session_fd(session_), 0, 0};
-    const bool connected = attached_ && ::poll(&device, 1, 0) == 0;
+    pollfd connection{::fuse_session_fd(session_), 0, 0};
+    const bool connected = attached_ && ::poll(&connection, 1, 0) == 0;
     ::fuse_session_destroy(std::exchange(session_, nullptr));
     if (connected) std::ignore = unmount(true);
   }
 
+  // Empty if there is none.
+  [[nodiscard]] std::string read_request() const {
+    std::string bytes(Ledger::kBufferSize, '\0');
+    bytes.resize(std::max<ssize_t>(0, ::read(device(), bytes.data(), bytes.size())));
+    return bytes;
+  }
+
   void refuse_a_request() {
-    fuse_buf buffer{};
-    if (::fuse_session_receive_buf(session_, &buffer) > 0)
-      libfuse::reply_without_libfuse(session_, buffer, ENOTCONN);
-    std::free(buffer.mem);
+    if (const std::string bytes = read_request(); !bytes.empty()) Request{bytes}.refuse(session_, ENOTCONN);
   }
 
   Loop& loop_;
+  Ledger& ledger_;
   MountSite& site_;
   std::atomic<size_t> deferred_ = 0;
   MountRules rules_;
@@ -195,6 +226,8 @@ class FuseMount final : public Mount {
   std::shared_mutex session_mutex_;
   fuse_session* session_ = nullptr;
   Releases releases_;
+  Ledger::Note connection_note_;
+  std::optional<Dispatcher> dispatcher_;
   std::unique_ptr<RequestThreads> threads_;
 };
 
@@ -204,8 +237,8 @@ unsigned MountRules::largest_request() const {
   return large_requests ? kLargestRequest : kLargestRequestOfOldKernels;
 }
 
-std::unique_ptr<Mount> Mount::create(Loop& loop, MountSite& site, MountRules rules) {
-  return std::make_unique<FuseMount>(loop, site, rules);
+std::unique_ptr<Mount> Mount::create(Loop& loop, Ledger& ledger, MountSite& site, MountRules rules) {
+  return std::make_unique<FuseMount>(loop, ledger, site, rules);
 }
 
 }  // namespace cistern::fs

@@ -34,16 +34,19 @@ class MountSite {
 // The FUSE mount, from mounting until the kernel lets go of it.
 class Mount : public Kernel {
  public:
-  static std::unique_ptr<Mount> create(Loop& loop, MountSite& site, MountRules rules);
+  static std::unique_ptr<Mount> create(Loop& loop, Ledger& ledger, MountSite& site, MountRules rules);
 
-  // Mounts, and returns when requests are being served. `probe` is a file on the cache's disk, with which
-  // passthrough is tried. `ended` is called on the loop when the kernel has ended the connection.
+  // Mounts, or goes on with the connection in the ledger, and returns when requests are being served. `probe`
+  // is a file on the cache's disk, with which passthrough is tried. `ended` is called on the loop when the
+  // kernel has ended the connection.
   virtual Result<> start(const Vfs& vfs, int probe, bool is_job_read_only, std::function<void()> ended) = 0;
   // EBUSY while anything in it is open, unless `detach`. Blocks.
   virtual Result<> unmount(bool detach) = 0;
   // Takes no more requests, and ends the connection, so that calls on files that are still open fail.
   virtual Task<> stop() = 0;
 
+  // The descriptor on which requests come, once it has started.
+  [[nodiscard]] virtual int device() const = 0;
   // Which path reads take, and why.
   [[nodiscard]] virtual std::string read_path() const = 0;
 };

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 
+#include "fs/cache/index/chunk_writer.hpp"
 #include "fs/cache/upkeep/chunk_manifest.hpp"
 #include "fs/cache/upkeep/manifest_file.hpp"
 #include "fs/cache/upkeep/tier_migrator.hpp"
@@ -96,7 +97,7 @@ Task<> CacheMaintenance::persist_written() {
   const auto is_buffers = [&](const Tier& tier) { return &tier.local_disk == &parts_.buffer.disks().main(); };
   if (!std::ranges::find_if(parts_.tiers, is_buffers)->lasts) co_return;
   Loop& loop = parts_.cluster.loop();
-  const Instant deadline = Clock::now() + kPersistTime;
+  const Instant deadline = Clock::now() + settling_time_ + kPersistTime;
   const auto ended = std::make_shared<AsyncCondVar>(loop);
   // By itself, since the store may hang.
   loop.spawn([this, &loop, deadline, ended]() -> Task<> {
@@ -108,7 +109,7 @@ Task<> CacheMaintenance::persist_written() {
     });
     ended->notify_all();
   });
-  co_await ended->wait(kPersistTime);
+  co_await ended->wait(deadline - Clock::now());
 }
 
 Async<> CacheMaintenance::persist(FileId id, Instant deadline) {
@@ -128,7 +129,7 @@ Async<> CacheMaintenance::persist(FileId id, Instant deadline) {
   };
   // Else a rewrite by someone else may not show in its time.
   const Duration unsettled = settling_time_ - (file_time_now() - located.published().mtime()) * 1ns;
-  if (located.in_flux() || unsettled > 100ms) co_return fail(EAGAIN);
+  if (located.in_flux() || unsettled > deadline - Clock::now()) co_return fail(EAGAIN);
   if (unsettled > 0s) co_await cluster.loop().sleep(unsettled);
   CO_TRY(co_await parts_.locator.visit(locate.chain(), O_RDONLY, look));
   CO_LET(const Entry since, co_await cluster.call_sequencer<Entry>(describe));
@@ -139,22 +140,46 @@ Async<> CacheMaintenance::persist(FileId id, Instant deadline) {
   Origin origin{found.base().size(), kRootPathHash, true};
   for (const std::string& name : located.path()) origin.path_hash = path_hash_below(origin.path_hash, name);
   co_return co_await parts_.disk.run([&]() -> Result<> {
-    for (const Extent& extent : Layout(file.content()).extents())
-      TRY(persist_extent(extent, base_key(found), origin, deadline));
+    const Layout content(file.content());
+    std::set<uint64_t> passed;
+    for (const Extent& extent : content.extents())
+      TRY(persist_extent(extent, base_key(found), origin, deadline, passed));
+    for (uint64_t index = 0; index < chunk_count(origin.size) && Clock::now() < deadline; ++index) {
+      if (!passed.contains(index)) std::ignore = copy_chunk(content, {{base_key(found), index}, origin});
+    }
     return {};
   });
 }
 
+// One that is in a pack, or in several blobs. ENOENT unless all of it is here.
+Result<> CacheMaintenance::copy_chunk(const Layout& content, const IncomingChunk& chunk) {
+  const uint64_t from = chunk.key.index * kChunkSize;
+  const uint64_t to = from + chunk.length();
+  std::string bytes;
+  for (const Extent& extent : content.extents(from, to)) {
+    const Extent part = extent.clipped(from, to);
+    const auto blob = parts_.buffer.find(part.blob);
+    if (!blob || part.offset != from + bytes.size()) return fail(ENOENT);
+    LET(const Bytes read,
+        blob->read_checked(part.blob_offset, part.blob_offset + part.length, parts_.buffers));
+    bytes += read.view;
+  }
+  if (bytes.size() != chunk.length()) return fail(ENOENT);
+  TRY(ChunkWriter(parts_.index).write(chunk, Bytes::from(std::move(bytes))));
+  return {};
+}
+
 // A blob has its bytes at the file's own offsets, as a file of chunks has, so a further name is all it needs.
 Result<> CacheMaintenance::persist_extent(const Extent& extent, SourceKey key, const Origin& origin,
-                                          Instant deadline) {
-  const auto blob = extent.holder == parts_.buffer.rank() ? parts_.buffer.find(extent.blob) : nullptr;
+                                          Instant deadline, std::set<uint64_t>& passed) {
+  const auto blob = parts_.buffer.find(extent.blob);
   if (!blob || extent.blob_offset != extent.offset) return {};
   ManifestPage page;
   for (uint64_t index = chunk_count(extent.offset); index < chunk_count(origin.size); ++index) {
     const uint64_t from = index * kChunkSize;
     const uint64_t to = from + chunk_length(origin.size, index);
-    if (to > extent.end() || Clock::now() > deadline) break;
+    if (to > extent.end() || !blob->holds(from, to) || Clock::now() > deadline) break;
+    passed.insert(index);
     LET(const uint64_t sum, checksum_in(*blob, from, to, parts_.buffers));
     ManifestPage::ChunkSlot& slot = *page.add_slots();
     slot.set_file(raw(blob->id));

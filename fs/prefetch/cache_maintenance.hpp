@@ -34,7 +34,10 @@ class CacheMaintenance {
 
  private:
   Async<> persist(FileId id, Instant deadline);
-  Result<> persist_extent(const Extent& extent, SourceKey key, const Origin& origin, Instant deadline);
+  // Notes the chunks that it has passed on.
+  Result<> persist_extent(const Extent& extent, SourceKey key, const Origin& origin, Instant deadline,
+                          std::set<uint64_t>& passed);
+  Result<> copy_chunk(const Layout& content, const IncomingChunk& chunk);
 
   Parts parts_;
 

@@ -92,6 +92,7 @@ ReplicaSpec ReplicaMap::spec_of(Seq seq) const {
   ReplicaSpec spec;
   spec.set_commit_id(record.commit_id());
   spec.set_origin(record.origin());
+  spec.set_file(raw(file_of(record.entry())));
   for (const BlockChecksum& block : record.blocks()) {
     if (block.blob() != record.spill()) *spec.add_blocks() = block;
   }

@@ -16,22 +16,29 @@ class ReplicaPlacement {
   void add(Rank rank, uint64_t bytes) { change(rank, bytes, 1); }
   void remove(Rank rank, uint64_t bytes) { change(rank, -bytes, -uint64_t{1}); }
 
-  // Of the members that `may_take` it: one on a host that none of `holders` is on, if there is any; and of
-  // those the one that holds the fewest bytes, and then the fewest versions.
+  [[nodiscard]] uint64_t bytes_on(Rank rank) const {
+    return loads_.contains(rank) ? loads_.at(rank).first : 0;
+  }
+
+  // Of the members that `may_take` it: those that are least likely to fail together with any of `holders`;
+  // and of those the one that holds the fewest bytes, and then the fewest versions.
   [[nodiscard]] std::optional<Rank> choose(const Epoch& epoch, const std::set<Rank>& holders,
                                            const std::function<bool(Rank)>& may_take) const {
-    if (epoch.number() != epoch_ || std::cmp_not_equal(epoch.members_size(), hosts_.size())) index(epoch);
-    std::set<std::string_view> hosts;
-    for (const Rank rank : holders) {
-      if (hosts_.contains(rank)) hosts.insert(hosts_.at(rank));
-    }
-    std::optional<Rank> on_same_host;
+    if (epoch.number() != epoch_ || std::cmp_not_equal(epoch.members_size(), members_.size())) index(epoch);
+    std::optional<Rank> best;
+    int furthest = -1;
     for (const auto& [load, rank] : by_load_) {
       if (holders.contains(rank) || !may_take(rank)) continue;
-      if (!hosts.contains(hosts_.at(rank))) return rank;
-      if (!on_same_host) on_same_host = rank;
+      int nearest = widest_;
+      for (const Rank holder : holders) {
+        if (members_.contains(holder))
+          nearest = std::min(nearest, separation(members_.at(rank), members_.at(holder)));
+      }
+      if (nearest > furthest) best = rank;
+      furthest = std::max(furthest, nearest);
+      if (furthest == widest_) break;
     }
-    return on_same_host;
+    return best;
   }
 
  private:
@@ -46,11 +53,13 @@ class ReplicaPlacement {
 
   void index(const Epoch& epoch) const {
     epoch_ = epoch.number();
-    hosts_.clear();
+    members_.clear();
+    widest_ = 0;
     by_load_.clear();
     for (const Member& member : epoch.members()) {
       const Rank rank{member.rank()};
-      hosts_[rank] = member.host();
+      members_[rank] = member;
+      widest_ = std::max(widest_, separation(member, epoch.members(0)));
       by_load_.emplace(loads_.contains(rank) ? loads_.at(rank) : Load(), rank);
     }
   }
@@ -58,7 +67,9 @@ class ReplicaPlacement {
   std::map<Rank, Load> loads_;
   // The members of the last epoch that it was asked about.
   mutable uint64_t epoch_ = 0;
-  mutable std::map<Rank, std::string> hosts_;
+  mutable std::map<Rank, Member> members_;
+  // Of any two.
+  mutable int widest_ = 0;
   mutable std::set<std::pair<Load, Rank>> by_load_;
 };
 

@@ -207,10 +207,10 @@ Async<> Bootstrap::found() {
     if (!arrival.has_birth_times) first.mutable_config()->set_birth_times(false);
   }
   appoint_sequencer(first, Rank{0});
-  // On another host, if there is one.
-  for (const Member& member : first.members()) {
-    if (member.rank() == 1 || member.host() != self.host()) first.set_follower(member.rank());
-    if (member.host() != self.host()) break;
+  for (int furthest = -1; const Member& member : first.members()) {
+    if (member.rank() == 0 || separation(member, self) <= furthest) continue;
+    furthest = separation(member, self);
+    first.set_follower(member.rank());
   }
 
   founding_ = true;

@@ -202,7 +202,12 @@ Result<> JobDirectory::replace(const std::string& name, std::string_view content
 
 void JobDirectory::erase_note() { ::unlinkat(directory_.get(), "status", 0); }
 
+void JobDirectory::erase_manifest() {
+  if (::unlinkat(directory_.get(), "manifest", 0) == 0) ::fsync(directory_.get());
+}
+
 void JobDirectory::remove() {
+  erase_manifest();
   erase_note();
   for (const std::string_view prefix : {"rank-", "epoch-", "claim-", "host-", "record-"})
     erase_starting(prefix);
@@ -263,7 +268,7 @@ Result<std::string> JobDirectory::read(const std::string& name) {
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return fail_errno(what);
   if (S_ISDIR(status.st_mode)) return read(inside(name));
-  std::string content(std::min<size_t>(status.st_size, size_t{16} << 20U), '\0');
+  std::string content(std::min<size_t>(status.st_size, kLargestFile), '\0');
   LET(const size_t count, file.read_at(content, 0));
   content.resize(count);
   return content;

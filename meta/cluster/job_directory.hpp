@@ -13,10 +13,12 @@
 namespace cistern::meta {
 
 // The folder on shared storage where a job's nodes meet. It holds `secret`, `rank-R` (a node's address),
-// `epoch-N`, `former-JOB`, `host-HASH`, `record-R` and `status`. The file system arbitrates: a file appears
-// whole, and for one claimant only. Calls block.
+// `epoch-N`, `former-JOB`, `host-HASH`, `record-R`, `manifest` and `status`. The file system arbitrates: a
+// file appears whole, and for one claimant only. Calls block.
 class JobDirectory {
  public:
+  static constexpr size_t kLargestFile = size_t{64} << 20U;
+
   // Makes it if it is missing.
   static Result<JobDirectory> open(const std::filesystem::path& path);
   // The latest epoch there; or the last of `former_job`, which is kept if that job had lost a node. Makes
@@ -48,6 +50,10 @@ class JobDirectory {
   // Replaces the note for people and for later jobs, in one step.
   Result<> write_note(std::string_view content);
   void erase_note();
+  // See DrainManifest.
+  Result<> write_manifest(std::string_view content) { return replace("manifest", content); }
+  Result<std::string> read_manifest() { return read("manifest"); }
+  void erase_manifest();
   // What a node that leaves has recorded for the job's report.
   Result<> write_record(Rank rank, std::string_view content);
   Result<std::string> read_record(Rank rank);

@@ -25,7 +25,7 @@ Task<> Membership::run(Checks checks) {
       can_rejoin_ = fail(EIO, "this node's cache disk has failed: {}", health.error().text());
       heartbeats_.fall_silent();
     } else if (cluster_.is_follower()) {
-      co_await watch_sequencer();
+      co_await watch_sequencer(checks);
     }
     if (can_rejoin_ && !cluster_.has_lease()) co_await look_for_the_job(checks);
     if (cluster_.epoch().number() == epoch)
@@ -62,13 +62,19 @@ Task<> Membership::claim(Epoch next) {
   }
 }
 
-Task<> Membership::watch_sequencer() {
+Task<> Membership::watch_sequencer(const Checks& checks) {
   const Rank sequencer{cluster_.epoch().sequencer()};
   if (!heartbeats_.is_lost(sequencer) && !rejoiner_.has_restarted(*cluster_.member(sequencer))) co_return;
   spdlog::warn("rank {}, the sequencer, is lost; this node takes its place", raw(sequencer));
   heartbeats_.revoke_lease(sequencer);
   Epoch next = following(cluster_.epoch());
   exclude(next, sequencer, true);
+  // At once, so that there is no epoch without its locks.
+  if (const auto next_daemon = applicants_.find(sequencer); next_daemon != applicants_.end()) {
+    const Member& member = next_daemon->second.member;
+    if (member.resumes() && member.cache() == cluster_.member(sequencer)->cache())
+      admit(next, applicants_.extract(next_daemon).mapped().member, checks.last_seq());
+  }
   appoint_sequencer(next, cluster_.self());
   co_await claim(std::move(next));
 }

@@ -14,6 +14,7 @@ class Membership {
     std::function<Result<>()> disk_health;
     // Whether all that began in this node's last term has ended.
     std::function<bool()> is_at_rest;
+    std::function<uint64_t()> last_seq;
   };
 
   struct Applicant {
@@ -47,7 +48,7 @@ class Membership {
   std::map<Rank, Applicant> take_applicants() { return std::exchange(applicants_, {}); }
 
  private:
-  Task<> watch_sequencer();
+  Task<> watch_sequencer(const Checks& checks);
   Task<> look_for_the_job(const Checks& checks);
   Async<Joined> on_rejoin(const Rejoin& request);
 

@@ -56,6 +56,7 @@ void exclude(Epoch& next, Rank rank, bool lost) {
   auto& members = *next.mutable_members();
   const auto member = std::ranges::find(members, raw(rank), &Member::rank);
   if (member == members.end()) return;
+  member->set_excluded(next.number());
   if (lost) *next.add_lost() = *member;
   members.erase(member);
   if (next.has_follower() && next.follower() == raw(rank)) next.clear_follower();
@@ -66,7 +67,14 @@ void admit(Epoch& next, Member member, uint64_t last_seq) {
   member.set_joined(next.number());
   member.set_since(last_seq);
   auto& lost = *next.mutable_lost();
+  const bool resumes = member.resumes();
+  member.clear_resumes();
+  member.clear_excluded();
   for (Member& earlier : lost) {
+    if (resumes && earlier.cache() == member.cache() && !earlier.barred()) {
+      member.set_since(earlier.since());
+      member.set_resumes(earlier.excluded() == next.number());
+    }
     if (same_process(earlier, member)) member.set_since(earlier.since());
     if (earlier.cache() == member.cache())
       member.set_before_reboot(earlier.boot() == member.boot() ? earlier.before_reboot() : last_seq);
@@ -75,6 +83,11 @@ void admit(Epoch& next, Member member, uint64_t last_seq) {
   const auto is_back = [&](const Member& earlier) { return earlier.cache() == member.cache(); };
   lost.erase(std::remove_if(lost.begin(), lost.end(), is_back), lost.end());
   *next.add_members() = std::move(member);
+}
+
+int separation(const Member& one, const Member& other) {
+  if (one.failure_domain() != other.failure_domain()) return 2;
+  return one.host() != other.host() ? 1 : 0;
 }
 
 void appoint_sequencer(Epoch& next, Rank rank) {

@@ -48,6 +48,8 @@ void exclude(Epoch& next, Rank rank, bool lost);
 // It takes the place of any other with its rank. `last_seq` is the journal's.
 void admit(Epoch& next, Member member, uint64_t last_seq);
 void appoint_sequencer(Epoch& next, Rank rank);
+// The greater it is, the less likely the two are to fail together.
+int separation(const Member& one, const Member& other);
 
 // Whether a daemon that has been a member may be one again.
 bool may_return(const Epoch& epoch, const Member& former_member);

@@ -39,8 +39,12 @@ Result<Journal> Journal::open(const std::filesystem::path& path, size_t memory) 
   return journal;
 }
 
+Seq Journal::stored_last_seq() const {
+  return parse_row<Confirm>(database_.get(row_key(table::kLastSeq, 0)).value_or("")).seq();
+}
+
 void Journal::load() {
-  last_seq_ = parse_row<Confirm>(database_.get(row_key(table::kLastSeq, 0)).value_or("")).seq();
+  last_seq_ = stored_last_seq();
   pending_ = {};
   draining_.clear();
   unreplicated_.clear();

@@ -42,6 +42,8 @@ class Journal {
   // Reads the records into memory; a follower calls it on becoming the sequencer.
   void load();
   [[nodiscard]] Seq last_seq() const { return last_seq_; }
+  // The same on a follower.
+  [[nodiscard]] Seq stored_last_seq() const;
   // The last record that an `fsync` has covered. Empty in a journal from before that was noted.
   [[nodiscard]] std::optional<Seq> synced_seq() const;
   Result<> note_synced(Seq seq);

@@ -48,6 +48,7 @@ class Layout {
   [[nodiscard]] bool whole() const { return kept_ == 0; }
   [[nodiscard]] bool changes_nothing() const { return !kept_ && size_ == 0; }
   [[nodiscard]] uint64_t stored_bytes() const;
+  [[nodiscard]] size_t extent_count() const { return extents_.size(); }
 
   // In order, and not clipped.
   [[nodiscard]] std::vector<Extent> extents(uint64_t from = 0, uint64_t to = UINT64_MAX) const;

@@ -85,13 +85,13 @@ std::optional<Epoch> Reconfigurer::plan_members() {
 
 // The one that is least likely to go with this node, or soon.
 std::optional<Rank> Reconfigurer::choose_follower() const {
-  std::optional<std::tuple<bool, bool, Rank>> best;
+  std::optional<std::tuple<bool, int, Rank>> best;
   for (const Member& member : cluster_.epoch().members()) {
     const Rank rank{member.rank()};
     const bool unfit = unfit_.contains(rank) && Clock::now() < unfit_.at(rank);
     if (rank == cluster_.self() || leavers_.contains(rank) || unfit) continue;
     const std::tuple merit{heartbeats_.silence_of(rank) > 3 * heartbeats_.interval(),
-                           member.host() == cluster_.process().host(), rank};
+                           -separation(member, cluster_.process()), rank};
     if (!best || merit < *best) best = merit;
   }
   return best ? std::optional(std::get<Rank>(*best)) : std::nullopt;

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import caching, cores, files, rhythm, scale, shapes, speed, transfers
+from . import caching, cores, files, goodput, rhythm, scale, shapes, speed, transfers
 from .figures import missed
 from .site import Site
 
@@ -16,6 +16,7 @@ SUITES = {
     "files": files,
     "scale": scale,
     "rhythm": rhythm,
+    "goodput": goodput,
 }
 CHOICES = {experiment.__name__: [experiment] for suite in SUITES.values() for experiment in suite.EXPERIMENTS}
 CHOICES |= {name: suite.EXPERIMENTS for name, suite in SUITES.items()}

@@ -15,6 +15,12 @@ def timed(*arguments):
     return float(subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=800).stdout)
 
 
+def seconds_of(work):
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
+
+
 def make_old(root):
     """As datasets are. What has changed lately is checked against the store more often."""
     last_year = time.time() - 365 * 86400

@@ -8,7 +8,7 @@ import time
 
 from harness import BUILD, cistern
 
-from .figures import report
+from .figures import report, seconds_of
 
 KIB = 1024
 # Seconds: twice the default --recheck, and the pass itself.
@@ -23,12 +23,6 @@ def make(folder, files, size=16 * KIB, subfolders=1):
         command = BUILD / "shapes", 4, "write", folder / str(index), files // subfolders, size, size
         seconds += float(subprocess.check_output([str(word) for word in command], timeout=800))
     return seconds
-
-
-def seconds_of(work):
-    began = time.monotonic()
-    work()
-    return time.monotonic() - began
 
 
 def remove(folder):

@@ -3,6 +3,7 @@
 
 #include "daemon/cache/cache_owner.pb.h"
 #include "daemon/layer.hpp"
+#include "daemon/lifecycle/requeue.pb.h"
 #include "fs/buffer/buffer.pb.h"
 #include "fs/cache/policy/cache.pb.h"
 #include "fs/drain/plan/drain.pb.h"
@@ -106,10 +107,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
              Heartbeat, HeartbeatReply, ReadNames, Recheck, Rechecked, Recall, SetLock, LockAnswer, ListLocks,
              FetchChunk, ReadExtent, ReadBlocks, LocateReplicas, ReplicaLocations, TakeCopies, Taken,
              BlockReport, ReportDamage, Retire, Upload, CancelUpload, Writing, FindOpen, AwaitDrain,
-             DrainStatus, AwaitCopies, CopyState, StoredBurst, StoredStep, Position, Share, Shared,
-             CountHoldings, Holdings, CacheOwner, FetchChunks, Fetched, Referral, KeptChunks, ManifestPage,
-             Warm, Warmed, FindCached, HandOver, SyncCopies, JobSynced, UploadGrant, RenewGrant, Forecast,
-             Pacing, EpochUpdate, Forward, FetchEpoch, History, BusyUpdate, CatchUp, FindName, FoundName,
-             ForgetNames, RelayRead, RelayRecheck>(data[0], {data + 1, size - 1});
+             DrainStatus, AwaitCopies, CopyState, StoredBurst, StoredStep, StoredManifest, RecoverAttempt,
+             AttemptState, Position, Share, Shared, CountHoldings, Holdings, CacheOwner, FetchChunks, Fetched,
+             Referral, KeptChunks, ManifestPage, Warm, Warmed, FindCached, HandOver, SyncCopies, JobSynced,
+             UploadGrant, RenewGrant, Forecast, Pacing, EpochUpdate, Forward, FetchEpoch, History, BusyUpdate,
+             CatchUp, FindName, FoundName, ForgetNames, RelayRead, RelayRecheck>(data[0],
+                                                                                 {data + 1, size - 1});
   return 0;
 }

@@ -19,6 +19,10 @@ def cistern(*arguments, check=True, prefix=(), **options):
     return result
 
 
+def parent_of(process):
+    return int(Path(f"/proc/{process}/status").read_text().split("PPid:")[1].split()[0])
+
+
 class Node:
     """`node / "name"` is a path in its mount."""
 
@@ -31,6 +35,7 @@ class Node:
         self.cache_size = None
         self.backing = None
         self.pid = None
+        self.supervisor = None
         self.command = None
 
     def __truediv__(self, name):
@@ -39,6 +44,7 @@ class Node:
     def mount(self, backing, *options, **how):
         cistern("mount", backing, self.path, *options, **how)
         self.pid = self.status()["pid"]
+        self.supervisor = parent_of(self.pid)
         self.command = backing, options, how
 
     def mount_again(self):
@@ -63,9 +69,12 @@ class Node:
         assert not is_mounted(self.path)
 
     def alive(self):
-        """Whether `pid` is still this node's daemon."""
+        return self.runs_as(self.pid) or self.runs_as(self.supervisor)
+
+    def runs_as(self, process):
+        """Whether that id is still this node's."""
         try:
-            return os.fsencode(self.path) in Path(f"/proc/{self.pid}/cmdline").read_bytes().split(b"\0")
+            return os.fsencode(self.path) in Path(f"/proc/{process}/cmdline").read_bytes().split(b"\0")
         except OSError:
             return False
 
@@ -73,9 +82,17 @@ class Node:
         wait_for(lambda: not self.alive(), f"rank {self.rank} to exit", 90)
 
     def kill(self):
-        if self.alive():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+        """With its supervisor, so that no other daemon follows."""
+        for process in self.supervisor, self.pid:
+            if self.runs_as(process):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGKILL)
+
+    def kill_daemon(self):
+        """Returns once its successor answers. It starts no process before, whose exit would flush open files."""
+        os.kill(self.pid, signal.SIGKILL)
+        wait_for(lambda: not self.runs_as(self.pid), "the daemon to die")
+        self.pid = self.status()["pid"]
 
     def crash(self, wipe=False):
         self.kill()

@@ -64,6 +64,11 @@ class Tasks:
     def daemons(self):
         return self.processes("cisternd")
 
+    def kill_mounts(self):
+        """The supervisors first, so that no other daemon follows."""
+        for name in "cistern-super", "cisternd":
+            self.kill(name)
+
     def kill(self, name=None):
         killed = set()
         # One may fork between the look and the signal.

@@ -84,13 +84,14 @@ bool CachedFile::receive(int socket) {
 }
 
 void CachedFile::close() {
+  const off_t offset = seek(file_, 0, SEEK_CUR);
   // The program may have closed it, and got its number again.
-  if (file_ >= 0 && (holds() || seek(file_, 0, SEEK_CUR) == mark_ + kRevoked)) close_own(file_);
+  if (file_ >= 0 && (offset == mark_ || offset == mark_ + kRevoked)) close_own(file_);
   if (counters_ != nullptr) ::syscall(SYS_munmap, counters_, sizeof(Counters));
   --open_files;
 }
 
-bool CachedFile::holds() const { return seek(file_, 0, SEEK_CUR) == mark_; }
+bool CachedFile::holds() const { return seek(file_, 0, SEEK_CUR) == mark_ && !counters_->front().is_void; }
 
 bool CachedFile::is_of_this_process() const { return process_ == ::syscall(SYS_getpid); }
 

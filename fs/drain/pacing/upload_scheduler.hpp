@@ -17,6 +17,10 @@ struct DrainSettings {
   std::optional<double> limit;
   double overlap = 0;
   std::optional<size_t> streams;
+  // See DrainInterval.
+  std::optional<Duration> interval;
+  // A recovery that nobody has asked for publishes only whole checkpoints, and nothing after a loss.
+  bool is_unattended = false;
 };
 
 // Shares the job's streams and its bandwidth among the uploads. Each writes under short

@@ -9,7 +9,8 @@ namespace cistern::fs {
 
 BurstPlanner::BurstPlanner(Term& term, Sequencer& sequencer, const Journal& journal,
                            const ReplicaMap& replicas, const BackingTree& tree, const Staging& staging,
-                           const PreemptionMode& preemption, Pacer& pacer)
+                           const PreemptionMode& preemption, Pacer& pacer, const DrainInterval& interval,
+                           bool is_unattended)
     : cluster_(term.cluster()),
       term_(term),
       sequencer_(sequencer),
@@ -19,6 +20,8 @@ BurstPlanner::BurstPlanner(Term& term, Sequencer& sequencer, const Journal& jour
       staging_(staging),
       preemption_(preemption),
       pacer_(pacer),
+      interval_(interval),
+      is_unattended_(is_unattended),
       inherited_(journal.last_seq()) {
   term.spawn([this] { return watch_records(); });
 }
@@ -48,10 +51,16 @@ bool BurstPlanner::has_work(Seq cut) const {
 }
 
 Plan BurstPlanner::plan(const Records& records, Seq cut, const LossReport& losses) const {
-  Plan planned =
-      plan_burst(records, cut, [&](FileId file) { return is_published(file); }, losses.has_outdated);
+  Plan planned = plan_burst(
+      records, cut, [&](FileId file) { return is_published(file); },
+      losses.has_outdated || interval_.is_set());
   for (Step& step : planned.steps) {
     if (step.kind == Step::Kind::kPut && must_write_in_place(step.entry)) step.kind = Step::Kind::kPatch;
+  }
+  // The making of a log may have gone ahead of these records, with a later time.
+  for (auto& [directory, time] : planned.directory_times) {
+    if (const auto present = interval_.is_set() ? journal_.object(directory) : std::nullopt)
+      time = present->mtime();
   }
   INVARIANT(planned.consumed.empty() || planned.consumed.back() <= cut);
   return planned;
@@ -105,9 +114,12 @@ std::optional<Seq> BurstPlanner::earlier_cut(const Plan& unfitting, Seq cut) con
 
 LossReport BurstPlanner::assess(bool counts_open) const {
   const std::vector<Seq> lost = replicas_.lost();
-  if (lost.empty()) return {};
-  return assess_losses(journal_.pending(), lost, cluster_.epoch(), staging_.staged_versions(),
-                       journal_.synced_seq(), counts_open);
+  LossReport losses;
+  if (!lost.empty())
+    losses = assess_losses(journal_.pending(), lost, cluster_.epoch(), staging_.staged_versions(),
+                           journal_.synced_seq(), counts_open);
+  if (is_unattended_) add_unfinished(losses, journal_.pending(), cluster_.epoch());
+  return losses;
 }
 
 Error BurstPlanner::describe(const LossReport& losses) const {

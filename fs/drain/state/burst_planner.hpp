@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fs/drain/pacing/drain_interval.hpp"
 #include "fs/drain/plan/burst_cutter.hpp"
 #include "fs/drain/plan/loss_report.hpp"
 #include "fs/drain/upload/staging.hpp"
@@ -12,7 +13,10 @@ class BurstPlanner {
  public:
   BurstPlanner(Term& term, Sequencer& sequencer, const Journal& journal, const ReplicaMap& replicas,
                const BackingTree& tree, const Staging& staging, const PreemptionMode& preemption,
-               Pacer& pacer);
+               Pacer& pacer, const DrainInterval& interval, bool is_unattended);
+
+  // See DrainSettings.
+  [[nodiscard]] bool is_unattended() const { return is_unattended_; }
 
   // Shows the cutter and the pacer the records that have come since the last call.
   void note_new_records();
@@ -50,6 +54,8 @@ class BurstPlanner {
   const Staging& staging_;
   const PreemptionMode& preemption_;
   Pacer& pacer_;
+  const DrainInterval& interval_;
+  const bool is_unattended_;
   // The records up to this one are an earlier sequencer's, whose times say nothing now.
   const Seq inherited_;
   BurstCutter cutter_;

@@ -3,7 +3,8 @@
 #include <atomic>
 #include <list>
 
-#include "fs/fuse/session/libfuse.hpp"
+#include "fs/fuse/session/request.hpp"
+#include "fs/ledger/ledger.hpp"
 #include "transport/async/blocking_pool.hpp"
 #include "transport/async/loop.hpp"
 
@@ -11,6 +12,9 @@ namespace cistern::fs {
 
 // The one place where an Error becomes an errno and a line in the log.
 void reply_error(fuse_req_t request, const Error& error);
+
+// For one that outlasts the buffer into which it was read.
+[[nodiscard]] Ledger::Note note_request(Ledger& ledger, const Request& request);
 
 // Requests that are answered from the loop, each exactly once.
 //
@@ -34,9 +38,10 @@ class AsyncReplies {
   using Work = std::move_only_function<Async<Answer>(const Interrupted&)>;
 
   // `unanswered` counts the requests that the loop has.
-  AsyncReplies(Loop& loop, std::atomic<size_t>& unanswered) : loop_(loop), unanswered_(unanswered) {}
+  AsyncReplies(Loop& loop, Ledger& ledger, std::atomic<size_t>& unanswered)
+      : loop_(loop), ledger_(ledger), unanswered_(unanswered) {}
 
-  // From any thread.
+  // From the request's handler.
   void answer(fuse_req_t request, Work work);
   // Answers all that still wait with ENOTCONN. Returns once their work has ended too, or after a while.
   Task<> finish();
@@ -50,6 +55,7 @@ class AsyncReplies {
   Task<> free_dying_callers();
 
   Loop& loop_;
+  Ledger& ledger_;
   std::atomic<size_t>& unanswered_;
   std::list<Waiting> waiting_;
   bool watching_ = false;

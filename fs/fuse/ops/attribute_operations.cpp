@@ -77,8 +77,10 @@ void on_listxattr(fuse_req_t request, fuse_ino_t ino, size_t room) {
 
 void change_xattr(fuse_req_t request, fuse_ino_t ino, std::string name, std::optional<std::string> value,
                   int flags) {
-  defer(request, [inode = inode_of(request, ino), name = std::move(name), value = std::move(value), flags](
-                     Vfs& vfs) { return answer_with_success(vfs.xattrs.set(inode, name, value, flags)); });
+  const int done = if_repeated(value ? EEXIST : ENODATA);
+  defer(request,
+        [inode = inode_of(request, ino), name = std::move(name), value = std::move(value), flags,
+         done](Vfs& vfs) { return answer_with_success(vfs.xattrs.set(inode, name, value, flags), done); });
 }
 
 void on_statfs(fuse_req_t request, fuse_ino_t /*ino*/) {

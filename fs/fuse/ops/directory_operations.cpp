@@ -46,20 +46,16 @@ class DirectoryReply {
   off_t offset_;
 };
 
-void reply_open_directory(fuse_req_t request, InodePtr directory, fuse_file_info file) {
-  if (request == nullptr) return;
-  Adapter& adapter = adapter_of(request);
-  file.fh = adapter.cursors.open(adapter.vfs.tree, std::move(directory));
-  if (::fuse_reply_open(request, &file) != 0) adapter.cursors.release(file.fh);
-}
-
 void on_opendir(fuse_req_t request, fuse_ino_t ino, fuse_file_info* info) {
   const InodePtr inode = inode_of(request, ino);
+  info->fh = request_number();
   if (adapter_of(request).vfs.attributes.surely_grants(*inode, R_OK))
-    return reply_open_directory(request, inode, *info);
+    return void(::fuse_reply_open(request, info));
   defer(request, [inode, file = *info](Vfs& vfs) -> Async<Answer> {
     CO_TRY(co_await vfs.attributes.access(inode, R_OK));
-    co_return [inode, file](fuse_req_t asked) { reply_open_directory(asked, inode, file); };
+    co_return [file](fuse_req_t asked) {
+      if (asked != nullptr) ::fuse_reply_open(asked, &file);
+    };
   });
 }
 
@@ -84,19 +80,21 @@ void reply_entries(DirectoryReply reply, Vfs& vfs, const std::vector<Entry>& ent
   for (const FuseIno ino : counted) vfs.inodes.forget(ino, 1);
 }
 
-void reply_names(DirectoryReply reply, const Listing& listing, uint64_t position) {
+void reply_names(DirectoryReply reply, DirectoryCursor& cursor, const Listing& listing, uint64_t first) {
+  uint64_t position = first;
   for (; position < listing.items.size() && reply.has_room_for(listing.items[position].name); ++position) {
     const Listing::Item& item = listing.items[position];
     reply.add_name(item.name, item.id, item.mode);
   }
+  cursor.note_given(listing, first, position);
   reply.send();
 }
 
 void on_readdirplus(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, fuse_file_info* file) {
   const InodePtr directory = inode_of(request, ino);
-  const auto cursor = adapter_of(request).cursors.at(file->fh);
+  const auto cursor = adapter_of(request).cursors.at(file->fh, directory);
   if (const auto listing = cursor->try_read(offset == 0))
-    return reply_names({request, *directory, size, offset}, *listing, position_of(offset));
+    return reply_names({request, *directory, size, offset}, *cursor, *listing, position_of(offset));
   defer(request, [cursor, directory, size, offset](Vfs& vfs) -> Async<Answer> {
     constexpr size_t kSmallestEntry = 160;
     CO_LET(auto entries, co_await cursor->read(position_of(offset), size / kSmallestEntry + 1));

@@ -25,18 +25,19 @@ void on_open(fuse_req_t request, fuse_ino_t ino, fuse_file_info* info) {
   if (!adapter_of(request).sees_opens) return reply_never_again(request);
   HandleTable& files = adapter_of(request).vfs.files;
   const InodePtr inode = inode_of(request, ino);
-  if (const auto opened = files.try_open(inode, info->flags)) {
+  info->fh = request_number();
+  if (const auto opened = files.try_open(inode, info->flags, HandleId{info->fh})) {
     return *opened ? reply_opened(request, files, *info, **opened) : reply_error(request, opened->error());
   }
   defer(request, [inode, file = *info](Vfs& vfs) -> Async<Answer> {
-    CO_LET(const Opened opened, co_await vfs.files.open(inode, file.flags, false));
+    CO_LET(const Opened opened, co_await vfs.files.open(inode, file.flags, false, HandleId{file.fh}));
     co_return [&vfs, file, opened](fuse_req_t asked) { reply_opened(asked, vfs.files, file, opened); };
   });
 }
 
 Async<Answer> open_entry(Vfs& vfs, Entry entry, fuse_file_info file, bool created) {
   const InodePtr inode = vfs.inodes.remember(entry);
-  const auto opened = co_await vfs.files.open(inode, file.flags, created);
+  const auto opened = co_await vfs.files.open(inode, file.flags, created, HandleId{file.fh});
   if (!opened) vfs.inodes.forget(inode->ino, 1);
   if (!opened) co_return Failure(opened.error());
   co_return [&vfs, inode, file, opened = *opened](fuse_req_t asked) mutable {
@@ -51,6 +52,7 @@ Async<Answer> open_entry(Vfs& vfs, Entry entry, fuse_file_info file, bool create
 void on_create(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode, fuse_file_info* info) {
   NewObject object = new_object(request, mode);
   object.opened = true;
+  info->fh = request_number();
   defer(request,
         [directory = inode_of(request, parent), name = std::string(name), object,
          file = *info](Vfs& vfs) -> Async<Answer> {
@@ -159,6 +161,10 @@ void on_write(fuse_req_t request, fuse_ino_t /*ino*/, const char* data, size_t s
   const HandlePtr handle = handle_of(request, file);
   const bool append = (file->flags & O_APPEND) != 0 && file->writepage == 0;
   const auto acknowledge = [request, size] { ::fuse_reply_write(request, size); };
+  // An append must not be made twice.
+  if (Request::current->is_repeated && adapter_of(request).vfs.resumer.has_written(request_number()))
+    return acknowledge();
+  handle->request = request_number();
   const bool is_early = append && (file->flags & O_DIRECT) != 0 && Writer::has_overtaken(*handle, offset);
   Writer& writer = adapter_of(request).vfs.writer;
   if (const auto written =

@@ -94,13 +94,20 @@ void on_symlink(fuse_req_t request, const char* target, fuse_ino_t parent, const
 
 void on_link(fuse_req_t request, fuse_ino_t ino, fuse_ino_t parent, const char* name) {
   defer(request,
-        [inode = inode_of(request, ino), directory = inode_of(request, parent), name = std::string(name)](
-            Vfs& vfs) { return answer_with_entry(vfs, vfs.tree.link(inode, directory, name)); });
+        [inode = inode_of(request, ino), directory = inode_of(request, parent), name = std::string(name),
+         is_repeated = Request::current->is_repeated](Vfs& vfs) -> Async<Answer> {
+          Result<Entry> entry = fail(ENOENT);
+          if (is_repeated) entry = co_await vfs.tree.find(directory, name);
+          if (!entry || id_of(*entry) != inode->id) entry = co_await vfs.tree.link(inode, directory, name);
+          if (!entry) co_return Failure(entry.error());
+          co_return entry_answer(vfs, std::move(*entry));
+        });
 }
 
 void remove(fuse_req_t request, fuse_ino_t parent, std::string name, bool is_directory) {
-  defer(request, [directory = inode_of(request, parent), name = std::move(name), is_directory](Vfs& vfs) {
-    return answer_with_success(vfs.tree.remove(directory, name, is_directory));
+  defer(request, [directory = inode_of(request, parent), name = std::move(name), is_directory,
+                  done = if_repeated(ENOENT)](Vfs& vfs) {
+    return answer_with_success(vfs.tree.remove(directory, name, is_directory), done);
   });
 }
 
@@ -108,10 +115,15 @@ void on_rename(fuse_req_t request, fuse_ino_t parent, const char* name, fuse_ino
                const char* new_name, unsigned flags) {
   constexpr unsigned kNoReplace = 1;
   if ((flags & ~kNoReplace) != 0) return reply_error(request, {EINVAL});
-  defer(request, [from = inode_of(request, parent), name = std::string(name),
-                  to = inode_of(request, new_parent), new_name = std::string(new_name), flags](Vfs& vfs) {
-    return answer_with_success(vfs.tree.rename(from, name, to, new_name, flags == kNoReplace));
-  });
+  defer(request,
+        [from = inode_of(request, parent), name = std::string(name), to = inode_of(request, new_parent),
+         new_name = std::string(new_name), flags, done = if_repeated(ENOENT)](Vfs& vfs) -> Async<Answer> {
+          auto renamed = co_await vfs.tree.rename(from, name, to, new_name, flags == kNoReplace);
+          if (done != 0 && failed_with(renamed, done))
+            renamed = (co_await vfs.tree.find(to, new_name)).transform([](const Entry&) {});
+          CO_TRY(renamed);
+          co_return reply_success;
+        });
 }
 
 }  // namespace
@@ -120,8 +132,9 @@ void reply_success(fuse_req_t request) {
   if (request != nullptr) ::fuse_reply_err(request, 0);
 }
 
-Async<Answer> answer_with_success(Async<> work) {
-  CO_TRY(co_await std::move(work));
+Async<Answer> answer_with_success(Async<> work, int harmless) {
+  const auto done = co_await std::move(work);
+  if (harmless == 0 || !failed_with(done, harmless)) CO_TRY(done);
   co_return reply_success;
 }
 
@@ -134,7 +147,11 @@ fuse_entry_param to_entry_reply(const Status& status) {
 
 NewObject new_object(fuse_req_t request, mode_t mode) {
   const fuse_ctx& caller = *::fuse_req_ctx(request);
-  return {.mode = mode, .umask = caller.umask, .uid = caller.uid, .gid = caller.gid};
+  return {.mode = mode,
+          .umask = caller.umask,
+          .uid = caller.uid,
+          .gid = caller.gid,
+          .id = job_id(stable_hash({adapter_of(request).salt, request_number()}))};
 }
 
 void add_name_operations(fuse_lowlevel_ops& operations) {

@@ -14,10 +14,12 @@ struct Adapter {
   Vfs vfs;
   AsyncReplies deferred;
   std::function<void(fuse_conn_info&)> negotiate;
+  DirectoryCursors cursors;
   bool may_skip_flush = true;
+  // See ConnectionNote.
+  uint64_t salt = 0;
   // Else requests on files come without a handle.
   bool sees_opens = true;
-  DirectoryCursors cursors;
   Synchronized<LastLookups> last_lookups;
 };
 
@@ -46,8 +48,13 @@ void defer(fuse_req_t request, Work work) {
                                        const AsyncReplies::Interrupted&) mutable { return work(vfs); });
 }
 
+// No other request of the mount has the same.
+inline uint64_t request_number() { return Request::current->header().unique; }
+// The error that a repeated request gets if it has been carried out already, or 0.
+inline int if_repeated(int error) { return Request::current->is_repeated ? error : 0; }
+
 void reply_success(fuse_req_t request);
-Async<AsyncReplies::Answer> answer_with_success(Async<> work);
+Async<AsyncReplies::Answer> answer_with_success(Async<> work, int harmless = 0);
 fuse_entry_param to_entry_reply(const Status& status);
 NewObject new_object(fuse_req_t request, mode_t mode);
 

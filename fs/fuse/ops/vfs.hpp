@@ -5,6 +5,7 @@
 #include "fs/vfs/file/implicit_handles.hpp"
 #include "fs/vfs/file/sparse_ops.hpp"
 #include "fs/vfs/names/namespace_ops.hpp"
+#include "fs/vfs/resume/resumer.hpp"
 #include "fs/vfs/write/syncer.hpp"
 
 namespace cistern::fs {
@@ -26,7 +27,10 @@ struct Vfs {
   SparseOps& holes;
   Locks& locks;
   Locator& locator;
+  Resumer& resumer;
   BlockingPool& replies;
+  // For requests that had to wait for the resumer.
+  BlockingPool& late_requests;
 };
 
 }  // namespace cistern::fs

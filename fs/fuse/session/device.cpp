@@ -134,12 +134,13 @@ Result<> unmount_by_call(const std::filesystem::path& mount_point, bool detach) 
 
 }  // namespace
 
-Result<> send_descriptor(const UniqueFd& socket, const UniqueFd& sent) {
+Result<> send_descriptor(const UniqueFd& socket, int sent, uint8_t word) {
   Envelope envelope;
+  std::memcpy(envelope.message.msg_iov->iov_base, &word, 1);
   const cmsghdr header{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-  const int number = sent.get();
+
   std::memcpy(envelope.control.data(), &header, sizeof header);
-  std::memcpy(&envelope.control[CMSG_LEN(0)], &number, sizeof number);
+  std::memcpy(&envelope.control[CMSG_LEN(0)], &sent, sizeof sent);
   if (::sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL) <= 0)
     return fail_errno("can't hand over a descriptor");
   return {};

@@ -24,8 +24,8 @@ Result<UniqueFd> mount_device(UniqueFd device, const std::filesystem::path& moun
 // EBUSY while anything in it is open, unless `detach`.
 Result<> unmount_device(const std::filesystem::path& mount_point, bool detach);
 
-// Between processes, over a Unix socket. Receiving does not wait.
-Result<> send_descriptor(const UniqueFd& socket, const UniqueFd& sent);
+// Between processes, over a Unix socket. The message is the one byte `word`. Receiving does not wait.
+Result<> send_descriptor(const UniqueFd& socket, int sent, uint8_t word = 0);
 Result<UniqueFd> receive_descriptor(const UniqueFd& socket);
 
 }  // namespace cistern::fs

@@ -45,24 +45,6 @@ inline void refuse(fuse_conn_info& connection, uint64_t feature) { connection.wa
 inline void set_passthrough(fuse_file_info& /*file*/, std::optional<int> /*id*/) {}
 #endif
 
-// These two need a request in memory, not in a pipe.
-inline const fuse_in_header& header_of(const fuse_buf& request) {
-  return *static_cast<const fuse_in_header*>(request.mem);
-}
-
-inline void reply_without_libfuse(fuse_session* session, const fuse_buf& request, int error) {
-  const fuse_out_header reply{sizeof(fuse_out_header), -error, header_of(request).unique};
-  std::ignore = ::write(::fuse_session_fd(session), &reply, sizeof reply);
-}
-
-// A libfuse 3.18 built against a C library without statx, as conda-forge's is, never answers that request,
-// and its caller hangs. After ENOSYS the kernel uses GETATTR.
-inline void process(fuse_session* session, const fuse_buf& request) {
-  constexpr uint32_t kStatx = 52;
-  if (header_of(request).opcode == kStatx) return reply_without_libfuse(session, request, ENOSYS);
-  ::fuse_session_process_buf(session, &request);
-}
-
 // Answers the kernel's first request. Returns whether the two agree.
 inline bool greet(fuse_session* session) {
   fuse_buf greeting{};

@@ -13,7 +13,7 @@
 namespace cistern::fs {
 namespace {
 
-constexpr size_t kMaxThreads = 512;
+constexpr size_t kMaxThreads = Ledger::kBuffers;
 // With a second, a request is taken while the first is answering one.
 constexpr size_t kMaxListeners = 2;
 
@@ -22,22 +22,23 @@ constexpr Duration kListenerSpin = 200us;
 constexpr Duration kModestSpin = 30us;
 constexpr Duration kStandbyInterval = 2ms;
 
-bool is_release(const fuse_buf& request) { return libfuse::header_of(request).opcode == FUSE_RELEASE; }
-
 // A small write goes to the page cache sooner than another thread wakes.
-bool takes_long(const fuse_buf& request) {
+bool takes_long(const Request& request) {
   constexpr size_t kLongWrite = 64 << 10U;
-  const uint32_t opcode = libfuse::header_of(request).opcode;
-  return opcode == FUSE_READ || (opcode == FUSE_WRITE && request.size > kLongWrite);
+  const uint32_t opcode = request.header().opcode;
+  return opcode == FUSE_READ || (opcode == FUSE_WRITE && request.bytes.size() > kLongWrite);
 }
 
 }  // namespace
 
-RequestThreads::RequestThreads(fuse_session* session, Releases& releases, const std::atomic<size_t>& deferred,
-                               std::function<void()> ended)
+RequestThreads::RequestThreads(fuse_session* session, Ledger& ledger, Releases& releases,
+                               const std::atomic<size_t>& deferred,
+                               std::function<void(const Request&)> answer, std::function<void()> ended)
     : session_(session),
+      ledger_(ledger),
       releases_(releases),
       deferred_(deferred),
+      answer_(std::move(answer)),
       ended_(std::move(ended)),
       stop_(::eventfd(0, EFD_CLOEXEC)) {
   const int device = ::fuse_session_fd(session);
@@ -60,7 +61,7 @@ RequestThreads::~RequestThreads() {
 void RequestThreads::add_thread(const Locked<Roles>& roles) {
   if (stopping_ || roles->threads.size() == kMaxThreads) return;
   try {
-    roles->threads.emplace_back([this] { serve(); });
+    roles->threads.emplace_back([this, number = roles->threads.size()] { serve(number); });
     ++roles->asleep;
   } catch (const std::system_error&) {
     // The job's limit on processes is shared with its programs.
@@ -68,13 +69,12 @@ void RequestThreads::add_thread(const Locked<Roles>& roles) {
   }
 }
 
-void RequestThreads::serve() {
-  fuse_buf buffer{};
+void RequestThreads::serve(size_t number) {
+  const std::span<char> buffer = ledger_.claim_buffer(number);
   while (!stopping_) {
     sleep();
     while (!stopping_ && (answer_next(buffer) || listen())) continue;
   }
-  std::free(buffer.mem);
 }
 
 void RequestThreads::sleep() {
@@ -95,19 +95,20 @@ void RequestThreads::sleep() {
   --roles->asleep;
 }
 
-bool RequestThreads::answer_next(fuse_buf& buffer) {
+bool RequestThreads::answer_next(std::span<char> buffer) {
   const Releases::Ticket ticket = releases_.begin();
-  const int size = ::fuse_session_receive_buf(session_, &buffer);
-  const bool releases = size > 0 && is_release(buffer);
+  const ssize_t size = ::read(::fuse_session_fd(session_), buffer.data(), buffer.size());
+  // ENOENT is for a request that was withdrawn just then.
+  const bool has_ended = size <= 0 && errno != EAGAIN && errno != EINTR && errno != ENOENT;
+  const Request request{buffer.first(std::max<ssize_t>(size, 0))};
+  const bool releases = size > 0 && request.header().opcode == FUSE_RELEASE;
   if (!releases) releases_.finish(ticket);
-  if (size <= 0) {
-    if (size != -EAGAIN && size != -EINTR && !stopping_.exchange(true)) ended_();
-    return false;
-  }
-  const bool is_long = takes_long(buffer);
+  if (has_ended && !stopping_.exchange(true)) ended_();
+  if (size <= 0) return false;
+  const bool is_long = takes_long(request);
   if (is_long) ++long_requests_;
   find_stand_in(is_long);
-  libfuse::process(session_, buffer);
+  answer_(request);
   if (is_long) --long_requests_;
   if (releases) releases_.finish(ticket);
   return true;

@@ -6,8 +6,9 @@
 #include <thread>
 #include <vector>
 
-#include "fs/fuse/session/libfuse.hpp"
 #include "fs/fuse/session/releases.hpp"
+#include "fs/fuse/session/request.hpp"
+#include "fs/ledger/ledger.hpp"
 #include "transport/base/synchronized.hpp"
 #include "transport/base/unique_fd.hpp"
 
@@ -24,7 +25,8 @@ class RequestThreads {
  public:
   // `deferred` counts the requests that were left to the loop. `ended` is called once, from one of the
   // threads, when the kernel has ended the connection.
-  RequestThreads(fuse_session* session, Releases& releases, const std::atomic<size_t>& deferred,
+  RequestThreads(fuse_session* session, Ledger& ledger, Releases& releases,
+                 const std::atomic<size_t>& deferred, std::function<void(const Request&)> answer,
                  std::function<void()> ended);
   ~RequestThreads();
 
@@ -41,18 +43,20 @@ class RequestThreads {
     std::vector<std::jthread> threads;
   };
 
-  void serve();
+  void serve(size_t number);
   void sleep();
   // These return whether there has been a request.
-  bool answer_next(fuse_buf& buffer);
+  bool answer_next(std::span<char> buffer);
   bool listen();
   [[nodiscard]] bool await_request(int timeout_ms) const;
   void find_stand_in(bool holds_others_up);
   void add_thread(const Locked<Roles>& roles);
 
   fuse_session* session_;
+  Ledger& ledger_;
   Releases& releases_;
   const std::atomic<size_t>& deferred_;
+  std::function<void(const Request&)> answer_;
   std::function<void()> ended_;
   const size_t cores_ = std::thread::hardware_concurrency();
   UniqueFd stop_;

@@ -27,8 +27,9 @@ MutationClient::MutationClient(Cluster& cluster, InodeTable& inodes, Kernel& ker
       user_(user),
       settings_(settings),
       changed_(cluster.loop()) {
-  cluster.on_epoch([this](const Epoch& before) {
-    if (before.number() > 0 && cluster_.has_arrived(cluster_.self(), before))
+  cluster.on_epoch([this, was_member = false](const Epoch& before) mutable {
+    if (cluster_.is_member(cluster_.self()) && std::exchange(was_member, true) &&
+        cluster_.has_arrived(cluster_.self(), before))
       cluster_.loop().spawn([this] { return forget_everything(); });
   });
 }

@@ -34,21 +34,23 @@ HandleTable::HandleTable(Rpc& rpc, InodeTable& inodes, Revalidator& revalidator,
       user_(user),
       settings_(settings) {
   rpc.serve(this, &HandleTable::on_find_open);
+  // Apart from the kernel's numbers, and from those of earlier daemons.
+  table_.lock()->last_handle = uint64_t{1} << 63U | kernel.ledger().predecessors() << 44U;
 }
 
-std::optional<Result<Opened>> HandleTable::try_open(const InodePtr& inode, int flags) {
+std::optional<Result<Opened>> HandleTable::try_open(const InodePtr& inode, int flags, HandleId id) {
   if (revalidator_.visit(*inode) == 0s || (settings_.shared && (flags & O_TRUNC) != 0)) return std::nullopt;
   // Else it is as new as the kernel's lookup, or would have been recalled.
   if (const auto locked = inode->state.lock(); !locked->entry.writers().empty()) return std::nullopt;
   if (has_failed_writer(*inode)) return std::nullopt;
-  return add_handle(inode, flags, false);
+  return add_handle(inode, flags, false, id);
 }
 
-Async<Opened> HandleTable::open(InodePtr inode, int flags, bool created) {
-  if (created) co_return add_handle(inode, flags, true);
+Async<Opened> HandleTable::open(InodePtr inode, int flags, bool created, HandleId id) {
+  if (created) co_return add_handle(inode, flags, true, id);
   if (has_failed_writer(*inode)) co_await pool_.run([this] { kernel_.catch_up(); });
   CO_TRY(co_await revalidator_.update(inode));
-  CO_LET(const Opened opened, add_handle(inode, flags, false));
+  CO_LET(const Opened opened, add_handle(inode, flags, false, id));
   if (!settings_.shared || (flags & O_TRUNC) == 0) co_return opened;
   // At once, or it would wipe out what other nodes write from now on.
   const auto shared = co_await committer_.share(inode);
@@ -58,7 +60,7 @@ Async<Opened> HandleTable::open(InodePtr inode, int flags, bool created) {
 }
 
 Result<HandlePtr> HandleTable::open_implicitly(const InodePtr& inode) {
-  const auto opened = add_handle(inode, O_RDONLY, false);
+  const auto opened = add_handle(inode, O_RDONLY, false, {});
   // For the log, since a program that has mapped it gets only a SIGBUS.
   if (failed_with(opened, EACCES))
     return fail(EACCES, "a program may not read {}, which it has opened",
@@ -67,12 +69,12 @@ Result<HandlePtr> HandleTable::open_implicitly(const InodePtr& inode) {
   return at(opened->handle);
 }
 
-Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool created) {
+Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool created, HandleId id) {
   const int access = flags & O_ACCMODE;
   const bool writes = created || access != O_RDONLY || (flags & O_TRUNC) != 0;
   const unsigned rights =
       (writes ? W_OK : 0) | (access == O_WRONLY ? 0 : R_OK) | ((flags & kExecutes) != 0 ? X_OK : 0);
-  const auto handle = std::make_shared<Handle>(inode);
+  const auto handle = std::make_shared<Handle>(inode, id);
 
   const bool may_pass_through = kernel_.has_passthrough() && !writes && inode->state.lock()->handles == 0;
   const auto whole = may_pass_through ? whole_files_.find(*inode) : std::nullopt;
@@ -107,12 +109,56 @@ Result<Opened> HandleTable::add_handle(const InodePtr& inode, int flags, bool cr
     if (!opened.keeps_pages) handle->dropped_pages_for = locked->version;
   }
   if (access != O_WRONLY) reader_.note_open(*handle, *locked);
+  if (id != HandleId{}) write_note(*handle, *locked, flags, created);
   locked.unlock();
 
-  const auto table = table_.lock();
-  opened.handle = handle->id = HandleId{++table->last_handle};
-  table->handles[opened.handle] = handle;
+  auto table = table_.lock();
+  if (id == HandleId{}) handle->id = HandleId{++table->last_handle};
+  opened.handle = handle->id;
+  const HandlePtr unanswered = std::exchange(table->handles[handle->id], handle);
+  table.unlock();
+  if (unanswered) close(unanswered);
   return opened;
+}
+
+void HandleTable::write_note(Handle& handle, const InodeState& inode, int flags, bool created) {
+  HandleNote note;
+  note.set_handle(raw(handle.id));
+  note.set_ino(raw(handle.inode->ino));
+  note.set_flags(flags);
+  note.set_stamp(stamp_of(inode.entry));
+  note.set_writes(handle.writes);
+  note.set_direct(handle.direct);
+  note.set_outdates_pages(handle.outdates_pages);
+  if (inode.passthrough) note.set_passthrough(inode.passthrough->id);
+  if (created && !settings_.shared) *note.mutable_made() = inode.entry;
+  handle.note = kernel_.ledger().add(note);
+}
+
+HandlePtr HandleTable::inherit(const HandleNote& known, Ledger::Note note) {
+  auto handle = std::make_shared<Handle>(inodes_.at(FuseIno{known.ino()}), HandleId{known.handle()});
+  handle->note = std::move(note);
+  handle->direct = known.direct();
+  handle->outdates_pages = known.outdates_pages();
+  auto locked = handle->inode->state.lock();
+  ++locked->handles;
+  locked->entry.mutable_base()->set_identity(known.stamp());
+  if (known.passthrough() != 0) locked->passthrough = {known.passthrough(), locked->version};
+  if (known.writes()) writer_.add_writer(*handle, *locked, known.flags() & ~O_TRUNC, false);
+  // So that its `close` reports whatever has become of the file.
+  handle->wrote = known.writes();
+  locked.unlock();
+  // A daemon may have died between the two handles of a repeated request.
+  if (const HandlePtr earlier = std::exchange(table_.lock()->handles[handle->id], handle)) close(earlier);
+  return handle;
+}
+
+void HandleTable::complete_inherited(Handle& handle) {
+  const auto locked = handle.inode->state.lock();
+  if (handle.released) return;
+  locked->pin_local_blobs(buffer_);
+  if (!locked->passthrough) originals_.note_open(handle.inode, locked->entry);
+  reader_.note_open(handle, *locked);
 }
 
 // The page cache would only slow a writer that can't read, and cut appends in two.
@@ -141,15 +187,19 @@ void HandleTable::release(HandleId id) {
   auto table = table_.lock();
   const auto released = table->handles.extract(id);
   table.unlock();
-  if (!released) return;
-  Handle& handle = *released.mapped();
+  if (released) close(released.mapped());
+}
+
+void HandleTable::close(const HandlePtr& released) {
+  Handle& handle = *released;
   Inode& inode = *handle.inode;
   {
     const auto locked = inode.state.lock();
     handle.released = true;
-    locked->bypasses.erase(id);
+    handle.note = {};
+    locked->bypasses.erase(handle.id);
   }
-  locks_.release(released.mapped());
+  locks_.release(released);
   reader_.note_close(inode);
   const auto locked = inode.state.lock();
   if (handle.writes) writer_.remove_writer(handle, *locked);

@@ -28,8 +28,13 @@ class HandleTable {
 
   // ESTALE makes the kernel look the name up again, and come back with the right inode.
   // Empty if other nodes must be asked, which `open` does.
-  std::optional<Result<Opened>> try_open(const InodePtr& inode, int flags);
-  Async<Opened> open(InodePtr inode, int flags, bool created);
+  // `id` is the number of the kernel's request, so that one which is repeated takes the place of its first
+  // handle. Without it, the handle ends with this daemon.
+  std::optional<Result<Opened>> try_open(const InodePtr& inode, int flags, HandleId id);
+  Async<Opened> open(InodePtr inode, int flags, bool created, HandleId id = {});
+  // For one that an earlier daemon has opened: at once, and then when its inode is no placeholder any more.
+  HandlePtr inherit(const HandleNote& known, Ledger::Note note);
+  void complete_inherited(Handle& handle);
   // See ImplicitHandles.
   Result<HandlePtr> open_implicitly(const InodePtr& inode);
   [[nodiscard]] HandlePtr at(HandleId id) const;
@@ -38,7 +43,9 @@ class HandleTable {
   void release_all();
 
  private:
-  Result<Opened> add_handle(const InodePtr& inode, int flags, bool created);
+  Result<Opened> add_handle(const InodePtr& inode, int flags, bool created, HandleId id);
+  void write_note(Handle& handle, const InodeState& inode, int flags, bool created);
+  void close(const HandlePtr& released);
   void try_passthrough(InodeState& inode, const WholeFiles::Found& whole);
   [[nodiscard]] bool bypasses_pages(const InodeState& inode, int flags) const;
   Async<FindOpen> on_find_open(const FindOpen& request);

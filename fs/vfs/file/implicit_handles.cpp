@@ -30,8 +30,30 @@ Result<HandlePtr> ImplicitHandles::keep(const InodePtr& inode, pid_t thread, Use
   }
   Kept& kept = table->kept.at(key);
   kept = {kept.handle, lineage.process, is_shared ? lineage.parent : 0, ++table->uses};
+  if (use != Use::kReading) write_note(kept, use, owner);
   if (!std::exchange(table->is_watched, true)) loop_.spawn([this] { return watch(); });
   return kept.handle;
+}
+
+void ImplicitHandles::write_note(const Kept& kept, Use use, uint64_t owner) {
+  HandleNote note;
+  note.set_handle(raw(kept.handle->id));
+  note.set_ino(raw(kept.handle->inode->ino));
+  HandleNote::Implicit& implicit = *note.mutable_implicit();
+  implicit.set_is_flock(use == Use::kFlock);
+  implicit.set_owner(owner);
+  implicit.set_process(kept.process);
+  implicit.set_sharer(kept.sharer);
+  const auto locked = kept.handle->inode->state.lock();
+  note.set_stamp(stamp_of(locked->entry));
+  kept.handle->note = ledger_.add(note);
+}
+
+void ImplicitHandles::inherit(HandlePtr handle, const HandleNote::Implicit& known) {
+  const Key key{handle->inode->ino, known.is_flock() ? Use::kFlock : Use::kRanges, known.owner()};
+  const auto table = table_.lock();
+  table->kept[key] = {std::move(handle), known.process(), known.sharer(), ++table->uses};
+  if (!std::exchange(table->is_watched, true)) loop_.spawn([this] { return watch(); });
 }
 
 void ImplicitHandles::release_closed() {

@@ -12,8 +12,8 @@ namespace cistern::fs {
 // open in that process. Thread-safe, and its calls block.
 class ImplicitHandles {
  public:
-  ImplicitHandles(Loop& loop, HandleTable& files, const Locks& locks, BlockingPool& pool)
-      : loop_(loop), files_(files), locks_(locks), pool_(pool) {}
+  ImplicitHandles(Loop& loop, HandleTable& files, const Locks& locks, BlockingPool& pool, Ledger& ledger)
+      : loop_(loop), files_(files), locks_(locks), pool_(pool), ledger_(ledger) {}
 
   Result<HandlePtr> for_reading(const InodePtr& inode, pid_t thread);
   // The same, whatever the file's size.
@@ -23,6 +23,8 @@ class ImplicitHandles {
   // `owner` is the kernel's: of a process, or for `flock` of an open file.
   Result<HandlePtr> for_locking(const InodePtr& inode, pid_t thread, uint64_t owner, bool is_flock);
   void release_closed();
+  // One that has a lock from an earlier daemon.
+  void inherit(HandlePtr handle, const HandleNote::Implicit& known);
 
  private:
   enum class Use { kReading, kRanges, kFlock };
@@ -42,12 +44,14 @@ class ImplicitHandles {
   };
 
   Result<HandlePtr> keep(const InodePtr& inode, pid_t thread, Use use, uint64_t owner);
+  void write_note(const Kept& kept, Use use, uint64_t owner);
   Task<> watch();
 
   Loop& loop_;
   HandleTable& files_;
   const Locks& locks_;
   BlockingPool& pool_;
+  Ledger& ledger_;
   Synchronized<Table> table_;
 };
 

@@ -17,11 +17,49 @@ Locks::Locks(Cluster& cluster, InodeTable& inodes, Revalidator& revalidator, Ker
   cluster.rpc().serve(this, &Locks::on_settle);
   cluster.on_epoch([this](const Epoch& before) {
     if (!cluster_.is_member(cluster_.self()) || cluster_.has_arrived(cluster_.self(), before)) forfeit();
+    if (!cluster_.is_member(cluster_.self()) || inherited_.all().empty()) return;
+    held_ = std::exchange(inherited_, {});
+    if (!cluster_.member(cluster_.self())->resumes()) forfeit();
   });
+}
+
+void Locks::inherit(const std::set<HandleId>& open) {
+  const auto owners = owners_.lock();
+  kernel_.ledger().take<LockNote>([&](const LockNote& known, Ledger::Note note) {
+    inherited_.set(known.lock());
+    if (known.lock().mode() != Lock::FREE)
+      owners->holders[holder_of(known.lock())] = HandleId{known.handle()};
+    notes_.push_back(std::move(note));
+  });
+  std::erase_if(owners->holders, [&](const auto& item) {
+    const Lock everything = all_of(item.first);
+    if (!open.contains(item.second)) inherited_.set(everything);
+    return !inherited_.holds_any(everything);
+  });
+}
+
+Ledger::Note Locks::write_note(const Lock& lock) {
+  LockNote note;
+  *note.mutable_lock() = lock;
+  const auto owners = owners_.lock();
+  if (owners->holders.contains(holder_of(lock))) note.set_handle(raw(owners->holders.at(holder_of(lock))));
+  return kernel_.ledger().add(note);
+}
+
+void Locks::hold(const Lock& lock) {
+  held_.set(lock);
+  notes_.push_back(write_note(lock));
+  if (notes_.size() <= most_notes_) return;
+  const std::vector<Lock> all = held_.all();
+  for (const Lock& one : all) notes_.push_back(write_note(one));
+  // Oldest first, so that no lock's note outlasts that of its end.
+  while (notes_.size() > all.size()) notes_.pop_front();
+  most_notes_ = 2 * all.size();
 }
 
 // Others may have had them meanwhile, so what was written under them must not be taken for the latest.
 void Locks::forfeit() {
+  if (!held_.all().empty()) notes_.clear();
   for (const Lock& lock : std::exchange(held_, {}).all()) {
     const InodePtr inode = inodes_.find(FileId{lock.file()});
     if (!inode) continue;
@@ -29,7 +67,7 @@ void Locks::forfeit() {
     const Error error{EIO, fmt::format("the lock on {} was lost while this node was out of the job",
                                        printable(locked->entry.name()))};
     spdlog::warn("{}", error.message);
-    if (locked->writing && locked->writing->writers > 0) locked->writing->failure = error;
+    if (locked->writing && locked->writing->writers > 0) locked->writing->fail(error);
   }
 }
 
@@ -59,7 +97,7 @@ Async<std::optional<Lock>> Locks::ask(const Lock& lock, bool only_test, bool wai
     if (answer->has_conflict()) co_return answer->conflict();
     // The home has done nothing, or the next may have gathered this node's locks without it.
     if (answer->epoch() != request.epoch() || answer->epoch() < cluster_.epoch().number()) continue;
-    if (!only_test && lock.mode() != Lock::FREE) held_.set(lock);
+    if (!only_test && lock.mode() != Lock::FREE) hold(lock);
     co_return std::nullopt;
   }
 }
@@ -174,7 +212,7 @@ Async<> Locks::unlock(const Handle& handle, Lock lock) {
   if (!held_.holds_any(lock)) co_return Result<>{};
   // The next holder asks for what was written, but can't for what is still in a mapping.
   if (settings_.shared && handle.writes) co_await forget_pages(*handle.inode);
-  held_.set(lock);
+  hold(lock);
   if (!held_.holds_any(lock)) {
     const auto owners = owners_.lock();
     owners->holders.erase(holder_of(lock));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <set>
 
 #include "fs/vfs/coherence/revalidator.hpp"
@@ -15,6 +16,9 @@ class Locks {
 
   Locks(Cluster& cluster, InodeTable& inodes, Revalidator& revalidator, Kernel& kernel,
         BlockingPool& invalidators, const Settings& settings);
+
+  // Those that an earlier daemon held through these handles. They count if the job has not been without it.
+  void inherit(const std::set<HandleId>& open);
 
   // Callers leave a lock's file and rank unset. Returns the lock that is in the way, if any.
   Async<std::optional<Lock>> test(HandlePtr handle, Lock lock);
@@ -40,6 +44,8 @@ class Locks {
   Async<> unlock(const Handle& handle, Lock lock);
   bool take_over(const Holder& holder, HandleId handle);
   void forfeit();
+  void hold(const Lock& lock);
+  Ledger::Note write_note(const Lock& lock);
   Async<> acquire(HandlePtr handle, Lock lock, GivesUp gives_up);
   Task<bool> is_left_behind(const Inode& inode);
   Async<> see_latest(InodePtr inode);
@@ -54,6 +60,11 @@ class Locks {
   BlockingPool& invalidators_;
   const Settings& settings_;
   LockTable held_;
+  // Until this daemon is a member.
+  LockTable inherited_;
+  // The changes that lead to those two.
+  std::deque<Ledger::Note> notes_;
+  size_t most_notes_ = 0;
   uint64_t last_request_ = 0;
   std::set<uint64_t> awaited_;
 

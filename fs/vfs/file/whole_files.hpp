@@ -25,6 +25,7 @@ class WholeFiles {
   std::optional<Found> find(Inode& inode);
   // EAGAIN if the program must read through the mount for now.
   Result<bypass::Exchange> grant(Handle& handle, uint64_t socket);
+  [[nodiscard]] const UniqueFd& shared_memory() const { return counters_.memory(); }
   [[nodiscard]] SharedCounters::Totals bypassed() const { return counters_.totals(); }
 
  private:

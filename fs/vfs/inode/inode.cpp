@@ -14,11 +14,18 @@ bool changed_outside(const Entry& newer, const Entry& older) {
 
 }  // namespace
 
+uint32_t stamp_of(const Entry& file) {
+  const Fingerprint& base = file.base();
+  return stable_hash({base.identity(), base.size(), static_cast<uint64_t>(base.mtime())});
+}
+
 InodeState::InodeState(Entry first) : entry(std::move(first)), content(entry.content()) {
   entry.clear_content();
 }
 
 bool InodeState::must_ignore(const Entry& newer) const {
+  if (is_placeholder())
+    return is_open() && is_file(newer) && newer.seq() == 0 && stamp_of(newer) != entry.base().identity();
   if (!is_newer(newer, entry)) return false;
   // The kernel keeps a link's target for the life of the inode.
   if (newer.target() != entry.target()) return true;
@@ -35,10 +42,12 @@ bool InodeState::must_ignore(const Entry& newer) const {
 
 void InodeState::absorb(const Entry& newer) {
   if (!is_newer(newer, entry) && entry.mode() != 0) return;
+  const bool was_placeholder = is_placeholder();
   const bool outside = changed_outside(newer, entry);
   const bool new_content = outside || newer.content_seq() != entry.content_seq() || entry.mode() == 0;
   const bool rebased = newer.base().serial() != entry.base().serial();
   if (outside) served = false;
+  if (was_placeholder) served = is_open();
   if (newer.ctime() != entry.ctime()) stored_xattrs.reset();
   const DentryKey place = dentry_of(entry.linked() && newer.linked() ? entry : newer);
   entry = newer;
@@ -46,6 +55,8 @@ void InodeState::absorb(const Entry& newer) {
   move_to(entry, place);
   if (!new_content && !rebased) return;
   if (new_content) ++version;
+  // The kernel still reads the file that the earlier daemon gave it.
+  if (passthrough && was_placeholder && newer.content_seq() == 0) passthrough->version = version;
   bypasses.clear();
   content = Layout(newer.content());
   lay_dirty_over_content();

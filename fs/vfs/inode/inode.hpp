@@ -6,6 +6,7 @@
 #include "fs/cache/policy/read_ahead.hpp"
 #include "fs/vfs/inode/kernel.hpp"
 #include "fs/vfs/inode/recheck_policy.hpp"
+#include "fs/vfs/inode/write_notes.hpp"
 #include "fs/vfs/inode/write_session.hpp"
 #include "meta/shard/directory_lease.hpp"
 
@@ -23,9 +24,16 @@ struct WriteTurn {
 
 // The state of a file that this node has written.
 struct WriteState {
-  WriteState(Buffer& buffer, Loop& loop) : dirty(buffer), on_loop{{loop, 1}} {}
+  WriteState(Buffer& buffer, Loop& loop, WriteNotes write_notes)
+      : dirty(buffer), notes(std::move(write_notes)), on_loop{{loop, 1}} {}
+
+  const Error& fail(Error error) {
+    notes.note_failure();
+    return *(failure = std::move(error));
+  }
 
   DirtyExtents dirty;
+  WriteNotes notes;
   WriteTurn on_loop;
   // Taken before the inode's lock, which a write lets go of while it is at the disk. Never by the loop.
   std::mutex writing_bytes;
@@ -54,6 +62,9 @@ struct WriteState {
 
 struct Inode;
 enum class HandleId : uint64_t {};
+
+// Tells versions of a file on the store apart. A placeholder has it as its base's identity.
+uint32_t stamp_of(const Entry& file);
 
 // All that an inode's lock guards.
 struct InodeState {
@@ -118,6 +129,8 @@ struct InodeState {
   std::weak_ptr<const Listing> listing;
   Instant listing_expiry;
 
+  // An earlier daemon has told the kernel of it, and this one knows only its id and where it once was.
+  [[nodiscard]] bool is_placeholder() const { return entry.mode() == 0 && id_of(entry) != kRoot; }
   [[nodiscard]] bool is_open() const { return handles > 0 || may_be_open; }
   [[nodiscard]] const Layout& view() const { return with_dirty ? *with_dirty : content; }
   [[nodiscard]] bool has_unjournaled_writes() const {
@@ -155,11 +168,14 @@ struct Inode {
 };
 using InodePtr = std::shared_ptr<Inode>;
 
-// One `open`. All but its first three fields are used under its inode's lock.
+// One `open`. All but its first five fields are used under its inode's lock.
 struct Handle {
   InodePtr inode;
   HandleId id{};
   std::atomic<size_t> writes_under_way = 0;
+  // The kernel's number of its latest write.
+  std::atomic<uint64_t> request = 0;
+  Ledger::Note note;
   bool writes = false;
   bool direct = false;
   // An old kernel leaves its pages as they are when this writes past them.

@@ -5,20 +5,56 @@ namespace cistern::fs {
 namespace {
 
 constexpr uint64_t kSlotReuse = uint64_t{1} << 32U;
+// For an inherited inode, whose count was lost. It stays until the next daemon finds that the kernel lacks
+// it.
+constexpr uint64_t kUnknownLookups = uint64_t{1} << 62U;
 
 }  // namespace
 
-InodeTable::InodeTable(size_t most_awake) : table_(std::in_place, most_awake) {
+InodeTable::InodeTable(Ledger& ledger, size_t most_awake) : table_(std::in_place, ledger, most_awake) {
   // Without a mode until its first use, so that mounting never waits for the backing store.
   Entry root;
   root.set_id(raw(kRoot));
   move_to(root, {kAboveRoot, "."});
-  table_.lock()->add(root).lookups = 1;
+  const auto table = table_.lock();
+  table->add(root).lookups = 1;
+  ledger.take<InodeNote>([&](const InodeNote& known, Ledger::Note note) {
+    table->inherit(known, std::move(note));
+    (known.is_directory() ? inherited_.directories : inherited_.files).emplace_back(FuseIno{known.ino()});
+  });
+  for (Slot& slot : table->slots) {
+    if (slot.lookups == 0) table->free_slots.push_back(&slot);
+  }
+}
+
+void InodeTable::Table::inherit(const InodeNote& known, Ledger::Note note) {
+  const size_t number = known.ino() % kSlotReuse - raw(kRootIno);
+  while (slots.size() <= number) slots.push_back({.ino = FuseIno{raw(kRootIno) + slots.size()}});
+  Entry entry;
+  entry.set_id(known.id());
+  move_to(entry, {FileId{known.parent()}, known.name()});
+  entry.mutable_base()->set_identity(known.stamp());
+  Slot& slot = slots[number] = {.lookups = kUnknownLookups,
+                                .id = id_of(entry),
+                                .ino = FuseIno{known.ino()},
+                                .note = note.release(),
+                                .is_inherited = true};
+  if (known.is_directory()) {
+    slot.inode = std::make_shared<Inode>(slot.ino, std::move(entry));
+  } else {
+    slot.packed = PackedInode::placeholder(std::move(entry));
+  }
+  if (const auto earlier = by_id.find(slot.id); earlier != by_id.end()) {
+    use(**earlier)->state.lock()->superseded = true;
+    by_id.erase(earlier);
+  }
+  by_id.insert(&slot);
 }
 
 InodeTable::Slot* InodeTable::Table::slot_of(FuseIno ino) {
-  Slot& slot = slots.at(raw(ino) % kSlotReuse - raw(kRootIno));
-  return slot.ino == ino ? &slot : nullptr;
+  const size_t number = raw(ino) % kSlotReuse - raw(kRootIno);
+  return number < slots.size() && slots[number].ino == ino && slots[number].lookups > 0 ? &slots[number]
+                                                                                        : nullptr;
 }
 
 InodeTable::Slot& InodeTable::Table::add(const Entry& entry) {
@@ -31,6 +67,15 @@ InodeTable::Slot& InodeTable::Table::add(const Entry& entry) {
   slot.inode = std::make_shared<Inode>(slot.ino, entry);
   slot.inode->state.lock()->may_be_open = are_opens_unseen && is_file(entry);
   by_id.insert(&slot);
+  if (slot.id == kRoot || !ledger.is_kept()) return slot;
+  InodeNote note;
+  note.set_ino(raw(slot.ino));
+  note.set_id(entry.id());
+  note.set_parent(entry.parent());
+  note.set_name(entry.name());
+  note.set_is_directory(is_directory(entry));
+  if (is_file(entry)) note.set_stamp(stamp_of(entry));
+  slot.note = ledger.add(note).release();
   return slot;
 }
 
@@ -68,11 +113,16 @@ void InodeTable::Table::unindex(FileId id, FuseIno ino) {
   if (indexed != by_id.end() && (*indexed)->ino == ino) by_id.erase(indexed);
 }
 
-InodePtr InodeTable::at(FuseIno ino) const {
+InodePtr InodeTable::if_known(FuseIno ino) const {
   const auto table = table_.lock();
   Slot* const slot = table->slot_of(ino);
-  if (slot == nullptr) throw std::out_of_range("the kernel has named an inode that it had forgotten");
-  return table->use(*slot);
+  return slot == nullptr ? nullptr : table->use(*slot);
+}
+
+InodePtr InodeTable::at(FuseIno ino) const {
+  InodePtr inode = if_known(ino);
+  if (!inode) throw std::out_of_range("the kernel has named an inode that it had forgotten");
+  return inode;
 }
 
 InodePtr InodeTable::find(FileId id) const {
@@ -144,6 +194,7 @@ InodePtr InodeTable::remember(const Entry& entry) {
     const auto known = table->by_id.find(id_of(entry));
     Slot& slot = known == table->by_id.end() ? table->add(entry) : **known;
     ++slot.lookups;
+    slot.is_inherited = false;
     InodePtr inode = table->use(slot);
     table.unlock();
     if (!absorb(*inode, entry)) {
@@ -164,11 +215,23 @@ void InodeTable::forget(FuseIno ino, uint64_t lookups) {
   Slot* const slot = table->slot_of(ino);
   if (ino == kRootIno || slot == nullptr) return;
   slot->lookups -= lookups;
-  if (slot->lookups > 0) return;
-  forgotten = std::move(slot->inode);
-  table->unindex(slot->id, ino);
-  *slot = {.ino = FuseIno{raw(ino) + kSlotReuse}};
-  table->free_slots.push_back(slot);
+  if (slot->lookups == 0) forgotten = table->release(*slot);
+}
+
+void InodeTable::forget_inherited(FuseIno ino) {
+  InodePtr forgotten;  // ends after the lock is released
+  const auto table = table_.lock();
+  if (Slot* const slot = table->slot_of(ino); slot != nullptr && slot->is_inherited)
+    forgotten = table->release(*slot);
+}
+
+InodePtr InodeTable::Table::release(Slot& slot) {
+  InodePtr inode = std::move(slot.inode);
+  unindex(slot.id, slot.ino);
+  ledger.erase(slot.note);
+  slot = {.ino = FuseIno{raw(slot.ino) + kSlotReuse}};
+  free_slots.push_back(&slot);
+  return inode;
 }
 
 InodePtr InodeTable::absorb(const Entry& entry) {

@@ -10,11 +10,22 @@ namespace cistern::fs {
 // The inodes that the kernel knows. Beyond `most_awake`, files that nothing uses are packed. Thread-safe.
 class InodeTable {
  public:
-  explicit InodeTable(size_t most_awake = 16'384);
+  // With a placeholder for each inode in the ledger.
+  explicit InodeTable(Ledger& ledger, size_t most_awake = 16'384);
+
+  // Those placeholders, which the kernel may or may not still have. Only the first call gives them.
+  struct Inherited {
+    std::vector<FuseIno> files;
+    std::vector<FuseIno> directories;
+  };
+  Inherited take_inherited() { return std::exchange(inherited_, {}); }
+  // For one that it has not, unless it has been looked up meanwhile.
+  void forget_inherited(FuseIno ino);
 
   // The kernel never names an inode that it has forgotten.
   [[nodiscard]] InodePtr at(FuseIno ino) const;
   [[nodiscard]] bool has(FuseIno ino) const { return table_.lock()->slot_of(ino) != nullptr; }
+  [[nodiscard]] InodePtr if_known(FuseIno ino) const;
   // Null if the kernel does not know the object.
   [[nodiscard]] InodePtr find(FileId id) const;
   [[nodiscard]] InodePtr parent(const Inode& inode) const;
@@ -46,6 +57,8 @@ class InodeTable {
     uint64_t lookups = 0;
     FileId id{};
     FuseIno ino{};
+    Ledger::Index note = 0;
+    bool is_inherited = false;
   };
 
   // Lets a set of slots be searched by id, in a third of a map's memory.
@@ -65,6 +78,11 @@ class InodeTable {
     void note_awake(FuseIno ino);
     void unindex(FileId id, FuseIno ino);
 
+    void inherit(const InodeNote& known, Ledger::Note note);
+    // Returns the inode, which is to end after the lock is released.
+    InodePtr release(Slot& slot);
+
+    Ledger& ledger;
     const size_t most_awake;
     std::deque<Slot> slots;
     std::vector<Slot*> free_slots;
@@ -74,6 +92,7 @@ class InodeTable {
     bool are_opens_unseen = false;
   };
   mutable Synchronized<Table> table_;
+  Inherited inherited_;
 };
 
 }  // namespace cistern::fs

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "fs/layer.hpp"
+#include "fs/ledger/ledger.hpp"
 
 namespace cistern::fs {
 
@@ -16,6 +17,9 @@ constexpr FuseIno kRootIno{1};
 class Kernel {
  public:
   virtual ~Kernel() = default;
+
+  // For what the kernel and its programs will expect of the next daemon too.
+  virtual Ledger& ledger() = 0;
 
   // Takes no lock. Returns false if the kernel has no such inode.
   virtual bool forget_attributes(FuseIno ino) = 0;

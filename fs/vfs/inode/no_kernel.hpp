@@ -7,6 +7,7 @@ namespace cistern::fs {
 // For a node without a mount.
 class NoKernel final : public Kernel {
  public:
+  Ledger& ledger() override { return ledger_; }
   bool forget_attributes(FuseIno /*ino*/) override { return true; }
   [[nodiscard]] bool forgets_answers_in_flight() const override { return false; }
   void forget_pages(FuseIno /*ino*/, uint64_t /*offset*/, uint64_t /*length*/) override {}
@@ -16,6 +17,9 @@ class NoKernel final : public Kernel {
   std::optional<int> begin_passthrough(int /*fd*/) override { return std::nullopt; }
   void end_passthrough(int /*id*/) override {}
   [[nodiscard]] bool has_coherent_direct_io() const override { return false; }
+
+ private:
+  Ledger ledger_;
 };
 
 }  // namespace cistern::fs

@@ -27,6 +27,12 @@ std::optional<PackedInode> PackedInode::of(const InodeState& inode) {
   if (!is_file(inode.entry) || inode.entry.linked() || inode.handles > 0 || inode.superseded ||
       (inode.writing && !inode.writing->is_at_rest()))
     return std::nullopt;
+  return pack(inode);
+}
+
+PackedInode PackedInode::placeholder(Entry entry) { return *pack(InodeState(std::move(entry))); }
+
+std::optional<PackedInode> PackedInode::pack(const InodeState& inode) {
   Entry entry = inode.entry;
   *entry.mutable_content() = inode.content.to_stored();
   const Fingerprint& base = entry.base();

@@ -11,10 +11,13 @@ class PackedInode {
 
   //  Empty if it has state that this could not keep.
   static std::optional<PackedInode> of(const InodeState& inode);
+  static PackedInode placeholder(Entry entry);
   void outdate_name();
   [[nodiscard]] InodePtr wake(FuseIno ino, FileId id) const;
 
  private:
+  static std::optional<PackedInode> pack(const InodeState& inode);
+
   // A `PackedState`, then the entry and the stored attributes, serialised.
   std::unique_ptr<char[]> bytes_;
 };

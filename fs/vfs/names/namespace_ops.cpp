@@ -82,12 +82,12 @@ std::shared_ptr<const Listing> NamespaceOps::recent_listing(const Inode& directo
   return holds ? listing : nullptr;
 }
 
-Async<Entry> NamespaceOps::make(InodePtr directory, std::string name, NewObject object) {
+Async<Entry> NamespaceOps::add(InodePtr directory, std::string name, NewObject object) {
   CO_LET(const AncestorChain chain, co_await enter_to_add(directory, name));
   Change change;
   change.mutable_make()->set_umask(object.umask);
   Entry& entry = *change.mutable_make()->mutable_entry();
-  entry.set_id(raw(job_id(random_number())));
+  entry.set_id(raw(object.id ? *object.id : job_id(random_number())));
   move_to(entry, {directory->id, name});
   entry.set_mode(object.mode);
   entry.set_mode_is_inherited(settings_.store.nfs4_acls);
@@ -99,14 +99,22 @@ Async<Entry> NamespaceOps::make(InodePtr directory, std::string name, NewObject 
   if (object.opened && settings_.shared) entry.add_writers(raw(cluster_.self()));
   MutationClient::add_known(change, chain);
   CO_LET(Changed changed, co_await changes_.submit(std::move(change)));
-  if (is_file(changed.objects(0)) && !object.opened) {
-    // A file appears on the backing store with its first version.
-    Change empty;
-    empty.mutable_write()->set_id(changed.objects(0).id());
-    empty.mutable_write()->set_mtime(changed.objects(0).mtime());
-    empty.mutable_write()->set_confirmed(true);
-    CO_LET(changed, co_await changes_.submit(std::move(empty)));
+  co_return std::move(*changed.mutable_objects(0));
+}
+
+Async<Entry> NamespaceOps::make(InodePtr directory, std::string name, NewObject object) {
+  auto made = co_await add(directory, name, object);
+  if (failed_with(made, EEXIST) && object.id) {
+    if (auto found = co_await find(directory, name); found && id_of(*found) == *object.id)
+      made = std::move(found);
   }
+  if (!made || !is_file(*made) || object.opened) co_return made;
+  // A file appears on the backing store with its first version.
+  Change empty;
+  empty.mutable_write()->set_id(made->id());
+  empty.mutable_write()->set_mtime(made->mtime());
+  empty.mutable_write()->set_confirmed(true);
+  CO_LET(const Changed changed, co_await changes_.submit(std::move(empty)));
   co_return changed.objects(0);
 }
 

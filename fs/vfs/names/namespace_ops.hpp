@@ -16,6 +16,8 @@ struct NewObject {
   std::string target;
   // A file that is opened at once.
   bool opened = false;
+  // The same if the request is repeated, which then finds its own work. Else it is chosen at random.
+  std::optional<FileId> id;
 };
 
 // The names in directories. Used on the loop.
@@ -41,6 +43,7 @@ class NamespaceOps {
 
  private:
   Async<AncestorChain> enter(InodePtr directory, unsigned rights);
+  Async<Entry> add(InodePtr directory, std::string name, NewObject object);
   Async<AncestorChain> enter_to_add(InodePtr directory, const std::string& name);
   Async<std::optional<Entry>> find_in(const AncestorChain& directory, const std::string& name);
   Async<> check_removable(const AncestorChain& directory, const Entry& entry, bool as_directory);

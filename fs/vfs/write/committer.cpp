@@ -34,7 +34,7 @@ void Committer::note_opened(InodePtr inode) {
 }
 
 void Committer::note_released(const Handle& handle) {
-  cluster_.loop().spawn([this, inode = handle.inode, flushed = handle.flushed, number = ++releases_begun_] {
+  cluster_.loop().spawn([this, inode = handle.inode, flushed = handle.flushed, number = begin_release()] {
     return finish_release(inode, flushed, number);
   });
 }
@@ -130,8 +130,8 @@ Async<> Committer::commit_version(InodePtr inode, Confirmation confirmation, con
     const auto finished = co_await std::move(finishing);
     locked.relock();
     if (!finished)
-      locked->writing->failure = Error{is_out_of_space(finished.error()) ? finished.error().code : EIO,
-                                       "can't spill to the backing store: " + finished.error().text()};
+      locked->writing->fail({is_out_of_space(finished.error()) ? finished.error().code : EIO,
+                             "can't spill to the backing store: " + finished.error().text()});
   }
   for (Backoff backoff(50us, 100ms); (locked->writing->commit_waits = locked->writing->dirty.is_writing());) {
     locked.unlock();
@@ -139,7 +139,7 @@ Async<> Committer::commit_version(InodePtr inode, Confirmation confirmation, con
     locked.relock();
   }
   if (locked->writing->dirty.is_spoilt() && !locked->writing->failure)
-    locked->writing->failure = Error{EIO, "the cache has lost bytes of " + printable(locked->entry.name())};
+    locked->writing->fail({EIO, "the cache has lost bytes of " + printable(locked->entry.name())});
   if (locked->writing->failure) co_return Failure(*locked->writing->failure);
   const bool confirmed = confirmation == Confirmation::kAlways ||
                          (confirmation == Confirmation::kIfClosed && locked->writing->writers == 0);
@@ -153,6 +153,7 @@ Async<> Committer::commit_version(InodePtr inode, Confirmation confirmation, con
 
   const Instant now = Clock::now();
   const DirtyExtents::Committed committed = locked->writing->dirty.commit();
+  locked->writing->notes.begin_commit();
   buffer_.note_owner(committed.commit_id, inode->id);
   Change change;
   Change::Write& write = *change.mutable_write();
@@ -185,9 +186,10 @@ Async<> Committer::commit_version(InodePtr inode, Confirmation confirmation, con
     locked->writing->claimed = claims;
     locked->writing->unconfirmed = confirmed ? 0 : changed->seq();
     locked->writing->flushed = closing != nullptr;
+    locked->writing->notes.end_commit(confirmed);
     buffer_.note_journaled(committed.commit_id);
   } else {
-    locked->writing->failure = changed.error();
+    locked->writing->fail(changed.error());
     // After any other error the record may exist, and need its bytes.
     if (changed.error().code == EFBIG) buffer_.retire(committed.commit_id);
   }
@@ -224,7 +226,10 @@ Result<> Committer::note_report(Inode& inode, Seq seq, Confirm::Fate fate, const
   TRY(reported);
   const auto locked = inode.state.lock();
   if (locked->writing->unconfirmed != seq) return {};
-  if (fate == Confirm::COMPLETE) locked->writing->unconfirmed = 0;
+  if (fate == Confirm::COMPLETE) {
+    locked->writing->unconfirmed = 0;
+    locked->writing->notes.note_confirmed();
+  }
   locked->writing->flushed = fate == Confirm::FLUSHED;
   return {};
 }
@@ -239,6 +244,10 @@ Task<> Committer::finish_release(InodePtr inode, Seq flushed, uint64_t number) {
   if (closed && confirmed) confirmed = co_await commit_version(inode, Confirmation::kIfClosed);
   if (closed && confirmed && settings_.shared) confirmed = co_await set_claim(inode, false);
   if (!confirmed) spdlog::error("can't journal a closed file: {}", confirmed.error().text());
+  end_release(number);
+}
+
+void Committer::end_release(uint64_t number) {
   releases_ended_.insert(number);
   while (releases_ended_.erase(all_ended_up_to_ + 1) > 0) ++all_ended_up_to_;
   release_ended_.notify_all();

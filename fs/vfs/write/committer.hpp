@@ -35,6 +35,9 @@ class Committer {
   Async<> share(InodePtr inode);
   // Returns once all that was closed so far is confirmed.
   Task<> settle();
+  // Around whatever it must wait for. The first may be called from any thread.
+  uint64_t begin_release() { return ++releases_begun_; }
+  void end_release(uint64_t number);
 
   Async<> set_claim(InodePtr inode, bool writing);
   // Tells the sequencer what has become of a version.

@@ -21,7 +21,7 @@ Async<> Syncer::sync(InodePtr inode, HandlePtr handle) {
     const auto synced = co_await disk_.run([&] { return buffer_.sync(blobs); });
     if (!synced) {
       locked.relock();
-      co_return Failure(*(locked->writing->failure = synced.error()));
+      co_return Failure(locked->writing->fail(synced.error()));
     }
   }
   const SyncJob request;

@@ -21,7 +21,9 @@ bool may_be_first_half(uint64_t offset, size_t size) {
 }  // namespace
 
 WriteState& Writer::state_of(InodeState& inode) {
-  if (!inode.writing) inode.writing = std::make_unique<WriteState>(buffer_, cluster_.loop());
+  if (!inode.writing)
+    inode.writing = std::make_unique<WriteState>(buffer_, cluster_.loop(),
+                                                 WriteNotes(kernel_.ledger(), id_of(inode.entry)));
   inode.bypasses.clear();
   return *inode.writing;
 }
@@ -36,10 +38,14 @@ void Writer::add_writer(Handle& handle, InodeState& inode, int open_flags, bool 
   if (state.writers == 0 && std::exchange(state.failure, std::nullopt)) {
     state.unconfirmed = 0;
     state.dirty.discard();
+    state.notes.discard();
     inode.lay_dirty_over_content();
     ++inode.version;
   }
-  if (created) state.dirty.touch(inode.entry.mtime());
+  if (created) {
+    state.dirty.touch(inode.entry.mtime());
+    state.notes.note(state.dirty);
+  }
   if (!created && handle.wrote) truncate_dirty(inode, 0);
   if (state.writers++ > 0) return;
   state.session = WriteSession(Clock::now(), handle.wrote, (open_flags & O_APPEND) != 0);
@@ -48,6 +54,7 @@ void Writer::add_writer(Handle& handle, InodeState& inode, int open_flags, bool 
 
 void Writer::truncate_dirty(InodeState& inode, uint64_t size) {
   state_of(inode).dirty.truncate(size);
+  inode.writing->notes.note(inode.writing->dirty);
   if (!inode.with_dirty) inode.with_dirty = inode.content;
   inode.with_dirty->truncate(size);
 }
@@ -71,11 +78,42 @@ Async<> Writer::reshape(HandlePtr handle, Layout patch) {
   {
     const auto locked = inode.state.lock();
     state_of(*locked).dirty.reshape(patch);
+    locked->writing->notes.note(locked->writing->dirty);
     if (!locked->with_dirty) locked->with_dirty = locked->content;
     locked->with_dirty->apply(patch);
     handle->wrote = true;
   }
   if (settings_.shared) CO_TRY(co_await committer_.share(handle->inode));
+  co_return Result<>{};
+}
+
+Async<> Writer::adopt(InodePtr inode, Layout patch, bool append, FileTime mtime) {
+  DirtyExtents& dirty = inode->state.lock()->writing->dirty;
+  std::vector<Extent> stored;
+  Layout shape = patch;
+  for (const Extent& extent : patch.extents()) {
+    if (extent.is_hole()) continue;
+    shape.erase(extent.offset, extent.end());
+    for (uint64_t from = extent.offset; from < extent.end(); from += kBulkSize)
+      stored.push_back(extent.clipped(from, from + kBulkSize));
+  }
+  if (const auto locked = inode->state.lock(); !append) dirty.reshape(shape);
+  for (const Extent& extent : stored) {
+    CO_TRY(co_await disk_.run([&]() -> Result<> {
+      const auto blob = extent.holder == buffer_.rank() ? buffer_.find(extent.blob) : nullptr;
+      if (!blob) return fail(EIO);
+      LET(const auto file, blob->open());
+      std::string data(extent.length, '\0');
+      if (file->read_at(data, extent.blob_offset).value_or(0) != data.size()) return fail(EIO);
+      const auto locked = inode->state.lock();
+      dirty.adopt(blob, extent, data, append);
+      return {};
+    }));
+  }
+  const auto locked = inode->state.lock();
+  dirty.touch(mtime);
+  locked->writing->notes.note(dirty);
+  locked->lay_dirty_over_content();
   co_return Result<>{};
 }
 
@@ -129,9 +167,11 @@ Writer::Attempt Writer::add_to_dirty(Handle& handle, uint64_t offset, std::strin
     }
   }
   state.dirty.touch(file_time_now());
+  state.dirty.place(extent, append);
+  state.notes.note(state.dirty, &extent, handle.request);
   // The lock keeps whatever the program does next waiting for the rest.
   if (acknowledge && !(handle.outdates_pages && locked->has_pages)) acknowledge();
-  state.dirty.add(extent, data, append);
+  state.dirty.sum(extent, data);
   state.session.note_write(data.size(), offset == locked->view().size());
   if (!locked->with_dirty) locked->with_dirty = locked->content;
   locked->with_dirty->put(extent);

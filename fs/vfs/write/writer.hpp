@@ -26,6 +26,11 @@ class Writer {
   void add_writer(Handle& handle, InodeState& inode, int open_flags, bool created);
   void remove_writer(const Handle& handle, InodeState& inode);
 
+  // For a file that an earlier daemon was writing: its state, and then what that daemon had not journaled.
+  // The caller has the file's turn, and commits afterwards. EIO if the bytes are not all on this node.
+  WriteState& state_of(InodeState& inode);
+  Async<> adopt(InodePtr inode, Layout patch, bool append, FileTime mtime);
+
   // Without a handle, it is a change of its own.
   Async<> truncate(InodePtr inode, HandlePtr handle, uint64_t size);
   // Applies a patch that has no bytes: holes, or a greater size.
@@ -50,7 +55,6 @@ class Writer {
   };
   using Attempt = Result<std::optional<Obstacle>>;
 
-  WriteState& state_of(InodeState& inode);
   void truncate_dirty(InodeState& inode, uint64_t size);
   // `spilled` is where the bytes are already, if they are.
   Attempt add_to_dirty(Handle& handle, uint64_t offset, std::string_view data, bool append,

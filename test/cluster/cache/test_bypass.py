@@ -3,14 +3,13 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import textwrap
 
 import pytest
 
-from harness import BUILD, MIB, NOBODY, blob, cistern, wait_for
+from harness import BUILD, MIB, NOBODY, blob, cistern
 
 SIZE = 9 * MIB + 123
 PRELUDE = """
@@ -273,9 +272,25 @@ def test_with_a_dead_daemon_reads_fail_or_are_right_and_never_hang(mount, tasks)
     environment = {"LD_PRELOAD": str(BUILD / "libcistern-bypass.so")}
     reader = tasks.spawn(sys.executable, "-c", PRELUDE + textwrap.dedent(script), cwd=node.path, env=environment)
     await_pause(reader)
-    os.kill(node.pid, signal.SIGKILL)
-    wait_for(lambda: not node.alive(), "the daemon to die")
+    node.crash()
     assert "not connected" in resume(tasks, reader).stdout
+
+
+def test_a_new_daemon_revokes_what_its_predecessor_has_granted(mount, program, tasks):
+    (node,) = mount()
+    script = """
+        large = os.open("large", os.O_RDONLY)
+        assert os.pread(large, MIB, 0) == DATA[:MIB]
+        pause()
+        assert os.pread(large, MIB, 0) == b"new" + DATA[3:MIB]
+    """
+    reader = program(node, script)
+    await_pause(reader)
+    assert bypassed(node)[0] == MIB
+    node.kill_daemon()
+    with open(node / "large", "r+b") as file:
+        file.write(b"new")
+    resume(tasks, reader)
 
 
 def test_many_open_files_leave_the_program_most_of_its_descriptors(mount, program, tasks):

@@ -1,15 +1,17 @@
 """PyTorch itself, on two nodes."""
 
 import os
+import random
 import shutil
 import subprocess
+import time
 import uuid
 from pathlib import Path
 
 import pytest
 
 from checks import assert_all_agree, on_any_kernel
-from harness import Dataset, slurm_task
+from harness import Dataset, slurm_task, wait_for
 
 PYTHON = os.environ.get("PYTORCH_PYTHON")
 SCRIPT = Path(__file__).parents[2] / "pytorch/train.py"
@@ -49,6 +51,37 @@ def test_training_that_saves_rotates_and_resumes_ends_as_on_a_plain_directory(st
         train(*roots)
     assert_all_agree(job, store)
     assert result(store.disk) == result(plain)
+
+
+@pytest.mark.slow
+@pytest.mark.deadline(900)
+@pytest.mark.skipif(not PYTHON, reason="needs PYTORCH_PYTHON, which `tools/dev test --full` sets with conda")
+def test_training_goes_on_through_a_hundred_killed_daemons(start, store, folder):
+    for index in range(64):
+        (store.disk / f"sample{index}").write_bytes(bytes([index]) * 100_000)
+    job = start(2)
+    ranks = [
+        subprocess.Popen(
+            [PYTHON, SCRIPT.with_name("endure.py"), node.path, str(node.rank), folder / "meeting"], stdin=-1
+        )
+        for node in job
+    ]
+    try:
+        wait_for(lambda: (job[0] / "endured/log").exists(), "the first step", 100)
+        dice = random.Random(1)
+        for _ in range(100):
+            time.sleep(dice.uniform(0.3, 1))
+            dice.choice(job.nodes).kill_daemon()
+            assert [rank.poll() for rank in ranks] == [None, None]
+        ranks[0].stdin.close()
+        assert [rank.wait(100) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert_all_agree(job, store)
+    assert sum(node.status()["restarts"] for node in job) == 100
+    lines = (store.disk / "endured/log").read_text().split()
+    assert sorted(lines) == sorted(f"{step}:{rank}" for step in range(len(lines) // 2) for rank in (0, 1))
 
 
 @pytest.mark.slow

@@ -145,7 +145,7 @@ def test_a_task_that_is_killed_takes_its_command_along_and_the_daemon_drains_and
 def test_a_daemon_that_dies_fails_the_task(tasks, store):
     task = tasks.spawn(*run(store, "echo; cat"))
     task.stdout.readline()
-    tasks.kill("cisternd")
+    tasks.kill_mounts()
     assert "cistern recover" in tasks.finish(task, 3).stderr
 
 
@@ -178,9 +178,9 @@ def test_a_run_uses_a_mount_that_is_there_and_leaves_it(tasks, store, folder):
 
 @pytest.mark.parametrize("nodes", [1, 2])
 @pytest.mark.parametrize("wiped", [False, True])
-def test_a_requeued_job_works_and_is_told_what_its_last_life_left(tasks, store, nodes, wiped):
-    def launch(script, restart):
-        variables = [slurm_task(nodes=nodes, node=node, SLURM_RESTART_COUNT=restart) for node in range(nodes)]
+def test_a_later_job_is_told_what_a_killed_one_has_left(tasks, store, nodes, wiped):
+    def launch(script, job):
+        variables = [slurm_task(job, nodes=nodes, node=node) for node in range(nodes)]
         return [
             tasks.spawn(*run(store, script.format(f"m{node}"), at=f"m{node}"), env=env)
             for node, env in enumerate(variables)
@@ -191,7 +191,7 @@ def test_a_requeued_job_works_and_is_told_what_its_last_life_left(tasks, store, 
         return json.loads(process.communicate()[0] or "null")
 
     job_directory = store.path / ".cistern/slurm-77.0"
-    launch("mkdir -p {0}/ck; echo lost > {0}/ck/shard; cat", 0)
+    launch("mkdir -p {0}/ck; echo lost > {0}/ck/shard; cat", 77)
     wait_for(
         lambda: (
             list(store.disk.glob(".cistern-*"))
@@ -207,8 +207,8 @@ def test_a_requeued_job_works_and_is_told_what_its_last_life_left(tasks, store, 
     for cache in caches if wiped else []:
         shutil.rmtree(cache)
 
-    printed = [tasks.finish(task).stderr for task in launch("ls {0}; echo > {0}/new", 1)]
-    assert ("ck/shard" in printed[0], caches[0] in printed[0], list(store.disk.glob(".cistern-*"))) == (True, True, [])
+    printed = [tasks.finish(task).stderr for task in launch("ls {0}; echo > {0}/new", 78)]
+    assert ("ck/shard" in printed[0], caches[0] in printed[0]) == (True, True)
     if not wiped:
         tasks.run("cistern", "recover")
         assert ((store.disk / "ck/shard").read_text(), (store.disk / ".cistern").exists()) == ("lost\n", False)

@@ -169,7 +169,7 @@ def test_the_prolog_gives_passthrough_and_the_epilog_leaves_the_nodes_clean_and_
     job = slurm.submit("--nodes=2", f"--comment=cistern:{backing}", script="srun sh task")
     if fate == "killed daemon":
         slurm.await_output(job, "(?s)written.*written")
-        slurm.tasks.kill("cisternd")
+        slurm.tasks.kill_mounts()
     slurm.await_end(job, "FAILED" if fate == "no such directory" else "COMPLETED")
     assert (slurm.mounts(), list(slurm.folder.glob("*/mounts/*"))) == ([], [])
     if fate in ("drains", "slow store"):

@@ -13,7 +13,10 @@ from harness import is_mounted, wait_for
 def test_a_mount_lasts_from_start_to_stop(tasks, store, folder, launcher):
     for turn in "first", "second":
         tasks.run("cistern", "start", store.path, "m", *launcher)
-        assert tasks.run("cistern", "start", store.path, "m", *launcher, status=1).stderr.count("\n") == 1
+        assert "mounted already" in tasks.run("cistern", "start", store.path, "m", *launcher).stderr
+        assert (
+            tasks.run("cistern", "start", store.path, "m", "--read-only", *launcher, status=1).stderr.count("\n") == 1
+        )
         (folder / "m" / turn).write_text(turn)
         with open(folder / "m" / turn):
             errors = tasks.run("cistern", "stop", "m", status=1).stderr

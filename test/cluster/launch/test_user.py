@@ -67,7 +67,7 @@ def test_it_covers_no_directory_but_the_users_own_and_opens_no_store_that_the_us
 
 def test_the_same_command_clears_the_dead_mount(tasks, guest, mount):
     mount(guest.home / "m")
-    tasks.kill("cisternd")
+    tasks.kill_mounts()
     mount(guest.home / "m")
     tasks.run("cistern", "unmount", "--user", "nobody", guest.home / "m")
 

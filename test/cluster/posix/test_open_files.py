@@ -51,7 +51,8 @@ def test_an_unread_file_stays_readable_on_another_node_until_it_is_closed(start,
         if ending == "deleted with its directory":
             (a / "d").rmdir()
         a.drain()
-        assert a.status()["cache"]["written_bytes"] <= 4096
+        # The patch and the new file share a pack.
+        assert a.status()["cache"]["written_bytes"] <= (8192 if (origin, ending) == ("patched", "replaced") else 4096)
         assert held.read() == data
         assert os.fstat(held.fileno()).st_nlink == 0
     assert_all_agree(job, store)

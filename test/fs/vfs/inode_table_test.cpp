@@ -23,7 +23,8 @@ void pass_other_files_through(InodeTable& table) {
 
 TEST_CASE("a file that nothing uses lies dormant, and wakes as it was") {
   const bool has_current_pages = GENERATE(false, true);
-  InodeTable table(4);
+  Ledger ledger;
+  InodeTable table(ledger, 4);
   InodePtr inode = table.remember(dataset_file(7));
   auto state = inode->state.lock();
   state->version = 5;
@@ -51,7 +52,8 @@ TEST_CASE("a file that nothing uses lies dormant, and wakes as it was") {
 }
 
 TEST_CASE("a file that is in use, or is open, stays awake") {
-  InodeTable table(4);
+  Ledger ledger;
+  InodeTable table(ledger, 4);
   const InodePtr held = table.remember(dataset_file(1));
   table.remember(dataset_file(2))->state.lock()->handles = 1;
   pass_other_files_through(table);
@@ -64,7 +66,8 @@ TEST_CASE(
   const unsigned seed = GENERATE(range(0U, 20U));
   CAPTURE(seed);
   std::mt19937 random(seed);
-  InodeTable table(3);
+  Ledger ledger;
+  InodeTable table(ledger, 3);
   std::map<uint64_t, std::pair<FuseIno, uint64_t>> kernel;
   std::set<FuseIno> ever{kRootIno};
   for (int turn = 0; turn < 500; ++turn) {

@@ -108,7 +108,7 @@ void ListRequest::send(const Json& line) {
 Outcome ListRequest::finish(const LineHandler& on_line) {
   send({{"list", std::exchange(unsent_, {})}});
   send({{"end", true}});
-  return await_outcome(daemon_, endpoint_, on_line);
+  return await_outcome(daemon_, endpoint_, on_line, nullptr);
 }
 
 void declare_list_arguments(CLI::App& command, ListArguments& arguments) {

@@ -19,7 +19,7 @@ bool is_readable(const Channel& daemon) {
 }  // namespace
 
 Outcome await_outcome(Channel& daemon, const ControlEndpoint& endpoint, const LineHandler& on_line,
-                      std::optional<Duration> timeout) {
+                      const std::function<void()>& ask_again, std::optional<Duration> timeout) {
   ProgressBar bar;
   for (Instant heard = Clock::now();;) {
     if (!is_readable(daemon)) {
@@ -31,6 +31,12 @@ Outcome await_outcome(Channel& daemon, const ControlEndpoint& endpoint, const Li
     }
     heard = Clock::now();
     const auto line = daemon.receive();
+    if (auto successor = line ? std::nullopt : endpoint.reconnect(daemon)) {
+      if (!ask_again) return {kFailed, "the daemon died meanwhile, and has been replaced; run this again"};
+      daemon = std::move(*successor);
+      ask_again();
+      continue;
+    }
     if (!line) return endpoint.last_outcome().value_or(Outcome{kFailed, "the daemon has gone"});
     if (const auto outcome = to_outcome(*line)) return *outcome;
     bar.show(*line);
@@ -43,7 +49,7 @@ Outcome ask_daemon(const std::string& mount_point, const Json& request, const Li
   const auto endpoint = ControlEndpoint::find(mount_point);
   if (!endpoint) return {kFailed, endpoint.error().text()};
   if (auto daemon = endpoint->connect(); daemon && daemon->send(request))
-    return await_outcome(*daemon, *endpoint, on_line, timeout);
+    return await_outcome(*daemon, *endpoint, on_line, [&] { std::ignore = daemon->send(request); }, timeout);
   return endpoint->last_outcome().value_or(
       Outcome{kFailed, fmt::format("{} is not one of your Cistern mounts on this machine; give the mount's "
                                    "top directory, on one of the job's nodes (srun --jobid=JOB --overlap)",

@@ -10,9 +10,10 @@ namespace cistern::cli {
 using LineHandler = std::function<void(const Json&)>;
 
 // Passes on each line before the outcome, with progress on a terminal. If the daemon ends meanwhile, the
-// outcome is that of its own last drain. With `timeout`, silence for that long is a failure.
+// outcome is that of its own last drain. With `timeout`, silence for that long is a failure. `ask_again` is
+// called once `daemon` leads to the successor of one that has died.
 Outcome await_outcome(Channel& daemon, const ControlEndpoint& endpoint, const LineHandler& on_line,
-                      std::optional<Duration> timeout = {});
+                      const std::function<void()>& ask_again, std::optional<Duration> timeout = {});
 
 // The same, after sending `request` to the daemon of `mount_point`, which may have ended.
 Outcome ask_daemon(const std::string& mount_point, const Json& request, const LineHandler& on_line,

@@ -94,6 +94,9 @@ std::string outlook_of(const JobDrain& drain) {
   if (drain.activity == "uploading")
     return fmt::format("uploading {}{}", format_size(drain.bytes_to_upload), describe_pace(drain));
   if (drain.activity == "publishing") return "giving the uploaded files their names";
+  if (drain.next_at)
+    return fmt::format("waiting until {}, for --drain-every; `cistern drain` ends the wait",
+                       format_moment(*drain.next_at));
   if (drain.activity == "awaiting_close") return "waiting for files to be closed";
   return "waiting for the writes to pause, so that a checkpoint appears whole: 2 s, or 30 s in a new "
          "directory (5 min at most); `cistern drain` ends the wait";
@@ -113,6 +116,8 @@ std::string drain_rows(const JobDrain& drain, uint64_t bytes, bool is_ending, bo
                 records == 1 ? "" : "s", describe_undrained_paths(drain));
     if (is_live && !drain.error) text += row("drain", "{}", outlook_of(drain));
     text += row("safe up to", "{}, on the backing store", format_moment(*drain.complete_until));
+    if (is_live && drain.seconds_at_risk > 0)
+      text += row("at risk", "{} of work, if all nodes were lost", format_duration(drain.seconds_at_risk));
   }
   if (drain.error.has_value()) text += row("held up by", "{}", *drain.error);
   if (is_ending)
@@ -217,6 +222,7 @@ std::string describe_node(const NodeStatus& status) {
   std::string text = job_rows(status);
   text += row("node", "rank {} on {}, pid {}{}", status.rank, status.host, status.pid,
               status.in_touch ? "" : "; out of touch with the job");
+  if (status.restarts > 0) text += row("restarts", "{}; the log has the causes", status.restarts);
   text += reads_row(status.read_bytes) + row("", "({})", status.read_bytes_note) + bypass_row(status.bypass);
   text += row("cache", "{} that it serves to the job, {} copied from peers, {} written here, out of {}",
               format_size(cache.home_bytes), format_size(cache.copy_bytes), format_size(cache.written_bytes),

@@ -126,13 +126,18 @@ Outcome LauncherStep::start(const std::string& launcher, const Words& arguments)
   pid_t launch = 0;
   {
     const UniqueFd output(::open(output_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-    if (::flock(output.get(), LOCK_EX | LOCK_NB) != 0)
+    const std::string first_line =
+        to_line({{"launcher", launcher}, {"command", key_of(fmt::format("{}", fmt::join(arguments, "\n")))}});
+    const bool is_started = ::flock(output.get(), LOCK_EX | LOCK_NB) != 0;
+    if (std::string line;
+        is_started && std::getline(std::ifstream(output_), line) && line + '\n' == first_line)
+      return {kDone, printable(mount_point_.native()) + " is mounted already, by the same command"};
+    if (is_started)
       return {kFailed,
               fmt::format(
                   "{0} has been started already; end that with `cistern stop`, or choose another MOUNTPOINT",
                   printable(mount_point_.native()))};
-    const bool is_noted =
-        ::ftruncate(output.get(), 0) == 0 && output.write_at(to_line({{"launcher", launcher}}), 0);
+    const bool is_noted = ::ftruncate(output.get(), 0) == 0 && output.write_at(first_line, 0);
     launch = is_noted ? ::fork() : -1;
     if (launch < 0) return {kFailed, fail_errno("can't start the launcher").error().text()};
     if (launch == 0) {

@@ -104,13 +104,13 @@ std::expected<TaskSession, Outcome> TaskSession::begin_in(const std::string& vie
 }
 
 std::optional<Outcome> TaskSession::join(const MountOptions& options) {
-  const Json request{{"command", "task"},
-                     {"read_only", options.read_only},
-                     {"group", key_of(options.task_group)},
-                     {"allocation", key_of(options.launch.allocation)},
-                     {"backing", key_of(resolve_mount_point(options.backing).native())}};
+  request_ = {{"command", "task"},
+              {"read_only", options.read_only},
+              {"group", key_of(options.task_group)},
+              {"allocation", key_of(options.launch.allocation)},
+              {"backing", key_of(resolve_mount_point(options.backing).native())}};
   daemon_ = endpoint_.connect();
-  const auto answer = daemon_ && daemon_->send(request) ? daemon_->receive() : std::nullopt;
+  const auto answer = daemon_ && daemon_->send(request_) ? daemon_->receive() : std::nullopt;
   if (!answer) return std::nullopt;
   if (const auto refusal = to_outcome(*answer)) return refusal;
   const Json asked = places_of(options);
@@ -143,10 +143,19 @@ Result<> TaskSession::enter() const {
   return {};
 }
 
+void TaskSession::introduce() {
+  std::ignore = daemon_->send(request_);
+  if (has_warned_) std::ignore = daemon_->send({{"warning", true}});
+}
+
 std::optional<Json> TaskSession::receive() {
   auto line = daemon_->receive();
   if (line) ProgressBar().show(*line);
-  return line;
+  auto successor = line ? std::nullopt : endpoint_.reconnect(*daemon_);
+  if (!successor) return line;
+  daemon_ = std::move(successor);
+  introduce();
+  return Json::object();
 }
 
 bool TaskSession::listen_until(int descriptor, MountWatch& mount) {
@@ -162,20 +171,29 @@ bool TaskSession::listen_until(int descriptor, MountWatch& mount) {
 }
 
 void TaskSession::warn() {
-  pollfd socket{daemon_->socket().get(), POLLIN, 0};
-  if (!daemon_->send({{"warning", true}})) return;
-  while (daemon_->has_line() || ::poll(&socket, 1, kTimeoutForWarningMs) > 0) {
+  has_warned_ = true;
+  const auto is_readable = [this] {
+    pollfd socket{daemon_->socket().get(), POLLIN, 0};
+    return daemon_->has_line() || ::poll(&socket, 1, kTimeoutForWarningMs) > 0;
+  };
+  std::ignore = daemon_->send({{"warning", true}});
+  while (is_readable()) {
     if (const auto line = receive(); !line || line->contains("warned")) return;
   }
 }
 
 Outcome TaskSession::end(bool succeeded) {
   namespace_paths_.clear();
-  std::ignore = daemon_->send({{"succeeded", succeeded}});
+  const Json ending{{"succeeded", succeeded}};
+  std::ignore = daemon_->send(ending);
   Outcome drained;
-  const Outcome last = await_outcome(*daemon_, endpoint_, [&](const Json& line) {
-    drained = to_outcome(line.value("drained", Json())).value_or(drained);
-  });
+  const Outcome last = await_outcome(
+      *daemon_, endpoint_,
+      [&](const Json& line) { drained = to_outcome(line.value("drained", Json())).value_or(drained); },
+      [&] {
+        introduce();
+        std::ignore = daemon_->send(ending);
+      });
   return last.status != kDone || (drained.status == kDone && !last.message.empty()) ? last : drained;
 }
 

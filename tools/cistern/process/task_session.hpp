@@ -35,13 +35,17 @@ class TaskSession {
   // Empty if there is no daemon, or none any more.
   std::optional<Outcome> join(const MountOptions& options);
 
-  // Prints it if it is an alert. Empty at the end.
+  void introduce();
+  // Prints it if it is an alert. Empty at the end, unless the daemon has a successor.
   std::optional<Json> receive();
 
   ControlEndpoint endpoint_;
   std::filesystem::path mount_point_;
   std::string view_;
   std::optional<Channel> daemon_;
+  // What each daemon must be told.
+  Json request_;
+  bool has_warned_ = false;
   std::vector<UniqueFd> namespace_paths_;
 };
 

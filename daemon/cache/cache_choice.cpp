@@ -1,0 +1,131 @@
+#include "daemon/cache/cache_choice.hpp"
+
+#include <sys/stat.h>
+
+#include "daemon/cache/node_environment.hpp"
+#include "daemon/cache/scratch.hpp"
+#include "daemon/host/control_endpoint.hpp"
+#include "daemon/host/default_caches.hpp"
+
+namespace cistern::daemon {
+namespace filesystem = std::filesystem;
+namespace {
+
+// Where a named cache goes that an earlier attempt of the job has left undrained.
+constexpr std::string_view kEarlierAttempt = "attempt-";
+
+// Each has taken its default size from the same free space.
+void share_devices(const std::vector<CacheOption>& asked, std::vector<CacheDirectory>& caches) {
+  std::map<dev_t, std::vector<CacheDirectory*>> by_device;
+  for (size_t index = 0; index < caches.size(); ++index) {
+    if (struct stat status{}; !asked[index].size && ::stat(caches[index].path().c_str(), &status) == 0)
+      by_device[status.st_dev].push_back(&caches[index]);
+  }
+  for (const auto& [device, sharers] : by_device) {
+    if (sharers.size() == 1) continue;
+    uint64_t reusable = 0;
+    for (const CacheDirectory* const cache : sharers) reusable += space_taken_in(cache->data());
+    const uint64_t size =
+        default_cache_size(sharers.front()->path(), reusable).value_or(sharers.front()->size());
+    for (CacheDirectory* const cache : sharers) cache->set_size(size / sharers.size());
+  }
+}
+
+// Empty if it is no cache, or is in use.
+std::optional<CacheDirectory> open_if_idle(const filesystem::path& folder) {
+  std::error_code error;
+  const filesystem::path format = folder / CacheDirectory::kName / "format";
+  if (!filesystem::exists(format, error) || is_locked(format)) return std::nullopt;
+  auto cache = CacheDirectory::open(folder, kSmallestCache);
+  return cache ? std::optional(std::move(*cache)) : std::nullopt;
+}
+
+bool was_left_by(const CacheDirectory& cache, const std::string& job, const filesystem::path& backing) {
+  const auto cache_owner = cache.cache_owner().value_or(std::nullopt);
+  return cache_owner && cache_owner->job() == job && cache_owner->backing() == backing;
+}
+
+// Each step has a folder of its own, since steps may run at once and their writes must stay apart.
+Result<filesystem::path> prepare_default_cache(const MountOptions& options,
+                                               const filesystem::path& mount_point,
+                                               const filesystem::path& backing) {
+  LET(const filesystem::path scratch, find_local_scratch(options.scratch, {backing, mount_point}));
+  clear_old_files(scratch);
+  if (const auto bootstrap = private_folder("/tmp"); bootstrap && *bootstrap != scratch)
+    clear_old_files(*bootstrap);
+  filesystem::path folder = scratch / key_of(fmt::format("{}\n{}\n{}\n{}", mount_point.native(),
+                                                         backing.native(), options.job, options.view));
+  if (options.launch.stay.empty()) return folder;
+  LET(const CacheDirectory cache, CacheDirectory::open(folder, kSmallestCache));
+  std::error_code error;
+  for (const auto& other : filesystem::directory_iterator(scratch, error)) {
+    if (cache.lasting_id()) break;
+    const auto earlier = open_if_idle(other);
+    if (earlier && earlier->stay() == options.launch.stay && earlier->is_of_store(backing))
+      cache.take_chunks_from(*earlier);
+  }
+  TRY(cache.make_lasting_for(options.launch.stay, backing));
+  return folder;
+}
+
+// So that it can be recovered beside this job, which goes on with what it had read.
+Result<> set_earlier_attempt_aside(const filesystem::path& folder, const MountOptions& options,
+                                   const filesystem::path& backing) {
+  auto cache = options.earlier_jobs.empty() ? std::nullopt : open_if_idle(folder);
+  const auto is_its_job = [&](const std::string& job) { return was_left_by(*cache, job, backing); };
+  if (!cache || std::ranges::none_of(options.earlier_jobs, is_its_job)) return {};
+  LET(const filesystem::path aside, cache->set_aside(kEarlierAttempt));
+  cache.reset();
+  LET(const CacheDirectory earlier, CacheDirectory::open(aside, kSmallestCache));
+  LET(const CacheDirectory fresh, CacheDirectory::open(folder, kSmallestCache));
+  fresh.take_chunks_from(earlier);
+  return {};
+}
+
+}  // namespace
+
+Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options,
+                                                const filesystem::path& mount_point,
+                                                const filesystem::path& backing) {
+  std::vector<CacheDirectory> caches;
+  std::set<filesystem::path> paths;
+  for (const CacheOption& asked : options.caches) {
+    LET(const filesystem::path folder, asked.folder.empty()
+                                           ? prepare_default_cache(options, mount_point, backing)
+                                           : filesystem::path(asked.folder));
+    const filesystem::path path = resolve_mount_point(folder);
+    if (is_within(path, backing) || is_within(path, mount_point)) {
+      return fail(
+          EINVAL,
+          "the cache {} is inside the backing directory or the mount point; name a local folder outside both",
+          printable(folder.native()));
+    }
+    if (!paths.insert(path).second)
+      return fail(EINVAL, "the cache {} is named twice; give each --cache a folder of its own",
+                  printable(folder.native()));
+    if (!asked.folder.empty()) TRY(set_earlier_attempt_aside(path, options, backing));
+    LET(CacheDirectory cache, CacheDirectory::open(path, asked.size));
+    if (!asked.folder.empty()) TRY(cache.make_lasting());
+    caches.push_back(std::move(cache));
+  }
+  share_devices(options.caches, caches);
+  return caches;
+}
+
+std::vector<filesystem::path> caches_left_by(const std::string& name, const NodeEnvironment& environment,
+                                             const std::string& scratch) {
+  std::vector<filesystem::path> folders = find_dead_caches(scratch);
+  std::error_code error;
+  for (const CacheDirectory* const tier : environment.tiers()) {
+    for (const auto& item : filesystem::directory_iterator(tier->path().parent_path(), error)) {
+      if (item.path().filename().native().starts_with(kEarlierAttempt)) folders.push_back(item);
+    }
+  }
+  std::erase_if(folders, [&](const filesystem::path& folder) {
+    const auto cache = open_if_idle(folder);
+    return !cache || !was_left_by(*cache, name, environment.backing_path);
+  });
+  return folders;
+}
+
+}  // namespace cistern::daemon

@@ -1,0 +1,151 @@
+#include "daemon/supervisor/supervisor.hpp"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <cstring>
+#include <deque>
+#include <numeric>
+#include <set>
+
+#include "daemon/ipc/channel.hpp"
+#include "daemon/options/signals.hpp"
+#include "fs/fuse/session/device.hpp"
+
+namespace cistern::daemon {
+namespace {
+
+// It gives up after so many deaths within this time, not counting the time that daemons took to start.
+constexpr size_t kMaxDeaths = 10;
+constexpr Duration kServingTime = 5s;
+
+class Supervisor {
+ public:
+  Supervisor(const std::function<int(SupervisorLink&, Ledger&)>& daemon, std::span<char> memory)
+      : daemon_(daemon), memory_(memory) {}
+
+  Result<int> run(const std::function<void()>& after_first_fork) {
+    sigset_t heeded = job_signals();
+    ::sigaddset(&heeded, SIGCHLD);
+    ::sigprocmask(SIG_BLOCK, &heeded, &daemons_mask_);
+    signals_ = UniqueFd(::signalfd(-1, &heeded, SFD_CLOEXEC));
+    if (!signals_) return fail_errno("can't watch the daemon");
+    TRY(start_daemon());
+    after_first_fork();
+    ::prctl(PR_SET_NAME, "cistern-super");
+    for (;;) {
+      const int ending = await_daemon();
+      if (WIFEXITED(ending)) return WEXITSTATUS(ending);
+      last_death_ = fmt::format("signal {} ({})", WTERMSIG(ending), ::strsignal(WTERMSIG(ending)));
+      if (!held(Held::kDevice)) return 128 + WTERMSIG(ending);
+      served_.push_back(serving_since_ ? Clock::now() - *serving_since_ : 0s);
+      if (served_.size() > kMaxDeaths) served_.pop_front();
+      if (served_.size() == kMaxDeaths && std::reduce(served_.begin(), served_.end()) < kServingTime)
+        return give_up(fmt::format("the daemon died {} times in a row, last of {}", kMaxDeaths, last_death_));
+      if (const auto started = start_daemon(); !started)
+        return give_up(fmt::format("the daemon died of {}; {}", last_death_, started.error().text()));
+    }
+  }
+
+ private:
+  UniqueFd& held(Held which) { return held_.at(std::to_underlying(which)); }
+
+  Result<> start_daemon() {
+    std::array<int, 2> ends{};
+    if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+      return fail_errno("can't make a socket");
+    socket_ = UniqueFd(ends[0]);
+    UniqueFd theirs(ends[1]);
+    serving_since_.reset();
+    const pid_t own = ::getpid();
+    child_ = ::fork();
+    if (child_ < 0) return fail_errno("can't start a daemon");
+    if (child_ == 0) std::exit(become_daemon(std::move(theirs), own));
+    // The job is still ending.
+    for (const int signal : received_) ::kill(child_, signal);
+    return {};
+  }
+
+  int become_daemon(UniqueFd socket, pid_t supervisor) {
+    socket_ = {};
+    signals_ = {};
+    ::sigprocmask(SIG_SETMASK, &daemons_mask_, nullptr);
+    ::prctl(PR_SET_NAME, "cisternd");
+    SupervisorLink link(std::move(socket), std::move(held_), supervisor, last_death_);
+    link.die_with_supervisor();
+    Ledger ledger(memory_);
+    return daemon_(link, ledger);
+  }
+
+  // Returns its wait status.
+  int await_daemon() {
+    for (int ending = 0;;) {
+      const bool has_ended = ::waitpid(child_, &ending, WNOHANG) == child_;
+      while (socket_ && receive()) continue;
+      if (has_ended) return ending;
+      std::array<pollfd, 2> sources{{{signals_.get(), POLLIN, 0}, {socket_.get(), POLLIN, 0}}};
+      ::poll(sources.data(), sources.size(), -1);
+      signalfd_siginfo signal{};
+      if (sources[0].revents == 0 || ::read(signals_.get(), &signal, sizeof signal) <= 0 ||
+          signal.ssi_signo == SIGCHLD)
+        continue;
+      ::kill(child_, *received_.insert(static_cast<int>(signal.ssi_signo)).first);
+    }
+  }
+
+  // Returns whether there was a message.
+  bool receive() {
+    uint8_t word = 0;
+    const ssize_t size = ::recv(socket_.get(), &word, 1, MSG_PEEK | MSG_DONTWAIT);
+    if (size == 0) socket_ = {};
+    if (size <= 0) return false;
+    UniqueFd descriptor = receive_descriptor(socket_).value_or(UniqueFd());
+    if (word == SupervisorLink::kKeepOpen) {
+      descriptor.release();
+    } else if (word >= held_.size()) {
+      const HeldDescriptors closed = std::move(held_);
+    } else {
+      held_.at(word) = std::move(descriptor);
+      if (Held{word} == Held::kDevice) serving_since_ = Clock::now();
+    }
+    return true;
+  }
+
+  // Programs get ENOTCONN once this process has gone, and commands find the cause.
+  int give_up(const std::string& cause) {
+    std::string last(4096, '\0');
+    last.resize(held(Held::kClaim).read_at(last, 0).value_or(0));
+    Outcome outcome =
+        to_outcome(Json::parse(last.substr(0, last.find('\n')), nullptr, false)).value_or(Outcome());
+    outcome = {kDataRemains, fmt::format("{}, so the mount was given up\n{}", cause, outcome.message)};
+    std::ignore = held(Held::kClaim).write_at(to_line(to_json(outcome)), 0);
+    complain_of(outcome);
+    return outcome.status;
+  }
+
+  const std::function<int(SupervisorLink&, Ledger&)>& daemon_;
+  std::span<char> memory_;
+  sigset_t daemons_mask_{};
+  UniqueFd signals_;
+  std::set<int> received_;
+  HeldDescriptors held_;
+  pid_t child_ = 0;
+  UniqueFd socket_;
+  std::optional<Instant> serving_since_;
+  // For how long each of the last daemons has.
+  std::deque<Duration> served_;
+  std::string last_death_;
+};
+
+}  // namespace
+
+Result<int> supervise(const std::function<int(SupervisorLink&, Ledger&)>& daemon,
+                      const std::function<void()>& after_first_fork) {
+  LET(const std::span memory, Ledger::map());
+  return Supervisor(daemon, memory).run(after_first_fork);
+}
+
+}  // namespace cistern::daemon

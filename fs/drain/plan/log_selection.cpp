@@ -1,0 +1,82 @@
+#include "fs/drain/plan/log_selection.hpp"
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "meta/model/layout.hpp"
+
+namespace cistern::fs {
+namespace {
+
+// What the job has made, as far as it could be made on the store before its turn.
+class NewObjects {
+ public:
+  void note(const Record& record) {
+    const Entry& entry = record.entry();
+    const auto hash = [](FileId directory, const std::string& name) {
+      return stable_hash({raw(directory)}, name);
+    };
+    if (record.kind() == Record::MAKE) {
+      made_[id_of(entry)] = {record.seq(), parent_of(entry)};
+      if (freed_names_.contains(hash(parent_of(entry), entry.name()))) unsettled_.insert(id_of(entry));
+    } else if (record.kind() != Record::WRITE) {
+      unsettled_.insert({file_of(entry), FileId{record.loser()}});
+      freed_names_.insert(
+          {hash(parent_of(entry), entry.name()), hash(FileId{record.old_parent()}, record.old_name())});
+    }
+  }
+
+  // The records that make it and the directories above it. Empty if any of those has had another change, or
+  // has a name that something else may still have on the store.
+  [[nodiscard]] std::optional<std::vector<Seq>> making(FileId id) const {
+    std::vector<Seq> records;
+    for (; !unsettled_.contains(id); id = made_.at(id).second) {
+      if (!made_.contains(id)) return records;
+      records.push_back(made_.at(id).first);
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // With its directory.
+  std::unordered_map<FileId, std::pair<Seq, FileId>> made_;
+  std::unordered_set<FileId> unsettled_;
+  std::unordered_set<uint64_t> freed_names_;
+};
+
+bool adds_lines(const Record& record, std::optional<uint64_t> stored_size) {
+  const bool truncates = record.patch().has_kept() && stored_size;
+  return record.kind() == Record::WRITE && record.background() && !truncates && !record.entry().linked() &&
+         !record.entry().removed() &&
+         (record.append() || Layout(record.patch()).extents(0, stored_size.value_or(0)).empty());
+}
+
+}  // namespace
+
+Records select_logs(const Records& pending, Seq cut, const std::set<Seq>& lost, bool may_make,
+                    const std::function<std::optional<uint64_t>(FileId)>& stored_size) {
+  NewObjects made;
+  std::unordered_set<FileId> others;
+  std::map<FileId, std::vector<Seq>> lines;
+  for (const Record& record : pending.all()) {
+    const FileId id = id_of(record.entry());
+    made.note(record);
+    if (record.kind() == Record::MAKE || others.contains(id)) continue;
+    if (record.seq() <= cut && !lost.contains(record.seq()) && record.background() &&
+        adds_lines(record, stored_size(id))) {
+      lines[id].push_back(record.seq());
+    } else {
+      others.insert(id);
+    }
+  }
+  std::set<Seq> selected;
+  for (const auto& [log, records] : lines) {
+    const auto first = stored_size(log) ? std::vector<Seq>() : may_make ? made.making(log) : std::nullopt;
+    if (!first) continue;
+    selected.insert(first->begin(), first->end());
+    selected.insert(records.begin(), records.end());
+  }
+  return pending.select(std::vector(selected.begin(), selected.end()));
+}
+
+}  // namespace cistern::fs

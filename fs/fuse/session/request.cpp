@@ -1,0 +1,35 @@
+#include "fs/fuse/session/request.hpp"
+
+namespace cistern::fs {
+namespace {
+
+bool reply(fuse_session* session, uint64_t unique, int error) {
+  const fuse_out_header header{sizeof(fuse_out_header), -error, unique};
+  return ::write(::fuse_session_fd(session), &header, sizeof header) > 0;
+}
+
+}  // namespace
+
+thread_local const Request* Request::current = nullptr;
+
+void Request::process(fuse_session* session) const {
+  // A libfuse 3.18 built against a C library without statx, as conda-forge's is, never answers that request,
+  // and its caller hangs. After ENOSYS the kernel uses GETATTR.
+  constexpr uint32_t kStatx = 52;
+  if (header().opcode == kStatx) return refuse(session, ENOSYS);
+  const fuse_buf buffer{.size = bytes.size(), .mem = const_cast<char*>(bytes.data())};
+  current = this;
+  ::fuse_session_process_buf(session, &buffer);
+  current = nullptr;
+}
+
+void Request::refuse(fuse_session* session, int error) const { reply(session, header().unique, error); }
+
+// An empty reply to a request's interrupt changes nothing, and gives ENOENT once the request has ended.
+bool Request::is_unanswered(fuse_session* session) const {
+  constexpr uint64_t kInterruptBit = 1;
+  const fuse_in_header own = header();
+  return own.unique != 0 && own.opcode != FUSE_INTERRUPT && reply(session, own.unique | kInterruptBit, 0);
+}
+
+}  // namespace cistern::fs
