@@ -168,7 +168,9 @@ class Daemon {
     ControlServer control({*node, environment, options_, session, lifecycle, registry, status, reports,
                            namespace_paths_, setup_.command(), supervisor_},
                           std::move(listener));
-    loop.spawn([&] { return heed_signals(signals_.get(), *node, lifecycle, options_); });
+    const auto heed = [&] { return heed_signals(signals_.get(), *node, lifecycle, options_); };
+    // A successor has programs to serve, whatever has been sent to the job.
+    if (!resumes()) loop.spawn(heed);
     if (starter_) loop.spawn([&] { return give_up_with_starter(loop, lifecycle); });
     if (starter_) loop.spawn([&] { return report_bootstrap(*node); });
 
@@ -180,10 +182,15 @@ class Daemon {
       }
       endpoint.record({kDataRemains, recovery_hint()});
       if (resumes()) {
+        loop.spawn(heed);
+        const filesystem::path log = environment.first_cache().crash_log();
+        std::error_code error;
+        const bool has_words = filesystem::file_size(log, error) > 0 && !error;
         node->peers.alerts->raise(
             Alerts::Kind::kRestart,
-            fmt::format("the daemon died of {}, and a new one goes on with the mount; {} may say why",
-                        supervisor_.last_death(), printable(environment.first_cache().crash_log().native())));
+            fmt::format("the daemon died of {}, and a new one goes on with the mount{}",
+                        supervisor_.last_death(),
+                        has_words ? fmt::format("; {} may say why", printable(log.native())) : ""));
       }
       loop.spawn([&] { return sampler.run(); });
       loop.spawn([&] { return metrics.run(); });

@@ -130,9 +130,12 @@ class Recovery {
     if (!undrained.empty())
       outcome.message = fmt::format(
           "it had left {} undrained; {}", undrained,
-          outcome.message.empty()   ? "all of that is now on the backing store"
-          : outcome.status == kDone ? "recovery " + outcome.message + "; the rest is now on the backing store"
-                                    : outcome.message);
+          outcome.message.empty() ? "all of that is now on the backing store"
+          : outcome.status == kDone
+              ? fmt::format(
+                    "recovery {}{}; the rest is now on the backing store", outcome.message,
+                    obstacle_.empty() ? "" : "; the cause: " + obstacle_.substr(0, obstacle_.find(';')))
+              : outcome.message);
     if (outcome.status == kDone) {
       const Outcome left = co_await session_.leave();
       if (left.status != kDone) outcome = left;
@@ -158,15 +161,18 @@ class Recovery {
     using Scope = JobSession::Scope;
     bool has_losses = false;
     bool is_unsynced_tail = false;
+    bool is_out_of_time = false;
     ProgressBar bar;
     Instant unhindered = Clock::now();
     const JobSession::Progress progress = [&](const DrainStatus& state) {
       has_losses = !state.lost().empty();
       is_unsynced_tail = state.is_unsynced_tail();
+      if (!has_losses && !state.error().empty()) obstacle_ = state.error();
       bar.show(report_progress(state));
       if (state.error().empty() || state.lasting()) unhindered = Clock::now();
       // A job waits for it, and may get on without the store's being mended.
-      return !options_.is_unattended || Clock::now() - unhindered < options_.peer_timeout();
+      is_out_of_time = options_.is_unattended && Clock::now() - unhindered >= options_.peer_timeout();
+      return !is_out_of_time;
     };
     // The node that has what seems lost may be about to come.
     const Instant deadline = Clock::now() + options_.peer_timeout();
@@ -176,7 +182,7 @@ class Recovery {
       co_await node_.loop.sleep(200ms);
       outcome = co_await session_.drain(scope_, progress);
     }
-    if (outcome.status == kDone || (!gives_up_ && !is_unsynced_tail)) co_return outcome;
+    if (outcome.status == kDone || is_out_of_time || (!gives_up_ && !is_unsynced_tail)) co_return outcome;
     const bool was_unsynced = is_unsynced_tail;
     outcome = co_await session_.drain(gives_up_ ? Scope::kGivingUp : Scope::kDroppingUnsynced, progress);
     if (outcome.status == kDone && was_unsynced)
@@ -191,6 +197,8 @@ class Recovery {
   const bool gives_up_;
   const JobSession::Scope scope_;
   const bool never_ = false;
+  // What has stopped the drain last, other than lost data.
+  std::string obstacle_;
   bool lacks_journal_ = false;
   bool frees_cache_ = false;
 };

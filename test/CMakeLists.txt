@@ -47,7 +47,7 @@ set(environment ASAN_OPTIONS=detect_container_overflow=0 UCX_MEM_EVENTS=n
   TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/thread_sanitizer.supp)
 set_tests_properties(${all_tests} PROPERTIES ENVIRONMENT "${environment}")
 
-add_executable(slow_store)
+add_executable(slow_store ../fs/fuse/session/request.cpp)
 cistern_add_unit(slow_store slow_store)
 target_link_libraries(slow_store PRIVATE PkgConfig::fuse fmt::fmt Threads::Threads)
 

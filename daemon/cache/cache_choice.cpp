@@ -40,9 +40,13 @@ std::optional<CacheDirectory> open_if_idle(const filesystem::path& folder) {
   return cache ? std::optional(std::move(*cache)) : std::nullopt;
 }
 
-bool was_left_by(const CacheDirectory& cache, const std::string& job, const filesystem::path& backing) {
-  const auto cache_owner = cache.cache_owner().value_or(std::nullopt);
-  return cache_owner && cache_owner->job() == job && cache_owner->backing() == backing;
+// The other step or attempt that has left it undrained, if any.
+std::optional<std::string> sibling_in(const CacheDirectory& cache, const MountOptions& options,
+                                      const filesystem::path& backing) {
+  const CacheOwner owner = cache.cache_owner().value_or(std::nullopt).value_or(CacheOwner());
+  const bool is_earlier =
+      options.is_sibling(owner.job()) || std::ranges::contains(options.earlier_jobs, owner.job());
+  return is_earlier && owner.backing() == backing ? std::optional(owner.job()) : std::nullopt;
 }
 
 // Each step has a folder of its own, since steps may run at once and their writes must stay apart.
@@ -71,9 +75,8 @@ Result<filesystem::path> prepare_default_cache(const MountOptions& options,
 // So that it can be recovered beside this job, which goes on with what it had read.
 Result<> set_earlier_attempt_aside(const filesystem::path& folder, const MountOptions& options,
                                    const filesystem::path& backing) {
-  auto cache = options.earlier_jobs.empty() ? std::nullopt : open_if_idle(folder);
-  const auto is_its_job = [&](const std::string& job) { return was_left_by(*cache, job, backing); };
-  if (!cache || std::ranges::none_of(options.earlier_jobs, is_its_job)) return {};
+  auto cache = options.may_be_requeued ? open_if_idle(folder) : std::nullopt;
+  if (!cache || !sibling_in(*cache, options, backing)) return {};
   LET(const filesystem::path aside, cache->set_aside(kEarlierAttempt));
   cache.reset();
   LET(const CacheDirectory earlier, CacheDirectory::open(aside, kSmallestCache));
@@ -112,20 +115,22 @@ Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options,
   return caches;
 }
 
-std::vector<filesystem::path> caches_left_by(const std::string& name, const NodeEnvironment& environment,
-                                             const std::string& scratch) {
-  std::vector<filesystem::path> folders = find_dead_caches(scratch);
+std::multimap<std::string, filesystem::path> caches_of_earlier_attempts(const NodeEnvironment& environment,
+                                                                        const MountOptions& options) {
+  std::vector<filesystem::path> folders = find_dead_caches(options.scratch);
   std::error_code error;
   for (const CacheDirectory* const tier : environment.tiers()) {
     for (const auto& item : filesystem::directory_iterator(tier->path().parent_path(), error)) {
       if (item.path().filename().native().starts_with(kEarlierAttempt)) folders.push_back(item);
     }
   }
-  std::erase_if(folders, [&](const filesystem::path& folder) {
+  std::multimap<std::string, filesystem::path> by_job;
+  for (const filesystem::path& folder : folders) {
     const auto cache = open_if_idle(folder);
-    return !cache || !was_left_by(*cache, name, environment.backing_path);
-  });
-  return folders;
+    const auto job = cache ? sibling_in(*cache, options, environment.backing_path) : std::nullopt;
+    if (job) by_job.emplace(*job, folder);
+  }
+  return by_job;
 }
 
 }  // namespace cistern::daemon

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include "daemon/cache/node_environment.hpp"
 #include "daemon/options/options.hpp"
 
@@ -10,8 +11,8 @@ Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options,
                                                 const std::filesystem::path& mount_point,
                                                 const std::filesystem::path& backing);
 
-// The folders of this node's caches that the job `name` has left when it died.
-std::vector<std::filesystem::path> caches_left_by(const std::string& name, const NodeEnvironment& environment,
-                                                  const std::string& scratch);
+// Those on this host that killed steps and attempts of this allocation have left, by their jobs.
+std::multimap<std::string, std::filesystem::path> caches_of_earlier_attempts(
+    const NodeEnvironment& environment, const MountOptions& options);
 
 }  // namespace cistern::daemon

@@ -1,17 +1,12 @@
 #include "daemon/lifecycle/earlier_attempts.hpp"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-
-#include <csignal>
-#include <ranges>
+#include <algorithm>
 
 #include "daemon/cache/cache_choice.hpp"
 #include "daemon/cache/manifest_cache.hpp"
 #include "daemon/cache/scratch.hpp"
 #include "daemon/host/control_endpoint.hpp"
+#include "daemon/lifecycle/recovery_process.hpp"
 #include "transport/async/thread_pool.hpp"
 
 namespace cistern::daemon {
@@ -19,38 +14,6 @@ namespace filesystem = std::filesystem;
 namespace {
 
 constexpr Duration kLongestPoll = 500ms;
-
-// This node's daemon has the port.
-std::string without_port(const std::string& listen) {
-  const bool has_port = listen.contains("]:") || std::ranges::count(listen, ':') == 1;
-  return has_port ? listen.substr(0, listen.rfind(':')) : listen;
-}
-
-// Blocks. Returns what it has printed.
-std::string run_recovery_of(const filesystem::path& folder, const std::string& listen) {
-  std::vector<std::string> words{"cisternd", std::string(kRecoverArgument), "--unattended",
-                                 "--cache=" + folder.native()};
-  if (!listen.empty()) words.push_back("--listen=" + without_port(listen));
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  const UniqueFd output(::memfd_create("cistern-recovery", MFD_CLOEXEC));
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  for (const int standard : {STDOUT_FILENO, STDERR_FILENO})
-    ::posix_spawn_file_actions_adddup2(&actions, output.get(), standard);
-  pid_t child = 0;
-  const int error = ::posix_spawn(&child, "/proc/self/exe", &actions, nullptr, arguments.data(), environ);
-  ::posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) return "can't start a recovery: " + describe_errno(error);
-  int ending = 0;
-  while (::waitpid(child, &ending, 0) < 0 && errno == EINTR) continue;
-  std::string said(size_t{64} << 10U, '\0');
-  said.resize(output.read_at(said, 0).value_or(0));
-  while (said.ends_with('\n')) said.pop_back();
-  std::error_code ignored;
-  if (ending == 0) filesystem::remove_all(folder, ignored);
-  return ending != 0 && said.empty() ? "the recovery of " + printable(folder.native()) + " has died" : said;
-}
 
 bool has_journal_of_its_job(const filesystem::path& folder) {
   const auto cache = CacheDirectory::open(folder, kSmallestCache);
@@ -68,12 +31,9 @@ EarlierAttempts::EarlierAttempts(Node& node, const NodeEnvironment& environment,
 
 Task<std::vector<std::string>> EarlierAttempts::recover(const bool& cancelled) {
   std::vector<std::string> remarks;
-  const bool is_wanted = !options_.earlier_jobs.empty() && !node_.cluster.members_have_changed();
+  const bool is_wanted = options_.may_be_requeued && !node_.cluster.members_have_changed();
   const bool leads = node_.cluster.self() == Rank{0};
-  for (const std::string& job : std::views::reverse(options_.earlier_jobs)) {
-    if (!is_wanted || !leads || cancelled) break;
-    if (auto remark = co_await recover_attempt(job)) remarks.push_back(std::move(*remark));
-  }
+  if (is_wanted && leads) remarks = co_await lead(cancelled);
   const AwaitAttempts request;
   for (bool waits = is_wanted && !leads; waits && !cancelled;) {
     const auto state = co_await node_.cluster.call_with_retry<AttemptState>(Rank{0}, request);
@@ -84,24 +44,36 @@ Task<std::vector<std::string>> EarlierAttempts::recover(const bool& cancelled) {
   co_return remarks;
 }
 
-Task<std::optional<std::string>> EarlierAttempts::recover_attempt(std::string job) {
+Task<std::vector<std::string>> EarlierAttempts::lead(const bool& cancelled) {
+  const AttemptState survey = co_await ask_hosts(RecoverAttempt());
+  std::vector<std::string> jobs(options_.earlier_jobs.rbegin(), options_.earlier_jobs.rend());
+  for (const std::string& job : survey.jobs()) {
+    if (!std::ranges::contains(jobs, job)) jobs.push_back(job);
+  }
+  std::vector<std::string> remarks;
+  for (const std::string& job : jobs) {
+    if (cancelled) break;
+    // The manifest would make a silent host's cache obsolete.
+    const bool may_have_cache = survey.is_partial() || std::ranges::contains(survey.jobs(), job);
+    auto recovering = may_have_cache ? recover_from_caches(job) : recover_from_manifest(job);
+    if (auto remark = co_await std::move(recovering)) remarks.push_back(std::move(*remark));
+  }
+  co_return remarks;
+}
+
+Task<std::optional<std::string>> EarlierAttempts::recover_from_caches(std::string job) {
+  RecoverAttempt request;
+  request.set_job(job);
+  const AttemptState recovered = co_await ask_hosts(request);
+  if (recovered.account().empty()) co_return std::nullopt;
+  co_return fmt::format("from the caches of the earlier attempt {}: {}", printable(job), recovered.account());
+}
+
+Task<std::optional<std::string>> EarlierAttempts::recover_from_manifest(std::string job) {
   const filesystem::path directory = environment_.job_directory.parent_path() / job;
   BlockingPool& pool = *node_.pools.drain;
   const auto last = co_await pool.run([&] { return JobDirectory::inspect(directory); });
   if (!last || last->members().empty()) co_return std::nullopt;
-
-  RecoverAttempt request;
-  request.set_job(job);
-  request.set_only_survey(true);
-  const AttemptState survey = co_await ask_hosts(request);
-  if (survey.has_journal()) {
-    request.clear_only_survey();
-    const AttemptState recovered = co_await ask_hosts(request);
-    co_return recovered.account().empty()
-        ? std::nullopt
-        : std::optional(fmt::format("from the caches of the earlier attempt {}: {}", printable(job),
-                                    recovered.account()));
-  }
   const auto folder = co_await pool.run([&]() -> Result<filesystem::path> {
     LET(const filesystem::path scratch,
         find_local_scratch(options_.scratch, {environment_.backing_path, environment_.mount_point}));
@@ -132,8 +104,8 @@ Task<AttemptState> EarlierAttempts::ask_hosts(RecoverAttempt request) {
     Result<AttemptState> state;
     while (state && !state->is_done())
       state = co_await node_.cluster.call_with_retry<AttemptState>(rank, request);
-    if (!state) co_return;
-    all.set_has_journal(all.has_journal() || state->has_journal());
+    if (!state) co_return all.set_is_partial(true);
+    all.mutable_jobs()->MergeFrom(state->jobs());
     if (state->account().size() > all.account().size()) all.set_account(state->account());
   });
   co_return all;
@@ -154,21 +126,25 @@ Task<std::string> EarlierAttempts::recover_caches(std::vector<filesystem::path> 
 }
 
 Async<AttemptState> EarlierAttempts::on_recover(const RecoverAttempt& request) {
-  const auto find = [this, job = request.job()] {
-    return caches_left_by(job, environment_, options_.scratch);
-  };
-  if (request.only_survey()) {
+  const auto find = [this] { return caches_of_earlier_attempts(environment_, options_); };
+  if (request.job().empty()) {
     AttemptState survey;
     survey.set_is_done(true);
-    survey.set_has_journal(
-        co_await node_.pools.disk->run([&] { return std::ranges::any_of(find(), has_journal_of_its_job); }));
+    co_await node_.pools.disk->run([&] {
+      for (const auto& [job, folder] : find()) {
+        if (has_journal_of_its_job(folder)) survey.add_jobs(job);
+      }
+    });
     co_return survey;
   }
   const auto [known, is_new] = states_.try_emplace(request.job());
   AttemptState& state = known->second;
   if (is_new) {
-    node_.loop.spawn([this, &state, find]() -> Task<> {
-      auto folders = co_await node_.pools.disk->run(find);
+    node_.loop.spawn([this, &state, find, job = request.job()]() -> Task<> {
+      std::vector<filesystem::path> folders;
+      for (const auto& [owner, folder] : co_await node_.pools.disk->run(find)) {
+        if (owner == job) folders.push_back(folder);
+      }
       state.set_account(co_await recover_caches(std::move(folders)));
       state.set_is_done(true);
       changed_.notify_all();

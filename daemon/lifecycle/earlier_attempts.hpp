@@ -5,9 +5,10 @@
 
 namespace cistern::daemon {
 
-// In a requeued job: finishes the drain of its earlier attempts, once the nodes have met and before any
-// mounts. Rank 0 leads. It uses the old caches if a node has one with the journal, and else the manifest on
-// the store. Each cache is recovered by a process of its own, as by `cistern recover`.
+// Finishes the drain of the allocation's killed steps, and of a requeued job's earlier attempts, once the
+// nodes have met and before any mounts. Rank 0 leads. It uses the old caches if a node has one with the
+// journal, and else the manifest on the store. Each cache is recovered by a process of its own, as by
+// `cistern recover`.
 class EarlierAttempts {
  public:
   EarlierAttempts(Node& node, const NodeEnvironment& environment, const MountOptions& options);
@@ -16,7 +17,9 @@ class EarlierAttempts {
   Task<std::vector<std::string>> recover(const bool& cancelled);
 
  private:
-  Task<std::optional<std::string>> recover_attempt(std::string job);
+  Task<std::vector<std::string>> lead(const bool& cancelled);
+  Task<std::optional<std::string>> recover_from_caches(std::string job);
+  Task<std::optional<std::string>> recover_from_manifest(std::string job);
   // That of all hosts together.
   Task<AttemptState> ask_hosts(RecoverAttempt request);
   Task<std::string> recover_caches(std::vector<std::filesystem::path> folders);

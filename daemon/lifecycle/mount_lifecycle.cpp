@@ -61,7 +61,7 @@ Async<> MountLifecycle::mount() {
   mounted_ = true;
   node_.loop.spawn([this] { return node_.vfs.resumer.finish(); });
   supervisor_.hand_over(Held::kBypassMemory, node_.vfs.whole_files.shared_memory().get());
-  supervisor_.hand_over(Held::kDevice, mount_.device());
+  if (mount_.can_be_resumed()) supervisor_.hand_over(Held::kDevice, mount_.device());
   spdlog::info("mounted on {}; passthrough is {}: {}", printable(environment_.mount_point.native()),
                mount_.has_passthrough() ? "on" : "off", mount_.read_path());
   co_return Result<>{};

@@ -8,9 +8,6 @@
 namespace cistern::daemon {
 namespace {
 
-// Some programs use the same signals for other things, and then run on for days.
-constexpr Duration kWarningLasts = 30min;
-
 // Its other steps have had the same signal, and may be about to save.
 Task<> outlast_the_job(Node& node, MountLifecycle& lifecycle, const std::string& allocation) {
   for (bool others = !allocation.empty(); others;) {

@@ -25,7 +25,8 @@ struct VfsParts {
                cache.fetcher, originals, disk_read_ahead, *context.pools.disk, settings,
                !context.options.no_fill),
         whole_files(cache.chunks, cache.chunks.capacity() / (context.options.read_only ? 1 : 2)),
-        committer(cluster, inodes, changes, writes.buffer, writes.overflow, writes.preemption, settings),
+        committer(cluster, inodes, changes, writes.buffer, writes.overflow, writes.preemption, settings,
+                  kernel.ledger().predecessors()),
         syncer(cluster, committer, writes.buffer, *context.pools.sync, settings),
         writer(cluster, revalidator, committer, writes.buffer, writes.overflow, *context.pools.disk, kernel,
                *context.pools.sync, settings),
@@ -57,6 +58,7 @@ struct VfsParts {
               metadata.locator,
               resumer,
               *context.pools.replies,
+              *context.pools.disk,
               *context.pools.sync} {
     metadata.names.set_sink(changes);
   }

@@ -54,6 +54,10 @@ struct MountOptions {
   // For `cistern run` in a job that Slurm may requeue: its names so far, the latest first.
   bool may_be_requeued = false;
   std::vector<std::string> earlier_jobs;
+  // Whether that job is another step or attempt of this one's allocation.
+  [[nodiscard]] bool is_sibling(const std::string& other) const {
+    return may_be_requeued && other != job && other.starts_with(launch.allocation_name + ".");
+  }
   // It is the recovery of such an attempt, which nobody has asked for.
   bool is_unattended = false;
   uint32_t nodes = 1;

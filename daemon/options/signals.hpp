@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "daemon/layer.hpp"
+#include "transport/base/time.hpp"
 
 namespace cistern::daemon {
 
@@ -13,6 +14,9 @@ constexpr std::array kJobSignals{SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
 
 // Whether it may be a scheduler's word that the job's end is near.
 constexpr bool is_warning(int signal) { return signal != SIGHUP && signal != SIGINT && signal != SIGQUIT; }
+
+// Some programs use the same signals for other things, and then run on for days.
+constexpr Duration kWarningLasts = 30min;
 
 inline sigset_t job_signals() {
   sigset_t signals;

@@ -8,8 +8,8 @@
 
 #include <cstring>
 #include <deque>
+#include <map>
 #include <numeric>
-#include <set>
 
 #include "daemon/ipc/channel.hpp"
 #include "daemon/options/signals.hpp"
@@ -65,7 +65,9 @@ class Supervisor {
     if (child_ < 0) return fail_errno("can't start a daemon");
     if (child_ == 0) std::exit(become_daemon(std::move(theirs), own));
     // The job is still ending.
-    for (const int signal : received_) ::kill(child_, signal);
+    for (const auto& [signal, when] : received_) {
+      if (Clock::now() - when < kWarningLasts) ::kill(child_, signal);
+    }
     return {};
   }
 
@@ -92,7 +94,9 @@ class Supervisor {
       if (sources[0].revents == 0 || ::read(signals_.get(), &signal, sizeof signal) <= 0 ||
           signal.ssi_signo == SIGCHLD)
         continue;
-      ::kill(child_, *received_.insert(static_cast<int>(signal.ssi_signo)).first);
+      const auto number = static_cast<int>(signal.ssi_signo);
+      received_[number] = Clock::now();
+      ::kill(child_, number);
     }
   }
 
@@ -130,12 +134,12 @@ class Supervisor {
   std::span<char> memory_;
   sigset_t daemons_mask_{};
   UniqueFd signals_;
-  std::set<int> received_;
+  std::map<int, Instant> received_;
   HeldDescriptors held_;
   pid_t child_ = 0;
   UniqueFd socket_;
   std::optional<Instant> serving_since_;
-  // For how long each of the last daemons has.
+  // For how long each of the last daemons has served.
   std::deque<Duration> served_;
   std::string last_death_;
 };

@@ -41,7 +41,8 @@ OverflowStatus report_overflow(const Overflow& overflow) {
 }
 
 std::vector<AlertStatus> report_alerts(const Alerts& alerts) {
-  static constexpr std::array kKinds{"rdma", "transfer", "copy", "drain", "conflict", "restart"};
+  static constexpr std::array kKinds{"rdma",     "transfer", "copy",         "drain",
+                                     "conflict", "restart",  "killed_writer"};
   std::vector<AlertStatus> all;
   for (const auto& [kind, alert] : alerts.standing())
     all.push_back({kKinds.at(std::to_underlying(kind)), alert.count, alert.text});

@@ -74,7 +74,9 @@ std::string format_moment(double seconds) {
   tm local{};
   std::array<char, 64> text{};
   std::strftime(text.data(), text.size(), "%F %T %Z", ::localtime_r(&whole, &local));
-  return fmt::format("{} ({} ago)", text.data(), format_duration(seconds_now() - seconds));
+  const double age = seconds_now() - seconds;
+  return age < -1 ? fmt::format("{} (in {})", text.data(), format_duration(-age))
+                  : fmt::format("{} ({} ago)", text.data(), format_duration(age));
 }
 
 }  // namespace cistern::daemon

@@ -20,6 +20,8 @@ class Blob {
   // One that is not `written_here` has only what its block checksums cover.
   // `path` is absolute if it is `linked_from` another disk; see BlobDisks.
   Blob(LocalDisk& disk, std::string path, LocalDisk* linked_from, BlobId blob_id, bool written_here);
+  // An earlier daemon of this mount has written it, so the machine has lost none of it.
+  void trust() { written_here_ = true; }
   static std::string name_of(BlobId id);
 
   static std::optional<BlobId> id_of_file(std::string_view name);
@@ -71,7 +73,7 @@ class Blob {
 
   static Blocks::const_iterator first_after(const Blocks& blocks, uint64_t offset);
 
-  const bool written_here_;
+  std::atomic<bool> written_here_;
   std::optional<LocalFile> link_;
   struct Contents {
     Blocks blocks;

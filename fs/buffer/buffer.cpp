@@ -73,6 +73,11 @@ bool Buffer::is_stray(BlobId id) const {
   return contents->strays.contains(id);
 }
 
+Blobs Buffer::strays() const {
+  const auto contents = contents_.lock();
+  return contents->strays | std::views::values | std::ranges::to<Blobs>();
+}
+
 std::shared_ptr<Blob> Buffer::find(BlobId id) const {
   const auto contents = contents_.lock();
   const auto found = contents->blobs.find(id);

@@ -41,6 +41,7 @@ class Buffer {
   Task<std::shared_ptr<Blob>> blob_for_copy(BlobId id, uint64_t bytes);
   [[nodiscard]] std::shared_ptr<Blob> find(BlobId id) const;
   [[nodiscard]] bool is_stray(BlobId id) const;
+  [[nodiscard]] Blobs strays() const;
   [[nodiscard]] std::shared_ptr<BlobPin> pin(BlobId id);
 
   // Unchecked. ENOENT if it is not here.

@@ -18,7 +18,7 @@ Async<> BurstRunner::run(Plan burst, Seq cut) {
   if (ready) co_await sequencer_.catch_up_homes();
   if (ready) ready = co_await check_.check(burst.steps, false);
   if (ready) ready = co_await log_.store_early_steps(burst);
-  if (ready) co_await manifest_.withdraw();
+  if (ready) ready = co_await manifest_.withdraw();
   if (!term_.is_active() || !is_pending(burst)) co_return Result<>{};
   if (ready) ready = log_.begin(burst);
   CO_TRY(ready);
@@ -98,7 +98,7 @@ Task<> BurstRunner::publish(bool repeats) {
 // No holder lets go of anything before both journals have it for sure that it is not needed.
 Async<> BurstRunner::retire(std::vector<Seq> records, bool published) {
   Records retired = journal_.pending().select(records);
-  if (!published) co_await manifest_.withdraw();
+  if (!published) CO_TRY(co_await manifest_.withdraw());
   if (!published) CO_TRY(journal_.retire(records, log_.erasure()));
   CO_TRY(co_await log_.secure());
   const std::vector<BlobId> spills = co_await tracker_.release(std::move(retired), published);

@@ -108,14 +108,22 @@ DrainStatus DrainReporter::survey_backlog() const {
 }
 
 void DrainReporter::add_paths(DrainStatus& state) const {
+  // Not those that the job has made and deleted since.
+  std::set<FileId> made;
   std::set<FileId> seen;
+  for (const Record& record : journal_.pending().all()) {
+    if (record.kind() == Record::MAKE) made.insert(id_of(record.entry()));
+    if (made.contains(FileId{record.loser()}) && !record.entry().linked())
+      seen.insert(FileId{record.loser()});
+  }
+  const size_t transient = seen.size();
   for (const Record& record : journal_.pending().all()) {
     if (record.background()) continue;
     (*state.mutable_bytes_by_rank())[record.origin()] += stored_bytes(record.patch());
     if (seen.insert(id_of(record.entry())).second && state.first_paths_size() < kMaxPathsInReport)
       state.add_first_paths(journal_.describe(id_of(record.entry())));
   }
-  state.set_paths(seen.size());
+  state.set_paths(seen.size() - transient);
 }
 
 }  // namespace cistern::fs

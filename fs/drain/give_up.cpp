@@ -62,10 +62,13 @@ Async<> GiveUp::run() {
   CO_TRY(retired);
 
   const std::string aside = settlement.set_aside.empty() ? "set aside" : "set aside in " + rescue_.folder();
-  progress_.settlement = fmt::format(
-      "{}; {} published; {}; {}; nothing on the backing store was replaced, moved or deleted",
-      account_for(settlement.lost, "lost"), settlement.published, account_for(settlement.set_aside, aside),
-      account_for(settlement.dropped, "with changes dropped"));
+  // Its message tells what has drained before.
+  const std::string published =
+      planner_.is_unattended() ? "" : fmt::format("{} published; ", settlement.published);
+  progress_.settlement =
+      fmt::format("{}; {}{}; {}; nothing on the backing store was replaced, moved or deleted",
+                  account_for(settlement.lost, "lost"), published, account_for(settlement.set_aside, aside),
+                  account_for(settlement.dropped, "with changes dropped"));
   spdlog::warn("gave up on undrained files: {}", progress_.settlement);
   rescue_.forget();
   progress_.clear_stall();

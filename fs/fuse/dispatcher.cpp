@@ -47,12 +47,16 @@ void Dispatcher::dispatch(const Request& request) {
 }
 
 void Dispatcher::dispatch_later(const Request& request) {
+  // The drain must wait for it as for one that has been handled.
+  std::optional<uint64_t> release;
+  if (request.header().opcode == FUSE_RELEASE) release = vfs_.committer.begin_release();
   loop_.spawn([this, bytes = std::vector(request.bytes.begin(), request.bytes.end()),
-               is_repeated = request.is_repeated,
-               note = note_request(ledger_, request)] { return restore_and_process({bytes, is_repeated}); });
+               is_repeated = request.is_repeated, release, note = note_request(ledger_, request)] {
+    return restore_and_process({bytes, is_repeated}, release);
+  });
 }
 
-Task<> Dispatcher::restore_and_process(Request request) {
+Task<> Dispatcher::restore_and_process(Request request, std::optional<uint64_t> release) {
   int refusal = 0;
   for (const FuseIno ino : inodes_in(request)) {
     const InodePtr inode = vfs_.inodes.if_known(ino);
@@ -60,10 +64,23 @@ Task<> Dispatcher::restore_and_process(Request request) {
     const auto restored = co_await vfs_.resumer.restore(inode);
     if (!restored) refusal = refusal_of(request, restored.error());
   }
-  co_await vfs_.late_requests.run([&] {
-    const std::shared_lock lock(session_mutex_);
-    if (session_ != nullptr) refusal == 0 ? request.process(session_) : request.refuse(session_, refusal);
-  });
+  if (!is_finished_) {
+    ++processing_;
+    BlockingPool& pool = request.header().opcode == FUSE_WRITE ? vfs_.late_writes : vfs_.late_requests;
+    co_await pool.run([&] {
+      if (refusal == 0) return request.process(session_);
+      // An earlier daemon may have opened a file for it.
+      vfs_.files.release(HandleId{request.header().unique});
+      request.refuse(session_, refusal);
+    });
+    --processing_;
+  }
+  if (release) vfs_.committer.end_release(*release);
+}
+
+Task<> Dispatcher::finish() {
+  is_finished_ = true;
+  while (processing_ > 0) co_await loop_.sleep(1ms);
 }
 
 void Dispatcher::repeat_unanswered() {
@@ -72,7 +89,9 @@ void Dispatcher::repeat_unanswered() {
     Request request{bytes, true};
     request.bytes = bytes.first(std::min<size_t>(bytes.size(), request.header().len));
     if (request.bytes.empty() || !seen.insert(request.header().unique).second) return;
-    if (request.is_unanswered(session_)) dispatch_later(request);
+    if (!request.is_unanswered(session_)) return;
+    dispatch_later(request);
+    if (request.header().opcode == FUSE_SETLKW) request.ask_for_interrupt(session_);
   };
   ledger_.take<RequestNote>([&](const RequestNote& known, Ledger::Note) { repeat(known.request()); });
   for (const std::span<const char> buffer : ledger_.buffers()) repeat(buffer);

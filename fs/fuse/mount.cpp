@@ -62,7 +62,7 @@ class FuseMount final : public Mount {
     adapter_->sees_opens = connection.sees_opens();
     adapter_->salt = connection.salt();
     if (!adapter_->sees_opens) vfs.inodes.note_opens_unseen();
-    dispatcher_.emplace(loop_, ledger_, adapter_->vfs, session_, session_mutex_);
+    dispatcher_.emplace(loop_, ledger_, adapter_->vfs, session_);
     dispatcher_->repeat_unanswered();
     threads_ = std::make_unique<RequestThreads>(
         session_, ledger_, releases_, deferred_,
@@ -79,6 +79,7 @@ class FuseMount final : public Mount {
 
   Task<> stop() override {
     threads_.reset();
+    if (dispatcher_) co_await dispatcher_->finish();
     if (adapter_) co_await adapter_->deferred.finish();
     // libfuse frees a thread's pipe only if the thread ends before the session.
     if (adapter_) adapter_->vfs.replies.join();
@@ -93,6 +94,11 @@ class FuseMount final : public Mount {
   }
 
   [[nodiscard]] int device() const override { return ::fuse_session_fd(session_); }
+  // On older kernels, asking whether a request has been answered would answer it, or interrupt it.
+  [[nodiscard]] bool can_be_resumed() const override {
+    constexpr unsigned kProtocolOfLinux51 = 29;
+    return protocol_ >= kProtocolOfLinux51;
+  }
   Ledger& ledger() override { return ledger_; }
 
   bool forget_attributes(FuseIno ino) override {

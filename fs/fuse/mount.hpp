@@ -47,6 +47,7 @@ class Mount : public Kernel {
 
   // The descriptor on which requests come, once it has started.
   [[nodiscard]] virtual int device() const = 0;
+  [[nodiscard]] virtual bool can_be_resumed() const = 0;
   // Which path reads take, and why.
   [[nodiscard]] virtual std::string read_path() const = 0;
 };

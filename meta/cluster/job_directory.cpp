@@ -202,12 +202,16 @@ Result<> JobDirectory::replace(const std::string& name, std::string_view content
 
 void JobDirectory::erase_note() { ::unlinkat(directory_.get(), "status", 0); }
 
-void JobDirectory::erase_manifest() {
-  if (::unlinkat(directory_.get(), "manifest", 0) == 0) ::fsync(directory_.get());
+Result<> JobDirectory::erase_manifest() {
+  if (::unlinkat(directory_.get(), "manifest", 0) == 0)
+    ::fsync(directory_.get());
+  else if (errno != ENOENT)
+    return fail_errno("can't remove the manifest in " + printable(path_.native()));
+  return {};
 }
 
 void JobDirectory::remove() {
-  erase_manifest();
+  std::ignore = erase_manifest();
   erase_note();
   for (const std::string_view prefix : {"rank-", "epoch-", "claim-", "host-", "record-"})
     erase_starting(prefix);

@@ -53,7 +53,7 @@ class JobDirectory {
   // See DrainManifest.
   Result<> write_manifest(std::string_view content) { return replace("manifest", content); }
   Result<std::string> read_manifest() { return read("manifest"); }
-  void erase_manifest();
+  Result<> erase_manifest();
   // What a node that leaves has recorded for the job's report.
   Result<> write_record(Rank rank, std::string_view content);
   Result<std::string> read_record(Rank rank);

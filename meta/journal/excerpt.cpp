@@ -16,8 +16,14 @@ Batch excerpt_for_drain(const Journal& journal) {
   };
   std::vector<uint64_t> objects{raw(kRoot)};
   std::set<std::string> names;
+  std::set<FileId> logs;
   for (const Record& record : journal.pending().all()) {
+    if (record.background()) logs.insert(id_of(record.entry()));
+  }
+  for (Record record : journal.pending().all()) {
     if (record.background()) continue;
+    // Without its lines, it would pass for a part of a checkpoint that was never closed.
+    if (record.kind() == Record::MAKE && logs.contains(id_of(record.entry()))) record.set_background(true);
     put_row(rows, row_key(table::kRecord, record.seq()), record);
     const Entry& entry = record.entry();
     objects.insert(objects.end(), {entry.id(), entry.file(), entry.parent(), record.old_parent(),

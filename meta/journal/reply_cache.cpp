@@ -106,4 +106,13 @@ std::vector<Effect> ReplyCache::recent_effects() const {
   return effects;
 }
 
+std::vector<uint64_t> ReplyCache::last_calls(uint32_t origin) const {
+  std::vector<uint64_t> calls;
+  for (const auto& [key, slot] : by_slot_) {
+    if (row_number(key) == origin && slot.latest().call() != 0 && slot.replies(0).error() == 0)
+      calls.push_back(slot.latest().call());
+  }
+  return calls;
+}
+
 }  // namespace cistern::meta

@@ -25,6 +25,8 @@ class ReplyCache {
   Batch note(const Change& change, const Result<Mutation>& mutation);
 
   [[nodiscard]] std::vector<Effect> recent_effects() const;
+  // Those of the last changes that have succeeded, which include all that it has not heard of.
+  [[nodiscard]] std::vector<uint64_t> last_calls(uint32_t origin) const;
 
  private:
   [[nodiscard]] Answer answer_of(const CachedReplies::CachedReply& reply) const;

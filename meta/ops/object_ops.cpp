@@ -47,6 +47,7 @@ Result<> write(Transaction& transaction, const Change::Write& request) {
   record.set_commit_id(request.commit_id());
   *record.mutable_blocks() = request.blocks();
   record.set_flushed(request.flushed());
+  record.set_interrupted(request.interrupted());
   record.set_spill(request.spill());
   record.set_writing_time(request.writing_time());
   // Its upload will disturb the directory's time for a while, which must not pass for a change from outside.

@@ -21,6 +21,7 @@ Sequencer::Sequencer(Term& term, Journal& journal, Replication& replication)
   journal.load();
   replies_.load();
   term.serve(this, &Sequencer::on_change);
+  term.serve(this, &Sequencer::on_last_calls);
   term.serve(this, &Sequencer::on_confirm);
   term.serve(this, &Sequencer::on_find);
   term.on_epoch([this](const Epoch&) { start_epoch(); });
@@ -208,6 +209,14 @@ Async<Changed> Sequencer::on_change(const Change& change) {
   if (!earlier) co_return co_await carry_out(change);
   CO_TRY(co_await await_visible(journal_.last_seq()));
   co_return std::move(earlier->changed);
+}
+
+Async<LastCalls> Sequencer::on_last_calls(const LastCalls& request) {
+  CO_TRY(co_await enter(true));
+  LastCalls answer;
+  for (const uint64_t call : replies_.last_calls(request.origin())) answer.add_calls(call);
+  CO_TRY(co_await await_visible(journal_.last_seq()));
+  co_return answer;
 }
 
 Async<> Sequencer::on_confirm(const Confirm& confirm) {

@@ -43,6 +43,7 @@ class Sequencer {
   Async<> await_visible(Seq seq);
 
   Async<Changed> on_change(const Change& change);
+  Async<LastCalls> on_last_calls(const LastCalls& request);
   Async<> on_confirm(const Confirm& confirm);
   Async<FoundName> on_find(const FindName& request);
 

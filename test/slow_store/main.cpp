@@ -1,4 +1,5 @@
 // slow_store DIRECTORY MOUNTPOINT KIND: shows a directory as a distant, shared file system would.
+#include "fs/fuse/session/request.hpp"
 #include "test/slow_store/calls.hpp"
 
 #include <fmt/format.h>
@@ -22,9 +23,10 @@ namespace {
       ++idle;
       std::thread(serve, session).detach();
     }
-    ::setfsgid(cistern::fs::libfuse::header_of(request).gid);
-    ::setfsuid(cistern::fs::libfuse::header_of(request).uid);
-    cistern::fs::libfuse::process(session, request);
+    const cistern::fs::Request call{{static_cast<const char*>(request.mem), static_cast<size_t>(size)}};
+    ::setfsgid(call.header().gid);
+    ::setfsuid(call.header().uid);
+    call.process(session);
   }
 }
 

@@ -10,7 +10,7 @@ namespace cistern {
 // and is in the status for as long as it stands. Used only on the loop.
 class Alerts {
  public:
-  enum class Kind { kRdma, kTransfer, kCopy, kDrain, kConflict, kRestart };
+  enum class Kind { kRdma, kTransfer, kCopy, kDrain, kConflict, kRestart, kKilledWriter };
 
   struct Alert {
     // With the latest cause, and a remedy.

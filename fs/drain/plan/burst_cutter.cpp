@@ -4,8 +4,6 @@ namespace cistern::fs {
 namespace {
 
 constexpr FileId kWholeJob = kAboveRoot;
-// A name with more records than this in one run is a progress file or a database's journal.
-constexpr int kMaxRecordsOfOneName = 6;
 
 }  // namespace
 

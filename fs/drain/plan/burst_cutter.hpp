@@ -25,6 +25,8 @@ class BurstCutter {
   // The same for the run that makes a directory.
   static constexpr Duration kPauseInNewDirectory = 30s;
   static constexpr Duration kLongestInNewDirectory = 5min;
+  // A name with more records than this in one run is a progress file or a database's journal.
+  static constexpr int kMaxRecordsOfOneName = 6;
 
   void note(const Record& record, Instant now);
   // Open files are being written there.

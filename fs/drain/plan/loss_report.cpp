@@ -138,26 +138,6 @@ Seq cut_before_checkpoint(const Records& records, Seq seq) {
   return (first ? *first : start_of_burst(pending, pending.at(seq))) - 1;
 }
 
-void add_unfinished(LossReport& losses, const Records& records, const Epoch& epoch) {
-  std::map<FileId, Seq> directories;
-  // With the record that made their directory.
-  std::map<FileId, std::pair<Seq, Seq>> unfinished;
-  for (const Record& record : records.all()) {
-    const Entry& entry = record.entry();
-    if (record.kind() == Record::MAKE && is_directory(entry)) directories[id_of(entry)] = record.seq();
-    if (record.kind() == Record::MAKE && is_file(entry) && directories.contains(parent_of(entry)))
-      unfinished[id_of(entry)] = {record.seq(), directories.at(parent_of(entry))};
-    // A sequencer removes what its writer has left unfinished.
-    const bool is_by_program = record.origin() < epoch.config().nodes();
-    if (record.confirmed() || record.flushed() || (record.kind() == Record::REMOVE && is_by_program))
-      unfinished.erase(id_of(entry));
-  }
-  for (const auto& [file, made] : unfinished) {
-    losses.files.try_emplace(file, made.first);
-    losses.safe_cut = std::min(losses.safe_cut, made.second - 1);
-  }
-}
-
 LossReport assess_losses(const Records& records, const std::vector<Seq>& lost, const Epoch& epoch,
                          const std::map<FileId, Seq>& staged, std::optional<Seq> synced, bool counts_open) {
   const Parsed pending = parse_all(records);

@@ -29,9 +29,6 @@ LossReport assess_losses(const Records& records, const std::vector<Seq>& lost, c
 // The last point before that record that is in the middle of no checkpoint.
 Seq cut_before_checkpoint(const Records& records, Seq seq);
 
-// For a dead job: counts the files that it never closed in a new directory as lost.
-void add_unfinished(LossReport& losses, const Records& records, const Epoch& epoch);
-
 // Whether a daemon that has been replaced made that rank's record `seq`.
 bool is_from_earlier_daemon(const Epoch& epoch, uint32_t rank, Seq seq);
 

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include "fs/drain/plan/unfinished_files.hpp"
 #include "fs/drain/state/name_list.hpp"
 
 namespace cistern::fs {
@@ -21,9 +22,26 @@ BurstPlanner::BurstPlanner(Term& term, Sequencer& sequencer, const Journal& jour
       preemption_(preemption),
       pacer_(pacer),
       interval_(interval),
-      is_unattended_(is_unattended),
-      inherited_(journal.last_seq()) {
+      is_unattended_(is_unattended) {
+  note_inherited_records();
   term.spawn([this] { return watch_records(); });
+}
+
+// With the pauses that were between them, or each failover would begin all waits anew. The last may be part
+// of a checkpoint that goes on.
+void BurstPlanner::note_inherited_records() {
+  std::vector<Duration> elapsed;
+  FileTime last = 0;
+  for (const Record& record : journal_.pending().all()) {
+    const FileTime idle = record.time() - static_cast<FileTime>(record.writing_time()) - last;
+    elapsed.push_back(elapsed.empty() ? 0s : elapsed.back() + std::max<FileTime>(0, idle) * 1ns);
+    last = std::max(last, record.time());
+  }
+  const Instant now = Clock::now();
+  size_t index = 0;
+  for (const Record& record : journal_.pending().all())
+    cutter_.note(record, now - (elapsed.back() - elapsed[index++]));
+  noted_ = journal_.last_seq();
 }
 
 // Bursts are told apart by when records arrive, so that is noted even while one is being published.
@@ -39,7 +57,7 @@ void BurstPlanner::note_new_records() {
   for (const Record& record : journal_.pending().after(noted_)) {
     cutter_.note(record, Clock::now());
     activity_.note_write(Clock::now());
-    if (record.seq() > inherited_) pacer_.note(record);
+    pacer_.note(record);
   }
   noted_ = journal_.last_seq();
 }

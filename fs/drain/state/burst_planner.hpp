@@ -41,6 +41,7 @@ class BurstPlanner {
   [[nodiscard]] Error describe(const LossReport& losses) const;
 
  private:
+  void note_inherited_records();
   Task<> watch_records();
   // Whether the file is there, in a directory that would let this user write it but not replace it.
   [[nodiscard]] bool must_write_in_place(const Entry& file) const;
@@ -56,8 +57,6 @@ class BurstPlanner {
   Pacer& pacer_;
   const DrainInterval& interval_;
   const bool is_unattended_;
-  // The records up to this one are an earlier sequencer's, whose times say nothing now.
-  const Seq inherited_;
   BurstCutter cutter_;
   WriteActivity activity_;
   Seq noted_ = 0;

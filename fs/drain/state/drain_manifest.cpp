@@ -48,7 +48,7 @@ Task<> DrainManifest::follow() {
     if (preemption_.is_on() || began >= quiet) {
       co_await store();
     } else if (goes_on) {
-      co_await withdraw();
+      std::ignore = co_await withdraw();  // The burst tries again.
     }
     co_await term_.cluster().epoch_changed().wait(std::max(kManifestTick, 10 * (Clock::now() - began)));
   }
@@ -69,16 +69,20 @@ Task<> DrainManifest::store() {
   manifest.set_job(term_.cluster().epoch().job());
   *manifest.mutable_journal() = excerpt_for_drain(journal_);
   may_exist_ = true;
-  stored_ = state;
   const auto written =
       co_await pool_.run([&] { return directory_.write_manifest(manifest.SerializeAsString()); });
-  if (!written) spdlog::warn("a requeue will not find what has been uploaded: {}", written.error().text());
+  if (written) stored_ = state;
+  if (!written && std::exchange(is_writable_, false))
+    spdlog::warn("a requeue will not find what has been uploaded: {}", written.error().text());
+  is_writable_ = written.has_value();
 }
 
-Task<> DrainManifest::withdraw() {
+Async<> DrainManifest::withdraw() {
   const auto turn = co_await turn_.acquire();
   stored_ = {};
-  if (std::exchange(may_exist_, false)) co_await pool_.run([this] { directory_.erase_manifest(); });
+  if (may_exist_) CO_TRY(co_await pool_.run([this] { return directory_.erase_manifest(); }));
+  may_exist_ = false;
+  co_return Result<>{};
 }
 
 }  // namespace cistern::fs

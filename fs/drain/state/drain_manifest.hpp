@@ -20,7 +20,7 @@ class DrainManifest {
   // Returns once it has the uploads so far, unless a burst is being published.
   Task<> store();
   // The caller must begin its burst before it next waits.
-  Task<> withdraw();
+  Async<> withdraw();
 
  private:
   Task<> follow();
@@ -36,6 +36,7 @@ class DrainManifest {
   const bool is_wanted_;
   Semaphore turn_;
   bool may_exist_;
+  bool is_writable_ = true;
   // The last record then, how many were unconfirmed, and how many versions were uploaded.
   std::tuple<Seq, size_t, size_t> stored_;
 };

@@ -35,12 +35,6 @@ void reply_error(fuse_req_t request, const Error& error) {
   ::fuse_reply_err(request, internal || unfit ? EIO : code);
 }
 
-Ledger::Note note_request(Ledger& ledger, const Request& request) {
-  RequestNote note;
-  note.set_request(request.bytes.data(), request.bytes.size());
-  return ledger.add(note);
-}
-
 void AsyncReplies::answer(fuse_req_t request, Work work) {
   ++unanswered_;
   loop_.spawn([this, request, work = std::move(work),

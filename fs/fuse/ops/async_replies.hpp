@@ -3,8 +3,7 @@
 #include <atomic>
 #include <list>
 
-#include "fs/fuse/session/request.hpp"
-#include "fs/ledger/ledger.hpp"
+#include "fs/fuse/session/request_note.hpp"
 #include "transport/async/blocking_pool.hpp"
 #include "transport/async/loop.hpp"
 
@@ -12,9 +11,6 @@ namespace cistern::fs {
 
 // The one place where an Error becomes an errno and a line in the log.
 void reply_error(fuse_req_t request, const Error& error);
-
-// For one that outlasts the buffer into which it was read.
-[[nodiscard]] Ledger::Note note_request(Ledger& ledger, const Request& request);
 
 // Requests that are answered from the loop, each exactly once.
 //

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include "fs/fuse/ops/operations.hpp"
+#include "fs/vfs/file/processes.hpp"
 
 namespace cistern::fs {
 namespace {
@@ -21,17 +22,29 @@ void reply_opened(fuse_req_t request, HandleTable& files, fuse_file_info file, c
 
 void reply_never_again(fuse_req_t request) { ::fuse_reply_err(request, ENOSYS); }
 
+// If it is repeated, an earlier daemon may have made its handle.
+Async<Answer> release_on_failure(Vfs& vfs, HandleId handle, Async<Answer> opening) {
+  auto opened = co_await std::move(opening);
+  if (!opened) vfs.files.release(handle);
+  co_return opened;
+}
+
+Async<Answer> open(Vfs& vfs, InodePtr inode, fuse_file_info file) {
+  CO_LET(const Opened opened, co_await vfs.files.open(inode, file.flags, false, HandleId{file.fh}));
+  co_return [&vfs, file, opened](fuse_req_t asked) { reply_opened(asked, vfs.files, file, opened); };
+}
+
 void on_open(fuse_req_t request, fuse_ino_t ino, fuse_file_info* info) {
   if (!adapter_of(request).sees_opens) return reply_never_again(request);
   HandleTable& files = adapter_of(request).vfs.files;
   const InodePtr inode = inode_of(request, ino);
   info->fh = request_number();
   if (const auto opened = files.try_open(inode, info->flags, HandleId{info->fh})) {
+    if (!*opened) files.release(HandleId{info->fh});
     return *opened ? reply_opened(request, files, *info, **opened) : reply_error(request, opened->error());
   }
-  defer(request, [inode, file = *info](Vfs& vfs) -> Async<Answer> {
-    CO_LET(const Opened opened, co_await vfs.files.open(inode, file.flags, false, HandleId{file.fh}));
-    co_return [&vfs, file, opened](fuse_req_t asked) { reply_opened(asked, vfs.files, file, opened); };
+  defer(request, [inode, file = *info](Vfs& vfs) {
+    return release_on_failure(vfs, HandleId{file.fh}, open(vfs, inode, file));
   });
 }
 
@@ -49,27 +62,30 @@ Async<Answer> open_entry(Vfs& vfs, Entry entry, fuse_file_info file, bool create
   };
 }
 
+Async<Answer> create(Vfs& vfs, InodePtr directory, std::string name, NewObject object, fuse_file_info file) {
+  // Other nodes may make and delete it between any two steps.
+  constexpr int kMaxAttempts = 100;
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
+    auto entry = co_await vfs.tree.make(directory, name, object);
+    if (entry) co_return co_await open_entry(vfs, std::move(*entry), file, true);
+    if (entry.error().code != EEXIST || (file.flags & O_EXCL) != 0) co_return Failure(entry.error());
+    entry = co_await vfs.tree.find(directory, name);
+    if (entry && !is_file(*entry)) break;
+    if (!entry && entry.error().code != ENOENT) co_return Failure(entry.error());
+    if (!entry) continue;
+    auto opened = co_await open_entry(vfs, std::move(*entry), file, false);
+    if (!failed_with(opened, ESTALE)) co_return opened;
+  }
+  co_return fail(ESTALE);
+}
+
 void on_create(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode, fuse_file_info* info) {
   NewObject object = new_object(request, mode);
   object.opened = true;
   info->fh = request_number();
   defer(request,
-        [directory = inode_of(request, parent), name = std::string(name), object,
-         file = *info](Vfs& vfs) -> Async<Answer> {
-          // Other nodes may make and delete it between any two steps.
-          constexpr int kMaxAttempts = 100;
-          for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
-            auto entry = co_await vfs.tree.make(directory, name, object);
-            if (entry) co_return co_await open_entry(vfs, std::move(*entry), file, true);
-            if (entry.error().code != EEXIST || (file.flags & O_EXCL) != 0) co_return Failure(entry.error());
-            entry = co_await vfs.tree.find(directory, name);
-            if (entry && !is_file(*entry)) break;
-            if (!entry && entry.error().code != ENOENT) co_return Failure(entry.error());
-            if (!entry) continue;
-            auto opened = co_await open_entry(vfs, std::move(*entry), file, false);
-            if (!failed_with(opened, ESTALE)) co_return opened;
-          }
-          co_return fail(ESTALE);
+        [directory = inode_of(request, parent), name = std::string(name), object, file = *info](Vfs& vfs) {
+          return release_on_failure(vfs, HandleId{file.fh}, create(vfs, directory, name, object, file));
         });
 }
 
@@ -161,21 +177,22 @@ void on_write(fuse_req_t request, fuse_ino_t /*ino*/, const char* data, size_t s
   const HandlePtr handle = handle_of(request, file);
   const bool append = (file->flags & O_APPEND) != 0 && file->writepage == 0;
   const auto acknowledge = [request, size] { ::fuse_reply_write(request, size); };
-  // An append must not be made twice.
-  if (Request::current->is_repeated && adapter_of(request).vfs.resumer.has_written(request_number()))
-    return acknowledge();
-  handle->request = request_number();
+  if (is_done(request)) return acknowledge();
+  WriteCall call{call_of(request)};
+  handle->note_writer(::fuse_req_ctx(request)->pid);
   const bool is_early = append && (file->flags & O_DIRECT) != 0 && Writer::has_overtaken(*handle, offset);
   Writer& writer = adapter_of(request).vfs.writer;
-  if (const auto written =
-          is_early ? std::nullopt : writer.try_write(*handle, offset, {data, size}, append, acknowledge)) {
+  if (const auto written = is_early
+                               ? std::nullopt
+                               : writer.try_write(*handle, offset, {data, size}, append, call, acknowledge)) {
     if (!*written) reply_error(request, written->error());
     return;
   }
   defer(request,
-        [handle, offset, copy = std::string(data, size), append, is_early](Vfs& vfs) -> Async<Answer> {
+        [handle, offset, copy = std::string(data, size), append, is_early,
+         call = std::move(call)](Vfs& vfs) mutable -> Async<Answer> {
           if (is_early) co_await vfs.writer.await_earlier_pieces(handle, offset);
-          CO_TRY(co_await vfs.writer.write(handle, offset, copy, append));
+          CO_TRY(co_await vfs.writer.write(handle, offset, copy, append, &call));
           co_return [count = copy.size()](fuse_req_t asked) {
             if (asked != nullptr) ::fuse_reply_write(asked, count);
           };
@@ -185,7 +202,12 @@ void on_write(fuse_req_t request, fuse_ino_t /*ino*/, const char* data, size_t s
 void on_flush(fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file) {
   if (!adapter_of(request).sees_opens) return reply_never_again(request);
   const HandlePtr handle = handle_of(request, file);
-  const auto flushed = adapter_of(request).vfs.committer.try_flush(*handle);
+  const pid_t closer = ::fuse_req_ctx(request)->pid;
+  const pid_t writer = handle->writer;
+  // Such as a forked child, which would make half a file pass for closed.
+  const bool is_bystander = writer > 0 && are_of_different_processes(closer, writer);
+  if (!is_bystander && writer != 0 && is_ending_by_signal(closer)) Committer::note_interrupted(*handle);
+  const auto flushed = is_bystander ? Result<>{} : adapter_of(request).vfs.committer.try_flush(*handle);
   if (flushed &&
       !adapter_of(request).vfs.locks.has_or_awaits(handle->inode->id, /*is_flock=*/false, file->lock_owner)) {
     return *flushed ? reply_success(request) : reply_error(request, flushed->error());

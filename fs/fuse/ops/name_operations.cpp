@@ -105,9 +105,10 @@ void on_link(fuse_req_t request, fuse_ino_t ino, fuse_ino_t parent, const char* 
 }
 
 void remove(fuse_req_t request, fuse_ino_t parent, std::string name, bool is_directory) {
+  if (is_done(request)) return reply_success(request);
   defer(request, [directory = inode_of(request, parent), name = std::move(name), is_directory,
-                  done = if_repeated(ENOENT)](Vfs& vfs) {
-    return answer_with_success(vfs.tree.remove(directory, name, is_directory), done);
+                  call = call_of(request)](Vfs& vfs) {
+    return answer_with_success(vfs.tree.remove(directory, name, is_directory, call));
   });
 }
 
@@ -115,14 +116,11 @@ void on_rename(fuse_req_t request, fuse_ino_t parent, const char* name, fuse_ino
                const char* new_name, unsigned flags) {
   constexpr unsigned kNoReplace = 1;
   if ((flags & ~kNoReplace) != 0) return reply_error(request, {EINVAL});
+  if (is_done(request)) return reply_success(request);
   defer(request,
         [from = inode_of(request, parent), name = std::string(name), to = inode_of(request, new_parent),
-         new_name = std::string(new_name), flags, done = if_repeated(ENOENT)](Vfs& vfs) -> Async<Answer> {
-          auto renamed = co_await vfs.tree.rename(from, name, to, new_name, flags == kNoReplace);
-          if (done != 0 && failed_with(renamed, done))
-            renamed = (co_await vfs.tree.find(to, new_name)).transform([](const Entry&) {});
-          CO_TRY(renamed);
-          co_return reply_success;
+         new_name = std::string(new_name), flags, call = call_of(request)](Vfs& vfs) {
+          return answer_with_success(vfs.tree.rename(from, name, to, new_name, flags == kNoReplace, call));
         });
 }
 
@@ -151,7 +149,8 @@ NewObject new_object(fuse_req_t request, mode_t mode) {
           .umask = caller.umask,
           .uid = caller.uid,
           .gid = caller.gid,
-          .id = job_id(stable_hash({adapter_of(request).salt, request_number()}))};
+          .call = call_of(request),
+          .is_made = is_done(request)};
 }
 
 void add_name_operations(fuse_lowlevel_ops& operations) {

@@ -50,6 +50,13 @@ void defer(fuse_req_t request, Work work) {
 
 // No other request of the mount has the same.
 inline uint64_t request_number() { return Request::current->header().unique; }
+inline CallId call_of(fuse_req_t request) {
+  return CallId{stable_hash({adapter_of(request).salt, request_number()})};
+}
+// Whether a daemon has carried it out, and died before it answered.
+inline bool is_done(fuse_req_t request) {
+  return Request::current->is_repeated && adapter_of(request).vfs.resumer.is_done(call_of(request));
+}
 // The error that a repeated request gets if it has been carried out already, or 0.
 inline int if_repeated(int error) { return Request::current->is_repeated ? error : 0; }
 

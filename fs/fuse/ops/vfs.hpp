@@ -31,6 +31,8 @@ struct Vfs {
   BlockingPool& replies;
   // For requests that had to wait for the resumer.
   BlockingPool& late_requests;
+  // A write may wait for a page that a read has locked, so the two share no threads.
+  BlockingPool& late_writes;
 };
 
 }  // namespace cistern::fs

@@ -3,6 +3,8 @@
 namespace cistern::fs {
 namespace {
 
+constexpr uint64_t kInterruptBit = 1;
+
 bool reply(fuse_session* session, uint64_t unique, int error) {
   const fuse_out_header header{sizeof(fuse_out_header), -error, unique};
   return ::write(::fuse_session_fd(session), &header, sizeof header) > 0;
@@ -27,9 +29,12 @@ void Request::refuse(fuse_session* session, int error) const { reply(session, he
 
 // An empty reply to a request's interrupt changes nothing, and gives ENOENT once the request has ended.
 bool Request::is_unanswered(fuse_session* session) const {
-  constexpr uint64_t kInterruptBit = 1;
   const fuse_in_header own = header();
   return own.unique != 0 && own.opcode != FUSE_INTERRUPT && reply(session, own.unique | kInterruptBit, 0);
+}
+
+void Request::ask_for_interrupt(fuse_session* session) const {
+  reply(session, header().unique | kInterruptBit, EAGAIN);
 }
 
 }  // namespace cistern::fs

@@ -29,6 +29,8 @@ struct Request {
   void refuse(fuse_session* session, int error) const;
   // Whether the kernel still waits for its answer.
   [[nodiscard]] bool is_unanswered(fuse_session* session) const;
+  // The kernel sends it again, if the caller has had a signal.
+  void ask_for_interrupt(fuse_session* session) const;
 
   std::span<const char> bytes;
   // An earlier daemon has read it, and may have carried it out.

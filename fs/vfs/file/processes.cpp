@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <climits>
 #include <filesystem>
 #include <fstream>
 
 #include "fs/bypass/protocol.hpp"
+#include "transport/base/unique_fd.hpp"
 
 namespace cistern::fs {
 
@@ -18,6 +20,22 @@ Lineage lineage_of(pid_t thread) {
     if (key == "PPid:") status >> lineage.parent;
   }
   return lineage;
+}
+
+bool are_of_different_processes(pid_t thread, pid_t other) {
+  const auto exists = [](pid_t process, pid_t task) {
+    return ::access(fmt::format("/proc/{}/task/{}", process, task).c_str(), F_OK) == 0;
+  };
+  return thread != other && !exists(thread, other) && exists(thread, thread) && exists(other, other);
+}
+
+bool is_ending_by_signal(pid_t thread) {
+  const UniqueFd file(::open(fmt::format("/proc/{0}/task/{0}/stat", thread).c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 1024> text{};
+  const std::string_view fields(text.data(),
+                                file.read_at(std::span(text).first(text.size() - 1), 0).value_or(0));
+  // The last is its wait status, from the moment when it begins to exit.
+  return fields.contains(' ') && WIFSIGNALED(std::strtol(&fields[fields.rfind(' ')], nullptr, 10));
 }
 
 OpenFiles::OpenFiles(pid_t process) {

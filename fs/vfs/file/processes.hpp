@@ -15,6 +15,11 @@ struct Lineage {
 };
 Lineage lineage_of(pid_t thread);
 
+// False if that can't be told.
+bool are_of_different_processes(pid_t thread, pid_t other);
+// Whether it is closing its files because a signal has ended it.
+bool is_ending_by_signal(pid_t thread);
+
 // The mount's files that a process has open.
 class OpenFiles {
  public:

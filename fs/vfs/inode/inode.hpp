@@ -50,6 +50,8 @@ struct WriteState {
   Seq unconfirmed = 0;
   // The journal knows that a FLUSH has followed that version.
   bool flushed = false;
+  // For the next version: a process was killed while it was writing.
+  bool interrupted = false;
   // Sticky: written bytes were lost.
   std::optional<Error> failure;
   WriteSession session{Clock::now(), false, false};
@@ -173,8 +175,9 @@ struct Handle {
   InodePtr inode;
   HandleId id{};
   std::atomic<size_t> writes_under_way = 0;
-  // The kernel's number of its latest write.
-  std::atomic<uint64_t> request = 0;
+  // The thread that has written through it: 0 for none, and -1 for several.
+  std::atomic<pid_t> writer = 0;
+
   Ledger::Note note;
   bool writes = false;
   bool direct = false;
@@ -188,10 +191,17 @@ struct Handle {
   // Whether anything was written through it, and the version at its last FLUSH.
   bool wrote = false;
   Seq flushed = 0;
+  Ledger::Note flush_note;
   ReadAhead read_ahead;
   std::array<ChunkKey, 2> last_chunks{};
   // Keeps the cache's file open, and with it the disk's own read-ahead.
   std::shared_ptr<const UniqueFd> last_file;
+
+  // The kernel gives 0 for a mapping's pages.
+  void note_writer(pid_t thread) {
+    if (pid_t first = 0; thread == 0 || (!writer.compare_exchange_strong(first, thread) && first != thread))
+      writer = -1;
+  }
 };
 using HandlePtr = std::shared_ptr<Handle>;
 

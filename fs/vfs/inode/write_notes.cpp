@@ -9,7 +9,7 @@ WriteNote WriteNotes::blank() const {
   return note;
 }
 
-void WriteNotes::note(const DirtyExtents& dirty, const Extent* written, uint64_t request) {
+void WriteNotes::note(const DirtyExtents& dirty, const Extent* written, WriteCall* append) {
   if (!ledger_.is_kept()) return;
   WriteNote note = blank();
   // So there are no more notes than extents, and a write costs about one extent. Appends, which have few,
@@ -24,16 +24,28 @@ void WriteNotes::note(const DirtyExtents& dirty, const Extent* written, uint64_t
   }
   note.set_append(dirty.only_appends());
   note.set_mtime(dirty.mtime());
-  note.set_request(request);
+  if (append != nullptr) note.set_call(raw(append->id));
   Ledger::Note added = ledger_.add(note);
   if (note.is_whole()) dirty_.clear();
   dirty_.push_back(std::move(added));
+  if (append == nullptr) return;
+  // The next write or commit may erase that note before this one is answered.
+  DoneNote done;
+  done.set_call(raw(append->id));
+  append->done = ledger_.add(done);
 }
 
 void WriteNotes::note_failure() {
   WriteNote note = blank();
   note.set_has_failed(true);
   failure_ = ledger_.add(note);
+}
+
+Ledger::Note WriteNotes::note_flush(uint64_t handle, Seq seq) const {
+  FlushNote note;
+  note.set_handle(handle);
+  note.set_seq(seq);
+  return seq == 0 ? Ledger::Note() : ledger_.add(note);
 }
 
 void WriteNotes::begin_commit() {

@@ -87,7 +87,8 @@ Async<Entry> NamespaceOps::add(InodePtr directory, std::string name, NewObject o
   Change change;
   change.mutable_make()->set_umask(object.umask);
   Entry& entry = *change.mutable_make()->mutable_entry();
-  entry.set_id(raw(object.id ? *object.id : job_id(random_number())));
+  entry.set_id(raw(job_id(object.call != CallId{} ? raw(object.call) : random_number())));
+  change.mutable_request_id()->set_call(raw(object.call));
   move_to(entry, {directory->id, name});
   entry.set_mode(object.mode);
   entry.set_mode_is_inherited(settings_.store.nfs4_acls);
@@ -103,9 +104,11 @@ Async<Entry> NamespaceOps::add(InodePtr directory, std::string name, NewObject o
 }
 
 Async<Entry> NamespaceOps::make(InodePtr directory, std::string name, NewObject object) {
-  auto made = co_await add(directory, name, object);
-  if (failed_with(made, EEXIST) && object.id) {
-    if (auto found = co_await find(directory, name); found && id_of(*found) == *object.id)
+  // The kernel then looks the name up again.
+  Result<Entry> made = fail(ESTALE);
+  if (!object.is_made) made = co_await add(directory, name, object);
+  if (object.is_made || (failed_with(made, EEXIST) && object.call != CallId{})) {
+    if (auto found = co_await find(directory, name); found && id_of(*found) == job_id(raw(object.call)))
       made = std::move(found);
   }
   if (!made || !is_file(*made) || object.opened) co_return made;
@@ -159,7 +162,7 @@ Async<> NamespaceOps::check_removable(const AncestorChain& directory, const Entr
   co_return Result<>{};
 }
 
-Async<> NamespaceOps::remove(InodePtr directory, std::string name, bool is_directory) {
+Async<> NamespaceOps::remove(InodePtr directory, std::string name, bool is_directory, CallId call) {
   CO_LET(const AncestorChain chain, co_await enter(directory, W_OK | X_OK));
   CO_LET(const auto entry, co_await find_in(chain, name));
   if (!entry) co_return fail(ENOENT);
@@ -168,6 +171,7 @@ Async<> NamespaceOps::remove(InodePtr directory, std::string name, bool is_direc
   change.mutable_remove()->set_parent(raw(directory->id));
   change.mutable_remove()->set_name(name);
   change.mutable_remove()->set_directory(is_directory);
+  change.mutable_request_id()->set_call(raw(call));
   MutationClient::add_known(change, chain);
   MutationClient::add_known(change, *entry);
   CO_TRY(co_await changes_.submit(std::move(change)));
@@ -176,7 +180,7 @@ Async<> NamespaceOps::remove(InodePtr directory, std::string name, bool is_direc
 }
 
 Async<> NamespaceOps::rename(InodePtr directory, std::string name, InodePtr new_directory,
-                             std::string new_name, bool no_replace) {
+                             std::string new_name, bool no_replace, CallId call) {
   if (is_reserved({new_directory->id, new_name}))
     co_return fail(EPERM, "the name {} is reserved", printable(new_name));
   CO_LET(const AncestorChain from, co_await enter(directory, W_OK | X_OK));
@@ -199,6 +203,7 @@ Async<> NamespaceOps::rename(InodePtr directory, std::string name, InodePtr new_
   request.set_new_parent(raw(new_directory->id));
   request.set_new_name(new_name);
   request.set_no_replace(no_replace);
+  change.mutable_request_id()->set_call(raw(call));
   MutationClient::add_known(change, from);
   if (directory != new_directory) MutationClient::add_known(change, to);
   MutationClient::add_known(change, *entry);

@@ -16,8 +16,10 @@ struct NewObject {
   std::string target;
   // A file that is opened at once.
   bool opened = false;
-  // The same if the request is repeated, which then finds its own work. Else it is chosen at random.
-  std::optional<FileId> id;
+  // It gives the id, so a request that is repeated finds its own work.
+  CallId call{};
+  // An earlier daemon has made it, and another node may have moved it since.
+  bool is_made = false;
 };
 
 // The names in directories. Used on the loop.
@@ -37,9 +39,9 @@ class NamespaceOps {
   [[nodiscard]] std::shared_ptr<const Listing> recent_listing(const Inode& directory) const;
   Async<Entry> make(InodePtr directory, std::string name, NewObject object);
   Async<Entry> link(InodePtr inode, InodePtr directory, std::string name);
-  Async<> remove(InodePtr directory, std::string name, bool is_directory);
+  Async<> remove(InodePtr directory, std::string name, bool is_directory, CallId call = {});
   Async<> rename(InodePtr directory, std::string name, InodePtr new_directory, std::string new_name,
-                 bool no_replace);
+                 bool no_replace, CallId call = {});
 
  private:
   Async<AncestorChain> enter(InodePtr directory, unsigned rights);

@@ -11,7 +11,7 @@ bool is_placeholder(const Inode& inode) { return inode.state.lock()->is_placehol
 
 Resumer::Resumer(Cluster& cluster, InodeTable& inodes, DirectoryClient& names, Revalidator& revalidator,
                  MutationClient& changes, HandleTable& files, ImplicitHandles& implicit_handles, Locks& locks,
-                 Writer& writer, Committer& committer, const Buffer& buffer, Kernel& kernel,
+                 Writer& writer, Committer& committer, Buffer& buffer, Kernel& kernel,
                  BlockingPool& invalidators)
     : cluster_(cluster),
       inodes_(inodes),
@@ -21,12 +21,14 @@ Resumer::Resumer(Cluster& cluster, InodeTable& inodes, DirectoryClient& names, R
       files_(files),
       writer_(writer),
       committer_(committer),
+      buffer_(buffer),
       kernel_(kernel),
       invalidators_(invalidators),
       is_successor_(kernel.ledger().predecessors() > 0),
       changed_(cluster.loop()) {
   if (!is_successor_) return;
   release_ = committer.begin_release();
+  strays_ = buffer.strays();
   std::set<HandleId> handles;
   kernel.ledger().take<HandleNote>([&](const HandleNote& known, Ledger::Note note) {
     if (!inodes.has(FuseIno{known.ino()})) return;
@@ -37,6 +39,9 @@ Resumer::Resumer(Cluster& cluster, InodeTable& inodes, DirectoryClient& names, R
     open_[handle->inode].handles.push_back(handle);
   });
   locks.inherit(handles);
+  kernel.ledger().take<DoneNote>(
+      [&](const DoneNote& known, Ledger::Note note) { done_[CallId{known.call()}] = std::move(note); });
+  inherit_flushes(handles);
   inherit_writes(buffer);
   for (auto& [inode, file] : std::exchange(open_, {})) {
     reopening_.lock()->insert(inode->ino);
@@ -69,11 +74,38 @@ void Resumer::inherit_writes(const Buffer& buffer) {
     writer_.state_of(*inode->state.lock());
     std::optional<UnfinishedWrite>& written = open_[inode].written;
     (written ? *written : written.emplace()).add(known, std::move(note), buffer);
-    written_.insert(known.request());
+    if (known.call() != 0) note_done(CallId{known.call()});
   });
 }
 
+void Resumer::inherit_flushes(const std::set<HandleId>& handles) {
+  kernel_.ledger().take<FlushNote>([&](const FlushNote& known, Ledger::Note note) {
+    if (!handles.contains(HandleId{known.handle()})) {
+      closed_.add_others(known.seq());
+      return flush_notes_.push_back(std::move(note));
+    }
+    const HandlePtr handle = files_.at(HandleId{known.handle()});
+    handle->flushed = known.seq();
+    handle->flush_note = std::move(note);
+  });
+}
+
+void Resumer::note_done(CallId call) {
+  DoneNote note;
+  note.set_call(raw(call));
+  done_[call] = kernel_.ledger().add(note);
+}
+
 Task<> Resumer::begin() {
+  if (!is_successor_) co_return;
+  LastCalls request;
+  request.set_origin(raw(cluster_.self()));
+  const LastCalls last = (co_await cluster_.call_sequencer<LastCalls>(request)).value_or(request);
+  for (const uint64_t call : last.calls()) note_done(CallId{call});
+  if (!closed_.others().empty()) {
+    const auto confirmed = co_await cluster_.call_sequencer(closed_);
+    if (confirmed) flush_notes_.clear();
+  }
   for (Entry& file : std::exchange(made_, {})) co_await make_again(std::move(file));
   has_begun_ = true;
   changed_.notify_all();
@@ -98,6 +130,7 @@ Task<> Resumer::finish() {
   co_await invalidators_.run([&] { kernel_.catch_up(); });
   co_await changed_.wait_until([this] { return reopening_.lock()->empty(); });
   committer_.end_release(release_);
+  strays_.clear();
   co_await invalidators_.run([&] {
     kernel_.forget_attributes(kRootIno);
     for (const auto* kind : {&inherited.directories, &inherited.files}) {
@@ -186,6 +219,17 @@ Async<> Resumer::take_up(InodePtr inode, const UnfinishedWrite& written) {
   co_return co_await writer_.adopt(inode, std::move(patch.layout), patch.append, patch.mtime);
 }
 
+void Resumer::keep_if_deleted(const Inode& inode) {
+  const auto locked = inode.state.lock();
+  if (!locked->entry.removed()) return;
+  for (const Extent& extent : locked->content.extents()) {
+    const auto blob = extent.holder == buffer_.rank() ? buffer_.find(extent.blob) : nullptr;
+    if (!blob) continue;
+    blob->trust();
+    buffer_.pin(blob->id)->kept = blob;
+  }
+}
+
 Task<> Resumer::reopen(InodePtr inode, OpenFile file) {
   // Other nodes that ask for what was written here wait for it.
   Semaphore::Permit turn;
@@ -206,7 +250,11 @@ Task<> Resumer::reopen(InodePtr inode, OpenFile file) {
   for (const HandlePtr& handle : file.handles) {
     if (reopened) files_.complete_inherited(*handle);
   }
-  reopening_.lock()->erase(inode->ino);
+  if (reopened) keep_if_deleted(*inode);
+  {
+    const auto reopening_inodes = reopening_.lock();
+    reopening_inodes->erase(reopening_inodes->find(inode->ino));
+  }
   changed_.notify_all();
 }
 

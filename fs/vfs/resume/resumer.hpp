@@ -13,8 +13,7 @@ class Resumer {
  public:
   Resumer(Cluster& cluster, InodeTable& inodes, DirectoryClient& names, Revalidator& revalidator,
           MutationClient& changes, HandleTable& files, ImplicitHandles& implicit_handles, Locks& locks,
-          Writer& writer, Committer& committer, const Buffer& buffer, Kernel& kernel,
-          BlockingPool& invalidators);
+          Writer& writer, Committer& committer, Buffer& buffer, Kernel& kernel, BlockingPool& invalidators);
 
   // Once the node is a member, and before any request.
   Task<> begin();
@@ -25,8 +24,8 @@ class Resumer {
   [[nodiscard]] bool is_ready(FuseIno ino) const;
   // ESTALE if the object has gone, or has changed under its readers.
   Async<> restore(InodePtr inode);
-  // From any thread. Whether an earlier daemon has taken the write of that number.
-  [[nodiscard]] bool has_written(uint64_t request) const { return written_.contains(request); }
+  // From any thread. Whether an earlier daemon has carried out an append or a change of names.
+  [[nodiscard]] bool is_done(CallId call) const { return done_.contains(call); }
 
  private:
   struct OpenFile {
@@ -35,6 +34,9 @@ class Resumer {
   };
 
   void inherit_writes(const Buffer& buffer);
+  void inherit_flushes(const std::set<HandleId>& handles);
+  void note_done(CallId call);
+  void keep_if_deleted(const Inode& inode);
   Task<> make_again(Entry file);
   Async<> fill_in(InodePtr inode);
   Task<> fill_in_parent(InodePtr inode);
@@ -50,14 +52,22 @@ class Resumer {
   HandleTable& files_;
   Writer& writer_;
   Committer& committer_;
+  Buffer& buffer_;
   Kernel& kernel_;
   BlockingPool& invalidators_;
   const bool is_successor_;
   // Only until the constructor has set each going.
   std::map<InodePtr, OpenFile> open_;
   std::vector<Entry> made_;
-  std::set<uint64_t> written_;
-  Synchronized<std::set<FuseIno>> reopening_;
+  // The journal no longer knows those of files that were deleted while open.
+  Blobs strays_;
+  // What had been closed, until it is confirmed.
+  Confirm closed_;
+  std::vector<Ledger::Note> flush_notes_;
+  // Does not change after `begin`.
+  std::map<CallId, Ledger::Note> done_;
+  // Those that the kernel has forgotten all have the number 0.
+  Synchronized<std::multiset<FuseIno>> reopening_;
   // Keeps the drain from taking the files that were closed for settled.
   uint64_t release_ = 0;
   bool has_begun_ = false;

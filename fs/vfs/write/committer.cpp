@@ -9,10 +9,16 @@ namespace {
 constexpr Duration kCutAppendTimeout = 100ms;
 constexpr Duration kGatheringTime = 5ms;
 
+void note_flush(Handle& handle, const WriteState& file) {
+  handle.flushed = file.unconfirmed;
+  handle.flush_note = file.notes.note_flush(raw(handle.id), handle.flushed);
+}
+
 }  // namespace
 
 Committer::Committer(Cluster& cluster, InodeTable& inodes, MutationClient& changes, Buffer& buffer,
-                     Overflow& overflow, const PreemptionMode& preemption, const Settings& settings)
+                     Overflow& overflow, const PreemptionMode& preemption, const Settings& settings,
+                     uint64_t predecessors)
     : cluster_(cluster),
       inodes_(inodes),
       changes_(changes),
@@ -20,6 +26,7 @@ Committer::Committer(Cluster& cluster, InodeTable& inodes, MutationClient& chang
       overflow_(overflow),
       preemption_(preemption),
       settings_(settings),
+      reports_(predecessors << 40U),
       confirming_(cluster.loop()),
       release_ended_(cluster.loop()) {
   cluster.rpc().serve(this, &Committer::on_settle);
@@ -33,10 +40,10 @@ void Committer::note_opened(InodePtr inode) {
   });
 }
 
-void Committer::note_released(const Handle& handle) {
-  cluster_.loop().spawn([this, inode = handle.inode, flushed = handle.flushed, number = begin_release()] {
-    return finish_release(inode, flushed, number);
-  });
+void Committer::note_released(Handle& handle) {
+  cluster_.loop().spawn([this, inode = handle.inode, flushed = handle.flushed,
+                         note = std::move(handle.flush_note),
+                         number = begin_release()] { return finish_release(inode, flushed, number); });
 }
 
 Async<> Committer::set_claim(InodePtr inode, bool writing) {
@@ -62,6 +69,14 @@ bool Committer::closes_slowly(const InodeState& inode) const {
   return preemption_.is_on() && !inode.writing->session.is_log(Clock::now());
 }
 
+void Committer::note_interrupted(const Handle& handle) {
+  const auto locked = handle.inode->state.lock();
+  WriteState& state = *locked->writing;
+  if (state.session.appends() || state.session.in_background(Clock::now()) || locked->entry.removed()) return;
+  state.interrupted = true;
+  if (!state.dirty.has_changes()) state.dirty.touch(locked->entry.mtime());
+}
+
 std::optional<Result<>> Committer::try_flush(Handle& handle) const {
   const Inode& inode = *handle.inode;
   const auto locked = inode.state.lock();
@@ -70,7 +85,7 @@ std::optional<Result<>> Committer::try_flush(Handle& handle) const {
     return std::nullopt;
   if (locked->writing->failure) return Failure(*locked->writing->failure);
   if (locked->writing->unconfirmed != 0 && !locked->writing->flushed) return std::nullopt;
-  handle.flushed = locked->writing->unconfirmed;
+  note_flush(handle, *locked->writing);
   return Result<>{};
 }
 
@@ -78,7 +93,7 @@ Async<> Committer::flush(HandlePtr handle) {
   CO_TRY(co_await commit_version(handle->inode, Confirmation::kNone, handle.get()));
   const Inode& inode = *handle->inode;
   auto locked = inode.state.lock();
-  handle->flushed = locked->writing->unconfirmed;
+  note_flush(*handle, *locked->writing);
   if (!closes_slowly(*locked)) co_return Result<>{};
   AwaitUploads request;
   request.set_seq(locked->entry.content_seq());
@@ -164,6 +179,13 @@ Async<> Committer::commit_version(InodePtr inode, Confirmation confirmation, con
   write.set_commit_id(raw(committed.commit_id));
   write.set_confirmed(confirmed);
   write.set_flushed(closing != nullptr);
+  write.set_interrupted(std::exchange(locked->writing->interrupted, false));
+  if (write.interrupted()) {
+    cluster_.alerts().raise(
+        Alerts::Kind::kKilledWriter,
+        fmt::format("a process was killed while it was writing {}, which may be incomplete",
+                    printable(locked->entry.name())));
+  }
   write.set_spill(raw(spill));
   write.set_writing_time(committed.blocks.empty() ? 0 : committed.age / 1ns);
   write.mutable_blocks()->Add(committed.blocks.begin(), committed.blocks.end());

@@ -11,21 +11,23 @@ namespace cistern::fs {
 // Turns what has been written to a file into versions in the journal.
 //
 // A FLUSH makes a version that all nodes see. The drain takes it only once it is confirmed, by the handle's
-// release, an fsync or a rename, since a FLUSH also comes when a forked child exits in the middle of the
-// file.
+// release, an fsync or a rename, since a FLUSH also comes when a copy of the descriptor is closed in the
+// middle of the file.
 //
 // With several nodes, one that has unjournaled writes holds a claim on the file, by which readers know whom
 // to ask.
 class Committer {
  public:
   Committer(Cluster& cluster, InodeTable& inodes, MutationClient& changes, Buffer& buffer, Overflow& overflow,
-            const PreemptionMode& preemption, const Settings& settings);
+            const PreemptionMode& preemption, const Settings& settings, uint64_t predecessors);
 
   // From any thread: a file has got its first writer; a handle that wrote has been released, which is
   // confirmed in the background.
   void note_opened(InodePtr inode);
-  void note_released(const Handle& handle);
+  void note_released(Handle& handle);
 
+  // From any thread, before the FLUSH of a process that a signal has ended.
+  static void note_interrupted(const Handle& handle);
   // From any thread. Empty if there is something to journal or to wait for, which `flush` does.
   std::optional<Result<>> try_flush(Handle& handle) const;
   Async<> flush(HandlePtr handle);
@@ -66,7 +68,7 @@ class Committer {
   const Settings& settings_;
   std::set<InodePtr> open_files_;
   bool watching_ = false;
-  uint64_t reports_ = 0;
+  uint64_t reports_;
   // The next such message, and how many there have been.
   Confirm gathered_;
   uint64_t confirmations_sent_ = 0;

@@ -117,13 +117,13 @@ Async<> Writer::adopt(InodePtr inode, Layout patch, bool append, FileTime mtime)
   co_return Result<>{};
 }
 
-void Writer::remove_writer(const Handle& handle, InodeState& inode) {
+void Writer::remove_writer(Handle& handle, InodeState& inode) {
   if (--inode.writing->writers == 0) inode.writing->dirty.rest();
   committer_.note_released(handle);
 }
 
 Writer::Attempt Writer::add_to_dirty(Handle& handle, uint64_t offset, std::string_view data, bool append,
-                                     std::optional<Extent> spilled,
+                                     WriteCall* call, std::optional<Extent> spilled,
                                      const std::function<void()>& acknowledge) {
   Inode& inode = *handle.inode;
   auto locked = inode.state.lock();
@@ -168,7 +168,8 @@ Writer::Attempt Writer::add_to_dirty(Handle& handle, uint64_t offset, std::strin
   }
   state.dirty.touch(file_time_now());
   state.dirty.place(extent, append);
-  state.notes.note(state.dirty, &extent, handle.request);
+  // Any other write may be made twice.
+  state.notes.note(state.dirty, &extent, append ? call : nullptr);
   // The lock keeps whatever the program does next waiting for the rest.
   if (acknowledge && !(handle.outdates_pages && locked->has_pages)) acknowledge();
   state.dirty.sum(extent, data);
@@ -186,7 +187,8 @@ void Writer::forget_pages(const Handle& handle, uint64_t offset, uint64_t length
 }
 
 std::optional<Result<>> Writer::try_write(Handle& handle, uint64_t offset, std::span<const char> data,
-                                          bool append, const std::function<void()>& acknowledge) {
+                                          bool append, WriteCall& call,
+                                          const std::function<void()>& acknowledge) {
   const auto under_way = count_as_under_way(handle);
   forget_pages(handle, offset, data.size(), append);
   bool is_acknowledged = false;
@@ -195,7 +197,7 @@ std::optional<Result<>> Writer::try_write(Handle& handle, uint64_t offset, std::
     is_acknowledged = true;
   };
   const Attempt attempt =
-      add_to_dirty(handle, offset, {data.data(), data.size()}, append, {}, std::ref(early));
+      add_to_dirty(handle, offset, {data.data(), data.size()}, append, &call, {}, std::ref(early));
   if (!attempt) return Failure(attempt.error());
   if (*attempt) return std::nullopt;
   if (is_acknowledged) return Result<>{};
@@ -204,10 +206,10 @@ std::optional<Result<>> Writer::try_write(Handle& handle, uint64_t offset, std::
   return Result<>{};
 }
 
-Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
+Async<> Writer::write(HandlePtr handle, uint64_t offset, std::string data, bool append, WriteCall* call) {
   const auto under_way = count_as_under_way(*handle);
   const size_t length = data.size();
-  CO_TRY(co_await find_room_and_write(handle, offset, std::move(data), append));
+  CO_TRY(co_await find_room_and_write(handle, offset, std::move(data), append, call));
   if (handle->outdates_pages && handle->inode->state.lock()->has_pages)
     co_await page_droppers_.run([&] { forget_pages(*handle, offset, length, append); });
   co_return Result<>{};
@@ -246,7 +248,10 @@ Async<> Writer::prepare(HandlePtr handle, bool append) {
   CO_TRY(co_await keep_appends_apart(inode, append));
 
   locked.relock();
-  if (handle->flushed == flushed) handle->flushed = 0;
+  if (handle->flushed == flushed) {
+    handle->flushed = 0;
+    handle->flush_note = {};
+  }
   const bool unclaimed = settings_.shared && !locked->writing->claimed;
   locked.unlock();
   if (unclaimed) CO_TRY(co_await committer_.set_claim(inode, true));
@@ -267,12 +272,13 @@ Async<bool> Writer::await_space(AwaitDrain::Urgency urgency, std::optional<Seq>&
       (!state.done() || std::exchange(drained_up_to, state.upto()) != state.upto());
 }
 
-Task<Writer::Attempt> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append) {
+Task<Writer::Attempt> Writer::spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append,
+                                    WriteCall* call) {
   WriteTurn& state = handle->inode->write_turn();
   const auto turn = co_await state.turn.acquire();
   const auto extent = co_await overflow_.spill(state.spill, data);
   if (extent)
-    co_return co_await disk_.run([&] { return add_to_dirty(*handle, offset, data, append, *extent); });
+    co_return co_await disk_.run([&] { return add_to_dirty(*handle, offset, data, append, call, *extent); });
   co_return Obstacle{is_out_of_space(extent.error()) ? Obstacle::Kind::kNoSpace : Obstacle::Kind::kDiskFailed,
                      extent.error()};
 }
@@ -288,7 +294,8 @@ Async<bool> Writer::hand_to_peers(InodePtr inode) {
 
 // A full buffer first waits for the bursts that are complete, unless peers will make room. Then the data goes
 // to them or spills, whichever is sooner. Only if both fail is a burst cut short.
-Async<> Writer::find_room_and_write(HandlePtr handle, uint64_t offset, std::string data, bool append) {
+Async<> Writer::find_room_and_write(HandlePtr handle, uint64_t offset, std::string data, bool append,
+                                    WriteCall* call) {
   using enum Obstacle::Kind;
   std::optional<Seq> drained_up_to;
   std::optional<Error> unspilled;
@@ -303,7 +310,8 @@ Async<> Writer::find_room_and_write(HandlePtr handle, uint64_t offset, std::stri
   };
   for (bool may_wait = !handle->inode->write_turn().spills && !overflow_.has_willing_peers();;) {
     CO_TRY(co_await prepare(handle, append));
-    CO_LET(const auto here, co_await disk_.run([&] { return add_to_dirty(*handle, offset, data, append); }));
+    CO_LET(const auto here,
+           co_await disk_.run([&] { return add_to_dirty(*handle, offset, data, append, call); }));
     if (!here) co_return Result<>{};
     if (here->kind == kUnprepared || here->kind == kNoDescriptor) {
       if (co_await pause()) continue;
@@ -331,7 +339,7 @@ Async<> Writer::find_room_and_write(HandlePtr handle, uint64_t offset, std::stri
     if (!std::exchange(handle->inode->write_turn().spills, true))
       spdlog::warn("a file spills to the backing store: {}",
                    is_full ? "the cache is full" : here->cause.text());
-    CO_LET(const auto there, co_await spill(handle, offset, data, append));
+    CO_LET(const auto there, co_await spill(handle, offset, data, append, call));
     if (!there) co_return Result<>{};
     if (there->kind == kUnprepared) continue;
     if (there->kind == kDiskFailed && is_transient(there->cause)) {

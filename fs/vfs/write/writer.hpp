@@ -24,7 +24,7 @@ class Writer {
 
   // From any thread.
   void add_writer(Handle& handle, InodeState& inode, int open_flags, bool created);
-  void remove_writer(const Handle& handle, InodeState& inode);
+  void remove_writer(Handle& handle, InodeState& inode);
 
   // For a file that an earlier daemon was writing: its state, and then what that daemon had not journaled.
   // The caller has the file's turn, and commits afterwards. EIO if the bytes are not all on this node.
@@ -39,8 +39,8 @@ class Writer {
   // From any thread. Empty if it needs a claim or room in the buffer, which `write` waits for. `acknowledge`
   // is called as soon as nothing can fail, so that the program's next write overlaps the checksum.
   std::optional<Result<>> try_write(Handle& handle, uint64_t offset, std::span<const char> data, bool append,
-                                    const std::function<void()>& acknowledge);
-  Async<> write(HandlePtr handle, uint64_t offset, std::string data, bool append);
+                                    WriteCall& call, const std::function<void()>& acknowledge);
+  Async<> write(HandlePtr handle, uint64_t offset, std::string data, bool append, WriteCall* call = nullptr);
   // The kernel sends all pieces of a long O_DIRECT append at once. One that begins beyond the file's end has
   // overtaken others. The first may be called from any thread.
   [[nodiscard]] static bool has_overtaken(const Handle& handle, uint64_t offset);
@@ -57,14 +57,15 @@ class Writer {
 
   void truncate_dirty(InodeState& inode, uint64_t size);
   // `spilled` is where the bytes are already, if they are.
-  Attempt add_to_dirty(Handle& handle, uint64_t offset, std::string_view data, bool append,
+  Attempt add_to_dirty(Handle& handle, uint64_t offset, std::string_view data, bool append, WriteCall* call,
                        std::optional<Extent> spilled = {}, const std::function<void()>& acknowledge = {});
   void forget_pages(const Handle& handle, uint64_t offset, uint64_t length, bool append);
-  Async<> find_room_and_write(HandlePtr handle, uint64_t offset, std::string data, bool append);
+  Async<> find_room_and_write(HandlePtr handle, uint64_t offset, std::string data, bool append,
+                              WriteCall* call);
   Async<> prepare(HandlePtr handle, bool append);
   Async<bool> await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to);
   Async<bool> hand_to_peers(InodePtr inode);
-  Task<Attempt> spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append);
+  Task<Attempt> spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append, WriteCall* call);
   Async<> keep_appends_apart(InodePtr inode, bool append);
 
   Cluster& cluster_;

@@ -3,14 +3,18 @@
 import contextlib
 import errno
 import fcntl
+import functools
+import itertools
 import json
 import mmap
 import os
+import pathlib
 import random
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -74,6 +78,20 @@ def test_descriptors_mappings_locks_and_working_directories_go_on(start, store, 
     assert (node.status()["restarts"], hidden_files(store)) == (2, [])
 
 
+def kill_while(job, work, kills):
+    """Runs each of `work` with an event that ends it. Returns their results."""
+    dice, stop = random.Random(kills), threading.Event()
+    with ThreadPoolExecutor(len(work)) as pool:
+        running = [pool.submit(one, stop) for one in work]
+        try:
+            for _ in range(kills):
+                time.sleep(dice.uniform(0.3, 0.8))
+                dice.choice(job.nodes).kill_daemon()
+        finally:
+            stop.set()
+    return [one.result() for one in running]
+
+
 def save_and_check(root, name, stop):
     """Any call that is lost, fails or is made twice shows. Returns the number of steps."""
     step = 0
@@ -105,20 +123,98 @@ def test_no_call_is_lost_or_made_twice(start, store, nodes, kills, kernel):
     for index in range(8):
         (store.disk / f"sample{index}").write_bytes(blob(index, 300_000))
     job = start(nodes, *kernel)
-    dice, stop = random.Random(nodes), threading.Event()
-    with ThreadPoolExecutor() as pool:
-        savers = {
-            name: pool.submit(save_and_check, job[index % nodes].path, name, stop) for index, name in enumerate("abc")
-        }
-        try:
-            for _ in range(kills):
-                time.sleep(dice.uniform(0.5, 1))
-                dice.choice(job.nodes).kill_daemon()
-        finally:
-            stop.set()
-    lines = [f"{name} {step}" for name, saver in savers.items() for step in range(saver.result())]
+    savers = [functools.partial(save_and_check, job[index % nodes].path, name) for index, name in enumerate("abc")]
+    counts = kill_while(job, savers, kills)
+    lines = [f"{name} {step}" for name, count in zip("abc", counts, strict=True) for step in range(count)]
     assert_all_agree(job, store)
     assert sorted((store.disk / "log").read_text().splitlines()) == sorted(lines)
+
+
+def test_writes_that_are_under_way_together_through_one_descriptor_are_all_made(start, store):
+    job, threads, size = start(1), 8, 64 << 10
+    descriptor = os.open(job[0] / "file", os.O_RDWR | os.O_CREAT | os.O_DIRECT)
+    os.ftruncate(descriptor, threads * size)
+
+    def rewrite(place, stop):
+        block, found = mmap.mmap(-1, size), mmap.mmap(-1, size)
+        for step in itertools.takewhile(lambda _: not stop.is_set(), itertools.count(1)):
+            block[:8] = step.to_bytes(8)
+            os.pwrite(descriptor, block, place * size)
+            os.preadv(descriptor, [found], place * size)
+            assert int.from_bytes(found[:8]) == step
+            time.sleep(0.002)
+
+    try:
+        kill_while(job, [functools.partial(rewrite, place) for place in range(threads)], 4)
+    finally:
+        os.close(descriptor)
+
+
+@pytest.mark.parametrize("kills", [4, pytest.param(40, marks=pytest.mark.slow)])
+def test_a_name_that_nodes_take_in_turn_is_never_removed_twice(start, kills):
+    job = start(2)
+
+    def take_turns(node, stop):
+        while not stop.is_set():
+            with contextlib.suppress(FileExistsError):
+                os.symlink(str(node.rank), node / "lock")
+                time.sleep(0.002)
+                assert os.readlink(node / "lock") == str(node.rank)
+                os.unlink(node / "lock")
+
+    kill_while(job, [functools.partial(take_turns, node) for node in job.nodes], kills)
+
+
+def test_a_file_that_was_closed_just_before_is_not_overtaken_by_its_marker(start, store):
+    job = start(3)
+    (job[0] / "step").mkdir()
+    job[0].drain()
+    with open(job[2] / "step/shard", "wb", 0) as shard:
+        shard.write(b"whole")
+        # Its FLUSH is that of a `close`, and its release has yet to come.
+        os.close(os.dup(shard.fileno()))
+        job[2].kill_daemon()
+        (job[0] / "step/done").touch()
+    wait_for((store.disk / "step/done").exists, "the marker")
+    assert (store.disk / "step/shard").read_bytes() == b"whole"
+
+
+def test_a_daemon_that_dies_after_the_jobs_warning_has_a_successor(tasks, store):
+    script = "trap '' TERM; echo; read go; echo saved > file"
+    task = tasks.spawn("cistern", "run", "--in-place", store.path, "--", "sh", "-ec", script, cwd=store.path)
+    task.stdout.readline()
+    (daemon,) = tasks.daemons()
+    os.kill(int(pathlib.Path(f"/proc/{daemon}/stat").read_text().split()[3]), signal.SIGTERM)
+    time.sleep(0.2)
+    os.kill(daemon, signal.SIGKILL)
+    print(file=task.stdin, flush=True)
+    tasks.finish(task)
+    assert (store.disk / "file").read_text() == "saved\n"
+
+
+def test_a_temporary_file_outlasts_its_drain_and_its_daemon(start):
+    (node,) = start(1)
+    with tempfile.TemporaryFile(dir=node.path) as file:
+        file.write(blob("temporary", 3 * MIB))
+        file.flush()
+        os.fsync(file)
+        node.drain()
+        for _ in range(2):
+            node.kill_daemon()
+            node.drain()
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert os.pread(file.fileno(), 4 * MIB, 0) == blob("temporary", 3 * MIB)
+
+
+@pytest.mark.slow
+def test_restarts_do_not_put_a_finished_checkpoint_off(start, store):
+    (node,) = start(1)
+    for step in range(12):
+        (node / f"{step}").mkdir()
+        (node / f"{step}/shard").write_bytes(b"saved")
+        time.sleep(4)
+        node.kill_daemon()
+    assert (store.disk / "0/shard").read_bytes() == b"saved"
 
 
 def test_a_call_that_was_waiting_is_answered(start, store):

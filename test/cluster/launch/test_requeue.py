@@ -138,14 +138,43 @@ def test_a_requeue_drains_from_the_caches_that_it_finds(tasks, store, before, af
     assert_saved(store, [1], len(before))
 
 
-def test_a_checkpoint_with_a_file_that_was_never_closed_is_not_recovered(tasks, store):
+@pytest.mark.parametrize(
+    ("script", "lost"),
+    [
+        ("open_file = save(2, False); open('ck/2/other', 'w').write('x')", "ck/2/shard0"),
+        pytest.param("save('2/model'); open_file = save('2/optimizer', False)", "ck/2/optimizer/shard0", id="nested"),
+    ],
+)
+def test_a_checkpoint_with_a_file_that_was_never_closed_is_not_recovered(tasks, store, script, lost):
     job = Allocation(tasks, store, "--drain-every", "1h")
-    job.kill_at_pause(
-        job.launch("a", "save(1); open_file = save(2, False); open('ck/2/other', 'w').write('x'); pause()")
-    )
+    job.kill_at_pause(job.launch("a", f"import time; save(1); time.sleep(2.5); {script}; pause()"))
     said = job.run("a", "", SLURM_RESTART_COUNT=1)
-    assert "1 lost: ck/2/shard0" in said
+    assert f"1 lost: {lost}" in said
     assert_saved(store, [1], 1)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        pytest.param("os.system('true')", id="a child has exited"),
+        pytest.param("subprocess.run(['sh', '-c', 'exec > ck/2/shard0; printf half; kill $$'])", id="killed"),
+    ],
+)
+def test_half_a_file_does_not_pass_for_closed_when_a_process_ends(tasks, store, ending):
+    job = Allocation(tasks, store, "--drain-every", "1h")
+    begun = "file = save(2, False)" if "system" in ending else "save(2)"
+    job.kill_at_pause(job.launch("a", f"import time; save(1); time.sleep(2.5); {begun}; {ending}; pause()"))
+    assert "1 lost: ck/2/shard0" in job.run("a", "", SLURM_RESTART_COUNT=1)
+    assert_saved(store, [1], 1)
+
+
+@pytest.mark.parametrize("options", [(), pytest.param(("--cache", "{host}/named"), marks=pytest.mark.slow)])
+def test_the_next_step_starts_from_what_a_killed_one_has_saved(tasks, store, options):
+    job = Allocation(tasks, store, "--drain-every", "1h", *options)
+    job.kill_at_pause(job.launch("ab", "save(1); pause()"))
+    said = job.run("ba", "assert len(os.listdir('ck/1')) == 2", step=1)
+    assert "all of that is now on the backing store" in said
+    assert_saved(store, [1], 2)
 
 
 def test_on_other_nodes_what_was_uploaded_is_published_and_the_old_caches_are_fenced(tasks, store):
@@ -186,6 +215,14 @@ def test_a_file_that_is_closed_after_a_warning_outlasts_its_nodes(tasks, store):
     assert_saved(store, [1], 1)
 
 
+def test_a_log_in_a_new_directory_holds_no_uploaded_checkpoint_back(tasks, store):
+    job = Allocation(tasks, store, "--time-left", 20)
+    log = "os.mkdir('logs'); log = open('logs/out', 'a', 1); print('a line', file=log); os.fsync(log)"
+    job.kill_at_pause(job.launch("a", f"import time; time.sleep(1); {log}; save(1); pause()"))
+    job.run("b", "", SLURM_RESTART_COUNT=1)
+    assert_saved(store, [1], 1)
+
+
 @pytest.mark.parametrize("host", "ab")
 def test_a_requeue_never_overwrites_newer_work(tasks, store, host):
     (store.disk / "model").write_text("oldest")
@@ -193,5 +230,5 @@ def test_a_requeue_never_overwrites_newer_work(tasks, store, host):
     job.kill_at_pause(job.launch("a", "import time; time.sleep(1); open('model', 'w').write('old'); pause()"))
     (store.path / "model").write_text("newer")
     said = job.run(host, "assert open('model').read() == 'newer'", SLURM_RESTART_COUNT=1)
-    assert "gave up" in said and "model" in said
+    assert "gave up" in said and "the cause: " in said and "model" in said
     assert (store.disk / "model").read_text() == "newer"

@@ -143,7 +143,7 @@ std::string describe_pacing(const NodeDrain& drain) {
 std::string describe_checkpoint(const CheckpointStatus& item) {
   const auto& overlap = item.overlap;
   const std::string drain =
-      !item.uploaded ? "uploading"
+      !item.uploaded ? "not uploaded yet"
       : !item.drain_seconds
           ? "skipped"
           : fmt::format("uploaded in {}{}", format_span(*item.drain_seconds),
