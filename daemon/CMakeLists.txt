@@ -9,7 +9,7 @@ cistern_add_unit(cistern_report report)
 target_link_libraries(cistern_report PUBLIC cistern_control)
 
 add_library(cistern_daemon STATIC)
-cistern_add_unit(cistern_daemon node cache supervisor startup telemetry lifecycle admin doctor)
+cistern_add_unit(cistern_daemon node cache coordination supervisor startup telemetry lifecycle admin doctor)
 target_sources(cistern_daemon PRIVATE daemon.cpp recovery.cpp)
 set_source_files_properties(daemon.cpp recovery.cpp PROPERTIES UNITY_GROUP cistern_daemon_node)
 cistern_add_messages(cistern_daemon cache/cache_owner.proto doctor/doctor.proto lifecycle/requeue.proto

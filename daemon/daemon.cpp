@@ -6,12 +6,14 @@
 #include <spdlog/spdlog.h>
 
 #include "daemon/admin/control_server.hpp"
+#include "daemon/cache/idle_caches.hpp"
 #include "daemon/doctor/doctor.hpp"
 #include "daemon/host/identity.hpp"
 #include "daemon/lifecycle/signal_handler.hpp"
 #include "daemon/lifecycle/time_limit.hpp"
 #include "daemon/options/arguments.hpp"
 #include "daemon/recovery.hpp"
+#include "daemon/startup/cache_warnings.hpp"
 #include "daemon/startup/host_mount.hpp"
 #include "daemon/startup/namespace_mount.hpp"
 #include "daemon/startup/preflight.hpp"
@@ -128,6 +130,8 @@ class Daemon {
     auto outcome = run_node(environment, endpoint);
     if (frees_cache_) environment.cache.clear();
     for (const CacheDirectory& further : environment.further_caches) further.clear();
+    drop_unread_chunks();
+    if (outcome && outcome->status == kDone) remove_from_job_index(environment.job_directory);
     if (outcome) spdlog::info("ended with status {}. {}", outcome->status, outcome->message);
     return outcome;
   }
@@ -156,8 +160,11 @@ class Daemon {
     const auto mount = Mount::create(loop, ledger_, *site, rules);
     LET(const auto node, Node::assemble(loop, buffers, *mount, options_, environment,
                                         Platform::real(loop, buffers, options_, tuning)));
+    HostSharing sharing(*node, environment, options_);
+    supervisor_.hand_over(Held::kRegistration, sharing.registration(environment.main_tier).file().get());
+    supervisor_.inherit(Held::kRegistration);
     JobSession session(*node, environment);
-    StatusReporter status(*node, environment, options_, *mount, ledger_.predecessors(),
+    StatusReporter status(*node, environment, options_, *mount, sharing, ledger_.predecessors(),
                           metrics_socket_.address);
     StatsSampler sampler(*node, status);
     ReportCollector reports(*node, sampler, report_file_);
@@ -192,6 +199,7 @@ class Daemon {
                         supervisor_.last_death(),
                         has_words ? fmt::format("; {} may say why", printable(log.native())) : ""));
       }
+      loop.spawn([&] { return sharing.run(); });
       loop.spawn([&] { return sampler.run(); });
       loop.spawn([&] { return metrics.run(); });
       loop.spawn([&] { return control.run(); });
@@ -227,6 +235,12 @@ class Daemon {
   }
 
   Task<> announce_mount(Node& node, const NodeEnvironment& environment, std::vector<std::string> remarks) {
+    // The others would say the same.
+    if (node.cluster.self() == Rank{0}) {
+      std::ranges::copy(options_.remarks, std::back_inserter(remarks));
+      std::ranges::copy(co_await node.pools.disk->run([&] { return warn_of_caches(environment); }),
+                        std::back_inserter(remarks));
+    }
     for (const std::string& remark : remarks) spdlog::warn("{}", remark);
     if (std::string leftovers = co_await find_leftovers(node, environment); !leftovers.empty())
       remarks.push_back(std::move(leftovers));

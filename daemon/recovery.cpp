@@ -128,14 +128,13 @@ class Recovery {
     if (options_.is_unattended) undrained = co_await describe_undrained();
     Outcome outcome = co_await drain();
     if (!undrained.empty())
-      outcome.message = fmt::format(
-          "it had left {} undrained; {}", undrained,
-          outcome.message.empty() ? "all of that is now on the backing store"
-          : outcome.status == kDone
-              ? fmt::format(
-                    "recovery {}{}; the rest is now on the backing store", outcome.message,
-                    obstacle_.empty() ? "" : "; the cause: " + obstacle_.substr(0, obstacle_.find(';')))
-              : outcome.message);
+      outcome.message =
+          fmt::format("it had left {} undrained; {}", undrained,
+                      outcome.message.empty() ? "all of that is now on the backing store"
+                      : outcome.status == kDone
+                          ? fmt::format("recovery {}{}; the rest is now on the backing store",
+                                        outcome.message, obstacle_.empty() ? "" : "; the cause: " + obstacle_)
+                          : outcome.message);
     if (outcome.status == kDone) {
       const Outcome left = co_await session_.leave();
       if (left.status != kDone) outcome = left;
@@ -167,7 +166,7 @@ class Recovery {
     const JobSession::Progress progress = [&](const DrainStatus& state) {
       has_losses = !state.lost().empty();
       is_unsynced_tail = state.is_unsynced_tail();
-      if (!has_losses && !state.error().empty()) obstacle_ = state.error();
+
       bar.show(report_progress(state));
       if (state.error().empty() || state.lasting()) unhindered = Clock::now();
       // A job waits for it, and may get on without the store's being mended.
@@ -183,6 +182,9 @@ class Recovery {
       outcome = co_await session_.drain(scope_, progress);
     }
     if (outcome.status == kDone || is_out_of_time || (!gives_up_ && !is_unsynced_tail)) co_return outcome;
+    // Lost files are named anyway.
+    if (const std::string& said = outcome.message; !has_losses && said.contains(": "))
+      obstacle_ = said.substr(0, said.find(';')).substr(said.find(": ") + 2);
     const bool was_unsynced = is_unsynced_tail;
     outcome = co_await session_.drain(gives_up_ ? Scope::kGivingUp : Scope::kDroppingUnsynced, progress);
     if (outcome.status == kDone && was_unsynced)

@@ -8,6 +8,6 @@ cistern_add_unit(cistern_fs vfs)
 cistern_add_unit(cistern_fs prefetch)
 cistern_add_unit(cistern_fs fuse)
 cistern_add_messages(cistern_fs
-  buffer/buffer.proto cache/policy/cache.proto drain/plan/drain.proto prefetch/list/prefetch.proto
+  backing/lookup/kept_listings.proto buffer/buffer.proto cache/policy/cache.proto drain/plan/drain.proto prefetch/list/prefetch.proto
   ledger/notes.proto replica/replica.proto vfs/inode/vfs.proto)
 target_link_libraries(cistern_fs PUBLIC cistern_meta PRIVATE PkgConfig::fuse PkgConfig::hwloc PkgConfig::eigen)

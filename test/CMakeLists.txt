@@ -14,7 +14,7 @@ cistern_add_unit(unit_tests daemon)
 cistern_add_unit(unit_tests fs)
 cistern_add_unit(unit_tests meta)
 cistern_add_unit(unit_tests transport tools)
-target_link_libraries(unit_tests PRIVATE catch cistern_fs cistern_control PkgConfig::xxhash)
+target_link_libraries(unit_tests PRIVATE catch cistern_daemon PkgConfig::xxhash)
 add_test(NAME unit_tests COMMAND unit_tests)
 
 add_library(simulated_world OBJECT)

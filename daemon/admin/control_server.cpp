@@ -166,6 +166,7 @@ Task<ControlServer::Answer> ControlServer::answer_for_path(Channel& client, Json
   if (!path) co_return Outcome{kWrongUsage, "the daemon can't read this path"};
   Node& node = parts_.node;
   if (request["command"] == "refresh") {
+    co_await node.metadata.listings.drop_on_all_nodes();
     const auto refreshed = co_await refresh_path(node.loop, node.metadata.names, *path);
     co_return refreshed ? Outcome{} : Outcome{kFailed, refreshed.error().text()};
   }

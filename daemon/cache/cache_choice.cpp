@@ -2,10 +2,14 @@
 
 #include <sys/stat.h>
 
+#include "daemon/cache/cache_partitions.hpp"
+#include "daemon/cache/cache_registry.hpp"
+#include "daemon/cache/idle_caches.hpp"
 #include "daemon/cache/node_environment.hpp"
 #include "daemon/cache/scratch.hpp"
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/host/default_caches.hpp"
+#include "daemon/host/job_processes.hpp"
 
 namespace cistern::daemon {
 namespace filesystem = std::filesystem;
@@ -14,7 +18,7 @@ namespace {
 // Where a named cache goes that an earlier attempt of the job has left undrained.
 constexpr std::string_view kEarlierAttempt = "attempt-";
 
-// Each has taken its default size from the same free space.
+// Each has taken its default size from the same free space, without what it will share with other jobs.
 void share_devices(const std::vector<CacheOption>& asked, std::vector<CacheDirectory>& caches) {
   std::map<dev_t, std::vector<CacheDirectory*>> by_device;
   for (size_t index = 0; index < caches.size(); ++index) {
@@ -22,8 +26,10 @@ void share_devices(const std::vector<CacheOption>& asked, std::vector<CacheDirec
       by_device[status.st_dev].push_back(&caches[index]);
   }
   for (const auto& [device, sharers] : by_device) {
-    if (sharers.size() == 1) continue;
     uint64_t reusable = 0;
+    for (const RegisteredCache& other : registered_caches())
+      reusable += other.is_live && other.device == device ? other.used : 0;
+    if (sharers.size() == 1 && reusable == 0) continue;
     for (const CacheDirectory* const cache : sharers) reusable += space_taken_in(cache->data());
     const uint64_t size =
         default_cache_size(sharers.front()->path(), reusable).value_or(sharers.front()->size());
@@ -31,22 +37,12 @@ void share_devices(const std::vector<CacheOption>& asked, std::vector<CacheDirec
   }
 }
 
-// Empty if it is no cache, or is in use.
-std::optional<CacheDirectory> open_if_idle(const filesystem::path& folder) {
-  std::error_code error;
-  const filesystem::path format = folder / CacheDirectory::kName / "format";
-  if (!filesystem::exists(format, error) || is_locked(format)) return std::nullopt;
-  auto cache = CacheDirectory::open(folder, kSmallestCache);
-  return cache ? std::optional(std::move(*cache)) : std::nullopt;
-}
-
 // The other step or attempt that has left it undrained, if any.
 std::optional<std::string> sibling_in(const CacheDirectory& cache, const MountOptions& options,
                                       const filesystem::path& backing) {
   const CacheOwner owner = cache.cache_owner().value_or(std::nullopt).value_or(CacheOwner());
-  const bool is_earlier =
-      options.is_sibling(owner.job()) || std::ranges::contains(options.earlier_jobs, owner.job());
-  return is_earlier && owner.backing() == backing ? std::optional(owner.job()) : std::nullopt;
+  return options.is_earlier_attempt(owner.job()) && owner.backing() == backing ? std::optional(owner.job())
+                                                                               : std::nullopt;
 }
 
 // Each step has a folder of its own, since steps may run at once and their writes must stay apart.
@@ -62,11 +58,18 @@ Result<filesystem::path> prepare_default_cache(const MountOptions& options,
   if (options.launch.stay.empty()) return folder;
   LET(const CacheDirectory cache, CacheDirectory::open(folder, kSmallestCache));
   std::error_code error;
-  for (const auto& other : filesystem::directory_iterator(scratch, error)) {
-    if (cache.lasting_id()) break;
-    const auto earlier = open_if_idle(other);
-    if (earlier && earlier->stay() == options.launch.stay && earlier->is_of_store(backing))
-      cache.take_chunks_from(*earlier);
+  // Those of an allocation that has ended are still there if other jobs read them. A killed one has not
+  // listed all that it has, and is of more use where it is.
+  for (const bool is_own_stay : {true, false}) {
+    for (const auto& other : filesystem::directory_iterator(scratch, error)) {
+      if (cache.lasting_id()) break;
+      const auto earlier = open_if_idle(other);
+      if (earlier && earlier->is_of_store(backing) &&
+          (is_own_stay
+               ? earlier->stay() == options.launch.stay
+               : !earlier->cache_owner().value_or(CacheOwner()) && !has_process_with(earlier->stay())))
+        cache.take_chunks_from(*earlier);
+    }
   }
   TRY(cache.make_lasting_for(options.launch.stay, backing));
   return folder;
@@ -90,8 +93,8 @@ Result<> set_earlier_attempt_aside(const filesystem::path& folder, const MountOp
 Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options,
                                                 const filesystem::path& mount_point,
                                                 const filesystem::path& backing) {
-  std::vector<CacheDirectory> caches;
-  std::set<filesystem::path> paths;
+  std::vector<filesystem::path> paths;
+  std::vector<filesystem::path> named;
   for (const CacheOption& asked : options.caches) {
     LET(const filesystem::path folder, asked.folder.empty()
                                            ? prepare_default_cache(options, mount_point, backing)
@@ -103,9 +106,17 @@ Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options,
           "the cache {} is inside the backing directory or the mount point; name a local folder outside both",
           printable(folder.native()));
     }
-    if (!paths.insert(path).second)
+    if (std::ranges::contains(paths, path))
       return fail(EINVAL, "the cache {} is named twice; give each --cache a folder of its own",
                   printable(folder.native()));
+    paths.push_back(path);
+    if (!asked.folder.empty()) named.push_back(path);
+  }
+  LET(const CachePartition partition, choose_cache_partition(named, options, mount_point, backing));
+  std::vector<CacheDirectory> caches;
+  for (const CacheOption& asked : options.caches) {
+    const filesystem::path path =
+        partition_in(paths.at(caches.size()), asked.folder.empty() ? 1 : partition.number);
     if (!asked.folder.empty()) TRY(set_earlier_attempt_aside(path, options, backing));
     LET(CacheDirectory cache, CacheDirectory::open(path, asked.size));
     if (!asked.folder.empty()) TRY(cache.make_lasting());

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <thread>
 
+#include "daemon/cache/cache_registry.hpp"
 #include "daemon/cache/scratch.hpp"
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/host/default_caches.hpp"
@@ -32,6 +33,10 @@ uint64_t read_id(const filesystem::path& file) {
   uint64_t id = 0;
   std::ifstream(file) >> std::hex >> id;
   return id;
+}
+
+bool is_part_of_chunks(const std::string& name) {
+  return ChunkFile::is_name(name) || name == kManifestName || name == ChunkLocations::kName;
 }
 
 // Covers the data files and the rows of both databases.
@@ -92,8 +97,9 @@ Result<> CacheDirectory::lock() {
               name);
 }
 
-Result<std::optional<CacheOwner>> CacheDirectory::cache_owner() const {
-  const UniqueFd file(::open((path_ / "residence").c_str(), O_RDONLY | O_CLOEXEC));
+Result<std::optional<CacheOwner>> CacheDirectory::owner_in(const filesystem::path& parent) {
+  const filesystem::path path = parent / kName / "residence";
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file && errno == ENOENT) return std::nullopt;
   std::string bytes(size_t{64} << 10U, '\0');
   const auto length = file.read_at(bytes, 0);
@@ -101,7 +107,7 @@ Result<std::optional<CacheOwner>> CacheDirectory::cache_owner() const {
   if (length && found.ParseFromArray(bytes.data(), static_cast<int>(*length)) && found.cache() != 0)
     return found;
   return fail(EIO, "{} is damaged; use another --cache, or delete that one to give up what it holds",
-              printable((path_ / "residence").native()));
+              printable(path.native()));
 }
 
 Result<> CacheDirectory::set_cache_owner(const CacheOwner& cache_owner) const {
@@ -166,7 +172,7 @@ void CacheDirectory::take_chunks_from(const CacheDirectory& other) const {
   filesystem::rename(other.path() / "id", path_ / "id", ignored);
   for (const auto& file : filesystem::directory_iterator(other.data(), ignored)) {
     const std::string name = file.path().filename();
-    if (ChunkFile::is_name(name) || name == kManifestName) filesystem::rename(file, data() / name, ignored);
+    if (is_part_of_chunks(name)) filesystem::rename(file, data() / name, ignored);
   }
   other.end_stay();
 }
@@ -227,13 +233,11 @@ Result<> CacheDirectory::set_linked_blobs_aside(const filesystem::path& aside) c
   return {};
 }
 
-void CacheDirectory::remove_data(bool blobs) const {
-  const bool lasts = lasting_id().has_value();
+void CacheDirectory::remove_data(bool blobs, bool keeps_chunks) const {
   std::error_code ignored;
   for (const auto& file : filesystem::directory_iterator(data(), ignored)) {
     const std::string name = file.path().filename();
-    const bool stays =
-        Blob::id_of_file(name) ? !blobs : lasts && (ChunkFile::is_name(name) || name == kManifestName);
+    const bool stays = Blob::id_of_file(name) ? !blobs : keeps_chunks && is_part_of_chunks(name);
     if (stays) continue;
     if (file.is_symlink(ignored)) filesystem::remove(filesystem::read_symlink(file, ignored), ignored);
     filesystem::remove(file, ignored);
@@ -243,7 +247,7 @@ void CacheDirectory::remove_data(bool blobs) const {
 Result<> CacheDirectory::prepare() const {
   std::error_code ignored;
   filesystem::remove_all(shard(), ignored);
-  remove_data(false);
+  remove_data(false, lasting_id().has_value());
   if (::mkdir(data().c_str(), S_IRWXU) != 0 && errno != EEXIST)
     return fail_errno("can't write in the cache " + printable(path_.native()));
   return {};
@@ -296,8 +300,15 @@ void CacheDirectory::clear() const {
   std::error_code ignored;
   for (const filesystem::path& part : {path_ / "residence", journal(), shard(), job()})
     filesystem::remove_all(part, ignored);
-  remove_data(true);
+  remove_data(true, lasting_id() || is_read_by_others(path_.parent_path()));
   if (!has_chunks()) filesystem::remove_all(data(), ignored);
+}
+
+void CacheDirectory::drop_chunks() const {
+  std::error_code ignored;
+  for (const auto& file : filesystem::directory_iterator(data(), ignored)) {
+    if (is_part_of_chunks(file.path().filename())) filesystem::remove(file, ignored);
+  }
 }
 
 }  // namespace cistern::daemon

@@ -16,9 +16,16 @@ class CacheDirectory {
   // Makes it if it is missing. Refuses, untouched, a newer format.
   static Result<CacheDirectory> open(const std::filesystem::path& parent, std::optional<uint64_t> size);
   static constexpr std::string_view kName = "cistern-cache";
+  // These two need no lock.
+  static std::filesystem::path data_in(const std::filesystem::path& parent) {
+    return parent / kName / "data";
+  }
+  static Result<std::optional<CacheOwner>> owner_in(const std::filesystem::path& parent);
 
   // Empty after a clean end.
-  [[nodiscard]] Result<std::optional<CacheOwner>> cache_owner() const;
+  [[nodiscard]] Result<std::optional<CacheOwner>> cache_owner() const {
+    return owner_in(path_.parent_path());
+  }
   [[nodiscard]] Result<> set_cache_owner(const CacheOwner& cache_owner) const;
   [[nodiscard]] bool has_blobs() const;
 
@@ -62,7 +69,8 @@ class CacheDirectory {
   void set_size(uint64_t size) { size_ = size; }
   void set_sized_by_user(bool is_sized_by_user) { is_sized_by_user_ = is_sized_by_user; }
   // The rest is left to metadata and logs.
-  [[nodiscard]] uint64_t size_for_data() const { return size_ - size_ / 20; }
+  static uint64_t size_for_data(uint64_t size) { return size - size / 20; }
+  [[nodiscard]] uint64_t size_for_data() const { return size_for_data(size_); }
   // A size that the user has not chosen leaves a fifth of the free space to others, and keeps it so.
   [[nodiscard]] uint64_t headroom() const { return is_sized_by_user_ ? 0 : size_ / 4; }
   [[nodiscard]] size_t memory_per_database() const;
@@ -76,12 +84,13 @@ class CacheDirectory {
   [[nodiscard]] Result<std::filesystem::path> set_journal_aside() const;
   // Brings it back from there, without what follows the first damage in its log.
   [[nodiscard]] Result<> salvage_journal(const std::filesystem::path& aside) const;
-  // Removes all but the logs, and what lasts.
+  // Removes all but the logs, and what lasts or is read by other jobs.
   void clear() const;
+  void drop_chunks() const;
 
  private:
   Result<> lock();
-  void remove_data(bool blobs) const;
+  void remove_data(bool blobs, bool keeps_chunks) const;
   [[nodiscard]] Result<> set_linked_blobs_aside(const std::filesystem::path& aside) const;
 
   std::filesystem::path path_;

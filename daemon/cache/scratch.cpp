@@ -7,6 +7,7 @@
 #include <fstream>
 #include <map>
 
+#include "daemon/cache/cache_registry.hpp"
 #include "daemon/cache/node_environment.hpp"
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/host/default_caches.hpp"
@@ -28,7 +29,7 @@ void clear_old_cache(const filesystem::path& folder) {
   const bool was_old = is_old(path);
   const bool was_killed = filesystem::exists(path / "shard", error);
   const bool has_stay = filesystem::exists(path / "stay", error);
-  if ((!was_old && !was_killed && !has_stay) || is_locked(path / "format")) return;
+  if ((!was_old && !was_killed && !has_stay) || is_locked(path / "format") || is_wanted(folder)) return;
   const auto cache = CacheDirectory::open(folder, kSmallestCache);
   if (!cache) return;
   if (has_stay && !has_process_with(cache->stay())) cache->end_stay();

@@ -123,6 +123,19 @@ std::vector<ControlEndpoint> ControlEndpoint::in_any_view(const filesystem::path
   return found;
 }
 
+std::vector<ControlEndpoint> ControlEndpoint::all() {
+  std::vector<ControlEndpoint> found;
+  std::error_code error;
+  for (const filesystem::path& folder :
+       {private_folder("/tmp").value_or(""),
+        filesystem::path(fmt::format("{}/cistern-{}", kRootsEndpoint, ::geteuid()))}) {
+    for (const auto& item : filesystem::directory_iterator(folder, error)) {
+      if (item.path().extension() == ".socket") found.push_back(ControlEndpoint(folder / item.path().stem()));
+    }
+  }
+  return found;
+}
+
 Result<ControlEndpoint> ControlEndpoint::find(const filesystem::path& typed) {
   std::error_code error;
   filesystem::path mount_point = filesystem::absolute(typed, error);

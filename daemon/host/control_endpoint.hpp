@@ -35,6 +35,9 @@ class ControlEndpoint {
   // Those that a mount there could have, if this process sees it. It is much quicker than `find`.
   static std::vector<ControlEndpoint> in_sight(const std::filesystem::path& mount_point);
 
+  // Of all the user's mounts on this machine, and of some that have ended.
+  static std::vector<ControlEndpoint> all();
+
   // That of a mount which all of the node sees, whoever has started it.
   static Result<ControlEndpoint> find_shared(const std::filesystem::path& mount_point);
 

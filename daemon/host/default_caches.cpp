@@ -9,6 +9,12 @@
 namespace cistern::daemon {
 namespace filesystem = std::filesystem;
 
+namespace {
+
+constexpr std::string_view kPartitionPrefix = "cistern-job-";
+
+}  // namespace
+
 std::vector<filesystem::path> scratch_folders(const std::string& given) {
   if (!given.empty()) return {resolve_mount_point(given)};
   const std::array<std::optional<std::string>, 6> candidates{variable("SLURM_TMPDIR"),
@@ -32,9 +38,7 @@ std::vector<filesystem::path> find_dead_caches(const std::string& given) {
   for (const filesystem::path& scratch : scratch_folders(given)) {
     if (!filesystem::exists(scratch / fmt::format("cistern-{}", ::geteuid()), error)) continue;
     for (const auto& item : filesystem::directory_iterator(private_folder(scratch).value_or(""), error)) {
-      const filesystem::path cache = item.path() / "cistern-cache";
-      if (filesystem::exists(cache / "residence", error) && !is_locked(cache / "format"))
-        caches.push_back(item);
+      if (was_left_by_dead_daemon(item)) caches.push_back(item);
     }
   }
   return caches;
@@ -49,9 +53,32 @@ std::string main_cache_of(const std::string& given) {
   return given;
 }
 
+filesystem::path partition_in(const filesystem::path& named, size_t number) {
+  return number == 1 ? named : named / fmt::format("{}{}", kPartitionPrefix, number);
+}
+
+filesystem::path named_folder_of(const filesystem::path& partition) {
+  return partition.filename().native().starts_with(kPartitionPrefix) ? partition.parent_path() : partition;
+}
+
+std::vector<filesystem::path> partitions_in(const filesystem::path& named) {
+  std::vector partitions{named};
+  std::error_code error;
+  for (const auto& item : filesystem::directory_iterator(named, error)) {
+    if (item.path().filename().native().starts_with(kPartitionPrefix)) partitions.push_back(item);
+  }
+  return partitions;
+}
+
+bool was_left_by_dead_daemon(const filesystem::path& folder) {
+  std::error_code error;
+  return filesystem::exists(folder / "cistern-cache/residence", error) &&
+         !is_locked(folder / "cistern-cache/format");
+}
+
 bool is_locked(const filesystem::path& file) {
   const UniqueFd opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
-  return opened && ::flock(opened.get(), LOCK_EX | LOCK_NB) != 0;
+  return opened && ::flock(opened.get(), LOCK_SH | LOCK_NB) != 0;
 }
 
 }  // namespace cistern::daemon

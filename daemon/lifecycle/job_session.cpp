@@ -85,6 +85,7 @@ std::string JobSession::explain(const Error& error) const {
 
 Task<Outcome> JobSession::leave(std::function<Task<>()> last_words) {
   co_await node_.prefetch.maintenance.persist_written();
+  co_await node_.metadata.listings.settle();
   const auto left = co_await node_.peers.membership.leave();
   if (!left)
     co_return Outcome{kFailed, "drained, but can't hand over to the other nodes: " + left.error().text()};
@@ -92,6 +93,7 @@ Task<Outcome> JobSession::leave(std::function<Task<>()> last_words) {
     const Progress keep_waiting = [](const DrainStatus&) { return true; };
     const Outcome rest = co_await drain(Scope::kWholeJob, keep_waiting);
     if (rest.status != kDone) co_return rest;
+    co_await node_.metadata.listings.settle();
     if (last_words) co_await last_words();
     const auto at_rest = co_await node_.sequencer.suspend_drain();
     if (!at_rest) co_return Outcome{kFailed, "drained, but can't end the job: " + at_rest.error().text()};

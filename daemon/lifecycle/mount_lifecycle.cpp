@@ -35,6 +35,7 @@ MountLifecycle::MountLifecycle(Node& node, JobSession& session, ReportCollector&
       environment_(environment),
       supervisor_(supervisor),
       earlier_attempts_(node, environment, options),
+      gains_(node),
       changed_(node.loop) {}
 
 Async<> MountLifecycle::start() {
@@ -92,9 +93,13 @@ Task<Outcome> MountLifecycle::run() {
   // Then no node may be left to end the job.
   if (outcome.status != kDone && node_.cluster.is_sequencer()) co_await reports_.write_file();
   if (const uint64_t unjournaled = node_.writes.buffer.unjournaled_bytes(); outcome.status == kDone) {
+    std::string gains;
+    if (options_.scope == MountScope::kTasks && !options_.quiet)
+      gains = co_await gains_.conclude(
+          options_.other_places.empty() ? "" : printable(environment_.backing_path.native()) + ": ");
     const std::function<Task<>()> write_report = [this] { return reports_.write_file(); };
     outcome = co_await session_.leave(write_report);
-    if (outcome.status == kDone) outcome.message = reports_.failure();
+    if (outcome.status == kDone) outcome.message = reports_.failure() + (gains.empty() ? "" : "\n" + gains);
     if (outcome.status == kDone && unjournaled > 0) {
       co_await node_.peers.transport->close();
       co_return Outcome{kDataRemains,

@@ -3,6 +3,7 @@
 #include "daemon/lifecycle/earlier_attempts.hpp"
 #include "daemon/lifecycle/job_session.hpp"
 #include "daemon/supervisor/supervisor_link.hpp"
+#include "daemon/telemetry/gains.hpp"
 #include "daemon/telemetry/report_collector.hpp"
 #include "fs/fuse/mount.hpp"
 
@@ -44,6 +45,7 @@ class MountLifecycle {
   const NodeEnvironment& environment_;
   const SupervisorLink& supervisor_;
   EarlierAttempts earlier_attempts_;
+  Gains gains_;
   std::vector<std::string> remarks_;
   AsyncCondVar changed_;
   bool mounted_ = false;

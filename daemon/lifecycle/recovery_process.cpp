@@ -6,16 +6,11 @@
 
 #include "daemon/cache/cache_directory.hpp"
 #include "daemon/host/control_endpoint.hpp"
+#include "daemon/text/words.hpp"
 
 namespace cistern::daemon {
 namespace filesystem = std::filesystem;
 namespace {
-
-// This node's daemon has the port.
-std::string without_port(const std::string& listen) {
-  const bool has_port = listen.contains("]:") || std::ranges::count(listen, ':') == 1;
-  return has_port ? listen.substr(0, listen.rfind(':')) : listen;
-}
 
 // One whose node was excluded at the last moment is kept.
 bool has_been_cleared(const filesystem::path& folder) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/coordination/coordinator.hpp"
 #include "daemon/node/buffer_parts.hpp"
 #include "daemon/node/cluster_parts.hpp"
 #include "daemon/node/metadata_parts.hpp"
@@ -30,6 +31,8 @@ struct SequencerParts {
                  context.options.drain_every_seconds.transform(to_duration), context.options.is_unattended},
         upload_scheduler(term, settings),
         pacer(term, journal, replicas, writes.preemption, upload_scheduler, settings),
+        coordinator(term, upload_scheduler, pacer, *context.pools.read, context.options.coordinate,
+                    context.options.job, settings.overlap),
         interval(peers.cluster, journal, replicas, writes.preemption, settings.interval),
         log(journal, metadata.replication),
         tree(term, journal, context.environment.backing, *context.pools.drain),
@@ -94,6 +97,7 @@ struct SequencerParts {
   const DrainSettings settings;
   UploadScheduler upload_scheduler;
   Pacer pacer;
+  Coordinator coordinator;
   DrainInterval interval;
 
   PublishLog log;

@@ -31,6 +31,8 @@ struct VfsParts {
         writer(cluster, revalidator, committer, writes.buffer, writes.overflow, *context.pools.disk, kernel,
                *context.pools.sync, settings),
         tree(cluster, inodes, metadata.names, revalidator, changes, committer, user, settings),
+        links(cluster, inodes, *context.pools.read, context.environment.mount_point,
+              context.options.other_places),
         attributes(inodes, revalidator, kept_attributes, changes, writer, committer, user, settings),
         xattrs(inodes, revalidator, attributes, metadata.locator, kernel, user, settings),
         holes(inodes, revalidator, writer, metadata.locator, kernel, *context.pools.invalidation),
@@ -44,6 +46,7 @@ struct VfsParts {
         calls{settings,
               inodes,
               tree,
+              links,
               attributes,
               xattrs,
               files,
@@ -77,6 +80,7 @@ struct VfsParts {
   Syncer syncer;
   Writer writer;
   NamespaceOps tree;
+  LinkWatch links;
   Attributes attributes;
   ExtendedAttributes xattrs;
   SparseOps holes;

@@ -95,6 +95,28 @@ std::optional<int> parse_arguments(CLI::App& app, std::span<char*> arguments) {
   }
 }
 
+std::vector<std::string> name_unknown_variables(const CLI::App& command) {
+  constexpr std::string_view kPrefix = "CISTERN_";
+  // Those that Cistern sets itself, and those of its build.
+  constexpr std::array<std::string_view, 5> kOthers{"UCX_", "VIEWS", "STEP", "BUILD_ROOT", "TOOLCHAIN"};
+  std::vector<std::string> known;
+  for (const CLI::Option* option : command.get_options()) {
+    if (!option->get_envname().empty()) known.push_back(option->get_envname().substr(kPrefix.size()));
+  }
+  std::vector<std::string> lines;
+  for (char** setting = environ; *setting != nullptr; ++setting) {
+    const std::string_view text = *setting;
+    if (!text.starts_with(kPrefix)) continue;
+    const std::string_view name = text.substr(0, text.find('=')).substr(kPrefix.size());
+    if (std::ranges::contains(known, name) ||
+        std::ranges::any_of(kOthers, [&](auto other) { return name.starts_with(other); }))
+      continue;
+    lines.push_back(fmt::format("{}{} is set, but means nothing to Cistern{}", kPrefix, printable(name),
+                                suggest(name, known, kPrefix)));
+  }
+  return lines;
+}
+
 std::optional<int> parse_daemon_arguments(const std::function<void(CLI::App&)>& declare,
                                           std::span<char*> arguments) {
   CLI::App app("Cistern's daemon. Start it with the `cistern` command.", "cisternd");

@@ -20,4 +20,7 @@ std::optional<int> parse_arguments(CLI::App& app, std::span<char*> arguments);
 std::optional<int> parse_daemon_arguments(const std::function<void(CLI::App&)>& declare,
                                           std::span<char*> arguments);
 
+// A line for each CISTERN_* variable that stands for none of its options.
+std::vector<std::string> name_unknown_variables(const CLI::App& command);
+
 }  // namespace cistern::daemon

@@ -7,6 +7,7 @@
 #include <array>
 #include <filesystem>
 
+#include "daemon/host/control_endpoint.hpp"
 #include "daemon/options/arguments.hpp"
 #include "daemon/text/sizes.hpp"
 #include "daemon/text/times.hpp"
@@ -82,7 +83,8 @@ void check(const MountOptions& options) {
   require(is_timeout(options.peer_timeout_seconds), "--peer-timeout", "give seconds from 0.1 to 86400");
   require(is_timeout(options.meet_timeout_seconds.value_or(1)), "--meet-timeout",
           "give seconds from 0.1 to 86400");
-  require(is_timeout(options.recheck_seconds), "--recheck", "give seconds from 0.1 to 86400");
+  require(options.recheck_seconds >= 0.1 && options.recheck_seconds <= 30 * 86400, "--recheck",
+          "give a time from 0.1 s to 30 days, as 90, 15m or 1d");
   for (const std::string& feature : options.without) {
     require(std::ranges::count(kKernelFeatures, feature) > 0, "--without",
             fmt::format("'{}' is none of {}", printable(feature), fmt::join(kKernelFeatures, ", ")));
@@ -227,6 +229,16 @@ void declare_pacing_options(CLI::App& command, MountOptions& options) {
           "--drain-streams", take_streams,
           "How many writes the whole job has under way on the backing store (default: found by measurement)"),
       "N");
+  const auto take_folder = [&](const std::string& text) {
+    std::error_code error;
+    options.coordinate = std::filesystem::absolute(text, error);
+    if (error) throw CLI::ValidationError("--coordinate", "name a directory on the shared file system");
+  };
+  with_variable(
+      command.add_option_function<std::string>("--coordinate", take_folder,
+                                               "Take turns at draining with the other jobs that name this "
+                                               "directory; made if it is missing (default: off)"),
+      "DIR");
 }
 
 void declare_recording_options(CLI::App& command, MountOptions& options) {
@@ -257,11 +269,10 @@ void declare_places(CLI::App& command, MountOptions& options, Starter starter) {
       ->required(!may_cover)
       ->type_name("");
   if (may_cover)
-    with_variable(
-        command.add_flag(
-            "--in-place", options.in_place,
-            "Cover BACKING itself, for COMMAND alone, so that no path changes; takes no MOUNTPOINT"),
-        "");
+    with_variable(command.add_flag("--in-place", options.in_place,
+                                   "Cover BACKING itself, for COMMAND alone, so that no path changes; takes "
+                                   "no MOUNTPOINT, and may be repeated with further directories"),
+                  "");
 }
 
 void settle_places(MountOptions& options) {
@@ -270,6 +281,18 @@ void settle_places(MountOptions& options) {
   if (options.in_place) options.mount_point = options.backing;
   if (options.mount_point.empty() && !options.backing.empty())
     throw CLI::ValidationError("MOUNTPOINT", "name a directory, or use `cistern run --in-place`");
+}
+
+// Each has a daemon of its own, which was given the same options.
+void keep_places_apart(MountOptions& options) {
+  if (!options.other_places.empty()) options.budget = key_of(options.task_group);
+  if (options.place == 1) return;
+  const std::string suffix = fmt::format("-{}", options.place);
+  if (!options.job_dir.empty()) options.job_dir = resolve_mount_point(options.job_dir).native() + suffix;
+  if (std::filesystem::path report = options.report; !report.empty())
+    options.report = report.replace_filename(report.stem().native() + suffix + report.extension().native());
+  options.metrics.clear();
+  options.listen = without_port(options.listen);
 }
 
 // What the `cistern` command adds for the daemon.
@@ -287,6 +310,11 @@ Duration MountOptions::meet_timeout() const {
 }
 
 Duration MountOptions::recheck_interval() const { return to_duration(recheck_seconds); }
+
+bool MountOptions::is_earlier_attempt(const std::string& other) const {
+  return std::ranges::contains(earlier_jobs, other) ||
+         (may_be_requeued && other != job && other.starts_with(launch.allocation_name + "."));
+}
 
 bool MountOptions::may_use(std::string_view kernel_feature) const {
   return std::ranges::count(without, kernel_feature) + std::ranges::count(without, "all") == 0;
@@ -342,9 +370,14 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
   declare_pacing_options(command, options);
   declare_recording_options(command, options);
   declare_timeouts(command, options);
-  with_variable(command.add_option("--recheck", options.recheck_seconds,
-                                   "How soon changes made outside the job are looked for (default: 30)"),
-                "SECONDS");
+  with_variable(command.add_option_function<std::string>(
+                    "--recheck",
+                    [&](const std::string& text) {
+                      options.recheck_seconds = valid("--recheck", parse_duration(text));
+                    },
+                    "How soon changes made outside the job are looked for; above its default, a named cache "
+                    "keeps listings for that long (default: 30s)"),
+                "TIME");
   with_variable(command.add_flag("--read-only", options.read_only, "Refuse all changes on this node"), "");
   with_variable(command.add_flag("--allow-other", options.allow_other,
                                  "Let other users in, as far as modes and ACLs allow"),
@@ -381,6 +414,9 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
                          "Preload a library with which COMMAND reads large cached files straight from "
                          "the local disk"),
         "");
+    with_variable(command.add_flag("--quiet", options.quiet, "Do not end with what the job has gained"), "");
+    command.add_option("--place", options.place)->group("");
+    command.add_option("--other-place", options.other_places)->allow_extra_args(false)->group("");
   }
   if (starter == Starter::kMount || starter == Starter::kAny) {
     declare_user_option(command, options.user);
@@ -398,7 +434,9 @@ void declare_mount_options(CLI::App& command, MountOptions& options, Starter sta
     if (starter == Starter::kAny && options.scope != MountScope::kTasks) options.in_place = false;
     settle_places(options);
     take_launch(command, options, starter);
+    keep_places_apart(options);
     check(options);
+    if (starter == Starter::kAny && options.place == 1) options.remarks = name_unknown_variables(command);
   });
 }
 

@@ -22,6 +22,7 @@ constexpr std::string_view kNamelessJob = "default";
 constexpr uint32_t kMaxNodes = 4096;
 constexpr size_t kMaxCaches = 16;
 constexpr double kUsualOverlap = 0.1;
+constexpr double kUsualRecheckSeconds = 30;
 
 // Set in the processes that `cistern start` leaves running.
 constexpr const char* kStepVariable = "CISTERN_STEP";
@@ -54,10 +55,8 @@ struct MountOptions {
   // For `cistern run` in a job that Slurm may requeue: its names so far, the latest first.
   bool may_be_requeued = false;
   std::vector<std::string> earlier_jobs;
-  // Whether that job is another step or attempt of this one's allocation.
-  [[nodiscard]] bool is_sibling(const std::string& other) const {
-    return may_be_requeued && other != job && other.starts_with(launch.allocation_name + ".");
-  }
+  // Whether that job, if it is dead, is another step or attempt of this one's allocation.
+  [[nodiscard]] bool is_earlier_attempt(const std::string& other) const;
   // It is the recovery of such an attempt, which nobody has asked for.
   bool is_unattended = false;
   uint32_t nodes = 1;
@@ -66,7 +65,7 @@ struct MountOptions {
   std::string listen;
   double peer_timeout_seconds = 10;
   std::optional<double> meet_timeout_seconds;
-  double recheck_seconds = 30;
+  double recheck_seconds = kUsualRecheckSeconds;
   std::optional<uint32_t> copies;
   std::string failure_domain;
   std::string fsync = "local";
@@ -76,7 +75,8 @@ struct MountOptions {
   std::optional<double> drain_limit;
   double drain_overlap = kUsualOverlap;
   std::optional<uint32_t> drain_streams;
-  // Absolute.
+  // These two are absolute.
+  std::string coordinate;
   std::string report;
   std::string metrics;
   bool no_recording = false;
@@ -87,6 +87,7 @@ struct MountOptions {
   bool no_fill = false;
   bool foreground = false;
   bool in_place = false;
+  bool quiet = false;
   // Of the task alone; every daemon answers the library.
   bool bypass = false;
   std::string user;
@@ -98,6 +99,13 @@ struct MountOptions {
   std::string task_group;
   // If the mount is to be in a view of its own.
   std::string view;
+  // Where one `cistern run` covers several directories: this one's number from 1, the others, and what their
+  // default caches have in common.
+  uint32_t place = 1;
+  std::vector<std::string> other_places;
+  std::string budget;
+  // What the user should hear of the options and the environment.
+  std::vector<std::string> remarks;
   // With what the options say instead.
   Launch launch;
 

@@ -68,8 +68,10 @@ struct JobSummary {
   DrainSummary drain;
   std::vector<NodeSummary> nodes;
   std::vector<Advice> advice;
+  uint64_t asked_bytes = 0;
+  std::optional<double> hit_rate;
 };
 CISTERN_JSON(JobSummary, job, backing, began_at, as_of, missing_ranks, read_bytes, latency, reads,
-             checkpoints, drain, nodes, advice)
+             checkpoints, drain, nodes, advice, asked_bytes, hit_rate)
 
 }  // namespace cistern::daemon

@@ -115,6 +115,9 @@ std::string render_metrics(const NodeStatus& status, const BySource<ReadTimes>& 
   metrics.begin("read_bytes_total", "counter", "What was read, but for what the kernel answered alone.");
   for (size_t source = 0; source < kSources.size(); ++source)
     metrics.add({{"source", kSources.at(source)}}, status.read_bytes.at(source));
+  metrics.begin("asked_bytes_total", "counter",
+                "What the kernel has asked of the daemon, wherever that came from.");
+  metrics.add({}, status.asked_bytes);
   expose_read_times(metrics, read_times);
   metrics.begin("bypass_bytes_total", "counter", "What programs took straight from the cache's files.");
   metrics.add({{"call", "read"}}, status.bypass.read_bytes);

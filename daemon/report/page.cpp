@@ -85,6 +85,7 @@ std::string heading(const JobSummary& summary) {
   };
   const bool has_all = checkpoints.count == checkpoints.latest.size();
   return text + "<dl>" + tile("Read from the store", format_size(summary.read_bytes.backing)) +
+         (summary.hit_rate ? tile("Hit rate", fmt::format("{:.0f}%", 100 * *summary.hit_rate)) : "") +
          tile("Checkpoints", std::to_string(checkpoints.count)) +
          tile("Their period", span_if(checkpoints.last_period_seconds)) +
          tile(has_all ? "Spent writing them" : "Spent writing the latest", format_span(stalls)) +

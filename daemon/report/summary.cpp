@@ -109,6 +109,7 @@ JobSummary summarise(std::span<const NodeRecord> records) {
     const NodeStatus& own = record.status;
     summary.began_at = std::min(summary.began_at, record.timeline.at.at(0));
     summary.missing_ranks.erase(own.rank);
+    summary.asked_bytes += own.asked_bytes;
     summary.nodes.push_back(
         {own.rank, own.host, own.transport, own.passthrough, own.read_bytes, own.cache, own.overflow});
   }
@@ -116,6 +117,7 @@ JobSummary summarise(std::span<const NodeRecord> records) {
     for (const NodeSummary& node : summary.nodes) summary.read_bytes.at(source) += node.read_bytes.at(source);
     summary.latency.at(source) = latency_of(records, source);
   }
+  summary.hit_rate = hit_rate_of(summary.asked_bytes, summary.read_bytes.backing);
   summary.reads = reads_over_time(records, summary.began_at, summary.as_of);
   summary.advice = advise(summary);
   return summary;

@@ -39,13 +39,6 @@ filesystem::path default_job_directory(const MountOptions& options, const NodeEn
 
 }  // namespace
 
-std::vector<filesystem::path> meeting_places(const filesystem::path& backing) {
-  std::vector places{backing / ".cistern"};
-  if (const auto home = variable("HOME"))
-    places.push_back(filesystem::path(*home) / ".cistern" / key_of(backing.native()));
-  return places;
-}
-
 filesystem::path usable_meeting_place(const filesystem::path& backing) {
   const auto places = meeting_places(backing);
   if (::access(backing.c_str(), W_OK) == 0 || ::access(places.front().c_str(), W_OK) == 0)
@@ -111,6 +104,10 @@ Result<NodeEnvironment> run_preflight(MountOptions& options, const filesystem::p
         "the job directory {} is the backing directory or inside the mount point; name a folder of its own",
         printable(options.job_dir));
   }
+  if (!options.coordinate.empty() && !options.in_place &&
+      is_within(resolve_mount_point(options.coordinate), mount_point))
+    return fail(EINVAL, "--coordinate: {} is inside the mount point; name it by its path on the store",
+                printable(options.coordinate));
   LET(std::vector<CacheDirectory> caches, open_caches(options, mount_point, backing_path));
   auto main = std::ranges::find_if(caches, outlasts_reboot, &CacheDirectory::path);
   if (main == caches.end()) main = caches.begin();

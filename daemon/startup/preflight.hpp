@@ -2,6 +2,7 @@
 
 #include "daemon/cache/node_environment.hpp"
 #include "daemon/host/control_endpoint.hpp"
+#include "daemon/status/job_index.hpp"
 #include "fs/ledger/notes.pb.h"
 
 namespace cistern::daemon {
@@ -14,9 +15,7 @@ Result<NodeEnvironment> run_preflight(MountOptions& options, const std::filesyst
 void describe_setup(const NodeEnvironment& environment, const MountOptions& options, SetupNote& setup);
 Result<NodeEnvironment> resume_environment(MountOptions& options, const SetupNote& setup);
 
-// The folders in which jobs on this backing directory meet by default.
-std::vector<std::filesystem::path> meeting_places(const std::filesystem::path& backing);
-// The first of those that can be written, or else the last, which it tries to make.
+// The first of the `meeting_places` that can be written, or else the last, which it tries to make.
 std::filesystem::path usable_meeting_place(const std::filesystem::path& backing);
 
 }  // namespace cistern::daemon

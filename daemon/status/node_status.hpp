@@ -30,6 +30,12 @@ struct BySource {
 };
 CISTERN_JSON(BySource<uint64_t>, local, peer, backing)
 
+// The share of the bytes asked of the daemon that the store did not have to send. Empty if none were.
+inline std::optional<double> hit_rate_of(uint64_t asked, uint64_t from_store) {
+  if (asked == 0) return std::nullopt;
+  return 1 - static_cast<double>(std::min(asked, from_store)) / static_cast<double>(asked);
+}
+
 struct SentAndReceived {
   uint64_t sent = 0;
   uint64_t received = 0;
@@ -143,11 +149,12 @@ struct NodeDrain : JobDrain {
   std::optional<double> limit_bytes_per_second;
   double overlap_target = 0;
   std::optional<uint64_t> streams;
+  bool awaits_turn = false;
 };
 CISTERN_JSON(NodeDrain, pending_bytes, pending_records, bytes_to_upload, bytes_per_second, seconds_left,
              activity, complete_until, paths, first_paths, error, job_pending_bytes, copies,
              unprotected_bytes, job_unprotected_bytes, lost, paced, unpaced_because, allowed_bytes_per_second,
-             limit_bytes_per_second, overlap_target, streams, seconds_at_risk, next_at)
+             limit_bytes_per_second, overlap_target, streams, seconds_at_risk, next_at, awaits_turn)
 
 struct CheckpointStatus {
   uint64_t number = 0;
@@ -222,6 +229,9 @@ struct NodeStatus {
   std::string passthrough_reason;
   BySource<uint64_t> read_bytes;
   std::string read_bytes_note;
+  uint64_t asked_bytes = 0;
+  uint64_t neighbour_bytes = 0;
+  std::optional<double> hit_rate;
   BypassStatus bypass;
   SourcesStatus sources;
   CacheStatus cache;
@@ -236,6 +246,7 @@ CISTERN_JSON(NodeStatus, pid, version, mount_point, backing, job, job_dir, host,
              sequencer, follower, epoch, in_touch, lost_ranks, address, transport, transport_bytes,
              rdma_copied_bytes, workers, worker_bytes, alerts, control_messages, read_only, passthrough,
              passthrough_reason, read_bytes, read_bytes_note, bypass, sources, cache, plan, drain,
-             checkpoints, overflow, metrics, log, restarts, failure_domain)
+             checkpoints, overflow, metrics, log, restarts, failure_domain, asked_bytes, neighbour_bytes,
+             hit_rate)
 
 }  // namespace cistern::daemon

@@ -9,7 +9,15 @@
 namespace cistern::daemon {
 
 // What must stay open from one daemon to the next. With the last, the mount can be resumed.
-enum class Held : uint8_t { kClaim, kListener, kMountNamespace, kUserNamespace, kBypassMemory, kDevice };
+enum class Held : uint8_t {
+  kClaim,
+  kListener,
+  kMountNamespace,
+  kUserNamespace,
+  kBypassMemory,
+  kRegistration,
+  kDevice
+};
 using HeldDescriptors = std::array<UniqueFd, std::to_underlying(Held::kDevice) + 1>;
 
 // A daemon's end of the socket to its supervisor.

@@ -10,7 +10,8 @@ std::optional<LatencyStatus> report_latency(const Latency& latency) {
 
 }  // namespace
 
-CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const NodeEnvironment& environment) {
+CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const NodeEnvironment& environment,
+                         const HostSharing& sharing) {
   CacheStatus status{.path = printable(environment.first_cache().path().native()),
                      .home_bytes = cache.chunks.bytes(EvictionClass::kHome),
                      .copy_bytes = cache.chunks.bytes(EvictionClass::kCopy),
@@ -18,11 +19,12 @@ CacheStatus report_cache(const CacheParts& cache, const Buffer& buffer, const No
   uint64_t used = 0;
   for (const CacheDirectory* const folder : environment.tiers()) {
     const Tier& tier = cache.tiers.at(status.tiers.size());
-    status.capacity_bytes += folder->size();
+    const uint64_t share = sharing.share(status.tiers.size());
+    status.capacity_bytes += share;
     used += tier.local_disk.used();
     status.tiers.push_back(
         {.path = printable(folder->path().native()),
-         .capacity_bytes = folder->size(),
+         .capacity_bytes = share,
          .used_bytes = tier.local_disk.used(),
          .level = tier.level,
          .read_seconds = tier.read_time.transform(in_seconds),

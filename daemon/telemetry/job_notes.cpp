@@ -1,7 +1,7 @@
 #include "daemon/telemetry/job_notes.hpp"
 
 #include <sys/stat.h>
-#include <csignal>
+#include <unistd.h>
 
 #include "daemon/host/default_caches.hpp"
 #include "daemon/startup/preflight.hpp"
@@ -64,8 +64,11 @@ Json gist_of(const JobNote& note) {
 bool is_dead(const JobNote& note, const NodeEnvironment& environment, const Epoch& epoch) {
   if (note.id == in_hex(epoch.job())) return false;
   if (note.seat == in_hex(epoch.config().lineage_id())) return true;
-  if (note.host == printable(environment.self.host()) && ::kill(note.pid, 0) != 0 && errno == ESRCH)
-    return true;
+  // A process that has ended and has not been waited for has no program either.
+  std::error_code error;
+  std::ignore = filesystem::read_symlink(fmt::format("/proc/{}/exe", note.pid), error);
+  const bool has_no_program = error == std::errc::no_such_file_or_directory;
+  if (note.host == printable(environment.self.host()) && has_no_program) return true;
   return seconds_now() - note.written_at > 3 * note_interval(note.ending) / 1.0s;
 }
 
@@ -82,8 +85,11 @@ Task<> keep_job_note(Node& node, const NodeEnvironment& environment, const Mount
     const JobNote note = compose_note(node, environment, options, *state);
     if (gist_of(note) == written && (state->pending_records() == 0 || Clock::now() < due)) continue;
     due = Clock::now() + note_interval(node.writes.preemption.is_on());
-    const auto kept =
-        co_await node.pools.job->run([&] { return node.peers.job_directory.write_note(to_line(note)); });
+    const auto kept = co_await node.pools.job->run([&] {
+      auto outcome = node.peers.job_directory.write_note(to_line(note));
+      if (written.is_null()) add_to_job_index(environment.job_directory);
+      return outcome;
+    });
     if (kept) written = gist_of(note);
   }
 }
@@ -109,8 +115,9 @@ std::vector<std::string> name_leftovers(const NodeEnvironment& environment, cons
         time,
         fmt::format(
             "the job {} had not drained {} at {}: {}; run `cistern recover` on its nodes at once ({}){}",
-            note->job, format_size(note->drain.pending_bytes), format_moment(time),
-            describe_undrained_paths(note->drain), describe_holders(*note, 2),
+            note->job,
+            note->drain.pending_bytes > 0 ? format_size(note->drain.pending_bytes) : "its latest changes",
+            format_moment(time), describe_undrained_paths(note->drain), describe_holders(*note, 2),
             directory == environment.job_directory
                 ? ""
                 : fmt::format("; or, if the caches are gone, remove {}", printable(directory.native()))));

@@ -29,6 +29,7 @@ void add_pacing(NodeDrain& drain, const Pacing& pacing, const MountOptions& opti
       is_known ? known_if(pacing.has_limit(), pacing.limit()) : options.drain_limit;
   drain.overlap_target = is_known ? pacing.overlap() : options.drain_overlap;
   drain.streams = known_if(is_known, pacing.streams());
+  drain.awaits_turn = pacing.awaits_turn();
 }
 
 OverflowStatus report_overflow(const Overflow& overflow) {
@@ -41,8 +42,8 @@ OverflowStatus report_overflow(const Overflow& overflow) {
 }
 
 std::vector<AlertStatus> report_alerts(const Alerts& alerts) {
-  static constexpr std::array kKinds{"rdma",     "transfer", "copy",         "drain",
-                                     "conflict", "restart",  "killed_writer"};
+  static constexpr std::array kKinds{"rdma",    "transfer",      "copy", "drain",       "conflict",
+                                     "restart", "killed_writer", "link", "coordination"};
   std::vector<AlertStatus> all;
   for (const auto& [kind, alert] : alerts.standing())
     all.push_back({kKinds.at(std::to_underlying(kind)), alert.count, alert.text});
@@ -52,11 +53,13 @@ std::vector<AlertStatus> report_alerts(const Alerts& alerts) {
 }  // namespace
 
 StatusReporter::StatusReporter(Node& node, const NodeEnvironment& environment, const MountOptions& options,
-                               const Mount& mount, uint64_t restarts, Address metrics)
+                               const Mount& mount, const HostSharing& sharing, uint64_t restarts,
+                               Address metrics)
     : node_(node),
       environment_(environment),
       options_(options),
       mount_(mount),
+      sharing_(sharing),
       restarts_(restarts),
       metrics_(std::move(metrics)) {
   node.peers.rpc.serve(this, &StatusReporter::on_report);
@@ -118,10 +121,16 @@ Task<NodeStatus> StatusReporter::own() {
   status.read_bytes.peer = node_.cache.fetcher.stats().peer_bytes;
   status.read_bytes.backing = node_.cache.fetcher.stats().backing_bytes;
   status.read_bytes_note = "reads that the kernel answers alone are not counted";
+  status.asked_bytes = node_.vfs.reader.asked_bytes();
+  status.neighbour_bytes = node_.cache.fetcher.neighbours().bytes();
+  // What a home reads counts for the node that has asked for it.
+  const uint64_t missed = status.read_bytes.backing + node_.cache.fetcher.missed_at_homes();
+  status.hit_rate =
+      hit_rate_of(status.asked_bytes, missed - std::min(missed, node_.cache.chunk_server.missed_bytes()));
   const SharedCounters::Totals bypassed = node_.vfs.whole_files.bypassed();
   status.bypass = {bypassed.read_bytes, bypassed.mapped_bytes};
   status.sources = report_sources(node_.cache, options_);
-  status.cache = report_cache(node_.cache, node_.writes.buffer, environment_);
+  status.cache = report_cache(node_.cache, node_.writes.buffer, environment_, sharing_);
   status.plan = report_plan(node_.prefetch.planner, node_.cache.chunks);
   NodeDrain& drain = status.drain = {report_drain(job)};
   if (!asked) drain.activity.reset();

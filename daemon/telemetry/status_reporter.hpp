@@ -2,6 +2,7 @@
 
 #include "daemon/cache/node_environment.hpp"
 #include "daemon/ipc/channel.hpp"
+#include "daemon/node/host_sharing.hpp"
 #include "daemon/node/node.hpp"
 #include "daemon/status/node_status.hpp"
 #include "daemon/telemetry/status.pb.h"
@@ -14,7 +15,7 @@ namespace cistern::daemon {
 class StatusReporter {
  public:
   StatusReporter(Node& node, const NodeEnvironment& environment, const MountOptions& options,
-                 const Mount& mount, uint64_t restarts, Address metrics);
+                 const Mount& mount, const HostSharing& sharing, uint64_t restarts, Address metrics);
 
   Task<NodeStatus> own();
   // By rank. For a member that does not answer, only `rank` and `error`.
@@ -27,6 +28,7 @@ class StatusReporter {
   const NodeEnvironment& environment_;
   const MountOptions& options_;
   const Mount& mount_;
+  const HostSharing& sharing_;
   uint64_t restarts_;
   // Empty without any.
   Address metrics_;

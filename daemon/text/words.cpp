@@ -9,7 +9,8 @@ namespace {
 // Insertions, deletions, replacements and swaps of neighbours, whatever the letters' case.
 size_t edits_between(std::string_view from, std::string_view to) {
   const auto same = [&](size_t left, size_t right) {
-    return std::tolower(static_cast<unsigned char>(from[left - 1])) == to[right - 1];
+    return std::tolower(static_cast<unsigned char>(from[left - 1])) ==
+           std::tolower(static_cast<unsigned char>(to[right - 1]));
   };
   std::vector cost(from.size() + 1, std::vector<size_t>(to.size() + 1));
   for (size_t left = 0; left <= from.size(); ++left) {
@@ -58,6 +59,11 @@ std::optional<std::string> closest(std::string_view typed, std::span<const std::
     fewest = std::min(fewest, edits);
   }
   return best;
+}
+
+std::string without_port(const std::string& listen) {
+  const bool has_port = listen.contains("]:") || std::ranges::count(listen, ':') == 1;
+  return has_port ? listen.substr(0, listen.rfind(':')) : listen;
 }
 
 }  // namespace cistern::daemon

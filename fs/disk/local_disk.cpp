@@ -69,6 +69,11 @@ void LocalDisk::leave_free(uint64_t bytes) {
   while (used_ > allowance_ && evict_below(EvictionClass::kUndrained)) continue;
 }
 
+void LocalDisk::set_claim(uint64_t bytes) {
+  claim_ = bytes;
+  while (used_ > bytes && evict_below(EvictionClass::kUndrained)) continue;
+}
+
 Result<> LocalDisk::sync_names(const std::string& folder) const {
   const UniqueFd other(
       folder == "." ? -1 : ::openat(directory_.get(), folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));

@@ -41,7 +41,7 @@ class LocalDisk {
   Deleter& deleter() { return deleter_; }
   void release(uint64_t bytes) { used_ -= bytes; }
 
-  [[nodiscard]] uint64_t capacity() const { return capacity_; }
+  [[nodiscard]] uint64_t capacity() const { return std::min(capacity_.load(), claim_.load()); }
   [[nodiscard]] uint64_t limit_for(EvictionClass use) const {
     return use == EvictionClass::kUndrained ? capacity() : std::min(capacity(), allowance_.load());
   }
@@ -64,6 +64,8 @@ class LocalDisk {
   // Evicts what it can until the disk has that much free for other programs, and takes only undrained data
   // beyond that until the next call. Blocks.
   void leave_free(uint64_t bytes);
+  // Its part of a budget that it shares with other caches. Evicts what it can of the rest. Blocks.
+  void set_claim(uint64_t bytes);
 
   // What an earlier daemon has left, with the space that each takes.
   [[nodiscard]] std::map<std::string, uint64_t> find_files() const;
@@ -86,6 +88,7 @@ class LocalDisk {
   const bool is_ext4_;
   const uint64_t full_capacity_;
   std::atomic<uint64_t> capacity_;
+  std::atomic<uint64_t> claim_ = UINT64_MAX;
   // For all but undrained data.
   std::atomic<uint64_t> allowance_ = UINT64_MAX;
   Synchronized<Reserve> reserve_;

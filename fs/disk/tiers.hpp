@@ -20,6 +20,7 @@ struct Tier {
   LocalDisk local_disk;
   // What was read stays for later jobs.
   bool lasts = false;
+
   // How much of its disk it keeps free for other programs, such as those that write to $TMPDIR.
   uint64_t headroom = 0;
   // Not measured if there is nothing to compare it with.

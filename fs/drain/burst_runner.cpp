@@ -12,7 +12,7 @@ constexpr int kMaxDrainedExtents = 256;
 Async<> BurstRunner::run(Plan burst, Seq cut) {
   co_await staging_.discard_unneeded(burst, cut);
   auto ready = co_await upload_what_fits(burst, cut);
-  if (demands_.is_suspended || !term_.is_active()) co_return Result<>{};
+  if (demands_.is_suspended || !term_.is_active() || pacer_.awaits_turn()) co_return Result<>{};
   // That is for the next round to judge, as a whole.
   if (failed_with(ready, ErrorKind::kDataLost) && planner_.assess().safe_cut < cut) co_return Result<>{};
   if (ready) co_await sequencer_.catch_up_homes();
@@ -41,7 +41,7 @@ bool BurstRunner::is_pending(const Plan& burst) const {
 // If the store is full, it shortens the burst.
 Async<> BurstRunner::upload_what_fits(Plan& burst, Seq& cut) {
   for (;;) {
-    const auto uploaded = co_await await_uploads(burst);
+    const auto uploaded = co_await await_uploads(burst, false);
     if (uploaded || !is_out_of_space(uploaded.error()) || !term_.is_active()) co_return uploaded;
     const auto earlier = planner_.earlier_cut(burst, cut);
     if (earlier) burst = planner_.plan(journal_.pending(), cut = *earlier, {});
@@ -51,9 +51,10 @@ Async<> BurstRunner::upload_what_fits(Plan& burst, Seq& cut) {
   }
 }
 
-Async<> BurstRunner::await_uploads(const Plan& burst) {
+Async<> BurstRunner::await_uploads(const Plan& burst, bool are_logs) {
   staging_.start(burst.steps);
-  while (!demands_.is_suspended && term_.is_active()) {
+  // Logs go on while the job waits for its turn.
+  while (!demands_.is_suspended && term_.is_active() && (are_logs || !pacer_.awaits_turn())) {
     CO_LET(const bool uploaded, co_await staging_.await(burst.steps, 500ms));
     if (uploaded) break;
     tree_.probe();
@@ -149,11 +150,12 @@ Task<> BurstRunner::drain_logs(bool may_make) {
   if (lines.steps.empty()) co_return;
   Result<> unhindered;
   // A new log's upload must not hold all else up once its burst has begun.
-  if (may_make) unhindered = co_await await_uploads(lines);
+  if (may_make) unhindered = co_await await_uploads(lines, true);
   if (unhindered) co_await sequencer_.catch_up_homes();
   if (unhindered) unhindered = co_await check_.check(lines.steps, false);
   if (unhindered) unhindered = co_await log_.store_early_steps(lines);
   if (!unhindered || demands_.is_suspended || !is_pending(lines) || !log_.begin(lines)) co_return;
+  if (may_make) planner_.note_logs_overtaking();
   progress_.burst = std::move(lines);
   co_await publish(false);
 }

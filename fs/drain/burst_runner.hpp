@@ -56,7 +56,7 @@ class BurstRunner {
 
  private:
   [[nodiscard]] bool is_pending(const Plan& burst) const;
-  Async<> await_uploads(const Plan& burst);
+  Async<> await_uploads(const Plan& burst, bool are_logs);
   Async<> upload_what_fits(Plan& burst, Seq& cut);
   Task<> rebase(const Plan& burst);
 

@@ -8,6 +8,8 @@ namespace {
 constexpr Duration kTick = 100ms;
 // RELEASE follows `close` within microseconds, unless the file is still open somewhere.
 constexpr Duration kReleaseDelay = 250ms;
+// Then they go ahead of a burst that is not over, as a new run's folder isn't for a long time.
+constexpr Duration kLongestWaitOfLogs = 10s;
 
 }  // namespace
 
@@ -102,7 +104,7 @@ Task<> Drain::advance() {
   }
   const LossReport losses = planner_.assess();
   cut = std::min(cut, losses.safe_cut);
-  if (planner_.has_work(cut)) co_return co_await run_burst(cut, losses);
+  if (planner_.has_work(cut) && !pacer_.awaits_turn()) co_return co_await run_burst(cut, losses);
 
   // One that is waited for comes after the records that are, which may be the last to need a hidden file.
   if (demands_.sweep_wanted ? !planner_.has_work(std::min(demands_.forced, losses.safe_cut))
@@ -116,11 +118,13 @@ Task<> Drain::advance() {
       co_return co_await stall(planner_.describe(of_open), attempted);
   }
   progress_.clear_stall();
-  if (holds_back) co_await let_logs_through();
+  const bool is_waiting = !journal_.pending().empty() &&
+                          (file_time_now() - journal_.pending().front().time()) * 1ns > kLongestWaitOfLogs;
+  if (holds_back || is_waiting) co_await let_logs_through();
   // Else it would send what the job is about to delete.
   if (!interval_.is_set()) co_await runner_.upload_ahead(losses);
   progress_.advanced.notify_all();
-  if (!planner_.has_work(std::min(demands_.forced, sequencer_.visible_seq())))
+  if (pacer_.awaits_turn() || !planner_.has_work(std::min(demands_.forced, sequencer_.visible_seq())))
     co_await demands_.changed.wait(kTick);
 }
 

@@ -34,9 +34,9 @@ class FuseMount final : public Mount {
   ~FuseMount() override { close(); }
 
   Result<> start(const Vfs& vfs, int probe, bool is_job_read_only, std::function<void()> ended) override {
-    adapter_.reset(new Adapter{vfs, AsyncReplies(loop_, ledger_, deferred_),
-                               [this](fuse_conn_info& connection) { negotiate(connection); },
-                               DirectoryCursors(vfs.tree, ledger_), rules_.no_flush});
+    adapter_ = std::make_unique<Adapter>(
+        vfs, AsyncReplies(loop_, ledger_, deferred_),
+        [this](fuse_conn_info& connection) { negotiate(connection); }, ledger_, rules_.no_flush);
     TRY(mount());
     ConnectionNote connection;
     ledger_.take<ConnectionNote>([&](ConnectionNote known, Ledger::Note note) {

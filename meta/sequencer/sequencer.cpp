@@ -191,7 +191,13 @@ Async<> Sequencer::submit_internal(Change change) {
   CO_TRY(co_await enter(false));
   change.set_origin(kNoOrigin);
   change.set_time(file_time_now());
-  CO_TRY(co_await carry_out(change));
+  // So that it is in the reply cache, from which a successor tells the homes again.
+  uint32_t slot = 0;
+  while (!internal_slots_.insert(slot).second) ++slot;
+  change.mutable_request_id()->set_slot(slot);
+  const auto changed = co_await carry_out(change);
+  internal_slots_.erase(slot);
+  CO_TRY(changed);
   co_return Result<>{};
 }
 

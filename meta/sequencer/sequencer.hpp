@@ -56,6 +56,8 @@ class Sequencer {
   AsyncCondVar progressed_;
   Semaphore pause_;
   std::multiset<Seq> propagating_;
+  // Of its own changes that are under way.
+  std::set<uint32_t> internal_slots_;
 
   // No crash can undo the records up to here.
   Seq logged_ = 0;

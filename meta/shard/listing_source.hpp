@@ -20,6 +20,8 @@ class ListingSource {
                             Take take) = 0;
   // "." is the directory itself.
   virtual Async<Entry> find(const AncestorChain& directory, const std::string& name) = 0;
+  // The job is changing something in that directory; with kAboveRoot, it may be in any.
+  virtual void note_change(FileId /*directory*/) {}
 };
 
 inline FileId directory_of(const AncestorChain& chain) {

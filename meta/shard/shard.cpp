@@ -33,6 +33,7 @@ void leave_out_touched(Page& page) {
 Shard::Shard(Cluster& cluster, ShardTable& rows, ListingSource& source, Duration recheck_interval)
     : cluster_(cluster),
       rows_(rows),
+      source_(source),
       directories_(cluster, rows, recheck_interval),
       checker_(cluster, rows, directories_, source) {
   cluster.rpc().serve(this, &Shard::on_read);
@@ -131,6 +132,8 @@ Async<> Shard::on_apply(const Apply& apply) {
   Batch batch;
   for (const Effect& effect : apply.effects()) {
     rows_.put(batch, effect);
+    if (effect.everywhere() || id_of(effect.entry()) != kRoot)
+      source_.note_change(effect.everywhere() ? kAboveRoot : parent_of(effect.entry()));
     if (!effect.everywhere()) directories_.at(parent_of(effect.entry())).is_touched = true;
   }
   CO_TRY(rows_.write(std::move(batch)));
@@ -146,6 +149,7 @@ Async<> Shard::on_busy(const BusyUpdate& update) {
   CO_TRY(update.entries().empty() ? rows_.health() : rows_.write(std::move(batch)));
   HomeDirectory& directory = directories_.at(FileId{update.directory()});
   directory.is_touched = true;
+  source_.note_change(FileId{update.directory()});
   directory.spell_begun = std::max(directory.spell_begun, update.spell());
   if (update.is_last()) directory.spell_ended = std::max(directory.spell_ended, update.spell());
   // A relay would else go on telling the nodes below it that the directory is busy.

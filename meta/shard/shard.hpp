@@ -29,6 +29,7 @@ class Shard {
 
   Cluster& cluster_;
   ShardTable& rows_;
+  ListingSource& source_;
   HomeDirectories directories_;
   StoreChecker checker_;
 };

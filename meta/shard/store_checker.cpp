@@ -85,9 +85,11 @@ Async<> StoreChecker::list(const AncestorChain& chain, bool again, bool forced, 
   if (again || directory.inherited || directory.exceeds > 0)
     CO_TRY(co_await check_unlisted_names(chain, listed, forced));
   directory.listed_ctime = itself.unsettled() ? 0 : itself.ctime();
+  // A listing from an earlier job is due sooner.
+  const Duration age = std::max<FileTime>(0, listed - itself.checked()) * 1ns;
   // A huge directory that keeps changing must not keep the store busy.
   directory.next_check =
-      Clock::now() + std::max(directories_.interval(), again ? 10 * (Clock::now() - began) : 0s);
+      Clock::now() + std::max(directories_.interval() - age, again ? 10 * (Clock::now() - began) : 0s);
   co_return Result<>{};
 }
 

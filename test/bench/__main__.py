@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import caching, cores, files, goodput, rhythm, scale, shapes, speed, transfers
+from . import caching, cores, files, goodput, rhythm, scale, shapes, speed, sweeps, transfers
 from .figures import missed
 from .site import Site
 
@@ -17,6 +17,7 @@ SUITES = {
     "scale": scale,
     "rhythm": rhythm,
     "goodput": goodput,
+    "sweeps": sweeps,
 }
 CHOICES = {experiment.__name__: [experiment] for suite in SUITES.values() for experiment in suite.EXPERIMENTS}
 CHOICES |= {name: suite.EXPERIMENTS for name, suite in SUITES.items()}

@@ -135,7 +135,7 @@ def load_after_restart(site):
     (node,) = site.job(1).mount("--drain-every", "1h", "--no-passthrough", cache="2G")
     files = site.store.disk / "plain", node / "saved"
     for file in files:
-        file.write_bytes(blob("shard", 256 * MIB))
+        file.write_bytes(blob("shard", 128 * MIB) * 2)
     rounds = []
     for _ in range(8):
         for file in *files, *node.blobs():

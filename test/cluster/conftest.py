@@ -23,10 +23,11 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture
-def folder():
+def folder(monkeypatch, tmp_path):
     if not os.access("/dev/fuse", os.R_OK | os.W_OK) or not shutil.which("fusermount3"):
         pytest.skip("needs /dev/fuse and fusermount3")
     path = Path(tempfile.mkdtemp(prefix="cistern-test-")).resolve()
+    monkeypatch.setenv("HOME", str(tmp_path))
     yield path
     shutil.rmtree(path, ignore_errors=True)
 

@@ -31,6 +31,34 @@ TEST_CASE("a change whose call has returned outlasts the sequencer") {
   CHECK(failed_with(job.mkdir(2, "work/new"), EEXIST));
 }
 
+TEST_CASE("a change that the sequencer has made by itself reaches its home though the sequencer dies") {
+  SimulatedJob job(4);
+  const auto is_plain_member = [&](const Entry& file) {
+    return raw(home_of(job.world.epoch, file.parent())) > 1;
+  };
+  Entry file;
+  for (int folder = 0; file.id() == 0 || !is_plain_member(file); ++folder) {
+    REQUIRE(job.mkdir(2, fmt::format("work/{}", folder)));
+    REQUIRE(job.write(2, fmt::format("work/{}/file", folder), "lines"));
+    const Records& pending = job.sequencer().journal.pending();
+    file = pending.at(pending.last_seq()).entry();
+  }
+  REQUIRE(job.drain(2));
+  job.wait(5s);
+  job.world.network.cut = {{0, 2}, {0, 3}};
+  Change change;
+  change.mutable_rebase()->set_id(file.id());
+  SequencerParts& first = job.sequencer();
+  first.term.spawn([&]() -> Task<> { std::ignore = co_await first.sequencer.submit_internal(change); });
+  job.wait(100ms);
+  const Seq rebased = last_seq(job);
+  job.lose(0);
+  REQUIRE(job.wait_for_members(3));
+  job.wait(1s);
+  const Rank home = home_of(job.world.epoch, file.parent());
+  CHECK(job.node(raw(home)).metadata.rows.at(dentry_of(file)).value_or(Entry()).base().serial() == rebased);
+}
+
 TEST_CASE("a sequencer that is cut off loses its term, and nothing of that is left") {
   SimulatedJob job(3);
   REQUIRE(job.write(2, "work/before", "kept"));

@@ -29,6 +29,10 @@ class SlowStore:
     def counts(self):
         return collections.Counter(json.loads(os.getxattr(self.path, "user.counts")))
 
+    def calls(self):
+        others = "changes", "held", "streams", "most_streams", "read_bytes", "write_bytes"
+        return sum(count for name, count in self.counts().items() if name not in others)
+
     @contextlib.contextmanager
     def paused(self):
         self.set(paused=1)

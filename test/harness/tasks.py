@@ -38,6 +38,7 @@ class Tasks:
             "CISTERN_SCRATCH": str(self.scratch),
             "CISTERN_CACHE": ":256M",
             "CISTERN_LISTEN": "127.0.0.1",
+            "CISTERN_QUIET": "1",
         }
 
     def spawn(self, *command, env=None, **how):

@@ -4,6 +4,7 @@
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
 #include "tools/cistern/help/help.hpp"
+#include "tools/cistern/job/places.hpp"
 
 int main(int argc, char** argv) {
   using namespace cistern::cli;
@@ -17,9 +18,13 @@ int main(int argc, char** argv) {
   }
   const bool runs = words.size() > 1 && words[1] == "run";
   const auto dashes = runs ? std::ranges::find(words, "--") : words.end();
-  const Words command(dashes + (dashes == words.end() ? 0 : 1), words.end());
+  Words command(dashes + (dashes == words.end() ? 0 : 1), words.end());
   words.erase(dashes, words.end());
-  const Words own(words.begin() + std::min<ptrdiff_t>(2, std::ssize(words)), words.end());
+  Words own(words.begin() + std::min<ptrdiff_t>(2, std::ssize(words)), words.end());
+  if (const auto nested = nest_places(own, command); !nested)
+    return conclude({kWrongUsage, nested.error().text()});
+  words.resize(std::min<size_t>(2, words.size()));
+  words.insert(words.end(), own.begin(), own.end());
 
   CLI::App app("A job's own cache and write buffer in front of a shared file system", "cistern");
   app.set_version_flag("--version", "cistern " CISTERN_VERSION, "Print the version");

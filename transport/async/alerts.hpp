@@ -10,7 +10,17 @@ namespace cistern {
 // and is in the status for as long as it stands. Used only on the loop.
 class Alerts {
  public:
-  enum class Kind { kRdma, kTransfer, kCopy, kDrain, kConflict, kRestart, kKilledWriter };
+  enum class Kind {
+    kRdma,
+    kTransfer,
+    kCopy,
+    kDrain,
+    kConflict,
+    kRestart,
+    kKilledWriter,
+    kLink,
+    kCoordination
+  };
 
   struct Alert {
     // With the latest cause, and a remedy.

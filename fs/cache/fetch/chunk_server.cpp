@@ -51,7 +51,10 @@ Async<ChunkAnswer> ChunkServer::look_for(const FetchChunk& request) {
   auto finding = request.kind() == FetchChunk::SHARE ? fetcher_.await(want) : fetcher_.find(want);
   std::optional<Slice> chunk = co_await std::move(finding);
   if (!chunk && !is_for_home(request)) co_return fail(ENOENT);
-  if (!chunk && request.kind() == FetchChunk::TRY) co_return Referral();
+  if (!chunk && request.kind() == FetchChunk::TRY) {
+    missed_bytes_ += range.length;
+    co_return Referral();
+  }
   if (!chunk && is_partial && !fetcher_.is_worth_fetching(want)) {
     CO_LET(Bytes bytes, co_await fetcher_.store().read(request.source(), request.index(), range));
     co_return bytes;
@@ -89,7 +92,10 @@ Async<Fetched> ChunkServer::on_fetch_many(const FetchChunks& request) {
   Fetched fetched;
   for (size_t index = 0; index < count; ++index) fetched.add_items();
   CO_TRY(co_await for_each_concurrently(cluster_.loop(), count, count, [&](size_t index) -> Async<> {
-    const auto found = co_await answer(request.chunks(static_cast<int>(index)));
+    const FetchChunk& one = request.chunks(static_cast<int>(index));
+    const bool is_missing = one.kind() == FetchChunk::WAIT && !one.repeated() &&
+                            !index_.contains(key_of(one)) && !index_.is_unverified(key_of(one));
+    const auto found = co_await answer(one);
     Fetched::Item& item = *fetched.mutable_items(static_cast<int>(index));
     if (!found) {
       item.set_error(found.error().code);
@@ -99,6 +105,8 @@ Async<Fetched> ChunkServer::on_fetch_many(const FetchChunks& request) {
       *item.mutable_referral() = *referral;
     } else {
       *item.mutable_data() = std::get<Bytes>(*found).view;
+      item.set_was_missing(is_missing);
+      if (is_missing) missed_bytes_ += length_of(one);
     }
     co_return Result<>{};
   }));

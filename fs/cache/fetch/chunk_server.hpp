@@ -11,6 +11,8 @@ class ChunkServer {
   ChunkServer(Cluster& cluster, ChunkIndex& index, Fetcher& fetcher, BufferPool& buffers, BlockingPool& disk);
 
   [[nodiscard]] uint64_t served_bytes() const { return served_bytes_; }
+  // Of the chunks that it has told other nodes that it lacks.
+  [[nodiscard]] uint64_t missed_bytes() const { return missed_bytes_; }
 
  private:
   Async<ChunkAnswer> answer(const FetchChunk& request);
@@ -25,6 +27,7 @@ class ChunkServer {
   BlockingPool& disk_;
   FanoutTree fanout_;
   uint64_t served_bytes_ = 0;
+  uint64_t missed_bytes_ = 0;
 };
 
 }  // namespace cistern::fs

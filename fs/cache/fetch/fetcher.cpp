@@ -29,6 +29,7 @@ Fetcher::Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPo
       store_(locator, buffers, selector_, stats_),
       homes_(cluster, store_, selector_, stats_),
       warm_start_(cluster, index, disk),
+      neighbours_(cluster.loop(), buffers, disk, cluster.peer_timeout() / 2),
       from_writers_(cluster.loop(), width, width, width / 2),
       from_homes_(cluster.loop(), 2 * width, 8 * width, width / 2),
       from_backing_(cluster.loop(), width, width, width / 2) {}
@@ -148,6 +149,9 @@ Async<Slice> Fetcher::fetch_once(Route& route, const ChunkRequest& want,
   CO_LET(const Bytes bytes, co_await route.flights.run(key, std::move(fetch)));
   if (!is_first) co_return Slice::of(bytes);
 
+  // It can be had again for little, so it must not push out what no other job has.
+  if (neighbours_.has_supplied(key)) incoming.use = EvictionClass::kCopy;
+
   selector_.note_fetched(bytes.size());
   index_.hold(key, bytes, want.reason.kind == FetchReason::Kind::kPlan);
   if (want.reason.is_background()) {
@@ -166,6 +170,7 @@ Task<> Fetcher::keep(IncomingChunk incoming, Bytes bytes, Semaphore::Permit perm
   const auto local = co_await disk_.run([&] { return writer_.write(incoming, bytes); });
   if (!local && !disk_failed_) spdlog::warn("can't cache what is read: {}", local.error().text());
   disk_failed_ = !local;
+  neighbours_.end(incoming.key);
   permit.reset();
   if (!std::exchange(expiring_, true)) cluster_.loop().spawn([this] { return expire_held(); });
 }
@@ -178,13 +183,16 @@ Task<> Fetcher::expire_held() {
 }
 
 Async<Bytes> Fetcher::read_for_home(const ChunkRequest& want) {
+  if (auto bytes = co_await neighbours_.read(incoming_of(want))) co_return std::move(*bytes);
   const auto holder = co_await warm_start_.take_holder(want.key());
   if (holder) {
     const FetchChunk request = homes_.request_for(want, FetchChunk::PEEK);
     auto bytes = co_await homes_.take_bytes(*holder, request);
     if (bytes) co_return bytes;
   }
-  co_return co_await store_.read(want.source, want.index);
+  auto bytes = co_await store_.read(want.source, want.index);
+  if (!bytes) neighbours_.end(want.key());
+  co_return bytes;
 }
 
 }  // namespace cistern::fs

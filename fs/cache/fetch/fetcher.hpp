@@ -2,6 +2,7 @@
 
 #include "fs/backing/lookup/locator.hpp"
 #include "fs/cache/fetch/home_reader.hpp"
+#include "fs/cache/fetch/neighbours.hpp"
 #include "fs/cache/fetch/warm_start_directory.hpp"
 #include "fs/cache/index/chunk_writer.hpp"
 #include "fs/cache/policy/fetch_budget.hpp"
@@ -31,9 +32,13 @@ class Fetcher {
   // The same, or if it is on its way from its home.
   Task<std::optional<Slice>> await(const ChunkRequest& want);
   [[nodiscard]] StoreReader& store() { return store_; }
+  [[nodiscard]] Neighbours& neighbours() { return neighbours_; }
+  [[nodiscard]] const Neighbours& neighbours() const { return neighbours_; }
 
   [[nodiscard]] IncomingChunk incoming_of(const ChunkRequest& want) const;
   [[nodiscard]] const FetchStats& stats() const { return stats_; }
+  // What homes have had to fetch for this node.
+  [[nodiscard]] uint64_t missed_at_homes() const { return homes_.missed_bytes(); }
   [[nodiscard]] uint64_t peer_requests() const { return homes_.messages(); }
   [[nodiscard]] const SourceSelector& choice() const { return selector_; }
 
@@ -67,6 +72,7 @@ class Fetcher {
   StoreReader store_;
   HomeReader homes_;
   WarmStartDirectory warm_start_;
+  Neighbours neighbours_;
   FetchBudget budget_;
 
   Route from_writers_;

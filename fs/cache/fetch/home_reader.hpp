@@ -17,6 +17,7 @@ class HomeReader {
   [[nodiscard]] FetchChunk request_for(const ChunkRequest& want, FetchChunk::Kind kind) const;
   // For a request that is not answered with a referral.
   Async<Bytes> take_bytes(Rank rank, const FetchChunk& request);
+  [[nodiscard]] uint64_t missed_bytes() const { return peers_.missed_bytes(); }
   [[nodiscard]] uint64_t messages() const { return peers_.messages(); }
 
  private:

@@ -24,6 +24,8 @@ Async<ChunkAnswer> PeerReads::ask(Rank rank, const FetchChunk& request) {
   CO_LET(ChunkAnswer answer, co_await std::move(asking));
   if (const Bytes* const bytes = std::get_if<Bytes>(&answer); bytes != nullptr && bytes->size() != length)
     co_return fail(EIO, "a peer sent {} bytes of {}", bytes->size(), length);
+  if (const auto* referral = std::get_if<Referral>(&answer); referral != nullptr && !referral->has_holder())
+    missed_bytes_ += length;
   co_return answer;
 }
 
@@ -66,6 +68,7 @@ Async<ChunkAnswer> PeerReads::ask_in_batch(Rank rank, const FetchChunk& request,
   Fetched::Item& item = *reply->mutable_items(place);
   if (item.error() != 0)
     co_return Failure(Error{item.error(), item.message(), static_cast<ErrorKind>(item.error_kind())});
+  if (item.was_missing()) missed_bytes_ += length_of(request);
   if (item.has_referral()) co_return item.referral();
   co_return Bytes::from(std::move(*item.mutable_data()));
 }

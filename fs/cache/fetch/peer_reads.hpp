@@ -27,6 +27,8 @@ class PeerReads {
 
   Async<ChunkAnswer> ask(Rank rank, const FetchChunk& request);
 
+  // Of the chunks that a home has said that it lacks.
+  [[nodiscard]] uint64_t missed_bytes() const { return missed_bytes_; }
   [[nodiscard]] uint64_t messages() const { return messages_; }
 
  private:
@@ -44,6 +46,7 @@ class PeerReads {
   Cluster& cluster_;
   std::map<Rank, std::shared_ptr<Batch>> gathering_;
   uint64_t messages_ = 0;
+  uint64_t missed_bytes_ = 0;
 };
 
 }  // namespace cistern::fs

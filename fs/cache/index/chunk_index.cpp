@@ -153,6 +153,18 @@ uint64_t ChunkIndex::bytes(EvictionClass use) const {
   return bytes;
 }
 
+uint64_t ChunkIndex::bytes(EvictionClass use, size_t tier) const {
+  return table_.lock()->allocators.at(tier).bytes(use);
+}
+
+void ChunkIndex::share_with_neighbours() {
+  const auto table = table_.lock();
+  for (TierAllocator& allocator : table->allocators) {
+    const LocalDisk& disk = allocator.tier.local_disk;
+    allocator.locations = std::make_unique<ChunkLocations>(disk.directory(), disk.capacity());
+  }
+}
+
 std::vector<uint64_t> ChunkIndex::bytes_of(SourceKey source, uint64_t size) const {
   const auto table = table_.lock();
   std::vector<uint64_t> bytes(table->allocators.size());

@@ -56,6 +56,9 @@ class ChunkIndex {
 
   [[nodiscard]] uint64_t capacity() const { return capacity_; }
   [[nodiscard]] uint64_t bytes(EvictionClass use) const;
+  [[nodiscard]] uint64_t bytes(EvictionClass use, size_t tier) const;
+  // Before any chunk arrives: see ChunkLocations. Blocks.
+  void share_with_neighbours();
   // For each tier.
   [[nodiscard]] std::vector<uint64_t> bytes_of(SourceKey source, uint64_t size) const;
   // For each, a number for the file that has its first chunk; 0 if none does.

@@ -107,6 +107,9 @@ Result<bool> ChunkWriter::write(const IncomingChunk& incoming, Usage usage, cons
   Result<> written = descriptor ? Result<>{} : Failure(descriptor.error());
   if (written && !direct) written = (*descriptor)->write_at(bytes.view, offset);
   if (!written && is_out_of_space(written.error())) file.allocator.tier.local_disk.note_full_disk();
+  if (written && incoming.origin.lasting && file.allocator.locations)
+    file.allocator.locations->put(ChunkLocations::key_of(key, incoming.origin),
+                                  {file.id, !file.source, offset, sum});
 
   table.relock();
   file.allocator.is_failing = !written;

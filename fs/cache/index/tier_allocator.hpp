@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "fs/cache/index/chunk_locations.hpp"
 #include "fs/cache/policy/chunk.hpp"
 #include "fs/disk/tiers.hpp"
 
@@ -81,6 +82,8 @@ class TierAllocator {
   const size_t number;
   // Its last write did not work.
   bool is_failing = false;
+  // Null unless other jobs may read its chunks.
+  std::unique_ptr<ChunkLocations> locations;
 
  private:
   struct Section {

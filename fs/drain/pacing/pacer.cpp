@@ -71,10 +71,25 @@ Pacing::Haste Pacer::haste() const {
   if (preemption_.is_on()) return Pacing::ENDING;
   if (now < hurried_until_) return reason_;
   if (!period_detector_.estimate(now)) return Pacing::NO_PERIOD;
-  if (cluster_.epoch().config().copies() < 2 || cluster_.epoch().members_size() < 2) return Pacing::ONE_COPY;
+  return cluster_.epoch().config().copies() < 2 || lacks_copies() ? Pacing::ONE_COPY : Pacing::NONE;
+}
+
+bool Pacer::lacks_copies() const {
+  if (cluster_.epoch().config().copies() < 2) return false;
   const auto oldest = oldest_to_upload();
-  const bool may_be_copying = !oldest || now < oldest->ended + 2 * oldest->stall() + kTimeoutForCopies;
-  return replicas_.has_single_copies(may_be_copying) ? Pacing::ONE_COPY : Pacing::NONE;
+  const bool may_be_copying =
+      !oldest || Clock::now() < oldest->ended + 2 * oldest->stall() + kTimeoutForCopies;
+  return cluster_.epoch().members_size() < 2 || replicas_.has_single_copies(may_be_copying);
+}
+
+bool Pacer::is_pressed() const {
+  return preemption_.is_on() || Clock::now() < hurried_until_ || lacks_copies();
+}
+
+std::optional<Duration> Pacer::period() const {
+  return period_detector_.estimate(Clock::now()).transform([](const PeriodEstimate& found) {
+    return found.period;
+  });
 }
 
 void Pacer::set_deadline() {
@@ -171,8 +186,9 @@ Pacing Pacer::report(size_t most) const {
   pacing.set_haste(haste());
   pacing.set_overlap(settings_.overlap);
   if (settings_.limit) pacing.set_limit(*settings_.limit);
-  pacing.set_streams(scheduler_.streams());
+  pacing.set_streams(scheduler_.allotted_streams());
   pacing.set_is_behind(is_behind());
+  pacing.set_awaits_turn(scheduler_.awaits_turn());
   if (const auto rate = scheduler_.allowed_rate(); rate && scheduler_.pace().is_running())
     pacing.set_allowed_rate(*rate);
   if (last_period_) pacing.set_last_period_seconds(in_seconds(*last_period_));

@@ -24,6 +24,11 @@ class Pacer {
   // Full speed for a moment. Whoever goes on waiting says so again.
   void hurry(Pacing::Haste reason);
 
+  // Whether waiting for other jobs would be a risk, or keep someone waiting.
+  [[nodiscard]] bool is_pressed() const;
+  [[nodiscard]] std::optional<Duration> period() const;
+  [[nodiscard]] bool awaits_turn() const { return scheduler_.awaits_turn(); }
+
   // With up to `most` of the latest checkpoints.
   [[nodiscard]] Pacing report(size_t most) const;
 
@@ -31,6 +36,7 @@ class Pacer {
   [[nodiscard]] std::optional<Checkpoint> oldest_to_upload() const;
   [[nodiscard]] std::optional<PeriodEstimate> current_estimate() const;
   [[nodiscard]] Pacing::Haste haste() const;
+  [[nodiscard]] bool lacks_copies() const;
   [[nodiscard]] bool is_behind() const;
   void announce();
   [[nodiscard]] std::string name_of(const Checkpoint& checkpoint) const;

@@ -35,13 +35,25 @@ size_t UploadScheduler::streams() const {
   return settings_.streams.value_or(tuner_ ? tuner_->streams() : kFewestStreamsAtFirst);
 }
 
+void UploadScheduler::allot(Allotment allotment) {
+  if (std::exchange(allotment_, allotment) != allotment) changed_.notify_all();
+}
+
+uint64_t UploadScheduler::bytes_left() const {
+  uint64_t bytes = backlog_;
+  for (const auto& [upload, account] : accounts_)
+    bytes +=
+        account->bytes - account->written - std::min(account->ungranted, account->bytes - account->written);
+  return bytes;
+}
+
 void UploadScheduler::set_deadline(std::optional<Instant> deadline) {
   if (std::exchange(deadline_, deadline) != deadline) changed_.notify_all();
 }
 
 std::optional<double> UploadScheduler::allowed_rate() const {
   const Duration left = deadline_.value_or(Instant()) - Clock::now();
-  if (left <= 0s) return settings_.limit;
+  if (left <= 0s || allotment_.is_contended) return settings_.limit;
   const double enough = std::max(1.0, static_cast<double>(backlog_) / in_seconds(left));
   return std::min(enough, settings_.limit.value_or(enough));
 }
@@ -84,6 +96,7 @@ void UploadScheduler::end_grant(Account& account, uint64_t written, bool is_last
   const uint64_t bytes = std::clamp(written, account.written, account.bytes) - account.written;
   const Instant now = Clock::now();
   account.written += bytes;
+  uploaded_bytes_ += bytes;
   pace_.note_bytes(bytes, now);
   const uint32_t own = std::exchange(account.grant, {}).streams();
   if (own > 0 && tuner_ && !settings_.streams && account.trial == tuner_->trial() && (bytes > 0 || is_last)) {
@@ -140,7 +153,8 @@ std::optional<Duration> UploadScheduler::grant_waiting() {
   while (Share* const share = waiting_ > 0 ? neediest() : nullptr) {
     Account& account = *share->waiting.front();
     // The publisher waits for an urgent one, and a store that hangs on one file must not hold that up.
-    if (busy_streams_ >= streams() && !account.urgent) break;
+    const size_t usable = std::min(streams(), allotment_.streams);
+    if (busy_streams_ >= usable && !account.urgent) break;
     uint64_t bytes = account.ungranted;
     if (const auto rate = account.urgent ? settings_.limit : allowed_rate()) {
       const auto writes = static_cast<uint64_t>(*rate * in_seconds(kPacedGrant)) / kBulkSize;
@@ -151,7 +165,7 @@ std::optional<Duration> UploadScheduler::grant_waiting() {
       return (most - std::min(most, busy)) / takers;
     };
     const size_t own = std::max<size_t>(
-        1, std::min<size_t>({kMaxStreamsOfAFile, bytes / kBulkSize, spare(streams(), busy_streams_, waiting_),
+        1, std::min<size_t>({kMaxStreamsOfAFile, bytes / kBulkSize, spare(usable, busy_streams_, waiting_),
                              spare(kMaxStreamsOfANode, share->streams, share->waiting.size())}));
     account.grant.set_streams(own);
     account.grant.set_bytes(bytes);

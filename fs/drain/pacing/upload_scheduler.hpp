@@ -44,7 +44,27 @@ class UploadScheduler {
   // In bytes a second. Empty at full speed.
   [[nodiscard]] std::optional<double> allowed_rate() const;
 
+  // What it would use by itself.
   [[nodiscard]] size_t streams() const;
+
+  // What other jobs leave to this one. While any contend, it does not spread its uploads over time.
+  struct Allotment {
+    size_t streams = SIZE_MAX;
+    bool is_contended = false;
+
+    bool operator==(const Allotment&) const = default;
+  };
+  void allot(Allotment allotment);
+  // Those that it has, or will have at its turn.
+  [[nodiscard]] size_t allotted_streams() const {
+    return allotment_.streams == 0 ? streams() : std::min(streams(), allotment_.streams);
+  }
+  [[nodiscard]] bool awaits_turn() const { return allotment_.streams == 0 && allotment_.is_contended; }
+  [[nodiscard]] bool has_uploads() const { return !accounts_.empty() || backlog_ > 0; }
+  [[nodiscard]] uint64_t bytes_left() const;
+  // In this term.
+  [[nodiscard]] uint64_t uploaded_bytes() const { return uploaded_bytes_; }
+  AsyncCondVar& changed() { return changed_; }
 
   // By the uploads that are under way.
   [[nodiscard]] uint64_t written_bytes() const;
@@ -94,6 +114,8 @@ class UploadScheduler {
   std::optional<Instant> deadline_;
   std::map<uint64_t, AccountPtr> accounts_;
   std::map<Rank, Share> shares_;
+  Allotment allotment_;
+  uint64_t uploaded_bytes_ = 0;
   uint64_t backlog_ = 0;
   size_t busy_streams_ = 0;
   size_t waiting_ = 0;

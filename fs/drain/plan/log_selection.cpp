@@ -8,6 +8,9 @@
 namespace cistern::fs {
 namespace {
 
+// A program may write that first, and close the file.
+constexpr uint64_t kLargestHeader = 64 << 10U;
+
 // What the job has made, as far as it could be made on the store before its turn.
 class NewObjects {
  public:
@@ -44,9 +47,9 @@ class NewObjects {
   std::unordered_set<uint64_t> freed_names_;
 };
 
-bool adds_lines(const Record& record, std::optional<uint64_t> stored_size) {
+bool only_grows(const Record& record, std::optional<uint64_t> stored_size) {
   const bool truncates = record.patch().has_kept() && stored_size;
-  return record.kind() == Record::WRITE && record.background() && !truncates && !record.entry().linked() &&
+  return record.kind() == Record::WRITE && !truncates && !record.entry().linked() &&
          !record.entry().removed() &&
          (record.append() || Layout(record.patch()).extents(0, stored_size.value_or(0)).empty());
 }
@@ -58,16 +61,20 @@ Records select_logs(const Records& pending, Seq cut, const std::set<Seq>& lost, 
   NewObjects made;
   std::unordered_set<FileId> others;
   std::map<FileId, std::vector<Seq>> lines;
+  // Versions of a file that may yet prove to be a log.
+  std::unordered_map<FileId, std::vector<Seq>> early;
   for (const Record& record : pending.all()) {
     const FileId id = id_of(record.entry());
     made.note(record);
     if (record.kind() == Record::MAKE || others.contains(id)) continue;
-    if (record.seq() <= cut && !lost.contains(record.seq()) && record.background() &&
-        adds_lines(record, stored_size(id))) {
-      lines[id].push_back(record.seq());
-    } else {
+    if (record.seq() > cut || lost.contains(record.seq()) ||
+        (!record.background() && record.confirmed() && record.patch().size() > kLargestHeader) ||
+        !only_grows(record, stored_size(id))) {
       others.insert(id);
+      continue;
     }
+    early[id].push_back(record.seq());
+    if (record.background()) std::ranges::copy(std::exchange(early[id], {}), std::back_inserter(lines[id]));
   }
   std::set<Seq> selected;
   for (const auto& [log, records] : lines) {

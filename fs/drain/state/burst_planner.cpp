@@ -77,7 +77,8 @@ Plan BurstPlanner::plan(const Records& records, Seq cut, const LossReport& losse
   }
   // The making of a log may have gone ahead of these records, with a later time.
   for (auto& [directory, time] : planned.directory_times) {
-    if (const auto present = interval_.is_set() ? journal_.object(directory) : std::nullopt)
+    if (const auto present =
+            have_logs_overtaken_ || interval_.is_set() ? journal_.object(directory) : std::nullopt)
       time = present->mtime();
   }
   INVARIANT(planned.consumed.empty() || planned.consumed.back() <= cut);

@@ -36,6 +36,8 @@ class BurstPlanner {
   // Whether the file has a version on the store.
   [[nodiscard]] bool is_published(FileId file) const;
 
+  void note_logs_overtaking() { have_logs_overtaken_ = true; }
+
   // See assess_losses.
   [[nodiscard]] LossReport assess(bool counts_open = false) const;
   [[nodiscard]] Error describe(const LossReport& losses) const;
@@ -59,6 +61,7 @@ class BurstPlanner {
   const bool is_unattended_;
   BurstCutter cutter_;
   WriteActivity activity_;
+  bool have_logs_overtaken_ = false;
   Seq noted_ = 0;
   Seq settled_ = 0;
 };

@@ -122,7 +122,8 @@ Async<Entry> Staging::send_as(uint64_t number, Upload upload, Rank worker) {
   if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
   const uint64_t bytes = stored_bytes(upload.layout());
   const auto working = working_.insert(worker);
-  const auto grant = co_await scheduler_.begin(number, worker, bytes, upload.in_place());
+  const auto grant = co_await scheduler_.begin(
+      number, worker, bytes, upload.in_place() || (upload.is_log() && scheduler_.awaits_turn()));
   Result<Entry> uploaded = grant ? Result<Entry>() : Failure(grant.error());
   if (grant) {
     *upload.mutable_grant() = *grant;
@@ -173,6 +174,7 @@ void Staging::enqueue(const Step& put, ScaffoldPtr scaffold) {
   Upload request;
   *request.mutable_layout() = put.layout.to_stored();
   *request.mutable_attributes() = put.entry;
+  request.set_is_log(put.background);
   const VersionPtr& version = versions_[key_of(put)] =
       std::make_shared<Version>(Version{.worker = best_uploader(request, cluster_),
                                         .file = id_of(put.entry),
@@ -181,8 +183,10 @@ void Staging::enqueue(const Step& put, ScaffoldPtr scaffold) {
                                         .message = request.SerializeAsString()});
   scheduler_.change_backlog(version->worker, static_cast<int64_t>(version->bytes));
   Queue& queue = queues_[version->worker];
-  queue.waiting.push_back(version);
-  if (queue.runners == kFilesPerNode) return;
+  // The others may be waiting for the job's turn.
+  const bool overtakes = put.background && scheduler_.awaits_turn();
+  queue.waiting.insert(overtakes ? queue.waiting.begin() : queue.waiting.end(), version);
+  if (queue.runners >= kFilesPerNode && !overtakes) return;
   ++queue.runners;
   term_.spawn([this, &queue] { return run_queue(queue); });
 }
@@ -193,6 +197,7 @@ Task<> Staging::run_queue(Queue& queue) {
     queue.waiting.pop_front();
     scheduler_.change_backlog(version->worker, -static_cast<int64_t>(version->bytes));
     if (!version->abandoned) co_await upload(*version);
+    if (queue.runners > kFilesPerNode) break;
   }
   --queue.runners;
 }

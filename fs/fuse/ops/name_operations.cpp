@@ -69,10 +69,13 @@ void on_forget(fuse_req_t request, fuse_ino_t ino, uint64_t lookups) {
 
 void on_readlink(fuse_req_t request, fuse_ino_t ino) {
   const InodePtr inode = inode_of(request, ino);
-  const auto locked = inode->state.lock();
+  const Vfs& vfs = adapter_of(request).vfs;
+  auto locked = inode->state.lock();
   if (locked->is_unnamed()) return reply_error(request, {ESTALE});
-  ::fuse_reply_readlink(request,
-                        adapter_of(request).vfs.settings.links.in_mount(locked->entry.target()).c_str());
+  const std::string target = vfs.settings.links.in_mount(locked->entry.target());
+  locked.unlock();
+  vfs.links.note_read(*inode, target);
+  ::fuse_reply_readlink(request, target.c_str());
 }
 
 void make(fuse_req_t request, fuse_ino_t parent, std::string name, NewObject object) {

@@ -11,11 +11,19 @@ using Answer = AsyncReplies::Answer;
 
 // What libfuse hands to every handler.
 struct Adapter {
+  Adapter(const Vfs& parts, AsyncReplies replies, std::function<void(fuse_conn_info&)> negotiator,
+          Ledger& ledger, bool skips_flush)
+      : vfs(parts),
+        deferred(std::move(replies)),
+        negotiate(std::move(negotiator)),
+        cursors(parts.tree, ledger),
+        may_skip_flush(skips_flush) {}
+
   Vfs vfs;
   AsyncReplies deferred;
   std::function<void(fuse_conn_info&)> negotiate;
   DirectoryCursors cursors;
-  bool may_skip_flush = true;
+  bool may_skip_flush;
   // See ConnectionNote.
   uint64_t salt = 0;
   // Else requests on files come without a handle.

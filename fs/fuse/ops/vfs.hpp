@@ -4,6 +4,7 @@
 #include "fs/vfs/file/handle_table.hpp"
 #include "fs/vfs/file/implicit_handles.hpp"
 #include "fs/vfs/file/sparse_ops.hpp"
+#include "fs/vfs/names/link_watch.hpp"
 #include "fs/vfs/names/namespace_ops.hpp"
 #include "fs/vfs/resume/resumer.hpp"
 #include "fs/vfs/write/syncer.hpp"
@@ -15,6 +16,7 @@ struct Vfs {
   const Settings& settings;
   InodeTable& inodes;
   NamespaceOps& tree;
+  LinkWatch& links;
   Attributes& attributes;
   ExtendedAttributes& xattrs;
   HandleTable& files;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string_view>
 #include <utility>
 
 #include "fs/layer.hpp"
@@ -17,9 +19,10 @@ class WriteSession {
   WriteSession(Instant now, bool created, bool appends)
       : opened_(now), committed_(now), created_(created), appends_(appends) {}
 
-  void note_write(uint64_t bytes, bool at_end) {
-    bytes_in_tick_ += bytes;
-    bytes_since_commit_ += bytes;
+  void note_write(std::string_view bytes, bool at_end) {
+    bytes_in_tick_ += bytes.size();
+    bytes_since_commit_ += bytes.size();
+    is_in_lines_ = is_in_lines_.value_or(true) && bytes.ends_with('\n') && !bytes.contains('\0');
     only_grows_ = only_grows_ && at_end;
   }
   [[nodiscard]] bool appends() const { return appends_; }
@@ -33,7 +36,10 @@ class WriteSession {
   [[nodiscard]] bool in_background(Instant now) const { return is_log(now) || syncs_ > 1; }
   [[nodiscard]] bool is_log(Instant now) const {
     const bool slow = bytes_since_commit_ <= kSlowBytes * (1 + (now - committed_) / kTick);
-    const bool long_lived = created_ && now - opened_ > kLongOpen && ticks_with_writes_ >= 3;
+    // A redirected standard output is written in whole lines.
+    const bool long_lived =
+        created_ && (is_in_lines_ == true ? now - opened_ >= kLogInterval
+                                          : now - opened_ > kLongOpen && ticks_with_writes_ >= 3);
     return only_grows_ && slow && (appends_ || long_lived);
   }
   [[nodiscard]] bool log_is_due(Instant now) const { return is_log(now) && now - committed_ >= kLogInterval; }
@@ -55,6 +61,7 @@ class WriteSession {
   bool created_;
   bool appends_;
   bool only_grows_ = true;
+  std::optional<bool> is_in_lines_;
   size_t syncs_ = 0;
   uint64_t bytes_in_tick_ = 0;
   uint64_t bytes_since_commit_ = 0;

@@ -96,13 +96,18 @@ std::optional<Slices> Reader::try_read(Handle& handle, uint64_t offset, size_t s
   locked.unlock();
 
   fetcher_.budget().note_asked(size);
+  for (const ChunkRange& part : parts) asked_bytes_ += part.size;
   read_ahead(handle.inode, ahead);
   for (const ChunkRange& part : nearby) disk_read_ahead_.begin(part);
   Slices slices;
+  uint64_t from_disk = 0;
   for (const ChunkRange& part : parts) {
     auto slice = disk_read_ahead_.take(part);
+    const bool was_read_ahead = slice.has_value();
     if (!slice) slice = try_find(part);
     if (!slice) return std::nullopt;
+    // A chunk that is in memory has just been fetched, and is counted as that.
+    if (was_read_ahead || slice->memory == nullptr) from_disk += slice->size;
     note_served(part, *slice);
     slices.push_back(std::move(*slice));
   }
@@ -111,7 +116,7 @@ std::optional<Slices> Reader::try_read(Handle& handle, uint64_t offset, size_t s
   note_delivery(*locked, parts);
   if (!slices.empty() && slices.back().file && slices.back().file != handle.last_file)
     handle.last_file = keep_open(slices.back().file);
-  for (const Slice& slice : slices) local_bytes_ += slice.size;
+  local_bytes_ += from_disk;
   return slices;
 }
 

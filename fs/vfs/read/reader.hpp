@@ -39,6 +39,8 @@ class Reader {
   [[nodiscard]] FillTrigger& watch() { return watch_; }
 
   [[nodiscard]] uint64_t local_bytes() const { return local_bytes_; }
+  // By the kernel, wherever they have come from.
+  [[nodiscard]] uint64_t asked_bytes() const { return asked_bytes_; }
   // For whoever hands the bytes over, since only that touches the disk.
   [[nodiscard]] TimeHistogram& local_times() { return local_times_; }
 
@@ -67,6 +69,7 @@ class Reader {
   std::deque<AncestorChain> busy_folders_;
   AsyncCondVar folder_became_busy_;
   std::atomic<uint64_t> local_bytes_ = 0;
+  std::atomic<uint64_t> asked_bytes_ = 0;
   TimeHistogram local_times_;
 };
 

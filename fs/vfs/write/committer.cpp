@@ -304,6 +304,8 @@ Task<> Committer::watch_open_files() {
       if (!state.session.log_is_due(now) || (!state.dirty.has_changes() && state.unconfirmed == 0) ||
           locked->view().size() == 0)
         continue;
+      // Its last version may be from before it proved to be a log.
+      if (!state.dirty.has_changes()) state.dirty.touch(locked->entry.mtime());
       cluster_.loop().spawn([this, inode]() -> Task<> { std::ignore = co_await commit(inode, true); });
     }
     if (!writing.directories().empty())

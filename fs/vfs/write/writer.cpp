@@ -173,7 +173,7 @@ Writer::Attempt Writer::add_to_dirty(Handle& handle, uint64_t offset, std::strin
   // The lock keeps whatever the program does next waiting for the rest.
   if (acknowledge && !(handle.outdates_pages && locked->has_pages)) acknowledge();
   state.dirty.sum(extent, data);
-  state.session.note_write(data.size(), offset == locked->view().size());
+  state.session.note_write(data, offset == locked->view().size());
   if (!locked->with_dirty) locked->with_dirty = locked->content;
   locked->with_dirty->put(extent);
   handle.wrote = true;

@@ -65,7 +65,7 @@ def test_small_files_are_packed_and_a_folder_is_filled_from_peers_many_at_a_time
     wait_for(lambda: data.held(a, data.names) == 600, "the fill")
     assert job.total("read_bytes", "backing") == 602 * 1000
     assert a.status()["sources"]["peer_requests"] < 150
-    assert len(os.listdir(a.cache / "cistern-cache/data")) <= 2
+    assert len(os.listdir(a.cache / "cistern-cache/data")) <= 3
     assert a.status()["cache"]["home_bytes"] + a.status()["cache"]["copy_bytes"] < 800 * 1000
     before = a.read_bytes("peer")
     data.read(a)

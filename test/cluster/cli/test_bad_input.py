@@ -62,10 +62,10 @@ def test_a_mount_point_or_cache_inside_the_backing_directory(refuse, store, fold
     assert os.listdir(store.disk) == []
 
 
-def test_a_cache_in_use_by_another_daemon(refuse, start):
+def test_a_cache_in_use_by_another_daemon_is_not_recovered(start):
     (node,) = start(1)
     (node / "file").write_bytes(b"data")
-    refuse(1, "in use by another daemon", "--cache", node.cache)
+    assert "in use by another daemon" in cistern("recover", "--cache", node.cache, check=False).stderr
     assert (node / "file").read_bytes() == b"data"
 
 
@@ -132,4 +132,4 @@ def test_a_command_on_what_is_no_mount(folder, command):
     result = cistern(command, folder, check=False)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "not one of your Cistern mounts" in result.stderr
-    assert cistern(command, check=False).returncode == 2
+    assert cistern(command, check=False).returncode == (0 if command == "status" else 2)

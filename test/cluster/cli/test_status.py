@@ -75,7 +75,7 @@ def test_all_nodes_are_shown_and_one_that_is_silent_is_named(start, store):
     (c / "data").read_bytes()
     statuses = json.loads(cistern("status", c.path, "--all", "--json").stdout)
     assert [status["pid"] for status in statuses] == [node.pid for node in job]
-    assert re.search(r"1.0 MiB \(\d+%\) from the backing store", cistern("status", a.path, "--all").stdout)
+    assert "1.0 MiB from the backing store" in cistern("status", a.path, "--all").stdout
     with c.stopped():
         assert "2  does not answer" in cistern("status", a.path, "--all").stdout
         assert "does not answer" in cistern("status", c.path, check=False).stderr
@@ -106,7 +106,7 @@ def test_a_name_stays_text_in_the_job_directorys_status(start, store):
     os.mkdir(os.fsencode(a.path) + b'/"\n\xff\x1b')
     job_directory = store.path / ".cistern/default"
     wait_for(lambda: r'"\x0a\xff\x1b' in cistern("status", "--job-dir", job_directory, check=False).stdout, "the note")
-    assert str(job_directory) in cistern("status", "--job-dir", store.path, check=False).stderr
+    assert str(job_directory) in cistern("status", "--job-dir", store.path).stdout
 
 
 def test_long_waits_draw_progress_on_a_terminal_only(start, store, folder):

@@ -162,6 +162,7 @@ def test_a_log_and_a_database_held_open_all_job_hold_nothing_back(start, store):
     assert snapshot(store.disk) == snapshot(a.path)
 
 
+@pytest.mark.slow
 def test_a_job_that_always_has_some_file_open_still_drains(start, store):
     (store.disk / "samples").mkdir()
     job = start(2)

@@ -52,6 +52,7 @@ def test_one_file_goes_to_peers_whose_caches_are_no_larger(start, store):
     assert_all_agree(job, store)
 
 
+@pytest.mark.slow
 def test_on_two_nodes_a_closed_file_keeps_both_its_copies(plan_job, store):
     a, b = start_with_small_writer(plan_job, 2, "--peer-timeout", 3)
     store.set(fail_create=errno.EIO)

@@ -70,6 +70,7 @@ def test_a_short_period_is_found_and_outlasts_its_bursts_in_the_report(start):
     assert [item["bytes"] for item in checkpoints["latest"]] == [2 * MIB] * 6
 
 
+@pytest.mark.slow
 def test_a_periodic_checkpoint_is_spread_over_its_share_of_the_interval_until_someone_waits(start, store):
     job = start(2, "--drain-overlap", "80%")
     saver = find_rhythm(job, 6, 8 * MIB)
@@ -86,6 +87,7 @@ def test_a_periodic_checkpoint_is_spread_over_its_share_of_the_interval_until_so
 
 
 @pytest.mark.parametrize(("nodes", "options"), [(1, ()), (2, ("--copies", 1))])
+@pytest.mark.slow
 def test_data_without_a_second_copy_is_not_paced(start, nodes, options):
     saver = find_rhythm(start(nodes, "--drain-overlap", 1, *options), 4, 4 * MIB)
     saver.save()
@@ -161,6 +163,7 @@ def test_prefetch_pauses_during_a_burst(start, store, folder):
     wait_for(lambda: a.read_bytes("backing") + a.read_bytes("peer") >= 400 * 50_000, "the prefetch")
 
 
+@pytest.mark.slow
 def test_it_warns_when_the_drain_falls_behind(start, store):
     job = start(2)
     saver = find_rhythm(job, 3, 2 * MIB)

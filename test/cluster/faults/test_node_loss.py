@@ -101,6 +101,7 @@ def test_a_lock_that_was_lost_with_the_node_fails_its_writer(start, store):
     assert (b / "db").read_bytes() == b"other"
 
 
+@pytest.mark.slow
 def test_a_node_that_is_lost_while_the_store_is_full_is_got_over_when_there_is_room(start, store):
     a, b = start(2, *QUICK)
     store.set(fail_write=errno.EDQUOT)

@@ -166,9 +166,8 @@ def test_a_name_that_nodes_take_in_turn_is_never_removed_twice(start, kills):
 
 
 def test_a_file_that_was_closed_just_before_is_not_overtaken_by_its_marker(start, store):
+    (store.disk / "step").mkdir()
     job = start(3)
-    (job[0] / "step").mkdir()
-    job[0].drain()
     with open(job[2] / "step/shard", "wb", 0) as shard:
         shard.write(b"whole")
         # Its FLUSH is that of a `close`, and its release has yet to come.

@@ -7,6 +7,8 @@ import socket
 import stat
 from pathlib import Path
 
+import pytest
+
 from checks import assert_all_agree
 from harness import blob, cistern, wait_for
 
@@ -23,6 +25,7 @@ def test_a_daemon_with_another_secret_is_refused_and_logged(start, store, folder
     assert job[0].status()["epoch"] == 1
 
 
+@pytest.mark.slow
 def test_garbage_on_a_daemons_port_is_refused_and_logged(start, store):
     job = a, b = start(2)
     if "UCX 1.13 aborts" in a.log():

@@ -43,7 +43,12 @@ def test_ending_at_once_loses_nothing_and_leaves_only_what_is_cached(start, stor
     for node in job:
         assert not is_mounted(node.path)
         left = {file.name.split("-")[0] for file in (node.cache / "cistern-cache").rglob("*")}
-        assert left - {"data", "catalogue", "chunks", "segment"} == {"cisternd.log", "format", "id", "stderr.log"}
+        assert left - {"data", "catalogue", "chunks", "locations", "segment"} == {
+            "cisternd.log",
+            "format",
+            "id",
+            "stderr.log",
+        }
 
 
 def test_a_signal_saves_even_a_file_that_is_still_open(start, store):

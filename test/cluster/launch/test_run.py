@@ -208,7 +208,7 @@ def test_a_later_job_is_told_what_a_killed_one_has_left(tasks, store, nodes, wip
         shutil.rmtree(cache)
 
     printed = [tasks.finish(task).stderr for task in launch("ls {0}; echo > {0}/new", 78)]
-    assert ("ck/shard" in printed[0], caches[0] in printed[0]) == (True, True)
+    assert "ck/shard" in printed[0] and caches[0] in printed[0]
     if not wiped:
         tasks.run("cistern", "recover")
         assert ((store.disk / "ck/shard").read_text(), (store.disk / ".cistern").exists()) == ("lost\n", False)
@@ -249,7 +249,10 @@ def test_the_daemon_runs_on_the_steps_cpus_or_those_given_and_the_command_keeps_
 def test_old_default_caches_go_unless_they_hold_something(tasks, store):
     (store.disk / "data").write_text("data")
     store.set(fail_write=errno.EIO)
-    task = tasks.spawn(*run(store, "grep -q . m/data; echo > m/file; echo; cat", "--job", "default"), env=slurm_task())
+    task = tasks.spawn(
+        *run(store, "grep -q . m/data; echo > m/file; echo; cat", "--job", "default"),
+        env=slurm_task(job=10**7 + os.getpid()),
+    )
     task.stdout.readline()
     tasks.kill()
     store.set(fail_write=0)

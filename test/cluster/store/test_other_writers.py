@@ -229,6 +229,7 @@ def test_a_patch_of_a_file_that_has_been_replaced_goes_beside_it(start, store):
     assert [(store.disk / name).read_bytes() for name in visible(store.disk)] == [b"replaced", b"F"]
 
 
+@pytest.mark.slow
 def test_what_holds_the_drain_for_long_is_told_to_the_job_once_with_its_remedy(tasks, store):
     script = "ls m; echo; read go; echo ours > m/file; cat"
     task = tasks.spawn("cistern", "run", "--on-conflict", "hold", store.path, "m", "--", "sh", "-ec", script)

@@ -129,7 +129,7 @@ TEST_CASE("a file that grows slowly becomes a log, and one that grows fast or st
     WriteSession session({}, true, false);
     Instant now;
     for (int tick = 0; tick < 120; ++tick, now += WriteSession::kTick) {
-      if (bytes_in_tick(tick) > 0) session.note_write(bytes_in_tick(tick), true);
+      if (bytes_in_tick(tick) > 0) session.note_write(std::string(bytes_in_tick(tick), 'x'), true);
       session.tick(now);
     }
     return session.log_is_due(now);

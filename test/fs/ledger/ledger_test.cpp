@@ -49,7 +49,9 @@ TEST_CASE("a note that is being replaced when its process is killed is there in 
     Ledger ledger(memory);
     Ledger::Note note = ledger.add(of_length(0));
     const pid_t writer = ::fork();
-    for (size_t length = 1; writer == 0; ++length) note = ledger.add(of_length(length % 1000));
+    if (writer == 0) {
+      for (size_t length = 1;; ++length) note = ledger.add(of_length(length % 1000));
+    }
     std::ignore = note.release();
     std::this_thread::sleep_for(std::chrono::microseconds(500 + 100 * round));
     ::kill(writer, SIGKILL);

@@ -5,6 +5,28 @@
 
 namespace {
 
+// RocksDB syncs a log only if its file says that any thread may.
+class SyncedAnywhere final : public rocksdb::EnvWrapper {
+ public:
+  using EnvWrapper::EnvWrapper;
+
+  rocksdb::Status NewWritableFile(const std::string& name, std::unique_ptr<rocksdb::WritableFile>* file,
+                                  const rocksdb::EnvOptions& options) override {
+    rocksdb::Status status = target()->NewWritableFile(name, file, options);
+    if (status.ok()) *file = std::make_unique<File>(std::move(*file));
+    return status;
+  }
+
+ private:
+  struct File final : rocksdb::WritableFileWrapper {
+    explicit File(std::unique_ptr<WritableFile> file)
+        : WritableFileWrapper(file.get()), owned(std::move(file)) {}
+    [[nodiscard]] bool IsSyncThreadSafe() const override { return true; }
+
+    std::unique_ptr<WritableFile> owned;
+  };
+};
+
 rocksdb::Env* environment_in_memory = nullptr;
 
 }  // namespace
@@ -16,5 +38,5 @@ rocksdb::Env* rocksdb::Env::Default() {
 }
 
 void cistern::simulation::keep_databases_in_memory() {
-  environment_in_memory = rocksdb::NewMemEnv(rocksdb::Env::Default());
+  environment_in_memory = new SyncedAnywhere(rocksdb::NewMemEnv(rocksdb::Env::Default()));
 }

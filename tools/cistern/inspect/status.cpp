@@ -4,6 +4,7 @@
 #include "daemon/status/job_note.hpp"
 #include "tools/cistern/client/client.hpp"
 #include "tools/cistern/client/commands.hpp"
+#include "tools/cistern/inspect/job_list.hpp"
 #include "tools/cistern/inspect/status_text.hpp"
 
 namespace cistern::cli {
@@ -47,27 +48,28 @@ Result<std::string> status_of_job(const StatusOptions& options) {
                 "there is no status in {}: its job is starting, was killed as it started, or ended without a "
                 "node that it had lost",
                 name);
-  std::string others;
-  for (const auto& folder :
-       {std::filesystem::path(options.job_dir), std::filesystem::path(options.job_dir) / ".cistern"}) {
-    for (const auto& item : std::filesystem::directory_iterator(folder, error)) {
-      if (others.size() < 400 && exists(item.path() / "status", error))
-        others += (others.empty() ? "; these have one: " : ", ") + printable(item.path().native());
-    }
-  }
+  if (const Json jobs = list_jobs_on(options.job_dir); !jobs.empty())
+    return options.as_json ? to_line(jobs) : describe_job_list(jobs);
   return fail(ESHUTDOWN,
-              "there is no status in {}: its job has drained and ended, or has not started, or that is not "
-              "its BACKING/.cistern/JOB{}",
-              name, others);
+              "there is no status in {}: its jobs have drained and ended, or have not started, or that is "
+              "neither BACKING nor BACKING/.cistern/JOB",
+              name);
+}
+
+std::string status_of_user(const StatusOptions& options) {
+  const Json jobs = list_own_mounts();
+  return options.as_json ? to_line(jobs) : jobs.empty() ? "you have no mounts\n" : describe_job_list(jobs);
 }
 
 int show_status(const StatusOptions& options) {
-  if (options.mount_point.empty() == options.job_dir.empty())
+  if (!options.mount_point.empty() && !options.job_dir.empty())
     return conclude({kWrongUsage, "give either MOUNTPOINT or --job-dir; see `cistern status --help`"});
   if (const Outcome acting = act_as(options.user); acting.status != kDone) return conclude(acting);
   const bool redraws = options.watches && !options.as_json && ::isatty(STDOUT_FILENO) != 0;
   for (bool first = true;; first = false) {
-    const auto text = options.job_dir.empty() ? status_of_mount(options) : status_of_job(options);
+    const auto text = !options.job_dir.empty()      ? status_of_job(options)
+                      : options.mount_point.empty() ? status_of_user(options)
+                                                    : status_of_mount(options);
     if (!text)
       return conclude({!first && text.error().code == ESHUTDOWN ? kDone : kFailed, text.error().text()});
     fmt::print("{}{}", redraws ? "\033[H\033[J" : first || options.as_json ? "" : "\n", *text);
@@ -85,11 +87,14 @@ Command add_status(CLI::App& app) {
   parser->footer(
       "cistern status /tmp/data --all --watch\ncistern status --job-dir "
       "/lustre/project/.cistern/slurm-4711.0");
-  parser->add_option("MOUNTPOINT", options->mount_point, "As it was given to `mount`, `run` or `start`")
+  parser
+      ->add_option("MOUNTPOINT", options->mount_point,
+                   "As it was given to `mount`, `run` or `start` (default: list your mounts, on any machine)")
       ->type_name("");
   parser
       ->add_option("--job-dir", options->job_dir,
-                   "Instead of MOUNTPOINT, on any machine: the last status of the job that meets there")
+                   "Instead of MOUNTPOINT, on any machine: the last status of the job that meets there; for "
+                   "BACKING, a list of its jobs")
       ->type_name("DIR");
   parser->add_flag("--all", options->all, "Every node of the job");
   parser->add_flag("--watch", options->watches, "Again every second, until the job ends");

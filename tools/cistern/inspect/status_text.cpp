@@ -18,14 +18,17 @@ std::string row(std::string_view label, fmt::format_string<Values...> format, Va
   return fmt::format("{:<13}{}\n", label, fmt::format(format, std::forward<Values>(values)...));
 }
 
-std::string reads_row(const BySource<uint64_t>& reads) {
-  const auto all = static_cast<double>(reads.local + reads.peer + reads.backing);
-  if (all == 0) return row("read", "nothing yet");
-  const auto share = [&](uint64_t bytes) {
-    return fmt::format("{} ({:.0f}%)", format_size(bytes), 100 * static_cast<double>(bytes) / all);
-  };
-  return row("read", "{} local, {} from peers, {} from the backing store", share(reads.local),
-             share(reads.peer), share(reads.backing));
+std::string reads_row(const NodeStatus& status) {
+  const BySource<uint64_t>& reads = status.read_bytes;
+  if (reads.local + reads.peer + reads.backing + status.asked_bytes == 0) return row("read", "nothing yet");
+  const std::string of_neighbours =
+      status.neighbour_bytes == 0
+          ? ""
+          : fmt::format(", {} from other jobs' caches", format_size(status.neighbour_bytes));
+  return row("read", "{} by programs{}", format_size(status.asked_bytes),
+             status.hit_rate ? fmt::format(", with a hit rate of {:.0f}%", 100 * *status.hit_rate) : "") +
+         row("fetched", "{} from the backing store, {} from peers{}", format_size(reads.backing),
+             format_size(reads.peer), of_neighbours);
 }
 
 std::string bypass_row(const BypassStatus& bypass) {
@@ -133,6 +136,7 @@ std::string describe_pacing(const NodeDrain& drain) {
       {"short_of_space", "a cache is short of space"},
       {"waited_for", "someone waits for it"},
       {"ending", "the job may end soon"}};
+  if (drain.awaits_turn) return "waits for other jobs' drains, for --coordinate";
   const auto& haste = drain.unpaced_because;
   if (!haste) return fmt::format("aims to drain within {:g}% of the interval", 100 * drain.overlap_target);
   const auto reason = kReasons.find(*haste);
@@ -223,8 +227,8 @@ std::string describe_node(const NodeStatus& status) {
   text += row("node", "rank {} on {}, pid {}{}", status.rank, status.host, status.pid,
               status.in_touch ? "" : "; out of touch with the job");
   if (status.restarts > 0) text += row("restarts", "{}; the log has the causes", status.restarts);
-  text += reads_row(status.read_bytes) + row("", "({})", status.read_bytes_note) + bypass_row(status.bypass);
-  text += row("cache", "{} that it serves to the job, {} copied from peers, {} written here, out of {}",
+  text += reads_row(status) + row("", "({})", status.read_bytes_note) + bypass_row(status.bypass);
+  text += row("cache", "{} that it serves to the job, {} in copies, {} written here, out of {}",
               format_size(cache.home_bytes), format_size(cache.copy_bytes), format_size(cache.written_bytes),
               format_size(cache.capacity_bytes));
   text += tier_rows(cache.tiers) + source_rows(status.sources) + (status.plan ? plan_rows(*status.plan) : "");
@@ -245,8 +249,8 @@ std::string describe_node(const NodeStatus& status) {
 std::string describe_nodes(const Json& statuses) {
   constexpr std::string_view kColumns = "{:>4}  {:<16} {:>11} {:>11} {:>11} {:>11} {:>11}\n";
   std::string table =
-      fmt::format(kColumns, "rank", "host", "read local", "from peers", "from store", "cached", "undrained");
-  BySource<uint64_t> reads;
+      fmt::format(kColumns, "rank", "host", "read", "from peers", "from store", "cached", "undrained");
+  NodeStatus total;
   BypassStatus bypass;
   std::optional<NodeStatus> any;
   std::string alerts;
@@ -260,15 +264,19 @@ std::string describe_nodes(const Json& statuses) {
     alerts += alert_rows(status, fmt::format("on rank {}: ", status.rank));
     const auto& own = status.read_bytes;
     const CacheStatus& cache = status.cache;
-    for (size_t source = 0; source < kSources.size(); ++source) reads.at(source) += own.at(source);
+    for (size_t source = 0; source < kSources.size(); ++source) total.read_bytes.at(source) += own.at(source);
+    total.asked_bytes += status.asked_bytes;
+    total.neighbour_bytes += status.neighbour_bytes;
     bypass.read_bytes += status.bypass.read_bytes;
     bypass.mapped_bytes += status.bypass.mapped_bytes;
-    table += fmt::format(kColumns, status.rank, status.host, format_size(own.local), format_size(own.peer),
-                         format_size(own.backing), format_size(cache.home_bytes + cache.copy_bytes),
+    table += fmt::format(kColumns, status.rank, status.host, format_size(status.asked_bytes),
+                         format_size(own.peer), format_size(own.backing),
+                         format_size(cache.home_bytes + cache.copy_bytes),
                          format_size(status.drain.pending_bytes));
   }
   if (!any) return table;
-  return job_rows(*any) + reads_row(reads) + row("", "({})", any->read_bytes_note) + bypass_row(bypass) +
+  total.hit_rate = hit_rate_of(total.asked_bytes, total.read_bytes.backing);
+  return job_rows(*any) + reads_row(total) + row("", "({})", any->read_bytes_note) + bypass_row(bypass) +
          drain_rows(any->drain, any->drain.job_pending_bytes, any->ending, true) + checkpoint_rows(*any) +
          alerts + "\n" + table;
 }

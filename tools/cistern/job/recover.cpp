@@ -32,10 +32,27 @@ int await_recovery(pid_t child) {
   return conclude({kDataRemains, "the daemon that was to recover a cache died; run the same command again"});
 }
 
+// Where several jobs have used a folder, those of them that are dead.
+std::vector<std::string> with_partitions(const std::vector<std::string>& given) {
+  std::vector<std::string> caches;
+  for (const std::string& one : given) {
+    std::error_code error;
+    auto partitions =
+        partitions_in(std::filesystem::exists(one, error) ? one : one.substr(0, one.rfind(':')));
+    const bool is_shared = partitions.size() > 1;
+    std::erase_if(partitions,
+                  [](const auto& partition) { return !was_left_by_dead_daemon(main_cache_of(partition)); });
+    if (is_shared) caches.insert(caches.end(), partitions.begin(), partitions.end());
+    if (!is_shared || partitions.empty()) caches.push_back(one);
+  }
+  return caches;
+}
+
 // All at once, since each may have data that another's journal needs.
 int recover_caches(RecoverOptions options) {
   // CISTERN_CACHE may give only a size.
   std::erase_if(options.caches, [](const std::string& cache) { return cache.starts_with(':'); });
+  options.caches = with_partitions(options.caches);
   if (options.caches.empty()) {
     for (const auto& cache : find_dead_caches(options.scratch)) options.caches.push_back(cache);
   }

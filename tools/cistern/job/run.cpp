@@ -54,7 +54,7 @@ Command add_run(CLI::App& app, const Words& own, const Words& command) {
   parser->footer(
       "srun cistern run --in-place /lustre/project -- python train.py\n"
       "srun cistern run /lustre/project /tmp/data -- python train.py --data /tmp/data/imagenet\n"
-      "mpirun cistern run --in-place /datasets -- cistern run --in-place /lustre/runs -- ./train");
+      "mpirun cistern run --in-place /datasets --in-place /lustre/runs -- ./train");
   declare_mount_options(*parser, *options, Starter::kRun);
   return {parser, [=] {
             const int refusal = conclude(check_reach(*parser, *options, command));
