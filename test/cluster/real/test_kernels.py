@@ -59,9 +59,16 @@ def test_files_are_read_mapped_and_written_in_a_mount(node):
     assert_used(node)
 
 
-def test_a_mount_goes_on_from_a_killed_daemon(node):
+@pytest.mark.parametrize("place", ["--in-place", MOUNT])
+def test_a_program_goes_on_when_its_daemon_is_killed(node, place):
+    root = STORE if place == "--in-place" else MOUNT
+    node.run(f"cistern run {STORE} {place} -- {WORK} outlive_daemons {root}")
+    node.run(f"{WORK} verify {STORE}/endured/file endured 3000000; rm -r {STORE}/endured")
+
+
+def test_a_mount_goes_on_from_one_that_was_killed(node):
     node.run(f"cistern mount {STORE} {MOUNT} --drain-limit 10KB/s; {WORK} write {MOUNT}/orphan orphan 9000000")
-    node.run(f"kill -KILL {status_of(node)['pid']}; cistern mount {STORE} {MOUNT}; cistern unmount {MOUNT}")
+    node.run(f"pkill -KILL -u runner -x cistern-super; cistern mount {STORE} {MOUNT}; cistern unmount {MOUNT}")
     node.run(f"{WORK} verify {STORE}/orphan orphan 9000000")
 
 

@@ -176,7 +176,7 @@ def test_a_peer_that_goes_in_mid_transfer_costs_no_byte(job, end):
     reading = reader.spawn(f"cmp {MOUNT}/data {job.backing}/data")
     wait_for(lambda: packets_received(reader)[0] > before + 500, "the transfers to begin", 120)
     if end == "killed":
-        victim.run(f"kill -KILL {pid}")
+        victim.run(f"kill -KILL $(ps -o ppid= {pid})")
     else:
         victim.cut_power()
     assert not reading.ended.done()

@@ -1,12 +1,18 @@
 """What programs do in the guests: `workloads.py FUNCTION ARGUMENT...`. A file's bytes follow from a seed."""
 
+import fcntl
+import json
 import mmap
 import os
 import random
+import signal
 import stat
+import subprocess
 import sys
+import threading
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 MIB = 1 << 20
@@ -90,6 +96,38 @@ def mix_writes(folder):
     os.close(writer)
     assert path.read_bytes()[:4] == b"cmda"
     path.unlink()
+
+
+def outlive_daemons(root):
+    """Kills the daemon three times, under a descriptor, a mapping, a lock, a working directory and a thread's calls."""
+
+    def status():
+        return json.loads(subprocess.check_output(["cistern", "status", "--json", root]))
+
+    def keep_calling():
+        while not done.is_set():
+            os.mkdir("draft")
+            os.rename("draft", "final")
+            os.rmdir("final")
+
+    os.mkdir(f"{root}/endured")
+    os.chdir(f"{root}/endured")
+    data, done = content("endured", 3_000_000), threading.Event()
+    with open("file", "wb", 0) as file, open(f"{root}/data/large", "rb") as large, ThreadPoolExecutor() as pool:
+        mapping = mmap.mmap(large.fileno(), 0, prot=mmap.PROT_READ)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        calling = pool.submit(keep_calling)
+        try:
+            for part in range(3):
+                file.write(data[part * 1_000_000 :][:1_000_000])
+                os.kill(status()["pid"], signal.SIGKILL)
+                assert os.listdir("/proc/self/cwd")
+        finally:
+            done.set()
+        calling.result()
+        assert mapping[:] == content("large", len(mapping))
+        assert subprocess.run(["flock", "-n", "file", "true"], check=False).returncode == 1
+    assert status()["restarts"] == 3
 
 
 def tree(root):
