@@ -318,9 +318,11 @@ def test_after_repeated_crashes_it_gives_up_says_why_and_leaves_nobody_hanging(s
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         while node.alive():
             with open(children) as file:
-                for daemon in file.read().split():
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(int(daemon), signal.SIGKILL)
+                for child in file.read().split():
+                    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                        # LeakSanitizer's helper is a child too, which an ending process would await for ever.
+                        if pathlib.Path(f"/proc/{child}/comm").read_text() == "cisternd\n":
+                            os.kill(int(child), signal.SIGKILL)
     node.wait_for_exit()
     refused(errno.ENOTCONN, (node / "file").touch)
     result = cistern("drain", node.path, check=False)
