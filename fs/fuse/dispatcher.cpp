@@ -38,6 +38,11 @@ int refusal_of(const Request& request, const Error& error) {
   }
 }
 
+BlockingPool& pool_for(const Request& request, const Vfs& vfs) {
+  const uint32_t opcode = request.header().opcode;
+  return opcode == FUSE_READ ? vfs.replies : opcode == FUSE_WRITE ? vfs.late_writes : vfs.late_requests;
+}
+
 }  // namespace
 
 void Dispatcher::dispatch(const Request& request) {
@@ -66,8 +71,7 @@ Task<> Dispatcher::restore_and_process(Request request, std::optional<uint64_t> 
   }
   if (!is_finished_) {
     ++processing_;
-    BlockingPool& pool = request.header().opcode == FUSE_WRITE ? vfs_.late_writes : vfs_.late_requests;
-    co_await pool.run([&] {
+    co_await pool_for(request, vfs_).run([&] {
       if (refusal == 0) return request.process(session_);
       // An earlier daemon may have opened a file for it.
       vfs_.files.release(HandleId{request.header().unique});

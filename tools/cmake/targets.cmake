@@ -11,6 +11,11 @@ if(CISTERN_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  # GCC would guard each of UBSan's notes as a global, and every start would register a million of them.
+  # UBSan and the assertions check the bounds of global arrays anyway.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=asan-globals=0>)
+  # Nor need those notes be relocated.
+  add_link_options($<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-no-pie>)
 endif()
 
 if(CISTERN_SANITIZE_THREADS)

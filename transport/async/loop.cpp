@@ -1,7 +1,6 @@
 #include "transport/async/loop.hpp"
 
 #include <fcntl.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <boost/asio/co_spawn.hpp>
@@ -16,6 +15,8 @@
 #include <map>
 #include <optional>
 #include <vector>
+
+#include "transport/base/spinner.hpp"
 
 namespace cistern {
 namespace asio = boost::asio;
@@ -220,6 +221,7 @@ void Loop::run() {
   // Now, while there are descriptors to be had.
   if (!state_->wake_up) state_->wake_up.emplace(context);
   const auto keep_running = asio::make_work_guard(context.get_executor());
+  Spinner spinner;
   for (Instant last_event = Clock::now(); !context.stopped();) {
     const Instant now = Clock::now();
     const bool rang = state_->expire_timers(now);
@@ -227,8 +229,9 @@ void Loop::run() {
     const bool handled = context.poll_one() > 0;
     const bool polled = state_->poll();
     if (!rang && !handled && !polled) {
-      if (now - last_event < kSpin || !state_->arm_pollers()) {
-        ::sched_yield();
+      if (now - last_event < kSpin && spinner.spin()) continue;
+      if (!state_->arm_pollers()) {
+        std::this_thread::yield();
         continue;
       }
       state_->set_wake_up();

@@ -30,6 +30,7 @@ struct Vfs {
   Locks& locks;
   Locator& locator;
   Resumer& resumer;
+  // The only pool whose threads may splice, since they end before the session.
   BlockingPool& replies;
   // For requests that had to wait for the resumer.
   BlockingPool& late_requests;

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <poll.h>
-#include <sched.h>
 #include <sys/eventfd.h>
 
 #include <array>
@@ -133,10 +132,8 @@ bool RequestThreads::listen() {
     ++roles->listening;
     roles.unlock();
     for (const Instant end = Clock::now() + (is_modest ? kModestSpin : kListenerSpin);
-         !is_asked && Clock::now() < end;) {
-      ::sched_yield();
+         !is_asked && Clock::now() < end && spinner_.spin();)
       is_asked = await_request(0);
-    }
     roles.relock();
     // While others take requests and soon come back, the kernel would wake this one for each.
     const bool is_needed = roles->requests == before || long_requests_ > 0;

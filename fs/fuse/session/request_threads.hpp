@@ -9,6 +9,7 @@
 #include "fs/fuse/session/releases.hpp"
 #include "fs/fuse/session/request.hpp"
 #include "fs/ledger/ledger.hpp"
+#include "transport/base/spinner.hpp"
 #include "transport/base/synchronized.hpp"
 #include "transport/base/unique_fd.hpp"
 
@@ -63,6 +64,7 @@ class RequestThreads {
   std::atomic<bool> stopping_ = false;
   // Reads and large writes that are being answered.
   std::atomic<size_t> long_requests_ = 0;
+  Spinner spinner_;
   Synchronized<Roles> roles_;
   std::condition_variable wanted_;
 };

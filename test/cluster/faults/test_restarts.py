@@ -92,6 +92,20 @@ def kill_while(job, work, kills):
     return [one.result() for one in running]
 
 
+def test_reads_that_are_under_way_are_repeated_and_leak_no_pipe(start):
+    """The leak shows under the sanitizer, when the job ends."""
+
+    def read(stop):
+        with open(job[0] / "file", "rb", 0) as file:
+            while not stop.is_set():
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                assert os.pread(file.fileno(), len(data), 0) == data
+
+    data, job = blob("data", 4 * MIB), start(1, "--drain-every", "1h")
+    (job[0] / "file").write_bytes(data)
+    kill_while(job, [read] * 4, 2)
+
+
 def save_and_check(root, name, stop):
     """Any call that is lost, fails or is made twice shows. Returns the number of steps."""
     step = 0

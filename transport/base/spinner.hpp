@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include "transport/base/time.hpp"
+
+namespace cistern {
+
+// Keeps threads awake for work that is about to come, which is quicker than waking them. That holds only
+// while no program computes on their cores: a thread that has yielded to one waits out its whole time slice,
+// where a sleeping thread would be let in at once. Thread-safe.
+class Spinner {
+ public:
+  // Yields the core. Returns false if the thread had better sleep.
+  bool spin() {
+    const Instant before = Clock::now();
+    if (!pays_at(before)) return false;
+    std::this_thread::yield();
+    note_yield(before, Clock::now());
+    return true;
+  }
+
+  [[nodiscard]] bool pays_at(Instant now) const {
+    return now >= rests_until_.load(std::memory_order_relaxed);
+  }
+
+  void note_yield(Instant from, Instant to) {
+    if (to - from >= kTimeSlice) rests_until_ = to + std::min(kRestOverLoss * (to - from), kLongestRest);
+  }
+
+ private:
+  static constexpr Duration kTimeSlice = 700us;
+  // So finding out that the cores are still taken costs 2% of the time.
+  static constexpr int kRestOverLoss = 50;
+  static constexpr Duration kLongestRest = 500ms;
+
+  std::atomic<Instant> rests_until_;
+};
+
+}  // namespace cistern
