@@ -1,3 +1,4 @@
+import collections
 import os
 import shutil
 import subprocess
@@ -12,6 +13,17 @@ from harness import Guest, Hosts, Job, SlowStore, Tasks
 DEADLINE_SECONDS = 150
 
 pytest.register_assert_rewrite("checkpoints", "checks")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Before `-m` selects."""
+    seen = collections.Counter()
+    for item in items:
+        if (sampled := item.get_closest_marker("sampled")) and not item.get_closest_marker("slow"):
+            if seen[item.function] % sampled.args[0]:
+                item.add_marker(pytest.mark.slow)
+            seen[item.function] += 1
 
 
 @pytest.hookimpl(hookwrapper=True)

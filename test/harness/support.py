@@ -18,7 +18,8 @@ UNPACKED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "cis
 MIB = 1 << 20
 
 # Protocol Buffers' headers annotate containers that its uninstrumented library then grows.
-os.environ.setdefault("ASAN_OPTIONS", "detect_container_overflow=0")
+# Deep stacks, which are mostly Asio's, make each allocation slow.
+os.environ.setdefault("ASAN_OPTIONS", "detect_container_overflow=0:malloc_context_size=10")
 # A shell has its background jobs ignore it, and so all that they start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # These may run inside a job, but are no part of it.

@@ -107,6 +107,7 @@ def test_a_file_that_all_read_at_once_is_sent_only_twice_by_its_home(start, stor
 
 
 @pytest.mark.parametrize("mode", ["auto", "peers"])
+@pytest.mark.sampled(2)
 def test_a_slow_peer_is_avoided_while_it_is_slow_unless_told_otherwise(slow_disk, plan_job, store, mode):
     data = Dataset(store.disk, "data", 900, 20_000)
     a, b = job = plan_job(2)

@@ -107,6 +107,7 @@ def test_a_sequential_reader_is_read_ahead_of_and_a_random_one_is_not(start, sto
 
 @pytest.mark.parametrize("options", [(), ("--no-passthrough",)])
 @pytest.mark.parametrize("mebibytes", [9, 33])
+@pytest.mark.sampled(3)
 def test_mapped_and_random_reads_give_the_right_bytes(start, store, options, mebibytes):
     data = blob("mapped", mebibytes * MIB + 123)
     (store.disk / "file").write_bytes(data)

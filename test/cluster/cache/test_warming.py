@@ -73,6 +73,7 @@ def test_warming_takes_a_list_and_names_what_is_missing_or_fails(start, store, f
 
 
 @pytest.mark.parametrize("ranks", [(2, 0, 1), (3, 1, 2, 0)])
+@pytest.mark.sampled(2)
 def test_the_next_job_reads_no_contents_whatever_its_ranks_not_even_the_checkpoint(
     start, plan_job, store, folder, ranks
 ):

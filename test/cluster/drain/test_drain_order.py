@@ -235,6 +235,7 @@ def test_a_drain_that_has_fallen_behind_keeps_pointer_and_checkpoint_together(st
 
 
 @pytest.mark.parametrize("call", ["create", "write", "fsync", "rename", "mkdir"])
+@pytest.mark.sampled(3)
 def test_a_failing_store_holds_the_drain_back_and_loses_nothing(start, store, call):
     prepare_checkpoint(store, 2)
     job = start(2)

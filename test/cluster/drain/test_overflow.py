@@ -25,6 +25,7 @@ def start_with_small_writer(plan_job, nodes, *options, peers_cache=None):
 
 
 @pytest.mark.parametrize("nodes", [2, 3])
+@pytest.mark.sampled(2)
 def test_it_goes_to_peers_when_the_store_is_slow(plan_job, store, nodes):
     job = start_with_small_writer(plan_job, nodes)
     store.set(bandwidth=2 * MIB)
@@ -93,6 +94,7 @@ def test_it_goes_to_the_store_when_the_peers_disk_is_slow(slow_disk, plan_job, s
 
 
 @pytest.mark.parametrize("lost", [0, 1, 2])
+@pytest.mark.sampled(3)
 def test_what_peers_took_outlives_any_one_node(plan_job, store, lost):
     job = start_with_small_writer(plan_job, 3, "--peer-timeout", 3)
     store.set(bandwidth=MIB)

@@ -48,6 +48,7 @@ def warn(node, number=signal.SIGUSR1):
 
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2])
+@pytest.mark.sampled(2)
 def test_a_warning_to_one_node_makes_close_wait_on_all_and_the_checkpoint_appears_whole(start, store, number):
     prepare_checkpoint(store, 3, 3 * MIB)
     job = start(3, apart=True)

@@ -102,6 +102,7 @@ def dead(node, wipe):
 
 
 @pytest.mark.parametrize("seed", ROUNDS)
+@pytest.mark.sampled(2)
 def test_no_checkpoint_is_torn_and_none_is_lost_that_had_its_copies(hosts, start, store, seed):
     dice = random.Random(seed)
     (store.disk / "run/0").mkdir(parents=True)

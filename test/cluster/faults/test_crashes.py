@@ -27,6 +27,7 @@ def die_undrained(job, store, work):
 
 
 @pytest.mark.parametrize(("nodes", "rank"), [(1, 0), (3, 0), (3, 1), (3, 2)])
+@pytest.mark.sampled(3)
 def test_the_same_command_mounts_again_and_a_synced_file_is_whole_and_drains(start, store, nodes, rank):
     job = start(nodes, "--copies", 1, apart=True)
     node = job[rank]
@@ -119,6 +120,7 @@ def test_a_whole_job_that_was_killed_goes_on_when_it_is_mounted_again(start, sto
 
 @pytest.mark.parametrize("nodes", [1, 3])
 @pytest.mark.parametrize("purged", [False, True])
+@pytest.mark.sampled(3)
 def test_recover_drains_what_a_dead_job_left(start, store, nodes, purged):
     prepare_checkpoint(store, nodes)
     job = start(nodes, "--copies", 1, *QUICK)
@@ -164,6 +166,7 @@ def test_recover_says_where_the_journal_is(start, store):
 
 
 @pytest.mark.parametrize("afterwards", ["ended", "ended and ran again", "died and ran again"])
+@pytest.mark.sampled(2)
 def test_the_journal_of_a_node_that_was_replaced_is_not_replayed(start, store, folder, afterwards):
     job = a, b = start(2, *QUICK, apart=True)
     store.set(fail_create=errno.EIO)
@@ -213,6 +216,7 @@ def patch(root):
 @pytest.mark.parametrize(
     "change", [rewrite, patch, lambda root: (root / "latest").unlink()], ids=["rewrite", "patch", "delete"]
 )
+@pytest.mark.sampled(5)
 def test_a_journal_that_is_found_later_neither_overwrites_nor_deletes_newer_work(start, store, change):
     prepare_checkpoint(store, 1)
     (store.disk / "latest").write_bytes(b"first")
@@ -324,6 +328,7 @@ def test_giving_up_on_a_journal_whose_end_is_damaged_drains_what_precedes_and_ke
 
 
 @pytest.mark.parametrize("other_holder", ["comes", "is gone"])
+@pytest.mark.sampled(2)
 def test_a_damaged_journal_is_cut_short_only_if_its_other_holder_does_not_come(start, store, other_holder):
     job = a, b = start(2, *QUICK, apart=True)
     die_undrained(job, store, lambda: [write_synced(a / str(index), b"data") for index in range(200)])

@@ -45,6 +45,7 @@ def start_writer(path):
 
 @pytest.mark.parametrize("seconds", [6, pytest.param(30, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("rank", "kind"), [(0, "writes"), (1, "writes"), (0, "all calls")])
+@pytest.mark.sampled(3)
 def test_it_excludes_no_node_and_stalls_no_lookup(ext4, slow_disk, plan_job, store, rank, kind, seconds):
     for index in range(40):
         (store.disk / f"folder{index}").mkdir()

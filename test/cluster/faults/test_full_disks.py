@@ -17,6 +17,7 @@ def space_taken(node):
 
 @on_stores("plain", "nfs", quick=["nfs"])
 @pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.sampled(2)
 def test_a_small_cache_reads_and_writes_files_larger_than_itself_within_its_limit(start, store, nodes):
     for index in range(8):
         (store.disk / f"part{index}").write_bytes(blob(index, MIB) * 32)
@@ -86,6 +87,7 @@ def small_disk(folder):
 
 
 @pytest.mark.parametrize("filler", ["the job", "someone else"])
+@pytest.mark.sampled(2)
 def test_a_cache_disk_that_fills_before_the_cache_does_loses_nothing(small_disk, start, store, filler):
     job = (node,) = start(1, cache="256M")
     (node / "first").write_bytes(b"first")

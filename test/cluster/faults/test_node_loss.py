@@ -25,6 +25,7 @@ def wiped(node):
 
 @pytest.mark.parametrize("rank", [0, 1, 2], ids=["sequencer", "follower", "other"])
 @pytest.mark.parametrize("fault", ["wiped", "stopped", "cut off"])
+@pytest.mark.sampled(4)
 def test_the_others_take_over_from_a_lost_node_and_it_can_come_back(hosts, start, store, fault, rank):
     prepare_checkpoint(store, 3, MIB)
     for index in range(12):

@@ -17,6 +17,7 @@ from harness import MIB, Dataset, blob, cistern, evict, wait_for
 
 
 @pytest.mark.parametrize("cache", ["1G", "failing"])
+@pytest.mark.sampled(2)
 def test_a_program_may_have_more_files_open_than_the_daemon_has_descriptors(plan_job, store, cache):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     job = (node,) = plan_job(1, store.disk)

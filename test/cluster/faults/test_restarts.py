@@ -133,6 +133,7 @@ def save_and_check(root, name, stop):
 
 @pytest.mark.parametrize(("nodes", "kills"), [(1, 4), (2, 4), pytest.param(3, 40, marks=pytest.mark.slow)])
 @on_any_kernel
+@pytest.mark.sampled(3)
 def test_no_call_is_lost_or_made_twice(start, store, nodes, kills, kernel):
     for index in range(8):
         (store.disk / f"sample{index}").write_bytes(blob(index, 300_000))

@@ -45,6 +45,7 @@ def test_what_a_job_has_changed_shows_in_the_next_whatever_its_recheck_was(start
 
 
 @pytest.mark.parametrize("way", ["refresh", "the default", "damage"])
+@pytest.mark.sampled(2)
 def test_a_change_from_outside_shows_unless_the_listing_is_trusted(start, tree, way):
     job = start(1, "--recheck", "1d")
     snapshot(job[0] / "env")

@@ -72,6 +72,7 @@ def dataset(store):
 
 
 @in_any_cache
+@pytest.mark.sampled(3)
 def test_four_jobs_at_once_read_the_dataset_once(tasks, dataset, cache):
     jobs = [Element(tasks, dataset, number, cache) for number in range(4)]
     for job in jobs:
@@ -88,6 +89,7 @@ def test_four_jobs_at_once_read_the_dataset_once(tasks, dataset, cache):
 
 
 @in_any_cache
+@pytest.mark.sampled(3)
 def test_what_a_job_has_read_serves_the_others_after_its_end_or_death(tasks, dataset, cache):
     first, second = (Element(tasks, dataset, number, cache, "--no-fill") for number in range(2))
     assert (second.do("0"), first.do("read(0.5)")) == (0, FILES // 2)
@@ -127,6 +129,7 @@ def test_undrained_writes_stay_apart_in_one_cache_and_are_recovered_from_it(task
 
 
 @pytest.mark.parametrize("size", ["", ":64M"])
+@pytest.mark.sampled(2)
 def test_caches_on_one_disk_claim_no_more_than_it_has_or_than_was_given(mount_tmpfs, tasks, dataset, size):
     disk = mount_tmpfs(tasks.folder / "small", "100M")
     folders = [disk / ("one" if size else f"own{number}") for number in range(4)]

@@ -30,6 +30,7 @@ def end_by_signal(node):
 
 @pytest.mark.parametrize("nodes", [1, 3])
 @pytest.mark.parametrize("end", [end_by_unmount, end_by_fusermount, end_by_signal])
+@pytest.mark.sampled(3)
 def test_ending_at_once_loses_nothing_and_leaves_only_what_is_cached(start, store, end, nodes):
     job = start(nodes)
     store.set(latency_us=3000)
@@ -63,6 +64,7 @@ def test_a_signal_saves_even_a_file_that_is_still_open(start, store):
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 3, 0), (2, 0, 3)])
+@pytest.mark.sampled(3)
 def test_a_node_that_leaves_hands_over_its_roles_and_the_others_carry_on(start, store, order):
     for index in range(12):
         (store.disk / f"data{index}").mkdir()

@@ -178,6 +178,7 @@ def test_a_run_uses_a_mount_that_is_there_and_leaves_it(tasks, store, folder):
 
 @pytest.mark.parametrize("nodes", [1, 2])
 @pytest.mark.parametrize("wiped", [False, True])
+@pytest.mark.sampled(3)
 def test_a_later_job_is_told_what_a_killed_one_has_left(tasks, store, nodes, wiped):
     def launch(script, job):
         variables = [slurm_task(job, nodes=nodes, node=node) for node in range(nodes)]

@@ -207,6 +207,7 @@ def test_copies_of_a_file_that_is_still_being_written_have_its_bytes(start, stor
 
 
 @on_stores()
+@pytest.mark.sampled(3)
 def test_times_are_at_the_granularity_of_the_store_and_the_drain_leaves_them(start, store):
     (store.disk / "rewritten").touch()
     age(store.disk / "rewritten")
@@ -267,6 +268,7 @@ def test_a_reader_sees_each_write_of_a_descriptor_that_can_only_write(start, ker
 
 @on_any_kernel
 @pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.sampled(3)
 def test_the_pieces_of_a_long_direct_append_stay_in_order(start, kernel, nodes):
     node = start(nodes, *kernel)[-1]
     (node / "f").touch()

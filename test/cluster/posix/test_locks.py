@@ -38,6 +38,7 @@ def holder(path, lock, how="fcntl.LOCK_EX"):
 
 @both_kinds
 @on_one_and_two
+@pytest.mark.sampled(3)
 def test_a_lock_is_refused_until_its_holder_is_killed(start, lock, nodes):
     job = start(nodes)
     for _ in range(5):
@@ -89,6 +90,7 @@ def test_ranges_conflict_only_where_they_overlap_and_can_be_asked_about(start):
 @both_kinds
 @on_any_kernel
 @pytest.mark.parametrize("mapped", [False, True], ids=["written", "mapped"])
+@pytest.mark.sampled(7)
 def test_a_new_holder_sees_what_the_last_one_wrote(start, store, lock, kernel, mapped):
     (store.disk / "counter").write_bytes(b"%8d" % 0)
     job = start(2, *kernel)

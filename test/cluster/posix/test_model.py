@@ -223,6 +223,7 @@ CALLS = int(os.environ.get("MODEL_CALLS", 1500))
 @pytest.mark.deadline(150 + CALLS // 20)
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
 @pytest.mark.parametrize(("store", "options"), SETTINGS, indirect=["store"], ids=[*STORES, "old kernel"])
+@pytest.mark.sampled(3)
 def test_random_calls_on_any_node_give_what_a_plain_directory_gives(start, store, folder, options, seed):
     compare(start, store, folder / "plain", f"{store.kind} {options} {seed}", CALLS, options)
 

@@ -16,6 +16,7 @@ from harness import cistern
 
 @on_stores()
 @pytest.mark.parametrize("drains", [False, True])
+@pytest.mark.sampled(7)
 def test_a_link_keeps_the_first_bytes_when_the_other_name_is_replaced(start, store, drains):
     job = a, b = start(2)
     (a / "last").write_bytes(b"first")

@@ -33,6 +33,7 @@ def test_a_deleted_or_replaced_file_stays_usable_through_its_descriptor(start, s
 @on_stores()
 @pytest.mark.parametrize("ending", ["deleted", "replaced", "deleted with its directory"])
 @pytest.mark.parametrize("origin", ["on the store", "buffered", "patched"])
+@pytest.mark.sampled(5)
 def test_an_unread_file_stays_readable_on_another_node_until_it_is_closed(start, store, origin, ending):
     data = blob(0, 3 * MIB)
     (store.disk / "d").mkdir()

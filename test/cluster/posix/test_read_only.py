@@ -46,6 +46,7 @@ def test_a_node_that_writes_or_the_option_keeps_opens_seen(plan_job, store):
 @pytest.mark.parametrize("size", [1000, 7 * MIB])
 @pytest.mark.parametrize("how", ["replaced", "rewritten"])
 @pytest.mark.parametrize("told", [True, False], ids=["refresh", "by itself"])
+@pytest.mark.sampled(3)
 def test_a_change_from_outside_shows(start, store, size, how, told):
     (store.disk / "file").write_bytes(blob("old", size))
     job = start(2, *READ_ONLY, "--recheck", 600 if told else 1)

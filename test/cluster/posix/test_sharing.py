@@ -45,6 +45,7 @@ def in_processes(script, *argument_lists):
 
 
 @on_any_kernel
+@pytest.mark.sampled(2)
 def test_interleaved_records_from_two_nodes_are_all_whole(start, store, kernel):
     job = start(2, *kernel)
     script = """import os, sys
@@ -61,6 +62,7 @@ for index in range(rank, 1200, 4): os.pwrite(file, bytes([index % 251]) * 1001, 
 
 
 @on_any_kernel
+@pytest.mark.sampled(2)
 def test_lines_appended_through_open_descriptors_stay_whole_while_others_read(start, store, kernel):
     job = start(2, *kernel)
     script = """import os, sys

@@ -94,6 +94,7 @@ def test_a_checkpoint_is_written_and_read_elsewhere_while_the_store_is_paused(st
 
 
 @pytest.mark.parametrize("make", [os.mkdir, os.mknod])
+@pytest.mark.sampled(2)
 def test_a_rename_that_another_node_makes_between_its_two_lookups_fails(start, make):
     """The loser starts later each time, so that some of its calls straddle the winner's."""
     job = start(2)

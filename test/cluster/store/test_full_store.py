@@ -37,6 +37,7 @@ def await_error(node):
 
 @pytest.mark.parametrize("nodes", [1, 2])
 @pytest.mark.parametrize("layout", ["directories", "files"])
+@pytest.mark.sampled(3)
 def test_a_checkpoint_that_is_saved_after_the_last_was_deleted_drains(start, store, nodes, layout):
     save(store.disk / "0", 0)
     job = start(nodes, apart=True)

@@ -41,6 +41,7 @@ def prepare(root):
 @pytest.mark.parametrize("nodes", [1, 2])
 @pytest.mark.parametrize("by_the_job", [False, True], ids=["found", "made"])
 @pytest.mark.parametrize("how", ["refresh", "time"])
+@pytest.mark.sampled(3)
 def test_every_kind_of_change_from_outside_appears(plan_job, store, how, by_the_job, nodes):
     if not by_the_job:
         prepare(store.disk)
