@@ -93,7 +93,8 @@ need_last_release() {
   [[ ! -x $LAST_RELEASE/cistern ]] || return 0
   mkdir -p "$folder"
   git archive "$commit" | tar -x -C "$folder"
-  CISTERN_BUILD_ROOT=$folder/build "$folder/tools/dev" build
+  # Else it would put its own environment in the place of this one.
+  XDG_CACHE_HOME=$folder/cache CISTERN_BUILD_ROOT=$folder/build "$folder/tools/dev" build
 }
 
 need_launchers() { ((EUID != 0)) || apt_install slurmctld slurmd slurm-client munge openmpi-bin; }
