@@ -106,7 +106,7 @@ Result<std::vector<CacheDirectory>> open_caches(const MountOptions& options,
           "the cache {} is inside the backing directory or the mount point; name a local folder outside both",
           printable(folder.native()));
     }
-    if (std::ranges::contains(paths, path))
+    if (std::ranges::count(paths, path) > 0)
       return fail(EINVAL, "the cache {} is named twice; give each --cache a folder of its own",
                   printable(folder.native()));
     paths.push_back(path);

@@ -81,7 +81,7 @@ Result<CachePartition> choose_cache_partition(const std::vector<filesystem::path
   }
   // Where one job follows another, the user must hear of what a dead one has left.
   if (*chosen >= PartitionState::kFree && states.front() == PartitionState::kUndrained &&
-      !std::ranges::contains(states, PartitionState::kInUse))
+      std::ranges::count(states, PartitionState::kInUse) == 0)
     return partition;
   if (*chosen > PartitionState::kFree) {
     return fail(EBUSY,

@@ -20,7 +20,7 @@ struct SpaceDemand {
 // Raises `shares` evenly towards `limits`, until they add up to `total`.
 inline void fill_evenly(std::vector<uint64_t>& shares, const std::vector<uint64_t>& limits, uint64_t total) {
   std::vector<size_t> order(shares.size());
-  std::ranges::iota(order, 0);
+  std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t index) { return limits[index] - shares[index]; });
   uint64_t left = total - std::reduce(shares.begin(), shares.end());
   for (size_t takers = order.size(); const size_t index : order) {

@@ -95,8 +95,8 @@ Result<RequestBoard::View> RequestBoard::read(double now) const {
        ++names, item.increment(error)) {
     const filesystem::path& path = item->path();
     if (path.filename() == "streams") {
-      view.budget = read_board_file(path).and_then(
-          [](const BoardFile& file) { return parse_stream_budget(file.text); });
+      const auto budget = read_board_file(path);
+      view.budget = budget ? parse_stream_budget(budget->text) : Failure(budget.error());
     }
     if (path.extension() != kRequestExtension || path.stem() == name_ || view.others.size() == kMaxRequests)
       continue;

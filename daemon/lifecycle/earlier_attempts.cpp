@@ -48,13 +48,13 @@ Task<std::vector<std::string>> EarlierAttempts::lead(const bool& cancelled) {
   const AttemptState survey = co_await ask_hosts(RecoverAttempt());
   std::vector<std::string> jobs(options_.earlier_jobs.rbegin(), options_.earlier_jobs.rend());
   for (const std::string& job : survey.jobs()) {
-    if (!std::ranges::contains(jobs, job)) jobs.push_back(job);
+    if (std::ranges::count(jobs, job) == 0) jobs.push_back(job);
   }
   std::vector<std::string> remarks;
   for (const std::string& job : jobs) {
     if (cancelled) break;
     // The manifest would make a silent host's cache obsolete.
-    const bool may_have_cache = survey.is_partial() || std::ranges::contains(survey.jobs(), job);
+    const bool may_have_cache = survey.is_partial() || std::ranges::count(survey.jobs(), job) > 0;
     auto recovering = may_have_cache ? recover_from_caches(job) : recover_from_manifest(job);
     if (auto remark = co_await std::move(recovering)) remarks.push_back(std::move(*remark));
   }

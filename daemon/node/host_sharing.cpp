@@ -77,8 +77,8 @@ HostSharing::HostSharing(Node& node, const NodeEnvironment& environment, const M
     shares_.emplace_back(tier->size());
   }
   node.cache.chunks.share_with_neighbours();
-  const auto own =
-      registrations_ | std::views::transform(&CacheRegistration::cache) | std::ranges::to<std::vector>();
+  std::vector<RegisteredCache> own;
+  std::ranges::transform(registrations_, std::back_inserter(own), &CacheRegistration::cache);
   node.cache.fetcher.neighbours().begin(open_chunk_locks(), [own] {
     std::vector<filesystem::path> folders;
     for (const RegisteredCache& other : registered_caches()) {

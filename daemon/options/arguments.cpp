@@ -108,7 +108,7 @@ std::vector<std::string> name_unknown_variables(const CLI::App& command) {
     const std::string_view text = *setting;
     if (!text.starts_with(kPrefix)) continue;
     const std::string_view name = text.substr(0, text.find('=')).substr(kPrefix.size());
-    if (std::ranges::contains(known, name) ||
+    if (std::ranges::count(known, name) > 0 ||
         std::ranges::any_of(kOthers, [&](auto other) { return name.starts_with(other); }))
       continue;
     lines.push_back(fmt::format("{}{} is set, but means nothing to Cistern{}", kPrefix, printable(name),

@@ -312,7 +312,7 @@ Duration MountOptions::meet_timeout() const {
 Duration MountOptions::recheck_interval() const { return to_duration(recheck_seconds); }
 
 bool MountOptions::is_earlier_attempt(const std::string& other) const {
-  return std::ranges::contains(earlier_jobs, other) ||
+  return std::ranges::count(earlier_jobs, other) > 0 ||
          (may_be_requeued && other != job && other.starts_with(launch.allocation_name + "."));
 }
 

@@ -75,7 +75,8 @@ bool Buffer::is_stray(BlobId id) const {
 
 Blobs Buffer::strays() const {
   const auto contents = contents_.lock();
-  return contents->strays | std::views::values | std::ranges::to<Blobs>();
+  const auto blobs = std::views::values(contents->strays);
+  return {blobs.begin(), blobs.end()};
 }
 
 std::shared_ptr<Blob> Buffer::find(BlobId id) const {

@@ -45,7 +45,7 @@ std::optional<ListedJob> ask_mount(const ControlEndpoint& endpoint) {
 void add_noted(std::vector<ListedJob>& jobs, const filesystem::path& directory) {
   const std::string name = printable(directory.native());
   const auto note =
-      std::ranges::contains(jobs, name, &ListedJob::job_dir) ? fail(EEXIST) : read_note(directory);
+      std::ranges::count(jobs, name, &ListedJob::job_dir) > 0 ? fail(EEXIST) : read_note(directory);
   if (note)
     jobs.push_back({note->job,
                     name,

@@ -48,8 +48,9 @@ Result<> nest_places(Words& own, Words& command) {
     const auto folder = value_of(option, options).or_else([&] { return variable(name); });
     if (!folder) continue;
     const std::string path = resolve_mount_point(*folder).native() + "/";
-    std::ranges::stable_partition(places,
-                                  [&](const std::string& place) { return !path.starts_with(place + "/"); });
+    const auto holder =
+        std::ranges::find_if(places, [&](const std::string& place) { return path.starts_with(place + "/"); });
+    if (holder != places.end()) std::rotate(holder, holder + 1, places.end());
   }
 
   for (size_t number = places.size(); number > 0; --number) {
