@@ -92,8 +92,9 @@ def test_a_new_runs_logs_go_ahead_of_all_else_in_its_folder(start, store):
     (node / "runs/7/tb").mkdir(parents=True)
     (node / "runs/7/weights").mkdir()
     (node / "runs/7/config").write_text("not a log")
-    script = "exec > out 2>> tb/events; while :; do echo line; printf x >&2; sleep 0.5; done"
-    with subprocess.Popen(["sh", "-c", script], cwd=node / "runs/7") as program:
+    # A `sleep` would outlive the shell, and keep the logs open through the drain.
+    script = "exec > out 2>> tb/events; while :; do echo line; printf x >&2; read -t 0.5; done"
+    with subprocess.Popen(["bash", "-c", script], cwd=node / "runs/7", stdin=subprocess.PIPE) as program:
         began = time.monotonic()
         try:
             # All else waits for the pause of 30 s that ends a new directory's burst.
