@@ -10,6 +10,7 @@
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/host/default_caches.hpp"
 #include "daemon/host/job_processes.hpp"
+#include "transport/base/path.hpp"
 
 namespace cistern::daemon {
 namespace filesystem = std::filesystem;
@@ -25,9 +26,10 @@ void share_devices(const std::vector<CacheOption>& asked, std::vector<CacheDirec
     if (struct stat status{}; !asked[index].size && ::stat(caches[index].path().c_str(), &status) == 0)
       by_device[status.st_dev].push_back(&caches[index]);
   }
+  const std::vector<RegisteredCache> others = registered_caches();
   for (const auto& [device, sharers] : by_device) {
     uint64_t reusable = 0;
-    for (const RegisteredCache& other : registered_caches())
+    for (const RegisteredCache& other : others)
       reusable += other.is_live && other.device == device ? other.used : 0;
     if (sharers.size() == 1 && reusable == 0) continue;
     for (const CacheDirectory* const cache : sharers) reusable += space_taken_in(cache->data());

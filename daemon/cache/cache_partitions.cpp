@@ -24,9 +24,9 @@ PartitionState state_of(const filesystem::path& folder, const MountOptions& opti
   const bool is_own_job = owner.job() == options.job && owner.backing() == backing &&
                           (options.job_dir.empty() || owner.job_directory() == options.job_dir);
   const bool is_own = is_own_job && owner.rank() == options.rank;
-  const bool is_in_use = is_locked(folder / CacheDirectory::kName / "format");
+
   // Its daemon has just been killed, and has yet to let go.
-  if (is_in_use)
+  if (is_cache_in_use(folder))
     return is_own && owner.mount_point() == mount_point ? PartitionState::kOwn : PartitionState::kInUse;
   if (is_own) return PartitionState::kOwn;
   if (owner.backing() == backing && (is_own_job || options.is_earlier_attempt(owner.job())))

@@ -9,8 +9,8 @@ namespace filesystem = std::filesystem;
 
 std::optional<CacheDirectory> open_if_idle(const filesystem::path& folder) {
   std::error_code error;
-  const filesystem::path format = folder / CacheDirectory::kName / "format";
-  if (!filesystem::exists(format, error) || is_locked(format)) return std::nullopt;
+  if (!filesystem::exists(folder / CacheDirectory::kName / "format", error) || is_cache_in_use(folder))
+    return std::nullopt;
   auto cache = CacheDirectory::open(folder, kSmallestCache);
   return cache ? std::optional(std::move(*cache)) : std::nullopt;
 }

@@ -12,6 +12,7 @@
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/host/default_caches.hpp"
 #include "daemon/host/job_processes.hpp"
+#include "transport/base/path.hpp"
 
 namespace cistern::daemon {
 namespace filesystem = std::filesystem;
@@ -29,7 +30,7 @@ void clear_old_cache(const filesystem::path& folder) {
   const bool was_old = is_old(path);
   const bool was_killed = filesystem::exists(path / "shard", error);
   const bool has_stay = filesystem::exists(path / "stay", error);
-  if ((!was_old && !was_killed && !has_stay) || is_locked(path / "format") || is_wanted(folder)) return;
+  if ((!was_old && !was_killed && !has_stay) || is_cache_in_use(folder) || is_wanted(folder)) return;
   const auto cache = CacheDirectory::open(folder, kSmallestCache);
   if (!cache) return;
   if (has_stay && !has_process_with(cache->stay())) cache->end_stay();
@@ -59,10 +60,6 @@ uint64_t memory_limit() {
 }
 
 }  // namespace
-
-bool is_within(const filesystem::path& path, const filesystem::path& directory) {
-  return std::ranges::mismatch(directory, path).in1 == directory.end();
-}
 
 // There are too many network file systems to name, and few local ones.
 std::optional<std::string_view> local_file_system(const filesystem::path& directory) {

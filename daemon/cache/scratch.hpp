@@ -26,6 +26,4 @@ bool outlasts_reboot(const std::filesystem::path& directory);
 // quarter of what the job may use.
 Result<uint64_t> default_cache_size(const std::filesystem::path& directory, uint64_t reusable);
 
-bool is_within(const std::filesystem::path& path, const std::filesystem::path& directory);
-
 }  // namespace cistern::daemon

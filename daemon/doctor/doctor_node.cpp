@@ -8,6 +8,7 @@
 #include "daemon/startup/namespace_mount.hpp"
 #include "daemon/text/sizes.hpp"
 #include "fs/fuse/session/passthrough.hpp"
+#include "transport/base/path.hpp"
 #include "transport/base/tuning.hpp"
 #include "transport/ucx/settings.hpp"
 

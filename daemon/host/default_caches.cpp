@@ -70,10 +70,11 @@ std::vector<filesystem::path> partitions_in(const filesystem::path& named) {
   return partitions;
 }
 
+bool is_cache_in_use(const filesystem::path& folder) { return is_locked(folder / "cistern-cache/format"); }
+
 bool was_left_by_dead_daemon(const filesystem::path& folder) {
   std::error_code error;
-  return filesystem::exists(folder / "cistern-cache/residence", error) &&
-         !is_locked(folder / "cistern-cache/format");
+  return filesystem::exists(folder / "cistern-cache/residence", error) && !is_cache_in_use(folder);
 }
 
 bool is_locked(const filesystem::path& file) {

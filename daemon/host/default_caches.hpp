@@ -21,6 +21,8 @@ std::filesystem::path named_folder_of(const std::filesystem::path& partition);
 // Those that have been used, but always the first.
 std::vector<std::filesystem::path> partitions_in(const std::filesystem::path& named);
 
+// Whether a daemon has the cache in that folder.
+bool is_cache_in_use(const std::filesystem::path& folder);
 bool was_left_by_dead_daemon(const std::filesystem::path& folder);
 bool is_locked(const std::filesystem::path& file);
 

@@ -10,6 +10,7 @@
 
 #include "daemon/cache/scratch.hpp"
 #include "fs/fuse/session/device.hpp"
+#include "transport/base/path.hpp"
 #include "transport/base/unique_fd.hpp"
 
 namespace cistern::daemon {

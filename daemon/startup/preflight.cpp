@@ -8,6 +8,7 @@
 #include "daemon/startup/process.hpp"
 #include "daemon/startup/roll_call.hpp"
 #include "daemon/text/words.hpp"
+#include "transport/base/path.hpp"
 
 namespace cistern::daemon {
 namespace filesystem = std::filesystem;

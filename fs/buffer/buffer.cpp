@@ -199,7 +199,7 @@ void Buffer::keep(CommitId commit_id, Undrained undrained) {
     if ((undrained.own || keeps_copies_) && !contents->kept_at.contains(blob->id))
       contents->kept_at[blob->id] = contents->kept.insert(contents->kept.end(), blob);
   }
-  if (!undrained.own) partner_bytes_ += undrained.bytes;
+  (undrained.own ? own_bytes_ : partner_bytes_) += undrained.bytes;
   contents->undrained[commit_id] = std::move(undrained);
 }
 
@@ -213,7 +213,7 @@ uint64_t Buffer::retire(CommitId commit_id) {
   auto contents = contents_.lock();
   const auto retired = contents->undrained.extract(commit_id);
   contents.unlock();
-  if (retired && !retired.mapped().own) partner_bytes_ -= retired.mapped().bytes;
+  if (retired) (retired.mapped().own ? own_bytes_ : partner_bytes_) -= retired.mapped().bytes;
   return retired ? retired.mapped().bytes : 0;
 }
 
@@ -250,12 +250,7 @@ Async<SyncCopies> Buffer::on_sync(const SyncCopies& request) {
   co_return intact;
 }
 
-uint64_t Buffer::undrained_bytes() const {
-  const auto contents = contents_.lock();
-  uint64_t bytes = uncommitted_bytes_;
-  for (const auto& [commit_id, undrained] : contents->undrained) bytes += undrained.own ? undrained.bytes : 0;
-  return bytes;
-}
+uint64_t Buffer::undrained_bytes() const { return uncommitted_bytes_ + own_bytes_; }
 
 uint64_t Buffer::unjournaled_bytes() const {
   const auto contents = contents_.lock();

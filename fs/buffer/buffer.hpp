@@ -110,6 +110,7 @@ class Buffer {
   BlockingPool& disk_;
   BlockingPool& syncing_;
   std::atomic<int64_t> uncommitted_bytes_ = 0;
+  std::atomic<uint64_t> own_bytes_ = 0;
   std::atomic<uint64_t> partner_bytes_ = 0;
   std::atomic<bool> keeps_copies_ = false;
   WriteActivity activity_;

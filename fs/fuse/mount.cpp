@@ -65,7 +65,7 @@ class FuseMount final : public Mount {
     dispatcher_.emplace(loop_, ledger_, adapter_->vfs, session_);
     dispatcher_->repeat_unanswered();
     threads_ = std::make_unique<RequestThreads>(
-        session_, ledger_, releases_, deferred_,
+        session_, loop_, ledger_, releases_, deferred_,
         [this](const Request& request) { dispatcher_->dispatch(request); },
         [this, ended = std::move(ended)] { loop_.post(ended); });
     return {};
@@ -78,6 +78,8 @@ class FuseMount final : public Mount {
   }
 
   Task<> stop() override {
+    // Else one of those threads might wait for itself.
+    co_await loop_.stop_lending();
     threads_.reset();
     if (dispatcher_) co_await dispatcher_->finish();
     if (adapter_) co_await adapter_->deferred.finish();

@@ -137,7 +137,7 @@ Async<> CacheMaintenance::persist(FileId id, Instant deadline) {
       found.base().size() != file.content().size() || found.mtime() != file.mtime())
     co_return fail(ESTALE);
 
-  Origin origin{found.base().size(), kRootPathHash, true};
+  Origin origin{kRootPathHash, found.base().size(), true};
   for (const std::string& name : located.path()) origin.path_hash = path_hash_below(origin.path_hash, name);
   co_return co_await parts_.disk.run([&]() -> Result<> {
     const Layout content(file.content());

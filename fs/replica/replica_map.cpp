@@ -30,7 +30,7 @@ void ReplicaMap::note_new_records(bool at_origin) {
 void ReplicaMap::add(const Record& record, bool at_origin) {
   if (record.kind() != Record::WRITE || record.commit_id() == 0) return;
   INVARIANT(!contains(record.seq()));
-  ReplicaSet& replicas = sets_[record.seq()];
+  ReplicaSet& replicas = sets_.try_emplace(sets_.end(), record.seq())->second;
   replicas.file = file_of(record.entry());
   replicas.commit_id = record.commit_id();
   replicas.origin = Rank{record.origin()};
@@ -41,9 +41,9 @@ void ReplicaMap::add(const Record& record, bool at_origin) {
   }
   by_commit_id_[record.commit_id()] = record.seq();
   by_file_.emplace(replicas.file, record.seq());
-  if (replicas.bytes > 0) unsynced_.insert(record.seq());
+  if (replicas.bytes > 0) unsynced_.insert(unsynced_.end(), record.seq());
   if (at_origin) add_holder(replicas, Rank{record.origin()});
-  wanting_.insert(record.seq());
+  wanting_.insert(wanting_.end(), record.seq());
 }
 
 void ReplicaMap::add_holder(ReplicaSet& replicas, Rank rank) {

@@ -98,7 +98,7 @@ Task<> ReplicaScheduler::run() {
       }
     }
     map_.changed().notify_all();
-    co_await sequencer_.progressed().wait(map_.postponed().empty() ? kNoDeadline : next_retry - Clock::now());
+    co_await sequencer_.await_progress(map_.postponed().empty() ? kNoDeadline : next_retry - Clock::now());
   }
 }
 

@@ -18,7 +18,9 @@ LogWriter::LogWriter(Loop& loop, Database& database, BlockingPool& writing, Bloc
 Task<> LogWriter::write() {
   for (bool works = true; works && database_.last_stored() < database_.last_staged(); written_.notify_all()) {
     if (awaited_ <= database_.last_stored()) co_await hurried_.wait(kLongestUnwritten);
-    works = (co_await writing_.run([this] { return database_.store_staged(); })).has_value();
+    const auto stored =
+        co_await writing_.run([this] { return database_.store_staged(); }, BlockingPool::Length::kBrief);
+    works = stored.has_value();
   }
   is_writing_ = false;
 }

@@ -9,14 +9,20 @@
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
 
+#include <rocksdb/cache.h>
+#include <rocksdb/slice_transform.h>
 #include <array>
 #include <atomic>
 
-#include "meta/kv/staged_rows.hpp"
+#include "meta/kv/recent_rows.hpp"
 #include "transport/base/synchronized.hpp"
 
 namespace cistern::meta {
 namespace {
+
+// The kernel caches the tables too.
+constexpr size_t kBlockCacheSize = size_t{8} << 20U;
+constexpr size_t kMaxRecentRows = 4096;
 
 Result<> check(const rocksdb::Status& status) {
   if (status.ok()) return {};
@@ -59,6 +65,14 @@ rocksdb::Status open_rocksdb(const rocksdb::Options& options, const std::string&
 }  // namespace
 
 struct Database::State {
+  // What is staged overrides the rest.
+  struct InMemory {
+    StagedRows staged;
+    RecentRows recent;
+  };
+
+  explicit State(size_t recent_rows) : rows(std::in_place, StagedRows(), RecentRows(recent_rows)) {}
+
   std::unique_ptr<rocksdb::DB> rocks;
   rocksdb::WriteOptions writing;
   std::function<void()> make_room;
@@ -67,7 +81,7 @@ struct Database::State {
   Synchronized<Result<>> health;
   std::atomic<bool> sync_failed = false;
   std::function<void()> on_staged;
-  Synchronized<StagedRows> staged;
+  Synchronized<InMemory> rows;
   std::atomic<uint64_t> last_staged = 0;
   std::atomic<uint64_t> last_stored = 0;
 
@@ -95,9 +109,13 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
   // Each new name is first looked for.
   rocksdb::BlockBasedTableOptions tables;
   tables.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  tables.block_cache = rocksdb::NewLRUCache(kBlockCacheSize, 2);
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
   options.memtable_whole_key_filtering = true;
   options.memtable_prefix_bloom_size_ratio = 0.02;
+  // A table's next row mostly goes beside its last.
+  options.allow_concurrent_memtable_write = false;
+  options.memtable_insert_with_hint_prefix_extractor.reset(rocksdb::NewFixedPrefixTransform(1));
   options.info_log = std::make_shared<DaemonLog>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
@@ -107,7 +125,7 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
   options.wal_recovery_mode = kind == Kind::kSalvaged
                                   ? rocksdb::WALRecoveryMode::kPointInTimeRecovery
                                   : rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
-  auto state = std::make_unique<State>();
+  auto state = std::make_unique<State>(std::min(memory >> 10U, kMaxRecentRows));
   state->writing.disableWAL = kind == Kind::kDerived;
   // RocksDB would make it too, but logs an error first. It reports any failure.
   std::error_code ignored;
@@ -119,13 +137,17 @@ Result<Database> Database::open(const std::filesystem::path& path, Kind kind, si
 }
 
 std::optional<std::string> Database::get(std::string_view key) const {
-  auto staged = state_->staged.lock();
-  if (const StagedRows::Value* const row = staged->find(key)) return *row;
-  staged.unlock();
-  std::string value;
-  const auto status = state_->rocks->Get({}, key, &value);
+  auto rows = state_->rows.lock();
+  if (const StagedRows::Value* const row = rows->staged.find(key)) return *row;
+  if (const RecentRows::Value* const row = rows->recent.find(key)) return *row;
+  const RecentRows::Stamp before = rows->recent.stamp(key);
+  rows.unlock();
+  std::optional<std::string> value(std::in_place);
+  const auto status = state_->rocks->Get({}, key, &*value);
   state_->note(status);
-  if (!status.ok()) return std::nullopt;
+  if (!status.ok()) value.reset();
+  rows.relock();
+  if (status.ok() || status.IsNotFound()) rows->recent.note_read(key, value, before);
   return value;
 }
 
@@ -133,7 +155,7 @@ void Database::scan(const std::string& prefix, std::string_view from,
                     const std::function<bool(std::string_view, std::string_view)>& visit) const {
   const std::string first = prefix + std::string(from);
   // Before the iterator is made, so that no row passes from one to the other unseen.
-  const StagedRows::Rows staged = state_->staged.lock()->with_prefix(prefix, first);
+  const StagedRows::Rows staged = state_->rows.lock()->staged.with_prefix(prefix, first);
   const std::unique_ptr<rocksdb::Iterator> row(state_->rocks->NewIterator({}));
   row->Seek(first);
   for (auto newer = staged.begin();;) {
@@ -156,14 +178,14 @@ Result<> Database::write(Batch batch) {
   if (batch.replaces_all())
     scan({}, {}, [&](std::string_view key, std::string_view) { return replaced.emplace_back(key), true; });
   TRY(health());
-  auto staged = state_->staged.lock();
+  auto rows = state_->rows.lock();
   const uint64_t number = ++state_->last_staged;
-  for (std::string& key : replaced) staged->put(std::move(key), std::nullopt, number);
+  for (std::string& key : replaced) rows->staged.put(std::move(key), std::nullopt, number);
   for (Batch::Row& row : *batch.mutable_rows()) {
-    staged->put(std::move(*row.mutable_key()),
-                row.has_value() ? std::optional(std::move(*row.mutable_value())) : std::nullopt, number);
+    rows->staged.put(std::move(*row.mutable_key()),
+                     row.has_value() ? std::optional(std::move(*row.mutable_value())) : std::nullopt, number);
   }
-  staged.unlock();
+  rows.unlock();
   if (!state_->on_staged) return store_staged();
   state_->on_staged();
   return {};
@@ -171,22 +193,26 @@ Result<> Database::write(Batch batch) {
 
 Result<> Database::store_staged() {
   const auto recoveries = state_->recoveries.lock();
-  rocksdb::WriteBatch rows;
-  auto staged = state_->staged.lock();
+  rocksdb::WriteBatch batch;
+  auto rows = state_->rows.lock();
   const uint64_t last = state_->last_staged;
-  staged->for_each([&](const std::string& key, const StagedRows::Value& value) {
-    state_->note(value ? rows.Put(key, *value) : rows.Delete(key));
+  rows->staged.for_each([&](const std::string& key, const StagedRows::Value& value) {
+    state_->note(value ? batch.Put(key, *value) : batch.Delete(key));
   });
-  staged.unlock();
+  rows.unlock();
   TRY(health());
-  auto status = state_->rocks->Write(state_->writing, &rows);
+  auto status = state_->rocks->Write(state_->writing, &batch);
   if (status.IsNoSpace() && state_->make_room) {
     state_->make_room();
     ++*recoveries;
-    if (state_->rocks->Resume().ok()) status = state_->rocks->Write(state_->writing, &rows);
+    if (state_->rocks->Resume().ok()) status = state_->rocks->Write(state_->writing, &batch);
   }
   state_->note(status);
-  if (status.ok() || !state_->on_staged) state_->staged.lock()->forget_up_to(last);
+  if (!status.ok() && state_->on_staged) return health();
+  rows.relock();
+  rows->staged.remove_up_to(last, [&](std::string key, StagedRows::Value value) {
+    if (status.ok()) rows->recent.note_stored(std::move(key), std::move(value));
+  });
   if (status.ok()) state_->last_stored = last;
   return health();
 }

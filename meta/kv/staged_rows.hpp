@@ -36,8 +36,14 @@ class StagedRows {
   void for_each(const auto& visit) const {
     for (const auto& [key, row] : rows_) visit(key, row.value);
   }
-  void forget_up_to(uint64_t batch) {
-    std::erase_if(rows_, [&](const auto& row) { return row.second.batch <= batch; });
+  // Hands each to `take`.
+  void remove_up_to(uint64_t batch, const auto& take) {
+    for (auto row = rows_.begin(); row != rows_.end();) {
+      const auto present = row++;
+      if (present->second.batch > batch) continue;
+      auto removed = rows_.extract(present);
+      take(std::move(removed.key()), std::move(removed.mapped().value));
+    }
   }
 
  private:

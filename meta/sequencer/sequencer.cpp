@@ -6,6 +6,7 @@ namespace cistern::meta {
 namespace {
 
 constexpr uint32_t kNoOrigin = UINT32_MAX;
+constexpr Duration kBatchingTime = 2ms;
 
 }  // namespace
 
@@ -74,6 +75,11 @@ Task<> Sequencer::install(Epoch epoch) {
 
 void Sequencer::open(uint64_t epoch) {
   if (std::exchange(opened_, epoch) != epoch) progressed_.notify_all();
+}
+
+Task<> Sequencer::await_progress(Duration timeout) {
+  co_await progressed_.wait(timeout);
+  co_await term_.loop().sleep(kBatchingTime);
 }
 
 Seq Sequencer::visible_seq() const {

@@ -19,6 +19,8 @@ class Sequencer {
 
   // Notified when a record has become visible or was confirmed, and with each epoch.
   AsyncCondVar& progressed() { return progressed_; }
+  // Returns a moment after that, so that work in the background takes many records at a time.
+  Task<> await_progress(Duration timeout = kNoDeadline);
 
   // No change is made in an epoch before this.
   void open(uint64_t epoch);

@@ -5,10 +5,10 @@ namespace cistern::meta {
 void Term::add_handler(Rpc::Handler handler, bool needs_lease) {
   methods_.push_back(handler.method);
   handler.answer = [this, needs_lease,
-                    answer = std::move(handler.answer)](const Bytes& request) -> Async<Bytes> {
+                    answer = std::move(handler.answer)](const Rpc::Call& call) -> Async<Bytes> {
     if (needs_lease && !holds_lease()) co_return fail(ErrorKind::kWrongNode);
     const TaskGroup::Guard answering = tasks_.enter();
-    co_return co_await answer(request);
+    co_return co_await answer(call);
   };
   cluster_.rpc().serve(std::move(handler));
 }

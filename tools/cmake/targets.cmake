@@ -1,10 +1,11 @@
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${CISTERN_WERROR}>:-Werror>)
 # GCC takes the sources of a unit for headers, and then objects to every lambda in a coroutine.
-# It also misreads Asio's recycling of coroutine frames.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  add_compile_options(-Wno-subobject-linkage -Wno-mismatched-new-delete)
+  add_compile_options(-Wno-subobject-linkage)
 endif()
 add_compile_definitions(CISTERN_VERSION="${PROJECT_VERSION}")
+# Asio recycles coroutine frames only on its own threads, and with a slower call than the allocator's.
+add_compile_definitions(BOOST_ASIO_DISABLE_AWAITABLE_FRAME_RECYCLING)
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated ${Boost_INCLUDE_DIR} ${RocksDB_INCLUDE_DIR})
 if(CISTERN_SANITIZE)

@@ -13,14 +13,18 @@ class BlockingPool {
  public:
   virtual ~BlockingPool() = default;
 
+  // A brief call on a local disk, which a program waits for, is not worth waking a thread. Whoever has
+  // borrowed the loop makes it, and whoever makes it borrows the loop.
+  enum class Length : uint8_t { kAny, kBrief };
+
   // Calls `work` on a pool thread, and resumes on the loop with its result.
   template <class Work>
-  Task<std::invoke_result_t<Work&>> run(Work work) {
+  Task<std::invoke_result_t<Work&>> run(Work work, Length length = Length::kAny) {
     if constexpr (std::is_void_v<std::invoke_result_t<Work&>>) {
-      co_await run_erased([&] { work(); });
+      co_await run_erased([&] { work(); }, length);
     } else {
       std::optional<std::invoke_result_t<Work&>> result;
-      co_await run_erased([&] { result.emplace(work()); });
+      co_await run_erased([&] { result.emplace(work()); }, length);
       co_return std::move(*result);
     }
   }
@@ -38,7 +42,7 @@ class BlockingPool {
   virtual void join() = 0;
 
  private:
-  virtual Task<> run_erased(std::move_only_function<void()> work) = 0;
+  virtual Task<> run_erased(std::move_only_function<void()> work, Length length) = 0;
 };
 
 }  // namespace cistern

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "transport/base/spinner.hpp"
+#include "transport/base/synchronized.hpp"
 
 namespace cistern {
 namespace asio = boost::asio;
@@ -26,8 +27,12 @@ namespace {
 constexpr Duration kSpin = 50us;
 // Between two looks at the network and the timers, each of which is a system call.
 constexpr size_t kReadyAtOnce = 64;
+// Between two looks at other descriptors, while the loop is awake.
+constexpr Duration kDescriptorInterval = 1ms;
+// A borrower has work of its own to go back to.
+constexpr size_t kStepsOfABorrower = 8;
 
-using Work = std::move_only_function<void()>;
+using Work = Loop::Work;
 
 // A coroutine that waits to be woken.
 struct Suspension
@@ -52,20 +57,47 @@ Task<> keep_and_run(std::move_only_function<Task<>()> start) { co_await start();
 
 }  // namespace
 
+// Whoever runs the loop has its *turn*, which guards all of this that is not marked otherwise.
 struct Loop::State {
   using Agenda = std::multimap<Instant, WakeableTimer*>;
   struct Watch {
     Poller& poller;
     asio::posix::stream_descriptor descriptor;
-    bool is_waiting = false;
+    std::atomic<bool> is_waiting = false;
   };
+  // For any thread.
+  struct Inbox {
+    std::vector<Work> posted;
+    // Also while the loop does not run.
+    bool is_turn_taken = true;
+    // The loop's own thread is, and nothing is on the way to wake it.
+    bool is_asleep = false;
+  };
+  // The coroutines' own. Asio's context only waits for descriptors, which needs no turn.
+  struct Executor {
+    State* state;
+
+    [[nodiscard]] asio::execution_context& query(asio::execution::context_t /*tag*/) const noexcept {
+      return state->context;
+    }
+    static constexpr auto query(asio::execution::blocking_t /*tag*/) noexcept {
+      return asio::execution::blocking_t::never;
+    }
+    void execute(auto work) const { state->post(std::move(work)); }
+    bool operator==(const Executor&) const noexcept = default;
+  };
+
+  // The loop whose turn this thread has, and its way to borrow one.
+  static inline thread_local const State* turn = nullptr;
+  static inline thread_local Borrower* borrower = nullptr;
 
   // The timers that are set. Asio's own timers would go by another clock than `Clock`.
   Agenda agenda;
   boost::intrusive::list<Suspension, boost::intrusive::constant_time_size<false>> suspended;
-  // What the loop has given itself to do. Asio's queue would poll the kernel after each.
   std::deque<Work> ready;
-  bool is_ready_due = false;
+  Synchronized<Inbox> inbox;
+  std::atomic<bool> lends = false;
+  std::atomic<bool> is_stopping = false;
   Context context;
   // Ends a sleep of the loop when the first timer is due. It takes descriptors, and `run_due` needs none.
   std::optional<asio::steady_timer> wake_up;
@@ -74,64 +106,130 @@ struct Loop::State {
   std::vector<std::shared_ptr<Watch>> watches;
   bool abandoned = false;
 
-  // Returns whether any was due.
-  bool expire_timers(Instant now);
-
-  void make_ready(Work work) {
-    ready.push_back(std::move(work));
-    if (!std::exchange(is_ready_due, true)) asio::post(context, [this] { run_ready(); });
+  void post(Work work) {
+    if (turn == this) return ready.push_back(std::move(work));
+    auto box = inbox.lock();
+    box->posted.push_back(std::move(work));
+    if (borrower != nullptr && &borrower->state_ == this) {
+      borrower->has_posted_ = true;
+    } else if (!box->is_turn_taken) {
+      wake_own_thread(std::move(box));
+    }
   }
 
-  void run_ready() {
-    for (size_t count = 0; count < kReadyAtOnce && !ready.empty() && !context.stopped(); ++count) {
+  void wake_own_thread(Locked<Inbox> box) {
+    if (!std::exchange(box->is_asleep, false)) return;
+    box.unlock();
+    asio::post(context, [] {});
+  }
+
+  void take_posted() {
+    const auto box = inbox.lock();
+    std::ranges::move(box->posted, std::back_inserter(ready));
+    box->posted.clear();
+  }
+
+  // These return whether anything happened.
+  bool expire_timers(Instant now);
+
+  bool run_ready(bool is_borrowed) {
+    take_posted();
+    size_t count = 0;
+    for (; count < kReadyAtOnce && !ready.empty() && !is_stopping && (lends || !is_borrowed); ++count) {
       Work work = std::move(ready.front());
       ready.pop_front();
       work();
     }
-    is_ready_due = !ready.empty();
-    if (is_ready_due) asio::post(context, [this] { run_ready(); });
+    return count > 0;
   }
 
-  // Asio destroys their coroutines when it shuts down.
+  bool step(bool is_borrowed) {
+    bool happened = expire_timers(Clock::now());
+    happened = run_ready(is_borrowed) || happened;
+    for (const auto& watch : watches) {
+      if (!is_borrowed || !watch->is_waiting || !watch->poller.is_armed())
+        happened = watch->poller.progress() || happened;
+    }
+    return happened;
+  }
+
+  // Sees to it that any event wakes the loop's own thread. Returns false if one is pending.
+  bool prepare_sleep() {
+    for (const std::shared_ptr<Watch>& watch : watches) {
+      if (watch->is_waiting && watch->poller.is_armed()) continue;
+      if (!watch->poller.arm()) return false;
+      if (watch->is_waiting.exchange(true)) continue;
+      watch->descriptor.async_wait(asio::posix::descriptor_base::wait_read,
+                                   [watch](const boost::system::error_code&) { watch->is_waiting = false; });
+    }
+    const Instant now = Clock::now();
+    if (wakes_up_at <= now) wakes_up_at = Instant::max();
+    if (agenda.empty() || agenda.begin()->first >= wakes_up_at) return true;
+    wakes_up_at = agenda.begin()->first;
+    wake_up->expires_after(wakes_up_at - now);
+    wake_up->async_wait([](const boost::system::error_code&) {});
+    return true;
+  }
+
+  // Returns false, and keeps it, if there is work, or if the loop's own thread sleeps unprepared.
+  bool leave_turn(bool is_prepared, bool falls_asleep = false) {
+    const auto box = inbox.lock();
+    if (!ready.empty() || !box->posted.empty() || (box->is_asleep && !is_prepared)) return false;
+    box->is_turn_taken = false;
+    box->is_asleep = box->is_asleep || falls_asleep;
+    turn = nullptr;
+    return true;
+  }
+
+  // On the loop's own thread. While a borrower has it, that one looks after whatever has happened.
+  void take_turn_back() {
+    for (;; context.run_one()) {
+      const auto box = inbox.lock();
+      box->is_asleep = std::exchange(box->is_turn_taken, true);
+      if (!box->is_asleep) break;
+      box->posted.emplace_back([] {});
+    }
+    turn = this;
+  }
+
+  void borrow_turn() {
+    auto box = inbox.lock();
+    if (std::exchange(box->is_turn_taken, true)) return;
+    box.unlock();
+    turn = this;
+    for (size_t steps = 0; steps < kStepsOfABorrower && lends && !is_stopping; ++steps) {
+      if (!step(true) && (leave_turn(false) || (prepare_sleep() && leave_turn(true)))) return;
+    }
+    turn = nullptr;
+    box.relock();
+    box->is_turn_taken = false;
+    wake_own_thread(std::move(box));
+  }
+
+  // Asio destroys a coroutine by posting that.
   void drop_unfinished() {
     abandoned = true;
     while (!suspended.empty()) {
       ready.push_back(std::move(suspended.front().resume));
       suspended.pop_front();
     }
-    ready.clear();
-  }
-
-  void set_wake_up() {
-    if (agenda.empty() || agenda.begin()->first >= wakes_up_at) return;
-    wakes_up_at = agenda.begin()->first;
-
-    wake_up->expires_after(wakes_up_at - Clock::now());
-    wake_up->async_wait([this](const boost::system::error_code& replaced) {
-      if (!replaced) wakes_up_at = Instant::max();
-    });
-  }
-
-  // Returns whether anything happened.
-  [[nodiscard]] bool poll() const {
-    bool happened = false;
-    for (const auto& watch : watches) happened = watch->poller.progress() || happened;
-    return happened;
-  }
-
-  // Returns whether the loop may sleep.
-  [[nodiscard]] bool arm_pollers() const {
-    return std::ranges::all_of(watches, [](const std::shared_ptr<Watch>& watch) {
-      if (!watch->poller.arm()) return false;
-      if (!std::exchange(watch->is_waiting, true)) {
-        watch->descriptor.async_wait(
-            asio::posix::descriptor_base::wait_read,
-            [watch](const boost::system::error_code&) { watch->is_waiting = false; });
-      }
-      return true;
-    });
+    context.shutdown();
+    for (take_posted(); !ready.empty(); take_posted()) ready.clear();
   }
 };
+
+Loop::Borrower::Borrower(Loop& loop) : state_(*loop.state_) {
+  INVARIANT(State::borrower == nullptr && State::turn == nullptr);
+  State::borrower = this;
+}
+
+Loop::Borrower::~Borrower() {
+  while (std::exchange(has_posted_, false)) {
+    state_.borrow_turn();
+    if (errand_) std::exchange(errand_, nullptr)();
+  }
+  State::borrower = nullptr;
+}
 
 class Loop::WakeableTimer {
  public:
@@ -151,7 +249,7 @@ class Loop::WakeableTimer {
     rung = true;
     if (!suspension_.is_linked()) return;
     suspension_.unlink();
-    state_.make_ready(std::move(suspension_.resume));
+    state_.ready.push_back(std::move(suspension_.resume));
   }
 
   bool rung = false;
@@ -176,18 +274,25 @@ bool Loop::State::expire_timers(Instant now) {
 Loop::Loop() : state_(std::make_unique<State>()) {}
 Loop::~Loop() { state_->drop_unfinished(); }
 
-void Loop::post(std::move_only_function<void()> work) {
-  if (state_->context.get_executor().running_in_this_thread()) return state_->make_ready(std::move(work));
-  asio::post(state_->context, std::move(work));
-}
+void Loop::post(Work work) { state_->post(std::move(work)); }
 
 void Loop::spawn(std::move_only_function<Task<>()> start) {
-  post([this, start = std::move(start)]() mutable {
-    asio::co_spawn(state_->context.get_executor(), keep_and_run(std::move(start)),
-                   [](const std::exception_ptr& bug) {
-                     if (bug) std::rethrow_exception(bug);
-                   });
-  });
+  asio::co_spawn(asio::any_io_executor(State::Executor{state_.get()}), keep_and_run(std::move(start)),
+                 [](const std::exception_ptr& bug) {
+                   if (bug) std::rethrow_exception(bug);
+                 });
+}
+
+bool Loop::send_borrower(Work& errand) {
+  Borrower* const borrower = State::borrower;
+  if (borrower == nullptr || borrower->errand_) return false;
+  borrower->errand_ = std::move(errand);
+  return true;
+}
+
+Task<> Loop::stop_lending() {
+  state_->lends = false;
+  return sleep(0s);
 }
 
 void Loop::add_poller(Poller& poller) {
@@ -216,45 +321,55 @@ Task<> Loop::writable(int fd) {
 }
 
 void Loop::run() {
-  Context& context = state_->context;
-  context.restart();
+  State& state = *state_;
+  state.context.restart();
   // Now, while there are descriptors to be had.
-  if (!state_->wake_up) state_->wake_up.emplace(context);
-  const auto keep_running = asio::make_work_guard(context.get_executor());
+  if (!state.wake_up) state.wake_up.emplace(state.context);
+  const auto keep_running = asio::make_work_guard(state.context.get_executor());
+  const State* const outer = std::exchange(State::turn, &state);
+  state.lends = true;
   Spinner spinner;
-  for (Instant last_event = Clock::now(); !context.stopped();) {
+  for (Instant last_event = Clock::now(), last_look; !state.is_stopping;) {
     const Instant now = Clock::now();
-    const bool rang = state_->expire_timers(now);
-    // One handler at a time, so that a busy queue cannot starve the poller.
-    const bool handled = context.poll_one() > 0;
-    const bool polled = state_->poll();
-    if (!rang && !handled && !polled) {
-      if (now - last_event < kSpin && spinner.spin()) continue;
-      if (!state_->arm_pollers()) {
-        std::this_thread::yield();
-        continue;
-      }
-      state_->set_wake_up();
-      context.run_one();
+    if (now - last_look >= kDescriptorInterval) {
+      state.context.poll();
+      last_look = now;
     }
-    last_event = Clock::now();
+    if (state.step(false)) {
+      last_event = Clock::now();
+    } else if (now - last_event < kSpin && spinner.pays_at(now)) {
+      if (!state.leave_turn(false)) continue;
+      spinner.spin();
+      state.take_turn_back();
+    } else if (!state.prepare_sleep()) {
+      std::this_thread::yield();
+    } else if (state.leave_turn(true, true)) {
+      state.context.run_one();
+      state.take_turn_back();
+    }
   }
+  state.is_stopping = false;
+  State::turn = outer;
 }
 
 Instant Loop::run_due() {
-  const State::Agenda& agenda = state_->agenda;
-  state_->context.get_executor().on_work_started();  // Else Asio stops once it is idle.
-  state_->expire_timers(Clock::now());
-  state_->context.poll();
-  return agenda.empty() ? Instant::max() : agenda.begin()->first;
+  State& state = *state_;
+  state.context.get_executor().on_work_started();  // Else Asio stops once it is idle.
+  const State* const outer = std::exchange(State::turn, &state);
+  state.expire_timers(Clock::now());
+  while (state.run_ready(false) || state.context.poll() > 0) continue;
+  State::turn = outer;
+  return state.agenda.empty() ? Instant::max() : state.agenda.begin()->first;
 }
 
-void Loop::stop() { state_->context.stop(); }
+void Loop::stop() {
+  state_->is_stopping = true;
+  post([] {});
+}
 
 void Loop::abandon() {
   while (!state_->watches.empty()) remove_poller(state_->watches.back()->poller);
   state_->drop_unfinished();
-  state_->context.shutdown();
 }
 
 std::shared_ptr<Loop::WakeableTimer> Loop::make_timer(Duration timeout) {

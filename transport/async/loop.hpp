@@ -26,18 +26,47 @@ class Poller {
   virtual bool progress() = 0;
   // Returns false if events are pending, so that the loop must not sleep.
   virtual bool arm() = 0;
+  // Whether nothing has used it since then.
+  [[nodiscard]] virtual bool is_armed() const = 0;
   [[nodiscard]] virtual int wake_descriptor() const = 0;
 };
 
-// The one thread on which all control logic runs. `post`, `spawn` and `stop` may be called from any thread.
+// Runs all control logic, on one thread at a time: its own, or one that has borrowed it. `post`, `spawn` and
+// `stop` may be called from any thread.
 class Loop {
+  struct State;
+
  public:
+  using Work = std::move_only_function<void()>;
+
+  // Waking a thread costs more than most control logic does. So what a thread posts while it has one of these
+  // does not wake the loop. If the loop is idle when this ends, the thread runs it for a while; it must hold
+  // no lock then, and must not wait for the loop before.
+  class Borrower {
+   public:
+    explicit Borrower(Loop& loop);
+    Borrower(const Borrower&) = delete;
+    ~Borrower();
+
+   private:
+    friend Loop;
+
+    State& state_;
+    bool has_posted_ = false;
+    Work errand_;
+  };
+
   Loop();
   ~Loop();
 
-  void post(std::move_only_function<void()> work);
+  void post(Work work);
   // Runs the coroutine that `start` returns. `start` lives until it ends, so it may capture.
   void spawn(std::move_only_function<Task<>()> start);
+  // On the loop. Has its borrower do `errand`, which may block, once it has given the loop back. Returns
+  // false, and leaves `errand` alone, if there is none that is free.
+  bool send_borrower(Work& errand);
+  // Resumes on the loop's own thread, and lends it to no other from then on.
+  Task<> stop_lending();
   void add_poller(Poller& poller);
   void remove_poller(Poller& poller);
 
@@ -61,7 +90,6 @@ class Loop {
   void wake(WakeableTimer& timer);
 
  private:
-  struct State;
   std::unique_ptr<State> state_;
 };
 

@@ -25,12 +25,20 @@ void ThreadPool::post(std::move_only_function<void()> work) {
   boost::asio::post(threads_->get_executor(), std::move(work));
 }
 
-Task<> ThreadPool::run_erased(std::move_only_function<void()> work) {
+Task<> ThreadPool::run_erased(std::move_only_function<void()> work, Length length) {
   const auto done = loop_.make_timer(kNoDeadline);
-  post([this, &work, timer = done.get()] {
+  const auto call = [this, &work, timer = done.get()] {
     work();
     loop_.post([this, timer] { loop_.wake(*timer); });
-  });
+  };
+  if (length == Length::kAny) {
+    post(call);
+  } else if (Loop::Work errand = call; !loop_.send_borrower(errand)) {
+    post([this, call] {
+      const Loop::Borrower borrower(loop_);
+      call();
+    });
+  }
   if (unfinished_++ == 0) last_progress_ = Clock::now();
   co_await Loop::wait(*done);
   --unfinished_;

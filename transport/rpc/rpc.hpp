@@ -19,7 +19,7 @@ class Rpc {
  public:
   using Message = google::protobuf::MessageLite;
 
-  // Refers to a message, which must outlast the call.
+  // Refers to a message, which must stay as it is until the call has ended.
   struct Request {
     template <std::derived_from<Message> Typed>
     Request(const Typed& typed, uint64_t expected_bytes = 0)
@@ -37,10 +37,17 @@ class Rpc {
     uint64_t received = 0;
   };
 
+  // A request as its handler gets it. One from this node is not encoded, and nor is its reply.
+  struct Call {
+    Bytes encoded;
+    const Message* request = nullptr;
+    Message* reply = nullptr;
+  };
+
   struct Handler {
     Method method;
     bool is_bulk;
-    std::function<Async<Bytes>(const Bytes&)> answer;
+    std::function<Async<Bytes>(const Call&)> answer;
   };
 
   explicit Rpc(Transport& transport);
@@ -54,8 +61,21 @@ class Rpc {
   template <class Reply = void>
   Async<Reply> call(Address peer, Request request, Duration timeout) {
     if (!kIsBulk<Reply> && peer != address()) ++counts_.sent;
-    auto reply = co_await send(std::move(peer), request, timeout);
-    co_return decode<Reply>(std::move(reply));
+    if constexpr (std::derived_from<Reply, Message>) {
+      Reply reply;
+      const auto encoded = co_await send(std::move(peer), request, timeout, &reply);
+      CO_TRY(encoded);
+      if (encoded->size() > 0) CO_TRY(parse(*encoded, reply));
+      co_return reply;
+    } else {
+      auto reply = co_await send(std::move(peer), request, timeout, nullptr);
+      CO_TRY(reply);
+      if constexpr (kIsBulk<Reply>) {
+        co_return reply;
+      } else {
+        co_return Result<>{};
+      }
+    }
   }
 
   // For a request that another node has encoded.
@@ -67,13 +87,15 @@ class Rpc {
   // Makes a handler of a method that takes a request and gives its reply.
   template <class Service, class Typed, class Reply>
   static Handler handler_of(Service* service, Async<Reply> (Service::*method)(const Typed&)) {
-    return {Method{Typed::ID}, kIsBulk<Reply>, [service, method](const Bytes& bytes) -> Async<Bytes> {
-              CO_LET(const Typed request, decode<Typed>(bytes));
-              auto answering =
-                  (service->*method)(request);  // Awaiting this directly crashes GCC 15 under UBSan.
-              auto reply = co_await std::move(answering);
-              co_return encode(std::move(reply));
-            }};
+    return {
+        Method{Typed::ID}, kIsBulk<Reply>, [service, method](const Call& call) -> Async<Bytes> {
+          Typed decoded;
+          if (call.request == nullptr) CO_TRY(parse(call.encoded, decoded));
+          const Typed& request = call.request == nullptr ? decoded : static_cast<const Typed&>(*call.request);
+          auto answering = (service->*method)(request);  // Awaiting this directly crashes GCC 15 under UBSan.
+          auto reply = co_await std::move(answering);
+          co_return encode(std::move(reply), call.reply);
+        }};
   }
 
   template <class Service, class Member>
@@ -86,34 +108,22 @@ class Rpc {
 
  private:
   template <class T>
-  static Result<T> decode(Result<Bytes> bytes) {
-    if (!bytes) return Failure(std::move(bytes.error()));
-    if constexpr (std::is_void_v<T>) {
-      return {};
-    } else if constexpr (std::is_same_v<T, Bytes>) {
-      return bytes;
-    } else {
-      T message;
-      TRY(parse(*bytes, message));
-      return message;
-    }
-  }
-
-  template <class T>
-  static Result<Bytes> encode(Result<T> reply) {
+  static Result<Bytes> encode(Result<T> reply, Message* local) {
     if (!reply) return Failure(std::move(reply.error()));
     if constexpr (std::is_void_v<T>) {
       return Bytes{};
     } else if constexpr (std::is_same_v<T, Bytes>) {
       return reply;
     } else {
-      return Bytes::from(reply->SerializeAsString());
+      if (local == nullptr || typeid(*local) != typeid(T)) return Bytes::from(reply->SerializeAsString());
+      static_cast<T&>(*local) = std::move(*reply);
+      return Bytes{};
     }
   }
 
   static Result<> parse(const Bytes& bytes, Message& message);
-  Async<Bytes> send(Address peer, Request request, Duration timeout);
-  Async<Bytes> dispatch(Method method, Bytes request);
+  Async<Bytes> send(Address peer, Request request, Duration timeout, Message* reply);
+  Async<Bytes> dispatch(Method method, Call call);
 
   Transport& transport_;
   std::unordered_map<Method, std::shared_ptr<const Handler>> handlers_;

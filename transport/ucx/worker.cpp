@@ -227,8 +227,12 @@ class UcpWorker final : public Worker, Poller {
     bool incoming = false;
   };
 
-  bool progress() override { return ::ucp_worker_progress(worker_) > 0; }
-  bool arm() override { return ::ucp_worker_arm(worker_) == UCS_OK; }
+  bool progress() override {
+    is_armed_ = false;
+    return ::ucp_worker_progress(worker_) > 0;
+  }
+  bool arm() override { return is_armed_ = ::ucp_worker_arm(worker_) == UCS_OK; }
+  [[nodiscard]] bool is_armed() const override { return is_armed_; }
   [[nodiscard]] int wake_descriptor() const override { return wake_descriptor_; }
 
   [[nodiscard]] bool has_rdma_resources() const {
@@ -270,8 +274,10 @@ class UcpWorker final : public Worker, Poller {
   }
 
   Result<> create_worker() {
-    const ucp_worker_params_t single_threaded{};
-    TRY(check([&] { return ::ucp_worker_create(context_, &single_threaded, &worker_); },
+    // The loop may be borrowed.
+    const ucp_worker_params_t params{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                     .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    TRY(check([&] { return ::ucp_worker_create(context_, &params, &worker_); },
               "UCX can't open its transports"));
     TRY(check([&] { return ::ucp_worker_get_efd(worker_, &wake_descriptor_); }, "UCX can't report events"));
 
@@ -289,6 +295,7 @@ class UcpWorker final : public Worker, Poller {
     params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
     params.err_handler = {on_error, this};
+    is_armed_ = false;
     Endpoint endpoint = nullptr;
     TRY(check([&] { return ::ucp_ep_create(worker_, &params, &endpoint); }, what));
     endpoints_.insert(endpoint);
@@ -296,6 +303,7 @@ class UcpWorker final : public Worker, Poller {
   }
 
   Transfer& begin_transfer(Endpoint endpoint, const Header& header, Bytes payload) {
+    is_armed_ = false;
     auto transfer = std::make_unique<Transfer>(this, endpoint, header, std::move(payload));
     const Transfer* const key = transfer.get();
     return *transfers_.emplace(key, std::move(transfer)).first->second;
@@ -389,6 +397,7 @@ class UcpWorker final : public Worker, Poller {
   ucp_worker_h worker_ = nullptr;
   ucp_listener_h listener_ = nullptr;
   int wake_descriptor_ = -1;
+  bool is_armed_ = false;
   std::atomic<uint64_t> copied_bytes_ = 0;
   std::set<Endpoint> endpoints_;
   std::unordered_map<const Transfer*, std::unique_ptr<Transfer>> transfers_;

@@ -39,7 +39,7 @@ IncomingChunk Fetcher::incoming_of(const ChunkRequest& want) const {
   const AncestorChain& chain = want.source.chain();
   const bool is_home = chunk_home_of(cluster_.epoch(), hash_of(key)) == cluster_.self();
   return {key,
-          {want.source.size(), path_hash_of(chain), is_lasting(chain.links(0))},
+          {path_hash_of(chain), want.source.size(), is_lasting(chain.links(0))},
           is_home ? EvictionClass::kHome : EvictionClass::kCopy,
           want.reason};
 }

@@ -21,17 +21,26 @@ CachedChunk* ChunkTable::find(ChunkKey key) {
 }
 
 void ChunkTable::add(ChunkKey key, const CachedChunk& chunk) {
-  chunks_.emplace(key, chunk);
-  if (key.index == 0) by_path_hash_[chunk.origin.path_hash] = key.source;
+  const CachedChunk& added = chunks_.emplace(key, chunk).first->second;
+  if (key.index == 0) index_path(added);
+}
+
+void ChunkTable::index_path(const CachedChunk& first) {
+  by_path_.erase(&first);
+  by_path_.insert(&first);
+}
+
+void ChunkTable::unindex_path(const CachedChunk& chunk) {
+  if (const auto named = by_path_.find(&chunk); named != by_path_.end() && *named == &chunk)
+    by_path_.erase(named);
 }
 
 void ChunkTable::remove(ChunkSlot& slot) {
   for (const ChunkKey key : slot.keys) {
-    const CachedChunk chunk = chunks_.extract(key).mapped();
+    const auto removed = chunks_.extract(key);
+    const CachedChunk& chunk = removed.mapped();
     if (chunk.usage.heat > 0) admission.note_eviction(hash_of(key), chunk.usage);
-    const auto named = by_path_hash_.find(chunk.origin.path_hash);
-    if (key.index == 0 && named != by_path_hash_.end() && named->second == key.source)
-      by_path_hash_.erase(named);
+    unindex_path(chunk);
   }
   slot.file->allocator.remove(slot);
   ++changes;
@@ -41,7 +50,7 @@ void ChunkTable::remove(ChunkSlot& slot) {
 void ChunkTable::forget(ChunkKey key, std::shared_ptr<ChunkSlot> slot) {
   ChunkSlot& unpinned = *slot;
   slot.reset();
-  chunks_.erase(key);
+  if (const auto forgotten = chunks_.extract(key)) unindex_path(forgotten.mapped());
   std::erase(unpinned.keys, key);
   if (unpinned.keys.empty()) remove(unpinned);
 }
@@ -74,11 +83,10 @@ void ChunkTable::update(CachedChunk& chunk, const IncomingChunk& incoming) {
   chunk.usage = {admission.tick(), admission.heat(chunk.usage)};
   if (incoming.use > chunk.slot->use || (incoming.use < chunk.slot->use && chunk.slot->keys.size() == 1))
     chunk.slot->file->allocator.change_use(*chunk.slot, incoming.use);
-  if (incoming.key.index == 0 && incoming.origin.path_hash != chunk.origin.path_hash) {
-    by_path_hash_.erase(chunk.origin.path_hash);
-    by_path_hash_[incoming.origin.path_hash] = incoming.key.source;
-  }
+  if (incoming.origin.path_hash == chunk.origin.path_hash) return;
+  unindex_path(chunk);
   chunk.origin.path_hash = incoming.origin.path_hash;
+  if (incoming.key.index == 0) index_path(chunk);
 }
 
 // The fastest that works first. Of equals, the one that has more of the same file, or else the emptiest.
@@ -98,8 +106,8 @@ std::vector<TierAllocator*> ChunkTable::allocators_for(SourceKey source) {
 }
 
 const CachedChunk* ChunkTable::first_chunk_of(PathHash path_hash) const {
-  const auto source = by_path_hash_.find(path_hash);
-  return source == by_path_hash_.end() ? nullptr : find({source->second, 0});
+  const auto first = by_path_.find(path_hash);
+  return first == by_path_.end() ? nullptr : *first;
 }
 
 }  // namespace cistern::fs

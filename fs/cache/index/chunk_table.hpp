@@ -1,6 +1,6 @@
 #pragma once
 
-#include <boost/unordered/unordered_flat_map.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <unordered_set>
 
 #include "fs/cache/index/memory_chunk_cache.hpp"
@@ -64,8 +64,22 @@ class ChunkTable {
   uint64_t changes = 0;
 
  private:
+  // Lets a set of chunks be searched by their path, in half a map's memory.
+  struct ByPath {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+
+    static PathHash path_in(PathHash path_hash) { return path_hash; }
+    static PathHash path_in(const CachedChunk* chunk) { return chunk->origin.path_hash; }
+    size_t operator()(const auto& key) const { return raw(path_in(key)); }
+    bool operator()(const auto& one, const auto& other) const { return path_in(one) == path_in(other); }
+  };
+
+  void index_path(const CachedChunk& first);
+  void unindex_path(const CachedChunk& chunk);
+
   Chunks chunks_;
-  boost::unordered_flat_map<PathHash, SourceKey> by_path_hash_;
+  // The first chunk of the file that has had each path last.
+  boost::unordered_flat_set<const CachedChunk*, ByPath, ByPath> by_path_;
 };
 
 }  // namespace cistern::fs

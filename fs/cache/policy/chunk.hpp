@@ -47,10 +47,11 @@ inline PathHash path_hash_of(const AncestorChain& chain) {
 
 // What the cache knows of the source of a chunk.
 struct Origin {
-  uint64_t size = 0;
   PathHash path_hash{};
+  // One word, since every chunk has it.
+  uint64_t size : 63 = 0;
   // Its key will stand for the same bytes in a later job.
-  bool lasting = false;
+  bool lasting : 1 = false;
 };
 
 inline uint64_t chunk_count(uint64_t source_size) { return (source_size + kChunkSize - 1) / kChunkSize; }

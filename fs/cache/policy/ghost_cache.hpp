@@ -1,8 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
-#include <vector>
 
 #include "fs/layer.hpp"
 
@@ -21,35 +22,49 @@ struct Usage {
 class GhostCache {
  public:
   [[nodiscard]] std::optional<Usage> find(uint64_t hash) const {
-    if (recent_.empty()) return std::nullopt;
-    for (const Ghost* ghost : {&recent_[hash % kRecent], &sample_[hash % kSample]}) {
-      if (ghost->mark == mark_of(hash)) return Usage{ghost->last, ghost->heat};
+    for (const Ghost ghost : {recent_.get(hash), sample_.get(hash)}) {
+      if (ghost.mark == mark_of(hash)) return Usage{ghost.last, ghost.heat};
     }
     return std::nullopt;
   }
 
   void put(uint64_t hash, Usage usage) {
-    recent_.resize(kRecent);
-    sample_.resize(kSample);
     const Ghost ghost{usage.last, usage.heat, mark_of(hash)};
-    recent_[hash % kRecent] = ghost;
-    if (Ghost& sampled = sample_[hash % kSample]; ghost.mark >= sampled.mark) sampled = ghost;
+    recent_.set(hash, ghost);
+    if (ghost.mark >= sample_.get(hash).mark) sample_.set(hash, ghost);
   }
 
  private:
-  static constexpr size_t kRecent = 1U << 17U;
-  static constexpr size_t kSample = 1U << 12U;
-
   struct Ghost {
     uint64_t last = 0;
     float heat = 0;
     uint32_t mark = 0;
   };
 
+  // One ghost for each remainder of a hash. It takes memory only where it is used.
+  template <size_t kSize>
+  class Table {
+   public:
+    [[nodiscard]] Ghost get(uint64_t hash) const {
+      const auto& page = pages_.at(hash % kSize / kPage);
+      return page ? page->at(hash % kPage) : Ghost();
+    }
+    void set(uint64_t hash, Ghost ghost) {
+      auto& page = pages_.at(hash % kSize / kPage);
+      if (!page) page = std::make_unique<std::array<Ghost, kPage>>();
+      page->at(hash % kPage) = ghost;
+    }
+
+   private:
+    static constexpr size_t kPage = 256;
+
+    std::array<std::unique_ptr<std::array<Ghost, kPage>>, kSize / kPage> pages_;
+  };
+
   static uint32_t mark_of(uint64_t hash) { return static_cast<uint32_t>(hash >> 32U) | 1U; }
 
-  std::vector<Ghost> recent_;
-  std::vector<Ghost> sample_;
+  Table<1U << 17U> recent_;
+  Table<1U << 12U> sample_;
 };
 
 }  // namespace cistern::fs

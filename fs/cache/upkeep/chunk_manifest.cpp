@@ -68,7 +68,7 @@ bool ChunkManifest::inherit(const Locked<ChunkTable>& table, const std::shared_p
                      .offset = chunk.offset(),
                      .state = CachedChunk::State::kUnverified,
                      .checksum = chunk.checksum(),
-                     .origin = {chunk.source_size(), PathHash{chunk.path_hash()}, true}});
+                     .origin = {PathHash{chunk.path_hash()}, chunk.source_size(), true}});
   }
   if (slot->keys.empty()) file->allocator.remove(*slot);
   return !slot->keys.empty();

@@ -48,7 +48,7 @@ void BurstPlanner::note_inherited_records() {
 Task<> BurstPlanner::watch_records() {
   while (term_.is_active()) {
     note_new_records();
-    co_await sequencer_.progressed().wait();
+    co_await sequencer_.await_progress();
   }
 }
 

@@ -30,10 +30,11 @@ bool takes_long(const Request& request) {
 
 }  // namespace
 
-RequestThreads::RequestThreads(fuse_session* session, Ledger& ledger, Releases& releases,
+RequestThreads::RequestThreads(fuse_session* session, Loop& loop, Ledger& ledger, Releases& releases,
                                const std::atomic<size_t>& deferred,
                                std::function<void(const Request&)> answer, std::function<void()> ended)
     : session_(session),
+      loop_(loop),
       ledger_(ledger),
       releases_(releases),
       deferred_(deferred),
@@ -107,6 +108,8 @@ bool RequestThreads::answer_next(std::span<char> buffer) {
   const bool is_long = takes_long(request);
   if (is_long) ++long_requests_;
   find_stand_in(is_long);
+  std::optional<Loop::Borrower> borrower;
+  if (!is_long) borrower.emplace(loop_);
   answer_(request);
   if (is_long) --long_requests_;
   if (releases) releases_.finish(ticket);

@@ -9,6 +9,7 @@
 #include "fs/fuse/session/releases.hpp"
 #include "fs/fuse/session/request.hpp"
 #include "fs/ledger/ledger.hpp"
+#include "transport/async/loop.hpp"
 #include "transport/base/spinner.hpp"
 #include "transport/base/synchronized.hpp"
 #include "transport/base/unique_fd.hpp"
@@ -17,16 +18,16 @@ namespace cistern::fs {
 
 // The threads that read and answer the kernel's requests.
 //
-// Waking a thread costs more than most requests do. So a thread answers what it reads, goes on to the next
-// request, and listens briefly if there is none. Several may read at once, since that is when a write's bytes
-// are copied. A sleeping thread is called only if a read or a large write would leave nobody listening. One
-// of the sleepers stands by: it joins in if requests queue while cores are free, or if the others are all
-// held up, as by a frozen disk.
+// Waking a thread costs more than most requests do. So a thread answers what it reads, with the loop if need
+// be, goes on to the next request, and listens briefly if there is none. Several may read at once, since that
+// is when a write's bytes are copied. A sleeping thread is called only if a read or a large write would leave
+// nobody listening. One of the sleepers stands by: it joins in if requests queue while cores are free, or if
+// the others are all held up, as by a frozen disk.
 class RequestThreads {
  public:
   // `deferred` counts the requests that were left to the loop. `ended` is called once, from one of the
   // threads, when the kernel has ended the connection.
-  RequestThreads(fuse_session* session, Ledger& ledger, Releases& releases,
+  RequestThreads(fuse_session* session, Loop& loop, Ledger& ledger, Releases& releases,
                  const std::atomic<size_t>& deferred, std::function<void(const Request&)> answer,
                  std::function<void()> ended);
   ~RequestThreads();
@@ -54,6 +55,7 @@ class RequestThreads {
   void add_thread(const Locked<Roles>& roles);
 
   fuse_session* session_;
+  Loop& loop_;
   Ledger& ledger_;
   Releases& releases_;
   const std::atomic<size_t>& deferred_;

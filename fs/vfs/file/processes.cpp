@@ -30,6 +30,8 @@ bool are_of_different_processes(pid_t thread, pid_t other) {
 }
 
 bool is_ending_by_signal(pid_t thread) {
+  // A thread lets go of its program before its files. Asking for that takes a fifth of the time.
+  if (char first = 0; ::readlink(fmt::format("/proc/{}/exe", thread).c_str(), &first, 1) > 0) return false;
   const UniqueFd file(::open(fmt::format("/proc/{0}/task/{0}/stat", thread).c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 1024> text{};
   const std::string_view fields(text.data(),

@@ -21,6 +21,13 @@ struct PackedState {
   bool name_outdated;
 };
 
+// Applied twice, it changes nothing. An entry's times are often equal or close, and then take few bytes.
+void toggle_times(Entry& entry) {
+  entry.set_atime(entry.atime() ^ entry.mtime());
+  entry.set_ctime(entry.ctime() ^ entry.mtime());
+  entry.set_generation(entry.generation() ^ entry.checked());
+}
+
 }  // namespace
 
 std::optional<PackedInode> PackedInode::of(const InodeState& inode) {
@@ -44,6 +51,7 @@ std::optional<PackedInode> PackedInode::pack(const InodeState& inode) {
     entry.mutable_base()->clear_ctime();
   }
   entry.clear_id();
+  toggle_times(entry);
   const std::string row = entry.SerializeAsString();
   const std::string xattrs = inode.stored_xattrs ? inode.stored_xattrs->SerializeAsString() : "";
   if (std::max(row.size(), xattrs.size()) > UINT16_MAX) return std::nullopt;
@@ -75,6 +83,7 @@ InodePtr PackedInode::wake(FuseIno ino, FileId id) const {
   const char* const row = bytes_.get() + sizeof state;
   auto entry = parse_row<Entry>({row, state.entry_size});
   entry.set_id(raw(id));
+  toggle_times(entry);
   if (state.has_plain_fingerprint) {
     entry.mutable_base()->set_size(entry.content().size());
     entry.mutable_base()->set_mtime(entry.mtime());

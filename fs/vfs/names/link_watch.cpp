@@ -1,4 +1,5 @@
 #include "fs/vfs/names/link_watch.hpp"
+#include "transport/base/path.hpp"
 
 #include <unistd.h>
 #include <ranges>
@@ -29,10 +30,7 @@ void LinkWatch::note_read(const Inode& link, const std::string& target) {
 }
 
 bool LinkWatch::is_harmless(const std::filesystem::path& end) const {
-  const auto holds_it = [&](const std::string& folder) {
-    return (end.native() + "/").starts_with(folder + "/");
-  };
-  return std::ranges::any_of(harmless_, holds_it);
+  return std::ranges::any_of(harmless_, [&](const std::string& folder) { return is_within(end, folder); });
 }
 
 Task<> LinkWatch::follow(std::filesystem::path link, std::string target) {

@@ -9,6 +9,7 @@ import pytest
 
 from checks import age
 from harness import MIB, blob, cistern, slurm_task, wait_for
+from harness.job import parent_of
 
 # Does what each line of its input says, and answers with a line.
 OBEY = """
@@ -53,8 +54,7 @@ class Element:
 
     def kill(self):
         daemon = self.do("status()")["pid"]
-        with open(f"/proc/{daemon}/stat") as stat:
-            os.kill(int(stat.read().split()[3]), 9)
+        os.kill(parent_of(daemon), 9)
         wait_for(lambda: daemon not in self.tasks.daemons(), "the daemon to die")
         self.process.kill()
         self.process.wait()

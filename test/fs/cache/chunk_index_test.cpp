@@ -47,6 +47,31 @@ TEST_CASE("a full cache keeps what it has, and gives up copies, then home chunks
   CHECK_FALSE(cache.local_disk().reserve(3 * kChunkSize, EvictionClass::kUndrained));
 }
 
+TEST_CASE("a path leads to the file that had it last, for as long as that is cached") {
+  SmallCache cache({3 * kChunkSize}, kChunkSize);
+  const auto put_at = [&](uint64_t file, PathHash path, EvictionClass use) {
+    IncomingChunk chunk = cache.arrival(file, 0, use);
+    chunk.origin.path_hash = path;
+    cache.put(chunk);
+  };
+  const auto file_at = [&](PathHash path) { return cache.index->files_with({&path, 1}).front(); };
+  constexpr PathHash kPath{71};
+  constexpr PathHash kNewPath{72};
+  put_at(0, kPath, EvictionClass::kCopy);
+  const uint64_t replaced = file_at(kPath);
+  put_at(1, kPath, EvictionClass::kHome);
+  const uint64_t present = file_at(kPath);
+  CHECK(present != replaced);
+  REQUIRE(cache.local_disk().reserve(2 * kChunkSize, EvictionClass::kUndrained));
+  REQUIRE_FALSE(cache.has(0, 0));
+  CHECK(file_at(kPath) == present);
+  put_at(1, kNewPath, EvictionClass::kHome);
+  CHECK(file_at(kPath) == 0);
+  CHECK(file_at(kNewPath) == present);
+  REQUIRE(cache.local_disk().reserve(kChunkSize, EvictionClass::kUndrained));
+  CHECK(file_at(kNewPath) == 0);
+}
+
 TEST_CASE("a chunk that is being read is not evicted") {
   SmallCache cache({3 * kChunkSize}, 3 * kChunkSize);
   for (uint64_t chunk = 0; chunk < 3; ++chunk) cache.put(cache.arrival(0, chunk, EvictionClass::kCopy));

@@ -38,7 +38,7 @@ class SmallCache {
   [[nodiscard]] IncomingChunk arrival(uint64_t file, uint64_t chunk = 0,
                                       EvictionClass use = EvictionClass::kHome,
                                       FetchReason reason = {}) const {
-    return {{SourceKey{file}, chunk}, {file_size_, PathHash{file}, true}, use, reason};
+    return {{SourceKey{file}, chunk}, {PathHash{file}, file_size_, true}, use, reason};
   }
 
   static std::string bytes_of(const IncomingChunk& one) {

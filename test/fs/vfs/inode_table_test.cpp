@@ -12,6 +12,11 @@ Entry dataset_file(uint64_t number) {
   file.set_id(raw(backing_id(number)));
   move_to(file, {kRoot, std::to_string(number)});
   file.set_mode(S_IFREG | 0644);
+  file.set_atime(-5);
+  file.set_mtime(1'700'000'000'000'000'000);
+  file.set_ctime(file.mtime() + 77);
+  file.set_checked(file.mtime() + 900);
+  file.set_generation(file.checked());
   file.mutable_content()->set_size(number);
   file.mutable_content()->set_kept(number);
   return file;
@@ -41,9 +46,10 @@ TEST_CASE("a file that nothing uses lies dormant, and wakes as it was") {
   inode = table.at(ino);
   CHECK(inode == table.find(backing_id(7)));
   state = inode->state.lock();
-  CHECK(state->entry.name() == "7");
-  CHECK(state->content.size() == 7);
-  CHECK(state->content.kept() == 7U);
+  Entry woken = state->entry;
+  *woken.mutable_content() = state->content.to_stored();
+  CHECK(woken.SerializeAsString() == dataset_file(7).SerializeAsString());
+
   CHECK((state->pages_version == state->version) == has_current_pages);
   CHECK(state->served);
   CHECK(state->name_outdated);

@@ -3,6 +3,7 @@
 #include <map>
 #include <random>
 
+#include "meta/kv/recent_rows.hpp"
 #include "test/catch.hpp"
 #include "test/scratch_folder.hpp"
 
@@ -18,6 +19,20 @@ Rows rows_of(const Database& database, const std::string& prefix = {}, const std
     return rows.emplace(key, value).second;
   });
   return rows;
+}
+
+TEST_CASE("a slow read does not outlast the row that was stored meanwhile") {
+  RecentRows rows(1);
+  const RecentRows::Stamp before = rows.stamp("key");
+  rows.note_stored("key", "new");
+  rows.note_stored("another", std::nullopt);
+  rows.note_read("key", "old", before);
+  CHECK(rows.find("key") == nullptr);
+  rows.note_read("key", "new", rows.stamp("key"));
+  REQUIRE(rows.find("key") != nullptr);
+  CHECK(*rows.find("key") == "new");
+  rows.note_stored("key", std::string(4096, 'x'));
+  CHECK(rows.find("key") == nullptr);
 }
 
 TEST_CASE("staged rows read like stored ones, and only stored ones outlast the database") {

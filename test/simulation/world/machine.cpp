@@ -7,6 +7,15 @@
 #include "test/simulation/world/world.hpp"
 
 namespace cistern::simulation {
+namespace {
+
+Duration cpu_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec * 1s + time.tv_nsec * 1ns;
+}
+
+}  // namespace
 
 Machine::Machine(World& world, uint32_t own_rank)
     : rank(own_rank), world_(world), cache_(world.folder / fmt::format("cache{}", rank)) {
@@ -67,9 +76,9 @@ Instant Machine::run() {
   if (!daemon_) return restart_at_;
   if (Clock::now() < stopped_until_) return stopped_until_;
   if (Clock::now() >= due_) {
-    const auto began = std::chrono::steady_clock::now();
+    const Duration began = cpu_time();
     due_ = daemon_->loop.run_due();
-    busy += std::chrono::steady_clock::now() - began;
+    busy += cpu_time() - began;
   }
   return ending_ ? Clock::now() : due_;
 }

@@ -2,6 +2,7 @@
 
 #include "daemon/host/control_endpoint.hpp"
 #include "daemon/text/words.hpp"
+#include "transport/base/path.hpp"
 
 namespace cistern::cli {
 
@@ -36,7 +37,7 @@ Result<> nest_places(Words& own, Words& command) {
   // What is inside another is covered by that.
   for (size_t index = places.size(); index-- > 0;) {
     const auto holds_it = [&](const std::string& other) {
-      return &other != &places[index] && (places[index] + "/").starts_with(other + "/");
+      return &other != &places[index] && is_within(places[index], other);
     };
     if (std::ranges::any_of(places, holds_it)) places.erase(places.begin() + static_cast<ptrdiff_t>(index));
   }
@@ -47,9 +48,9 @@ Result<> nest_places(Words& own, Words& command) {
        {std::pair("--coordinate", "CISTERN_COORDINATE"), std::pair("--job-dir", "CISTERN_JOB_DIR")}) {
     const auto folder = value_of(option, options).or_else([&] { return variable(name); });
     if (!folder) continue;
-    const std::string path = resolve_mount_point(*folder).native() + "/";
+    const std::filesystem::path path = resolve_mount_point(*folder);
     const auto holder =
-        std::ranges::find_if(places, [&](const std::string& place) { return path.starts_with(place + "/"); });
+        std::ranges::find_if(places, [&](const std::string& place) { return is_within(path, place); });
     if (holder != places.end()) std::rotate(holder, holder + 1, places.end());
   }
 

@@ -1,0 +1,129 @@
+#include <future>
+#include <semaphore>
+#include <thread>
+
+#include "test/catch.hpp"
+#include "transport/async/thread_pool.hpp"
+#include "transport/async/waiting.hpp"
+
+namespace cistern {
+namespace {
+
+using ThreadId = std::thread::id;
+constexpr auto kBrief = BlockingPool::Length::kBrief;
+
+class RunningLoop {
+ public:
+  RunningLoop() = default;
+  RunningLoop(const RunningLoop&) = delete;
+  ~RunningLoop() {
+    loop.stop();
+    thread_.join();
+    pool.join();
+    loop.abandon();
+  }
+
+  [[nodiscard]] ThreadId own_thread() const { return thread_.get_id(); }
+
+  template <class T>
+  T borrow_for(std::function<Task<T>()> work) {
+    const auto result = std::make_shared<std::promise<T>>();
+    {
+      const Loop::Borrower borrower(loop);
+      loop.spawn([result, &work]() -> Task<> { result->set_value(co_await work()); });
+    }
+    return result->get_future().get();
+  }
+
+  // The loop's own thread may happen to have the turn, and `work` is then tried again.
+  template <class T>
+  T as_borrower(std::function<Task<T>()> work) {
+    const ThreadId caller = std::this_thread::get_id();
+    for (int attempt = 0; attempt < 1000; ++attempt, std::this_thread::sleep_for(1ms)) {
+      const auto result = borrow_for<std::optional<T>>([&]() -> Task<std::optional<T>> {
+        if (std::this_thread::get_id() != caller) co_return std::nullopt;
+        co_return co_await work();
+      });
+      if (result) return *result;
+    }
+    throw std::runtime_error("the idle loop was never lent");
+  }
+
+  Loop loop;
+  ThreadPool pool{loop, 1};
+
+ private:
+  std::thread thread_{[this] { loop.run(); }};
+};
+
+TEST_CASE("a borrower makes the brief calls itself, and leaves others to the pool") {
+  RunningLoop running;
+  const auto caller_of = [&](BlockingPool::Length length) {
+    return running.as_borrower<ThreadId>(
+        [&] { return running.pool.run([] { return std::this_thread::get_id(); }, length); });
+  };
+  CHECK(caller_of(kBrief) == std::this_thread::get_id());
+  CHECK(caller_of(BlockingPool::Length::kAny) != std::this_thread::get_id());
+}
+
+TEST_CASE("a timer that a borrower has set rings after it has gone") {
+  RunningLoop running;
+  const auto woken_on = running.as_borrower<ThreadId>([&]() -> Task<ThreadId> {
+    co_await running.loop.sleep(200ms);
+    co_return std::this_thread::get_id();
+  });
+  CHECK(woken_on == running.own_thread());
+}
+
+TEST_CASE("the loop goes on while a borrower's brief call hangs") {
+  RunningLoop running;
+  std::binary_semaphore thawed(0);
+  CHECK(running.as_borrower<bool>([&] {
+    running.loop.spawn([&]() -> Task<> {
+      co_await running.loop.sleep(20ms);
+      thawed.release();
+    });
+    return running.pool.run([&] { return thawed.try_acquire_for(30s); }, kBrief);
+  }));
+}
+
+TEST_CASE("a loop that has stopped lending runs only on its own thread") {
+  RunningLoop running;
+  const auto where = []() -> Task<ThreadId> { co_return std::this_thread::get_id(); };
+  const auto resumed_on = running.as_borrower<ThreadId>([&]() -> Task<ThreadId> {
+    co_await running.loop.stop_lending();
+    co_return co_await where();
+  });
+  CHECK(resumed_on == running.own_thread());
+  for (int turn = 0; turn < 20; ++turn) CHECK(running.borrow_for<ThreadId>(where) == running.own_thread());
+}
+
+TEST_CASE("what many threads post runs once each, one at a time, and in each thread's order") {
+  constexpr int kPosts = 3000;
+  RunningLoop running;
+  std::array<int, 4> next{};
+  std::atomic<bool> is_running = false;
+  std::atomic<int> faults = 0;
+  std::counting_semaphore<> finished(0);
+  const auto post_all = [&](size_t poster) {
+    for (int number = 0; number < kPosts; ++number) {
+      std::optional<Loop::Borrower> borrower;
+      if ((number + poster) % 5 != 0) borrower.emplace(running.loop);
+      running.loop.post([&, poster, number] {
+        if (is_running.exchange(true) || next.at(poster)++ != number) ++faults;
+        is_running = false;
+        if (number + 1 == kPosts) finished.release();
+      });
+      // So that the loop's own thread falls asleep now and then.
+      if (number % 50 == 0) std::this_thread::sleep_for(200us);
+    }
+  };
+  std::vector<std::jthread> posters;
+  posters.reserve(next.size());
+  for (size_t poster = 0; poster < next.size(); ++poster) posters.emplace_back(post_all, poster);
+  for (size_t poster = 0; poster < next.size(); ++poster) REQUIRE(finished.try_acquire_for(30s));
+  CHECK(faults == 0);
+}
+
+}  // namespace
+}  // namespace cistern
