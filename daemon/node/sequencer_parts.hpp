@@ -24,7 +24,7 @@ struct SequencerParts {
         queries(term, journal, metadata.replication),
         replicas(peers.cluster, journal),
         scheduler(term, sequencer, replicas),
-        tracker(term, replicas),
+        tracker(term, sequencer, replicas),
         handover(term, journal, replicas, scheduler, tracker),
         sync_barrier(term, sequencer, journal, replicas, tracker),
         settings{context.options.drain_limit, context.options.drain_overlap, context.options.drain_streams,

@@ -8,7 +8,6 @@
 #include <array>
 #include <climits>
 
-#include "daemon/cache/scratch.hpp"
 #include "fs/fuse/session/device.hpp"
 #include "transport/base/path.hpp"
 #include "transport/base/unique_fd.hpp"

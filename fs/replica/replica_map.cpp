@@ -167,7 +167,9 @@ std::vector<Seq> ReplicaMap::lost() const {
 Seq ReplicaMap::last_depending_on(Rank rank, bool own_too) const {
   for (const Record& record : journal_.pending().all() | std::views::reverse) {
     const Seq seq = record.seq();
-    if (own_too && record.origin() == raw(rank)) return seq;
+    if (record.origin() == raw(rank) &&
+        (own_too || (seq > noted_ && record.commit_id() != 0 && record.confirmed())))
+      return seq;
     const auto replicas = sets_.find(seq);
     if (replicas == sets_.end() || !record.confirmed() || !replicas->second.holders.contains(rank)) continue;
     if (record.origin() == raw(rank) || !replicas->second.holders.contains(Rank{record.origin()})) return seq;

@@ -4,8 +4,8 @@
 
 namespace cistern::fs {
 
-ReplicaTracker::ReplicaTracker(Term& term, ReplicaMap& map)
-    : cluster_(term.cluster()), term_(term), map_(map) {
+ReplicaTracker::ReplicaTracker(Term& term, Sequencer& sequencer, ReplicaMap& map)
+    : cluster_(term.cluster()), term_(term), sequencer_(sequencer), map_(map) {
   term.serve(this, &ReplicaTracker::on_find);
   term.serve(this, &ReplicaTracker::on_await);
 }
@@ -65,6 +65,7 @@ Task<std::vector<BlobId>> ReplicaTracker::release(Records records, bool drop_blo
 }
 
 Async<CopyState> ReplicaTracker::on_await(const AwaitCopies& request) {
+  sequencer_.hurry();
   const FileId file{request.file()};
   const size_t copies = std::max(cluster_.epoch().config().copies(), 2U);
   const auto is_stuck = [&] {

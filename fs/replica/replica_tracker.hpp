@@ -2,14 +2,14 @@
 
 #include "fs/replica/replica.pb.h"
 #include "fs/replica/replica_map.hpp"
-#include "meta/sequencer/term.hpp"
+#include "meta/sequencer/sequencer.hpp"
 
 namespace cistern::fs {
 
 // Has the holders of undrained data sync it and let go of it, and tells other nodes where it is.
 class ReplicaTracker {
  public:
-  ReplicaTracker(Term& term, ReplicaMap& map);
+  ReplicaTracker(Term& term, Sequencer& sequencer, ReplicaMap& map);
 
   // Has the holders sync them, as far as they can.
   Task<> sync(std::vector<Holding> holdings);
@@ -24,6 +24,7 @@ class ReplicaTracker {
 
   Cluster& cluster_;
   Term& term_;
+  Sequencer& sequencer_;
   ReplicaMap& map_;
 };
 

@@ -18,8 +18,9 @@ LogWriter::LogWriter(Loop& loop, Database& database, BlockingPool& writing, Bloc
 Task<> LogWriter::write() {
   for (bool works = true; works && database_.last_stored() < database_.last_staged(); written_.notify_all()) {
     if (awaited_ <= database_.last_stored()) co_await hurried_.wait(kLongestUnwritten);
-    const auto stored =
-        co_await writing_.run([this] { return database_.store_staged(); }, BlockingPool::Length::kBrief);
+    const auto kind =
+        awaited_ > database_.last_stored() ? BlockingPool::Kind::kBrief : BlockingPool::Kind::kAny;
+    const auto stored = co_await writing_.run([this] { return database_.store_staged(); }, kind);
     works = stored.has_value();
   }
   is_writing_ = false;

@@ -1,16 +1,16 @@
 #include "meta/kv/database.hpp"
 
+#include <rocksdb/cache.h>
 #include <rocksdb/db.h>
 #include <rocksdb/env.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/listener.h>
+#include <rocksdb/slice_transform.h>
 #include <rocksdb/table.h>
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
 
-#include <rocksdb/cache.h>
-#include <rocksdb/slice_transform.h>
 #include <array>
 #include <atomic>
 
@@ -20,7 +20,7 @@
 namespace cistern::meta {
 namespace {
 
-// The kernel caches the tables too.
+// The kernel caches its files too.
 constexpr size_t kBlockCacheSize = size_t{8} << 20U;
 constexpr size_t kMaxRecentRows = 4096;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "meta/kv/staged_rows.hpp"
 
@@ -14,23 +15,23 @@ class RecentRows {
   // Tells whether a row has been stored since it was looked for.
   enum class Stamp : uint64_t {};
 
-  explicit RecentRows(size_t count) : count_(std::max<size_t>(1, count)) {}
+  explicit RecentRows(size_t count) : slots_(std::max<size_t>(1, count)) {}
 
   // Null if it is not known.
-  [[nodiscard]] const Value* find(std::string_view key) {
-    const Slot& slot = slot_of(key);
+  [[nodiscard]] const Value* find(std::string_view key) const {
+    const Slot& slot = slots_[place_of(key)];
     return slot.is_filled && slot.key == key ? &slot.value : nullptr;
   }
-  [[nodiscard]] Stamp stamp(std::string_view key) { return Stamp{slot_of(key).stores}; }
+  [[nodiscard]] Stamp stamp(std::string_view key) const { return Stamp{slots_[place_of(key)].stores}; }
 
   void note_stored(std::string key, Value value) {
-    Slot& slot = slot_of(key);
+    Slot& slot = slots_[place_of(key)];
     ++slot.stores;
     fill(slot, std::move(key), std::move(value));
   }
   // `before` is from before the read began.
   void note_read(std::string_view key, const Value& value, Stamp before) {
-    Slot& slot = slot_of(key);
+    Slot& slot = slots_[place_of(key)];
     if (Stamp{slot.stores} == before && is_small(value)) fill(slot, std::string(key), value);
   }
 
@@ -51,12 +52,10 @@ class RecentRows {
     slot.key = std::move(key);
     slot.value = std::move(value);
   }
-  Slot& slot_of(std::string_view key) {
-    slots_.resize(count_);
-    return slots_[std::hash<std::string_view>()(key) % count_];
+  [[nodiscard]] size_t place_of(std::string_view key) const {
+    return std::hash<std::string_view>()(key) % slots_.size();
   }
 
-  size_t count_;
   std::vector<Slot> slots_;
 };
 

@@ -18,6 +18,7 @@ Sequencer::Sequencer(Term& term, Journal& journal, Replication& replication)
       replies_(journal),
       busy_(term),
       progressed_(term.loop()),
+      hurried_(term.loop()),
       pause_(term.loop(), 1) {
   journal.load();
   replies_.load();
@@ -79,7 +80,7 @@ void Sequencer::open(uint64_t epoch) {
 
 Task<> Sequencer::await_progress(Duration timeout) {
   co_await progressed_.wait(timeout);
-  co_await term_.loop().sleep(kBatchingTime);
+  co_await hurried_.wait(kBatchingTime);
 }
 
 Seq Sequencer::visible_seq() const {

@@ -21,6 +21,8 @@ class Sequencer {
   AsyncCondVar& progressed() { return progressed_; }
   // Returns a moment after that, so that work in the background takes many records at a time.
   Task<> await_progress(Duration timeout = kNoDeadline);
+  // Ends that moment, for a program that waits.
+  void hurry() { hurried_.notify_all(); }
 
   // No change is made in an epoch before this.
   void open(uint64_t epoch);
@@ -56,6 +58,7 @@ class Sequencer {
   ReplyCache replies_;
   BusyDirectories busy_;
   AsyncCondVar progressed_;
+  AsyncCondVar hurried_;
   Semaphore pause_;
   std::multiset<Seq> propagating_;
   // Of its own changes that are under way.

@@ -15,16 +15,16 @@ class BlockingPool {
 
   // A brief call on a local disk, which a program waits for, is not worth waking a thread. Whoever has
   // borrowed the loop makes it, and whoever makes it borrows the loop.
-  enum class Length : uint8_t { kAny, kBrief };
+  enum class Kind : uint8_t { kAny, kBrief };
 
   // Calls `work` on a pool thread, and resumes on the loop with its result.
   template <class Work>
-  Task<std::invoke_result_t<Work&>> run(Work work, Length length = Length::kAny) {
+  Task<std::invoke_result_t<Work&>> run(Work work, Kind kind = Kind::kAny) {
     if constexpr (std::is_void_v<std::invoke_result_t<Work&>>) {
-      co_await run_erased([&] { work(); }, length);
+      co_await run_erased([&] { work(); }, kind);
     } else {
       std::optional<std::invoke_result_t<Work&>> result;
-      co_await run_erased([&] { result.emplace(work()); }, length);
+      co_await run_erased([&] { result.emplace(work()); }, kind);
       co_return std::move(*result);
     }
   }
@@ -38,11 +38,12 @@ class BlockingPool {
   // For how long work has been waiting with none of it finishing.
   [[nodiscard]] virtual Duration longest_wait() const = 0;
 
-  // Drops queued work and waits for running work. Comes before Loop::abandon.
+  // Drops queued work and waits for running work, but not for a borrower's: see Loop::stop_lending. Comes
+  // before Loop::abandon.
   virtual void join() = 0;
 
  private:
-  virtual Task<> run_erased(std::move_only_function<void()> work, Length length) = 0;
+  virtual Task<> run_erased(std::move_only_function<void()> work, Kind kind) = 0;
 };
 
 }  // namespace cistern

@@ -16,8 +16,9 @@
 #include <optional>
 #include <vector>
 
+#include "transport/async/baton.hpp"
+#include "transport/base/backoff.hpp"
 #include "transport/base/spinner.hpp"
-#include "transport/base/synchronized.hpp"
 
 namespace cistern {
 namespace asio = boost::asio;
@@ -30,7 +31,7 @@ constexpr size_t kReadyAtOnce = 64;
 // Between two looks at other descriptors, while the loop is awake.
 constexpr Duration kDescriptorInterval = 1ms;
 // A borrower has work of its own to go back to.
-constexpr size_t kStepsOfABorrower = 8;
+constexpr Duration kLongestLoan = 500us;
 
 using Work = Loop::Work;
 
@@ -57,23 +58,17 @@ Task<> keep_and_run(std::move_only_function<Task<>()> start) { co_await start();
 
 }  // namespace
 
-// Whoever runs the loop has its *turn*, which guards all of this that is not marked otherwise.
+// The baton guards all of this but its atomics and Asio's context.
 struct Loop::State {
   using Agenda = std::multimap<Instant, WakeableTimer*>;
   struct Watch {
     Poller& poller;
     asio::posix::stream_descriptor descriptor;
     std::atomic<bool> is_waiting = false;
+
+    [[nodiscard]] bool is_armed() const { return is_waiting && poller.is_armed(); }
   };
-  // For any thread.
-  struct Inbox {
-    std::vector<Work> posted;
-    // Also while the loop does not run.
-    bool is_turn_taken = true;
-    // The loop's own thread is, and nothing is on the way to wake it.
-    bool is_asleep = false;
-  };
-  // The coroutines' own. Asio's context only waits for descriptors, which needs no turn.
+  // Sends the coroutines' work through the loop's own queue. Asio's context only waits for descriptors.
   struct Executor {
     State* state;
 
@@ -87,15 +82,16 @@ struct Loop::State {
     bool operator==(const Executor&) const noexcept = default;
   };
 
-  // The loop whose turn this thread has, and its way to borrow one.
-  static inline thread_local const State* turn = nullptr;
+  // The loop that this thread is running, and its way to borrow one.
+  static inline thread_local const State* running = nullptr;
   static inline thread_local Borrower* borrower = nullptr;
 
   // The timers that are set. Asio's own timers would go by another clock than `Clock`.
   Agenda agenda;
   boost::intrusive::list<Suspension, boost::intrusive::constant_time_size<false>> suspended;
   std::deque<Work> ready;
-  Synchronized<Inbox> inbox;
+  Baton baton{[this] { asio::post(context, [] {}); }};
+  std::atomic<size_t> errands = 0;
   std::atomic<bool> lends = false;
   std::atomic<bool> is_stopping = false;
   Context context;
@@ -107,35 +103,24 @@ struct Loop::State {
   bool abandoned = false;
 
   void post(Work work) {
-    if (turn == this) return ready.push_back(std::move(work));
-    auto box = inbox.lock();
-    box->posted.push_back(std::move(work));
-    if (borrower != nullptr && &borrower->state_ == this) {
-      borrower->has_posted_ = true;
-    } else if (!box->is_turn_taken) {
-      wake_own_thread(std::move(box));
-    }
+    if (running == this) return ready.push_back(std::move(work));
+    if (borrower == nullptr || &borrower->state_ != this) return baton.post(std::move(work));
+    borrower->has_posted_ = true;
+    baton.post_quietly(std::move(work));
   }
 
-  void wake_own_thread(Locked<Inbox> box) {
-    if (!std::exchange(box->is_asleep, false)) return;
-    box.unlock();
-    asio::post(context, [] {});
-  }
-
-  void take_posted() {
-    const auto box = inbox.lock();
-    std::ranges::move(box->posted, std::back_inserter(ready));
-    box->posted.clear();
+  // When a borrower must give it back; empty on the loop's own thread.
+  using Loan = std::optional<Instant>;
+  [[nodiscard]] bool may_go_on(Loan loan) const {
+    return !is_stopping && (!loan || (lends && Clock::now() < *loan));
   }
 
   // These return whether anything happened.
   bool expire_timers(Instant now);
 
-  bool run_ready(bool is_borrowed) {
-    take_posted();
+  bool run_ready(Loan loan) {
     size_t count = 0;
-    for (; count < kReadyAtOnce && !ready.empty() && !is_stopping && (lends || !is_borrowed); ++count) {
+    for (; count < kReadyAtOnce && !ready.empty() && may_go_on(loan); ++count) {
       Work work = std::move(ready.front());
       ready.pop_front();
       work();
@@ -143,20 +128,20 @@ struct Loop::State {
     return count > 0;
   }
 
-  bool step(bool is_borrowed) {
+  bool run_once(Loan loan) {
+    baton.take_posted(ready);
     bool happened = expire_timers(Clock::now());
-    happened = run_ready(is_borrowed) || happened;
+    happened = run_ready(loan) || happened;
     for (const auto& watch : watches) {
-      if (!is_borrowed || !watch->is_waiting || !watch->poller.is_armed())
-        happened = watch->poller.progress() || happened;
+      if (!loan || !watch->is_armed()) happened = watch->poller.progress() || happened;
     }
-    return happened;
+    return happened || !ready.empty();
   }
 
   // Sees to it that any event wakes the loop's own thread. Returns false if one is pending.
-  bool prepare_sleep() {
+  bool set_alarms() {
     for (const std::shared_ptr<Watch>& watch : watches) {
-      if (watch->is_waiting && watch->poller.is_armed()) continue;
+      if (watch->is_armed()) continue;
       if (!watch->poller.arm()) return false;
       if (watch->is_waiting.exchange(true)) continue;
       watch->descriptor.async_wait(asio::posix::descriptor_base::wait_read,
@@ -171,39 +156,22 @@ struct Loop::State {
     return true;
   }
 
-  // Returns false, and keeps it, if there is work, or if the loop's own thread sleeps unprepared.
-  bool leave_turn(bool is_prepared, bool falls_asleep = false) {
-    const auto box = inbox.lock();
-    if (!ready.empty() || !box->posted.empty() || (box->is_asleep && !is_prepared)) return false;
-    box->is_turn_taken = false;
-    box->is_asleep = box->is_asleep || falls_asleep;
-    turn = nullptr;
-    return true;
+  void take_baton_back() {
+    running = nullptr;
+    while (!baton.take_or_sleep()) context.run_one();
+    running = this;
   }
 
-  // On the loop's own thread. While a borrower has it, that one looks after whatever has happened.
-  void take_turn_back() {
-    for (;; context.run_one()) {
-      const auto box = inbox.lock();
-      box->is_asleep = std::exchange(box->is_turn_taken, true);
-      if (!box->is_asleep) break;
-      box->posted.emplace_back([] {});
-    }
-    turn = this;
-  }
-
-  void borrow_turn() {
-    auto box = inbox.lock();
-    if (std::exchange(box->is_turn_taken, true)) return;
-    box.unlock();
-    turn = this;
-    for (size_t steps = 0; steps < kStepsOfABorrower && lends && !is_stopping; ++steps) {
-      if (!step(true) && (leave_turn(false) || (prepare_sleep() && leave_turn(true)))) return;
-    }
-    turn = nullptr;
-    box.relock();
-    box->is_turn_taken = false;
-    wake_own_thread(std::move(box));
+  void run_as_borrower() {
+    using enum Baton::Alarms;
+    if (!baton.try_take()) return;
+    running = this;
+    bool is_done = false;
+    for (const Loan loan = Clock::now() + kLongestLoan; !is_done && may_go_on(loan);)
+      is_done = !run_once(loan) &&
+                (baton.put_down(kUnset) || (set_alarms() && ready.empty() && baton.put_down(kSet)));
+    running = nullptr;
+    if (!is_done) baton.hand_back();
   }
 
   // Asio destroys a coroutine by posting that.
@@ -214,19 +182,21 @@ struct Loop::State {
       suspended.pop_front();
     }
     context.shutdown();
-    for (take_posted(); !ready.empty(); take_posted()) ready.clear();
+    for (baton.take_posted(ready); !ready.empty(); baton.take_posted(ready)) ready.clear();
   }
 };
 
 Loop::Borrower::Borrower(Loop& loop) : state_(*loop.state_) {
-  INVARIANT(State::borrower == nullptr && State::turn == nullptr);
+  INVARIANT(State::borrower == nullptr && State::running == nullptr);
   State::borrower = this;
 }
 
 Loop::Borrower::~Borrower() {
   while (std::exchange(has_posted_, false)) {
-    state_.borrow_turn();
-    if (errand_) std::exchange(errand_, nullptr)();
+    state_.run_as_borrower();
+    if (!errand_) continue;
+    std::exchange(errand_, nullptr)();
+    --state_.errands;
   }
   State::borrower = nullptr;
 }
@@ -285,14 +255,18 @@ void Loop::spawn(std::move_only_function<Task<>()> start) {
 
 bool Loop::send_borrower(Work& errand) {
   Borrower* const borrower = State::borrower;
-  if (borrower == nullptr || borrower->errand_) return false;
+  if (borrower == nullptr || borrower->errand_ || !state_->lends) return false;
   borrower->errand_ = std::move(errand);
+  ++state_->errands;
   return true;
 }
 
 Task<> Loop::stop_lending() {
   state_->lends = false;
-  return sleep(0s);
+  Backoff backoff(1ms, 100ms);
+  do {
+    co_await sleep(backoff.next());
+  } while (state_->errands > 0);
 }
 
 void Loop::add_poller(Poller& poller) {
@@ -326,7 +300,7 @@ void Loop::run() {
   // Now, while there are descriptors to be had.
   if (!state.wake_up) state.wake_up.emplace(state.context);
   const auto keep_running = asio::make_work_guard(state.context.get_executor());
-  const State* const outer = std::exchange(State::turn, &state);
+  const State* const outer = std::exchange(State::running, &state);
   state.lends = true;
   Spinner spinner;
   for (Instant last_event = Clock::now(), last_look; !state.is_stopping;) {
@@ -335,30 +309,33 @@ void Loop::run() {
       state.context.poll();
       last_look = now;
     }
-    if (state.step(false)) {
+    if (state.run_once({})) {
       last_event = Clock::now();
     } else if (now - last_event < kSpin && spinner.pays_at(now)) {
-      if (!state.leave_turn(false)) continue;
+      if (!state.baton.put_down(Baton::Alarms::kUnset)) continue;
       spinner.spin();
-      state.take_turn_back();
-    } else if (!state.prepare_sleep()) {
+      state.take_baton_back();
+    } else if (!state.set_alarms() || !state.ready.empty()) {
       std::this_thread::yield();
-    } else if (state.leave_turn(true, true)) {
+    } else if (state.baton.put_down_to_sleep()) {
+      State::running = nullptr;
       state.context.run_one();
-      state.take_turn_back();
+      state.take_baton_back();
     }
   }
   state.is_stopping = false;
-  State::turn = outer;
+  State::running = outer;
 }
 
 Instant Loop::run_due() {
   State& state = *state_;
   state.context.get_executor().on_work_started();  // Else Asio stops once it is idle.
-  const State* const outer = std::exchange(State::turn, &state);
+  const State* const outer = std::exchange(State::running, &state);
   state.expire_timers(Clock::now());
-  while (state.run_ready(false) || state.context.poll() > 0) continue;
-  State::turn = outer;
+  do {
+    state.baton.take_posted(state.ready);
+  } while (state.run_ready({}) || state.context.poll() > 0);
+  State::running = outer;
   return state.agenda.empty() ? Instant::max() : state.agenda.begin()->first;
 }
 

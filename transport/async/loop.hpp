@@ -65,7 +65,7 @@ class Loop {
   // On the loop. Has its borrower do `errand`, which may block, once it has given the loop back. Returns
   // false, and leaves `errand` alone, if there is none that is free.
   bool send_borrower(Work& errand);
-  // Resumes on the loop's own thread, and lends it to no other from then on.
+  // Lends it to no other thread from now on. Resumes on its own, once no errand is under way.
   Task<> stop_lending();
   void add_poller(Poller& poller);
   void remove_poller(Poller& poller);

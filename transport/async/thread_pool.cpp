@@ -25,13 +25,13 @@ void ThreadPool::post(std::move_only_function<void()> work) {
   boost::asio::post(threads_->get_executor(), std::move(work));
 }
 
-Task<> ThreadPool::run_erased(std::move_only_function<void()> work, Length length) {
+Task<> ThreadPool::run_erased(std::move_only_function<void()> work, Kind kind) {
   const auto done = loop_.make_timer(kNoDeadline);
   const auto call = [this, &work, timer = done.get()] {
     work();
     loop_.post([this, timer] { loop_.wake(*timer); });
   };
-  if (length == Length::kAny) {
+  if (kind == Kind::kAny) {
     post(call);
   } else if (Loop::Work errand = call; !loop_.send_borrower(errand)) {
     post([this, call] {

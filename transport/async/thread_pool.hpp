@@ -20,7 +20,7 @@ class ThreadPool final : public BlockingPool {
  private:
   struct Threads;
 
-  Task<> run_erased(std::move_only_function<void()> work, Length length) override;
+  Task<> run_erased(std::move_only_function<void()> work, Kind kind) override;
 
   Loop& loop_;
   std::atomic<bool> joining_ = false;

@@ -107,23 +107,25 @@ bool RequestThreads::answer_next(std::span<char> buffer) {
   if (size <= 0) return false;
   const bool is_long = takes_long(request);
   if (is_long) ++long_requests_;
-  find_stand_in(is_long);
+  const bool has_stand_in = find_stand_in(is_long);
   std::optional<Loop::Borrower> borrower;
-  if (!is_long) borrower.emplace(loop_);
+  if (!is_long && has_stand_in) borrower.emplace(loop_);
   answer_(request);
   if (is_long) --long_requests_;
   if (releases) releases_.finish(ticket);
   return true;
 }
 
-void RequestThreads::find_stand_in(bool holds_others_up) {
+bool RequestThreads::find_stand_in(bool holds_others_up) {
   auto roles = roles_.lock();
   ++roles->requests;
-  if (roles->listening > 0 || (roles->standing_by && !holds_others_up)) return;
+  if (roles->listening > 0 || (roles->standing_by && !holds_others_up)) return true;
   roles->called = roles->called || holds_others_up;
   if (roles->asleep == 0) add_thread(roles);
+  const bool has_one = roles->asleep > 0;
   roles.unlock();
   wanted_.notify_one();
+  return has_one;
 }
 
 bool RequestThreads::listen() {

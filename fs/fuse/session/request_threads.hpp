@@ -51,7 +51,8 @@ class RequestThreads {
   bool answer_next(std::span<char> buffer);
   bool listen();
   [[nodiscard]] bool await_request(int timeout_ms) const;
-  void find_stand_in(bool holds_others_up);
+  // Returns false if no thread could be had.
+  bool find_stand_in(bool holds_others_up);
   void add_thread(const Locked<Roles>& roles);
 
   fuse_session* session_;

@@ -1,8 +1,9 @@
 #include "fs/vfs/names/link_watch.hpp"
-#include "transport/base/path.hpp"
 
 #include <unistd.h>
 #include <ranges>
+
+#include "transport/base/path.hpp"
 
 namespace cistern::fs {
 

@@ -52,7 +52,7 @@ TEST_CASE("a path leads to the file that had it last, for as long as that is cac
   const auto put_at = [&](uint64_t file, PathHash path, EvictionClass use) {
     IncomingChunk chunk = cache.arrival(file, 0, use);
     chunk.origin.path_hash = path;
-    cache.put(chunk);
+    if (!cache.index->renew(chunk)) cache.put(chunk);
   };
   const auto file_at = [&](PathHash path) { return cache.index->files_with({&path, 1}).front(); };
   constexpr PathHash kPath{71};

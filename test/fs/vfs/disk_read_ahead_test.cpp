@@ -16,7 +16,7 @@ class IdlePool final : public BlockingPool {
   int posted = 0;
 
  private:
-  Task<> run_erased(std::move_only_function<void()> work, Length /*length*/) override { co_return work(); }
+  Task<> run_erased(std::move_only_function<void()> work, Kind /*kind*/) override { co_return work(); }
 };
 
 TEST_CASE("scattered reads soon stop the disk's read-ahead, and a stream after them gets it back") {

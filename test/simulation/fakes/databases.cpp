@@ -38,5 +38,7 @@ rocksdb::Env* rocksdb::Env::Default() {
 }
 
 void cistern::simulation::keep_databases_in_memory() {
+  // So that this one is not laid over the last.
+  environment_in_memory = nullptr;
   environment_in_memory = new SyncedAnywhere(rocksdb::NewMemEnv(rocksdb::Env::Default()));
 }

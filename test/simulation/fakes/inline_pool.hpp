@@ -21,7 +21,7 @@ class InlinePool final : public BlockingPool {
   void join() override {}
 
  private:
-  Task<> run_erased(std::move_only_function<void()> work, Length /*length*/) override {
+  Task<> run_erased(std::move_only_function<void()> work, Kind /*kind*/) override {
     work();
     auto tasks = std::exchange(tasks_, {});
     co_await loop_.sleep(dice_.between(10us, dice_.one_in(100) ? 50ms : 2ms));

@@ -6,7 +6,6 @@
 #include <CLI/CLI.hpp>
 
 #include "test/scratch_folder.hpp"
-#include "test/simulation/fakes/databases.hpp"
 #include "test/simulation/stories/crowd.hpp"
 #include "test/simulation/stories/shared_story.hpp"
 #include "test/simulation/stories/story.hpp"
@@ -32,7 +31,6 @@ Run run_story(uint64_t seed, const std::filesystem::path& scratch, std::map<std:
 }
 
 int run_crowd(uint64_t seed, uint32_t nodes, const std::filesystem::path& scratch) {
-  keep_databases_in_memory();
   // Each node still has some open.
   rlimit files{};
   ::getrlimit(RLIMIT_NOFILE, &files);

@@ -1,3 +1,5 @@
+#include <sys/eventfd.h>
+
 #include <future>
 #include <semaphore>
 #include <thread>
@@ -5,12 +7,13 @@
 #include "test/catch.hpp"
 #include "transport/async/thread_pool.hpp"
 #include "transport/async/waiting.hpp"
+#include "transport/base/unique_fd.hpp"
 
 namespace cistern {
 namespace {
 
 using ThreadId = std::thread::id;
-constexpr auto kBrief = BlockingPool::Length::kBrief;
+constexpr auto kBrief = BlockingPool::Kind::kBrief;
 
 class RunningLoop {
  public:
@@ -35,7 +38,7 @@ class RunningLoop {
     return result->get_future().get();
   }
 
-  // The loop's own thread may happen to have the turn, and `work` is then tried again.
+  // The loop's own thread may happen to be running it, and `work` is then tried again.
   template <class T>
   T as_borrower(std::function<Task<T>()> work) {
     const ThreadId caller = std::this_thread::get_id();
@@ -58,12 +61,12 @@ class RunningLoop {
 
 TEST_CASE("a borrower makes the brief calls itself, and leaves others to the pool") {
   RunningLoop running;
-  const auto caller_of = [&](BlockingPool::Length length) {
+  const auto caller_of = [&](BlockingPool::Kind kind) {
     return running.as_borrower<ThreadId>(
-        [&] { return running.pool.run([] { return std::this_thread::get_id(); }, length); });
+        [&] { return running.pool.run([] { return std::this_thread::get_id(); }, kind); });
   };
   CHECK(caller_of(kBrief) == std::this_thread::get_id());
-  CHECK(caller_of(BlockingPool::Length::kAny) != std::this_thread::get_id());
+  CHECK(caller_of(BlockingPool::Kind::kAny) != std::this_thread::get_id());
 }
 
 TEST_CASE("a timer that a borrower has set rings after it has gone") {
@@ -85,6 +88,75 @@ TEST_CASE("the loop goes on while a borrower's brief call hangs") {
     });
     return running.pool.run([&] { return thawed.try_acquire_for(30s); }, kBrief);
   }));
+}
+
+TEST_CASE("lending stops only once a hung call has ended, and the loop goes on meanwhile") {
+  RunningLoop running;
+  std::binary_semaphore thawed(0);
+  std::promise<bool> had_ended;
+  std::atomic<bool> has_ended = false;
+  running.as_borrower<bool>([&] {
+    running.loop.spawn([&]() -> Task<> {
+      co_await running.loop.sleep(5ms);
+      co_await running.loop.stop_lending();
+      had_ended.set_value(has_ended);
+    });
+    running.loop.spawn([&]() -> Task<> {
+      co_await running.loop.sleep(50ms);
+      thawed.release();
+    });
+    return running.pool.run([&] { return has_ended = thawed.try_acquire_for(30s); }, kBrief);
+  });
+  CHECK(had_ended.get_future().get());
+}
+
+// As UCX's worker, it signals only the first event after it has been armed.
+class Doorbell final : public Poller {
+ public:
+  bool progress() override {
+    is_armed_ = false;
+    const bool has_rung = has_rung_.exchange(false);
+    if (has_rung) heard.release();
+    return has_rung;
+  }
+  bool arm() override {
+    eventfd_t count = 0;
+    ::eventfd_read(event_.get(), &count);
+    signals_ = true;
+    return is_armed_ = !has_rung_;
+  }
+  [[nodiscard]] bool is_armed() const override { return is_armed_; }
+  [[nodiscard]] int wake_descriptor() const override { return event_.get(); }
+
+  void use() { is_armed_ = signals_ = false; }
+  void ring() {
+    has_rung_ = true;
+    if (signals_.exchange(false)) ::eventfd_write(event_.get(), 1);
+  }
+
+  std::binary_semaphore heard{0};
+
+ private:
+  UniqueFd event_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  bool is_armed_ = false;
+  std::atomic<bool> signals_ = false;
+  std::atomic<bool> has_rung_ = false;
+};
+
+TEST_CASE("an event is heard during a loan, and after a borrower has used its source") {
+  Doorbell bell;
+  RunningLoop running;
+  running.loop.post([&] { running.loop.add_poller(bell); });
+  for (int round = 0; round < 100; ++round) {
+    const bool rings_during_loan = round % 2 == 0;
+    running.as_borrower<bool>([&]() -> Task<bool> {
+      rings_during_loan ? bell.ring() : bell.use();
+      std::this_thread::sleep_for(round * 2us);
+      co_return true;
+    });
+    if (!rings_during_loan) bell.ring();
+    REQUIRE(bell.heard.try_acquire_for(30s));
+  }
 }
 
 TEST_CASE("a loop that has stopped lending runs only on its own thread") {
