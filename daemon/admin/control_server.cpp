@@ -125,7 +125,8 @@ Task<ControlServer::Answer> ControlServer::answer_drain(Channel& client, Json re
   if (!unmounts || (outcome.status == kDataRemains && parts_.node.peers.membership.can_rejoin()))
     co_return outcome;
   outcome = co_await parts_.lifecycle.unmount();
-  if (outcome.status != kDone) co_return outcome;
+  // After a signal it ends even if it is busy.
+  if (outcome.status != kDone && parts_.lifecycle.is_serving()) co_return outcome;
   co_return std::nullopt;
 }
 

@@ -6,6 +6,8 @@ namespace {
 
 // Every change to a file costs as much as its list of extents is long.
 constexpr int kMaxDrainedExtents = 256;
+// A plan takes several times the memory of its records.
+constexpr size_t kMaxFilesAhead = 4096;
 
 }  // namespace
 
@@ -128,7 +130,7 @@ Task<> BurstRunner::upload_ahead(const LossReport& losses) {
   const Seq cut = sequencer_.visible_seq();
   const Instant began = Clock::now();
   if (began < next_look_ahead_ || !losses.files.empty() || planner_.has_job_precedence()) co_return;
-  const auto changes = look_ahead_.next(journal_.pending(), cut);
+  const auto changes = look_ahead_.next(journal_.pending(), cut, kMaxFilesAhead);
   // Looking through a long backlog over and over must not take the loop from the job.
   next_look_ahead_ = began + 20 * (Clock::now() - began);
   if (!changes) co_return;

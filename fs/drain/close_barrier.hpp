@@ -4,6 +4,7 @@
 #include "fs/drain/state/drain_demands.hpp"
 #include "fs/drain/state/drain_manifest.hpp"
 #include "fs/drain/state/drain_progress.hpp"
+#include "fs/drain/plan/look_ahead.hpp"
 
 namespace cistern::fs {
 
@@ -15,8 +16,16 @@ class CloseBarrier {
                Staging& staging, DrainManifest& manifest);
 
  private:
+  // The uploads that calls of `close` wait for.
+  struct Uploads {
+    std::vector<Step> steps;
+    // Those of the versions up to this one have been seen to end.
+    Seq done_up_to = 0;
+  };
+
   [[nodiscard]] bool may_plan_closing(Seq closing) const;
   void plan_closing();
+  [[nodiscard]] bool is_worth_a_manifest(Seq closing);
   Async<UploadState> on_await_uploads(const AwaitUploads& request);
 
   Cluster& cluster_;
@@ -29,8 +38,10 @@ class CloseBarrier {
   const ReplicaMap& replicas_;
   Staging& staging_;
   DrainManifest& manifest_;
-  // The uploads that calls of `close` wait for.
-  std::shared_ptr<const Plan> uploads_;
+  LookAhead look_ahead_;
+  std::shared_ptr<Uploads> uploads_ = std::make_shared<Uploads>();
+  // By node, since the backlog was last short.
+  std::map<uint32_t, size_t> closes_;
   Instant next_plan_;
 };
 

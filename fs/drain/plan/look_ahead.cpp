@@ -1,15 +1,9 @@
 #include "fs/drain/plan/look_ahead.hpp"
 
 namespace cistern::fs {
-namespace {
 
-// A plan takes several times the memory of its records.
-constexpr size_t kMaxFilesAtOnce = 4096;
 
-}  // namespace
-
-std::optional<LookAhead::Changes> LookAhead::next(const Records& pending, Seq cut) {
-  std::unordered_set<FileId> files;
+std::optional<LookAhead::Changes> LookAhead::next(const Records& pending, Seq cut, size_t most, std::unordered_set<FileId> files) {
   std::erase_if(unconfirmed_, [&](const auto& item) {
     const auto record = pending.find(item.first);
     if (record && is_unconfirmed(*record)) return false;
@@ -17,7 +11,7 @@ std::optional<LookAhead::Changes> LookAhead::next(const Records& pending, Seq cu
     return true;
   });
   for (const Record& record : pending.between(seen_, cut)) {
-    if (files.size() > kMaxFilesAtOnce) break;
+    if (files.size() > most) break;
     seen_ = record.seq();
     files.insert({file_of(record.entry()), FileId{record.loser()}});
     if (is_unconfirmed(record)) unconfirmed_[record.seq()] = file_of(record.entry());

@@ -181,7 +181,7 @@ Async<> Committer::commit_version(InodePtr inode, Confirmation confirmation, con
   write.set_flushed(closing != nullptr);
   write.set_interrupted(std::exchange(locked->writing->interrupted, false));
   if (write.interrupted()) {
-    cluster_.alerts().raise(
+    cluster_.alerts().raise_again(
         Alerts::Kind::kKilledWriter,
         fmt::format("a process was killed while it was writing {}, which may be incomplete",
                     printable(locked->entry.name())));

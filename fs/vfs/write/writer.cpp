@@ -337,7 +337,7 @@ Async<> Writer::find_room_and_write(HandlePtr handle, uint64_t offset, std::stri
     }
 
     if (!std::exchange(handle->inode->write_turn().spills, true))
-      spdlog::warn("a file spills to the backing store: {}",
+      spdlog::warn("{} spills to the backing store: {}", printable(handle->inode->state.lock()->entry.name()),
                    is_full ? "the cache is full" : here->cause.text());
     CO_LET(const auto there, co_await spill(handle, offset, data, append, call));
     if (!there) co_return Result<>{};

@@ -67,6 +67,35 @@ def test_a_warning_to_one_node_makes_close_wait_on_all_and_the_checkpoint_appear
     store.set(fail_write=0)
 
 
+def test_each_close_after_a_long_backlog_returns_with_all_before_it_uploaded(start, store):
+    (node,) = start(1, apart=True)
+    (node / "ck").mkdir()
+    for index in range(600):
+        (node / f"ck/early{index}").write_bytes(b"e")
+    with open(node / "ck/late", "wb", buffering=0) as late:
+        late.write(b"late")
+        os.fsync(late.fileno())
+        warn(node)
+        for index in range(1, 111):
+            (node / f"ck/shard{index}").write_bytes(b"s")
+            assert store.counts()["write_bytes"] >= 600 + index
+        late.write(bytes(MIB))
+    assert store.counts()["write_bytes"] >= 710 + MIB
+
+
+def test_unmount_after_a_signal_waits_for_the_daemon_although_a_file_is_open(start, store):
+    (node,) = start(1)
+    held = os.open(node / "open", os.O_WRONLY | os.O_CREAT)
+    os.write(held, b"held")
+    warn(node, signal.SIGTERM)
+    try:
+        node.unmount()
+        assert (store.disk / "open").read_bytes() == b"held"
+    finally:
+        with contextlib.suppress(OSError):
+            os.close(held)
+
+
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
 def test_the_daemon_is_warned_before_the_command_is(tasks, store, number):
     store.set(bandwidth=2 * MIB)

@@ -298,6 +298,16 @@ def test_a_task_dies_of_ctrl_c_as_its_command_did_but_after_the_drain(tasks, sto
     assert (task.returncode, os.listdir(store.disk)) == (-signal.SIGINT, ["file"])
 
 
+def test_ctrl_c_during_the_drain_says_that_it_goes_on(tasks, store):
+    store.set(bandwidth=MIB)
+    task = tasks.spawn(*run(store, "head -c 8M /dev/zero > m/file"))
+    wait_for(lambda: store.counts()["write_bytes"] > 2 * MIB, "the drain")
+    task.send_signal(signal.SIGINT)
+    assert task.wait(60) == -signal.SIGINT
+    assert "the drain goes on" in task.stderr.readline()
+    wait_for(lambda: (store.disk / "file").exists(), "the file")
+
+
 def test_a_read_only_run_does_not_get_a_mount_that_can_be_written(tasks, store):
     tasks.run("cistern", "mount", store.path, "m")
     assert "--read-only" in tasks.run(*run(store, "echo > m/file", "--read-only"), status=1).stderr

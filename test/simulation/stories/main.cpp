@@ -9,6 +9,7 @@
 #include "test/simulation/stories/crowd.hpp"
 #include "test/simulation/stories/shared_story.hpp"
 #include "test/simulation/stories/story.hpp"
+#include "transport/base/descriptor_budget.hpp"
 
 namespace cistern::simulation {
 namespace {
@@ -36,6 +37,9 @@ int run_crowd(uint64_t seed, uint32_t nodes, const std::filesystem::path& scratc
   ::getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &files);
+  // So that none keeps a file open between calls.
+  std::vector<DescriptorSlot> slots;
+  while (DescriptorSlot slot = take_descriptor_slot()) slots.push_back(std::move(slot));
   auto world = std::make_unique<World>(seed, scratch / "world", nodes);
   Crowd crowd(*world);
   const auto verdict = world->run([&] { return crowd.tell(); });

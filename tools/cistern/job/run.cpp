@@ -29,6 +29,23 @@ Outcome check_reach(const CLI::App& parser, const MountOptions& options, const W
               options.launch.allocated_nodes, kRemedy)};
 }
 
+Outcome end_interruptibly(TaskSession& session, bool succeeded) {
+  struct sigaction before{};
+  struct sigaction telling{};
+  telling.sa_flags = static_cast<int>(SA_RESETHAND);
+  telling.sa_handler = [](int signal) {
+    constexpr std::string_view kWords =
+        "cistern: stopped waiting; the drain goes on unless the job is killed, and `cistern status` shows it\n";
+    std::ignore = ::write(STDERR_FILENO, kWords.data(), kWords.size());
+    std::raise(signal);
+  };
+  ::sigaction(SIGINT, nullptr, &before);
+  if (before.sa_handler == SIG_DFL) ::sigaction(SIGINT, &telling, nullptr);
+  Outcome outcome = session.end(succeeded);
+  ::sigaction(SIGINT, &before, nullptr);
+  return outcome;
+}
+
 int run_command(const MountOptions& options, const Words& own, const Words& command) {
   const auto preload = options.bypass ? preload_with_bypass() : std::string();
   if (!preload) return conclude({kFailed, preload.error().text()});
@@ -38,7 +55,7 @@ int run_command(const MountOptions& options, const Words& own, const Words& comm
   if (options.bypass) ::setenv("LD_PRELOAD", preload->c_str(), 1);
   const int ending = run_child(command, *session);
   const int status = to_exit_status(ending);
-  const int drained = conclude(session->end(status == 0));
+  const int drained = conclude(end_interruptibly(*session, status == 0));
   // A shell goes on with its loop after Ctrl-C unless the command dies of that.
   if (WIFSIGNALED(ending) && WTERMSIG(ending) == SIGINT) std::raise(SIGINT);
   return status != 0 ? status : drained;
