@@ -21,16 +21,30 @@ Rank highest(const Epoch& epoch, uint64_t key, IdOfMember id_of_member) {
   return Rank{best.second};
 }
 
+uint64_t placement_id_of(const Member& member) {
+  return member.placement_id() != 0 ? member.placement_id() : member.rank();
+}
+
 }  // namespace
 
 Rank home_of(const Epoch& epoch, uint64_t key) {
   return highest(epoch, key, [](const Member& member) { return member.rank(); });
 }
 
-Rank chunk_home_of(const Epoch& epoch, uint64_t key) {
-  return highest(epoch, key, [](const Member& member) {
-    return member.placement_id() != 0 ? member.placement_id() : member.rank();
-  });
+Rank chunk_home_of(const Epoch& epoch, uint64_t key) { return highest(epoch, key, placement_id_of); }
+
+ChunkPlacement::ChunkPlacement(const Epoch& epoch, Rank self) {
+  ids_.reserve(epoch.members_size());
+  for (const Member& member : epoch.members()) {
+    ids_.push_back(placement_id_of(member));
+    if (member.rank() == raw(self)) own_id_ = ids_.back();
+  }
+}
+
+bool ChunkPlacement::is_home(uint64_t key) const {
+  if (!own_id_) return false;
+  const uint64_t own = stable_hash({key, *own_id_});
+  return std::ranges::none_of(ids_, [&](uint64_t id) { return stable_hash({key, id}) > own; });
 }
 
 const Member* find_member(const Epoch& epoch, Rank rank) {

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <set>
 #include <string_view>
+#include <vector>
 
 #include "meta/cluster/cluster.pb.h"
 #include "meta/layer.hpp"
@@ -26,6 +28,19 @@ uint64_t stable_hash(std::initializer_list<uint64_t> numbers, std::string_view t
 Rank home_of(const Epoch& epoch, uint64_t key);
 // The same by the members' caches instead of their ranks.
 Rank chunk_home_of(const Epoch& epoch, uint64_t key);
+
+// What one member needs of an epoch to tell whether it is a chunk's home.
+class ChunkPlacement {
+ public:
+  ChunkPlacement(const Epoch& epoch, Rank self);
+
+  [[nodiscard]] bool is_home(uint64_t key) const;
+
+ private:
+  // Empty if it is no member.
+  std::optional<uint64_t> own_id_;
+  std::vector<uint64_t> ids_;
+};
 
 const Member* find_member(const Epoch& epoch, Rank rank);
 

@@ -20,7 +20,7 @@ struct Tuning {
 
   size_t workers = 1;
   // How many nodes take a directory's names from each: see LeaseTree.
-  size_t lease_fan_out = 8;
+  size_t lease_fan_out = 6;
   // For how long the journal keeps what has been deleted and has drained: an NFS client may show it until
   // then.
   Duration longest_pruning_delay = 60s;

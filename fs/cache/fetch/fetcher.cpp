@@ -22,6 +22,7 @@ Fetcher::Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPo
                  BlockingPool& disk, ReadSource mode, size_t width)
     : cluster_(cluster),
       index_(index),
+      placement_(std::in_place, cluster.epoch(), cluster.self()),
       buffers_(buffers),
       disk_(disk),
       writer_(index),
@@ -32,12 +33,14 @@ Fetcher::Fetcher(Cluster& cluster, ChunkIndex& index, Locator& locator, BufferPo
       neighbours_(cluster.loop(), buffers, disk, cluster.peer_timeout() / 2),
       from_writers_(cluster.loop(), width, width, width / 2),
       from_homes_(cluster.loop(), 2 * width, 8 * width, width / 2),
-      from_backing_(cluster.loop(), width, width, width / 2) {}
+      from_backing_(cluster.loop(), width, width, width / 2) {
+  cluster.on_epoch([this](const Epoch&) { *placement_.lock() = {cluster_.epoch(), cluster_.self()}; });
+}
 
 IncomingChunk Fetcher::incoming_of(const ChunkRequest& want) const {
   const ChunkKey key = want.key();
   const AncestorChain& chain = want.source.chain();
-  const bool is_home = chunk_home_of(cluster_.epoch(), hash_of(key)) == cluster_.self();
+  const bool is_home = placement_.lock()->is_home(hash_of(key));
   return {key,
           {path_hash_of(chain), want.source.size(), is_lasting(chain.links(0))},
           is_home ? EvictionClass::kHome : EvictionClass::kCopy,
@@ -46,10 +49,7 @@ IncomingChunk Fetcher::incoming_of(const ChunkRequest& want) const {
 
 Task<std::optional<Slice>> Fetcher::find(const ChunkRequest& want) {
   const ChunkKey key = want.key();
-  if (index_.is_unverified(key)) {
-    const IncomingChunk incoming = incoming_of(want);
-    co_await disk_.run([&] { index_.verify(incoming, buffers_); });
-  }
+  if (index_.is_unverified(key)) co_await disk_.run([&] { verify(want); });
   if (auto open = index_.find(key, false)) co_return open;
   if (!index_.contains(key)) co_return std::nullopt;
   co_return co_await disk_.run([&] { return index_.find(key); });

@@ -35,7 +35,10 @@ class Fetcher {
   [[nodiscard]] Neighbours& neighbours() { return neighbours_; }
   [[nodiscard]] const Neighbours& neighbours() const { return neighbours_; }
 
+  // These two are for any thread. The first is ChunkIndex::verify, and blocks.
+  std::optional<Bytes> verify(const ChunkRequest& want) { return index_.verify(incoming_of(want), buffers_); }
   [[nodiscard]] IncomingChunk incoming_of(const ChunkRequest& want) const;
+
   [[nodiscard]] const FetchStats& stats() const { return stats_; }
   // What homes have had to fetch for this node.
   [[nodiscard]] uint64_t missed_at_homes() const { return homes_.missed_bytes(); }
@@ -63,6 +66,7 @@ class Fetcher {
 
   Cluster& cluster_;
   ChunkIndex& index_;
+  Synchronized<ChunkPlacement> placement_;
 
   BufferPool& buffers_;
   BlockingPool& disk_;

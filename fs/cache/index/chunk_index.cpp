@@ -200,30 +200,32 @@ std::vector<uint64_t> ChunkIndex::chunk_hashes() const {
   return hashes;
 }
 
-void ChunkIndex::verify(const IncomingChunk& incoming, BufferPool& buffers) {
+std::optional<Bytes> ChunkIndex::verify(const IncomingChunk& incoming, BufferPool& buffers) {
   auto table = table_.lock();
   CachedChunk* const chunk = table->find(incoming.key);
-  if (chunk == nullptr || chunk->state != CachedChunk::State::kUnverified) return;
+  if (chunk == nullptr || chunk->state != CachedChunk::State::kUnverified) return std::nullopt;
   const CachedChunk found = *chunk;
   std::shared_ptr<ChunkSlot> slot = found.slot->file->allocator.share(*found.slot);
-  bool is_intact = false;
+  std::optional<Bytes> intact;
   // Some stores number their inodes anew at each mount.
   const bool is_same_file =
       found.origin.size == incoming.origin.size && found.origin.path_hash == incoming.origin.path_hash;
   if (const auto slice = is_same_file ? slice_of(incoming.key, found, table, true) : std::nullopt) {
     if (table) table.unlock();
     const auto bytes = load(incoming.key, *slice, buffers);
-    is_intact = bytes && chunk_checksum(bytes->view) == found.checksum;
+    if (bytes && chunk_checksum(bytes->view) == found.checksum) intact = *bytes;
   }
   if (!table) table.relock();
   // Another thread may have been quicker.
   if (std::ranges::count(slot->keys, incoming.key) == 0 || chunk->state != CachedChunk::State::kUnverified)
-    return;
-  if (is_intact) {
+    return intact;
+  if (intact) {
     chunk->state = CachedChunk::State::kReady;
-    return table->update(*chunk, incoming);
+    table->update(*chunk, incoming);
+  } else {
+    table->forget(incoming.key, std::move(slot));
   }
-  table->forget(incoming.key, std::move(slot));
+  return intact;
 }
 
 }  // namespace cistern::fs

@@ -2,11 +2,6 @@
 
 #include <fcntl.h>
 
-#include <poll.h>
-#include <sys/eventfd.h>
-
-#include <array>
-
 #include "transport/base/time.hpp"
 
 namespace cistern::fs {
@@ -40,7 +35,7 @@ RequestThreads::RequestThreads(fuse_session* session, Loop& loop, Ledger& ledger
       deferred_(deferred),
       answer_(std::move(answer)),
       ended_(std::move(ended)),
-      stop_(::eventfd(0, EFD_CLOEXEC)) {
+      poll_(::fuse_session_fd(session)) {
   const int device = ::fuse_session_fd(session);
   ::fcntl(device, F_SETFL, ::fcntl(device, F_GETFL) | O_NONBLOCK);
   const auto roles = roles_.lock();
@@ -54,7 +49,7 @@ RequestThreads::~RequestThreads() {
     stopping_ = true;
   }
   wanted_.notify_all();
-  ::eventfd_write(stop_.get(), 1);
+  poll_.stop();
   const auto ending = std::move(roles_.lock()->threads);
 }
 
@@ -73,14 +68,15 @@ void RequestThreads::serve(size_t number) {
   const std::span<char> buffer = ledger_.claim_buffer(number);
   while (!stopping_) {
     sleep();
-    while (!stopping_ && (answer_next(buffer) || listen())) continue;
+    for (Heard heard = Heard::kAwake; heard != Heard::kNothing && !stopping_;)
+      heard = answer_next(buffer, heard) ? Heard::kAwake : listen();
   }
 }
 
 void RequestThreads::sleep() {
   auto roles = roles_.lock();
   while (!stopping_ && !std::exchange(roles->called, false)) {
-    if (roles->standing_by || roles->waits_in_kernel) {
+    if (roles->standing_by || roles->waiting_in_kernel > 0) {
       wanted_.wait(roles.native());
       continue;
     }
@@ -89,17 +85,18 @@ void RequestThreads::sleep() {
     const bool is_due = wanted_.wait_for(roles.native(), kStandbyInterval) == std::cv_status::timeout;
     roles->standing_by = false;
     const bool has_free_core = roles->threads.size() - roles->asleep < cores_;
-    if (is_due && roles->listening == 0 && (roles->requests == before || (has_free_core && await_request(0))))
+    if (is_due && roles->listening == 0 && (roles->requests == before || (has_free_core && poll_.has_request())))
       break;
   }
   --roles->asleep;
 }
 
-bool RequestThreads::answer_next(std::span<char> buffer) {
+bool RequestThreads::answer_next(std::span<char> buffer, Heard heard) {
   const Releases::Ticket ticket = releases_.begin();
   const ssize_t size = ::read(::fuse_session_fd(session_), buffer.data(), buffer.size());
   // ENOENT is for a request that was withdrawn just then.
   const bool has_ended = size <= 0 && errno != EAGAIN && errno != EINTR && errno != ENOENT;
+  if (heard == Heard::kInKernel) poll_.rearm();
   const Request request{buffer.first(std::max<ssize_t>(size, 0))};
   const bool releases = size > 0 && request.header().opcode == FUSE_RELEASE;
   if (!releases) releases_.finish(ticket);
@@ -107,7 +104,7 @@ bool RequestThreads::answer_next(std::span<char> buffer) {
   if (size <= 0) return false;
   const bool is_long = takes_long(request);
   if (is_long) ++long_requests_;
-  const bool has_stand_in = find_stand_in(is_long);
+  const bool has_stand_in = find_stand_in(is_long || !spinner_.pays_at(Clock::now()));
   std::optional<Loop::Borrower> borrower;
   if (!is_long && has_stand_in) borrower.emplace(loop_);
   answer_(request);
@@ -116,11 +113,11 @@ bool RequestThreads::answer_next(std::span<char> buffer) {
   return true;
 }
 
-bool RequestThreads::find_stand_in(bool holds_others_up) {
+bool RequestThreads::find_stand_in(bool at_once) {
   auto roles = roles_.lock();
   ++roles->requests;
-  if (roles->listening > 0 || (roles->standing_by && !holds_others_up)) return true;
-  roles->called = roles->called || holds_others_up;
+  if (roles->listening > 0 || (roles->standing_by && !at_once)) return true;
+  roles->called = roles->called || at_once;
   if (roles->asleep == 0) add_thread(roles);
   const bool has_one = roles->asleep > 0;
   roles.unlock();
@@ -128,37 +125,34 @@ bool RequestThreads::find_stand_in(bool holds_others_up) {
   return has_one;
 }
 
-bool RequestThreads::listen() {
+RequestThreads::Heard RequestThreads::listen() {
   auto roles = roles_.lock();
   const uint64_t before = roles->requests;
-  bool is_asked = false;
+  Heard heard = Heard::kNothing;
   const bool is_modest = deferred_ > 0;
-  if (roles->listening < (is_modest && long_requests_ == 0 ? 1 : kMaxListeners)) {
+  const size_t most_awake = is_modest && long_requests_ == 0 ? 1 : kMaxListeners;
+  const bool may_spin = spinner_.pays_at(Clock::now());
+  if (!may_spin || roles->listening < most_awake) {
     ++roles->listening;
     roles.unlock();
     for (const Instant end = Clock::now() + (is_modest ? kModestSpin : kListenerSpin);
-         !is_asked && Clock::now() < end && spinner_.spin();)
-      is_asked = await_request(0);
+         heard == Heard::kNothing && Clock::now() < end && spinner_.spin();)
+      heard = poll_.has_request() ? Heard::kAwake : Heard::kNothing;
     roles.relock();
     // While others take requests and soon come back, the kernel would wake this one for each.
-    const bool is_needed = roles->requests == before || long_requests_ > 0;
-    if (!is_asked && is_needed && !roles->waits_in_kernel) {
-      roles->waits_in_kernel = true;
+    const bool is_needed = roles->waiting_in_kernel == 0 && (roles->requests == before || long_requests_ > 0);
+    if (heard == Heard::kNothing && (!may_spin || is_needed)) {
+      ++roles->waiting_in_kernel;
       roles.unlock();
-      std::ignore = await_request(-1);
+      poll_.wait();
       roles.relock();
-      roles->waits_in_kernel = false;
-      is_asked = true;
+      --roles->waiting_in_kernel;
+      heard = Heard::kInKernel;
     }
     --roles->listening;
   }
-  if (!is_asked) ++roles->asleep;
-  return is_asked;
-}
-
-bool RequestThreads::await_request(int timeout_ms) const {
-  std::array<pollfd, 2> sources{{{::fuse_session_fd(session_), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
-  return ::poll(sources.data(), sources.size(), timeout_ms) > 0;
+  if (heard == Heard::kNothing) ++roles->asleep;
+  return heard;
 }
 
 }  // namespace cistern::fs

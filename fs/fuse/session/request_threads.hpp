@@ -8,11 +8,11 @@
 
 #include "fs/fuse/session/releases.hpp"
 #include "fs/fuse/session/request.hpp"
+#include "fs/fuse/session/request_poll.hpp"
 #include "fs/ledger/ledger.hpp"
 #include "transport/async/loop.hpp"
 #include "transport/base/spinner.hpp"
 #include "transport/base/synchronized.hpp"
-#include "transport/base/unique_fd.hpp"
 
 namespace cistern::fs {
 
@@ -23,6 +23,9 @@ namespace cistern::fs {
 // is when a write's bytes are copied. A sleeping thread is called only if a read or a large write would leave
 // nobody listening. One of the sleepers stands by: it joins in if requests queue while cores are free, or if
 // the others are all held up, as by a frozen disk.
+//
+// While programs compute on the cores, nothing stays awake and all idle threads wait in the kernel. Then a
+// request costs one wake-up, and nobody has to be called or to stand by.
 class RequestThreads {
  public:
   // `deferred` counts the requests that were left to the loop. `ended` is called once, from one of the
@@ -35,8 +38,8 @@ class RequestThreads {
  private:
   struct Roles {
     size_t listening = 0;
-    // One of those has stopped spinning.
-    bool waits_in_kernel = false;
+    // Those of them that do not spin.
+    size_t waiting_in_kernel = 0;
     size_t asleep = 0;
     bool standing_by = false;
     // A sleeper is to join in at once.
@@ -45,14 +48,15 @@ class RequestThreads {
     std::vector<std::jthread> threads;
   };
 
+  enum class Heard { kNothing, kAwake, kInKernel };
+
   void serve(size_t number);
   void sleep();
-  // These return whether there has been a request.
-  bool answer_next(std::span<char> buffer);
-  bool listen();
-  [[nodiscard]] bool await_request(int timeout_ms) const;
+  // Returns whether there has been a request.
+  bool answer_next(std::span<char> buffer, Heard heard);
+  Heard listen();
   // Returns false if no thread could be had.
-  bool find_stand_in(bool holds_others_up);
+  bool find_stand_in(bool at_once);
   void add_thread(const Locked<Roles>& roles);
 
   fuse_session* session_;
@@ -63,7 +67,7 @@ class RequestThreads {
   std::function<void(const Request&)> answer_;
   std::function<void()> ended_;
   const size_t cores_ = std::thread::hardware_concurrency();
-  UniqueFd stop_;
+  RequestPoll poll_;
   std::atomic<bool> stopping_ = false;
   // Reads and large writes that are being answered.
   std::atomic<size_t> long_requests_ = 0;

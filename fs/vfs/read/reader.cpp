@@ -45,6 +45,15 @@ std::optional<Slice> Reader::try_find(const ChunkRange& part) {
   return chunk->part(part.offset_in_chunk(), part.size);
 }
 
+// For a chunk that an earlier job left.
+std::optional<Slice> Reader::try_verify(const Inode& inode, const ChunkRange& part) {
+  if (part.kind != ChunkRange::Kind::kBase || !index_.is_unverified(part.chunk())) return std::nullopt;
+  const Source source = source_of(inodes_.chain(inode), part);
+  const auto bytes = fetcher_.verify(want_for(source, part, {}));
+  if (!bytes) return std::nullopt;
+  return Slice::of(*bytes).part(part.offset_in_chunk(), part.size);
+}
+
 // Not for what is only read ahead, which must stay in memory until its reader comes.
 void Reader::note_served(const ChunkRange& part, const Slice& slice) {
   if (slice.memory != nullptr && part.ends_chunk()) index_.passed(part.chunk());
@@ -103,11 +112,12 @@ std::optional<Slices> Reader::try_read(Handle& handle, uint64_t offset, size_t s
   uint64_t from_disk = 0;
   for (const ChunkRange& part : parts) {
     auto slice = disk_read_ahead_.take(part);
-    const bool was_read_ahead = slice.has_value();
+    if (!slice) slice = try_verify(inode, part);
+    const bool was_loaded = slice.has_value();
     if (!slice) slice = try_find(part);
     if (!slice) return std::nullopt;
     // A chunk that is in memory has just been fetched, and is counted as that.
-    if (was_read_ahead || slice->memory == nullptr) from_disk += slice->size;
+    if (was_loaded || slice->memory == nullptr) from_disk += slice->size;
     note_served(part, *slice);
     slices.push_back(std::move(*slice));
   }

@@ -48,6 +48,7 @@ class Reader {
   void note_served(const ChunkRange& part, const Slice& slice);
   void note_read(Handle& handle, const ChunkRange& part);
   std::optional<Slice> try_find(const ChunkRange& part);
+  std::optional<Slice> try_verify(const Inode& inode, const ChunkRange& part);
   void read_ahead(const InodePtr& inode, const std::vector<ChunkRange>& parts);
   // What is only read ahead is left out, with EAGAIN, unless its whole chunk is worth fetching.
   Async<Slice> fetch(const Inode& inode, const ChunkRange& part, bool is_ahead);

@@ -298,6 +298,12 @@ def test_a_task_dies_of_ctrl_c_as_its_command_did_but_after_the_drain(tasks, sto
     assert (task.returncode, os.listdir(store.disk)) == (-signal.SIGINT, ["file"])
 
 
+def test_each_file_whose_writer_was_killed_is_named(tasks, store):
+    script = "for name in first second; do sh -c 'exec > m/$0; printf half; kill $$' $name || true; done"
+    errors = tasks.run(*run(store, script)).stderr
+    assert re.findall(r"killed while it was writing \W?(\w+)", errors) == ["first", "second"]
+
+
 def test_ctrl_c_during_the_drain_says_that_it_goes_on(tasks, store):
     store.set(bandwidth=MIB)
     task = tasks.spawn(*run(store, "head -c 8M /dev/zero > m/file"))

@@ -41,6 +41,18 @@ TEST_CASE("keys spread evenly, and only a leaver's move") {
   for (const auto& [rank, share] : shares) CHECK(std::abs(share - 1000) < 150);
 }
 
+TEST_CASE("each member can tell by itself whether it is a chunk's home") {
+  Epoch epoch = without(epoch_of(6), Rank{2});
+  epoch.mutable_members(0)->set_placement_id(77);
+  int disagreements = 0;
+  for (uint32_t rank = 0; rank < 6; ++rank) {
+    const ChunkPlacement placement(epoch, Rank{rank});
+    for (uint64_t key = 0; key < 500; ++key)
+      disagreements += placement.is_home(key) == (chunk_home_of(epoch, key) == Rank{rank}) ? 0 : 1;
+  }
+  CHECK(disagreements == 0);
+}
+
 TEST_CASE("a daemon that was lost may return, unless another has had its rank meanwhile") {
   const Member former_member = daemon_of(2, 102);
   Epoch epoch = without(epoch_of(3), Rank{2}, true);
