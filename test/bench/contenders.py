@@ -9,6 +9,8 @@ import subprocess
 
 from harness import BUILD, MIB, detach, evict, is_mounted, wait_for
 
+BINDFS = "bindfs", "--multithreaded", "-o", "kernel_cache,entry_timeout=3600,attr_timeout=3600"
+
 
 class Contender:
     """`path` shows the files, and `storage` holds their bytes on the cache disk. `paths` has one for each node."""
@@ -78,8 +80,7 @@ class Bindfs(Contender):
     def __init__(self, site):
         super().__init__("bindfs", site.folder / "bindfs", site.store.disk)
         self.path.mkdir()
-        options = "-o", "kernel_cache,entry_timeout=3600,attr_timeout=3600"
-        run_beside(site, ["bindfs", "-f", "--multithreaded", *options, self.storage, self.path], self.path)
+        run_beside(site, [*BINDFS, "-f", self.storage, self.path], self.path)
 
 
 class Rclone(Contender):

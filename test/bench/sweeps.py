@@ -13,6 +13,7 @@ from pathlib import Path
 
 from harness import MIB, blob, detach, wait_for
 
+from .contenders import BINDFS
 from .figures import Ratios, report, seconds_of
 from .rhythm import peak_bandwidth
 
@@ -135,12 +136,12 @@ def import_torch(site):
         job.unmount()
         return took, site.store.calls() - before
 
-    def through_squashfuse():
-        mounts = [site.folder / f"squash{rank}" for rank in range(2)]
-        for mount in mounts:
-            mount.mkdir(exist_ok=True)
-            subprocess.run(["squashfuse", site.store.path / "env.squashfs", mount], check=True)
+    def through_new_mounts(*command):
+        mounts = [site.folder / f"{command[0]}{rank}" for rank in range(2)]
         try:
+            for mount in mounts:
+                mount.mkdir(exist_ok=True)
+                subprocess.run([*command, mount], check=True)
             return imports(*mounts)
         finally:
             for mount in mounts:
@@ -152,8 +153,8 @@ def import_torch(site):
     site.store.set(latency_us=500, bandwidth=400 * MIB)
     direct, direct_calls = imports(*[site.store.path / "env"] * 2)
     cold, _ = through_cistern()
-    rounds = [(imports(local, local), through_cistern()) for _ in range(6)][1:]
-    disk, warm = ([took for took, _ in column] for column in zip(*rounds, strict=True))
+    rounds = [(imports(local, local), through_cistern(), through_new_mounts(*BINDFS, local)) for _ in range(8)][1:]
+    disk, warm, plain = ([took for took, _ in column] for column in zip(*rounds, strict=True))
     usual = statistics.median(disk)
     report(
         "`import torch` on the store, over the local disk",
@@ -165,7 +166,9 @@ def import_torch(site):
     report("  through Cistern, warm", f"{ratios.median:.2f}", ratios.range, "up to 1.1", ratios.median <= 1.1)
     share = rounds[-1][1][1] / direct_calls
     report("  the warm job's calls on the store", f"{share:.1%}", "with its start", "under 5%", share < 0.05)
-    squashed, calls = through_squashfuse()
+    ratios = Ratios(plain, disk)
+    report("  through new mounts of bindfs, over the local disk", f"{ratios.median:.2f}", ratios.range)
+    squashed, calls = through_new_mounts("squashfuse", site.store.path / "env.squashfs")
     return report("  through squashfuse, once", f"{squashed / usual:.2f}", f"{calls} calls")
 
 
