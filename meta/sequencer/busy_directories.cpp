@@ -8,6 +8,12 @@ namespace {
 // A spell ends after this long without a change.
 constexpr Duration kCalmAfter = 1s;
 constexpr size_t kEntriesInUpdate = 1024;
+// A spell may last as long as the job.
+constexpr size_t kMostPinned = 65536;
+
+uint64_t digest_for_walks(const Entry& entry) {
+  return entry.removed() ? 0 : stable_hash({entry.id(), entry.mode(), entry.uid(), entry.gid()});
+}
 
 }  // namespace
 
@@ -40,12 +46,27 @@ Task<bool> BusyDirectories::defer(const Entry& entry) {
     term_.spawn([this, spell = spells_.at(directory), update] { return follow(spell, update); });
   }
   const SpellPtr spell = spells_.at(directory);
+  spell->is_filling = !entry.removed();
+  if (const auto pinned = spell->pinned.find(entry.name());
+      pinned != spell->pinned.end() && pinned->second != digest_for_walks(entry))
+    co_return false;
   if (Entry& queued = spell->queued[entry.name()]; queued.seq() < entry.seq()) queued = entry;
   ++spell->deferred;
   spell->changed = Clock::now();
   if (spell->queued.size() >= kEntriesInUpdate) spell->wanted.notify_all();
   while (!spell->has_begun && !spell->has_ended) co_await spell->progressed.wait();
   co_return spell->has_begun;
+}
+
+// One that is being emptied is about to go, and a pin would only cost that a recall.
+bool BusyDirectories::pin(const Entry& subdirectory) {
+  const auto inner = spells_.find(id_of(subdirectory));
+  const auto outer = spells_.find(parent_of(subdirectory));
+  if (inner == spells_.end() || !inner->second->is_filling || outer == spells_.end()) return false;
+  Spell& spell = *outer->second;
+  if (subdirectory.removed() || spell.is_ending || spell.pinned.size() == kMostPinned) return false;
+  const uint64_t digest = digest_for_walks(subdirectory);
+  return spell.pinned.try_emplace(subdirectory.name(), digest).first->second == digest;
 }
 
 Task<> BusyDirectories::follow(SpellPtr spell, BusyUpdate update) {

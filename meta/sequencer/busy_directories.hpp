@@ -17,6 +17,9 @@ class BusyDirectories {
   [[nodiscard]] bool contains(FileId directory) const { return spells_.contains(directory); }
   // Returns true once no node can give an answer that `entry` outdates; false if its home must be told now.
   Task<bool> defer(const Entry& entry);
+  // Every file that is made in a directory changes that directory's entry, and each path leads through it.
+  // Returns whether, for the rest of this spell, a change to more than its times and size won't be deferred.
+  bool pin(const Entry& subdirectory);
   // Returns once the homes have all that was deferred so far, or the epoch has ended.
   Task<> catch_up();
 
@@ -27,10 +30,14 @@ class BusyDirectories {
     AsyncCondVar wanted;
     Instant changed;
     std::map<std::string, Entry> queued;
+    // By name: what a walk through a pinned subdirectory relies on.
+    std::map<std::string, uint64_t> pinned;
     // How many changes there have been, how many the home has, and how many someone waits for.
     uint64_t deferred = 0;
     uint64_t delivered = 0;
     uint64_t awaited = 0;
+    // The last change has freed no name.
+    bool is_filling = false;
     bool has_begun = false;
     bool is_ending = false;
     bool has_ended = false;

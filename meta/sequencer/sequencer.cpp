@@ -248,6 +248,7 @@ Async<FoundName> Sequencer::on_find(const FindName& request) {
   if (const auto healthy = journal_.database().health(); !healthy)
     co_return cluster_.epoch().has_follower() ? fail(ErrorKind::kWrongNode) : Failure(healthy.error());
   if (!entry || entry->seq() == 0) co_return found;
+  found.set_is_pinned(busy_.pin(*entry));
   if (entry->seq() > logged_) CO_TRY(co_await log());
   // What has been renamed loses its old name only once all see the new one.
   while (entry->removed() && propagating_.contains(entry->seq())) co_await progressed_.wait();

@@ -60,8 +60,17 @@ Async<Entry> DirectoryClient::look_up(const AncestorChain& directory, const std:
     FindName question;
     question.set_directory(raw(place.first));
     question.set_name(name);
+    uint64_t held_before = 0;
+    with_lease(place.first, [&](const DirectoryLease& lease) { held_before = lease.serial; });
     CO_LET(FoundName found, co_await cluster_.call_sequencer<FoundName>(question));
     if (found.is_calm()) drop_lease(place.first);
+    with_lease(place.first, [&](DirectoryLease& lease) {
+      // A later lease may have missed the recall.
+      if (!found.is_pinned() || lease.serial != held_before || !lease.is_busy) return;
+      leased_entries_ -= lease.size();
+      lease.pin(found.entry());
+      leased_entries_ += lease.size();
+    });
     if (found.has_entry()) co_return std::move(*found.mutable_entry());
   }
   for (Entry& entry : *page.mutable_entries()) {
@@ -82,6 +91,10 @@ bool DirectoryClient::try_find(FileId directory, const std::string& name, const 
   auto leases = leases_.lock();
   const DirectoryLease* lease = lease_for(*leases, directory, name, true);
   if (lease == nullptr) return false;
+  if (const std::optional<Entry> pinned = lease->find_pinned(name)) {
+    take(&*pinned);
+    return true;
+  }
   const std::optional<Entry> entry = lease->find(name);
   // Only the shard knows the state of a linked file.
   if (entry && entry->linked()) return false;

@@ -37,7 +37,7 @@ class DirectoryClient {
 
   Async<Entry> find(const AncestorChain& directory, const std::string& name);
   // From any thread. Returns false unless a lease answers. No recall passes while `take` runs, so it finds
-  // whatever `take` has remembered.
+  // whatever `take` has remembered. A subdirectory's times and size may be old, as kernels don't keep those.
   bool try_find(FileId directory, const std::string& name, const TakeEntry& take) const;
   // Up to `limit` entries that sort after `name`. None means that there are no more.
   // For `speculative`, see ReadNames.

@@ -7,6 +7,11 @@ namespace {
 
 bool reaches(const std::optional<std::string>& end, const std::string& name) { return !end || name <= *end; }
 
+std::optional<Entry> find_in(const std::map<std::string, std::string>& rows, const std::string& name) {
+  const auto row = rows.find(name);
+  return row == rows.end() ? std::nullopt : std::optional(parse_row<Entry>(row->second));
+}
+
 }  // namespace
 
 DirectoryLease::~DirectoryLease() {
@@ -65,9 +70,10 @@ bool DirectoryLease::covers(const std::string& name) const {
   return after != covered_.begin() && reaches(std::prev(after)->second, name);
 }
 
-std::optional<Entry> DirectoryLease::find(const std::string& name) const {
-  const auto row = entries_.find(name);
-  return row == entries_.end() ? std::nullopt : std::optional(parse_row<Entry>(row->second));
+std::optional<Entry> DirectoryLease::find(const std::string& name) const { return find_in(entries_, name); }
+
+std::optional<Entry> DirectoryLease::find_pinned(const std::string& name) const {
+  return find_in(pinned_, name);
 }
 
 std::optional<Page> DirectoryLease::read(const std::string& from, size_t limit) const {

@@ -38,11 +38,14 @@ class DirectoryLease {
   [[nodiscard]] Page page_around(const std::string& name) const;
   [[nodiscard]] bool covers(const std::string& name) const;
   [[nodiscard]] std::optional<Entry> find(const std::string& name) const;
+  // For a busy one: a subdirectory that the sequencer has pinned. Its times and size may since have changed.
+  void pin(const Entry& subdirectory) { pinned_[subdirectory.name()] = subdirectory.SerializeAsString(); }
+  [[nodiscard]] std::optional<Entry> find_pinned(const std::string& name) const;
   // Takes a later check of an entry that it holds.
   void update(const Entry& entry);
   // Null unless its pages cover the whole directory.
   std::shared_ptr<const Listing> listing();
-  [[nodiscard]] size_t size() const { return entries_.size(); }
+  [[nodiscard]] size_t size() const { return entries_.size() + pinned_.size(); }
 
   Instant expiry;
   // See Page.
@@ -56,6 +59,7 @@ class DirectoryLease {
 
   // Serialised, which takes half the memory.
   std::map<std::string, std::string> entries_;
+  std::map<std::string, std::string> pinned_;
   std::map<std::string, End> covered_;  // disjoint
   // The first names of the pages, and the most entries that one has had.
   std::set<std::string> page_starts_;

@@ -101,6 +101,32 @@ TEST_CASE("every node sees each change in a busy directory as soon as it has ret
   }
 }
 
+TEST_CASE("the way to a directory that is being filled costs no message for each file") {
+  SimulatedJob job(4);
+  REQUIRE(job.mkdir(2, "work/new"));
+  for (int file = 0; file < 3; ++file) REQUIRE(job.write(1, fmt::format("work/new/first{}", file), "x"));
+  job.world.network.traffic.clear();
+  // The follower can tell by itself that a new name is free.
+  for (int file = 0; file < 20; ++file) REQUIRE(job.write(1, fmt::format("work/new/{}", file), "x"));
+  CHECK(job.world.network.traffic[1].by_method[Method{FindName::ID}] == 0);
+}
+
+TEST_CASE("a node that has been filling a directory finds the one that has just taken its place") {
+  SimulatedJob job(12, GENERATE(range(1U, 4U)));
+  const bool is_renamed = GENERATE(false, true);
+  REQUIRE(job.mkdir(2, "work/new"));
+  for (int round = 0; round < 2; ++round) {
+    for (uint32_t rank = 0; rank < 12; ++rank) REQUIRE(job.write(rank, "work/new/file", "old"));
+  }
+  if (!is_renamed) REQUIRE(job.remove(2, "work/new/file"));
+  REQUIRE(job.on(2, [&](Node& node) {
+    return is_renamed ? rename_path(node, "work/new/", "work/old/") : remove_path(node, "work/new/");
+  }));
+  REQUIRE(job.mkdir(2, "work/new"));
+  REQUIRE(job.write(2, "work/new/file", "new"));
+  for (uint32_t rank = 0; rank < 12; ++rank) CHECK(job.read(rank, "work/new/file") == "new");
+}
+
 TEST_CASE("once a directory is calm again, no lookup there costs a message") {
   SimulatedJob job(12);
   REQUIRE(job.write(2, "work/lock", "held"));

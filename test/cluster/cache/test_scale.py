@@ -1,6 +1,7 @@
 """Many files and many nodes, and what is remembered to make them quick."""
 
 import os
+import shutil
 import time
 
 import pytest
@@ -43,6 +44,27 @@ def test_a_listing_that_is_repeated_shows_every_change_at_once(start, store, cha
     (store.path / "d/outside").mkdir()
     job[1].refresh("d")
     assert [entry.name for entry in os.scandir(job[0] / "d") if entry.is_dir()] == ["outside"]
+
+
+def test_a_directory_that_one_node_is_filling_shows_each_change_by_another_at_once(start):
+    def fill():
+        (b / "d").mkdir()
+        for index in range(20):
+            (a / f"d/{index}").touch()
+
+    a, b = start(2)
+    fill()
+    (b / "d/inner").mkdir()
+    here, there = (a / "d").stat(), (b / "d").stat()
+    assert (here.st_nlink, here.st_mtime_ns) == (3, there.st_mtime_ns)
+    shutil.rmtree(b / "d")
+    assert not (a / "d").exists()
+    fill()
+    (b / "d").chmod(0o700)
+    assert (a / "d").stat().st_mode & 0o777 == 0o700
+    (b / "d").rename(b / "e")
+    assert not (a / "d/0").exists()
+    assert len(os.listdir(a / "e")) == 20
 
 
 def test_deleting_while_a_listing_is_repeated_skips_no_name(start, store):

@@ -10,10 +10,20 @@ std::filesystem::path trimmed(const std::string& path) {
   return path.ends_with('/') ? path.substr(0, path.size() - 1) : path;
 }
 
+// As the kernel's LOOKUP is answered.
+Async<Entry> look_up(Node& node, InodePtr directory, std::string name) {
+  Result<Entry> leased = fail(ENOENT);
+  const auto take = [&](const Entry* found) {
+    if (found != nullptr) leased = *found;
+  };
+  if (node.vfs.tree.try_find(*directory, name, take)) co_return leased;
+  co_return co_await node.vfs.tree.find(directory, name);
+}
+
 Async<InodePtr> walk(Node& node, std::filesystem::path path) {
   InodePtr reached = node.vfs.inodes.at(kRootIno);
   for (const auto& name : path) {
-    CO_LET(const Entry entry, co_await node.vfs.tree.find(reached, name));
+    CO_LET(const Entry entry, co_await look_up(node, reached, name));
     reached = node.vfs.inodes.remember(entry);
   }
   co_return reached;
@@ -22,7 +32,7 @@ Async<InodePtr> walk(Node& node, std::filesystem::path path) {
 Async<HandlePtr> try_to_open(Node& node, std::filesystem::path path, int flags) {
   CO_LET(const InodePtr directory, co_await walk(node, path.parent_path()));
   const std::string name = path.filename();
-  auto entry = co_await node.vfs.tree.find(directory, name);
+  auto entry = co_await look_up(node, directory, name);
   const bool creates = failed_with(entry, ENOENT) && (flags & O_CREAT) != 0;
   const NewObject file{
       .mode = S_IFREG | 0644, .uid = node.vfs.user.uid(), .gid = node.vfs.user.gid(), .opened = true};
