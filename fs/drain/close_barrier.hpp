@@ -1,10 +1,10 @@
 #pragma once
 
+#include "fs/drain/plan/look_ahead.hpp"
 #include "fs/drain/state/burst_planner.hpp"
 #include "fs/drain/state/drain_demands.hpp"
 #include "fs/drain/state/drain_manifest.hpp"
 #include "fs/drain/state/drain_progress.hpp"
-#include "fs/drain/plan/look_ahead.hpp"
 
 namespace cistern::fs {
 

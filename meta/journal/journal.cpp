@@ -369,20 +369,21 @@ Result<> Journal::write(Batch batch) {
 }
 
 void Journal::keep_for_follower(const Batch& batch) {
-  const size_t bytes = batch.ByteSizeLong();
+  const auto append = [&](const Batch& part) {
+    if (unreplicated_.empty() || unreplicated_.back().size() > kLargestBatch) unreplicated_.emplace_back();
+    const bool is_encoded = part.AppendToString(&unreplicated_.back());
+    INVARIANT(is_encoded);
+  };
+  if (batch.rows().empty()) return;
+  if (batch.ByteSizeLong() <= kLargestMessage / 2) return append(batch);
   // One that is too large for a message reaches the follower in parts.
-  const bool is_split = bytes > kLargestMessage / 2;
-  for (bool first = true; const Batch::Row& row : batch.rows()) {
-    if (unreplicated_.empty() || ((first || is_split) && last_batch_bytes_ > kLargestBatch)) {
-      unreplicated_.emplace_back();
-      last_batch_bytes_ = 0;
-    }
-    first = false;
-    *unreplicated_.back().add_rows() = row;
-    last_batch_bytes_ += row.key().size() + row.value().size();
+  for (const Batch::Row& row : batch.rows()) {
+    Batch part;
+    *part.add_rows() = row;
+    append(part);
   }
 }
 
-std::vector<Batch> Journal::take_unreplicated() { return std::exchange(unreplicated_, {}); }
+std::vector<std::string> Journal::take_unreplicated() { return std::exchange(unreplicated_, {}); }
 
 }  // namespace cistern::meta

@@ -116,8 +116,8 @@ class Journal {
   // Whether there is a node that may need the rows.
   void set_replicated(bool is_replicated) { is_replicated_ = is_replicated; }
 
-  // The rows written since the last call, in batches that each fit in a message.
-  std::vector<Batch> take_unreplicated();
+  // The rows written since the last call, in encoded batches that each fit in a message.
+  std::vector<std::string> take_unreplicated();
   Database& database() { return database_; }
   [[nodiscard]] const Database& database() const { return database_; }
 
@@ -137,8 +137,7 @@ class Journal {
   boost::unordered_flat_map<FileId, int> draining_;
   bool has_copies_ = false;
   bool is_replicated_ = true;
-  std::vector<Batch> unreplicated_;
-  size_t last_batch_bytes_ = 0;
+  std::vector<std::string> unreplicated_;
 };
 
 }  // namespace cistern::meta

@@ -13,9 +13,22 @@ class JournalClient {
 
   // Returns once every node sees it. After kUnreachable it may have been made or not.
   Async<Changed> submit(Change change);
+  // Says that a version is complete. That goes with this node's next change, or soon, with others.
+  Async<> confirm(Seq seq);
 
  private:
+  // Those that go in one message.
+  struct Confirmations {
+    AsyncCondVar changed;
+    Confirm request;
+    bool is_carried = false;
+    std::optional<Result<>> outcome;
+  };
+
+  Async<> deliver(std::shared_ptr<Confirmations> confirmations);
+
   Cluster& cluster_;
+  std::shared_ptr<Confirmations> gathered_;
   uint64_t last_request_id_ = 0;
   std::set<uint64_t> waiting_;
   // Below `waiting_.size() + free_slots_.size()`, which is how many there have been.

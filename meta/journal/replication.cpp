@@ -9,7 +9,7 @@ Replication::Replication(Cluster& cluster, const Heartbeats& heartbeats, Journal
       log_(log),
       turn_(cluster.loop(), 1),
       turn_ended_(cluster.loop()) {
-  cluster.rpc().serve(this, &Replication::on_batch);
+  cluster.rpc().serve(this, &Replication::on_replicate);
   cluster.on_epoch([this](const Epoch& before) { start_epoch(before); });
 }
 
@@ -20,9 +20,13 @@ void Replication::start_epoch(const Epoch& before) {
   follower_ = epoch.has_follower() ? std::optional(Rank{epoch.follower()}) : std::nullopt;
 }
 
-void Replication::number(Batch& batch) {
-  batch.set_term(cluster_.epoch().term());
-  batch.set_number(++last_number_);
+Replicate Replication::next_request(std::string batch, bool sync) {
+  Replicate request;
+  request.set_batch(std::move(batch));
+  request.set_sync(sync);
+  request.set_term(cluster_.epoch().term());
+  request.set_number(++last_number_);
+  return request;
 }
 
 Async<> Replication::recruit(Rank rank) {
@@ -36,11 +40,11 @@ Async<> Replication::recruit(Rank rank) {
 }
 
 Async<> Replication::copy_journal(Rank rank) {
-  const auto deliver = [&](Batch& batch) -> Async<> {
+  const auto deliver = [&](std::string batch, bool sync) -> Async<> {
     if (!cluster_.is_sequencer()) co_return fail(ErrorKind::kWrongNode);
     CO_TRY(journal_.database().health());
-    number(batch);
-    co_return co_await cluster_.call(rank, batch, cluster_.peer_timeout());
+    const Replicate request = next_request(std::move(batch), sync);
+    co_return co_await cluster_.call(rank, request, cluster_.peer_timeout());
   };
 
   // The row that says that a journal is whole goes last.
@@ -63,13 +67,12 @@ Async<> Replication::copy_journal(Rank rank) {
       bytes += key.size() + value.size();
       return true;
     });
-    CO_TRY(co_await deliver(page));
+    CO_TRY(co_await deliver(page.SerializeAsString(), false));
   }
-  for (std::vector<Batch> meanwhile; !(meanwhile = journal_.take_unreplicated()).empty();) {
-    for (Batch& batch : meanwhile) CO_TRY(co_await deliver(batch));
+  for (std::vector<std::string> meanwhile; !(meanwhile = journal_.take_unreplicated()).empty();) {
+    for (std::string& batch : meanwhile) CO_TRY(co_await deliver(std::move(batch), false));
   }
-  last.set_sync(true);
-  co_return co_await deliver(last);
+  co_return co_await deliver(last.SerializeAsString(), true);
 }
 
 Async<> Replication::flush(bool sync) {
@@ -91,36 +94,40 @@ Async<> Replication::replicate(uint64_t last, bool sync) {
 
 Async<> Replication::send_unreplicated(bool sync) {
   const uint64_t last = journal_.database().last_staged();
-  std::vector<Batch> batches = journal_.take_unreplicated();
-  if (sync) (batches.empty() ? batches.emplace_back() : batches.back()).set_sync(true);
-  for (Batch& batch : batches) CO_TRY(co_await send(batch));
+  std::vector<std::string> batches = journal_.take_unreplicated();
+  if (sync && batches.empty()) batches.emplace_back();
+  for (std::string& batch : batches)
+    CO_TRY(co_await send(next_request(std::move(batch), sync && &batch == &batches.back())));
   replicated_ = last;
   if (sync) synced_ = last;
   co_return Result<>{};
 }
 
 // A follower that fails is never passed over, since it may be about to take this node's place.
-Async<> Replication::send(Batch& batch) {
-  number(batch);
+Async<> Replication::send(Replicate request) {
   for (Backoff backoff(1ms, heartbeats_.interval());
-       cluster_.is_sequencer() && cluster_.epoch().term() == batch.term();) {
+       cluster_.is_sequencer() && cluster_.epoch().term() == request.term();) {
     if (!follower_) co_return Result<>{};
-    const auto copied = co_await cluster_.call(*follower_, batch, kNoDeadline);
+    const auto copied = co_await cluster_.call(*follower_, request, kNoDeadline);
     if (copied) co_return copied;
     if (follower_) co_await cluster_.epoch_changed().wait(backoff.next());
   }
   co_return fail(ErrorKind::kWrongNode);
 }
 
-Async<> Replication::on_batch(const Batch& batch) {
+Async<> Replication::on_replicate(const Replicate& request) {
   const Epoch& epoch = cluster_.epoch();
-  if (!cluster_.is_member(cluster_.self()) || cluster_.is_sequencer() || batch.term() != epoch.term() ||
+  if (!cluster_.is_member(cluster_.self()) || cluster_.is_sequencer() || request.term() != epoch.term() ||
       heartbeats_.is_revoked(Rank{epoch.sequencer()})) {
     co_return fail(ErrorKind::kWrongNode);
   }
-  if (batch.number() > last_number_) CO_TRY(journal_.database().write(batch));
-  last_number_ = std::max(last_number_, batch.number());
-  co_return co_await log_.flush(log_.hurry(), batch.sync());
+  if (request.number() > last_number_) {
+    Batch batch;
+    if (!batch.ParseFromString(request.batch())) co_return fail(EPROTO, "malformed rows of the journal");
+    CO_TRY(journal_.database().write(std::move(batch)));
+    last_number_ = request.number();
+  }
+  co_return co_await log_.flush(log_.hurry(), request.sync());
 }
 
 }  // namespace cistern::meta

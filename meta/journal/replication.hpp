@@ -26,9 +26,9 @@ class Replication {
   Async<> copy_journal(Rank rank);
   Async<> replicate(uint64_t last, bool sync);
   Async<> send_unreplicated(bool sync);
-  Async<> send(Batch& batch);
-  void number(Batch& batch);
-  Async<> on_batch(const Batch& batch);
+  Async<> send(Replicate request);
+  Replicate next_request(std::string batch, bool sync);
+  Async<> on_replicate(const Replicate& request);
 
   Cluster& cluster_;
   const Heartbeats& heartbeats_;

@@ -219,7 +219,10 @@ Async<Changed> Sequencer::on_change(const Change& change) {
     co_return cluster_.epoch().has_follower() ? fail(ErrorKind::kWrongNode) : Failure(healthy.error());
 
   auto earlier = replies_.answer_to(change);
-  if (!earlier) co_return co_await carry_out(change);
+  if (!earlier) {
+    for (const Seq seq : change.confirms()) CO_TRY(journal_.confirm(seq));
+    co_return co_await carry_out(change);
+  }
   CO_TRY(co_await await_visible(journal_.last_seq()));
   co_return std::move(earlier->changed);
 }

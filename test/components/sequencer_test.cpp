@@ -111,6 +111,23 @@ TEST_CASE("the way to a directory that is being filled costs no message for each
   CHECK(job.world.network.traffic[1].by_method[Method{FindName::ID}] == 0);
 }
 
+TEST_CASE("a file's confirmation goes with its node's next change, or alone if that is refused") {
+  SimulatedJob job(3);
+  const bool is_refused = GENERATE(false, true);
+  REQUIRE(job.mkdir(2, "work/there"));
+  job.world.network.traffic.clear();
+  REQUIRE(job.on(2, [&](Node& node) -> Async<> {
+    const FileWrite file{.path = "work/there/file", .bytes = "x", .closing = [] {}};
+    CO_TRY(co_await write_file(node, file));
+    const auto made = co_await make_directory(node, is_refused ? "work/there/file" : "work/there/next");
+    CHECK(made.has_value() != is_refused);
+    co_return Result<>{};
+  }));
+  job.wait(50ms);
+  CHECK(job.sequencer().journal.pending().unconfirmed().empty());
+  CHECK(job.world.network.traffic[2].by_method[Method{Confirm::ID}] == (is_refused ? 1 : 0));
+}
+
 TEST_CASE("a node that has been filling a directory finds the one that has just taken its place") {
   SimulatedJob job(12, GENERATE(range(1U, 4U)));
   const bool is_renamed = GENERATE(false, true);

@@ -103,15 +103,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace cistern::daemon;
   if (size == 0) return 0;
   decode_any<Change, Record, Entry, StoredLayout, Epoch, Page, LockList, Changed, Confirm, Describe, Locate,
-             Located, Verify, Apply, Batch, CachedReplies, ReadChanges, Join, Rejoin, Joined, Announce, Leave,
-             Heartbeat, HeartbeatReply, ReadNames, Recheck, Rechecked, Recall, SetLock, LockAnswer, ListLocks,
-             FetchChunk, ReadExtent, ReadBlocks, LocateReplicas, ReplicaLocations, TakeCopies, Taken,
-             BlockReport, ReportDamage, Retire, Upload, CancelUpload, Writing, FindOpen, AwaitDrain,
-             DrainStatus, AwaitCopies, CopyState, StoredBurst, StoredStep, StoredManifest, RecoverAttempt,
-             AttemptState, Position, Share, Shared, CountHoldings, Holdings, CacheOwner, FetchChunks, Fetched,
-             Referral, KeptChunks, ManifestPage, Warm, Warmed, FindCached, HandOver, SyncCopies, JobSynced,
-             UploadGrant, RenewGrant, Forecast, Pacing, EpochUpdate, Forward, FetchEpoch, History, BusyUpdate,
-             CatchUp, FindName, FoundName, ForgetNames, RelayRead, RelayRecheck>(data[0],
-                                                                                 {data + 1, size - 1});
+             Located, Verify, Apply, Batch, Replicate, CachedReplies, ReadChanges, Join, Rejoin, Joined,
+             Announce, Leave, Heartbeat, HeartbeatReply, ReadNames, Recheck, Rechecked, Recall, SetLock,
+             LockAnswer, ListLocks, FetchChunk, ReadExtent, ReadBlocks, LocateReplicas, ReplicaLocations,
+             TakeCopies, Taken, BlockReport, ReportDamage, Retire, Upload, CancelUpload, Writing, FindOpen,
+             AwaitDrain, DrainStatus, AwaitCopies, CopyState, StoredBurst, StoredStep, StoredManifest,
+             RecoverAttempt, AttemptState, Position, Share, Shared, CountHoldings, Holdings, CacheOwner,
+             FetchChunks, Fetched, Referral, KeptChunks, ManifestPage, Warm, Warmed, FindCached, HandOver,
+             SyncCopies, JobSynced, UploadGrant, RenewGrant, Forecast, Pacing, EpochUpdate, Forward,
+             FetchEpoch, History, BusyUpdate, CatchUp, FindName, FoundName, ForgetNames, RelayRead,
+             RelayRecheck>(data[0], {data + 1, size - 1});
   return 0;
 }

@@ -40,8 +40,8 @@ class ChunkIndex {
   [[nodiscard]] uint64_t changes() const { return table_.lock()->changes; }
   [[nodiscard]] bool is_unverified(ChunkKey key) const;
   [[nodiscard]] std::vector<uint64_t> chunk_hashes() const;
-  // Checks a chunk that an earlier job left or that seemed damaged, and drops it if it is. Returns its bytes if
-  // this call has found them intact. Blocks.
+  // Checks a chunk that an earlier job left or that seemed damaged, and drops it if it is. Returns its bytes
+  // if this call has found them intact. Blocks.
   std::optional<Bytes> verify(const IncomingChunk& incoming, BufferPool& buffers);
 
   // With `shared`, other nodes have plans of their own.

@@ -2,8 +2,8 @@
 
 namespace cistern::fs {
 
-
-std::optional<LookAhead::Changes> LookAhead::next(const Records& pending, Seq cut, size_t most, std::unordered_set<FileId> files) {
+std::optional<LookAhead::Changes> LookAhead::next(const Records& pending, Seq cut, size_t most,
+                                                  std::unordered_set<FileId> files) {
   std::erase_if(unconfirmed_, [&](const auto& item) {
     const auto record = pending.find(item.first);
     if (record && is_unconfirmed(*record)) return false;

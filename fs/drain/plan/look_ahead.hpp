@@ -18,9 +18,10 @@ class LookAhead {
     Records records;
   };
 
-  // What has changed since the last call, up to the record `cut` and in about `most` files. The `files` count as
-  // changed. Empty if nothing has.
-  std::optional<Changes> next(const Records& pending, Seq cut, size_t most, std::unordered_set<FileId> files = {});
+  // What has changed since the last call, up to the record `cut` and in about `most` files. The `files` count
+  // as changed. Empty if nothing has.
+  std::optional<Changes> next(const Records& pending, Seq cut, size_t most,
+                              std::unordered_set<FileId> files = {});
   // The files that had an unconfirmed version at the last call.
   [[nodiscard]] auto open_files() const { return std::views::values(unconfirmed_); }
 

@@ -85,7 +85,8 @@ void RequestThreads::sleep() {
     const bool is_due = wanted_.wait_for(roles.native(), kStandbyInterval) == std::cv_status::timeout;
     roles->standing_by = false;
     const bool has_free_core = roles->threads.size() - roles->asleep < cores_;
-    if (is_due && roles->listening == 0 && (roles->requests == before || (has_free_core && poll_.has_request())))
+    if (is_due && roles->listening == 0 &&
+        (roles->requests == before || (has_free_core && poll_.has_request())))
       break;
   }
   --roles->asleep;

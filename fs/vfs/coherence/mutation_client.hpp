@@ -17,6 +17,7 @@ class MutationClient final : public RecallSink {
 
   // Returns once every node sees the change, with the objects that it touched.
   Async<Changed> submit(Change change);
+  Async<> confirm(Seq seq) { return journal_.confirm(seq); }
   // Adds what the sequencer may not know yet: the objects that the job has not touched, and further names of
   // linked files.
   static void add_known(Change& change, const AncestorChain& chain);

@@ -7,7 +7,6 @@ namespace {
 
 // How long the second half of an append may be in coming.
 constexpr Duration kCutAppendTimeout = 100ms;
-constexpr Duration kGatheringTime = 5ms;
 
 void note_flush(Handle& handle, const WriteState& file) {
   handle.flushed = file.unconfirmed;
@@ -27,7 +26,6 @@ Committer::Committer(Cluster& cluster, InodeTable& inodes, MutationClient& chang
       preemption_(preemption),
       settings_(settings),
       reports_(predecessors << 40U),
-      confirming_(cluster.loop()),
       release_ended_(cluster.loop()) {
   cluster.rpc().serve(this, &Committer::on_settle);
   cluster.rpc().serve(this, &Committer::on_share);
@@ -232,14 +230,7 @@ Async<> Committer::report(Inode& inode, Seq seq, Confirm::Fate fate) {
 
 Async<> Committer::confirm_soon(Inode& inode, Seq seq) {
   if (seq == 0) co_return Result<>{};
-  gathered_.add_others(seq);
-  const std::function<Async<>()> send = [this]() -> Async<> {
-    co_await cluster_.loop().sleep(kGatheringTime);
-    ++confirmations_sent_;
-    const Confirm request = std::exchange(gathered_, {});
-    co_return co_await cluster_.call_sequencer(request);
-  };
-  const auto reported = co_await confirming_.run(confirmations_sent_, send);
+  const auto reported = co_await changes_.confirm(seq);
   co_return note_report(inode, seq, Confirm::COMPLETE, reported);
 }
 

@@ -4,7 +4,6 @@
 #include "fs/overflow/overflow.hpp"
 #include "fs/vfs/coherence/mutation_client.hpp"
 #include "fs/vfs/inode/vfs.pb.h"
-#include "transport/async/single_flight.hpp"
 
 namespace cistern::fs {
 
@@ -51,7 +50,6 @@ class Committer {
   // `closing` is the handle of a FLUSH, which ends the claim.
   Async<> commit_version(InodePtr inode, Confirmation confirmation, const Handle* closing = nullptr);
   [[nodiscard]] bool closes_slowly(const InodeState& inode) const;
-  // In one message with those of other files that are being closed.
   Async<> confirm_soon(Inode& inode, Seq seq);
   Result<> note_report(Inode& inode, Seq seq, Confirm::Fate fate, const Result<>& reported);
   Task<> finish_release(InodePtr inode, Seq flushed, uint64_t number);
@@ -69,10 +67,6 @@ class Committer {
   std::set<InodePtr> open_files_;
   bool watching_ = false;
   uint64_t reports_;
-  // The next such message, and how many there have been.
-  Confirm gathered_;
-  uint64_t confirmations_sent_ = 0;
-  SingleFlight<uint64_t, Result<>> confirming_;
   // Confirmations that found no sequencer.
   std::set<Seq> unreported_;
 

@@ -47,7 +47,8 @@ TEST_CASE("a follower that takes the rows has the same journal") {
 
   const ScratchFolder folder;
   Journal follower = Journal::open(folder.path(), size_t{1} << 20U).value();
-  for (const Batch& batch : journal.journal().take_unreplicated()) REQUIRE(follower.database().write(batch));
+  for (const std::string& batch : journal.journal().take_unreplicated())
+    REQUIRE(follower.database().write(parse_row<Batch>(batch)));
   follower.load();
   CHECK(follower.last_seq() == 4);
   CHECK(follower.pending().size() == 3);

@@ -35,7 +35,8 @@ Outcome end_interruptibly(TaskSession& session, bool succeeded) {
   telling.sa_flags = static_cast<int>(SA_RESETHAND);
   telling.sa_handler = [](int signal) {
     constexpr std::string_view kWords =
-        "cistern: stopped waiting; the drain goes on unless the job is killed, and `cistern status` shows it\n";
+        "cistern: stopped waiting; the drain goes on unless the job is killed, and `cistern status` shows "
+        "it\n";
     std::ignore = ::write(STDERR_FILENO, kWords.data(), kWords.size());
     std::raise(signal);
   };
