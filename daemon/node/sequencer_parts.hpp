@@ -39,22 +39,23 @@ struct SequencerParts {
         renamer(journal, log, tree),
         stale(term, journal, tree),
         scaffolds(term, journal, metadata.replication, tree, stale),
+        dispatcher(term, journal, metadata.replication, tree, stale, upload_scheduler, pacer),
         staging(term, journal, metadata.replication, log, tree, renamer, stale, scaffolds, upload_scheduler,
-                pacer),
-        unlinked_files(peers.cluster, journal, replicas, tree, renamer, staging),
-        conflicts(*peers.alerts, journal, tree, renamer, staging, context.options.job),
+                dispatcher, pacer),
+        unlinked_files(peers.cluster, journal, replicas, tree, renamer, staging, dispatcher),
+        conflicts(*peers.alerts, journal, tree, renamer, staging, dispatcher, context.options.job),
         policy(peers.cluster,
                context.options.on_conflict == "hold" ? OnConflict::kHold : OnConflict::kLaterWins),
         check(journal, tree, policy),
         name_steps(peers.cluster, journal, log, tree, renamer, staging, unlinked_files, conflicts, policy,
                    context.settings.links),
-        content_steps(peers.cluster, journal, log, tree, renamer, staging, stale, unlinked_files, conflicts,
-                      policy),
+        content_steps(peers.cluster, journal, log, tree, renamer, staging, dispatcher, stale, unlinked_files,
+                      conflicts, policy),
         builder(context.loop, log, tree, scaffolds, staging, content_steps),
         remover(context.loop, journal, log, tree, unlinked_files),
         publisher(term, journal, log, tree, staging, name_steps, content_steps, builder, remover, policy),
         detector(term, sequencer, journal, tree, metadata.lister),
-        rescue(peers.cluster, journal, tree, staging, context.options.job),
+        rescue(peers.cluster, journal, tree, dispatcher, context.options.job),
         salvage(journal, tree, rescue),
         reclaimer(peers.cluster, journal, log, replicas, tracker, tree, renamer, unlinked_files),
         progress(context.loop),
@@ -79,7 +80,7 @@ struct SequencerParts {
         service(term, journal, progress, demands, planner, sweeper, reporter, replicas, writer_recovery,
                 pacer),
         drain(term, sequencer, journal, progress, demands, planner, runner, stalls, give_up, sweeper,
-              replicas, scheduler, log, staging, stale, writer_recovery, pacer, interval),
+              replicas, scheduler, log, staging, dispatcher, stale, writer_recovery, pacer, interval),
         reconfigurer(term, peers.heartbeats, peers.rejoiner, peers.membership, journal, metadata.replication,
                      sequencer, drain) {}
 
@@ -105,6 +106,7 @@ struct SequencerParts {
   Renamer renamer;
   StaleUploads stale;
   Scaffolds scaffolds;
+  UploadDispatcher dispatcher;
   Staging staging;
   OpenUnlinkedFiles unlinked_files;
 

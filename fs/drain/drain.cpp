@@ -16,8 +16,8 @@ constexpr Duration kLongestWaitOfLogs = 10s;
 Drain::Drain(Term& term, Sequencer& sequencer, const Journal& journal, DrainProgress& progress,
              DrainDemands& demands, BurstPlanner& planner, BurstRunner& runner, StallHandler& stalls,
              GiveUp& give_up, Sweeper& sweeper, const ReplicaMap& replicas, ReplicaScheduler& scheduler,
-             PublishLog& log, Staging& staging, StaleUploads& stale, WriterRecovery& writer_recovery,
-             Pacer& pacer, DrainInterval& interval)
+             PublishLog& log, Staging& staging, UploadDispatcher& dispatcher, StaleUploads& stale,
+             WriterRecovery& writer_recovery, Pacer& pacer, DrainInterval& interval)
     : cluster_(term.cluster()),
       term_(term),
       sequencer_(sequencer),
@@ -33,6 +33,7 @@ Drain::Drain(Term& term, Sequencer& sequencer, const Journal& journal, DrainProg
       scheduler_(scheduler),
       log_(log),
       staging_(staging),
+      dispatcher_(dispatcher),
       stale_(stale),
       writer_recovery_(writer_recovery),
       pacer_(pacer),
@@ -179,7 +180,7 @@ Result<> Drain::may_leave(Rank rank) {
   const auto closing = replicas_.last_closing_for(rank);
   if (!closing) return fail(EBUSY);
   const Seq needed = std::max(*closing, replicas_.last_depending_on(rank, false));
-  if (!planner_.has_work(needed) && (rank == cluster_.self() || staging_.release(rank))) return {};
+  if (!planner_.has_work(needed) && (rank == cluster_.self() || dispatcher_.release(rank))) return {};
   if (planner_.has_work(needed)) demands_.forced = std::max(demands_.forced, needed);
   pacer_.hurry(Pacing::WAITED_FOR);
   return fail(EBUSY);

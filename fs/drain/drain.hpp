@@ -17,8 +17,8 @@ class Drain final : public SequencerHooks {
   Drain(Term& term, Sequencer& sequencer, const Journal& journal, DrainProgress& progress,
         DrainDemands& demands, BurstPlanner& planner, BurstRunner& runner, StallHandler& stalls,
         GiveUp& give_up, Sweeper& sweeper, const ReplicaMap& replicas, ReplicaScheduler& scheduler,
-        PublishLog& log, Staging& staging, StaleUploads& stale, WriterRecovery& writer_recovery, Pacer& pacer,
-        DrainInterval& interval);
+        PublishLog& log, Staging& staging, UploadDispatcher& dispatcher, StaleUploads& stale,
+        WriterRecovery& writer_recovery, Pacer& pacer, DrainInterval& interval);
 
   Result<> may_leave(Rank rank) override;
   // Returns when no burst is half published and no hidden file is left.
@@ -51,6 +51,7 @@ class Drain final : public SequencerHooks {
   ReplicaScheduler& scheduler_;
   PublishLog& log_;
   Staging& staging_;
+  UploadDispatcher& dispatcher_;
   StaleUploads& stale_;
   WriterRecovery& writer_recovery_;
   Pacer& pacer_;

@@ -262,7 +262,7 @@ Async<bool> Conflicts::rewrite(JobChange change, Entry theirs, Upload version) {
   CO_LET(const Refuge refuge, co_await refuge_for(change.place));
   version.mutable_directory()->Assign(refuge.directory.begin(), refuge.directory.end());
   version.set_directory_identity(refuge.identity);
-  CO_TRY(co_await staging_.send_outside_mount(version));
+  CO_TRY(co_await dispatcher_.send_outside_mount(version));
   CO_LET(const Path directory, journal_.published_path(change.place.first));
   bool is_equal = false;
   CO_TRY(co_await tree_.between(

@@ -14,12 +14,13 @@ enum class Keeping { kMove, kLink, kCopy };
 class Conflicts {
  public:
   Conflicts(Alerts& alerts, const Journal& journal, BackingTree& tree, Renamer& renamer, Staging& staging,
-            std::string job_name)
+            UploadDispatcher& dispatcher, std::string job_name)
       : alerts_(alerts),
         journal_(journal),
         tree_(tree),
         renamer_(renamer),
         staging_(staging),
+        dispatcher_(dispatcher),
         folder_(tree, std::move(job_name)) {}
 
   // What the job did, and when.
@@ -78,6 +79,7 @@ class Conflicts {
   BackingTree& tree_;
   Renamer& renamer_;
   Staging& staging_;
+  UploadDispatcher& dispatcher_;
   RescueFolder folder_;
 };
 

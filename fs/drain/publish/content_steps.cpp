@@ -241,7 +241,7 @@ Async<> ContentSteps::patch(const Step& step, Entry& published) {
     published.set_diverged(!layout.whole() &&
                            (published.diverged() || moves || !is_as_left(*present, published)));
   }
-  const auto written = co_await staging_.write_in_place(target, layout, appends);
+  const auto written = co_await dispatcher_.write_in_place(target, layout, appends);
   if (!written && present) co_await note_failed_patch(published);
   if (!written) co_return Failure(written.error());
   if (appends && written->base().size() != layout.size()) published.set_diverged(true);

@@ -11,14 +11,15 @@ namespace cistern::fs {
 class ContentSteps {
  public:
   ContentSteps(const Cluster& cluster, const Journal& journal, PublishLog& log, BackingTree& tree,
-               Renamer& renamer, Staging& staging, StaleUploads& stale, OpenUnlinkedFiles& unlinked_files,
-               Conflicts& conflicts, const ConflictPolicy& policy)
+               Renamer& renamer, Staging& staging, UploadDispatcher& dispatcher, StaleUploads& stale,
+               OpenUnlinkedFiles& unlinked_files, Conflicts& conflicts, const ConflictPolicy& policy)
       : cluster_(cluster),
         journal_(journal),
         log_(log),
         tree_(tree),
         renamer_(renamer),
         staging_(staging),
+        dispatcher_(dispatcher),
         stale_(stale),
         unlinked_files_(unlinked_files),
         conflicts_(conflicts),
@@ -45,6 +46,7 @@ class ContentSteps {
   BackingTree& tree_;
   Renamer& renamer_;
   Staging& staging_;
+  UploadDispatcher& dispatcher_;
   StaleUploads& stale_;
   OpenUnlinkedFiles& unlinked_files_;
   Conflicts& conflicts_;

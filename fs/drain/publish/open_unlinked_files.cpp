@@ -17,13 +17,15 @@ bool needs_another_node(const Layout& patch, const std::set<Rank>& readers) {
 }  // namespace
 
 OpenUnlinkedFiles::OpenUnlinkedFiles(Cluster& cluster, Journal& journal, const ReplicaMap& replicas,
-                                     BackingTree& tree, Renamer& renamer, Staging& staging)
+                                     BackingTree& tree, Renamer& renamer, Staging& staging,
+                                     UploadDispatcher& dispatcher)
     : cluster_(cluster),
       journal_(journal),
       replicas_(replicas),
       tree_(tree),
       renamer_(renamer),
-      staging_(staging) {}
+      staging_(staging),
+      dispatcher_(dispatcher) {}
 
 Task<OpenUnlinkedFiles::Openers> OpenUnlinkedFiles::find_open(const std::set<FileId>& files) {
   if (files.empty()) co_return Openers();
@@ -154,7 +156,7 @@ Async<> OpenUnlinkedFiles::add_writes(FileId file, const Layout& patch) {
     }));
   }
   unlinked_name.set_mtime(journal_.object(file).value_or(unlinked_name).mtime());
-  CO_LET(const Entry found, co_await staging_.write_in_place(unlinked_name, patch));
+  CO_LET(const Entry found, co_await dispatcher_.write_in_place(unlinked_name, patch));
   *unlinked_name.mutable_base() = found.base();
   co_return journal_.set_unlinked_name(unlinked_name);
 }

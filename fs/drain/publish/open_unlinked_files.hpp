@@ -9,7 +9,7 @@ namespace cistern::fs {
 class OpenUnlinkedFiles {
  public:
   OpenUnlinkedFiles(Cluster& cluster, Journal& journal, const ReplicaMap& replicas, BackingTree& tree,
-                    Renamer& renamer, Staging& staging);
+                    Renamer& renamer, Staging& staging, UploadDispatcher& dispatcher);
 
   // Before a burst: finds out which of the files that it takes away are open.
   Task<> prepare(const Plan& burst);
@@ -49,6 +49,7 @@ class OpenUnlinkedFiles {
   BackingTree& tree_;
   Renamer& renamer_;
   Staging& staging_;
+  UploadDispatcher& dispatcher_;
   Openers open_;
   Instant next_renewal_ = Clock::now() + kLeftoverAge / 7;
 };

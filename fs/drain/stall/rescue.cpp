@@ -9,11 +9,12 @@
 
 namespace cistern::fs {
 
-Rescue::Rescue(Cluster& cluster, Journal& journal, BackingTree& tree, Staging& staging, std::string job_name)
+Rescue::Rescue(Cluster& cluster, Journal& journal, BackingTree& tree, UploadDispatcher& dispatcher,
+               std::string job_name)
     : cluster_(cluster),
       journal_(journal),
       tree_(tree),
-      staging_(staging),
+      dispatcher_(dispatcher),
       folder_(tree, std::move(job_name)) {}
 
 void Rescue::forget() {
@@ -113,7 +114,7 @@ Async<> Rescue::copy_file(Entry version, Layout layout) {
   *upload.mutable_layout() = layout.to_stored();
   *upload.mutable_attributes() = version;
   unnamed_[upload.name()] = directory;
-  auto uploaded = co_await staging_.send_outside_mount(upload);
+  auto uploaded = co_await dispatcher_.send_outside_mount(upload);
   if (failed_with(uploaded, ErrorKind::kDataLost)) {
     lost_.insert(id_of(version));
     co_return Result<>{};

@@ -2,7 +2,7 @@
 
 #include "fs/drain/conflict/rescue_folder.hpp"
 #include "fs/drain/plan/loss_report.hpp"
-#include "fs/drain/upload/staging.hpp"
+#include "fs/drain/upload/upload_dispatcher.hpp"
 
 namespace cistern::fs {
 
@@ -10,7 +10,8 @@ namespace cistern::fs {
 // where they outlast the job.
 class Rescue {
  public:
-  Rescue(Cluster& cluster, Journal& journal, BackingTree& tree, Staging& staging, std::string job_name);
+  Rescue(Cluster& cluster, Journal& journal, BackingTree& tree, UploadDispatcher& dispatcher,
+         std::string job_name);
 
   // In the backing directory; or, if this user can't write there, in the first below it that the job has
   // used.
@@ -49,7 +50,7 @@ class Rescue {
   Cluster& cluster_;
   Journal& journal_;
   BackingTree& tree_;
-  Staging& staging_;
+  UploadDispatcher& dispatcher_;
   RescueFolder folder_;
   std::map<FileId, Copy> copies_;
   // The hidden names of copies that have not got their own, and their directories.

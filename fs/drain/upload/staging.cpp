@@ -14,7 +14,7 @@ constexpr size_t kFilesPerNode = UploadScheduler::kMaxStreamsOfANode;
 
 Staging::Staging(Term& term, Journal& journal, Replication& replication, PublishLog& log, BackingTree& tree,
                  Renamer& renamer, StaleUploads& stale, Scaffolds& scaffolds, UploadScheduler& scheduler,
-                 Pacer& pacer)
+                 UploadDispatcher& dispatcher, Pacer& pacer)
     : term_(term),
       cluster_(term.cluster()),
       journal_(journal),
@@ -25,6 +25,7 @@ Staging::Staging(Term& term, Journal& journal, Replication& replication, Publish
       stale_(stale),
       scaffolds_(scaffolds),
       scheduler_(scheduler),
+      dispatcher_(dispatcher),
       pacer_(pacer),
       changed_(term.loop()) {}
 
@@ -100,38 +101,6 @@ std::map<FileId, Seq> Staging::staged_versions() const {
     if (version->state == Version::State::kStaged) last[version->file] = seq;
   }
   return last;
-}
-
-bool Staging::release(Rank leaver) {
-  released_.emplace(leaver, cluster_.tenure_of(leaver));
-  return !working_.contains(leaver);
-}
-
-Rank Staging::unless_released(Rank worker) const {
-  return released_.contains({worker, cluster_.tenure_of(worker)}) ? cluster_.self() : worker;
-}
-
-Async<Entry> Staging::send(Upload upload) {
-  const Rank worker = unless_released(best_uploader(upload, cluster_));
-  return send_as(++last_number_, std::move(upload), worker);
-}
-
-Async<Entry> Staging::send_as(uint64_t number, Upload upload, Rank worker) {
-  upload.set_tenure(cluster_.tenure_of(worker));
-  upload.set_number(number);
-  if (!term_.is_active()) co_return fail(ErrorKind::kWrongNode);
-  const uint64_t bytes = stored_bytes(upload.layout());
-  const auto working = working_.insert(worker);
-  const auto grant = co_await scheduler_.begin(
-      number, worker, bytes, upload.in_place() || (upload.is_log() && scheduler_.awaits_turn()));
-  Result<Entry> uploaded = grant ? Result<Entry>() : Failure(grant.error());
-  if (grant) {
-    *upload.mutable_grant() = *grant;
-    uploaded = co_await cluster_.call_with_retry<Entry>(worker, upload);
-  }
-  scheduler_.end(number, uploaded.has_value());
-  working_.erase(working);
-  co_return uploaded;
 }
 
 uint64_t Staging::uploaded_bytes() const {
@@ -261,36 +230,15 @@ Async<> Staging::attempt(Version& version, Upload& request, const Entry& directo
     remove_xattr(*request.mutable_attributes(), kAccessAcl);
   }
   if (!cluster_.is_member(version.worker)) version.worker = best_uploader(request, cluster_);
-  version.worker = unless_released(version.worker);
-  version.number = ++last_number_;
-  CO_LET(Entry staged, co_await send_as(version.number, request, version.worker));
+  version.worker = dispatcher_.unless_released(version.worker);
+  version.number = dispatcher_.next_number();
+  CO_LET(Entry staged, co_await dispatcher_.send_as(version.number, request, version.worker));
   pacer_.note_upload(request.attributes().content_seq(), version.bytes);
   move_to(staged, place);
   staged.set_id(raw(version.file));
   staged.set_seq(request.attributes().seq());
   staged.set_content_seq(request.attributes().content_seq());
   co_return note_staged(version, staged);
-}
-
-Async<Entry> Staging::write_in_place(const Entry& published, const Layout& patch, bool appends) {
-  Upload upload;
-  CO_TRY(co_await tree_.in_directory(parent_of(published), [&](const BackingFile& directory) -> Result<> {
-    LET(const Entry itself, directory.stat());
-    upload.set_directory_identity(itself.base().identity());
-    LET(const Entry file, directory.stat(published.name()));
-    upload.set_file_identity(file.base().identity());
-    return {};
-  }));
-  CO_LET(const Path path, journal_.published_path(parent_of(published)));
-  upload.mutable_directory()->Assign(path.begin(), path.end());
-  upload.set_name(published.name());
-  upload.set_in_place(true);
-  upload.set_appends(appends);
-  *upload.mutable_layout() = patch.to_stored();
-  *upload.mutable_attributes() = published;
-  auto written = co_await send(std::move(upload));
-  if (written) pacer_.note_upload(published.seq(), patch.stored_bytes());
-  co_return written;
 }
 
 Result<Entry> Staging::nearest_directory(FileId file, size_t skip) const {
@@ -455,22 +403,11 @@ Task<> Staging::discard_if(std::function<bool(Seq, const Version&)> unneeded) {
   co_await scaffolds_.remove_unused();
 }
 
-Async<Entry> Staging::send_outside_mount(Upload upload) {
-  stale_.suspect_path(upload.directory());
-  CO_TRY(co_await replication_.flush(false));
-  co_return co_await send(std::move(upload));
-}
-
 Task<> Staging::stop(std::vector<VersionPtr> versions) {
   for (const VersionPtr& version : versions) version->abandoned = true;
   std::erase_if(versions,
                 [](const VersionPtr& version) { return version->state != Version::State::kUploading; });
-  for (const VersionPtr& version : versions) {
-    scheduler_.cancel(version->number);
-    CancelUpload cancel;
-    cancel.set_number(version->number);
-    std::ignore = co_await cluster_.call(version->worker, cancel, cluster_.peer_timeout());
-  }
+  for (const VersionPtr& version : versions) co_await dispatcher_.cancel(version->number, version->worker);
   for (const VersionPtr& version : versions) {
     while (version->state == Version::State::kUploading) co_await changed_.wait();
   }

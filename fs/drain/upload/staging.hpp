@@ -8,6 +8,7 @@
 #include "fs/drain/tree/renamer.hpp"
 #include "fs/drain/upload/scaffolds.hpp"
 #include "fs/drain/upload/stale_uploads.hpp"
+#include "fs/drain/upload/upload_dispatcher.hpp"
 #include "fs/drain/upload/uploader.hpp"
 
 namespace cistern::fs {
@@ -19,14 +20,10 @@ class Staging {
  public:
   Staging(Term& term, Journal& journal, Replication& replication, PublishLog& log, BackingTree& tree,
           Renamer& renamer, StaleUploads& stale, Scaffolds& scaffolds, UploadScheduler& scheduler,
-          Pacer& pacer);
+          UploadDispatcher& dispatcher, Pacer& pacer);
 
   // For a new sequencer: goes on with the uploads that were complete, and removes the others.
   Task<> take_over();
-
-  // Gives it no more uploads, and returns whether it has none. A leaver keeps its lease until it hears that
-  // it is out, so nothing else would keep it from writing after that.
-  bool release(Rank leaver);
 
   // Starts, in order, the uploads that `steps` need, and tries those again that failed.
   void start(std::span<const Step> steps);
@@ -65,14 +62,6 @@ class Staging {
   Async<> vacate(FileId directory);
   // For a directory that is about to be copied: what is staged in or below it will be uploaded again.
   Task<> discard_within(FileId directory);
-  // Has the node that holds most of `patch` write it into a file that has been published. Returns what that
-  // is then.
-  Async<Entry> write_in_place(const Entry& published, const Layout& patch, bool appends = false);
-  [[nodiscard]] Rank unless_released(Rank worker) const;
-  // Has the node that holds most of it carry it out.
-  Async<Entry> send(Upload upload);
-  // The same for a hidden file whose directory is not in the mount.
-  Async<Entry> send_outside_mount(Upload upload);
 
   // The nearest that would take a hidden file; or, with `skip`, one further up.
   [[nodiscard]] Result<Entry> nearest_directory(FileId file, size_t skip = 0) const;
@@ -112,7 +101,6 @@ class Staging {
   Async<> attempt_in_scaffold(Version& version, Upload& request);
   Async<> attempt_hidden(Version& version, Upload& request, const Entry& directory);
   Async<> attempt(Version& version, Upload& request, const Entry& directory, const DentryKey& place);
-  Async<Entry> send_as(uint64_t number, Upload upload, Rank worker);
   Async<> move(Version& version, DentryKey to);
   Async<> take_out_of_scaffold(Version& version);
   Async<> take_out_of_scaffolds(std::vector<VersionPtr> versions);
@@ -131,16 +119,11 @@ class Staging {
   StaleUploads& stale_;
   Scaffolds& scaffolds_;
   UploadScheduler& scheduler_;
+  UploadDispatcher& dispatcher_;
   Pacer& pacer_;
   AsyncCondVar changed_;
   std::map<Seq, VersionPtr> versions_;
   std::map<Rank, Queue> queues_;
-
-  uint64_t last_number_ = 0;
-
-  std::multiset<Rank> working_;
-  // With their tenure.
-  std::set<std::pair<Rank, uint64_t>> released_;
 };
 
 }  // namespace cistern::fs
