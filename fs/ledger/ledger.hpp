@@ -60,16 +60,19 @@ class Ledger {
     return is_kept() ? Note(*this, store(Message::KIND, message)) : Note();
   }
   void erase(Index index);
+  // For the note's owner. Empty if there is none.
+  template <class Message>
+  [[nodiscard]] Message read(Index index) const {
+    Message message;
+    const bool is_whole = message.ParseFromString(load(index));
+    INVARIANT(is_whole);
+    return message;
+  }
 
   // Hands out the predecessors' notes of that kind, oldest first.
   template <class Message>
   void take(const std::function<void(Message, Note)>& visit) {
-    for (const Index index : take_inherited(Message::KIND)) {
-      Message message;
-      const bool is_whole = message.ParseFromString(load(index));
-      INVARIANT(is_whole);
-      visit(std::move(message), Note(*this, index));
-    }
+    for (const Index index : take_inherited(Message::KIND)) visit(read<Message>(index), Note(*this, index));
   }
 
   // Where one thread reads the kernel's requests, so that none is ever only in the daemon's own memory.

@@ -10,6 +10,8 @@ namespace {
 constexpr size_t kMaxThreads = Ledger::kBuffers;
 // With a second, a request is taken while the first is answering one.
 constexpr size_t kMaxListeners = 2;
+// Short requests gain nothing from more threads at once, and each takes memory.
+constexpr size_t kMaxAwakeOnACore = 4;
 
 constexpr Duration kListenerSpin = 200us;
 // While the loop and the threads behind it have requests to answer, they need the cores more.
@@ -84,7 +86,7 @@ void RequestThreads::sleep() {
     roles->standing_by = true;
     const bool is_due = wanted_.wait_for(roles.native(), kStandbyInterval) == std::cv_status::timeout;
     roles->standing_by = false;
-    const bool has_free_core = roles->threads.size() - roles->asleep < cores_;
+    const bool has_free_core = roles->awake() < cores_;
     if (is_due && roles->listening == 0 &&
         (roles->requests == before || (has_free_core && poll_.has_request())))
       break;
@@ -105,7 +107,7 @@ bool RequestThreads::answer_next(std::span<char> buffer, Heard heard) {
   if (size <= 0) return false;
   const bool is_long = takes_long(request);
   if (is_long) ++long_requests_;
-  const bool has_stand_in = find_stand_in(is_long || !spinner_.pays_at(Clock::now()));
+  const bool has_stand_in = find_stand_in(is_long);
   std::optional<Loop::Borrower> borrower;
   if (!is_long && has_stand_in) borrower.emplace(loop_);
   answer_(request);
@@ -114,9 +116,11 @@ bool RequestThreads::answer_next(std::span<char> buffer, Heard heard) {
   return true;
 }
 
-bool RequestThreads::find_stand_in(bool at_once) {
+bool RequestThreads::find_stand_in(bool is_long) {
+  const bool may_spin = spinner_.pays_at(Clock::now());
   auto roles = roles_.lock();
   ++roles->requests;
+  const bool at_once = is_long || (!may_spin && roles->awake() < kMaxAwakeOnACore * cores_);
   if (roles->listening > 0 || (roles->standing_by && !at_once)) return true;
   roles->called = roles->called || at_once;
   if (roles->asleep == 0) add_thread(roles);

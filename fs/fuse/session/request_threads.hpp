@@ -46,6 +46,8 @@ class RequestThreads {
     bool called = false;
     uint64_t requests = 0;
     std::vector<std::jthread> threads;
+
+    [[nodiscard]] size_t awake() const { return threads.size() - asleep; }
   };
 
   enum class Heard { kNothing, kAwake, kInKernel };
@@ -56,7 +58,7 @@ class RequestThreads {
   bool answer_next(std::span<char> buffer, Heard heard);
   Heard listen();
   // Returns false if no thread could be had.
-  bool find_stand_in(bool at_once);
+  bool find_stand_in(bool is_long);
   void add_thread(const Locked<Roles>& roles);
 
   fuse_session* session_;

@@ -42,7 +42,7 @@ void InodeTable::Table::inherit(const InodeNote& known, Ledger::Note note) {
   if (known.is_directory()) {
     slot.inode = std::make_shared<Inode>(slot.ino, std::move(entry));
   } else {
-    slot.packed = PackedInode::placeholder(std::move(entry));
+    slot.packed = PackedInode::placeholder(std::move(entry), known);
   }
   if (const auto earlier = by_id.find(slot.id); earlier != by_id.end()) {
     use(**earlier)->state.lock()->superseded = true;
@@ -82,7 +82,7 @@ InodeTable::Slot& InodeTable::Table::add(const Entry& entry) {
 InodePtr InodeTable::Table::use(Slot& slot) {
   if (slot.inode) return slot.inode;
   note_awake(slot.ino);
-  slot.inode = std::exchange(slot.packed, {}).wake(slot.ino, slot.id);
+  slot.inode = std::exchange(slot.packed, {}).wake(slot.ino, slot.id, ledger.read<InodeNote>(slot.note));
   slot.inode->state.lock()->may_be_open = are_opens_unseen;
   return slot.inode;
 }
@@ -96,7 +96,8 @@ void InodeTable::Table::note_awake(FuseIno ino) {
     // Only this table can give out a further pointer, so nobody can be about to use it.
     std::optional<PackedInode> packed;
     if (oldest->inode.use_count() == 1) {
-      if (const auto locked = oldest->inode->state.try_lock()) packed = PackedInode::of(*locked);
+      if (const auto locked = oldest->inode->state.try_lock())
+        packed = PackedInode::of(*locked, ledger.read<InodeNote>(oldest->note));
     }
     if (!packed) {
       awake.push_back(oldest->ino);

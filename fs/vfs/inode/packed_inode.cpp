@@ -18,6 +18,7 @@ struct PackedState {
   bool served : 1;
   // Its fingerprint has the entry's own size and times, which are left out.
   bool has_plain_fingerprint : 1;
+  bool has_noted_place : 1;
   bool name_outdated;
 };
 
@@ -30,16 +31,18 @@ void toggle_times(Entry& entry) {
 
 }  // namespace
 
-std::optional<PackedInode> PackedInode::of(const InodeState& inode) {
+std::optional<PackedInode> PackedInode::of(const InodeState& inode, const InodeNote& noted) {
   if (!is_file(inode.entry) || inode.entry.linked() || inode.handles > 0 || inode.superseded ||
       (inode.writing && !inode.writing->is_at_rest()))
     return std::nullopt;
-  return pack(inode);
+  return pack(inode, noted);
 }
 
-PackedInode PackedInode::placeholder(Entry entry) { return *pack(InodeState(std::move(entry))); }
+PackedInode PackedInode::placeholder(Entry entry, const InodeNote& noted) {
+  return *pack(InodeState(std::move(entry)), noted);
+}
 
-std::optional<PackedInode> PackedInode::pack(const InodeState& inode) {
+std::optional<PackedInode> PackedInode::pack(const InodeState& inode, const InodeNote& noted) {
   Entry entry = inode.entry;
   *entry.mutable_content() = inode.content.to_stored();
   const Fingerprint& base = entry.base();
@@ -50,6 +53,8 @@ std::optional<PackedInode> PackedInode::pack(const InodeState& inode) {
     entry.mutable_base()->clear_mtime();
     entry.mutable_base()->clear_ctime();
   }
+  const bool has_noted_place = entry.parent() == noted.parent() && entry.name() == noted.name();
+  if (has_noted_place) move_to(entry, {});
   entry.clear_id();
   toggle_times(entry);
   const std::string row = entry.SerializeAsString();
@@ -64,6 +69,7 @@ std::optional<PackedInode> PackedInode::pack(const InodeState& inode) {
                           .has_current_pages = inode.pages_version == inode.version,
                           .served = inode.served,
                           .has_plain_fingerprint = has_plain_fingerprint,
+                          .has_noted_place = has_noted_place,
                           .name_outdated = inode.name_outdated};
   PackedInode packed;
   packed.bytes_ = std::make_unique_for_overwrite<char[]>(sizeof state + row.size() + xattrs.size());
@@ -77,12 +83,13 @@ void PackedInode::outdate_name() {
   std::memcpy(bytes_.get() + offsetof(PackedState, name_outdated), &kOutdated, sizeof kOutdated);
 }
 
-InodePtr PackedInode::wake(FuseIno ino, FileId id) const {
+InodePtr PackedInode::wake(FuseIno ino, FileId id, const InodeNote& noted) const {
   PackedState state{};
   std::memcpy(&state, bytes_.get(), sizeof state);
   const char* const row = bytes_.get() + sizeof state;
   auto entry = parse_row<Entry>({row, state.entry_size});
   entry.set_id(raw(id));
+  if (state.has_noted_place) move_to(entry, {FileId{noted.parent()}, noted.name()});
   toggle_times(entry);
   if (state.has_plain_fingerprint) {
     entry.mutable_base()->set_size(entry.content().size());

@@ -1,22 +1,24 @@
 #pragma once
 
+#include "fs/ledger/notes.pb.h"
 #include "fs/vfs/inode/inode.hpp"
 
 namespace cistern::fs {
 
-// The inode of a file, in a fifth of the memory, while nothing uses it.
+// The inode of a file, in a fifth of the memory, while nothing uses it. It leaves out what its note in the
+// ledger has, so it must be woken with the note that it was packed with.
 class PackedInode {
  public:
   PackedInode() = default;
 
-  //  Empty if it has state that this could not keep.
-  static std::optional<PackedInode> of(const InodeState& inode);
-  static PackedInode placeholder(Entry entry);
+  // Empty if it has state that this could not keep.
+  static std::optional<PackedInode> of(const InodeState& inode, const InodeNote& noted);
+  static PackedInode placeholder(Entry entry, const InodeNote& noted);
   void outdate_name();
-  [[nodiscard]] InodePtr wake(FuseIno ino, FileId id) const;
+  [[nodiscard]] InodePtr wake(FuseIno ino, FileId id, const InodeNote& noted) const;
 
  private:
-  static std::optional<PackedInode> pack(const InodeState& inode);
+  static std::optional<PackedInode> pack(const InodeState& inode, const InodeNote& noted);
 
   // A `PackedState`, then the entry and the stored attributes, serialised.
   std::unique_ptr<char[]> bytes_;

@@ -57,6 +57,19 @@ TEST_CASE("a file that nothing uses lies dormant, and wakes as it was") {
   CHECK(state->stored_xattrs->xattrs(0).name() == "user.kept");
 }
 
+TEST_CASE("a dormant file has its last place, whether or not that is the one in the ledger") {
+  const DentryKey place =
+      GENERATE(DentryKey{kRoot, "7"}, DentryKey{kRoot, "renamed"}, DentryKey{backing_id(3), "7"});
+  Ledger ledger(Ledger::map().value());
+  InodeTable table(ledger, 4);
+  InodePtr inode = table.remember(dataset_file(7));
+  move_to(inode->state.lock()->entry, place);
+  const std::weak_ptr<Inode> before = std::exchange(inode, nullptr);
+  pass_other_files_through(table);
+  REQUIRE(before.expired());
+  CHECK(dentry_of(table.find(backing_id(7))->state.lock()->entry) == place);
+}
+
 TEST_CASE("a file that is in use, or is open, stays awake") {
   Ledger ledger;
   InodeTable table(ledger, 4);
