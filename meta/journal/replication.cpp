@@ -96,8 +96,10 @@ Async<> Replication::send_unreplicated(bool sync) {
   const uint64_t last = journal_.database().last_staged();
   std::vector<std::string> batches = journal_.take_unreplicated();
   if (sync && batches.empty()) batches.emplace_back();
-  for (std::string& batch : batches)
-    CO_TRY(co_await send(next_request(std::move(batch), sync && &batch == &batches.back())));
+  for (std::string& batch : batches) {
+    const bool is_last = &batch == &batches.back();
+    CO_TRY(co_await send(next_request(std::move(batch), sync && is_last)));
+  }
   replicated_ = last;
   if (sync) synced_ = last;
   co_return Result<>{};
