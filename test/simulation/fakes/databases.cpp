@@ -1,7 +1,6 @@
 #include "test/simulation/fakes/databases.hpp"
 
 #include <dlfcn.h>
-#include <rocksdb/env.h>
 
 namespace {
 
@@ -37,8 +36,16 @@ rocksdb::Env* rocksdb::Env::Default() {
   return environment_in_memory != nullptr ? environment_in_memory : real();
 }
 
-void cistern::simulation::keep_databases_in_memory() {
+namespace cistern::simulation {
+
+DatabasesInMemory::~DatabasesInMemory() { environment_in_memory = nullptr; }
+
+void DatabasesInMemory::begin_file_system() {
   // So that this one is not laid over the last.
   environment_in_memory = nullptr;
-  environment_in_memory = new SyncedAnywhere(rocksdb::NewMemEnv(rocksdb::Env::Default()));
+  std::unique_ptr<rocksdb::Env> memory(rocksdb::NewMemEnv(rocksdb::Env::Default()));
+  environment_in_memory =
+      file_systems_.emplace_back(std::make_unique<SyncedAnywhere>(std::move(memory))).get();
 }
+
+}  // namespace cistern::simulation

@@ -2,7 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include "test/simulation/fakes/databases.hpp"
 #include "test/simulation/fakes/inline_pool.hpp"
 #include "test/simulation/fakes/local_disk.hpp"
 #include "test/simulation/world/world.hpp"
@@ -30,7 +29,7 @@ Machine::~Machine() = default;
 
 Result<> Machine::start() {
   world_.network.dark.erase(rank);
-  if (world_.is_crowd) keep_databases_in_memory();
+  if (world_.is_crowd) world_.databases.begin_file_system();
   LET(CacheDirectory cache, CacheDirectory::open(cache_, uint64_t{256} << 20U));
   TRY(cache.make_lasting());
   Member self;

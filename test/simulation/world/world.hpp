@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "test/manual_time.hpp"
+#include "test/simulation/fakes/databases.hpp"
 #include "test/simulation/world/machine.hpp"
 #include "test/simulation/world/oracle.hpp"
 #include "transport/base/tuning.hpp"
@@ -59,6 +60,8 @@ struct World {
   // The ranks whose buffers have been.
   std::set<uint32_t> damaged;
 
+  // Only a crowd uses them.
+  DatabasesInMemory databases;
   Loop loop;
   // A call in some daemon has ended, or a daemon has.
   AsyncCondVar changed{loop};
