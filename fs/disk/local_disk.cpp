@@ -48,6 +48,11 @@ bool LocalDisk::reserve(uint64_t bytes, EvictionClass use) {
   return true;
 }
 
+void LocalDisk::make_room(const std::function<uint64_t()>& wanted) {
+  while (capacity() - std::min(capacity(), used()) < wanted() && evict_below(EvictionClass::kUndrained))
+    continue;
+}
+
 bool LocalDisk::evict_below(EvictionClass use) {
   if (deleter_.run()) return true;
   const bool has_evicted = std::any_of(evictors_.begin(), evictors_.begin() + std::to_underlying(use),

@@ -36,6 +36,8 @@ class LocalDisk {
   }
   // Evicts what ranks below `use` until `bytes` fit. Blocks.
   [[nodiscard]] bool reserve(uint64_t bytes, EvictionClass use);
+  // Evicts what it can until that many bytes are free. It asks again after each, which may take long. Blocks.
+  void make_room(const std::function<uint64_t()>& wanted);
   // Only if they fit already. Never blocks.
   [[nodiscard]] bool try_reserve(uint64_t bytes, EvictionClass use = EvictionClass::kOutdated);
   Deleter& deleter() { return deleter_; }

@@ -53,16 +53,17 @@ Task<> CheckpointPreparer::make_room(uint64_t bytes, Instant begins) {
   co_await cluster_.loop().sleep(begins - std::min(period_ / kLeewayDivisor, stall_ + kLongestLead) -
                                  Clock::now());
   // What is undrained by then is the burst itself, come early, or will make room by draining.
-  for (uint64_t made = 0; is_ahead();) {
+  const auto wanted = [&] {
     const uint64_t needed = std::min(bytes, disks.capacity());
-    const uint64_t wanted = needed - std::min(needed, undrained());
-    co_await disk_.run([&] {
-      const uint64_t share = wanted / disks.for_new().size();
-      for (LocalDisk* const disk : disks.for_new()) {
-        if (wanted > made && disk->reserve(share, EvictionClass::kUndrained)) disk->release(share);
-      }
-    });
-    made = std::max(made, wanted);
+    return (needed - std::min(needed, undrained())) / disks.for_new().size();
+  };
+  for (uint64_t made = 0; is_ahead();) {
+    if (const uint64_t share = wanted(); share > made) {
+      made = share;
+      co_await disk_.run([&] {
+        for (LocalDisk* const disk : disks.for_new()) disk->make_room(wanted);
+      });
+    }
     co_await cluster_.loop().sleep(kLongestLull);
   }
 }

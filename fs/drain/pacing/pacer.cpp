@@ -158,19 +158,23 @@ void Pacer::announce() {
   if (latest.front().is_late() && std::exchange(warned_, first) != first)
     spdlog::warn("the drain has fallen behind: {} was not uploaded when the next checkpoint began",
                  name_of(latest.front()));
-  if (Clock::now() - latest.back().ended > log_.pause() && std::exchange(forecast_, first) != first)
-    term_.spawn([this, estimate = *estimate, last = latest.back()] { return send_forecast(estimate, last); });
+  if (Clock::now() - latest.back().ended <= log_.pause() || std::exchange(forecast_, first) == first) return;
+  // Too little room costs a short wait, and too much the dataset. So one that was unusually large does not
+  // count.
+  Checkpoint usual = std::ranges::min(log_.latest(3), {}, &Checkpoint::bytes);
+  term_.spawn(
+      [this, estimate = *estimate, usual = std::move(usual)] { return send_forecast(estimate, usual); });
 }
 
-Task<> Pacer::send_forecast(PeriodEstimate estimate, Checkpoint latest) {
+Task<> Pacer::send_forecast(PeriodEstimate estimate, Checkpoint usual) {
   const Epoch& epoch = cluster_.epoch();
-  const uint64_t copies = latest.bytes / std::max(1, epoch.members_size()) * (epoch.config().copies() - 1);
+  const uint64_t copies = usual.bytes / std::max(1, epoch.members_size()) * (epoch.config().copies() - 1);
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
     Forecast forecast;
     forecast.set_period(estimate.period / 1ns);
     forecast.set_begins_in((estimate.next() - Clock::now()) / 1ns);
-    forecast.set_stall(latest.stall() / 1ns);
-    forecast.set_bytes(latest.bytes_by_rank[rank] + copies);
+    forecast.set_stall(usual.stall() / 1ns);
+    forecast.set_bytes(usual.bytes_by_rank[rank] + copies);
     std::ignore = co_await cluster_.call(rank, forecast, cluster_.peer_timeout());
   });
 }

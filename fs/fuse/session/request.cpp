@@ -1,5 +1,12 @@
 #include "fs/fuse/session/request.hpp"
 
+#include <optional>
+
+#if defined(__SANITIZE_ADDRESS__) && __has_include(<sanitizer/lsan_interface.h>)
+#include <sanitizer/lsan_interface.h>
+#define CISTERN_CHECKS_LEAKS
+#endif
+
 namespace cistern::fs {
 namespace {
 
@@ -20,6 +27,11 @@ void Request::process(fuse_session* session) const {
   constexpr uint32_t kStatx = 52;
   if (header().opcode == kStatx) return refuse(session, ENOSYS);
   const fuse_buf buffer{.size = bytes.size(), .mem = const_cast<char*>(bytes.data())};
+#ifdef CISTERN_CHECKS_LEAKS
+  // libfuse keeps an interrupt that has come too late until the next request, and never frees the last.
+  std::optional<__lsan::ScopedDisabler> unchecked;
+  if (header().opcode == FUSE_INTERRUPT) unchecked.emplace();
+#endif
   current = this;
   ::fuse_session_process_buf(session, &buffer);
   current = nullptr;

@@ -133,6 +133,23 @@ def test_no_room_is_made_for_a_burst_that_has_come_early(start, store):
 
 
 @pytest.mark.slow
+def test_one_large_checkpoint_does_not_have_as_much_room_made_for_the_next(start, store):
+    data = Dataset(store.disk, "data", 150, 110 * 1024)
+    job = a, _ = start(2, "--copies", 1, "--read-source", "peers", cache="32M")
+    saver = find_rhythm(job, 3, 4 * MIB)
+    saver.content *= 5
+    saver.save()
+    a.drain()
+    for name in saver.names():
+        (a / name).unlink()
+    a.drain()
+    data.read(a)
+    time.sleep(max(0, saver.due - time.monotonic()))
+    assert saver.checkpoints()["period_seconds"]
+    assert data.held(a, data.names) == len(data.names)
+
+
+@pytest.mark.slow
 def test_prefetch_pauses_during_a_burst(start, store, folder):
     data = Dataset(store.disk, "data", 400, 50_000, 4)
     job = a, _ = start(2, "--read-source", "backing")

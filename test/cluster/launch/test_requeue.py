@@ -102,10 +102,13 @@ def test_the_next_step_reads_neither_dataset_nor_checkpoint_from_the_store(tasks
     make_dataset(store)
     # Else a peer that is slow for a moment has the store asked too.
     job = Allocation(tasks, store, "--read-source", "peers")
-    report = "print(status()['read_bytes']['backing'])"
+    # A node that ended before the others had read would take its cache away.
+    report = "print(status()['read_bytes']['backing'], end=''); pause()"
     job.run("abc", READ + "save(1); open(f'ck/1/meta{os.getpid()}', 'w').write('small')")
-    printed = [tasks.finish(task).stdout for task in job.launch(hosts, READ + LOAD + report, step=1)]
-    assert printed == ["0\n"] * 3
+    started = job.launch(hosts, READ + LOAD + report, step=1)
+    assert [task.stdout.readline() for task in started] == ["0\n"] * 3
+    for task in started:
+        tasks.finish(task)
 
 
 def test_a_later_mount_removes_what_an_ended_allocation_has_read_and_nothing_undrained(tasks, store):
