@@ -136,12 +136,13 @@ def test_no_room_is_made_for_a_burst_that_has_come_early(start, store):
 def test_one_large_checkpoint_does_not_have_as_much_room_made_for_the_next(start, store):
     data = Dataset(store.disk, "data", 150, 110 * 1024)
     job = a, _ = start(2, "--copies", 1, "--read-source", "peers", cache="32M")
-    saver = find_rhythm(job, 3, 4 * MIB)
-    saver.content *= 5
+    saver = find_rhythm(job, 5, 8 * MIB)
+    saver.save(2)
+    saver.content *= 2
     saver.save()
     a.drain()
-    for name in saver.names():
-        (a / name).unlink()
+    for shard in a.path.glob("ck*"):
+        shard.unlink()
     a.drain()
     data.read(a)
     time.sleep(max(0, saver.due - time.monotonic()))
