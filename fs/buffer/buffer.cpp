@@ -303,12 +303,17 @@ void Buffer::note_drained(const Retire& request) {
 
 bool Buffer::evict_outdated() {
   const auto contents = contents_.lock();
-  while (!contents->outdating.empty() && contents->outdating.begin()->first <= contents->drained_bytes) {
-    const auto blob =
-        contents->kept_at.at(contents->outdating.extract(contents->outdating.begin()).value().second);
-    if (blob->use_count() > 1 || (*blob)->was_read) continue;
-    contents->unkeep(blob);
-    return true;
+  auto& outdating = contents->outdating;
+  for (auto next = outdating.begin(); next != outdating.end() && next->first <= contents->drained_bytes;) {
+    const auto blob = contents->kept_at.at(next->second);
+    if ((*blob)->was_read) {
+      next = outdating.erase(next);
+    } else if (blob->use_count() > 1) {
+      ++next;
+    } else {
+      contents->unkeep(blob);
+      return true;
+    }
   }
   return false;
 }

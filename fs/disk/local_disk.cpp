@@ -42,22 +42,25 @@ bool LocalDisk::try_reserve(uint64_t bytes, EvictionClass use) {
 }
 
 bool LocalDisk::reserve(uint64_t bytes, EvictionClass use) {
-  while (!try_reserve(bytes, use)) {
-    if (!evict_below(use)) return false;
-  }
-  return true;
+  return evict_until([&] { return try_reserve(bytes, use); }, use);
 }
 
 void LocalDisk::make_room(const std::function<uint64_t()>& wanted) {
-  while (capacity() - std::min(capacity(), used()) < wanted() && evict_below(EvictionClass::kUndrained))
-    continue;
+  evict_until([&] { return capacity() - std::min(capacity(), used()) >= wanted(); });
 }
 
-bool LocalDisk::evict_below(EvictionClass use) {
-  if (deleter_.run()) return true;
-  const bool has_evicted = std::any_of(evictors_.begin(), evictors_.begin() + std::to_underlying(use),
-                                       [](const Evictor& evict) { return evict && evict(); });
-  return deleter_.run() || has_evicted;
+// In turns, and asking again in each. Else a thread would evict something dearer than what another has just
+// evicted for both.
+bool LocalDisk::evict_until(const std::function<bool()>& is_enough, EvictionClass use) {
+  while (!is_enough()) {
+    const std::scoped_lock turn(evicting_);
+    deleter_.run();
+    if (is_enough()) break;
+    const bool has_evicted = std::any_of(evictors_.begin(), evictors_.begin() + std::to_underlying(use),
+                                         [](const Evictor& evict) { return evict && evict(); });
+    if (!deleter_.run() && !has_evicted) return false;
+  }
+  return true;
 }
 
 std::optional<uint64_t> LocalDisk::free_on_disk() const {
@@ -71,12 +74,12 @@ void LocalDisk::leave_free(uint64_t bytes) {
   if (!free) return;
   const uint64_t within_reach = used_ + *free;
   allowance_ = within_reach - std::min(within_reach, bytes);
-  while (used_ > allowance_ && evict_below(EvictionClass::kUndrained)) continue;
+  evict_until([&] { return used_ <= allowance_; });
 }
 
 void LocalDisk::set_claim(uint64_t bytes) {
   claim_ = bytes;
-  while (used_ > bytes && evict_below(EvictionClass::kUndrained)) continue;
+  evict_until([&] { return used_ <= bytes; });
 }
 
 Result<> LocalDisk::sync_names(const std::string& folder) const {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "fs/disk/deleter.hpp"
@@ -78,7 +79,8 @@ class LocalDisk {
 
  private:
   friend class LocalFile;
-  bool evict_below(EvictionClass use);
+  // Only what ranks below `use`. Returns false if that runs out.
+  bool evict_until(const std::function<bool()>& is_enough, EvictionClass use = EvictionClass::kUndrained);
   [[nodiscard]] std::optional<uint64_t> free_on_disk() const;
   struct Reserve {
     UniqueFd file;
@@ -97,6 +99,7 @@ class LocalDisk {
   std::atomic<uint64_t> used_ = 0;
   std::atomic<bool> keeps_files_ = false;
   std::array<Evictor, std::to_underlying(EvictionClass::kUndrained)> evictors_;
+  std::mutex evicting_;
   Deleter deleter_;
 };
 

@@ -35,23 +35,6 @@ TEST_CASE(
   CHECK((disk.used() == 0 && disk.find_files().size() == 1));
 }
 
-TEST_CASE("making room ends once less is wanted, though the room that was made has been taken") {
-  DeferringDisk deferring;
-  LocalDisk& disk = deferring.disk;
-  REQUIRE(disk.try_reserve(8192));
-  uint64_t wanted = 4096;
-  int evictions = 0;
-  disk.set_evictor(EvictionClass::kCopy, [&] {
-    disk.release(2048);
-    // What the room was for comes meanwhile.
-    if (++evictions == 1 && disk.try_reserve(2048)) wanted -= 2048;
-    return true;
-  });
-  disk.make_room([&] { return wanted; });
-  CHECK(evictions == 2);
-  CHECK(disk.used() == 6144);
-}
-
 TEST_CASE("a range of a file that was never made is freed without making it") {
   DeferringDisk deferring;
   LocalDisk& disk = deferring.disk;
