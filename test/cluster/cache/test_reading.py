@@ -52,7 +52,8 @@ def test_the_existing_tree_appears_as_it_is_with_nothing_preloaded(start, store,
 
 
 def test_four_nodes_read_each_byte_and_listing_once_and_nothing_in_the_second_epoch(start, store):
-    files = make_dataset(store.disk)
+    # Homes are as good as random, so a fair share takes many chunks.
+    files = make_dataset(store.disk, small=300)
     size = sum(map(len, files.values()))
     job = start(4, "--read-source", "peers", apart=True)
     store.set(latency_us=1000)
