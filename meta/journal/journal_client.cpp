@@ -40,20 +40,18 @@ Async<> JournalClient::confirm(Seq seq) {
   if (is_first) gathered_ = std::make_shared<Confirmations>(AsyncCondVar(cluster_.loop()));
   const std::shared_ptr<Confirmations> own = gathered_;
   own->request.add_others(seq);
-  if (is_first) co_return co_await deliver(own);
+  if (is_first) co_await deliver(own);
   while (!own->outcome) co_await own->changed.wait();
   co_return *own->outcome;
 }
 
-Async<> JournalClient::deliver(std::shared_ptr<Confirmations> confirmations) {
+Task<> JournalClient::deliver(std::shared_ptr<Confirmations> confirmations) {
   co_await confirmations->changed.wait(kGatheringTime);
   while (confirmations->is_carried) co_await confirmations->changed.wait();
-  if (confirmations->outcome) co_return *confirmations->outcome;
+  if (confirmations->outcome) co_return;
   if (gathered_ == confirmations) gathered_.reset();
-  const auto sent = co_await cluster_.call_sequencer(confirmations->request);
-  confirmations->outcome = sent;
+  confirmations->outcome = co_await cluster_.call_sequencer(confirmations->request);
   confirmations->changed.notify_all();
-  co_return sent;
 }
 
 }  // namespace cistern::meta

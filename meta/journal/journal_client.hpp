@@ -25,7 +25,7 @@ class JournalClient {
     std::optional<Result<>> outcome;
   };
 
-  Async<> deliver(std::shared_ptr<Confirmations> confirmations);
+  Task<> deliver(std::shared_ptr<Confirmations> confirmations);
 
   Cluster& cluster_;
   std::shared_ptr<Confirmations> gathered_;

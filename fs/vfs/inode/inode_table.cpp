@@ -96,7 +96,7 @@ void InodeTable::Table::note_awake(FuseIno ino) {
     // Only this table can give out a further pointer, so nobody can be about to use it.
     std::optional<PackedInode> packed;
     if (oldest->inode.use_count() == 1) {
-      if (const auto locked = oldest->inode->state.try_lock())
+      if (const auto locked = oldest->inode->state.try_lock(); locked && PackedInode::can_keep(*locked))
         packed = PackedInode::of(*locked, ledger.read<InodeNote>(oldest->note));
     }
     if (!packed) {

@@ -31,18 +31,16 @@ void toggle_times(Entry& entry) {
 
 }  // namespace
 
-std::optional<PackedInode> PackedInode::of(const InodeState& inode, const InodeNote& noted) {
-  if (!is_file(inode.entry) || inode.entry.linked() || inode.handles > 0 || inode.superseded ||
-      (inode.writing && !inode.writing->is_at_rest()))
-    return std::nullopt;
-  return pack(inode, noted);
+bool PackedInode::can_keep(const InodeState& inode) {
+  return is_file(inode.entry) && !inode.entry.linked() && inode.handles == 0 && !inode.superseded &&
+         (!inode.writing || inode.writing->is_at_rest());
 }
 
 PackedInode PackedInode::placeholder(Entry entry, const InodeNote& noted) {
-  return *pack(InodeState(std::move(entry)), noted);
+  return *of(InodeState(std::move(entry)), noted);
 }
 
-std::optional<PackedInode> PackedInode::pack(const InodeState& inode, const InodeNote& noted) {
+std::optional<PackedInode> PackedInode::of(const InodeState& inode, const InodeNote& noted) {
   Entry entry = inode.entry;
   *entry.mutable_content() = inode.content.to_stored();
   const Fingerprint& base = entry.base();

@@ -11,15 +11,14 @@ class PackedInode {
  public:
   PackedInode() = default;
 
-  // Empty if it has state that this could not keep.
+  static bool can_keep(const InodeState& inode);
+  // Of one that it can keep. Empty if that is too large.
   static std::optional<PackedInode> of(const InodeState& inode, const InodeNote& noted);
   static PackedInode placeholder(Entry entry, const InodeNote& noted);
   void outdate_name();
   [[nodiscard]] InodePtr wake(FuseIno ino, FileId id, const InodeNote& noted) const;
 
  private:
-  static std::optional<PackedInode> pack(const InodeState& inode, const InodeNote& noted);
-
   // A `PackedState`, then the entry and the stored attributes, serialised.
   std::unique_ptr<char[]> bytes_;
 };
