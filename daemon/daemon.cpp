@@ -157,7 +157,7 @@ class Daemon {
     const Tuning tuning = choose_tuning(options_);
     BufferPool buffers(tuning.buffers());
     Loop loop;
-    const auto mount = Mount::create(loop, ledger_, *site, rules);
+    const auto mount = Mount::create(loop, ledger_, *site, supervisor_.notifier(), rules);
     LET(const auto node, Node::assemble(loop, buffers, *mount, options_, environment,
                                         Platform::real(loop, buffers, options_, tuning)));
     HostSharing sharing(*node, environment, options_);

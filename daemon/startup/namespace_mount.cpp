@@ -8,6 +8,7 @@
 
 #include "daemon/ipc/channel.hpp"
 #include "daemon/startup/host_mount.hpp"
+#include "fs/fuse/session/descriptor_passing.hpp"
 
 namespace cistern::daemon {
 namespace {
@@ -30,7 +31,7 @@ Result<bool> leave_namespaces() {
   return true;
 }
 
-// In a process of its own. Sends the device and the namespaces.
+// In a process of its own. Sends the device, its clone and the namespaces.
 Result<> build_view(const UniqueFd& socket, const std::filesystem::path& mount_point, DeviceOptions options) {
   LET(const bool is_user_namespace, leave_namespaces());
   // What an automounter mounts later comes in, and nothing goes out.
@@ -42,6 +43,7 @@ Result<> build_view(const UniqueFd& socket, const std::filesystem::path& mount_p
   LET(UniqueFd opened, open_device());
   LET(const UniqueFd device, mount_device(std::move(opened), mount_point, options));
   TRY(send_descriptor(socket, device.get()));
+  TRY(send_descriptor(socket, clone_device(device.get()).get()));
   TRY(send_descriptor(socket, ::open("/proc/self/ns/mnt", O_RDONLY)));
   return is_user_namespace ? send_descriptor(socket, ::open("/proc/self/ns/user", O_RDONLY)) : Result<>{};
 }
@@ -54,13 +56,11 @@ Result<std::unique_ptr<NamespaceMount>> NamespaceMount::create(const std::filesy
   auto view = std::make_unique<NamespaceMount>(supervisor);
   if (view->device_) return view;
   TRY(make_mount_point(mount_point));
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    return fail_errno("can't make a socket");
-  Channel ours{UniqueFd(ends[0])};
+  LET(auto ends, socket_pair(SOCK_STREAM));
+  Channel ours{std::move(ends.first)};
   int status = 0;
   {
-    Channel theirs{UniqueFd(ends[1])};
+    Channel theirs{std::move(ends.second)};
     const pid_t builder = ::fork();
     if (builder < 0) return fail_errno("can't start a process");
     if (builder == 0) {
@@ -79,8 +79,10 @@ Result<std::unique_ptr<NamespaceMount>> NamespaceMount::create(const std::filesy
   }
 
   LET(view->device_, receive_descriptor(ours.socket()));
+  LET(view->clone_, receive_descriptor(ours.socket()));
   LET(view->mount_namespace_, receive_descriptor(ours.socket()));
   view->user_namespace_ = receive_descriptor(ours.socket()).value_or(UniqueFd());
+  supervisor.hand_over(Held::kDeviceClone, view->clone_.get());
   supervisor.hand_over(Held::kMountNamespace, view->mount_namespace_.get());
   supervisor.hand_over(Held::kUserNamespace, view->user_namespace_.get());
   return view;

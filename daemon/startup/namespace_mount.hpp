@@ -17,10 +17,12 @@ class NamespaceMount final : public MountSite {
   explicit NamespaceMount(SupervisorLink& supervisor)
       : supervisor_(supervisor),
         device_(supervisor.inherit(Held::kDevice)),
+        clone_(supervisor.inherit(Held::kDeviceClone)),
         mount_namespace_(supervisor.inherit(Held::kMountNamespace)),
         user_namespace_(supervisor.inherit(Held::kUserNamespace)) {}
 
   Result<UniqueFd> attach() override { return std::move(device_); }
+  UniqueFd clone(int /*device*/) override { return std::move(clone_); }
   // The mount goes with the last process that is inside.
   Result<> detach(bool lazily) override;
 
@@ -31,6 +33,7 @@ class NamespaceMount final : public MountSite {
  private:
   const SupervisorLink& supervisor_;
   UniqueFd device_;
+  UniqueFd clone_;
   UniqueFd mount_namespace_;
   UniqueFd user_namespace_;
 };

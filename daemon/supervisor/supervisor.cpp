@@ -13,7 +13,8 @@
 
 #include "daemon/ipc/channel.hpp"
 #include "daemon/options/signals.hpp"
-#include "fs/fuse/session/device.hpp"
+#include "fs/fuse/session/descriptor_passing.hpp"
+#include "fs/fuse/session/notifier_process.hpp"
 
 namespace cistern::daemon {
 namespace {
@@ -27,18 +28,19 @@ class Supervisor {
   Supervisor(const std::function<int(SupervisorLink&, Ledger&)>& daemon, std::span<char> memory)
       : daemon_(daemon), memory_(memory) {}
 
-  Result<int> run(const std::function<void()>& after_first_fork) {
+  Result<int> run(const std::function<void()>& after_fork) {
     sigset_t heeded = job_signals();
     ::sigaddset(&heeded, SIGCHLD);
     ::sigprocmask(SIG_BLOCK, &heeded, &daemons_mask_);
     signals_ = UniqueFd(::signalfd(-1, &heeded, SFD_CLOEXEC));
     if (!signals_) return fail_errno("can't watch the daemon");
+    TRY(start_notifier(after_fork));
     TRY(start_daemon());
-    after_first_fork();
+    after_fork();
     ::prctl(PR_SET_NAME, "cistern-super");
     for (;;) {
       const int ending = await_daemon();
-      if (WIFEXITED(ending)) return WEXITSTATUS(ending);
+      if (WIFEXITED(ending)) return end(WEXITSTATUS(ending));
       last_death_ = fmt::format("signal {} ({})", WTERMSIG(ending), ::strsignal(WTERMSIG(ending)));
       if (!held(Held::kDevice)) return 128 + WTERMSIG(ending);
       served_.push_back(serving_since_ ? Clock::now() - *serving_since_ : 0s);
@@ -53,17 +55,37 @@ class Supervisor {
  private:
   UniqueFd& held(Held which) { return held_.at(std::to_underlying(which)); }
 
+  Result<> start_notifier(const std::function<void()>& after_fork) {
+    LET(auto ends, socket_pair(SOCK_SEQPACKET));
+    notifier_ = ::fork();
+    if (notifier_ < 0) return fail_errno("can't start a process");
+    if (notifier_ == 0) {
+      ends.first = {};
+      ::prctl(PR_SET_NAME, "cistern-notify");
+      after_fork();
+      serve_notifiers(ends.second);
+      ::_exit(0);
+    }
+    notifier_socket_ = std::move(ends.first);
+    return {};
+  }
+
+  // Whoever waits for this process then finds none of the mount left.
+  int end(int status) {
+    held(Held::kDevice) = {};
+    notifier_socket_ = {};
+    ::waitpid(notifier_, nullptr, 0);
+    return status;
+  }
+
   Result<> start_daemon() {
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
-      return fail_errno("can't make a socket");
-    socket_ = UniqueFd(ends[0]);
-    UniqueFd theirs(ends[1]);
+    LET(auto ends, socket_pair(SOCK_SEQPACKET));
+    socket_ = std::exchange(ends.first, {});
     serving_since_.reset();
     const pid_t own = ::getpid();
     child_ = ::fork();
     if (child_ < 0) return fail_errno("can't start a daemon");
-    if (child_ == 0) std::exit(become_daemon(std::move(theirs), own));
+    if (child_ == 0) std::exit(become_daemon(std::move(ends.second), own));
     // The job is still ending.
     for (const auto& [signal, when] : received_) {
       if (Clock::now() - when < kWarningLasts) ::kill(child_, signal);
@@ -76,7 +98,8 @@ class Supervisor {
     signals_ = {};
     ::sigprocmask(SIG_SETMASK, &daemons_mask_, nullptr);
     ::prctl(PR_SET_NAME, "cisternd");
-    SupervisorLink link(std::move(socket), std::move(held_), supervisor, last_death_);
+    SupervisorLink link(std::move(socket), std::move(notifier_socket_), std::move(held_), supervisor,
+                        last_death_);
     link.die_with_supervisor();
     Ledger ledger(memory_);
     return daemon_(link, ledger);
@@ -136,6 +159,8 @@ class Supervisor {
   UniqueFd signals_;
   std::map<int, Instant> received_;
   HeldDescriptors held_;
+  pid_t notifier_ = 0;
+  UniqueFd notifier_socket_;
   pid_t child_ = 0;
   UniqueFd socket_;
   std::optional<Instant> serving_since_;
@@ -147,9 +172,9 @@ class Supervisor {
 }  // namespace
 
 Result<int> supervise(const std::function<int(SupervisorLink&, Ledger&)>& daemon,
-                      const std::function<void()>& after_first_fork) {
+                      const std::function<void()>& after_fork) {
   LET(const std::span memory, Ledger::map());
-  return Supervisor(daemon, memory).run(after_first_fork);
+  return Supervisor(daemon, memory).run(after_fork);
 }
 
 }  // namespace cistern::daemon

@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "fs/fuse/session/device.hpp"
+#include "fs/fuse/session/descriptor_passing.hpp"
 
 namespace cistern::daemon {
 

@@ -16,6 +16,7 @@ enum class Held : uint8_t {
   kUserNamespace,
   kBypassMemory,
   kRegistration,
+  kDeviceClone,
   kDevice
 };
 using HeldDescriptors = std::array<UniqueFd, std::to_underlying(Held::kDevice) + 1>;
@@ -29,8 +30,10 @@ class SupervisorLink {
 
   // For a process that has none.
   SupervisorLink() = default;
-  SupervisorLink(UniqueFd socket, HeldDescriptors inherited, pid_t supervisor, std::string last_death)
+  SupervisorLink(UniqueFd socket, UniqueFd notifier, HeldDescriptors inherited, pid_t supervisor,
+                 std::string last_death)
       : socket_(std::move(socket)),
+        notifier_(std::move(notifier)),
         inherited_(std::move(inherited)),
         supervisor_(supervisor),
         last_death_(std::move(last_death)) {}
@@ -39,6 +42,8 @@ class SupervisorLink {
   void die_with_supervisor() const;
   // How the last daemon has ended; empty for the first.
   [[nodiscard]] const std::string& last_death() const { return last_death_; }
+  // The socket to the notifier process.
+  [[nodiscard]] const UniqueFd& notifier() const { return notifier_; }
   UniqueFd inherit(Held which) { return std::move(inherited_.at(std::to_underlying(which))); }
 
   void hand_over(Held which, int descriptor) const;
@@ -49,6 +54,7 @@ class SupervisorLink {
 
  private:
   UniqueFd socket_;
+  UniqueFd notifier_;
   HeldDescriptors inherited_;
   pid_t supervisor_ = 0;
   std::string last_death_;

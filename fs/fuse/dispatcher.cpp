@@ -75,7 +75,7 @@ Task<> Dispatcher::restore_and_process(Request request, std::optional<uint64_t> 
       if (refusal == 0) return request.process(session_);
       // An earlier daemon may have opened a file for it.
       vfs_.files.release(HandleId{request.header().unique});
-      request.refuse(session_, refusal);
+      request.refuse(::fuse_session_fd(session_), refusal);
     });
     --processing_;
   }

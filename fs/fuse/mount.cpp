@@ -7,6 +7,7 @@
 
 #include "fs/fuse/dispatcher.hpp"
 #include "fs/fuse/ops/operations.hpp"
+#include "fs/fuse/session/notifier.hpp"
 #include "fs/fuse/session/passthrough.hpp"
 #include "fs/fuse/session/request_threads.hpp"
 #include "transport/rpc/secret.hpp"
@@ -29,8 +30,8 @@ void log_libfuse(fuse_log_level /*level*/, const char* format, va_list arguments
 
 class FuseMount final : public Mount {
  public:
-  FuseMount(Loop& loop, Ledger& ledger, MountSite& site, MountRules rules)
-      : loop_(loop), ledger_(ledger), site_(site), rules_(rules) {}
+  FuseMount(Loop& loop, Ledger& ledger, MountSite& site, const UniqueFd& notifier, MountRules rules)
+      : loop_(loop), ledger_(ledger), site_(site), notifier_socket_(notifier), rules_(rules) {}
   ~FuseMount() override { close(); }
 
   Result<> start(const Vfs& vfs, int probe, bool is_job_read_only, std::function<void()> ended) override {
@@ -50,6 +51,10 @@ class FuseMount final : public Mount {
 
     if (connection.greeting().empty() || ::fuse_session_exited(session_) != 0)
       return fail(EIO, "the kernel's FUSE refused: {}", last_libfuse_message);
+    UniqueFd clone = site_.clone(device());
+    std::unique_lock lock(session_mutex_);
+    notifier_.emplace(notifier_socket_, std::move(clone));
+    lock.unlock();
     if (no_passthrough_because_.empty())
       no_passthrough_because_ = passthrough::refusal(::fuse_session_fd(session_), probe);
     if (is_new) {
@@ -115,9 +120,7 @@ class FuseMount final : public Mount {
 
   void forget_pages(FuseIno ino, uint64_t offset, uint64_t length) override {
     const std::shared_lock lock(session_mutex_);
-    if (session_ != nullptr)
-      ::fuse_lowlevel_notify_inval_inode(session_, raw(ino), static_cast<off_t>(offset),
-                                         static_cast<off_t>(length));
+    if (notifier_) notifier_->forget_pages(raw(ino), offset, length);
   }
 
   void catch_up() override {
@@ -128,8 +131,7 @@ class FuseMount final : public Mount {
 
   void forget_name(FuseIno directory, const std::string& name) override {
     const std::shared_lock lock(session_mutex_);
-    if (session_ != nullptr)
-      ::fuse_lowlevel_notify_inval_entry(session_, raw(directory), name.c_str(), name.size());
+    if (notifier_) notifier_->forget_name(raw(directory), name);
   }
 
   [[nodiscard]] bool has_passthrough() const override { return no_passthrough_because_.empty(); }
@@ -200,6 +202,7 @@ class FuseMount final : public Mount {
     // An invalidation may be waiting for a call that holds its directory and that nobody will read any more.
     std::unique_lock lock(session_mutex_, std::defer_lock);
     while (!lock.try_lock()) refuse_a_request();
+    notifier_.reset();
     pollfd connection{::fuse_session_fd(session_), 0, 0};
     const bool connected = attached_ && ::poll(&connection, 1, 0) == 0;
     ::fuse_session_destroy(std::exchange(session_, nullptr));
@@ -214,12 +217,13 @@ class FuseMount final : public Mount {
   }
 
   void refuse_a_request() {
-    if (const std::string bytes = read_request(); !bytes.empty()) Request{bytes}.refuse(session_, ENOTCONN);
+    if (const std::string bytes = read_request(); !bytes.empty()) Request{bytes}.refuse(device(), ENOTCONN);
   }
 
   Loop& loop_;
   Ledger& ledger_;
   MountSite& site_;
+  const UniqueFd& notifier_socket_;
   std::atomic<size_t> deferred_ = 0;
   MountRules rules_;
   std::atomic<bool> attached_ = false;
@@ -233,6 +237,7 @@ class FuseMount final : public Mount {
   std::unique_ptr<Adapter> adapter_;
   std::shared_mutex session_mutex_;
   fuse_session* session_ = nullptr;
+  std::optional<Notifier> notifier_;
   Releases releases_;
   Ledger::Note connection_note_;
   std::optional<Dispatcher> dispatcher_;
@@ -245,8 +250,9 @@ unsigned MountRules::largest_request() const {
   return large_requests ? kLargestRequest : kLargestRequestOfOldKernels;
 }
 
-std::unique_ptr<Mount> Mount::create(Loop& loop, Ledger& ledger, MountSite& site, MountRules rules) {
-  return std::make_unique<FuseMount>(loop, ledger, site, rules);
+std::unique_ptr<Mount> Mount::create(Loop& loop, Ledger& ledger, MountSite& site, const UniqueFd& notifier,
+                                     MountRules rules) {
+  return std::make_unique<FuseMount>(loop, ledger, site, notifier, rules);
 }
 
 }  // namespace cistern::fs

@@ -27,6 +27,8 @@ class MountSite {
 
   // Returns the descriptor on which the kernel's requests come.
   virtual Result<UniqueFd> attach() = 0;
+  // Of what `attach` has returned.
+  virtual UniqueFd clone(int device) { return clone_device(device); }
   // EBUSY while anything in it is open, unless `lazily`.
   virtual Result<> detach(bool lazily) = 0;
 };
@@ -34,7 +36,9 @@ class MountSite {
 // The FUSE mount, from mounting until the kernel lets go of it.
 class Mount : public Kernel {
  public:
-  static std::unique_ptr<Mount> create(Loop& loop, Ledger& ledger, MountSite& site, MountRules rules);
+  // `notifier` leads to the notifier process.
+  static std::unique_ptr<Mount> create(Loop& loop, Ledger& ledger, MountSite& site, const UniqueFd& notifier,
+                                       MountRules rules);
 
   // Mounts, or goes on with the connection in the ledger, and returns when requests are being served. `probe`
   // is a file on the cache's disk, with which passthrough is tried. `ended` is called on the loop when the

@@ -1,12 +1,14 @@
 #include "fs/fuse/session/device.hpp"
 
+#include "fs/fuse/session/descriptor_passing.hpp"
 #include "fs/fuse/session/privilege.hpp"
 
 #include <fcntl.h>
+#include <linux/fuse.h>
 #include <spawn.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <sys/stat.h>
@@ -79,15 +81,6 @@ Result<> run_any_helper(const std::vector<const char*>& arguments, const UniqueF
   return outcome;
 }
 
-// A message of one byte, with room for one descriptor.
-struct Envelope {
-  char byte = 0;
-  iovec data{&byte, 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr message{
-      .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
-};
-
 // It goes on meaning that directory, whatever its user renames meanwhile.
 std::string path_through(const UniqueFd& directory) {
   return fmt::format("/proc/self/fd/{}", directory.get());
@@ -134,29 +127,6 @@ Result<> unmount_by_call(const std::filesystem::path& mount_point, bool detach) 
 
 }  // namespace
 
-Result<> send_descriptor(const UniqueFd& socket, int sent, uint8_t word) {
-  Envelope envelope;
-  std::memcpy(envelope.message.msg_iov->iov_base, &word, 1);
-  const cmsghdr header{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-
-  std::memcpy(envelope.control.data(), &header, sizeof header);
-  std::memcpy(&envelope.control[CMSG_LEN(0)], &sent, sizeof sent);
-  if (::sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL) <= 0)
-    return fail_errno("can't hand over a descriptor");
-  return {};
-}
-
-Result<UniqueFd> receive_descriptor(const UniqueFd& socket) {
-  Envelope envelope;
-  if (::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) <= 0 ||
-      envelope.message.msg_controllen < CMSG_LEN(sizeof(int))) {
-    return fail(EIO, "the mount helper handed over no descriptor");
-  }
-  int received = -1;
-  std::memcpy(&received, &envelope.control[CMSG_LEN(0)], sizeof received);
-  return UniqueFd(received);
-}
-
 Result<UniqueFd> open_device() {
   constexpr unsigned kMiscMajor = 10;
   UniqueFd device(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
@@ -166,6 +136,12 @@ Result<UniqueFd> open_device() {
               "can't use /dev/fuse ({}); ask an admin to load the fuse module and open the device to you, or "
               "pass it into the container",
               device ? "it is not the FUSE device" : describe_errno(errno));
+}
+
+UniqueFd clone_device(int device) {
+  auto clone = open_device();
+  if (clone && ::ioctl(clone->get(), FUSE_DEV_IOC_CLONE, &device) == 0) return std::move(*clone);
+  return UniqueFd(::fcntl(device, F_DUPFD_CLOEXEC, 0));
 }
 
 // Not auto_unmount, after which checkpoints would land unnoticed in the bare directory.
@@ -180,10 +156,8 @@ Result<UniqueFd> mount_device(UniqueFd device, const std::filesystem::path& moun
   if (mounted) return device;
   if (mounted.error().code != EPERM) return Failure(mounted.error());
 
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return fail(errno);
-  const UniqueFd ours(ends[0]);
-  const UniqueFd theirs(ends[1]);
+  LET(const auto ends, socket_pair(SOCK_STREAM));
+  const auto& [ours, theirs] = ends;
   const std::string asked =
       fmt::format("{},nosuid,nodev,subtype=cistern,fsname={},{}", options.read_only ? "ro" : "rw",
                   escape_option(options.source), common);

@@ -17,15 +17,15 @@ struct DeviceOptions {
 };
 
 Result<UniqueFd> open_device();
+// A second way to the same mount. The requests that were read from the first fail when that is closed, even
+// if the clone is still open. Before Linux 6.2 only the user namespace that opened it can make one; any other
+// gets a duplicate.
+UniqueFd clone_device(int device);
 // Returns the descriptor on which the kernel's requests come: `device`, unless the helper has to make the
 // mount.
 Result<UniqueFd> mount_device(UniqueFd device, const std::filesystem::path& mount_point,
                               const DeviceOptions& options);
 // EBUSY while anything in it is open, unless `detach`.
 Result<> unmount_device(const std::filesystem::path& mount_point, bool detach);
-
-// Between processes, over a Unix socket. The message is the one byte `word`. Receiving does not wait.
-Result<> send_descriptor(const UniqueFd& socket, int sent, uint8_t word = 0);
-Result<UniqueFd> receive_descriptor(const UniqueFd& socket);
 
 }  // namespace cistern::fs

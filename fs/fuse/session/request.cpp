@@ -12,9 +12,9 @@ namespace {
 
 constexpr uint64_t kInterruptBit = 1;
 
-bool reply(fuse_session* session, uint64_t unique, int error) {
+bool reply(int device, uint64_t unique, int error) {
   const fuse_out_header header{sizeof(fuse_out_header), -error, unique};
-  return ::write(::fuse_session_fd(session), &header, sizeof header) > 0;
+  return ::write(device, &header, sizeof header) > 0;
 }
 
 }  // namespace
@@ -25,7 +25,7 @@ void Request::process(fuse_session* session) const {
   // A libfuse 3.18 built against a C library without statx, as conda-forge's is, never answers that request,
   // and its caller hangs. After ENOSYS the kernel uses GETATTR.
   constexpr uint32_t kStatx = 52;
-  if (header().opcode == kStatx) return refuse(session, ENOSYS);
+  if (header().opcode == kStatx) return refuse(::fuse_session_fd(session), ENOSYS);
   const fuse_buf buffer{.size = bytes.size(), .mem = const_cast<char*>(bytes.data())};
 #ifdef CISTERN_CHECKS_LEAKS
   // libfuse keeps an interrupt that has come too late until the next request, and never frees the last.
@@ -37,16 +37,17 @@ void Request::process(fuse_session* session) const {
   current = nullptr;
 }
 
-void Request::refuse(fuse_session* session, int error) const { reply(session, header().unique, error); }
+void Request::refuse(int device, int error) const { reply(device, header().unique, error); }
 
 // An empty reply to a request's interrupt changes nothing, and gives ENOENT once the request has ended.
 bool Request::is_unanswered(fuse_session* session) const {
   const fuse_in_header own = header();
-  return own.unique != 0 && own.opcode != FUSE_INTERRUPT && reply(session, own.unique | kInterruptBit, 0);
+  return own.unique != 0 && own.opcode != FUSE_INTERRUPT &&
+         reply(::fuse_session_fd(session), own.unique | kInterruptBit, 0);
 }
 
 void Request::ask_for_interrupt(fuse_session* session) const {
-  reply(session, header().unique | kInterruptBit, EAGAIN);
+  reply(::fuse_session_fd(session), header().unique | kInterruptBit, EAGAIN);
 }
 
 }  // namespace cistern::fs

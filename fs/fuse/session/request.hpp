@@ -26,7 +26,7 @@ struct Request {
   }
 
   void process(fuse_session* session) const;
-  void refuse(fuse_session* session, int error) const;
+  void refuse(int device, int error) const;
   // Whether the kernel still waits for its answer.
   [[nodiscard]] bool is_unanswered(fuse_session* session) const;
   // The kernel sends it again, if the caller has had a signal.
