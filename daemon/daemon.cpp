@@ -21,6 +21,7 @@
 #include "daemon/supervisor/supervisor.hpp"
 #include "daemon/telemetry/job_notes.hpp"
 #include "daemon/telemetry/metrics_server.hpp"
+#include "fs/fuse/session/notifier_process.hpp"
 #include "fs/fuse/session/privilege.hpp"
 
 namespace cistern::daemon {
@@ -85,6 +86,7 @@ class Daemon {
     if (!resumes()) {
       LET(device_, open_device());
     }
+    spare_device_ = open_device().value_or(UniqueFd());
     LET(const bool is_for_user, options_.user.empty() ? false : become_user(options_.user, true));
     if (is_for_user) TRY(keep_only_mount_privilege());
     supervisor_.die_with_supervisor();
@@ -141,7 +143,8 @@ class Daemon {
                          rules.allow_other};
     if (options_.view.empty())
       return std::make_unique<HostMount>(resumes() ? supervisor_.inherit(Held::kDevice) : std::move(device_),
-                                         resumes(), mount_point_, std::move(device));
+                                         std::move(spare_device_), resumes(), mount_point_,
+                                         std::move(device));
     LET(auto view, NamespaceMount::create(mount_point_, device, supervisor_));
     environment.hides_owners = view->has_user_namespace();
     namespace_paths_ = view->namespace_paths();
@@ -298,6 +301,7 @@ class Daemon {
   // For `cistern start`, which reads what its step prints.
   UniqueFd step_output_;
   UniqueFd device_;
+  UniqueFd spare_device_;
   filesystem::path mount_point_;
   std::vector<std::string> namespace_paths_;
   std::optional<ReportFile> report_file_;
@@ -317,13 +321,21 @@ int run_daemon(int argc, char** argv) {
   const std::string words = fmt::format("{}", fmt::join(arguments.subspan(1), "\n"));
   // So that no signal kills the supervisor, or a daemon that is just starting.
   take_over_signals();
+  const auto let_go_of_starter = [&] {
+    if (!options.foreground) ::close(kReadyDescriptor);
+    std::ignore = ::chdir("/");
+  };
   const auto status =
-      supervise([&](SupervisorLink& supervisor,
-                    Ledger& ledger) { return Daemon(options, words, supervisor, ledger).run(); },
-                [&] {
-                  if (!options.foreground) ::close(kReadyDescriptor);
-                  std::ignore = ::chdir("/");
-                });
+      supervise({.daemon = [&](SupervisorLink& supervisor,
+                               Ledger& ledger) { return Daemon(options, words, supervisor, ledger).run(); },
+                 .notifier =
+                     [&](const UniqueFd& socket) {
+                       let_go_of_starter();
+                       // The daemon meets the same errors, and reports them.
+                       if (choose_cpus(options) && (options.user.empty() || become_user(options.user, false)))
+                         serve_notifiers(socket);
+                     },
+                 .after_forks = let_go_of_starter});
   if (status) return *status;
   const Outcome failure{kFailed, status.error().text()};
   if (options.foreground || !Channel(UniqueFd(kReadyDescriptor)).send(to_json(failure))) complain_of(failure);

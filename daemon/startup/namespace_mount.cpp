@@ -43,7 +43,8 @@ Result<> build_view(const UniqueFd& socket, const std::filesystem::path& mount_p
   LET(UniqueFd opened, open_device());
   LET(const UniqueFd device, mount_device(std::move(opened), mount_point, options));
   TRY(send_descriptor(socket, device.get()));
-  TRY(send_descriptor(socket, clone_device(device.get()).get()));
+  LET(UniqueFd unused, open_device());
+  TRY(send_descriptor(socket, clone_device(device.get(), std::move(unused)).get()));
   TRY(send_descriptor(socket, ::open("/proc/self/ns/mnt", O_RDONLY)));
   return is_user_namespace ? send_descriptor(socket, ::open("/proc/self/ns/user", O_RDONLY)) : Result<>{};
 }

@@ -14,7 +14,6 @@
 #include "daemon/ipc/channel.hpp"
 #include "daemon/options/signals.hpp"
 #include "fs/fuse/session/descriptor_passing.hpp"
-#include "fs/fuse/session/notifier_process.hpp"
 
 namespace cistern::daemon {
 namespace {
@@ -22,21 +21,23 @@ namespace {
 // It gives up after so many deaths within this time, not counting the time that daemons took to start.
 constexpr size_t kMaxDeaths = 10;
 constexpr Duration kServingTime = 5s;
+// Unless the kernel holds it for good.
+constexpr Duration kNotifierEndsWithin = 5s;
 
 class Supervisor {
  public:
-  Supervisor(const std::function<int(SupervisorLink&, Ledger&)>& daemon, std::span<char> memory)
-      : daemon_(daemon), memory_(memory) {}
+  Supervisor(const MountProcesses& processes, std::span<char> memory)
+      : processes_(processes), memory_(memory) {}
 
-  Result<int> run(const std::function<void()>& after_fork) {
+  Result<int> run() {
     sigset_t heeded = job_signals();
     ::sigaddset(&heeded, SIGCHLD);
     ::sigprocmask(SIG_BLOCK, &heeded, &daemons_mask_);
     signals_ = UniqueFd(::signalfd(-1, &heeded, SFD_CLOEXEC));
     if (!signals_) return fail_errno("can't watch the daemon");
-    TRY(start_notifier(after_fork));
+    TRY(start_notifier());
     TRY(start_daemon());
-    after_fork();
+    processes_.after_forks();
     ::prctl(PR_SET_NAME, "cistern-super");
     for (;;) {
       const int ending = await_daemon();
@@ -55,15 +56,14 @@ class Supervisor {
  private:
   UniqueFd& held(Held which) { return held_.at(std::to_underlying(which)); }
 
-  Result<> start_notifier(const std::function<void()>& after_fork) {
+  Result<> start_notifier() {
     LET(auto ends, socket_pair(SOCK_SEQPACKET));
     notifier_ = ::fork();
     if (notifier_ < 0) return fail_errno("can't start a process");
     if (notifier_ == 0) {
       ends.first = {};
       ::prctl(PR_SET_NAME, "cistern-notify");
-      after_fork();
-      serve_notifiers(ends.second);
+      processes_.notifier(ends.second);
       ::_exit(0);
     }
     notifier_socket_ = std::move(ends.first);
@@ -73,8 +73,9 @@ class Supervisor {
   // Whoever waits for this process then finds none of the mount left.
   int end(int status) {
     held(Held::kDevice) = {};
-    notifier_socket_ = {};
-    ::waitpid(notifier_, nullptr, 0);
+    ::shutdown(notifier_socket_.get(), SHUT_WR);
+    pollfd closed{notifier_socket_.get(), POLLIN, 0};
+    if (::poll(&closed, 1, kNotifierEndsWithin / 1ms) > 0) ::waitpid(notifier_, nullptr, 0);
     return status;
   }
 
@@ -102,7 +103,7 @@ class Supervisor {
                         last_death_);
     link.die_with_supervisor();
     Ledger ledger(memory_);
-    return daemon_(link, ledger);
+    return processes_.daemon(link, ledger);
   }
 
   // Returns its wait status.
@@ -153,7 +154,7 @@ class Supervisor {
     return outcome.status;
   }
 
-  const std::function<int(SupervisorLink&, Ledger&)>& daemon_;
+  const MountProcesses& processes_;
   std::span<char> memory_;
   sigset_t daemons_mask_{};
   UniqueFd signals_;
@@ -171,10 +172,9 @@ class Supervisor {
 
 }  // namespace
 
-Result<int> supervise(const std::function<int(SupervisorLink&, Ledger&)>& daemon,
-                      const std::function<void()>& after_fork) {
+Result<int> supervise(const MountProcesses& processes) {
   LET(const std::span memory, Ledger::map());
-  return Supervisor(daemon, memory).run(after_fork);
+  return Supervisor(processes, memory).run();
 }
 
 }  // namespace cistern::daemon

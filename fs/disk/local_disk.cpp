@@ -49,18 +49,28 @@ void LocalDisk::make_room(const std::function<uint64_t()>& wanted) {
   evict_until([&] { return capacity() - std::min(capacity(), used()) >= wanted(); });
 }
 
-// In turns, and asking again in each. Else a thread would evict something dearer than what another has just
-// evicted for both.
+// One thread at a time, while the others wait and ask again. Else they would evict something dearer than what
+// the first is evicting for all.
 bool LocalDisk::evict_until(const std::function<bool()>& is_enough, EvictionClass use) {
   while (!is_enough()) {
-    const std::scoped_lock turn(evicting_);
+    if (const uint32_t turn = eviction_turn_.fetch_or(1); turn % 2 == 1) {
+      eviction_turn_.wait(turn);
+      continue;
+    }
     deleter_.run();
-    if (is_enough()) break;
-    const bool has_evicted = std::any_of(evictors_.begin(), evictors_.begin() + std::to_underlying(use),
-                                         [](const Evictor& evict) { return evict && evict(); });
-    if (!deleter_.run() && !has_evicted) return false;
+    const bool is_done = is_enough();
+    const bool has_evicted = !is_done && evict_below(use);
+    ++eviction_turn_;
+    eviction_turn_.notify_all();
+    if (!has_evicted) return is_done;
   }
   return true;
+}
+
+bool LocalDisk::evict_below(EvictionClass use) {
+  const bool has_evicted = std::any_of(evictors_.begin(), evictors_.begin() + std::to_underlying(use),
+                                       [](const Evictor& evict) { return evict && evict(); });
+  return deleter_.run() || has_evicted;
 }
 
 std::optional<uint64_t> LocalDisk::free_on_disk() const {

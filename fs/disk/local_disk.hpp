@@ -6,7 +6,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "fs/disk/deleter.hpp"
@@ -81,6 +80,7 @@ class LocalDisk {
   friend class LocalFile;
   // Only what ranks below `use`. Returns false if that runs out.
   bool evict_until(const std::function<bool()>& is_enough, EvictionClass use = EvictionClass::kUndrained);
+  bool evict_below(EvictionClass use);
   [[nodiscard]] std::optional<uint64_t> free_on_disk() const;
   struct Reserve {
     UniqueFd file;
@@ -99,7 +99,8 @@ class LocalDisk {
   std::atomic<uint64_t> used_ = 0;
   std::atomic<bool> keeps_files_ = false;
   std::array<Evictor, std::to_underlying(EvictionClass::kUndrained)> evictors_;
-  std::mutex evicting_;
+  // Odd while a thread evicts. With a mutex, one that evicts much would keep the others waiting throughout.
+  std::atomic<uint32_t> eviction_turn_ = 0;
   Deleter deleter_;
 };
 

@@ -28,7 +28,7 @@ class MountSite {
   // Returns the descriptor on which the kernel's requests come.
   virtual Result<UniqueFd> attach() = 0;
   // Of what `attach` has returned.
-  virtual UniqueFd clone(int device) { return clone_device(device); }
+  virtual UniqueFd clone(int device) = 0;
   // EBUSY while anything in it is open, unless `lazily`.
   virtual Result<> detach(bool lazily) = 0;
 };

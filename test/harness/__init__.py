@@ -3,7 +3,7 @@
 from .dataset import Dataset
 from .guest import NOBODY, Guest, as_user
 from .hosts import Hosts
-from .job import Job, Node, cistern
+from .job import Job, Node, cistern, notifier_of
 from .machines import Machines
 from .saving import Saver
 from .slow_store import SlowStore
@@ -32,6 +32,7 @@ __all__ = [
     "detach",
     "evict",
     "is_mounted",
+    "notifier_of",
     "slurm_task",
     "snapshot",
     "wait_for",

@@ -23,6 +23,12 @@ def parent_of(process):
     return int(Path(f"/proc/{process}/status").read_text().split("PPid:")[1].split()[0])
 
 
+def notifier_of(daemon):
+    supervisor = parent_of(daemon)
+    children = Path(f"/proc/{supervisor}/task/{supervisor}/children").read_text().split()
+    return next(int(child) for child in children if Path(f"/proc/{child}/comm").read_text() == "cistern-notify\n")
+
+
 class Node:
     """`node / "name"` is a path in its mount."""
 

@@ -40,7 +40,7 @@ Result<UniqueFd> receive_descriptor(const UniqueFd& socket) {
   Envelope envelope;
   if (::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) <= 0 ||
       envelope.message.msg_controllen < CMSG_LEN(sizeof(int))) {
-    return fail(EIO, "the mount helper handed over no descriptor");
+    return fail(EIO, "no descriptor was handed over");
   }
   int received = -1;
   std::memcpy(&received, &envelope.control[CMSG_LEN(0)], sizeof received);

@@ -138,9 +138,8 @@ Result<UniqueFd> open_device() {
               device ? "it is not the FUSE device" : describe_errno(errno));
 }
 
-UniqueFd clone_device(int device) {
-  auto clone = open_device();
-  if (clone && ::ioctl(clone->get(), FUSE_DEV_IOC_CLONE, &device) == 0) return std::move(*clone);
+UniqueFd clone_device(int device, UniqueFd unused) {
+  if (::ioctl(unused.get(), FUSE_DEV_IOC_CLONE, &device) == 0) return unused;
   return UniqueFd(::fcntl(device, F_DUPFD_CLOEXEC, 0));
 }
 

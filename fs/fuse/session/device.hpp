@@ -17,10 +17,10 @@ struct DeviceOptions {
 };
 
 Result<UniqueFd> open_device();
-// A second way to the same mount. The requests that were read from the first fail when that is closed, even
-// if the clone is still open. Before Linux 6.2 only the user namespace that opened it can make one; any other
-// gets a duplicate.
-UniqueFd clone_device(int device);
+// Makes `unused`, from `open_device`, a second way to the mount of `device`. The requests that were read from
+// `device` then fail when it is closed, even if the clone is still open. Older kernels want both opened in
+// one user namespace. If it can't be done, it returns a duplicate.
+UniqueFd clone_device(int device, UniqueFd unused);
 // Returns the descriptor on which the kernel's requests come: `device`, unless the helper has to make the
 // mount.
 Result<UniqueFd> mount_device(UniqueFd device, const std::filesystem::path& mount_point,

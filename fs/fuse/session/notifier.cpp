@@ -1,6 +1,7 @@
 #include "fs/fuse/session/notifier.hpp"
 
 #include <linux/fuse.h>
+#include <spdlog/spdlog.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
@@ -32,7 +33,11 @@ void Notifier::notify(int code, const Argument& argument, std::string_view tail)
   char done = 0;
   if (channel && ::sendmsg(channel.get(), &message, MSG_NOSIGNAL) > 0 && ::read(channel.get(), &done, 1) > 0)
     return idle_channels_.lock()->push_back(std::move(channel));
-  // That process has been killed, or can have no further thread. The kernel must hear of it all the same.
+  if (!has_warned_.exchange(true))
+    spdlog::warn(
+        "cistern-notify has been killed, or threads or descriptors have run out; if this daemon is killed, "
+        "its mount may hang");
+  // The kernel must hear of it all the same.
   std::ignore = ::writev(device_.get(), parts.data(), parts.size());
 }
 

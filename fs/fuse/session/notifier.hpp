@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <string_view>
 #include <vector>
 
@@ -30,6 +31,7 @@ class Notifier {
   const UniqueFd device_;
   // Each leads to one of its threads.
   Synchronized<std::vector<UniqueFd>> idle_channels_;
+  std::atomic<bool> has_warned_ = false;
 };
 
 }  // namespace cistern::fs

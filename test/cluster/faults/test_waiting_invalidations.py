@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import wait_for
+from harness import notifier_of, wait_for
 
 
 def waits_in(process, function):
@@ -16,11 +16,6 @@ def waits_in(process, function):
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         return any(function in (thread / "wchan").read_text() for thread in Path(f"/proc/{process}/task").iterdir())
     return False
-
-
-def notifier_of(node):
-    children = Path(f"/proc/{node.supervisor}/task/{node.supervisor}/children").read_text().split()
-    return next(int(child) for child in children if Path(f"/proc/{child}/comm").read_text() == "cistern-notify\n")
 
 
 @contextlib.contextmanager
@@ -32,7 +27,7 @@ def waiting_invalidation(start, store):
     assert (node / "folder/name").exists()
     assert (other / "folder/name").exists()
     assert (node / "folder/unlisted").exists()
-    notifier = notifier_of(node)
+    notifier = notifier_of(node.pid)
     with store.paused():
         holder = subprocess.Popen(["rmdir", node / "folder/unlisted"], stderr=subprocess.PIPE, text=True)
         wait_for(lambda: waits_in(holder.pid, "request_wait_answer"), "the call")
@@ -55,7 +50,7 @@ def test_its_successor_answers_the_call(start, store):
 @pytest.mark.parametrize("with_notifier", [False, True], ids=["the daemon and its supervisor", "the whole job"])
 def test_without_a_successor_no_process_is_left_that_cannot_be_killed(start, store, with_notifier):
     with waiting_invalidation(start, store) as (node, holder, remover):
-        notifier = notifier_of(node)
+        notifier = notifier_of(node.pid)
         if with_notifier:
             os.kill(notifier, signal.SIGKILL)
         node.kill()
@@ -74,4 +69,11 @@ def test_names_are_still_invalidated_once_the_notifier_has_been_killed(start, st
         (other / name).unlink()
         assert not (node / name).exists()
         if name == "before":
-            os.kill(notifier_of(node), signal.SIGKILL)
+            os.kill(notifier_of(node.pid), signal.SIGKILL)
+    wait_for(lambda: "cistern-notify has been killed" in node.log(), "the warning")
+
+
+def test_the_notifier_keeps_to_the_daemons_cpus(start):
+    cpu = max(os.sched_getaffinity(0))
+    (node,) = start(1, "--cpus", cpu)
+    wait_for(lambda: os.sched_getaffinity(notifier_of(node.pid)) == {cpu}, "it to move")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import MIB, NOBODY, Guest, as_user, blob, is_mounted, slurm_task
+from harness import MIB, NOBODY, Guest, as_user, blob, is_mounted, notifier_of, slurm_task
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -38,10 +38,11 @@ def test_the_daemon_has_passthrough_and_nothing_else_that_the_user_lacks(tasks, 
     status = json.loads(tasks.run(*guest.prefix, "cistern", "status", at, "--json").stdout)
     assert status["passthrough"] or "CAP_SYS_ADMIN" not in status["passthrough_reason"]
     assert not status["passthrough"] or status["read_bytes"]["local"] < 32 * MIB
-    for thread in Path(f"/proc/{status['pid']}/task").iterdir():
-        facts = dict(re.findall(r"(\w+):\s*(.*)", (thread / "status").read_text()))
-        assert set(f"{facts['Uid']} {facts['Gid']} {facts['Groups']}".split()) == {str(NOBODY)}
-        assert (int(facts["CapEff"], 16), int(facts["CapPrm"], 16)) == (0, 1 << 21)
+    for process, kept in (status["pid"], 1 << 21), (notifier_of(status["pid"]), 0):
+        for thread in Path(f"/proc/{process}/task").iterdir():
+            facts = dict(re.findall(r"(\w+):\s*(.*)", (thread / "status").read_text()))
+            assert set(f"{facts['Uid']} {facts['Gid']} {facts['Groups']}".split()) == {str(NOBODY)}
+            assert (int(facts["CapEff"], 16), int(facts["CapPrm"], 16)) == (0, kept)
 
     run = "cistern", "run", store.disk, at, "--", "test", "-e", at / "copy"
     # The first guest's namespace is older than the mount.
