@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <climits>
 #include <filesystem>
@@ -30,7 +31,11 @@ bool are_of_different_processes(pid_t thread, pid_t other) {
 }
 
 bool is_ending_by_signal(pid_t thread) {
-  // A thread lets go of its program before its files. Asking for that takes a fifth of the time.
+  // A thread lets go of these before its files, and asking for them is quicker. Most have the first.
+  void* futexes = nullptr;
+  if (size_t size = 0;
+      thread > 0 && ::syscall(SYS_get_robust_list, thread, &futexes, &size) == 0 && futexes != nullptr)
+    return false;
   if (char first = 0; ::readlink(fmt::format("/proc/{}/exe", thread).c_str(), &first, 1) > 0) return false;
   const UniqueFd file(::open(fmt::format("/proc/{0}/task/{0}/stat", thread).c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 1024> text{};
