@@ -83,7 +83,7 @@ def drain_of_a_tree(site):
 
 
 def growth(site):
-    """One checkpoint, in folders of 2,000. Nothing of it drains until it is complete."""
+    """One checkpoint, in folders of 2,000. Its uploads begin while it is still being written."""
 
     def costs(files):
         (node,) = job = site.job(1, site.store.disk).mount(cache="3G")
