@@ -90,6 +90,7 @@ void CheckpointLog::note_published(const std::function<bool(Seq, Seq)>& have_dra
 
 void CheckpointLog::go_by(const PeriodEstimate& estimate) {
   pause_ = std::clamp<Duration>(2s, estimate.period / 20, estimate.period / 4);
+  usual_bytes_ = estimate.bytes;
   least_bytes_ = estimate.bytes / PeriodDetector::kMaxDwarfing;
 }
 
@@ -123,6 +124,18 @@ uint64_t CheckpointLog::count() const {
   for (size_t end = parts_.size(); end > 0; end = start_of(end))
     count += is_minor(start_of(end), end) ? 0 : 1;
   return count;
+}
+
+CheckpointLog::Size CheckpointLog::expected_size() const {
+  const std::vector<Checkpoint> recent = latest(3);
+  if (recent.empty()) return {};
+  const Checkpoint& smallest = *std::ranges::min_element(recent, {}, &Checkpoint::bytes);
+  // Bursts with very short pauses between them are one part here.
+  Size size{std::min(smallest.bytes, usual_bytes_), smallest.bytes_by_rank};
+  const double share = static_cast<double>(size.bytes) / static_cast<double>(smallest.bytes);
+  for (auto& [rank, bytes] : size.bytes_by_rank)
+    bytes = static_cast<uint64_t>(share * static_cast<double>(bytes));
+  return size;
 }
 
 }  // namespace cistern::fs

@@ -72,6 +72,13 @@ class CheckpointLog {
   [[nodiscard]] std::vector<Checkpoint> latest(size_t most) const;
   [[nodiscard]] uint64_t count() const;
 
+  struct Size {
+    uint64_t bytes = 0;
+    std::map<Rank, uint64_t> bytes_by_rank;
+  };
+  // Of the next one. It errs low: too little room for it costs a short wait, and too much the dataset.
+  [[nodiscard]] Size expected_size() const;
+
  private:
   [[nodiscard]] bool is_minor(size_t first_part, size_t end) const;
   // The first part of the burst that ends before `end`.
@@ -83,6 +90,7 @@ class CheckpointLog {
   uint64_t forgotten_ = 0;
   Duration pause_ = 2s;
   uint64_t least_bytes_ = kMinBytes;
+  uint64_t usual_bytes_ = UINT64_MAX;
 };
 
 }  // namespace cistern::fs

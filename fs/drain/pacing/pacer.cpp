@@ -152,31 +152,29 @@ Task<> Pacer::follow() {
 // Once for each checkpoint.
 void Pacer::announce() {
   const auto estimate = current_estimate();
-  const std::vector<Checkpoint> latest = log_.latest(3);
+  const std::vector<Checkpoint> latest = log_.latest(2);
   if (!estimate || latest.empty()) return;
   const Seq first = latest.back().first;
-  const Checkpoint& previous = latest[latest.size() - std::min<size_t>(2, latest.size())];
+  const Checkpoint& previous = latest.front();
   if (previous.is_late() && std::exchange(warned_, first) != first)
     spdlog::warn("the drain has fallen behind: {} was not uploaded when the next checkpoint began",
                  name_of(previous));
   if (Clock::now() - latest.back().ended <= log_.pause() || std::exchange(forecast_, first) == first) return;
-  // Too little room costs a short wait, and too much the dataset. So one that was unusually large does not
-  // count.
-  term_.spawn([this, estimate = *estimate, stall = latest.back().stall(),
-               usual = std::ranges::min(latest, {}, &Checkpoint::bytes)] {
-    return send_forecast(estimate, stall, usual);
-  });
+  term_.spawn(
+      [this, estimate = *estimate, stall = latest.back().stall()] { return send_forecast(estimate, stall); });
 }
 
-Task<> Pacer::send_forecast(PeriodEstimate estimate, Duration stall, Checkpoint usual) {
+Task<> Pacer::send_forecast(PeriodEstimate estimate, Duration stall) {
+  CheckpointLog::Size size = log_.expected_size();
   const Epoch& epoch = cluster_.epoch();
-  const uint64_t copies = usual.bytes / std::max(1, epoch.members_size()) * (epoch.config().copies() - 1);
+  const uint32_t members = std::max(1, epoch.members_size());
+  const uint64_t copies = size.bytes / members * (std::min(epoch.config().copies(), members) - 1);
   co_await cluster_.on_each(cluster_.ranks(), [&](Rank rank) -> Task<> {
     Forecast forecast;
     forecast.set_period(estimate.period / 1ns);
     forecast.set_begins_in((estimate.next() - Clock::now()) / 1ns);
     forecast.set_stall(stall / 1ns);
-    forecast.set_bytes(usual.bytes_by_rank[rank] + copies);
+    forecast.set_bytes(size.bytes_by_rank[rank] + copies);
     std::ignore = co_await cluster_.call(rank, forecast, cluster_.peer_timeout());
   });
 }

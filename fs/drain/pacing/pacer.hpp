@@ -43,7 +43,7 @@ class Pacer {
   void set_deadline();
 
   Task<> follow();
-  Task<> send_forecast(PeriodEstimate estimate, Duration stall, Checkpoint usual);
+  Task<> send_forecast(PeriodEstimate estimate, Duration stall);
 
   Term& term_;
   Cluster& cluster_;

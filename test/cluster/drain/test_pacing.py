@@ -151,6 +151,18 @@ def test_one_large_checkpoint_does_not_have_as_much_room_made_for_the_next(start
 
 
 @pytest.mark.slow
+def test_checkpoints_in_quick_succession_have_room_made_for_one_and_not_for_all(start, store):
+    data = Dataset(store.disk, "data", 150, 100 * 1024)
+    job = a, _ = start(2, "--copies", 1, "--read-source", "peers", cache="32M")
+    data.read(a)
+    saver = Saver(job, 0.16, 6 * MIB)
+    for _ in range(12):
+        saver.save()
+        a.drain()
+    assert data.held(a, data.names) == len(data.names)
+
+
+@pytest.mark.slow
 def test_prefetch_pauses_during_a_burst(start, store, folder):
     data = Dataset(store.disk, "data", 400, 50_000, 4)
     job = a, _ = start(2, "--read-source", "backing")

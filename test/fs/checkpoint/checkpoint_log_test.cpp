@@ -76,6 +76,20 @@ TEST_CASE("checkpoints a second apart are told apart once their rhythm is known"
   CHECK(saver.log.count() == 5);
 }
 
+TEST_CASE("no more is expected of the next checkpoint than one burst of the period has had") {
+  const Duration period = GENERATE(as<Duration>(), 120ms, 1s, 1min);
+  Saver saver;
+  for (int step = 0; step < 12; ++step) {
+    const double began = in_seconds(step * period);
+    saver.write(began, began + 0.01, step == 11 ? 3 * kShardBytes : kShardBytes);
+  }
+  saver.log.go_by({.period = period, .bytes = kShardBytes});
+  const auto size = saver.log.expected_size();
+  CHECK(size.bytes == kShardBytes);
+  CHECK(size.bytes_by_rank.at(Rank{0}) <= kShardBytes);
+  CHECK(size.bytes_by_rank.at(Rank{0}) >= kShardBytes - 1);
+}
+
 TEST_CASE("a file that follows a checkpoint, or a small one between two, makes none late") {
   Saver saver;
   saver.log.go_by({.period = 30min, .bytes = kShardBytes});
