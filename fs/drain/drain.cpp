@@ -145,7 +145,7 @@ Task<> Drain::run_burst(Seq cut, const LossReport& losses) {
 Task<> Drain::let_logs_through() {
   if (Clock::now() < logs_due_ || journal_.last_seq() == logs_seen_) co_return;
   // Their confirmations may yet be on the way.
-  logs_seen_ = journal_.pending().unconfirmed().empty() ? sequencer_.visible_seq() : 0;
+  logs_seen_ = journal_.pending().with(Records::Trait::kUnconfirmed).empty() ? sequencer_.visible_seq() : 0;
   co_await runner_.drain_logs(true);
   logs_due_ = Clock::now() + BurstCutter::kPause;
 }

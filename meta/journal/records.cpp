@@ -7,38 +7,59 @@ std::optional<Record> Records::find(Seq seq) const {
   return found == packed_.end() ? std::nullopt : std::optional(unpack(*found));
 }
 
-Records Records::select(const std::function<bool(const Outline&)>& wanted) const {
-  Records selected;
-  for (const auto& item : packed_) {
-    if (wanted(item.second.outline)) selected.packed_.insert(selected.packed_.end(), item);
-  }
-  return selected;
-}
-
 Records Records::select(std::span<const Seq> numbers) const {
   Records selected;
   for (const Seq seq : numbers) {
-    if (const auto found = packed_.find(seq); found != packed_.end())
-      selected.packed_.insert(selected.packed_.end(), *found);
+    if (const auto found = packed_.find(seq); found != packed_.end()) selected.insert(seq, found->second);
   }
   return selected;
 }
 
-Records Records::of_file(FileId file) const {
-  return select([&](const Outline& record) { return record.file == file; });
+Records Records::select(const std::unordered_set<FileId>& files, std::initializer_list<Trait> traits) const {
+  std::vector<Seq> numbers;
+  for (const FileId file : files) {
+    for (auto own = by_file_.lower_bound({file, 0}); own != by_file_.end() && own->first == file; ++own)
+      numbers.push_back(own->second);
+  }
+  for (const Trait trait : traits) numbers.insert(numbers.end(), with(trait).begin(), with(trait).end());
+  return select(numbers);
 }
 
-std::optional<Seq> Records::first_where(const std::function<bool(const Outline&)>& wanted) const {
+std::optional<Seq> Records::first_other_than_write() const {
   for (const auto& [seq, packed] : packed_) {
-    if (wanted(packed.outline)) return seq;
+    if (!packed.is_write) return seq;
   }
   return std::nullopt;
 }
 
 void Records::put(const Record& record) {
-  const Outline outline{file_of(record.entry()), is_directory(record.entry()), record.kind() == Record::WRITE,
-                        is_unconfirmed(record)};
-  packed_.insert_or_assign(packed_.end(), record.seq(), Packed{record.SerializeAsString(), outline});
+  const bool is_write = record.kind() == Record::WRITE;
+  insert(record.seq(), {.bytes = record.SerializeAsString(),
+                        .file = file_of(record.entry()),
+                        .traits = {is_directory(record.entry()), is_unconfirmed(record), record.background(),
+                                   !is_write && record.kind() != Record::MAKE},
+                        .is_write = is_write});
+}
+
+void Records::insert(Seq seq, Packed packed) {
+  Packed& place = packed_.try_emplace(packed_.end(), seq, Packed{.file = packed.file})->second;
+  if (place.file != packed.file) by_file_.erase({place.file, seq});
+  by_file_.emplace(packed.file, seq);
+  for (size_t trait = 0; trait < kTraits; ++trait) {
+    if (packed.traits.at(trait)) {
+      by_trait_.at(trait).insert(seq);
+    } else {
+      by_trait_.at(trait).erase(seq);
+    }
+  }
+  place = std::move(packed);
+}
+
+void Records::erase(Seq seq) {
+  const auto erased = packed_.extract(seq);
+  if (!erased) return;
+  by_file_.erase({erased.mapped().file, seq});
+  for (std::set<Seq>& numbers : by_trait_) numbers.erase(seq);
 }
 
 }  // namespace cistern::meta

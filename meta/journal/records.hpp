@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <ranges>
+#include <set>
 #include <span>
+#include <unordered_set>
 
 #include "meta/kv/database.hpp"
 
@@ -17,12 +20,13 @@ inline bool is_unconfirmed(const Record& record) {
 // memory, and each access gives a copy.
 class Records {
  public:
-  // What can be told of a record without parsing it.
-  struct Outline {
-    FileId file{};
-    bool is_directory = false;
-    bool is_write = false;
-    bool is_unconfirmed = false;
+  // Records with one of these, like those of one file, are found without a look at any other.
+  enum class Trait : uint8_t {
+    kOfDirectory,
+    kUnconfirmed,
+    kBackground,
+    // It is neither a MAKE nor a WRITE.
+    kAltersName,
   };
 
   [[nodiscard]] bool empty() const { return packed_.empty(); }
@@ -42,27 +46,39 @@ class Records {
   [[nodiscard]] auto after(Seq seq) const { return between(seq, UINT64_MAX); }
   [[nodiscard]] auto all() const { return after(0); }
 
-  [[nodiscard]] Records select(const std::function<bool(const Outline&)>& wanted) const;
-  // Leaves out the numbers that it lacks.
+  [[nodiscard]] const std::set<Seq>& with(Trait trait) const {
+    return by_trait_.at(std::to_underlying(trait));
+  }
+  // In any order. Leaves out the numbers that it lacks.
   [[nodiscard]] Records select(std::span<const Seq> numbers) const;
-  [[nodiscard]] Records unconfirmed() const { return select(&Outline::is_unconfirmed); }
-  [[nodiscard]] Records of_file(FileId file) const;
-  [[nodiscard]] std::optional<Seq> first_where(const std::function<bool(const Outline&)>& wanted) const;
+  // Those of these files, and those with any of these traits.
+  [[nodiscard]] Records select(const std::unordered_set<FileId>& files,
+                               std::initializer_list<Trait> traits) const;
+  [[nodiscard]] Records unconfirmed() const { return select({}, {Trait::kUnconfirmed}); }
+  [[nodiscard]] Records of_file(FileId file) const { return select({file}, {}); }
+  [[nodiscard]] std::optional<Seq> first_other_than_write() const;
 
   // Replaces one of the same number.
   void put(const Record& record);
-  void erase(Seq seq) { packed_.erase(seq); }
+  void erase(Seq seq);
 
  private:
+  static constexpr size_t kTraits = 4;
+
   struct Packed {
     std::string bytes;
-    Outline outline;
+    FileId file{};
+    std::array<bool, kTraits> traits{};
+    bool is_write = false;
   };
+  void insert(Seq seq, Packed packed);
   static Record unpack(const std::pair<const Seq, Packed>& item) {
     return parse_row<Record>(item.second.bytes);
   }
 
   std::map<Seq, Packed> packed_;
+  std::set<std::pair<FileId, Seq>> by_file_;
+  std::array<std::set<Seq>, kTraits> by_trait_;
 };
 
 }  // namespace cistern::meta

@@ -14,6 +14,25 @@ constexpr uint64_t kLargestHeader = 64 << 10U;
 // What the job has made, as far as it could be made on the store before its turn.
 class NewObjects {
  public:
+  // It can tell of `files`.
+  NewObjects(const Records& pending, const std::unordered_set<FileId>& files) {
+    const Records relevant =
+        pending.select(files, {Records::Trait::kOfDirectory, Records::Trait::kAltersName});
+    for (const Record& record : relevant.all()) note(record);
+  }
+
+  // The records that make it and the directories above it. Empty if any of those has had another change, or
+  // has a name that something else may still have on the store.
+  [[nodiscard]] std::optional<std::vector<Seq>> making(FileId id) const {
+    std::vector<Seq> records;
+    for (; !unsettled_.contains(id); id = made_.at(id).second) {
+      if (!made_.contains(id)) return records;
+      records.push_back(made_.at(id).first);
+    }
+    return std::nullopt;
+  }
+
+ private:
   void note(const Record& record) {
     const Entry& entry = record.entry();
     const auto hash = [](FileId directory, const std::string& name) {
@@ -29,18 +48,6 @@ class NewObjects {
     }
   }
 
-  // The records that make it and the directories above it. Empty if any of those has had another change, or
-  // has a name that something else may still have on the store.
-  [[nodiscard]] std::optional<std::vector<Seq>> making(FileId id) const {
-    std::vector<Seq> records;
-    for (; !unsettled_.contains(id); id = made_.at(id).second) {
-      if (!made_.contains(id)) return records;
-      records.push_back(made_.at(id).first);
-    }
-    return std::nullopt;
-  }
-
- private:
   // With its directory.
   std::unordered_map<FileId, std::pair<Seq, FileId>> made_;
   std::unordered_set<FileId> unsettled_;
@@ -58,14 +65,17 @@ bool only_grows(const Record& record, std::optional<uint64_t> stored_size) {
 
 Records select_logs(const Records& pending, Seq cut, const std::set<Seq>& lost, bool may_make,
                     const std::function<std::optional<uint64_t>(FileId)>& stored_size) {
-  NewObjects made;
+  // The backlog may be a whole checkpoint, so only the records that can matter are looked at.
+  std::unordered_set<FileId> candidates;
+  for (const Seq seq : pending.with(Records::Trait::kBackground))
+    candidates.insert(file_of(pending.at(seq).entry()));
+  const Records of_candidates = pending.select(candidates, {});
   std::unordered_set<FileId> others;
   std::map<FileId, std::vector<Seq>> lines;
   // Versions of a file that may yet prove to be a log.
   std::unordered_map<FileId, std::vector<Seq>> early;
-  for (const Record& record : pending.all()) {
+  for (const Record& record : of_candidates.all()) {
     const FileId id = id_of(record.entry());
-    made.note(record);
     if (record.kind() == Record::MAKE || others.contains(id)) continue;
     if (record.seq() > cut || lost.contains(record.seq()) ||
         (!record.background() && record.confirmed() && record.patch().size() > kLargestHeader) ||
@@ -76,14 +86,19 @@ Records select_logs(const Records& pending, Seq cut, const std::set<Seq>& lost, 
     early[id].push_back(record.seq());
     if (record.background()) std::ranges::copy(std::exchange(early[id], {}), std::back_inserter(lines[id]));
   }
-  std::set<Seq> selected;
+  std::vector<Seq> selected;
+  std::optional<NewObjects> made;
   for (const auto& [log, records] : lines) {
-    const auto first = stored_size(log) ? std::vector<Seq>() : may_make ? made.making(log) : std::nullopt;
-    if (!first) continue;
-    selected.insert(first->begin(), first->end());
-    selected.insert(records.begin(), records.end());
+    if (!stored_size(log)) {
+      if (!may_make) continue;
+      if (!made) made.emplace(pending, candidates);
+      const auto first = made->making(log);
+      if (!first) continue;
+      selected.insert(selected.end(), first->begin(), first->end());
+    }
+    selected.insert(selected.end(), records.begin(), records.end());
   }
-  return pending.select(std::vector(selected.begin(), selected.end()));
+  return pending.select(selected);
 }
 
 }  // namespace cistern::fs

@@ -18,8 +18,7 @@ std::optional<LookAhead::Changes> LookAhead::next(const Records& pending, Seq cu
   }
 
   if (files.empty()) return std::nullopt;
-  Records records = pending.select(
-      [&](const Records::Outline& record) { return record.is_directory || files.contains(record.file); });
+  Records records = pending.select(files, {Records::Trait::kOfDirectory});
   return Changes{std::move(files), std::move(records)};
 }
 

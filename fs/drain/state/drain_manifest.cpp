@@ -62,7 +62,7 @@ Task<> DrainManifest::store() {
       pending.size() > kMaxRecordsInManifest)
     co_return;
   const size_t uploads = staging_.staged_versions().size();
-  const std::tuple state{journal_.last_seq(), pending.unconfirmed().size(), uploads};
+  const std::tuple state{journal_.last_seq(), pending.with(Records::Trait::kUnconfirmed).size(), uploads};
   if (uploads == 0 || state == stored_) co_return;
   StoredManifest manifest;
   manifest.set_format(kFormat);

@@ -25,7 +25,7 @@ JournalPruner::JournalPruner(Term& term, Sequencer& sequencer, Journal& journal,
 }
 
 Seq JournalPruner::drained_seq() const {
-  const auto first = journal_.pending().first_where(std::not_fn(&Records::Outline::is_write));
+  const auto first = journal_.pending().first_other_than_write();
   return std::min(sequencer_.visible_seq(), first.value_or(UINT64_MAX) - 1);
 }
 

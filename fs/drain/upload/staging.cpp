@@ -46,12 +46,12 @@ Task<> Staging::take_over() {
       // Its attributes are checked again, since they were set after its last sync.
       hidden.clear_seq();
       const auto scaffold = scaffolds.find(parent_of(hidden));
-      versions_[hidden.content_seq()] = std::make_shared<Version>(
-          Version{.state = Version::State::kStaged,
-                  .file = id_of(hidden),
-                  .directory = parent_of(hidden),
-                  .scaffold = scaffold == scaffolds.end() ? nullptr : scaffold->second,
-                  .message = hidden.SerializeAsString()});
+      add(hidden.content_seq(), std::make_shared<Version>(Version{
+                                    .state = Version::State::kStaged,
+                                    .file = id_of(hidden),
+                                    .directory = parent_of(hidden),
+                                    .scaffold = scaffold == scaffolds.end() ? nullptr : scaffold->second,
+                                    .message = hidden.SerializeAsString()}));
     }
     return true;
   });
@@ -59,6 +59,20 @@ Task<> Staging::take_over() {
     stale_.suspect(parent_of(hidden));
     stale_.add(std::move(hidden));
   }
+}
+
+void Staging::add(Seq key, VersionPtr version) {
+  take(key);
+  keys_by_file_.emplace(version->file, key);
+  versions_.emplace(key, std::move(version));
+}
+
+Staging::VersionPtr Staging::take(Seq key) {
+  auto taken = versions_.extract(key);
+  if (!taken) return nullptr;
+  const auto [first, end] = keys_by_file_.equal_range(taken.mapped()->file);
+  keys_by_file_.erase(std::find_if(first, end, [&](const auto& item) { return item.second == key; }));
+  return std::move(taken.mapped());
 }
 
 Result<> Staging::note(const Entry& upload, Batch batch) {
@@ -79,8 +93,7 @@ Result<> Staging::restate(const Step& put, const Entry& staged) {
 }
 
 void Staging::forget(const Step& put, Batch& batch) {
-  if (const auto version = versions_.extract(key_of(put)))
-    erase_row(batch, upload_key(version.mapped()->staged()));
+  if (const VersionPtr version = take(key_of(put))) erase_row(batch, upload_key(version->staged()));
 }
 
 void Staging::note_vanished(const Entry& hidden) {
@@ -144,12 +157,12 @@ void Staging::enqueue(const Step& put, ScaffoldPtr scaffold) {
   *request.mutable_layout() = put.layout.to_stored();
   *request.mutable_attributes() = put.entry;
   request.set_is_log(put.background);
-  const VersionPtr& version = versions_[key_of(put)] =
-      std::make_shared<Version>(Version{.worker = best_uploader(request, cluster_),
-                                        .file = id_of(put.entry),
-                                        .bytes = put.layout.stored_bytes(),
-                                        .scaffold = std::move(scaffold),
-                                        .message = request.SerializeAsString()});
+  const auto version = std::make_shared<Version>(Version{.worker = best_uploader(request, cluster_),
+                                                         .file = id_of(put.entry),
+                                                         .bytes = put.layout.stored_bytes(),
+                                                         .scaffold = std::move(scaffold),
+                                                         .message = request.SerializeAsString()});
+  add(key_of(put), version);
   scheduler_.change_backlog(version->worker, static_cast<int64_t>(version->bytes));
   Queue& queue = queues_[version->worker];
   // The others may be waiting for the job's turn.
@@ -369,31 +382,38 @@ Task<> Staging::discard_unneeded(const Plan& plan, Seq cut, const std::unordered
   for (const Step& step : plan.steps) {
     if (step.kind == Step::Kind::kPut) needed.insert(key_of(step));
   }
-  const auto unneeded = [&](Seq seq, const Version& version) {
-    if (seq > cut || needed.contains(seq) || (only != nullptr && !only->contains(version.file))) return false;
-    const auto record = journal_.pending().find(seq);
-    return !record || !is_unconfirmed(*record) || !record->flushed();
+  std::vector<Seq> unneeded;
+  const auto look_at = [&](auto first, auto end) {
+    for (const auto& [file, seq] : std::ranges::subrange(first, end)) {
+      if (seq > cut || needed.contains(seq)) continue;
+      const auto record = journal_.pending().find(seq);
+      if (!record || !is_unconfirmed(*record) || !record->flushed()) unneeded.push_back(seq);
+    }
   };
-  co_await discard_if(unneeded);
+  if (only == nullptr) {
+    look_at(keys_by_file_.begin(), keys_by_file_.end());
+  } else {
+    for (const FileId file : *only) std::apply(look_at, keys_by_file_.equal_range(file));
+  }
+  co_await discard(std::move(unneeded));
 }
 
 Task<> Staging::discard_within(FileId directory) {
-  const auto within = [&](Seq, const Version& version) {
-    auto above = tree_.present(version.directory);
+  std::vector<Seq> within;
+  for (const auto& [seq, version] : versions_) {
+    auto above = tree_.present(version->directory);
     while (above && id_of(*above) != directory) above = tree_.present(parent_of(*above));
     // One that is under way or queued may yet choose it.
-    return above || version.state != Version::State::kStaged;
-  };
-  co_await discard_if(within);
+    if (above || version->state != Version::State::kStaged) within.push_back(seq);
+  }
+  co_await discard(std::move(within));
 }
 
-Task<> Staging::discard_if(std::function<bool(Seq, const Version&)> unneeded) {
+Task<> Staging::discard(std::vector<Seq> keys) {
   std::vector<VersionPtr> discarded;
-  std::erase_if(versions_, [&](const auto& item) {
-    if (!unneeded(item.first, *item.second)) return false;
-    discarded.push_back(item.second);
-    return true;
-  });
+  for (const Seq key : keys) {
+    if (VersionPtr version = take(key)) discarded.push_back(std::move(version));
+  }
   co_await stop(discarded);
   for (const VersionPtr& version : discarded) {
     if (version->state == Version::State::kStaged) stale_.add(version->staged());

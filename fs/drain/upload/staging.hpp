@@ -93,6 +93,9 @@ class Staging {
   };
 
   static Seq key_of(const Step& put) { return put.entry.content_seq(); }
+  void add(Seq key, VersionPtr version);
+  // Null if there is none.
+  VersionPtr take(Seq key);
   [[nodiscard]] bool is_to_start(const Step& step) const;
   void start_build(std::span<const Step> build);
   void enqueue(const Step& put, ScaffoldPtr scaffold);
@@ -104,7 +107,7 @@ class Staging {
   Async<> move(Version& version, DentryKey to);
   Async<> take_out_of_scaffold(Version& version);
   Async<> take_out_of_scaffolds(std::vector<VersionPtr> versions);
-  Task<> discard_if(std::function<bool(Seq, const Version&)> unneeded);
+  Task<> discard(std::vector<Seq> keys);
   Task<> stop(std::vector<VersionPtr> versions);
   Result<> note(const Entry& upload, Batch batch = {});
   Result<> note_staged(Version& version, const Entry& staged, Batch batch = {});
@@ -123,6 +126,7 @@ class Staging {
   Pacer& pacer_;
   AsyncCondVar changed_;
   std::map<Seq, VersionPtr> versions_;
+  std::multimap<FileId, Seq> keys_by_file_;
   std::map<Rank, Queue> queues_;
 };
 
