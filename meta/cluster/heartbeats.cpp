@@ -1,6 +1,12 @@
 #include "meta/cluster/heartbeats.hpp"
 
 namespace cistern::meta {
+namespace {
+
+// Several times what planning or retiring a record takes, during which the loop does nothing else.
+constexpr Duration kTimeForARecord = 50us;
+
+}  // namespace
 
 Heartbeats::Heartbeats(Cluster& cluster) : cluster_(cluster) {
   cluster.rpc().serve(this, &Heartbeats::on_heartbeat);
@@ -58,13 +64,17 @@ Task<> Heartbeats::beat(Member holder) {
   Heartbeat heartbeat;
   *heartbeat.mutable_member() = cluster_.process();
   heartbeat.set_epoch(cluster_.epoch().number());
+  heartbeat.set_holder_timeout(cluster_.holder_timeout() / 1ns);
   const Instant asked = Clock::now();
   const auto reply =
       co_await cluster_.rpc().call<HeartbeatReply>(holder.address(), heartbeat, cluster_.peer_timeout());
   // A connection that has been stuck is slow to come back, and calls on it would wait for ever.
   if (failed_with(reply, ErrorKind::kNoAnswer)) cluster_.rpc().hang_up(holder.address());
   if (!reply) co_return;
-  if (holder.rank() == cluster_.epoch().sequencer()) unanswered_since_.reset();
+  if (holder.rank() == cluster_.epoch().sequencer()) {
+    unanswered_since_.reset();
+    cluster_.set_backlog_time(reply->holder_timeout() * 1ns);
+  }
   cluster_.adopt(reply->update());
   if (reply->granted() && heartbeat.epoch() == cluster_.epoch().number()) cluster_.renew_lease(asked);
 }
@@ -75,7 +85,9 @@ Async<HeartbeatReply> Heartbeats::on_heartbeat(const Heartbeat& heartbeat) {
   const Member* const member = cluster_.member(rank);
   HeartbeatReply reply;
   *reply.mutable_update() = cluster_.update_from(heartbeat.epoch());
+  reply.set_holder_timeout(cluster_.holder_timeout() / 1ns);
   if (member == nullptr || !same_process(*member, heartbeat.member()) || silent_) co_return reply;
+  if (raw(rank) == epoch.sequencer()) cluster_.set_backlog_time(heartbeat.holder_timeout() * 1ns);
   heard_[rank] = Clock::now();
   const bool may_grant = cluster_.is_sequencer() ? cluster_.has_lease()
                                                  : cluster_.is_follower() && raw(rank) == epoch.sequencer();
@@ -92,7 +104,16 @@ Duration Heartbeats::silence_of(Rank rank) const {
 
 bool Heartbeats::is_lost(Rank rank) const {
   const int turn = (in_minority_ ? 2 : 0) + (cluster_.is_sequencer() ? 0 : 1);
-  return silence_of(rank) > cluster_.peer_timeout() + turn * interval() * 3 / 2;
+  const Duration timeout =
+      holds_journal(cluster_.epoch(), raw(rank)) ? cluster_.holder_timeout() : cluster_.peer_timeout();
+  return silence_of(rank) > timeout + turn * interval() * 3 / 2;
+}
+
+void Heartbeats::note_backlog(size_t records) {
+  const Duration time = kTimeForARecord * static_cast<int64_t>(records);
+  if (time < cluster_.holder_timeout() && Clock::now() < timeout_held_until_) return;
+  cluster_.set_backlog_time(time);
+  timeout_held_until_ = Clock::now() + time;
 }
 
 }  // namespace cistern::meta

@@ -23,6 +23,9 @@ class Heartbeats {
   // say so.
   [[nodiscard]] bool is_lost(Rank rank) const;
 
+  // On the sequencer: how many records have yet to drain.
+  void note_backlog(size_t records);
+
   // It gets no further lease in this epoch.
   void revoke_lease(Rank rank) { revoked_.insert(rank); }
   [[nodiscard]] bool is_revoked(Rank rank) const { return revoked_.contains(rank); }
@@ -39,6 +42,8 @@ class Heartbeats {
   // Silence from before this says nothing about the others.
   Instant listening_since_;
   Instant last_beat_;
+  // The holder timeout does not shrink before then, since work on a burst goes on after its records are gone.
+  Instant timeout_held_until_;
   // The first heartbeat that the sequencer has yet to answer.
   std::optional<Instant> unanswered_since_;
   bool in_minority_ = false;

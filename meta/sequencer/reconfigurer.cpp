@@ -30,6 +30,7 @@ Reconfigurer::Reconfigurer(Term& term, Heartbeats& heartbeats, const Rejoiner& r
 Task<> Reconfigurer::run() {
   while (term_.is_active()) {
     const uint64_t epoch = cluster_.epoch().number();
+    heartbeats_.note_backlog(journal_.pending().size());
     if (membership_.is_running()) co_await reconfigure();
     const Duration pause = leavers_.empty() ? heartbeats_.interval() / 4 : 10ms;
     if (cluster_.epoch().number() == epoch) co_await cluster_.epoch_changed().wait(pause);

@@ -6,6 +6,7 @@ import fcntl
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -84,6 +85,25 @@ def test_a_sequencer_that_comes_back_from_a_stop_starts_no_stale_call(start, sto
     a.await_members(2)
     assert snapshot(store.disk) == settled
     assert store.counts()["changes"] == changes
+
+
+@pytest.mark.slow
+def test_a_sequencer_with_a_long_backlog_is_given_longer_before_it_counts_as_lost(start, store):
+    a, b, c = start(3, "--peer-timeout", 1)
+    (a / "tree").mkdir()
+    with store.paused():
+        # These give it 3.5 s.
+        for change in range(70_000):
+            os.utime(a / "tree", (change, change))
+        time.sleep(1)
+        with a.stopped():
+            time.sleep(2)
+        (c / "tree/file").write_bytes(b"data")
+        assert not any("epoch 2" in node.log() for node in (a, b, c))
+    a.crash(wipe=True)
+    c.drain()
+    assert (store.disk / "tree/file").read_bytes() == b"data"
+    assert c.status()["lost_ranks"] == [0]
 
 
 def test_a_lock_that_was_lost_with_the_node_fails_its_writer(start, store):
