@@ -88,8 +88,9 @@ def test_a_sequencer_that_comes_back_from_a_stop_starts_no_stale_call(start, sto
 
 
 @pytest.mark.slow
+@pytest.mark.deadline(400)
 def test_a_sequencer_with_a_long_backlog_is_given_longer_before_it_counts_as_lost(start, store):
-    a, b, c = start(3, "--peer-timeout", 1)
+    a, b, c = start(3, "--peer-timeout", 1, apart=True)
     (a / "tree").mkdir()
     with store.paused():
         # These give it 3.5 s.
