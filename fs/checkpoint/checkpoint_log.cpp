@@ -90,7 +90,7 @@ void CheckpointLog::note_published(const std::function<bool(Seq, Seq)>& have_dra
 
 void CheckpointLog::go_by(const PeriodEstimate& estimate) {
   pause_ = std::clamp<Duration>(2s, estimate.period / 20, estimate.period / 4);
-  usual_bytes_ = estimate.bytes;
+  estimate_ = estimate;
   least_bytes_ = estimate.bytes / PeriodDetector::kMaxDwarfing;
 }
 
@@ -130,8 +130,10 @@ CheckpointLog::Size CheckpointLog::expected_size() const {
   const std::vector<Checkpoint> recent = latest(3);
   if (recent.empty()) return {};
   const Checkpoint& smallest = *std::ranges::min_element(recent, {}, &Checkpoint::bytes);
+  Size size{smallest.bytes, smallest.bytes_by_rank};
   // Bursts with very short pauses between them are one part here.
-  Size size{std::min(smallest.bytes, usual_bytes_), smallest.bytes_by_rank};
+  if (!estimate_ || smallest.stall() <= estimate_->period / 2) return size;
+  size.bytes = std::min(size.bytes, estimate_->bytes);
   const double share = static_cast<double>(size.bytes) / static_cast<double>(smallest.bytes);
   for (auto& [rank, bytes] : size.bytes_by_rank)
     bytes = static_cast<uint64_t>(share * static_cast<double>(bytes));

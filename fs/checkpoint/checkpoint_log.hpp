@@ -90,7 +90,7 @@ class CheckpointLog {
   uint64_t forgotten_ = 0;
   Duration pause_ = 2s;
   uint64_t least_bytes_ = kMinBytes;
-  uint64_t usual_bytes_ = UINT64_MAX;
+  std::optional<PeriodEstimate> estimate_;
 };
 
 }  // namespace cistern::fs

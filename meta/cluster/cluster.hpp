@@ -25,13 +25,12 @@ class Cluster {
   [[nodiscard]] Rank self() const { return Rank{self_.rank()}; }
   [[nodiscard]] const Member& process() const { return self_; }
   [[nodiscard]] Duration peer_timeout() const { return peer_timeout_; }
-  // The silence after which a holder of the journal counts as lost. Its work on a long backlog may take more
-  // than a peer timeout, and a successor's would take as long.
-  [[nodiscard]] Duration holder_timeout() const { return std::max(peer_timeout_, backlog_time_.load()); }
-  // The sequencer says how long that work may take.
-  void set_backlog_time(Duration time) { backlog_time_ = time; }
+  // The silence after which a node counts as lost. The sequencer raises it above the peer timeout while its
+  // work on a long backlog may block it for longer, since a successor's would too.
+  [[nodiscard]] Duration loss_timeout() const { return loss_timeout_; }
+  void set_loss_timeout(Duration timeout) { loss_timeout_ = std::max(peer_timeout_, timeout); }
   // Long enough for two failures to be got over, one after the other.
-  [[nodiscard]] Duration failover_timeout() const { return 3 * holder_timeout() + 5s; }
+  [[nodiscard]] Duration failover_timeout() const { return 3 * loss_timeout() + 5s; }
 
   [[nodiscard]] const Epoch& epoch() const { return epoch_; }
   // Null if there is none.
@@ -163,7 +162,7 @@ class Cluster {
   Alerts& alerts_;
   Member self_;
   Duration peer_timeout_;
-  std::atomic<Duration> backlog_time_{};
+  std::atomic<Duration> loss_timeout_ = peer_timeout_;
   Detours detours_;
   Epoch epoch_;
   // Only while this node holds the journal.

@@ -15,6 +15,7 @@ Heartbeats::Heartbeats(Cluster& cluster) : cluster_(cluster) {
 
 void Heartbeats::start_epoch(const Epoch& before) {
   revoked_.clear();
+  followers_timeout_ = {};
   // An earlier sequencer may have granted leases until just now.
   if (cluster_.epoch().term() != before.term() || !holds_journal(before, raw(cluster_.self())))
     listening_since_ = last_beat_ = Clock::now();
@@ -64,7 +65,7 @@ Task<> Heartbeats::beat(Member holder) {
   Heartbeat heartbeat;
   *heartbeat.mutable_member() = cluster_.process();
   heartbeat.set_epoch(cluster_.epoch().number());
-  heartbeat.set_holder_timeout(cluster_.holder_timeout() / 1ns);
+  heartbeat.set_loss_timeout(cluster_.loss_timeout() / 1ns);
   const Instant asked = Clock::now();
   const auto reply =
       co_await cluster_.rpc().call<HeartbeatReply>(holder.address(), heartbeat, cluster_.peer_timeout());
@@ -73,7 +74,7 @@ Task<> Heartbeats::beat(Member holder) {
   if (!reply) co_return;
   if (holder.rank() == cluster_.epoch().sequencer()) {
     unanswered_since_.reset();
-    cluster_.set_backlog_time(reply->holder_timeout() * 1ns);
+    cluster_.set_loss_timeout(reply->loss_timeout() * 1ns);
   }
   cluster_.adopt(reply->update());
   if (reply->granted() && heartbeat.epoch() == cluster_.epoch().number()) cluster_.renew_lease(asked);
@@ -85,9 +86,11 @@ Async<HeartbeatReply> Heartbeats::on_heartbeat(const Heartbeat& heartbeat) {
   const Member* const member = cluster_.member(rank);
   HeartbeatReply reply;
   *reply.mutable_update() = cluster_.update_from(heartbeat.epoch());
-  reply.set_holder_timeout(cluster_.holder_timeout() / 1ns);
+  reply.set_loss_timeout(cluster_.loss_timeout() / 1ns);
   if (member == nullptr || !same_process(*member, heartbeat.member()) || silent_) co_return reply;
-  if (raw(rank) == epoch.sequencer()) cluster_.set_backlog_time(heartbeat.holder_timeout() * 1ns);
+  if (raw(rank) == epoch.sequencer()) cluster_.set_loss_timeout(heartbeat.loss_timeout() * 1ns);
+  if (epoch.has_follower() && raw(rank) == epoch.follower())
+    followers_timeout_ = heartbeat.loss_timeout() * 1ns;
   heard_[rank] = Clock::now();
   const bool may_grant = cluster_.is_sequencer() ? cluster_.has_lease()
                                                  : cluster_.is_follower() && raw(rank) == epoch.sequencer();
@@ -104,16 +107,18 @@ Duration Heartbeats::silence_of(Rank rank) const {
 
 bool Heartbeats::is_lost(Rank rank) const {
   const int turn = (in_minority_ ? 2 : 0) + (cluster_.is_sequencer() ? 0 : 1);
-  const Duration timeout =
-      holds_journal(cluster_.epoch(), raw(rank)) ? cluster_.holder_timeout() : cluster_.peer_timeout();
+  // Their turns hold only if both go by the same one.
+  const Duration timeout = std::max(cluster_.loss_timeout(), followers_timeout_);
   return silence_of(rank) > timeout + turn * interval() * 3 / 2;
 }
 
 void Heartbeats::note_backlog(size_t records) {
-  const Duration time = kTimeForARecord * static_cast<int64_t>(records);
-  if (time < cluster_.holder_timeout() && Clock::now() < timeout_held_until_) return;
-  cluster_.set_backlog_time(time);
-  timeout_held_until_ = Clock::now() + time;
+  if (Clock::now() >= span_ends_) {
+    earlier_backlog_ = std::exchange(backlog_, 0);
+    span_ends_ = Clock::now() + cluster_.loss_timeout();
+  }
+  backlog_ = std::max(backlog_, records);
+  cluster_.set_loss_timeout(kTimeForARecord * static_cast<int64_t>(std::max(backlog_, earlier_backlog_)));
 }
 
 }  // namespace cistern::meta

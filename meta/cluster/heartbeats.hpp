@@ -42,8 +42,13 @@ class Heartbeats {
   // Silence from before this says nothing about the others.
   Instant listening_since_;
   Instant last_beat_;
-  // The holder timeout does not shrink before then, since work on a burst goes on after its records are gone.
-  Instant timeout_held_until_;
+  // The longest backlog in this span of a loss timeout, and in the last. Work on a burst goes on after its
+  // records are gone.
+  size_t backlog_ = 0;
+  size_t earlier_backlog_ = 0;
+  Instant span_ends_;
+  // The loss timeout that the follower last said it has.
+  Duration followers_timeout_{};
   // The first heartbeat that the sequencer has yet to answer.
   std::optional<Instant> unanswered_since_;
   bool in_minority_ = false;

@@ -33,12 +33,15 @@ std::optional<Seq> Records::first_other_than_write() const {
 }
 
 void Records::put(const Record& record) {
-  const bool is_write = record.kind() == Record::WRITE;
-  insert(record.seq(), {.bytes = record.SerializeAsString(),
-                        .file = file_of(record.entry()),
-                        .traits = {is_directory(record.entry()), is_unconfirmed(record), record.background(),
-                                   !is_write && record.kind() != Record::MAKE},
-                        .is_write = is_write});
+  Packed packed{.bytes = record.SerializeAsString(),
+                .file = file_of(record.entry()),
+                .is_write = record.kind() == Record::WRITE};
+  const auto has = [&](Trait trait) -> bool& { return packed.traits.at(std::to_underlying(trait)); };
+  has(Trait::kOfDirectory) = is_directory(record.entry());
+  has(Trait::kUnconfirmed) = is_unconfirmed(record);
+  has(Trait::kBackground) = record.background();
+  has(Trait::kOtherChange) = !packed.is_write && record.kind() != Record::MAKE;
+  insert(record.seq(), std::move(packed));
 }
 
 void Records::insert(Seq seq, Packed packed) {

@@ -26,7 +26,8 @@ class Records {
     kUnconfirmed,
     kBackground,
     // It is neither a MAKE nor a WRITE.
-    kAltersName,
+    kOtherChange,
+    kCount,
   };
 
   [[nodiscard]] bool empty() const { return packed_.empty(); }
@@ -63,7 +64,7 @@ class Records {
   void erase(Seq seq);
 
  private:
-  static constexpr size_t kTraits = 4;
+  static constexpr size_t kTraits = std::to_underlying(Trait::kCount);
 
   struct Packed {
     std::string bytes;

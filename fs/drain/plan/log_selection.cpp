@@ -17,7 +17,7 @@ class NewObjects {
   // It can tell of `files`.
   NewObjects(const Records& pending, const std::unordered_set<FileId>& files) {
     const Records relevant =
-        pending.select(files, {Records::Trait::kOfDirectory, Records::Trait::kAltersName});
+        pending.select(files, {Records::Trait::kOfDirectory, Records::Trait::kOtherChange});
     for (const Record& record : relevant.all()) note(record);
   }
 

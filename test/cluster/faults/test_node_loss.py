@@ -89,8 +89,8 @@ def test_a_sequencer_that_comes_back_from_a_stop_starts_no_stale_call(start, sto
 
 @pytest.mark.slow
 @pytest.mark.deadline(400)
-def test_a_sequencer_with_a_long_backlog_is_given_longer_before_it_counts_as_lost(start, store):
-    a, b, c = start(3, "--peer-timeout", 1, apart=True)
+def test_a_sequencer_with_a_long_backlog_is_given_longer_but_still_yields_to_the_majority(hosts, start, store):
+    a, b, c = start(3, "--peer-timeout", 1, apart=True, hosts=hosts.add(3))
     (a / "tree").mkdir()
     with store.paused():
         # These give it 3.5 s.
@@ -101,10 +101,11 @@ def test_a_sequencer_with_a_long_backlog_is_given_longer_before_it_counts_as_los
             time.sleep(2)
         (c / "tree/file").write_bytes(b"data")
         assert not any("epoch 2" in node.log() for node in (a, b, c))
-    a.crash(wipe=True)
+        with hosts.cut_off(0):
+            wait_for(lambda: "epoch 2" in c.log(), "the next epoch")
+            assert "epoch 2: 2 members, sequencer 1" in c.log()
     c.drain()
     assert (store.disk / "tree/file").read_bytes() == b"data"
-    assert c.status()["lost_ranks"] == [0]
 
 
 def test_a_lock_that_was_lost_with_the_node_fails_its_writer(start, store):

@@ -90,6 +90,14 @@ TEST_CASE("no more is expected of the next checkpoint than one burst of the peri
   CHECK(size.bytes_by_rank.at(Rank{0}) >= kShardBytes - 1);
 }
 
+TEST_CASE("more is expected once three checkpoints have been larger") {
+  Saver saver;
+  saver.log.go_by({.period = 60s, .bytes = kShardBytes});
+  for (int step = 0; step < 9; ++step)
+    saver.write(60 * step, 60 * step + 1, (step < 6 ? 1 : 4) * kShardBytes);
+  CHECK(saver.log.expected_size().bytes == 4 * kShardBytes);
+}
+
 TEST_CASE("a file that follows a checkpoint, or a small one between two, makes none late") {
   Saver saver;
   saver.log.go_by({.period = 30min, .bytes = kShardBytes});

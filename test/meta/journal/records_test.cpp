@@ -38,7 +38,7 @@ TEST_CASE("records are found by file and trait as a look at each would find them
     REQUIRE(numbers_of(records.unconfirmed()) == numbers_of(records, is_unconfirmed));
     REQUIRE(std::vector(records.with(kBackground).begin(), records.with(kBackground).end()) ==
             numbers_of(records, &Record::background));
-    REQUIRE(numbers_of(records.select({file}, {kOfDirectory, kAltersName})) ==
+    REQUIRE(numbers_of(records.select({file}, {kOfDirectory, kOtherChange})) ==
             numbers_of(records, [&](const Record& one) {
               return is_of_file(one) || is_directory(one.entry()) ||
                      (one.kind() != Record::MAKE && one.kind() != Record::WRITE);
