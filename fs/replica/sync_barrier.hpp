@@ -18,7 +18,8 @@ class SyncBarrier {
  private:
   Async<JobSynced> on_sync(const SyncJob& request);
   // Returns whether all that any member holds of the records up to `upto` is on a disk.
-  Async<bool> sync_data(Seq upto);
+  // `attempted` gets the records that it asked a node to sync.
+  Async<bool> sync_data(Seq upto, std::set<Seq>& attempted);
 
   Term& term_;
   Sequencer& sequencer_;
