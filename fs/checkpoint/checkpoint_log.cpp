@@ -91,13 +91,12 @@ void CheckpointLog::note_published(const std::function<bool(Seq, Seq)>& have_dra
 void CheckpointLog::go_by(const PeriodEstimate& estimate) {
   pause_ = std::clamp<Duration>(2s, estimate.period / 20, estimate.period / 4);
   estimate_ = estimate;
-  least_bytes_ = estimate.bytes / PeriodDetector::kMaxDwarfing;
 }
 
 bool CheckpointLog::is_minor(size_t first_part, size_t end) const {
   uint64_t bytes = 0;
   for (size_t part = first_part; part < end; ++part) bytes += parts_[part].bytes;
-  return bytes < least_bytes_;
+  return bytes < (estimate_ ? estimate_->bytes / PeriodDetector::kMaxDwarfing : kMinBytes);
 }
 
 size_t CheckpointLog::start_of(size_t end) const {

@@ -89,7 +89,6 @@ class CheckpointLog {
   Checkpoint candidate_;
   uint64_t forgotten_ = 0;
   Duration pause_ = 2s;
-  uint64_t least_bytes_ = kMinBytes;
   std::optional<PeriodEstimate> estimate_;
 };
 

@@ -116,15 +116,21 @@ def test_space_is_freed_before_the_next_burst(start):
     wait_for(lambda: all(free(node) >= 16 * MIB for node in job), "room for a shard and a copy", 8)
 
 
+def save_beside(data, start, period, times):
+    """The first node caches `data`, and has room beside it for two of its shards. Returns it and the saver."""
+    job = a, _ = start(2, "--copies", 1, "--read-source", "peers", cache="32M")
+    data.read(a)
+    saver = Saver(job, period, 6 * MIB)
+    for _ in range(times):
+        saver.save()
+        a.drain()
+    return a, saver
+
+
 @pytest.mark.slow
 def test_no_room_is_made_for_a_burst_that_has_come_early(start, store):
     data = Dataset(store.disk, "data", 150, 110 * 1024)
-    job = a, _ = start(2, "--copies", 1, "--read-source", "peers", cache="32M")
-    data.read(a)
-    saver = Saver(job, 3, 6 * MIB)
-    for _ in range(4):
-        saver.save()
-        a.drain()
+    a, saver = save_beside(data, start, period=3, times=4)
     with open(a / "early", "wb", buffering=0) as file:
         file.write(saver.content)
         time.sleep(max(0, saver.due - time.monotonic()))
@@ -153,12 +159,7 @@ def test_one_large_checkpoint_does_not_have_as_much_room_made_for_the_next(start
 @pytest.mark.slow
 def test_checkpoints_in_quick_succession_have_room_made_for_one_and_not_for_all(start, store):
     data = Dataset(store.disk, "data", 150, 100 * 1024)
-    job = a, _ = start(2, "--copies", 1, "--read-source", "peers", cache="32M")
-    data.read(a)
-    saver = Saver(job, 0.16, 6 * MIB)
-    for _ in range(12):
-        saver.save()
-        a.drain()
+    a, _ = save_beside(data, start, period=0.16, times=12)
     assert data.held(a, data.names) == len(data.names)
 
 
