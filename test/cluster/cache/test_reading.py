@@ -228,15 +228,20 @@ def test_a_cache_file_that_was_cut_short_is_an_error_and_not_the_end_of_the_file
 
 @pytest.mark.parametrize("how", ["read", "map"])
 def test_a_large_file_that_is_read_twice_comes_from_memory_the_second_time(start, store, how):
-    def read():
-        with open(node / "file", "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+    def read(name):
+        with open(node / name, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
             assert (file.read() if how == "read" else mapped[:]) == data
         return node.read_bytes("local")
 
+    def is_read_once(name):
+        (store.disk / name).write_bytes(data)
+        node.refresh()
+        return read(name) == read(name)
+
     data = blob(0, 40 * MIB)
-    (store.disk / "file").write_bytes(data)
     (node,) = start(1, "--no-passthrough")
-    assert read() == read()
+    # A kernel may reclaim pages at any time, even with memory to spare.
+    assert any(is_read_once(f"file{attempt}") for attempt in range(5))
 
 
 def test_a_mapping_of_a_file_that_the_job_wrote_sees_what_another_mapping_stores(start):

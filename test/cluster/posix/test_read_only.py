@@ -3,7 +3,7 @@
 import fcntl
 import os
 import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -24,11 +24,20 @@ def test_files_that_have_been_read_are_read_again_without_the_daemon(start, stor
     node, _ = start(2, *READ_ONLY, "--recheck", 600, *kernel)
     assert QUIET in node.status()["passthrough_reason"]
     assert node.status()["read_only"] and "read-only" in cistern("status", node.path).stdout
-    script = f"import os; assert len(os.read(os.open('{node / 'sample'}', os.O_RDONLY), 100_000)) == 100_000"
-    for _ in range(2):
-        assert (node / "sample").read_bytes() == blob(0, 100_000)
-    with node.stopped():
-        subprocess.run([sys.executable, "-c", script], check=True, timeout=20)
+
+    def read():
+        descriptor = os.open(node / "sample", os.O_RDONLY)
+        data = os.read(descriptor, 100_000)
+        os.close(descriptor)
+        return data
+
+    def is_read_without_the_daemon():
+        assert read() == read() == blob(0, 100_000)
+        with ThreadPoolExecutor(1) as pool, node.stopped():
+            return [again.result() for again in wait([pool.submit(read)], 2).done] == [blob(0, 100_000)]
+
+    # A kernel may reclaim pages at any time, even with memory to spare.
+    assert any(is_read_without_the_daemon() for _ in range(3))
     with pytest.raises(OSError, match="Read-only"):
         (node / "sample").write_bytes(b"")
 
