@@ -1,5 +1,7 @@
 #include "fs/drain/drain_reporter.hpp"
 
+#include <boost/unordered/unordered_flat_set.hpp>
+
 #include "fs/drain/state/name_list.hpp"
 
 namespace cistern::fs {
@@ -68,12 +70,13 @@ DrainStatus DrainReporter::survey_backlog() const {
   uint64_t bytes = 0;
   uint64_t files = 0;
   bool has_saves = false;
-  for (const Record& record : journal_.pending().all()) {
-    bytes += stored_bytes(record.patch());
-    files += record.kind() == Record::WRITE && record.confirmed() ? 1 : 0;
-    has_saves = has_saves || (record.kind() == Record::WRITE && record.confirmed() && !record.background());
-    if (!state.has_complete_until() && (!is_unconfirmed(record) || record.flushed()))
-      state.set_complete_until(record.time());
+  for (const Records::Outline& record : journal_.pending().outlines()) {
+    const bool is_write = record.kind == Record::WRITE;
+    bytes += record.bytes;
+    files += is_write && record.confirmed ? 1 : 0;
+    has_saves = has_saves || (is_write && record.confirmed && !record.background);
+    if (!state.has_complete_until() && (!is_write || record.confirmed || record.flushed))
+      state.set_complete_until(journal_.pending().at(record.seq).time());
   }
   state.set_pending_records(journal_.pending().size());
   state.set_pending_bytes(bytes);
@@ -109,19 +112,18 @@ DrainStatus DrainReporter::survey_backlog() const {
 
 void DrainReporter::add_paths(DrainStatus& state) const {
   // Not those that the job has made and deleted since.
-  std::set<FileId> made;
-  std::set<FileId> seen;
-  for (const Record& record : journal_.pending().all()) {
-    if (record.kind() == Record::MAKE) made.insert(id_of(record.entry()));
-    if (made.contains(FileId{record.loser()}) && !record.entry().linked())
-      seen.insert(FileId{record.loser()});
+  boost::unordered_flat_set<FileId> made;
+  boost::unordered_flat_set<FileId> seen;
+  for (const Records::Outline& record : journal_.pending().outlines()) {
+    if (record.kind == Record::MAKE) made.insert(record.id);
+    if (made.contains(record.loser) && !record.linked) seen.insert(record.loser);
   }
   const size_t transient = seen.size();
-  for (const Record& record : journal_.pending().all()) {
-    if (record.background()) continue;
-    (*state.mutable_bytes_by_rank())[record.origin()] += stored_bytes(record.patch());
-    if (seen.insert(id_of(record.entry())).second && state.first_paths_size() < kMaxPathsInReport)
-      state.add_first_paths(journal_.describe(id_of(record.entry())));
+  for (const Records::Outline& record : journal_.pending().outlines()) {
+    if (record.background) continue;
+    (*state.mutable_bytes_by_rank())[record.origin] += record.bytes;
+    if (seen.insert(record.id).second && state.first_paths_size() < kMaxPathsInReport)
+      state.add_first_paths(journal_.describe(record.id));
   }
   state.set_paths(seen.size() - transient);
 }

@@ -180,11 +180,12 @@ Seq ReplicaMap::last_depending_on(Rank rank, bool own_too) const {
 std::map<Rank, uint64_t> ReplicaMap::unprotected_bytes(Seq after) const {
   const size_t asked = cluster_.epoch().config().copies();
   std::map<Rank, uint64_t> by_origin;
-  for (const Record& record : journal_.pending().after(after)) {
-    const Seq seq = record.seq();
-    uint64_t bytes = seq > noted_ && asked > 1 ? stored_bytes(record.patch()) : 0;
-    if (sets_.contains(seq) && sets_.at(seq).holders.size() < asked) bytes += sets_.at(seq).bytes;
-    if (bytes > 0) by_origin[Rank{record.origin()}] += bytes;
+  for (const Records::Outline& record : journal_.pending().outlines_after(after)) {
+    uint64_t bytes = record.seq > noted_ && asked > 1 ? record.bytes : 0;
+    if (const auto known = sets_.find(record.seq);
+        known != sets_.end() && known->second.holders.size() < asked)
+      bytes += known->second.bytes;
+    if (bytes > 0) by_origin[Rank{record.origin}] += bytes;
   }
   return by_origin;
 }
@@ -209,8 +210,7 @@ bool ReplicaMap::any_of_file(FileId file, const std::function<bool(Seq, const Re
 
 bool ReplicaMap::is_protected(FileId file, size_t copies) const {
   if (!journal_.is_draining(file)) return true;
-  const auto is_its_own = [&](const Record& record) { return file_of(record.entry()) == file; };
-  return std::ranges::none_of(journal_.pending().after(noted_), is_its_own) &&
+  return std::ranges::count(journal_.pending().outlines_after(noted_), file, &Records::Outline::file) == 0 &&
          !any_of_file(file,
                       [&](Seq, const ReplicaSet& replicas) { return replicas.holders.size() < copies; });
 }

@@ -97,7 +97,8 @@ class ReplicaMap {
   [[nodiscard]] bool any_of_file(FileId file, const std::function<bool(Seq, const ReplicaSet&)>& test) const;
   // Of the records whose bytes no holder is known to have on its disk. A writer comes before its partners.
   std::multimap<Seq, Holding> unsynced();
-  [[nodiscard]] bool is_unsynced(Seq seq) const { return unsynced_.contains(seq); }
+  // Those records, also the ones that have no holder.
+  [[nodiscard]] const std::set<Seq>& unsynced_records() const { return unsynced_; }
 
  private:
   struct ChecksummedBlock {

@@ -18,15 +18,14 @@ class SyncBarrier {
  private:
   Async<JobSynced> on_sync(const SyncJob& request);
   // Returns whether all that any member holds of the records up to `upto` is on a disk.
-  // `attempted` gets the records that it asked a node to sync.
-  Async<bool> sync_data(Seq upto, std::set<Seq>& attempted);
+  Async<bool> sync_data(Seq upto);
 
   Term& term_;
   Sequencer& sequencer_;
   Journal& journal_;
   ReplicaMap& replicas_;
   ReplicaTracker& tracker_;
-  // Callers that wait meanwhile share the next round of messages.
+  // Callers that wait meanwhile share the next round of messages, and note their positions in order.
   Semaphore turn_;
 };
 

@@ -50,9 +50,7 @@ void Journal::load() {
   unreplicated_.clear();
   has_copies_ = has_rows(table::kCopied);
   database_.scan({table::kRecord}, {}, [&](std::string_view, std::string_view value) {
-    const auto record = parse_row<Record>(value);
-    count_draining(record, 1);
-    pending_.put(record);
+    count_draining(pending_.put(parse_row<Record>(value)), 1);
     return true;
   });
 }
@@ -63,17 +61,24 @@ std::optional<Seq> Journal::synced_seq() const {
   });
 }
 
-Result<> Journal::note_synced(Seq seq) {
-  if (seq <= synced_seq().value_or(0)) return {};
+Result<> Journal::note_synced(Seq upto, const std::set<Seq>& missed) {
+  const Seq before = synced_seq().value_or(0);
+  if (upto <= before) return {};
+  for (const Seq seq : std::ranges::subrange(missed.upper_bound(before), missed.upper_bound(upto))) {
+    auto record = pending_.find(seq);
+    if (!record) continue;
+    record->set_synced_before(before);
+    TRY(replace(*record));
+  }
   Confirm synced;
-  synced.set_seq(seq);
+  synced.set_seq(upto);
   Batch batch;
   put_row(batch, row_key(table::kSyncedSeq, 0), synced);
   return write(std::move(batch));
 }
 
-void Journal::count_draining(const Record& record, int change) {
-  for (const FileId id : {file_of(record.entry()), FileId{record.loser()}}) {
+void Journal::count_draining(const Records::Outline& record, int change) {
+  for (const FileId id : {record.file, record.loser}) {
     draining_[id] += change;
     INVARIANT(draining_[id] >= 0);
     if (draining_[id] == 0) draining_.erase(id);
@@ -295,10 +300,7 @@ Result<> Journal::append(const Mutation& mutation, Batch batch) {
   TRY(write(std::move(batch)));
   last_seq_ = mutation.seq;
   forget(mutation.cancels);
-  if (mutation.record) {
-    pending_.put(*mutation.record);
-    count_draining(*mutation.record, 1);
-  }
+  if (mutation.record) count_draining(pending_.put(*mutation.record), 1);
   return {};
 }
 
@@ -357,8 +359,7 @@ Result<> Journal::retire(std::span<const Seq> records, const Batch& batch) {
 
 void Journal::forget(std::span<const Seq> records) {
   for (const Seq seq : records) {
-    if (const auto record = pending_.find(seq)) count_draining(*record, -1);
-    pending_.erase(seq);
+    if (const auto erased = pending_.erase(seq)) count_draining(*erased, -1);
   }
 }
 

@@ -46,7 +46,8 @@ class Journal {
   [[nodiscard]] Seq stored_last_seq() const;
   // The last record that an `fsync` has covered. Empty in a journal from before that was noted.
   [[nodiscard]] std::optional<Seq> synced_seq() const;
-  Result<> note_synced(Seq seq);
+  // `missed` are the records whose bytes are on no disk.
+  Result<> note_synced(Seq upto, const std::set<Seq>& missed);
   [[nodiscard]] const Records& pending() const { return pending_; }
   // How many names this daemon has seen lose their object.
   [[nodiscard]] uint64_t displacements() const { return displacements_; }
@@ -128,7 +129,7 @@ class Journal {
   void keep_for_follower(const Batch& batch);
   void forget(std::span<const Seq> records);
   Result<> replace(const Record& record);
-  void count_draining(const Record& record, int change);
+  void count_draining(const Records::Outline& record, int change);
 
   Database database_;
   Seq last_seq_ = 0;

@@ -1,5 +1,7 @@
 #include "meta/journal/records.hpp"
 
+#include "meta/model/layout.hpp"
+
 namespace cistern::meta {
 
 std::optional<Record> Records::find(Seq seq) const {
@@ -10,7 +12,7 @@ std::optional<Record> Records::find(Seq seq) const {
 Records Records::select(std::span<const Seq> numbers) const {
   Records selected;
   for (const Seq seq : numbers) {
-    if (const auto found = packed_.find(seq); found != packed_.end()) selected.insert(seq, found->second);
+    if (const auto found = packed_.find(seq); found != packed_.end()) selected.insert(found->second);
   }
   return selected;
 }
@@ -26,28 +28,40 @@ Records Records::select(const std::unordered_set<FileId>& files, std::initialize
 }
 
 std::optional<Seq> Records::first_other_than_write() const {
-  for (const auto& [seq, packed] : packed_) {
-    if (!packed.is_write) return seq;
+  for (const Outline& record : outlines()) {
+    if (record.kind != Record::WRITE) return record.seq;
   }
   return std::nullopt;
 }
 
-void Records::put(const Record& record) {
+const Records::Outline& Records::put(const Record& record) {
   Packed packed{.bytes = record.SerializeAsString(),
-                .file = file_of(record.entry()),
-                .is_write = record.kind() == Record::WRITE};
+                .outline = {.seq = record.seq(),
+                            .id = id_of(record.entry()),
+                            .file = file_of(record.entry()),
+                            .loser = FileId{record.loser()},
+                            .bytes = stored_bytes(record.patch()),
+                            .origin = record.origin(),
+                            .kind = record.kind(),
+                            .confirmed = record.confirmed(),
+                            .flushed = record.flushed(),
+                            .background = record.background(),
+                            .orphaned = record.orphaned(),
+                            .linked = record.entry().linked(),
+                            .removed = record.entry().removed()}};
   const auto has = [&](Trait trait) -> bool& { return packed.traits.at(std::to_underlying(trait)); };
   has(Trait::kOfDirectory) = is_directory(record.entry());
   has(Trait::kUnconfirmed) = is_unconfirmed(record);
   has(Trait::kBackground) = record.background();
-  has(Trait::kOtherChange) = !packed.is_write && record.kind() != Record::MAKE;
-  insert(record.seq(), std::move(packed));
+  has(Trait::kOtherChange) = record.kind() != Record::WRITE && record.kind() != Record::MAKE;
+  return insert(std::move(packed));
 }
 
-void Records::insert(Seq seq, Packed packed) {
-  Packed& place = packed_.try_emplace(packed_.end(), seq, Packed{.file = packed.file})->second;
-  if (place.file != packed.file) by_file_.erase({place.file, seq});
-  by_file_.emplace(packed.file, seq);
+const Records::Outline& Records::insert(Packed packed) {
+  const Seq seq = packed.outline.seq;
+  Packed& place = packed_.try_emplace(packed_.end(), seq, Packed{.outline = packed.outline})->second;
+  if (place.outline.file != packed.outline.file) by_file_.erase({place.outline.file, seq});
+  by_file_.emplace(packed.outline.file, seq);
   for (size_t trait = 0; trait < kTraits; ++trait) {
     if (packed.traits.at(trait)) {
       by_trait_.at(trait).insert(seq);
@@ -56,13 +70,15 @@ void Records::insert(Seq seq, Packed packed) {
     }
   }
   place = std::move(packed);
+  return place.outline;
 }
 
-void Records::erase(Seq seq) {
+std::optional<Records::Outline> Records::erase(Seq seq) {
   const auto erased = packed_.extract(seq);
-  if (!erased) return;
-  by_file_.erase({erased.mapped().file, seq});
+  if (!erased) return std::nullopt;
+  by_file_.erase({erased.mapped().outline.file, seq});
   for (std::set<Seq>& numbers : by_trait_) numbers.erase(seq);
+  return erased.mapped().outline;
 }
 
 }  // namespace cistern::meta

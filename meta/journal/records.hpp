@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "meta/kv/database.hpp"
+#include "meta/model/entry.hpp"
 
 namespace cistern::meta {
 
@@ -30,6 +31,26 @@ class Records {
     kCount,
   };
 
+  // What is kept of each record unpacked, so that a survey of them all is quick.
+  struct Outline {
+    Seq seq = 0;
+    // As `id_of` and `file_of` give them for its entry.
+    FileId id{};
+    FileId file{};
+    FileId loser{};
+    // Of its patch, without holes.
+    uint64_t bytes = 0;
+    uint32_t origin = 0;
+    Record::Kind kind{};
+    bool confirmed = false;
+    bool flushed = false;
+    bool background = false;
+    bool orphaned = false;
+    // Its entry is.
+    bool linked = false;
+    bool removed = false;
+  };
+
   [[nodiscard]] bool empty() const { return packed_.empty(); }
   [[nodiscard]] size_t size() const { return packed_.size(); }
   [[nodiscard]] bool contains(Seq seq) const { return packed_.contains(seq); }
@@ -46,6 +67,12 @@ class Records {
   }
   [[nodiscard]] auto after(Seq seq) const { return between(seq, UINT64_MAX); }
   [[nodiscard]] auto all() const { return after(0); }
+  [[nodiscard]] auto outlines_after(Seq seq) const {
+    return std::ranges::subrange(packed_.upper_bound(seq), packed_.end()) | std::views::values |
+           std::views::transform(&Packed::outline);
+  }
+  [[nodiscard]] auto outlines() const { return outlines_after(0); }
+  [[nodiscard]] const Outline& outline_of(Seq seq) const { return packed_.at(seq).outline; }
 
   [[nodiscard]] const std::set<Seq>& with(Trait trait) const {
     return by_trait_.at(std::to_underlying(trait));
@@ -60,19 +87,19 @@ class Records {
   [[nodiscard]] std::optional<Seq> first_other_than_write() const;
 
   // Replaces one of the same number.
-  void put(const Record& record);
-  void erase(Seq seq);
+  const Outline& put(const Record& record);
+  // Empty if it has no such record.
+  std::optional<Outline> erase(Seq seq);
 
  private:
   static constexpr size_t kTraits = std::to_underlying(Trait::kCount);
 
   struct Packed {
     std::string bytes;
-    FileId file{};
+    Outline outline;
     std::array<bool, kTraits> traits{};
-    bool is_write = false;
   };
-  void insert(Seq seq, Packed packed);
+  const Outline& insert(Packed packed);
   static Record unpack(const std::pair<const Seq, Packed>& item) {
     return parse_row<Record>(item.second.bytes);
   }

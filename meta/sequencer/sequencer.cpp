@@ -259,10 +259,9 @@ Async<FoundName> Sequencer::on_find(const FindName& request) {
   co_return found;
 }
 
-Async<> Sequencer::sync(Seq upto) {
+Async<> Sequencer::note_synced(Seq upto, const std::set<Seq>& missed) {
   CO_TRY(co_await enter(true));
-  CO_TRY(journal_.note_synced(std::min(upto, journal_.last_seq())));
-  co_return co_await replication_.flush(true);
+  co_return journal_.note_synced(std::min(upto, journal_.last_seq()), missed);
 }
 
 }  // namespace cistern::meta

@@ -33,8 +33,10 @@ class Sequencer {
   // For a change that this node makes as the sequencer. A pause does not hold it back.
   Async<> submit_internal(Change change);
 
-  // Makes the journal so far durable, and notes that the data is, up to that record.
-  Async<> sync(Seq upto);
+  // Notes that the data is durable up to that record, but for that of `missed`.
+  Async<> note_synced(Seq upto, const std::set<Seq>& missed);
+  // Makes the journal so far durable.
+  Async<> sync() { return replication_.flush(true); }
 
  private:
   void start_epoch();

@@ -82,6 +82,26 @@ Seq start_of_burst(const Parsed& pending, const Record& lost) {
   return first->seq();
 }
 
+// A power cut takes only what no `fsync` has covered, and must hold back nothing that an earlier one has.
+void allow_for_power_cut(LossReport& losses, const Parsed& pending, const Epoch& epoch, Seq synced) {
+  const auto precedes_reboot = [&](const Record& record) {
+    const Member* const origin = find_member(epoch, Rank{record.origin()});
+    return origin != nullptr && record.seq() <= origin->before_reboot();
+  };
+  Seq covered = synced;
+  for (const auto& [file, seq] : losses.files) {
+    const Record& record = pending.at(seq);
+    const Seq synced_before = record.has_synced_before() ? record.synced_before() : synced;
+    if (seq <= synced_before || !precedes_reboot(record)) return;
+    covered = std::min(covered, synced_before);
+  }
+  losses.safe_cut = std::max(losses.safe_cut, covered);
+  losses.is_unsynced_tail =
+      covered == synced && epoch.lost().empty() && std::ranges::all_of(pending, [&](const auto& item) {
+        return precedes_reboot(item.second) || find_member(epoch, Rank{item.second.origin()}) == nullptr;
+      });
+}
+
 // `replaced` gets the lost records that a later one makes up for, and that one. None does for those `needed`.
 LossReport assess(const Parsed& pending, const std::vector<Seq>& lost, const Epoch& epoch,
                   const std::map<FileId, Seq>& staged, std::optional<Seq> synced, bool counts_open,
@@ -108,20 +128,7 @@ LossReport assess(const Parsed& pending, const std::vector<Seq>& lost, const Epo
     if (!first && !std::exchange(has_burst, true)) first = start_of_burst(pending, record);
     if (first) losses.safe_cut = std::min(losses.safe_cut, *first - 1);
   }
-  // A power cut takes only what came after the last `fsync`, and must hold back nothing before that.
-  const auto precedes_reboot = [&](const Record& record) {
-    const Member* const origin = find_member(epoch, Rank{record.origin()});
-    return origin != nullptr && record.seq() <= origin->before_reboot();
-  };
-  const auto was_unsynced = [&](const auto& file) {
-    return file.second > *synced && precedes_reboot(pending.at(file.second));
-  };
-  if (losses.files.empty() || !synced || !std::ranges::all_of(losses.files, was_unsynced)) return losses;
-  losses.safe_cut = std::max(losses.safe_cut, *synced);
-  losses.is_unsynced_tail =
-      epoch.lost().empty() && std::ranges::all_of(pending, [&](const auto& item) {
-        return precedes_reboot(item.second) || find_member(epoch, Rank{item.second.origin()}) == nullptr;
-      });
+  if (synced && !losses.files.empty()) allow_for_power_cut(losses, pending, epoch, *synced);
   return losses;
 }
 

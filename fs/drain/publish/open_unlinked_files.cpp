@@ -61,16 +61,15 @@ Task<OpenUnlinkedFiles::Openers> OpenUnlinkedFiles::ask_all(FindOpen request) {
 Task<> OpenUnlinkedFiles::prepare(const Plan& burst) {
   std::set<FileId> orphans;
   for (const Seq seq : burst.consumed) {
-    const Record record = journal_.pending().at(seq);
-    if (record.orphaned()) orphans.insert(FileId{record.loser()});
-    if (record.kind() == Record::WRITE && record.entry().removed()) orphans.insert(file_of(record.entry()));
+    const Records::Outline& record = journal_.pending().outline_of(seq);
+    if (record.orphaned) orphans.insert(record.loser);
+    if (record.kind == Record::WRITE && record.removed) orphans.insert(record.file);
   }
   open_ = co_await find_open(orphans);
   if (orphans.empty()) co_return;
-  for (const Record& record : journal_.pending().all()) {
-    const FileId file = file_of(record.entry());
-    if (record.kind() == Record::WRITE && record.entry().removed() && has_unseen_names(file))
-      open_.try_emplace(file);
+  for (const Records::Outline& record : journal_.pending().outlines()) {
+    if (record.kind == Record::WRITE && record.removed && has_unseen_names(record.file))
+      open_.try_emplace(record.file);
   }
 }
 

@@ -35,6 +35,10 @@ TEST_CASE("records are found by file and trait as a look at each would find them
     const FileId file{1 + chance() % 5};
     const auto is_of_file = [&](const Record& one) { return file_of(one.entry()) == file; };
     REQUIRE(numbers_of(records.of_file(file)) == numbers_of(records, is_of_file));
+    REQUIRE(std::ranges::equal(records.outlines(), records.all(), [](const auto& outline, const Record& one) {
+      return std::tuple(outline.seq, outline.file, outline.kind, outline.confirmed, outline.background) ==
+             std::tuple(one.seq(), file_of(one.entry()), one.kind(), one.confirmed(), one.background());
+    }));
     REQUIRE(numbers_of(records.unconfirmed()) == numbers_of(records, is_unconfirmed));
     REQUIRE(std::vector(records.with(kBackground).begin(), records.with(kBackground).end()) ==
             numbers_of(records, &Record::background));
