@@ -12,7 +12,12 @@ namespace cistern::fs {
 
 Buffer::Buffer(Cluster& cluster, BlobDisks disks, BufferPool& buffers, BlockingPool& disk,
                BlockingPool& syncing)
-    : cluster_(cluster), disks_(std::move(disks)), buffers_(buffers), disk_(disk), syncing_(syncing) {
+    : cluster_(cluster),
+      disks_(std::move(disks)),
+      buffers_(buffers),
+      disk_(disk),
+      syncing_(syncing),
+      next_id_(random_number()) {
   for (LocalDisk* const one : disks_.all()) {
     one->set_evictor(EvictionClass::kOutdated, [this] { return evict_outdated(); });
     one->set_evictor(EvictionClass::kDrained, [this, one] { return evict(*one); });
@@ -27,9 +32,7 @@ Buffer::Buffer(Cluster& cluster, BlobDisks disks, BufferPool& buffers, BlockingP
   }
 }
 
-std::shared_ptr<Blob> Buffer::make_blob(LocalDisk* disk) {
-  return add_blob(BlobId{random_number()}, true, disk);
-}
+std::shared_ptr<Blob> Buffer::make_blob(LocalDisk* disk) { return add_blob(BlobId{next_id_++}, true, disk); }
 
 std::optional<Buffer::PackedRange> Buffer::reserve_in_pack(uint64_t bytes) {
   // One undrained file keeps all of it on the disk.
@@ -179,7 +182,7 @@ Result<> Buffer::sync(const Blobs& blobs) const {
 }
 
 CommitId Buffer::commit(const Blobs& blobs, const std::vector<BlockChecksum>& blocks, uint64_t bytes) {
-  const CommitId commit_id{random_number()};
+  const CommitId commit_id{next_id_++};
   keep(commit_id, {blobs, blocks, bytes});
   return commit_id;
 }

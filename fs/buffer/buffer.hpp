@@ -109,6 +109,8 @@ class Buffer {
   BufferPool& buffers_;
   BlockingPool& disk_;
   BlockingPool& syncing_;
+  // For blobs and commits. It starts at random, since no other daemon may use the same.
+  std::atomic<uint64_t> next_id_;
   std::atomic<int64_t> uncommitted_bytes_ = 0;
   std::atomic<uint64_t> own_bytes_ = 0;
   std::atomic<uint64_t> partner_bytes_ = 0;

@@ -19,8 +19,8 @@ class WriteActivity {
   }
   [[nodiscard]] Instant last_write() const { return last_write_; }
 
-  [[nodiscard]] bool has_precedence(Instant now, Duration longest = kLongestPrecedence) const {
-    return now - last_write_.load() < kPause && now - began_.load() < longest;
+  [[nodiscard]] bool has_precedence(Instant now) const {
+    return now - last_write_.load() < kPause && now - began_.load() < kLongestPrecedence;
   }
 
  private:

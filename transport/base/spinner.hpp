@@ -27,16 +27,23 @@ class Spinner {
   }
 
   void note_yield(Instant from, Instant to) {
-    if (to - from >= kTimeSlice) rests_until_ = to + std::min(kRestOverLoss * (to - from), kLongestRest);
+    const Duration loss = to - from;
+    if (loss < kTimeSlice) return;
+    const Instant paying_since = std::max(last_loss_.exchange(to), rests_until_.load());
+    if (from - paying_since < kGainOverLoss * loss)
+      rests_until_ = to + std::min(kRestOverLoss * loss, kLongestRest);
   }
 
  private:
   static constexpr Duration kTimeSlice = 700us;
+  // The daemon's own threads take a slice now and then. Only losses in close succession mean a program.
+  static constexpr int kGainOverLoss = 4;
   // So finding out that the cores are still taken costs 2% of the time.
   static constexpr int kRestOverLoss = 50;
   static constexpr Duration kLongestRest = 500ms;
 
   std::atomic<Instant> rests_until_;
+  std::atomic<Instant> last_loss_;
 };
 
 }  // namespace cistern

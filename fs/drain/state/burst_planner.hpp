@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fs/drain/pacing/drain_interval.hpp"
+#include "fs/drain/pacing/file_rush.hpp"
 #include "fs/drain/plan/burst_cutter.hpp"
 #include "fs/drain/plan/loss_report.hpp"
 #include "fs/drain/upload/staging.hpp"
@@ -22,7 +23,7 @@ class BurstPlanner {
   void note_new_records();
   BurstCutter& cutter() { return cutter_; }
   // Whether the job is making one file after another just now, and would be slowed by their uploads.
-  [[nodiscard]] bool has_job_precedence() const { return activity_.has_precedence(Clock::now(), 10s); }
+  [[nodiscard]] bool has_job_precedence() const { return rush_.is_on(Clock::now()); }
 
   // Up to this record, a version that is not confirmed is known to be still open.
   [[nodiscard]] Seq settled() const { return settled_; }
@@ -60,7 +61,7 @@ class BurstPlanner {
   const DrainInterval& interval_;
   const bool is_unattended_;
   BurstCutter cutter_;
-  WriteActivity activity_;
+  FileRush rush_;
   bool have_logs_overtaken_ = false;
   Seq noted_ = 0;
   Seq settled_ = 0;

@@ -58,9 +58,8 @@ void defer(fuse_req_t request, Work work) {
 
 // No other request of the mount has the same.
 inline uint64_t request_number() { return Request::current->header().unique; }
-inline CallId call_of(fuse_req_t request) {
-  return CallId{stable_hash({adapter_of(request).salt, request_number()})};
-}
+// New files take their ids from these. So files that are made together are neighbours in every table.
+inline CallId call_of(fuse_req_t request) { return CallId{adapter_of(request).salt + request_number()}; }
 // Whether a daemon has carried it out, and died before it answered.
 inline bool is_done(fuse_req_t request) {
   return Request::current->is_repeated && adapter_of(request).vfs.resumer.is_done(call_of(request));
