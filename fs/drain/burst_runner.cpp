@@ -115,7 +115,9 @@ Async<> BurstRunner::retire(std::vector<Seq> records, bool published) {
 Task<> BurstRunner::rebase(const Plan& burst) {
   std::map<FileId, FileId> names_by_file;
   for (const Step& step : burst.steps) {
-    if (step.kind == Step::Kind::kPut || step.kind == Step::Kind::kPatch)
+    // A put has all of its file's extents.
+    if (step.kind == Step::Kind::kPatch ||
+        (step.kind == Step::Kind::kPut && step.layout.extent_count() > kMaxDrainedExtents))
       names_by_file[file_of(step.entry)] = id_of(step.entry);
   }
   for (const auto& [file, name] : names_by_file) {
