@@ -64,10 +64,11 @@ std::optional<Seq> Journal::synced_seq() const {
 Result<> Journal::note_synced(Seq upto, const std::set<Seq>& missed) {
   const Seq before = synced_seq().value_or(0);
   if (upto <= before) return {};
-  for (const Seq seq : std::ranges::subrange(missed.upper_bound(before), missed.upper_bound(upto))) {
+  const std::ranges::subrange newly_missed(missed.upper_bound(before), missed.upper_bound(upto));
+  for (const Seq seq : newly_missed) {
     auto record = pending_.find(seq);
     if (!record) continue;
-    record->set_synced_before(before);
+    record->set_synced_prefix(newly_missed.front() - 1);
     TRY(replace(*record));
   }
   Confirm synced;

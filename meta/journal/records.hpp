@@ -17,7 +17,7 @@ inline bool is_unconfirmed(const Record& record) {
   return record.kind() == Record::WRITE && !record.confirmed();
 }
 
-// Records in their order. A checkpoint has two for each file, so they are kept serialised, in a third of the
+// Records in their order. A checkpoint has two for each file, so they are kept serialised, in far less
 // memory, and each access gives a copy.
 class Records {
  public:
@@ -46,7 +46,7 @@ class Records {
     bool flushed = false;
     bool background = false;
     bool orphaned = false;
-    // Its entry is.
+    // These two are of its entry.
     bool linked = false;
     bool removed = false;
   };

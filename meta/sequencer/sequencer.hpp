@@ -33,7 +33,7 @@ class Sequencer {
   // For a change that this node makes as the sequencer. A pause does not hold it back.
   Async<> submit_internal(Change change);
 
-  // Notes that the data is durable up to that record, but for that of `missed`.
+  // Notes that the bytes of all records up to that one are on a disk, except those in `missed`.
   Async<> note_synced(Seq upto, const std::set<Seq>& missed);
   // Makes the journal so far durable.
   Async<> sync() { return replication_.flush(true); }

@@ -82,7 +82,7 @@ Seq start_of_burst(const Parsed& pending, const Record& lost) {
   return first->seq();
 }
 
-// A power cut takes only what no `fsync` has covered, and must hold back nothing that an earlier one has.
+// A power cut takes only what no `fsync` has covered, and must hold back nothing that was synced before it.
 void allow_for_power_cut(LossReport& losses, const Parsed& pending, const Epoch& epoch, Seq synced) {
   const auto precedes_reboot = [&](const Record& record) {
     const Member* const origin = find_member(epoch, Rank{record.origin()});
@@ -91,14 +91,18 @@ void allow_for_power_cut(LossReport& losses, const Parsed& pending, const Epoch&
   Seq covered = synced;
   for (const auto& [file, seq] : losses.files) {
     const Record& record = pending.at(seq);
-    const Seq synced_before = record.has_synced_before() ? record.synced_before() : synced;
-    if (seq <= synced_before || !precedes_reboot(record)) return;
-    covered = std::min(covered, synced_before);
+    const Seq prefix = record.has_synced_prefix() ? record.synced_prefix() : synced;
+    if (seq <= prefix || !precedes_reboot(record)) return;
+    covered = std::min(covered, prefix);
   }
   losses.safe_cut = std::max(losses.safe_cut, covered);
   losses.is_unsynced_tail =
-      covered == synced && epoch.lost().empty() && std::ranges::all_of(pending, [&](const auto& item) {
-        return precedes_reboot(item.second) || find_member(epoch, Rank{item.second.origin()}) == nullptr;
+      epoch.lost().empty() && std::ranges::all_of(pending, [&](const auto& item) {
+        const auto& [seq, record] = item;
+        const bool is_synced_behind_loss = covered < seq && seq <= synced && !record.has_synced_prefix() &&
+                                           !losses.files.contains(id_of(record.entry()));
+        return !is_synced_behind_loss &&
+               (precedes_reboot(record) || find_member(epoch, Rank{record.origin()}) == nullptr);
       });
 }
 

@@ -11,17 +11,20 @@ from checks import QUICK, write_synced
 from harness import cistern, detach
 
 
-@pytest.mark.parametrize("syncs_again", [False, True], ids=["at once", "after a further fsync"])
-def test_a_file_that_it_takes_holds_back_none_that_was_synced_before(start, store, folder, syncs_again):
+@pytest.mark.parametrize("then", ["nothing", "an earlier file is synced", "a later file is synced"])
+def test_a_file_that_it_takes_holds_back_no_synced_file_before_it(start, store, folder, then):
     a, b = job = start(2, *QUICK, "--copies", 1, apart=True)
     store.set(fail_create=errno.EIO)
     (a / "ck").mkdir()
     write_synced(a / "ck/first", b"synced")
-    (b / "ck/second").write_bytes(b"not synced")
+    if then != "nothing":
+        (a / "ck/second").write_bytes(b"synced once the other node has gone")
+    (b / "ck/lost").write_bytes(b"not synced")
     b.crash()
-    if syncs_again:
+    if then != "nothing":
         a.await_members(1)
-        write_synced(a / "ck/third", b"synced, but behind the lost one")
+        with open(a / ("ck/second" if "earlier" in then else "ck/behind"), "ab") as file:
+            os.fsync(file.fileno())
     a.crash()
     job.each(lambda node: detach(node.path))
     (blob,) = (b.cache / "cistern-cache/data").glob("blob-*")
@@ -32,7 +35,7 @@ def test_a_file_that_it_takes_holds_back_none_that_was_synced_before(start, stor
     script = f'mount --bind {folder / "boot_id"} /proc/sys/kernel/random/boot_id; exec "$@"'
     rebooted = "unshare", "-rm", "sh", "-ec", script, "sh"
     result = cistern("recover", "--cache", a.cache, "--cache", b.cache, prefix=rebooted, check=False)
-    assert visible(store.disk / "ck") == ["first"]
-    assert "ck/second" in result.stdout + result.stderr
+    assert visible(store.disk / "ck") == (["first"] if then == "nothing" else ["first", "second"])
+    assert "ck/lost" in result.stdout + result.stderr
     # A file that was synced is never set aside unasked.
-    assert ("recover --give-up" in result.stderr) == syncs_again
+    assert ("recover --give-up" in result.stderr) == ("later" in then)
