@@ -28,7 +28,8 @@ class Spinner {
 
   void note_yield(Instant from, Instant to) {
     const Duration loss = to - from;
-    if (loss < kTimeSlice) return;
+    // Another thread may have noted the same loss.
+    if (loss < kTimeSlice || from < last_loss_.load()) return;
     const Instant paying_since = std::max(last_loss_.exchange(to), rests_until_.load());
     if (from - paying_since < kGainOverLoss * loss)
       rests_until_ = to + std::min(kRestOverLoss * loss, kLongestRest);
@@ -38,7 +39,7 @@ class Spinner {
   static constexpr Duration kTimeSlice = 700us;
   // The daemon's own threads take a slice now and then. Only losses in close succession mean a program.
   static constexpr int kGainOverLoss = 4;
-  // So finding out that the cores are still taken costs 2% of the time.
+  // So finding out that the cores are still taken costs 2 to 4% of the time.
   static constexpr int kRestOverLoss = 50;
   static constexpr Duration kLongestRest = 500ms;
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fs/drain/pacing/drain_interval.hpp"
-#include "fs/drain/pacing/file_rush.hpp"
+#include "fs/drain/pacing/job_precedence.hpp"
 #include "fs/drain/plan/burst_cutter.hpp"
 #include "fs/drain/plan/loss_report.hpp"
 #include "fs/drain/upload/staging.hpp"
@@ -22,8 +22,7 @@ class BurstPlanner {
   // Shows the cutter and the pacer the records that have come since the last call.
   void note_new_records();
   BurstCutter& cutter() { return cutter_; }
-  // Whether the job is making one file after another just now, and would be slowed by their uploads.
-  [[nodiscard]] bool has_job_precedence() const { return rush_.is_on(Clock::now()); }
+  [[nodiscard]] bool has_job_precedence() const { return precedence_.holds(Clock::now()); }
 
   // Up to this record, a version that is not confirmed is known to be still open.
   [[nodiscard]] Seq settled() const { return settled_; }
@@ -61,7 +60,7 @@ class BurstPlanner {
   const DrainInterval& interval_;
   const bool is_unattended_;
   BurstCutter cutter_;
-  FileRush rush_;
+  JobPrecedence precedence_;
   bool have_logs_overtaken_ = false;
   Seq noted_ = 0;
   Seq settled_ = 0;

@@ -12,10 +12,11 @@ TEST_CASE("spinning goes on while others give the core back at once") {
   CHECK(spinner.pays_at(start + 100us));
 }
 
-TEST_CASE("spinning goes on after a time slice that is lost now and then") {
+TEST_CASE("spinning goes on after a time slice that two threads lose now and then") {
   Spinner spinner;
   for (Instant now(1h); now < Instant(1h + 1s); now += 20ms) {
     spinner.note_yield(now, now + 3ms);
+    spinner.note_yield(now + 100us, now + 3ms);
     REQUIRE(spinner.pays_at(now + 3ms));
   }
 }
