@@ -19,16 +19,6 @@ std::string link_key(FileId file, uint64_t link) {
   return row_key(table::kLink, raw(file), link == raw(file) ? "" : std::to_string(link));
 }
 
-void put_name(Batch& batch, const Entry& entry) {
-  Entry name;
-  move_to(name, dentry_of(entry));
-  name.set_id(entry.id());
-  name.set_link(entry.link());
-  name.set_seq(entry.seq());
-  name.set_removed(entry.removed());
-  put_row(batch, row_key(table::kName, name.parent(), name.name()), name);
-}
-
 }  // namespace
 
 Result<Journal> Journal::open(const std::filesystem::path& path, size_t memory) {
@@ -269,6 +259,20 @@ Result<> Journal::set_epoch(const Epoch& epoch) {
 }
 
 bool Journal::is_epoch_row(std::string_view key) { return key.starts_with(table::kEpoch); }
+
+void Journal::put_name(Batch& batch, const Entry& entry) const {
+  Entry name;
+  move_to(name, dentry_of(entry));
+  name.set_id(entry.id());
+  name.set_link(entry.link());
+  // Else the object has it, and most changes leave this row as it is.
+  if (entry.removed()) name.set_seq(entry.seq());
+  name.set_removed(entry.removed());
+  std::string key = row_key(table::kName, name.parent(), name.name());
+  const auto has_key = [&](const Batch::Row& row) { return row.key() == key; };
+  if (database_.get(key) != name.SerializeAsString() || std::ranges::any_of(batch.rows(), has_key))
+    put_row(batch, std::move(key), name);
+}
 
 Result<> Journal::append(const Mutation& mutation, Batch batch) {
   INVARIANT(mutation.seq == last_seq_ + 1);

@@ -126,6 +126,7 @@ class Journal {
   explicit Journal(Database database) : database_(std::move(database)) {}
   [[nodiscard]] std::optional<Entry> entry_at(const std::string& key) const;
   [[nodiscard]] bool has_rows(char table) const;
+  void put_name(Batch& batch, const Entry& entry) const;
   void keep_for_follower(const Batch& batch);
   void forget(std::span<const Seq> records);
   Result<> replace(const Record& record);
