@@ -4,6 +4,8 @@ namespace cistern::fs {
 namespace {
 
 constexpr Duration kRetryInterval = 1s;
+// Small files that are asked for together go in one transfer.
+constexpr Duration kBatchingTime = 20ms;
 constexpr size_t kMaxRecordsInRequest = 256;
 constexpr uint64_t kMaxBytesInRequest = uint64_t{64} << 20U;
 
@@ -98,7 +100,8 @@ Task<> ReplicaScheduler::run() {
       }
     }
     map_.changed().notify_all();
-    co_await sequencer_.await_progress(map_.postponed().empty() ? kNoDeadline : next_retry - Clock::now());
+    co_await sequencer_.await_progress(kBatchingTime,
+                                       map_.postponed().empty() ? kNoDeadline : next_retry - Clock::now());
   }
 }
 

@@ -6,7 +6,6 @@ namespace cistern::meta {
 namespace {
 
 constexpr uint32_t kNoOrigin = UINT32_MAX;
-constexpr Duration kBatchingTime = 2ms;
 
 }  // namespace
 
@@ -78,9 +77,9 @@ void Sequencer::open(uint64_t epoch) {
   if (std::exchange(opened_, epoch) != epoch) progressed_.notify_all();
 }
 
-Task<> Sequencer::await_progress(Duration timeout) {
+Task<> Sequencer::await_progress(Duration batching, Duration timeout) {
   co_await progressed_.wait(timeout);
-  co_await hurried_.wait(kBatchingTime);
+  co_await hurried_.wait(batching);
 }
 
 Seq Sequencer::visible_seq() const {

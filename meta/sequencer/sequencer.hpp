@@ -19,9 +19,9 @@ class Sequencer {
 
   // Notified when a record has become visible or was confirmed, and with each epoch.
   AsyncCondVar& progressed() { return progressed_; }
-  // Returns a moment after that, so that work in the background takes many records at a time.
-  Task<> await_progress(Duration timeout = kNoDeadline);
-  // Ends that moment, for a program that waits.
+  // Returns `batching` after that, so that work in the background takes many records at a time.
+  Task<> await_progress(Duration batching, Duration timeout = kNoDeadline);
+  // Ends that time, for a program that waits.
   void hurry() { hurried_.notify_all(); }
 
   // No change is made in an epoch before this.

@@ -7,6 +7,12 @@
 #include "fs/drain/state/name_list.hpp"
 
 namespace cistern::fs {
+namespace {
+
+// Well within the shortest pause that anything goes by.
+constexpr Duration kNotingInterval = 2ms;
+
+}  // namespace
 
 BurstPlanner::BurstPlanner(Term& term, Sequencer& sequencer, const Journal& journal,
                            const ReplicaMap& replicas, const BackingTree& tree, const Staging& staging,
@@ -48,7 +54,7 @@ void BurstPlanner::note_inherited_records() {
 Task<> BurstPlanner::watch_records() {
   while (term_.is_active()) {
     note_new_records();
-    co_await sequencer_.await_progress();
+    co_await sequencer_.await_progress(kNotingInterval);
   }
 }
 
