@@ -83,7 +83,7 @@ def drain_of_a_tree(site):
 
 
 def growth(site):
-    """One checkpoint, in folders of 2,000. Its uploads begin while it is still being written."""
+    """One checkpoint, in folders of 2,000. The small one takes under a second, so its figures are medians of five."""
 
     def costs(files):
         (node,) = job = site.job(1, site.store.disk).mount(cache="3G")
@@ -101,7 +101,8 @@ def growth(site):
     def drain(node):
         cistern("drain", node.path, "--timeout", 290)
 
-    (few, _), (_, half), (many, memory) = costs(2000), costs(100_000), costs(200_000)
+    few = [statistics.median(step) for step in zip(*(costs(2000)[0] for _ in range(5)), strict=True)]
+    (_, half), (many, memory) = costs(100_000), costs(200_000)
     # Else what a daemon takes once, such as its databases' buffers, would count.
     each = (memory - half) / 100_000
     detail = f"200,000 take {memory / 2**20:.0f} MiB"

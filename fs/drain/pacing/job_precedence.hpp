@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fs/layer.hpp"
+#include "meta/model/layout.hpp"
 #include "transport/base/time.hpp"
 
 namespace cistern::fs {
@@ -10,22 +11,27 @@ namespace cistern::fs {
 // Whether the job is making one file right after another, and would be slowed by their uploads.
 class JobPrecedence {
  public:
-  void note_record(Instant now) {
-    if (now >= ends_) began_ = now;
-    ends_ = std::clamp(ends_ + kEarnedByRecord, now + kShortestPause, now + kLongestPause);
+  void note(const Record& record, Instant now) {
+    if (now >= paused_at_) expires_at_ = now + kLongest;
+    paused_at_ = std::clamp(paused_at_ + kEarnedByRecord, now + kShortestPause, now + kLongestPause);
+    if (record.kind() == Record::WRITE && stored_bytes(record.patch()) <= kLargestSmallFile && holds(now))
+      expires_at_ = std::min(expires_at_ + kEarnedByRecord, now + kLongest);
   }
-  [[nodiscard]] bool holds(Instant now) const { return now < ends_ && now - began_ < kLongest; }
+  [[nodiscard]] bool holds(Instant now) const { return now < paused_at_ && now < expires_at_; }
 
  private:
   // More records earn a longer pause, or one hiccup would set thousands of uploads going.
   static constexpr Duration kShortestPause = 10ms;
   static constexpr Duration kLongestPause = 100ms;
   static constexpr Duration kEarnedByRecord = 1ms;
-  // Closed files must not stay off the store for long.
+  // The store must not idle for long. But uploading a small file costs the daemons more than making it, so
+  // each of those earns more time.
   static constexpr Duration kLongest = 10s;
+  static constexpr uint64_t kLargestSmallFile = 128 << 10U;
 
-  Instant began_;
-  Instant ends_;
+  // If no further record comes.
+  Instant paused_at_;
+  Instant expires_at_;
 };
 
 }  // namespace cistern::fs

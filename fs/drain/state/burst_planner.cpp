@@ -62,7 +62,7 @@ void BurstPlanner::note_new_records() {
   cutter_.set_hurried(preemption_.is_on());
   for (const Record& record : journal_.pending().after(noted_)) {
     cutter_.note(record, Clock::now());
-    precedence_.note_record(Clock::now());
+    precedence_.note(record, Clock::now());
     pacer_.note(record);
   }
   noted_ = journal_.last_seq();
