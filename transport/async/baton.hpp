@@ -30,6 +30,8 @@ class Baton {
   // These keep it, and return false, if there is more to do, or if the owner would sleep without alarms.
   bool put_down(Alarms alarms);
   bool put_down_to_sleep();
+  // For the owner, which takes it again without being woken.
+  void leave() { state_.lock()->is_taken = false; }
   // Leaves the rest to the owner.
   void hand_back();
 

@@ -13,8 +13,8 @@ class BlockingPool {
  public:
   virtual ~BlockingPool() = default;
 
-  // A brief call on a local disk, which a program waits for, is not worth waking a thread. Whoever has
-  // borrowed the loop makes it, and whoever makes it borrows the loop.
+  // A brief call on a local disk, which a program waits for, is not worth waking a thread. Whoever is
+  // running an idle loop makes it, and whoever makes it borrows the loop.
   enum class Kind : uint8_t { kAny, kBrief };
 
   // Calls `work` on a pool thread, and resumes on the loop with its result.
@@ -38,7 +38,7 @@ class BlockingPool {
   // For how long work has been waiting with none of it finishing.
   [[nodiscard]] virtual Duration longest_wait() const = 0;
 
-  // Drops queued work and waits for running work, but not for a borrower's: see Loop::stop_lending. Comes
+  // Drops queued work and waits for running work, but not for an errand: see Loop::stop_lending. Comes
   // before Loop::abandon.
   virtual void join() = 0;
 

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "transport/async/baton.hpp"
+#include "transport/async/deputy.hpp"
 #include "transport/base/backoff.hpp"
 #include "transport/base/spinner.hpp"
 
@@ -101,6 +102,12 @@ struct Loop::State {
   // Shared with the waits that are under way.
   std::vector<std::shared_ptr<Watch>> watches;
   bool abandoned = false;
+  // What the loop's own thread is to do next if it is idle, and what is to be done otherwise.
+  std::optional<std::pair<Work, Work>> own_errand;
+  bool takes_errands = false;
+  // The deputy is to give the loop back.
+  std::atomic<bool> is_owner_back = false;
+  std::optional<Deputy> deputy;
 
   void post(Work work) {
     if (running == this) return ready.push_back(std::move(work));
@@ -109,10 +116,10 @@ struct Loop::State {
     baton.post_quietly(std::move(work));
   }
 
-  // When a borrower must give it back; empty on the loop's own thread.
+  // When a borrower must give it back; empty on the loop's own thread, and on its deputy.
   using Loan = std::optional<Instant>;
   [[nodiscard]] bool may_go_on(Loan loan) const {
-    return !is_stopping && (!loan || (lends && Clock::now() < *loan));
+    return !is_stopping && !is_owner_back && (!loan || (lends && Clock::now() < *loan));
   }
 
   // These return whether anything happened.
@@ -160,6 +167,47 @@ struct Loop::State {
     running = nullptr;
     while (!baton.take_or_sleep()) context.run_one();
     running = this;
+  }
+
+  // It begins and ends with the baton.
+  void run_as_owner() {
+    Spinner spinner;
+    for (Instant last_event = Clock::now(), last_look; may_go_on({});) {
+      const Instant now = Clock::now();
+      if (now - last_look >= kDescriptorInterval) {
+        context.poll();
+        last_look = now;
+      }
+      if (run_once({})) {
+        if (own_errand) do_own_errand();
+        last_event = Clock::now();
+      } else if (now - last_event < kSpin && spinner.pays_at(now)) {
+        if (!baton.put_down(Baton::Alarms::kUnset)) continue;
+        spinner.spin();
+        take_baton_back();
+      } else if (!set_alarms() || !ready.empty()) {
+        std::this_thread::yield();
+      } else if (baton.put_down_to_sleep()) {
+        running = nullptr;
+        context.run_one();
+        take_baton_back();
+      }
+    }
+  }
+
+  void do_own_errand() {
+    auto [errand, otherwise] = *std::exchange(own_errand, std::nullopt);
+    // A busy loop gains more from a second core than it loses by waking a thread.
+    if (!ready.empty() || !deputy) return otherwise();
+    ++errands;
+    takes_errands = false;
+    running = nullptr;
+    baton.leave();
+    if (!deputy->cover(std::move(errand))) take_baton_back();
+    running = this;
+    is_owner_back = false;
+    takes_errands = true;
+    --errands;
   }
 
   void run_as_borrower() {
@@ -253,12 +301,32 @@ void Loop::spawn(std::move_only_function<Task<>()> start) {
                  });
 }
 
-bool Loop::send_borrower(Work& errand) {
+void Loop::appoint_deputy() {
+  State& state = *state_;
+  if (state.deputy) return;
+  state.deputy.emplace(
+      [&state] {
+        state.take_baton_back();
+        state.run_as_owner();
+        State::running = nullptr;
+      },
+      [&state] {
+        state.is_owner_back = true;
+        state.baton.post([] {});
+      });
+}
+
+void Loop::send_on_errand(Work errand, Work otherwise) {
+  State& state = *state_;
   Borrower* const borrower = State::borrower;
-  if (borrower == nullptr || borrower->errand_ || !state_->lends) return false;
-  borrower->errand_ = std::move(errand);
-  ++state_->errands;
-  return true;
+  if (state.lends && borrower != nullptr && !borrower->errand_) {
+    borrower->errand_ = std::move(errand);
+    ++state.errands;
+  } else if (state.lends && borrower == nullptr && state.takes_errands && !state.own_errand) {
+    state.own_errand.emplace(std::move(errand), std::move(otherwise));
+  } else {
+    otherwise();
+  }
 }
 
 Task<> Loop::stop_lending() {
@@ -302,27 +370,9 @@ void Loop::run() {
   const auto keep_running = asio::make_work_guard(state.context.get_executor());
   const State* const outer = std::exchange(State::running, &state);
   state.lends = true;
-  Spinner spinner;
-  for (Instant last_event = Clock::now(), last_look; !state.is_stopping;) {
-    const Instant now = Clock::now();
-    if (now - last_look >= kDescriptorInterval) {
-      state.context.poll();
-      last_look = now;
-    }
-    if (state.run_once({})) {
-      last_event = Clock::now();
-    } else if (now - last_event < kSpin && spinner.pays_at(now)) {
-      if (!state.baton.put_down(Baton::Alarms::kUnset)) continue;
-      spinner.spin();
-      state.take_baton_back();
-    } else if (!state.set_alarms() || !state.ready.empty()) {
-      std::this_thread::yield();
-    } else if (state.baton.put_down_to_sleep()) {
-      State::running = nullptr;
-      state.context.run_one();
-      state.take_baton_back();
-    }
-  }
+  state.takes_errands = true;
+  state.run_as_owner();
+  state.takes_errands = false;
   state.is_stopping = false;
   State::running = outer;
 }

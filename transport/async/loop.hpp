@@ -31,8 +31,8 @@ class Poller {
   [[nodiscard]] virtual int wake_descriptor() const = 0;
 };
 
-// Runs all control logic, on one thread at a time: its own, or one that has borrowed it. `post`, `spawn` and
-// `stop` may be called from any thread.
+// Runs all control logic, on one thread at a time: its own, its deputy, or one that has borrowed it. `post`,
+// `spawn` and `stop` may be called from any thread.
 class Loop {
   struct State;
 
@@ -62,9 +62,12 @@ class Loop {
   void post(Work work);
   // Runs the coroutine that `start` returns. `start` lives until it ends, so it may capture.
   void spawn(std::move_only_function<Task<>()> start);
-  // On the loop. Has its borrower do `errand`, which may block, once it has given the loop back. Returns
-  // false, and leaves `errand` alone, if there is none that is free.
-  bool send_borrower(Work& errand);
+  // Starts a thread that runs the loop whenever an errand holds its own thread up. Without one, that thread
+  // does no errands.
+  void appoint_deputy();
+  // On the loop. The thread that is running it puts it down and does `errand`, which may block. If that
+  // thread can't be spared, `otherwise` is called on the loop instead.
+  void send_on_errand(Work errand, Work otherwise);
   // Lends it to no other thread from now on. Resumes on its own, once no errand is under way.
   Task<> stop_lending();
   void add_poller(Poller& poller);

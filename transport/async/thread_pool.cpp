@@ -11,7 +11,9 @@ struct ThreadPool::Threads : boost::asio::thread_pool {
 };
 
 ThreadPool::ThreadPool(Loop& loop, size_t threads)
-    : loop_(loop), threads_(std::make_unique<Threads>(threads)) {}
+    : loop_(loop), threads_(std::make_unique<Threads>(threads)) {
+  loop.appoint_deputy();
+}
 
 ThreadPool::~ThreadPool() = default;
 
@@ -33,10 +35,12 @@ Task<> ThreadPool::run_erased(std::move_only_function<void()> work, Kind kind) {
   };
   if (kind == Kind::kAny) {
     post(call);
-  } else if (Loop::Work errand = call; !loop_.send_borrower(errand)) {
-    post([this, call] {
-      const Loop::Borrower borrower(loop_);
-      call();
+  } else {
+    loop_.send_on_errand(call, [this, call] {
+      post([this, call] {
+        const Loop::Borrower borrower(loop_);
+        call();
+      });
     });
   }
   if (unfinished_++ == 0) last_progress_ = Clock::now();

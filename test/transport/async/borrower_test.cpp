@@ -52,6 +52,13 @@ class RunningLoop {
     throw std::runtime_error("the idle loop was never lent");
   }
 
+  template <class T>
+  T on_own_thread(std::function<Task<T>()> work) {
+    const auto result = std::make_shared<std::promise<T>>();
+    loop.spawn([result, &work]() -> Task<> { result->set_value(co_await work()); });
+    return result->get_future().get();
+  }
+
   Loop loop;
   ThreadPool pool{loop, 1};
 
@@ -67,6 +74,44 @@ TEST_CASE("a borrower makes the brief calls itself, and leaves others to the poo
   };
   CHECK(caller_of(kBrief) == std::this_thread::get_id());
   CHECK(caller_of(BlockingPool::Kind::kAny) != std::this_thread::get_id());
+}
+
+TEST_CASE("the loop's own thread makes a brief call itself, unless it has more to do") {
+  RunningLoop running;
+  const bool is_busy = GENERATE(false, true);
+  const auto caller = running.on_own_thread<ThreadId>([&] {
+    for (int work = 0; is_busy && work < 1000; ++work) running.loop.post([] {});
+    return running.pool.run([] { return std::this_thread::get_id(); }, kBrief);
+  });
+  CHECK((caller == running.own_thread()) == !is_busy);
+}
+
+TEST_CASE("a deputy runs the loop while a call holds its own thread up, and then gives it back") {
+  RunningLoop running;
+  std::binary_semaphore thawed(0);
+  for (int round = 0; round < 20; ++round) {
+    ThreadId caller;
+    ThreadId stood_in;
+    REQUIRE(running.on_own_thread<bool>([&] {
+      const auto hang = [&] {
+        caller = std::this_thread::get_id();
+        running.loop.spawn([&]() -> Task<> {
+          co_await running.loop.sleep(round * 300us);
+          stood_in = std::this_thread::get_id();
+          thawed.release();
+        });
+        return thawed.try_acquire_for(30s);
+      };
+      return running.pool.run(hang, kBrief);
+    }));
+    CHECK(stood_in != caller);
+    // Others borrow it while it changes hands.
+    running.borrow_for<bool>([]() -> Task<bool> { co_return true; });
+  }
+  CHECK(running.on_own_thread<ThreadId>([&]() -> Task<ThreadId> {
+    co_await running.loop.stop_lending();
+    co_return std::this_thread::get_id();
+  }) == running.own_thread());
 }
 
 TEST_CASE("a timer that a borrower has set rings after it has gone") {
