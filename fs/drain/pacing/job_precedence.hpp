@@ -12,12 +12,14 @@ namespace cistern::fs {
 class JobPrecedence {
  public:
   void note(const Record& record, Instant now) {
-    if (now >= paused_at_) expires_at_ = now + kLongest;
-    paused_at_ = std::clamp(paused_at_ + kEarnedByRecord, now + kShortestPause, now + kLongestPause);
+    // The logs of thousands of ranks never pause.
+    if (record.background()) return;
+    if (now >= pauses_at_) expires_at_ = now + kLongest;
+    pauses_at_ = std::clamp(pauses_at_ + kEarnedByRecord, now + kShortestPause, now + kLongestPause);
     if (record.kind() == Record::WRITE && stored_bytes(record.patch()) <= kLargestSmallFile && holds(now))
       expires_at_ = std::min(expires_at_ + kEarnedByRecord, now + kLongest);
   }
-  [[nodiscard]] bool holds(Instant now) const { return now < paused_at_ && now < expires_at_; }
+  [[nodiscard]] bool holds(Instant now) const { return now < pauses_at_ && now < expires_at_; }
 
  private:
   // More records earn a longer pause, or one hiccup would set thousands of uploads going.
@@ -30,7 +32,7 @@ class JobPrecedence {
   static constexpr uint64_t kLargestSmallFile = 128 << 10U;
 
   // If no further record comes.
-  Instant paused_at_;
+  Instant pauses_at_;
   Instant expires_at_;
 };
 

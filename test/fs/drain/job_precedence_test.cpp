@@ -9,6 +9,7 @@ struct MakingJob {
   void make_for(Duration time, Duration spacing, uint64_t file_size) {
     Record record;
     record.set_kind(Record::WRITE);
+    record.set_background(writes_logs);
     StoredExtent& extent = *record.mutable_patch()->add_extents();
     extent.set_blob(1);
     extent.set_length(file_size);
@@ -17,6 +18,7 @@ struct MakingJob {
 
   JobPrecedence precedence;
   Instant now{1h};
+  bool writes_logs = false;
 };
 
 constexpr uint64_t kSmallFile = 16 << 10U;
@@ -37,6 +39,12 @@ TEST_CASE_METHOD(MakingJob, "many quick files hold uploads back through a hiccup
   make_for(1s, 200us, GENERATE(kSmallFile, kLargeFile));
   CHECK(precedence.holds(now + 50ms));
   CHECK_FALSE(precedence.holds(now + 100ms));
+}
+
+TEST_CASE_METHOD(MakingJob, "logs hold no uploads back") {
+  writes_logs = true;
+  make_for(1s, 200us, kSmallFile);
+  CHECK_FALSE(precedence.holds(now));
 }
 
 TEST_CASE_METHOD(MakingJob, "large files hold uploads back for 10 s at most, until the job has paused") {
