@@ -50,6 +50,13 @@ struct DaemonLog final : rocksdb::Logger {
   }
 };
 
+// Empty if there is none.
+std::string key_after_all_with(std::string prefix) {
+  while (prefix.ends_with('\xff')) prefix.pop_back();
+  if (!prefix.empty()) prefix.back() = static_cast<char>(static_cast<unsigned char>(prefix.back()) + 1);
+  return prefix;
+}
+
 rocksdb::Status open_rocksdb(const rocksdb::Options& options, const std::string& path,
                              std::unique_ptr<rocksdb::DB>& database) {
 #if ROCKSDB_MAJOR >= 10
@@ -156,10 +163,15 @@ void Database::scan(const std::string& prefix, std::string_view from,
   const std::string first = prefix + std::string(from);
   // Before the iterator is made, so that no row passes from one to the other unseen.
   const StagedRows::Rows staged = state_->rows.lock()->staged.with_prefix(prefix, first);
-  const std::unique_ptr<rocksdb::Iterator> row(state_->rocks->NewIterator({}));
+  // Else it would step over every erased row that follows, up to the next that is there.
+  const std::string end = key_after_all_with(prefix);
+  const rocksdb::Slice bound(end);
+  rocksdb::ReadOptions reading;
+  if (!end.empty()) reading.iterate_upper_bound = &bound;
+  const std::unique_ptr<rocksdb::Iterator> row(state_->rocks->NewIterator(reading));
   row->Seek(first);
   for (auto newer = staged.begin();;) {
-    const bool has_stored = row->Valid() && row->key().starts_with(prefix);
+    const bool has_stored = row->Valid();
     if (newer != staged.end() && (!has_stored || newer->first <= row->key().ToStringView())) {
       if (has_stored && newer->first == row->key().ToStringView()) row->Next();
       if (newer->second && !visit(newer->first, *newer->second)) break;

@@ -35,6 +35,18 @@ TEST_CASE("a slow read does not outlast the row that was stored meanwhile") {
   CHECK(rows.find("key") == nullptr);
 }
 
+TEST_CASE("a scan ends with its prefix, whatever bytes that ends with") {
+  const ScratchFolder folder;
+  Database database = Database::open(folder.path() / "rows", Database::Kind::kDerived, 1 << 20).value();
+  const std::array<uint64_t, 7> numbers{0x7f, 0x80, 0xfe, 0xff, 0x100, 0xffff, UINT64_MAX};
+  Batch batch;
+  for (const uint64_t number : numbers) put_row(batch, row_key('A', number, "\xff"), Entry());
+  put_row(batch, row_key('B', 0), Entry());
+  REQUIRE(database.write(batch));
+  for (const uint64_t number : numbers)
+    CHECK(rows_of(database, row_key('A', number)) == Rows{{row_key('A', number, "\xff"), ""}});
+}
+
 TEST_CASE("staged rows read like stored ones, and only stored ones outlast the database") {
   std::mt19937 random(GENERATE(range(0U, 4U)));
   const ScratchFolder folder;
