@@ -12,6 +12,10 @@ namespace cistern::fs {
 struct BlobPin;
 
 inline uint64_t end_of(const BlockChecksum& block) { return block.offset() + block.length(); }
+// The disk's block in which it starts is paid for by the bytes before it.
+inline uint64_t space_for(const BlockChecksum& block) {
+  return in_whole_blocks(end_of(block)) - in_whole_blocks(block.offset());
+}
 
 // Written bytes of one file, or of many small ones, on the node that wrote them or as a copy. What has been
 // committed never changes, and has block checksums. Thread-safe.

@@ -145,6 +145,12 @@ bool Buffer::Undrained::is_damaged() const {
   });
 }
 
+uint64_t Buffer::Undrained::space() const {
+  uint64_t sum = 0;
+  for (const BlockChecksum& block : blocks) sum += space_for(block);
+  return sum;
+}
+
 Task<> Buffer::report_damage(BlobId id) {
   spdlog::error("blob-{:016x} in the cache is damaged, and will not be used", raw(id));
   ReportDamage report;
@@ -203,6 +209,7 @@ void Buffer::keep(CommitId commit_id, Undrained undrained) {
       contents->kept_at[blob->id] = contents->kept.insert(contents->kept.end(), blob);
   }
   (undrained.own ? own_bytes_ : partner_bytes_) += undrained.bytes;
+  if (!undrained.own) partner_space_ += undrained.space();
   contents->undrained[commit_id] = std::move(undrained);
 }
 
@@ -217,6 +224,7 @@ uint64_t Buffer::retire(CommitId commit_id) {
   const auto retired = contents->undrained.extract(commit_id);
   contents.unlock();
   if (retired) (retired.mapped().own ? own_bytes_ : partner_bytes_) -= retired.mapped().bytes;
+  if (retired && !retired.mapped().own) partner_space_ -= retired.mapped().space();
   return retired ? retired.mapped().bytes : 0;
 }
 

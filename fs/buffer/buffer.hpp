@@ -78,6 +78,8 @@ class Buffer {
   [[nodiscard]] uint64_t unjournaled_bytes() const;
   // Kept for other nodes.
   [[nodiscard]] uint64_t partner_bytes() const { return partner_bytes_; }
+  // What those take of the disks.
+  [[nodiscard]] uint64_t partner_space() const { return partner_space_; }
 
  private:
   struct Undrained {
@@ -88,6 +90,7 @@ class Buffer {
     bool journaled = false;
 
     [[nodiscard]] bool is_damaged() const;
+    [[nodiscard]] uint64_t space() const;
   };
   using Kept = std::list<std::shared_ptr<Blob>>;
 
@@ -114,6 +117,7 @@ class Buffer {
   std::atomic<int64_t> uncommitted_bytes_ = 0;
   std::atomic<uint64_t> own_bytes_ = 0;
   std::atomic<uint64_t> partner_bytes_ = 0;
+  std::atomic<uint64_t> partner_space_ = 0;
   std::atomic<bool> keeps_copies_ = false;
   WriteActivity activity_;
   uint64_t block_reports_ = 0;

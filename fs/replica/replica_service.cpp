@@ -92,19 +92,19 @@ Async<> ReplicaService::take(Specs specs) {
   ReplicaSpec spec = *specs.front();
   for (const ReplicaSpec* neighbour : specs.subspan(1)) spec.mutable_blocks()->MergeFrom(neighbour->blocks());
   std::map<BlobId, uint64_t> sizes;
-  uint64_t fresh_bytes = 0;
+  uint64_t fresh_space = 0;
   for (const BlockChecksum& block : spec.blocks()) {
     if (block.length() > kBulkSize || block.offset() > kLargestFile) co_return fail(EPROTO);
     sizes[BlobId{block.blob()}] += block.length();
     const auto blob = buffer_.find(BlobId{block.blob()});
-    if (!blob || (!blob->has_block(block) && !buffer_.is_stray(blob->id))) fresh_bytes += block.length();
+    if (!blob || (!blob->has_block(block) && !buffer_.is_stray(blob->id))) fresh_space += space_for(block);
   }
   // The rest is for this node's own writes.
-  if (fresh_bytes > 0 &&
-      buffer_.partner_bytes() + arriving_bytes_ + fresh_bytes > buffer_.disks().capacity() / 2)
+  if (fresh_space > 0 &&
+      buffer_.partner_space() + arriving_space_ + fresh_space > buffer_.disks().capacity() / 2)
     co_return no_room();
 
-  arriving_bytes_ += fresh_bytes;
+  arriving_space_ += fresh_space;
   std::map<BlobId, std::shared_ptr<Blob>> blobs;
   for (const auto& [id, size] : sizes) blobs[id] = co_await buffer_.blob_for_copy(id, size);
   const auto runs = split_into_runs(spec, specs.size() > 1);
@@ -112,7 +112,7 @@ Async<> ReplicaService::take(Specs specs) {
       co_await for_each_concurrently(cluster_.loop(), runs.size(), runs_at_once_, [&](size_t index) {
         return take_run(spec, *blobs.at(BlobId{runs[index].front()->blob()}), runs[index]);
       });
-  arriving_bytes_ -= fresh_bytes;
+  arriving_space_ -= fresh_space;
   Blobs kept;
   for (const auto& [id, blob] : blobs) kept.push_back(blob);
   CO_TRY(copied);

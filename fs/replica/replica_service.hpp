@@ -30,7 +30,7 @@ class ReplicaService {
   BufferPool& buffers_;
   BlockingPool& disk_;
   size_t runs_at_once_;
-  uint64_t arriving_bytes_ = 0;
+  uint64_t arriving_space_ = 0;
 };
 
 }  // namespace cistern::fs

@@ -70,6 +70,20 @@ def test_what_no_partner_has_room_for_counts_as_unprotected(plan_job, store):
     store.set(fail_create=0)
 
 
+@pytest.mark.slow
+def test_copies_of_tiny_files_leave_a_node_half_of_its_cache(plan_job, store):
+    job = a, b = plan_job(2)
+    b.cache_size = "32M"
+    job.mount()
+    store.set(fail_create=errno.EIO)
+    for index in range(6000):
+        (a / str(index)).write_bytes(b"x")
+    wait_for(lambda: b.status()["cache"]["partner_bytes"] > 3000, "the copies")
+    (b / "own").write_bytes(bytes(10 * MIB))
+    assert b.status()["cache"]["partner_bytes"] <= 16 * MIB // 4096
+    store.set(fail_create=0)
+
+
 def test_fsync_can_wait_for_a_peer(start, store):
     job = a, b, c = start(3, "--fsync", "peer", "--peer-timeout", 60)
     os.listdir(a.path)
