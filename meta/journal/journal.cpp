@@ -19,6 +19,12 @@ std::string link_key(FileId file, uint64_t link) {
   return row_key(table::kLink, raw(file), link == raw(file) ? "" : std::to_string(link));
 }
 
+void put_seq(Batch& batch, char table, Seq seq) {
+  Confirm row;
+  row.set_seq(seq);
+  put_row(batch, row_key(table, 0), row);
+}
+
 }  // namespace
 
 Result<Journal> Journal::open(const std::filesystem::path& path, size_t memory) {
@@ -29,9 +35,13 @@ Result<Journal> Journal::open(const std::filesystem::path& path, size_t memory) 
   return journal;
 }
 
-Seq Journal::stored_last_seq() const {
-  return parse_row<Confirm>(database_.get(row_key(table::kLastSeq, 0)).value_or("")).seq();
+std::optional<Seq> Journal::seq_in(char table) const {
+  return database_.get(row_key(table, 0)).transform([](const std::string& row) {
+    return parse_row<Confirm>(row).seq();
+  });
 }
+
+Seq Journal::stored_last_seq() const { return seq_in(table::kLastSeq).value_or(0); }
 
 void Journal::load() {
   last_seq_ = stored_last_seq();
@@ -45,11 +55,15 @@ void Journal::load() {
   });
 }
 
-std::optional<Seq> Journal::synced_seq() const {
-  return database_.get(row_key(table::kSyncedSeq, 0)).transform([](const std::string& row) {
-    return parse_row<Confirm>(row).seq();
-  });
+Seq Journal::visible_seq() const { return seq_in(table::kVisibleSeq).value_or(0); }
+
+Result<> Journal::note_visible(Seq upto) {
+  Batch batch;
+  put_seq(batch, table::kVisibleSeq, upto);
+  return write(std::move(batch));
 }
+
+std::optional<Seq> Journal::synced_seq() const { return seq_in(table::kSyncedSeq); }
 
 Result<> Journal::note_synced(Seq upto, const std::set<Seq>& missed) {
   const Seq before = synced_seq().value_or(0);
@@ -61,10 +75,8 @@ Result<> Journal::note_synced(Seq upto, const std::set<Seq>& missed) {
     record->set_synced_prefix(newly_missed.front() - 1);
     TRY(replace(*record));
   }
-  Confirm synced;
-  synced.set_seq(upto);
   Batch batch;
-  put_row(batch, row_key(table::kSyncedSeq, 0), synced);
+  put_seq(batch, table::kSyncedSeq, upto);
   return write(std::move(batch));
 }
 
@@ -297,10 +309,8 @@ Result<> Journal::append(const Mutation& mutation, Batch batch) {
     if (!effect.everywhere()) put_name(batch, effect.entry());
     if (effect.displaced() != 0) ++displacements_;
   }
-  Confirm last;
-  last.set_seq(mutation.seq);
-  put_row(batch, row_key(table::kLastSeq, 0), last);
-  if (last_seq_ == 0) put_row(batch, row_key(table::kSyncedSeq, 0), Confirm());
+  put_seq(batch, table::kLastSeq, mutation.seq);
+  if (last_seq_ == 0) put_seq(batch, table::kSyncedSeq, 0);
   if (mutation.record) put_row(batch, row_key(table::kRecord, mutation.seq), *mutation.record);
   TRY(write(std::move(batch)));
   last_seq_ = mutation.seq;

@@ -48,6 +48,9 @@ class Journal {
   [[nodiscard]] std::optional<Seq> synced_seq() const;
   // `missed` are the records whose bytes are on no disk.
   Result<> note_synced(Seq upto, const std::set<Seq>& missed);
+  // The homes have had all changes up to this record, so a new sequencer need not tell them again.
+  [[nodiscard]] Seq visible_seq() const;
+  Result<> note_visible(Seq upto);
   [[nodiscard]] const Records& pending() const { return pending_; }
   // How many names this daemon has seen lose their object.
   [[nodiscard]] uint64_t displacements() const { return displacements_; }
@@ -125,6 +128,7 @@ class Journal {
  private:
   explicit Journal(Database database) : database_(std::move(database)) {}
   [[nodiscard]] std::optional<Entry> entry_at(const std::string& key) const;
+  [[nodiscard]] std::optional<Seq> seq_in(char table) const;
   [[nodiscard]] bool has_rows(char table) const;
   void put_name(Batch& batch, const Entry& entry) const;
   void keep_for_follower(const Batch& batch);

@@ -99,9 +99,12 @@ ReplyCache::Answer ReplyCache::answer_of(const CachedReplies::CachedReply& reply
 
 std::vector<Effect> ReplyCache::recent_effects() const {
   std::vector<Effect> effects;
+  const Seq visible = journal_.visible_seq();
   for (const auto& [key, slot] : by_slot_) {
-    for (const CachedReplies::CachedReply& reply : slot.replies())
-      std::ranges::move(answer_of(reply).effects, std::back_inserter(effects));
+    for (const CachedReplies::CachedReply& reply : slot.replies()) {
+      if (reply.changed().seq() > visible)
+        std::ranges::move(answer_of(reply).effects, std::back_inserter(effects));
+    }
   }
   return effects;
 }

@@ -24,6 +24,7 @@ class ReplyCache {
   // Returns the row to be written with the mutation.
   Batch note(const Change& change, const Result<Mutation>& mutation);
 
+  // Those that may have yet to reach their homes.
   [[nodiscard]] std::vector<Effect> recent_effects() const;
   // Those of the last changes that have succeeded, which include all that it has not heard of.
   [[nodiscard]] std::vector<uint64_t> last_calls(uint32_t origin) const;

@@ -8,6 +8,7 @@ namespace cistern::meta::table {
 // The journal.
 constexpr char kLastSeq = 'S';
 constexpr char kSyncedSeq = 'Y';
+constexpr char kVisibleSeq = 'V';
 constexpr char kRecord = 'R';
 constexpr char kName = 'N';
 constexpr char kObject = 'O';

@@ -6,6 +6,8 @@ namespace cistern::meta {
 namespace {
 
 constexpr uint32_t kNoOrigin = UINT32_MAX;
+// A successor tells the homes again of the changes of about this long.
+constexpr Duration kVisibleNoteInterval = 200ms;
 
 }  // namespace
 
@@ -26,11 +28,12 @@ Sequencer::Sequencer(Term& term, Journal& journal, Replication& replication)
   term.serve(this, &Sequencer::on_confirm);
   term.serve(this, &Sequencer::on_find);
   term.on_epoch([this](const Epoch&) { start_epoch(); });
+  term.spawn([this] { return keep_noting_visible(); });
 }
 
 void Sequencer::start_epoch() {
   progressed_.notify_all();
-  if (!term_.is_active()) return;
+  if (!term_.is_active()) return hurry();
 
   std::ignore = journal_.set_epoch(cluster_.epoch());  // The error is sticky.
   term_.spawn([this, epoch = cluster_.epoch()] { return install(epoch); });
@@ -79,7 +82,17 @@ void Sequencer::open(uint64_t epoch) {
 
 Task<> Sequencer::await_progress(Duration batching, Duration timeout) {
   co_await progressed_.wait(timeout);
-  co_await hurried_.wait(batching);
+  if (term_.is_active()) co_await hurried_.wait(batching);
+}
+
+Task<> Sequencer::keep_noting_visible() {
+  for (Seq noted = journal_.visible_seq(); term_.is_active();) {
+    co_await await_progress(kVisibleNoteInterval, visible_seq() > noted ? 0s : kNoDeadline);
+    if (!term_.is_active() || visible_seq() <= noted) continue;
+    noted = visible_seq();
+    // The errors are sticky, or end the term.
+    if (journal_.note_visible(noted)) std::ignore = co_await replication_.flush(false);
+  }
 }
 
 Seq Sequencer::visible_seq() const {

@@ -41,6 +41,7 @@ class Sequencer {
  private:
   void start_epoch();
   Task<> install(Epoch epoch);
+  Task<> keep_noting_visible();
   Async<> enter(bool heeds_pause);
   Async<Changed> carry_out(const Change& change);
   Async<> log();

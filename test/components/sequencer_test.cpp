@@ -59,6 +59,23 @@ TEST_CASE("a change that the sequencer has made by itself reaches its home thoug
   CHECK(job.node(raw(home)).metadata.rows.at(dentry_of(file)).value_or(Entry()).base().serial() == rebased);
 }
 
+TEST_CASE("a new sequencer does not tell the homes again of what all nodes have long seen") {
+  SimulatedJob job(8);
+  job.fill_store();
+  for (const Result<>& renamed : job.on_all([](Node& node) -> Async<> {
+         const std::string name = fmt::format("work/{}", raw(node.cluster.self()));
+         CO_TRY(co_await make_directory(node, name + ".tmp"));
+         co_return co_await rename_path(node, name + ".tmp", name);
+       }))
+    REQUIRE(renamed);
+  job.wait(3s);
+  job.world.network.traffic.clear();
+  job.lose(0);
+  REQUIRE(job.wait_for_members(7));
+  for (auto& [rank, traffic] : job.world.network.traffic) CHECK(traffic.by_method[Method{Recall::ID}] == 0);
+  for (uint32_t rank = 1; rank < 8; ++rank) CHECK(failed_with(job.mkdir(rank, "work/0"), EEXIST));
+}
+
 TEST_CASE("a sequencer that is cut off loses its term, and nothing of that is left") {
   SimulatedJob job(3);
   REQUIRE(job.write(2, "work/before", "kept"));
