@@ -128,6 +128,29 @@ def test_a_damaged_buffer_is_replaced_from_its_copy(start, store, harm):
     assert "is damaged" in b.log()
 
 
+@pytest.mark.parametrize("nodes", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_damage_to_a_small_file_spares_the_others_in_its_pack(start, store, nodes):
+    node, *_ = start(nodes)
+    store.set(fail_create=errno.EIO)
+    files = {name: blob(name, 5000) for name in ("before", "damaged", "after")}
+    for name, data in files.items():
+        (node / name).write_bytes(data)
+    node.await_copies()
+    (pack,) = node.blobs()
+    with open(pack, "r+b") as file:
+        os.pwrite(file.fileno(), b"rot", file.read().index(files["damaged"]) + 100)
+    store.set(fail_create=0)
+    if nodes == 1:
+        assert "no intact copy is left of damaged;" in cistern("drain", node.path, check=False).stderr
+        assert (node / "after").read_bytes() == files["after"]
+        cistern("drain", node.path, "--give-up")
+        assert (store.disk / "before").read_bytes() == files["before"]
+        assert not (store.disk / "damaged").exists()
+    else:
+        node.drain()
+        assert {name: (store.disk / name).read_bytes() for name in files} == files
+
+
 def test_a_partner_that_leaves_takes_no_last_good_copy_with_it(start, store):
     a, b = start(2, apart=True)
     store.set(fail_create=errno.EIO)
