@@ -6,6 +6,7 @@
 #include "fs/disk/slice.hpp"
 #include "meta/model/entry.hpp"
 #include "meta/model/layout.hpp"
+#include "transport/base/time.hpp"
 
 namespace cistern::fs {
 
@@ -53,6 +54,7 @@ class Blob {
   [[nodiscard]] std::optional<uint64_t> checksum_of(uint64_t from, uint64_t to) const;
 
   const BlobId id;
+  const Instant made_at = Clock::now();
   LocalFile file;
 
   // Since it last drained.

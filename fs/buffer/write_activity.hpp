@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
 #include "fs/layer.hpp"
@@ -19,8 +20,9 @@ class WriteActivity {
   }
   [[nodiscard]] Instant last_write() const { return last_write_; }
 
-  [[nodiscard]] bool has_precedence(Instant now) const {
-    return now - last_write_.load() < kPause && now - began_.load() < kLongestPrecedence;
+  // Over copying bytes that were written at `written` or later.
+  [[nodiscard]] bool has_precedence(Instant now, Instant written) const {
+    return now - last_write_.load() < kPause && now - std::min(began_.load(), written) < kLongestPrecedence;
   }
 
  private:

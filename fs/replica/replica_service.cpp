@@ -187,7 +187,9 @@ Async<Bytes> ReplicaService::on_read(const ReadBlocks& request) {
                    .blob = BlobId{first.blob()},
                    .blob_offset = first.offset()};
   if (run.length > kBulkSize) co_return fail(EPROTO);
-  while (buffer_.activity().has_precedence(Clock::now()))
+  Instant written;
+  if (const auto blob = buffer_.find(run.blob)) written = blob->made_at;
+  while (buffer_.activity().has_precedence(Clock::now(), written))
     co_await cluster_.loop().sleep(WriteActivity::kPause / 2);
   if (!request.suspected()) {
     auto bytes = co_await disk_.run([&]() -> Result<Bytes> {
