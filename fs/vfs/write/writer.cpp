@@ -283,6 +283,15 @@ Task<Writer::Attempt> Writer::spill(HandlePtr handle, uint64_t offset, std::stri
                      extent.error()};
 }
 
+// A line for each of a checkpoint's files would push all else out of the log.
+void Writer::warn_of_spill(const Inode& inode, std::string_view cause) {
+  constexpr Duration kInterval = 10s;
+  if (Clock::now() < next_spill_warning_) return;
+  next_spill_warning_ = Clock::now() + kInterval;
+  spdlog::warn("{} spills to the backing store, as further files may: {}",
+               printable(inode.state.lock()->entry.name()), cause);
+}
+
 // Returns whether that has made room.
 Async<bool> Writer::hand_to_peers(InodePtr inode) {
   CO_TRY(co_await committer_.share(inode));
@@ -337,8 +346,7 @@ Async<> Writer::find_room_and_write(HandlePtr handle, uint64_t offset, std::stri
     }
 
     if (!std::exchange(handle->inode->write_turn().spills, true))
-      spdlog::warn("{} spills to the backing store: {}", printable(handle->inode->state.lock()->entry.name()),
-                   is_full ? "the cache is full" : here->cause.text());
+      warn_of_spill(*handle->inode, is_full ? "the cache is full" : here->cause.text());
     CO_LET(const auto there, co_await spill(handle, offset, data, append, call));
     if (!there) co_return Result<>{};
     if (there->kind == kUnprepared) continue;

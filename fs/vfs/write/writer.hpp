@@ -66,6 +66,7 @@ class Writer {
   Async<bool> await_space(AwaitDrain::Urgency urgency, std::optional<Seq>& drained_up_to);
   Async<bool> hand_to_peers(InodePtr inode);
   Task<Attempt> spill(HandlePtr handle, uint64_t offset, std::string_view data, bool append, WriteCall* call);
+  void warn_of_spill(const Inode& inode, std::string_view cause);
   Async<> keep_appends_apart(InodePtr inode, bool append);
 
   Cluster& cluster_;
@@ -78,6 +79,7 @@ class Writer {
   // Neither reads nor names' invalidations may need these threads, since those can be what a write waits for.
   BlockingPool& page_droppers_;
   const Settings& settings_;
+  Instant next_spill_warning_;
 };
 
 }  // namespace cistern::fs
