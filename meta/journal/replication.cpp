@@ -1,6 +1,11 @@
 #include "meta/journal/replication.hpp"
 
 namespace cistern::meta {
+namespace {
+
+constexpr Duration kLongestUnflushed = 50ms;
+
+}  // namespace
 
 Replication::Replication(Cluster& cluster, const Heartbeats& heartbeats, Journal& journal, LogWriter& log)
     : cluster_(cluster),
@@ -79,6 +84,16 @@ Async<> Replication::flush(bool sync) {
   const uint64_t last = log_.hurry();
   CO_TRY(co_await replicate(last, sync));
   co_return co_await log_.flush(last, sync);
+}
+
+void Replication::flush_soon() {
+  if (!follower_ || std::exchange(will_flush_, true)) return;
+  cluster_.loop().spawn([this]() -> Task<> {
+    co_await cluster_.loop().sleep(kLongestUnflushed);
+    will_flush_ = false;
+    if (cluster_.is_sequencer())
+      std::ignore = co_await flush(false);  // The errors are sticky, or end the term.
+  });
 }
 
 Async<> Replication::replicate(uint64_t last, bool sync) {

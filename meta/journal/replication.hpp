@@ -20,6 +20,8 @@ class Replication {
   // no more; with `sync`, on both disks. Callers that wait at the same time share a message. kWrongNode once
   // deposed.
   Async<> flush(bool sync);
+  // For rows that nobody waits for, but that would spare a successor work.
+  void flush_soon();
 
  private:
   void start_epoch(const Epoch& before);
@@ -39,6 +41,7 @@ class Replication {
   // The numbers of the last writes that the follower has in its log, and on its disk.
   uint64_t replicated_ = 0;
   uint64_t synced_ = 0;
+  bool will_flush_ = false;
   std::optional<Rank> follower_;
   // Of this term's last batch, sent or taken.
   uint64_t last_number_ = 0;

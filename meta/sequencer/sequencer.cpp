@@ -90,8 +90,7 @@ Task<> Sequencer::keep_noting_visible() {
     co_await await_progress(kVisibleNoteInterval, visible_seq() > noted ? 0s : kNoDeadline);
     if (!term_.is_active() || visible_seq() <= noted) continue;
     noted = visible_seq();
-    // The errors are sticky, or end the term.
-    if (journal_.note_visible(noted)) std::ignore = co_await replication_.flush(false);
+    if (journal_.note_visible(noted)) replication_.flush_soon();
   }
 }
 

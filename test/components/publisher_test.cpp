@@ -36,6 +36,23 @@ void save_tree(SimulatedJob& job) {
                       "new"));
 }
 
+TEST_CASE("a new sequencer keeps the uploads that its predecessor had finished") {
+  SimulatedJob job(3);
+  REQUIRE(job.mkdir(2, "ck/1"));
+  for (int file = 0; file < 30; ++file) REQUIRE(job.write(2, fmt::format("ck/1/{}", file), "new"));
+  // So that they end long after the last change.
+  job.wait(20ms);
+  job.world.machine(2).stop_for(1s);
+  job.wait(10s);
+  REQUIRE(!job.stored("ck/1/0"));
+  job.world.network.traffic.clear();
+  job.lose(0);
+  REQUIRE(job.wait_for_members(2));
+  REQUIRE(job.drain(2));
+  CHECK(job.stored("ck/1/29") == "new");
+  CHECK(job.world.network.traffic[2].by_method[Method{Upload::ID}] == 0);
+}
+
 size_t files_in_tree(const Picture& shown) {
   return std::ranges::count_if(
       shown, [](const auto& item) { return item.first.starts_with("ck/1/") && item.second == "new"; });

@@ -85,6 +85,7 @@ Result<> Staging::note_staged(Version& version, const Entry& staged, Batch batch
   version.directory = parent_of(staged);
   version.message = staged.SerializeAsString();
   log_.note_unsecured();
+  replication_.flush_soon();
   return note(staged, std::move(batch));
 }
 
