@@ -19,12 +19,14 @@ PID = (
         "python", sys.executable
     )
 )
+# A handler may run inside `print`, which is not reentrant; and one that is due as a call begins waits for its end.
 COUNT_SIGNALS = """
-import signal, sys
+import os, select, signal
 for number in signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM, signal.SIGQUIT:
-    signal.signal(number, lambda number, _: print(number, flush=True))
-print(flush=True)
-sys.stdin.read()
+    signal.signal(number, lambda number, _: os.write(1, b"%d\\n" % number))
+os.write(1, b"\\n")
+while not select.select([0], [], [], 0.05)[0]:
+    pass
 open("m/saved", "w").write("saved")
 """
 
