@@ -106,6 +106,7 @@ def test_a_sequencer_with_a_long_backlog_is_given_longer_but_still_yields_to_the
             assert "epoch 2: 2 members, sequencer 1" in c.log()
     c.drain()
     assert (store.disk / "tree/file").read_bytes() == b"data"
+    a.await_members(3)
 
 
 def test_a_lock_that_was_lost_with_the_node_fails_its_writer(start, store):
