@@ -223,9 +223,11 @@ uint64_t Buffer::retire(CommitId commit_id) {
   auto contents = contents_.lock();
   const auto retired = contents->undrained.extract(commit_id);
   contents.unlock();
-  if (retired) (retired.mapped().own ? own_bytes_ : partner_bytes_) -= retired.mapped().bytes;
-  if (retired && !retired.mapped().own) partner_space_ -= retired.mapped().space();
-  return retired ? retired.mapped().bytes : 0;
+  if (!retired) return 0;
+  const Undrained& undrained = retired.mapped();
+  (undrained.own ? own_bytes_ : partner_bytes_) -= undrained.bytes;
+  if (!undrained.own) partner_space_ -= undrained.space();
+  return undrained.bytes;
 }
 
 std::vector<CommitId> Buffer::journaled_commit_ids(uint64_t bytes) const {

@@ -166,14 +166,14 @@ Result<> ReplicaService::write_blocks(Blob& blob, Blocks run, std::string_view b
 }
 
 Result<> ReplicaService::write_adjoining(Blob& blob, Blocks run, std::string_view bytes) {
-  const uint64_t start = run.front()->offset();
-  // The block in which it starts has been paid for by the bytes before it, if there are any.
-  const uint64_t space =
-      blob.has_block(*run.front()) ? 0 : in_whole_blocks(start + bytes.size()) - in_whole_blocks(start);
+  uint64_t space = 0;
+  if (!blob.has_block(*run.front())) {
+    for (const BlockChecksum* block : run) space += space_for(*block);
+  }
   if (!blob.file.disk().reserve(space, EvictionClass::kUndrained)) return no_room();
   blob.file.charge(space);
   LET(const auto descriptor, blob.open());
-  auto written = descriptor->write_at(bytes, start);
+  auto written = descriptor->write_at(bytes, run.front()->offset());
   if (!written && is_out_of_space(written.error())) blob.file.disk().note_full_disk();
   TRY(written);
   for (const BlockChecksum* block : run) blob.add_block(*block);
