@@ -27,7 +27,7 @@ def test_a_file_that_it_takes_holds_back_no_synced_file_before_it(start, store, 
             os.fsync(file.fileno())
     a.crash()
     job.each(lambda node: detach(node.path))
-    (blob,) = (b.cache / "cistern-cache/data").glob("blob-*")
+    (blob,) = b.blobs()
     os.truncate(blob, 0)
     store.set(fail_create=0)
 

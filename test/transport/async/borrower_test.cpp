@@ -29,13 +29,13 @@ class RunningLoop {
   [[nodiscard]] ThreadId own_thread() const { return thread_.get_id(); }
 
   template <class T>
-  T borrow_for(std::function<Task<T>()> work) {
-    const auto result = std::make_shared<std::promise<T>>();
+  T borrow_for(const std::function<Task<T>()>& work) {
+    std::future<T> result;
     {
       const Loop::Borrower borrower(loop);
-      loop.spawn([result, &work]() -> Task<> { result->set_value(co_await work()); });
+      result = start(work);
     }
-    return result->get_future().get();
+    return result.get();
   }
 
   // The loop's own thread may happen to be running it, and `work` is then tried again.
@@ -53,16 +53,21 @@ class RunningLoop {
   }
 
   template <class T>
-  T on_own_thread(std::function<Task<T>()> work) {
-    const auto result = std::make_shared<std::promise<T>>();
-    loop.spawn([result, &work]() -> Task<> { result->set_value(co_await work()); });
-    return result->get_future().get();
+  T on_own_thread(const std::function<Task<T>()>& work) {
+    return start(work).get();
   }
 
   Loop loop;
   ThreadPool pool{loop, 1};
 
  private:
+  template <class T>
+  std::future<T> start(const std::function<Task<T>()>& work) {
+    const auto result = std::make_shared<std::promise<T>>();
+    loop.spawn([result, &work]() -> Task<> { result->set_value(co_await work()); });
+    return result->get_future();
+  }
+
   std::thread thread_{[this] { loop.run(); }};
 };
 
